@@ -1,0 +1,26 @@
+"""Settings shared by the unit tests and the notebooks."""
+
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+ROOT = Path(__file__).parent
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    # An absolute path, so that the notebooks also pass when pytest starts in a subfolder.
+    config.option.nbval_sanitize_with = str(ROOT / "tests" / "nbval.cfg")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real corpora, lengths and manifests, which is not part of the project."""
+    folder = Path(os.environ.get("WORKBENCH_TEST_DATA", ROOT.parent / "shared")).resolve()
+    if not (folder / "lengths").is_dir():
+        pytest.skip("real data is absent; point WORKBENCH_TEST_DATA at it")
+    return folder

@@ -1,0 +1,66 @@
+"""See, tune and train with the batches of a speech or translation corpus.
+
+Names load on first use, so reading and planning never wait for torch or matplotlib.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from workbench._public import *  # noqa: F403
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "WorkbenchError": "errors",
+    "WorkbenchWarning": "errors",
+    "lfr": "features.lfr",
+    "Augment": "features.augment",
+    "CMVN": "features.cmvn",
+    "Corpus": "corpus.corpus",
+    "Tokenizer": "corpus.tokenizer",
+    "read": "corpus.formats",
+    "check": "corpus.check",
+    "clean": "corpus.check",
+    "cache_features": "corpus.cache",
+    "Balanced": "batching.balanced",
+    "Adaptive": "batching.classic",
+    "Bucketed": "batching.classic",
+    "FixedSize": "batching.classic",
+    "FrameSum": "batching.classic",
+    "TokenBudget": "batching.classic",
+    "Plan": "batching.plan",
+    "plan": "batching.plan",
+    "audit": "batching.audit",
+    "compare": "batching.compare",
+    "frontier": "batching.compare",
+    "CostModel": "batching.cost",
+    "recommend": "batching.recommend",
+    "from_toolkit": "batching.toolkits",
+    "to_toolkit": "batching.toolkits",
+    "Sampler": "loading.sampler",
+    "Loader": "loading.loader",
+    "build_model": "models.build",
+    "load_model": "training.trained",
+    "evaluate": "training.jobs",
+    "launch": "training.launch",
+    "Run": "training.launch",
+    "profile": "training.profiler",
+    "race": "training.race",
+    "tune": "views.tuner",
+}
+_MODULES = {"demo": "corpus.demo", "plot": "views.plot"}
+
+__all__ = [*_HOMES, *_MODULES]  # noqa: PLE0604
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return importlib.import_module(f"workbench.{_MODULES[name]}")
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"workbench.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'workbench' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

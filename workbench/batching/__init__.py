@@ -1,0 +1,1 @@
+"""Epoch plans: strategies, rank assignment, metrics, cost models and toolkit settings."""

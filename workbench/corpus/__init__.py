@@ -1,0 +1,1 @@
+"""Corpora: reading, checking, tokenising and the embedded demo data."""

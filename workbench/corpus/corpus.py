@@ -1,0 +1,299 @@
+"""A corpus: lengths, ids and texts as columns, and a way to fetch any item's input."""
+
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from workbench.corpus.columns import Ints, Ragged, Strings, strings
+from workbench.corpus.sources import AudioSource, MatrixSource, Source, TextSource
+from workbench.corpus.tokenizer import Tokenizer
+from workbench.errors import WorkbenchError, require_choice
+from workbench.features.fbank import Filterbank, Floats
+from workbench.files import PathLike
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+TokenizerLike = Tokenizer | PathLike
+#: One tokenizer, or a (source, target) pair for translation.
+Tokenizers = TokenizerLike | tuple[TokenizerLike, TokenizerLike]
+
+MAX_LENGTH = 2**31 - 1
+#: Frames by which an item may outrun its declared length and be cut to it, as rounding explains.
+LENGTH_TOLERANCE = 10
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Corpus:
+    """Items in file order. Get one from `read` or `Corpus.from_lengths`; it never changes.
+
+    Attributes:
+        input_lengths: frames of 10 ms before LFR, or source tokens without marks.
+        target_lengths: tokens, characters or words, as `target_unit` says; None if unknown.
+        unit: "frames" or "tokens".
+        texts: transcripts or target sentences; None if unknown.
+        notes: what was assumed while reading, and how to override it.
+    """
+
+    input_lengths: Ints
+    target_lengths: Ints | None = None
+    unit: str = "frames"
+    target_unit: str = "tokens"
+    name: str = "corpus"
+    notes: tuple[str, ...] = ()
+    texts: Strings | None = None
+    _ids: Strings | None = None
+    _source: Source | None = None
+    _filterbank: Filterbank = Filterbank()  # noqa: RUF009 (frozen)
+    _tokenizers: tuple[Tokenizer, Tokenizer] | None = None
+    # The source and both token columns keep every row that was read; `_rows` selects from them.
+    _rows: Ints | None = None
+    _input_ids: Ragged | None = None
+    _target_ids: Ragged | None = None
+
+    def __post_init__(self) -> None:
+        require_choice("unit", self.unit, ("frames", "tokens"))
+        for column in ("input_lengths", "target_lengths"):
+            if (values := getattr(self, column)) is not None:
+                object.__setattr__(self, column, _lengths(column, values))
+        for column in ("target_lengths", "texts", "_ids"):
+            if (values := getattr(self, column)) is not None and len(values) != len(self):
+                raise WorkbenchError(
+                    f"{len(self):,} input lengths but {len(values):,} {column.strip('_')}; "
+                    "give one for each item"
+                )
+
+    @classmethod
+    def from_lengths(
+        cls,
+        input_lengths: ArrayLike,
+        target_lengths: ArrayLike | None = None,
+        *,
+        unit: str = "frames",
+        ids: Iterable[str] | None = None,
+    ) -> "Corpus":
+        """A corpus that can be planned and plotted, but not loaded. Ids default to "0", "1"…"""
+        return cls(
+            input_lengths=np.array(input_lengths),
+            target_lengths=None if target_lengths is None else np.array(target_lengths),
+            unit=unit,
+            name="lengths",
+            _ids=None if ids is None else strings(ids),
+        )
+
+    def __len__(self) -> int:
+        return len(self.input_lengths)
+
+    @functools.cached_property
+    def ids(self) -> Strings:
+        """Each item's name."""
+        return strings(self._row_numbers) if self._ids is None else self._ids
+
+    @property
+    def hours(self) -> float | None:
+        """Hours of speech; None for text."""
+        return float(self.input_lengths.sum()) / 360_000 if self.unit == "frames" else None
+
+    @property
+    def has_audio(self) -> bool:
+        """Whether the corpus points at audio, rather than at features, text or nothing."""
+        return isinstance(self._source, AudioSource)
+
+    @functools.cached_property
+    def sentences(self) -> Strings | None:
+        """The input sentences of a text corpus; None for any other."""
+        if not isinstance(self._source, TextSource):
+            return None
+        return self._source.sentences if self._rows is None else self._source.sentences[self._rows]
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        """The targets' tokenizer: the one given, else the corpus's own characters or words."""
+        return self._tokenizer_pair[1]
+
+    @property
+    def source_tokenizer(self) -> Tokenizer:
+        """The tokenizer of a text corpus's inputs."""
+        return self._tokenizer_pair[0]
+
+    def features(self, i: int) -> NDArray[Any]:
+        """Item `i`'s input: frames × features for speech, token ids for text."""
+        row, source = self._row(i), self._source
+        if isinstance(source, TextSource):
+            if self._input_ids is not None:
+                return self._input_ids[row].astype(np.int64)
+            return np.array(self.source_tokenizer.encode(source.sentences[row]), np.int64)
+        if isinstance(source, MatrixSource):
+            x = source.matrix(row)
+        else:
+            x = self._filterbank(self.audio(i))
+        declared = self.input_lengths[i]
+        if len(x) > declared + LENGTH_TOLERANCE:
+            raise WorkbenchError(
+                f"item {self.ids[i]} has {len(x):,} frames, but {self.name} declares "
+                f"{declared:,}; correct its length, or drop it with wb.clean(corpus)"
+            )
+        return x[:declared]
+
+    def audio(self, i: int) -> Floats:
+        """Item `i`'s samples: mono, 16 kHz, between −1 and 1."""
+        if self._source is None:
+            raise WorkbenchError(
+                f"{self.name} holds lengths only, so it can be planned but not loaded; "
+                "read a manifest that names audio, features or text"
+            )
+        if not isinstance(self._source, AudioSource):
+            raise WorkbenchError(f"{self.name} holds features or text, not audio")
+        return self._source.audio(self._row(i))
+
+    def labels(self, i: int) -> NDArray[np.int64]:
+        """Item `i`'s target ids, without marks. Empty where the corpus has no targets."""
+        row = self._row(i)
+        if self._target_ids is not None:
+            return self._target_ids[row].astype(np.int64)
+        return np.array([] if self.texts is None else self.tokenizer.encode(self.texts[i]), np.int64)
+
+    def select(self, indices: ArrayLike | slice) -> "Corpus":
+        """The items at these positions, in that order. A boolean mask or a slice also works."""
+        chosen = indices if isinstance(indices, slice) else np.atleast_1d(np.asarray(indices))
+        if isinstance(chosen, np.ndarray) and not chosen.size:
+            chosen = chosen.astype(np.int64)
+        try:
+            picked = np.arange(len(self))[chosen]
+        except IndexError as error:
+            raise WorkbenchError(f"cannot select from {len(self):,} items: {error}") from error
+        columns: dict[str, Any] = {
+            column: values[picked]
+            for column in ("input_lengths", "target_lengths", "texts", "_ids")
+            if (values := getattr(self, column)) is not None
+        }
+        # A part keeps the ids that the whole gives its characters or words.
+        if self.texts is not None or self.sentences is not None:
+            columns["_tokenizers"] = self._tokenizer_pair
+        return dataclasses.replace(self, _rows=self._row_numbers[picked], **columns)
+
+    def with_tokenizer(self, tokenizer: Tokenizers) -> "Corpus":
+        """The same items, with lengths that count this tokenizer's tokens."""
+        pair = tokenizer if isinstance(tokenizer, tuple) else (tokenizer, tokenizer)
+        source, target = (t if isinstance(t, Tokenizer) else Tokenizer.load(t) for t in pair)
+        changes: dict[str, Any] = {}
+        if self.sentences is not None:
+            changes["_input_ids"], changes["input_lengths"] = self._encode(source, self.sentences)
+        if self.texts is not None:
+            changes["_target_ids"], changes["target_lengths"] = self._encode(target, self.texts)
+        if not changes:
+            return self
+        return dataclasses.replace(
+            self, target_unit="tokens", _tokenizers=(source, target), **changes
+        )
+
+    def with_filterbank(self, bands: int = 80, kind: Any = "kaldi") -> "Corpus":
+        """The same audio under another filterbank. Stored features stay as they are."""
+        bank = Filterbank(bands, kind)
+        if not self.has_audio:
+            return self
+        extra = bank.extra_frames - self._filterbank.extra_frames
+        lengths = self.input_lengths + extra * (self.input_lengths > 0)
+        return dataclasses.replace(self, _filterbank=bank, input_lengths=lengths)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row an item: id, input_length, and target_length, source and text where known."""
+        import pandas as pd
+
+        columns = {
+            "id": self.ids,
+            "input_length": self.input_lengths,
+            "target_length": self.target_lengths,
+            "source": self.sentences,
+            "text": self.texts,
+        }
+        return pd.DataFrame(
+            {
+                name: values.tolist() if values.dtype.kind == "T" else values
+                for name, values in columns.items()
+                if values is not None
+            }
+        )
+
+    def __repr__(self) -> str:
+        size = f"{self.input_lengths.sum():,} tokens"
+        if self.hours is not None:
+            size = f"{self.hours:,.2f} h" if self.hours >= 0.1 else f"{self.hours * 3600:.0f} s"
+        lines = [f"{self.name}: {len(self):,} items, {size}"]
+        for side, lengths, unit in (
+            ("inputs", self.input_lengths, self.unit),
+            ("targets", self.target_lengths, self.target_unit),
+        ):
+            if lengths is not None and len(lengths):
+                lines.append(
+                    f"  {side}: {lengths.min():,} to {lengths.max():,} {unit}, "
+                    f"median {np.median(lengths):,.0f}"
+                )
+        return "\n".join([*lines, *(f"  note: {note}" for note in self.notes)])
+
+    @functools.cached_property
+    def _digest(self) -> str:
+        """Changes with the items, their order or their lengths, but not with where they lie."""
+        digest = hashlib.sha256(self.unit.encode())
+        for numbers in (self.input_lengths, self.target_lengths):
+            if numbers is not None:
+                digest.update(numbers.astype("<i8").data)
+        for column in (self._ids, self.texts):
+            for start in range(0, 0 if column is None else len(self), 100_000):
+                assert column is not None
+                digest.update("\n".join(column[start : start + 100_000].tolist()).encode())
+        return digest.hexdigest()[:16]
+
+    @functools.cached_property
+    def _tokenizer_pair(self) -> tuple[Tokenizer, Tokenizer]:
+        if self._tokenizers:
+            return self._tokenizers
+        columns = [column for column in (self.sentences, self.texts) if column is not None]
+        if not columns:
+            raise WorkbenchError(f"{self.name} has no text to take a vocabulary from")
+        kind = "char" if self.unit == "frames" else "word"
+        own = Tokenizer.train((text for column in columns for text in column), kind=kind)
+        return own, own
+
+    @property
+    def _row_numbers(self) -> Ints:
+        return np.arange(len(self)) if self._rows is None else self._rows
+
+    def _row(self, i: int) -> int:
+        if not -len(self) <= i < len(self):
+            raise WorkbenchError(f"there is no item {i}: {self.name} has {len(self):,} items")
+        return int(i % len(self) if self._rows is None else self._rows[i])
+
+    def _encode(self, tokenizer: Tokenizer, texts: Strings) -> tuple[Ragged, Ints]:
+        """Token ids by row, with the rows that are not selected left empty; and lengths by item."""
+        rows = self._row_numbers
+        by_row = np.zeros(rows.max(initial=-1) + 1, texts.dtype)
+        by_row[rows] = texts
+        ids = Ragged.of(tokenizer.encode_all(by_row.tolist()))
+        return ids, ids.lengths[rows]
+
+
+def _lengths(name: str, values: ArrayLike) -> Ints:
+    array = np.asarray(values)
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "iuf"):
+        raise WorkbenchError(
+            f"{name} must be a flat list of numbers, got shape {array.shape} of {array.dtype}"
+        )
+    wrong = ~((array >= 0) & (array <= MAX_LENGTH))
+    if array.dtype.kind == "f":
+        wrong |= array != np.floor(array)
+    if wrong.any():
+        at = int(wrong.argmax())
+        raise WorkbenchError(
+            f"{name}[{at}] is {array[at]}; lengths are whole numbers of frames or tokens, "
+            f"from 0 to {MAX_LENGTH:,} (a second is 100 frames)"
+        )
+    lengths = array.astype(np.int64, copy=False)
+    lengths.flags.writeable = False
+    return lengths

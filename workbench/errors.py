@@ -1,0 +1,54 @@
+"""The errors and warnings that a user can cause, and the checks that raise them."""
+
+import difflib
+import numbers
+import warnings
+from collections.abc import Iterable, Sequence
+
+
+class WorkbenchError(Exception):
+    """Base of every error that a user can cause. The message names the cause and the fix."""
+
+
+class WorkbenchWarning(UserWarning):
+    """Something was left out or assumed, and the work went on."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, WorkbenchWarning, stacklevel=3)
+
+
+def require_int(name: str, value: object, minimum: int = 1) -> int:
+    """Return `value` as an int. Whole floats such as 2e4 are accepted, booleans are not."""
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        number = float(value)
+        if number.is_integer() and minimum <= number < 2**63:
+            return int(value) if isinstance(value, numbers.Integral) else int(number)
+    raise WorkbenchError(f"{name} must be a whole number of at least {minimum}, got {value!r}")
+
+
+def require_between(name: str, value: object, low: float, high: float) -> float:
+    if isinstance(value, numbers.Real) and low <= float(value) <= high:
+        return float(value)
+    raise WorkbenchError(f"{name} must be a number from {low:g} to {high:g}, got {value!r}")
+
+
+def require_choice(name: str, value: object, choices: Iterable[str]) -> None:
+    options = list(choices)
+    if value not in options:
+        raise WorkbenchError(f"unknown {name} {value!r}; {suggest(str(value), options)}")
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The nearest valid name, and the full list."""
+    options = {option.lower(): option for option in choices}
+    near = difflib.get_close_matches(word.lower(), options, n=1, cutoff=0.5)
+    listing = "choose from " + ", ".join(options.values())
+    return f"did you mean {options[near[0]]!r}? ({listing})" if near else listing
+
+
+def some(names: Sequence[object], total: int | None = None, most: int = 5) -> str:
+    """The first few of `total` names, for a message."""
+    total = len(names) if total is None else total
+    shown = [str(name) for name in names[:most]]
+    return ", ".join(shown) + (f" and {total - len(shown):,} more" if total > len(shown) else "")

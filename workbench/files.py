@@ -1,0 +1,55 @@
+"""Where the bundled data lies, and writing that a crash or a full disk cannot leave half done."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from workbench.errors import WorkbenchError
+
+PathLike = str | os.PathLike[str]
+
+
+def bundled(name: str) -> Path:
+    """The `data` or `notebooks` folder: beside the package in a checkout, inside it in a wheel."""
+    package = Path(__file__).parent
+    inside = package / "_bundled" / name
+    return inside if inside.is_dir() else package.parent / name
+
+
+@contextlib.contextmanager
+def replacing(path: PathLike) -> Iterator[BinaryIO]:
+    """Write a file that takes the place of `path` only once it is whole and on disk."""
+    path = Path(path)
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise WorkbenchError(
+            f"cannot write {path}: {error.strerror or error}; what was saved before is intact"
+        ) from error
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def write_whole(path: PathLike, content: bytes | str) -> None:
+    with replacing(path) as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+
+
+def require_version(what: object, found: object, newest: int) -> None:
+    """Refuse a stored file that has no format version, or one from a later release."""
+    if not isinstance(found, int) or found < 1:
+        raise WorkbenchError(f"{what} has no valid format version (found {found!r})")
+    if found > newest:
+        raise WorkbenchError(
+            f"{what} has format version {found}, but this release reads up to {newest}; "
+            "upgrade batch-workbench"
+        )

@@ -1,0 +1,1 @@
+"""Speech, language and translation models, and their searches."""

@@ -1,0 +1,1 @@
+"""The training loop, run folders, launching, evaluation and profiling."""
