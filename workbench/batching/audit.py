@@ -1,0 +1,113 @@
+"""Measuring anyone's sampler or DataLoader by the figures of a plan."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench.batching.batches import Batches
+from workbench.batching.classic import FixedSize
+from workbench.batching.metrics import Metrics, bare_shapes, measure
+from workbench.batching.strategy import default_cost, items_of
+from workbench.corpus.columns import Ints
+from workbench.corpus.corpus import Corpus
+from workbench.errors import WorkbenchError, require_int, some
+
+
+def audit(
+    corpus: Corpus,
+    ranks: Sequence[Iterable[Any]],
+    *,
+    budget: int | None = None,
+    next_epoch: Sequence[Iterable[Any]] | None = None,
+) -> Metrics:
+    """The metrics of `Plan.metrics`, and what is wrong in words.
+
+    Args:
+        ranks: for each rank, an iterable of batches: lists of corpus indices or ids. A batch
+            sampler, a `DataLoader` (no item is loaded) or a Lhotse sampler will do.
+        budget: padded input size a rank, for `peak` and `overshoot`.
+        next_epoch: the same as `ranks` one epoch later, for `repeat`.
+
+    Returns:
+        The metrics, with `overshoot` (batches over the budget), `rank_steps` and `problems`.
+
+    >>> import workbench as wb
+    >>> corpus = wb.Corpus.from_lengths([100, 100, 100, 2000])
+    >>> wb.audit(corpus, [[[0, 1, 2, 3]]], budget=5000)["problems"]
+    ['1 of 1 batches exceed the budget of 5,000; the largest is 8,000 padded frames']
+    """
+    budget = None if budget is None else require_int("budget", budget)
+    batches, sizes = _collect(corpus, ranks)
+    counts = [len(own) for own in sizes]
+    filled = np.zeros((len(counts), max(counts)), bool)
+    for rank, own in enumerate(sizes):
+        filled[rank, : len(own)] = own > 0
+    costs = np.zeros(filled.shape)
+    costs[filled] = default_cost(*bare_shapes(corpus, batches).T)
+    following = None if next_epoch is None else _collect(corpus, next_epoch)[0]
+    metrics = measure(corpus, batches, costs.T, budget=budget, following=following)
+
+    problems = []
+    over = int((batches.shapes[:, :2].prod(axis=1) > budget).sum()) if budget else None
+    if over:
+        problems.append(
+            f"{over:,} of {len(batches):,} batches exceed the budget of {budget:,}; "
+            f"the largest is {metrics['max_padded']:,} padded {corpus.unit}"
+        )
+    seen = np.bincount(batches.order, minlength=len(corpus))
+    for what, which in (("are lost (never appear)", seen == 0), ("are repeated", seen > 1)):
+        if count := int(which.sum()):
+            problems.append(
+                f"{count:,} items {what}: {some(corpus.ids[which][:5].tolist(), count)}"
+            )
+    if len(set(counts)) > 1:
+        problems.append(
+            f"ranks take unequal numbers of steps ({some(counts, most=16)}), "
+            "so distributed training will hang when the first one ends"
+        )
+    return metrics | {"overshoot": over, "rank_steps": counts, "problems": problems}
+
+
+def _collect(corpus: Corpus, ranks: Sequence[Iterable[Any]]) -> tuple[Batches, list[Ints]]:
+    """The batches that are not empty, rank after rank; and the sizes of each rank's."""
+    if not isinstance(ranks, Sequence | np.ndarray | Iterable) or hasattr(ranks, "batch_sampler"):
+        raise WorkbenchError("ranks must list one sampler for each rank, as in [sampler]")
+    by_rank = [[_members(batch) for batch in _index_source(rank)] for rank in ranks]
+    if not by_rank:
+        raise WorkbenchError("ranks is empty; list one sampler for each rank, as in [sampler]")
+    members = list(itertools.chain.from_iterable(itertools.chain.from_iterable(by_rank)))
+    if members and isinstance(members[0], str):
+        index = {name: i for i, name in enumerate(corpus.ids.tolist())}
+        if unknown := [name for name in members if name not in index]:
+            raise WorkbenchError(f"these ids are not in {corpus.name}: {some(unknown)}")
+        members = [index[name] for name in members]
+    order = np.array(members) if members else np.empty(0, np.int64)
+    if order.ndim != 1 or order.dtype.kind not in "iu":
+        raise WorkbenchError(f"batches must hold corpus indices or ids, got {members[0]!r}")
+    if len(outside := order[(order < 0) | (order >= len(corpus))]):
+        raise WorkbenchError(f"index {outside[0]} is not in a corpus of {len(corpus):,} items")
+    sizes = [np.array([len(batch) for batch in rank], np.int64) for rank in by_rank]
+    every = np.concatenate(sizes)
+    items = items_of(corpus, FixedSize(1))
+    return Batches.cut(items, order.astype(np.int64), every[every > 0], ""), sizes
+
+
+def _index_source(rank: Any) -> Iterable[Any]:
+    if hasattr(rank, "batch_sampler"):  # a DataLoader, with or without automatic batching
+        rank = rank.sampler if rank.batch_sampler is None else rank.batch_sampler
+    return rank  # type: ignore[no-any-return]
+
+
+def _members(batch: Any) -> list[Any]:
+    if isinstance(indices := getattr(batch, "indices", None), np.ndarray):  # from a Loader
+        batch = indices
+    if hasattr(batch, "tolist"):
+        batch = batch.tolist()
+    if isinstance(batch, str) or not isinstance(batch, Iterable):
+        raise WorkbenchError(
+            f"expected a batch of indices, got {batch!r}; ranks holds one list of batches for "
+            "each rank, so one sampler goes in as [sampler]"
+        )
+    return [getattr(member, "id", member) for member in batch]

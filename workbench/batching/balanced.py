@@ -1,0 +1,192 @@
+"""The workbench's own strategy: hard caps, little padding, fresh batches and busy ranks."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.batching.batches import Batches, Items
+from workbench.batching.buckets import best_shapes
+from workbench.batching.classic import fill_buckets
+from workbench.batching.cost import CostModel, parse_bytes
+from workbench.batching.limits import Limit, Limits, Measure, on_arrays
+from workbench.batching.packing import Dice, greedy, longest_first, round_up, split_runs
+from workbench.batching.strategy import Strategy, default_cost
+from workbench.batching.strips import cut_strips, layers_of, order_within
+from workbench.corpus.columns import Ints
+from workbench.errors import WorkbenchError, require_between, require_int
+
+
+@dataclass(frozen=True, repr=False)
+class Balanced(Strategy):
+    """Batches of like lengths that never pass their caps, dealt so that ranks finish together.
+
+    All caps are per rank and hold for the padded tensors that the loader emits.
+
+    Args:
+        budget: the most items × longest input, in the corpus's unit.
+        target_budget: the most items × longest target.
+        max_items: the most items.
+        randomness: 0 sorts by length; towards 1, batches are fresher and more padded.
+        target_weight: 0 ignores targets; towards 1, they are less padded and inputs more.
+        cost: a function of (n, T, U) that never falls as they grow, or a measured `CostModel`.
+            Ranks are balanced by it.
+        max_cost: the cap on a cost function.
+        memory: the cap on a cost model's peak memory, in bytes or as in "24GiB".
+        round_to: multiples for (n, T, U). Missing rows are zero-length filler.
+        max_shapes: use at most this many static shapes, chosen for the least input padding.
+            Batches are then drawn at random within a shape, whatever the two knobs say.
+    """
+
+    budget: int | None = None
+    _: KW_ONLY
+    target_budget: int | None = None
+    max_items: int | None = None
+    randomness: float = 0.4
+    target_weight: float = 0.7
+    cost: Measure | CostModel | None = None
+    max_cost: float | None = None
+    memory: int | str | None = None
+    round_to: tuple[int, int, int] = (1, 1, 1)
+    max_shapes: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_ints("budget", "target_budget", "max_items", "max_shapes", optional=True)
+        if np.shape(self.round_to) != (3,):
+            raise WorkbenchError(f"round_to must be multiples for (n, T, U), got {self.round_to!r}")
+        self._set(
+            randomness=require_between("randomness", self.randomness, 0, 1),
+            target_weight=require_between("target_weight", self.target_weight, 0, 1),
+            round_to=tuple(require_int("each of round_to", value) for value in self.round_to),
+        )
+        if not (self.cost is None or callable(self.cost) or isinstance(self.cost, CostModel)):
+            raise WorkbenchError(f"cost must be a function of (n, T, U), got {self.cost!r}")
+        if self.memory is not None and not isinstance(self.cost, CostModel):
+            raise WorkbenchError("memory needs a cost model: pass cost=wb.profile(model, ...)")
+        if self.max_cost is not None and not callable(self.cost):
+            raise WorkbenchError("max_cost needs a function: pass cost=lambda n, T, U: n * T * U")
+        if not self._limits.limits:
+            raise WorkbenchError("Balanced needs a cap: a budget, max_items, max_cost or memory")
+        if self.max_items and self.max_items < self.round_to[0]:
+            raise WorkbenchError(
+                f"max_items={self.max_items} is below the multiple of {self.round_to[0]} rows"
+            )
+        if self.max_shapes and self.oversize == "alone":
+            raise WorkbenchError('oversize="alone" would add shapes beyond max_shapes; use "skip"')
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    @functools.cached_property
+    def _limits(self) -> Limits:
+        limits = []
+        if self.budget:
+            limits.append(Limit("budget", self.budget, lambda n, t, u: n * t))
+        if self.target_budget:
+            limits.append(Limit("target_budget", self.target_budget, lambda n, t, u: n * u))
+        if self.max_items:
+            limits.append(Limit("max_items", self.max_items, lambda n, t, u: n + 0 * t))
+        if isinstance(self.cost, CostModel) and self.memory is not None:
+            limits.append(Limit("memory", parse_bytes(self.memory), self.cost.bytes_at, False))
+        if callable(self.cost) and self.max_cost is not None:
+            cap = require_between("max_cost", self.max_cost, 0, np.inf)
+            limits.append(Limit("max_cost", cap, on_arrays(self.cost), False))
+        return Limits(tuple(limits), self.round_to[0])
+
+    @property
+    def _budget(self) -> int | None:
+        return self.budget
+
+    @property
+    def _max_items(self) -> int | None:
+        return self.max_items
+
+    @property
+    def _multiples(self) -> tuple[int, int, int]:
+        return self.round_to
+
+    @property
+    def _static(self) -> tuple[bool, bool]:
+        return (True, True) if self.max_shapes else super()._static
+
+    def _step_costs(self, shapes: Ints) -> NDArray[np.float64]:
+        cost: Measure = default_cost
+        if self.cost is not None:
+            cost = (
+                self.cost.seconds_at if isinstance(self.cost, CostModel) else on_arrays(self.cost)
+            )
+        return np.asarray(cost(*shapes.T), float)
+
+    def _part_shape(self, whole: Ints, own: tuple[int, int, int]) -> tuple[int, ...]:
+        return tuple(whole) if self.max_shapes else super()._part_shape(whole, own)
+
+    def _misfits(self, items: Items) -> Iterator[tuple[str, NDArray[Any], float]]:
+        yield from super()._misfits(items)
+        if self.target_budget and not items.has_targets:
+            raise WorkbenchError("target_budget needs target lengths, and this corpus has none")
+        inputs, targets, rows = items.input_widths, items.target_widths, self.round_to[0]
+        widest = inputs.max(initial=0, keepdims=True), targets.max(initial=0, keepdims=True)
+        for limit in self._limits.limits:
+            if limit.measure(rows, *widest) > limit.cap:
+                yield limit.name, limit.measure(rows, inputs, targets), limit.cap
+
+    def _form(self, items: Items, dice: Dice) -> Batches:
+        if self.max_shapes:
+            shapes = best_shapes(
+                items.input_widths, items.target_widths, self._limits, self.max_shapes
+            )
+            bucket = np.searchsorted(shapes[:, 1], items.input_widths)
+            batches, source = fill_buckets(items, bucket, shapes[:, 0], dice)
+            return dataclasses.replace(batches, shapes=shapes[source])
+
+        limits, total = self._limits, len(items)
+        order, inputs = longest_first(items.input_widths, dice)
+        inputs = _compact(inputs)
+        targets = _compact(items.target_widths).take(order)
+        firsts = np.concatenate([[0], np.flatnonzero(inputs[1:] != inputs[:-1]) + 1])
+        lengths, counts = inputs[firsts].astype(np.int64), np.diff(firsts, append=total)
+        usual = -(-np.add.reduceat(targets, firsts, dtype=np.int64) // counts)
+        room = np.maximum(1, limits.room(lengths, usual, total))
+
+        layers = layers_of(self.target_weight) if items.has_targets else 1
+        strips, heads = cut_strips(lengths, counts, room, self.randomness, layers, dice)
+        if self.randomness > 0 or layers > 1:
+            within = order_within(strips, targets, layers, dice)
+            order, inputs, targets = order.take(within), inputs.take(within), targets.take(within)
+
+        if any(limit.name not in ("budget", "max_items") for limit in limits.limits):
+            # Room now depends on each batch's own targets, so batches are cut one by one.
+            sizes = greedy(inputs, targets, limits.fits, limits.multiple)
+            closed_by = _closed_by(limits, sizes, inputs, targets)
+        else:
+            sizes, strip = split_runs(strips, room[heads])
+            full = limits.broken_by(room + 1, lengths, usual)[heads]
+            closed_by = np.where(sizes == room[heads][strip], full[strip], "leftover")
+        batches = Batches.of_widths(order, sizes, closed_by, inputs, targets)
+        rows = round_up(sizes, limits.multiple)
+        return dataclasses.replace(batches, shapes=np.column_stack([rows, batches.shapes[:, 1:]]))
+
+
+def _compact(values: Ints) -> NDArray[Any]:
+    """The narrowest type that holds them: gathering from it stays in the processor's cache."""
+    return values.astype(np.uint16 if values.max() < 2**16 else np.int64)
+
+
+def _closed_by(
+    limits: Limits, sizes: Ints, inputs: NDArray[Any], targets: NDArray[Any]
+) -> NDArray[np.str_]:
+    """The limit that each batch would break by taking the next block of rows."""
+    ends = np.cumsum(sizes)
+    following = np.minimum(ends[:, None] + np.arange(limits.multiple), len(inputs) - 1)
+    t, u = (
+        np.maximum(np.maximum.reduceat(widths, ends - sizes), widths[following].max(axis=1))
+        for widths in (inputs, targets)
+    )
+    reasons = limits.broken_by(sizes + 1, t.astype(np.int64), u.astype(np.int64))
+    reasons[-1] = "leftover"
+    return reasons

@@ -1,0 +1,217 @@
+"""The widely copied batching rules, exactly as their recipes have them."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.batching.batches import Batches, Items
+from workbench.batching.packing import Dice, greedy, longest_first, sort_keys, split_runs
+from workbench.batching.strategy import Mask, Strategy
+from workbench.corpus.columns import Ints
+from workbench.errors import WorkbenchError, require_choice, require_int
+
+
+@dataclass(frozen=True, repr=False)
+class FixedSize(Strategy):
+    """`batch_size` items a rank, whatever their lengths.
+
+    Args:
+        shuffle_items: draw new batches each epoch; False keeps the corpus's order.
+        drop_last: leave out a short last batch.
+        max_length: leave out items with a longer input or target, counting the mark of text.
+    """
+
+    batch_size: int
+    _: KW_ONLY
+    shuffle_items: bool = True
+    drop_last: bool = False
+    max_length: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_ints("batch_size")
+        self._require_ints("max_length", optional=True)
+
+    def _filter(self, items: Items) -> Mask | None:
+        if self.max_length is None:
+            return None
+        return np.maximum(items.input_widths, items.target_widths) <= self.max_length
+
+    def _form(self, items: Items, dice: Dice) -> Batches:
+        order = dice.permutation(len(items)) if self.shuffle_items else np.arange(len(items))
+        sizes, _ = split_runs(np.array([len(items)]), np.array([self.batch_size]))
+        full = sizes == self.batch_size
+        batches = Batches.cut(items, order, sizes, np.where(full, "batch_size", "leftover"))
+        return batches.take(full) if self.drop_last else batches
+
+
+@dataclass(frozen=True, repr=False)
+class Adaptive(Strategy):
+    """ESPnet's and Speech-Transformer's rule: fewer items where the first one is long.
+
+    Longest input first, a batch takes ``batch_size // (1 + f)`` items, where f is how often its
+    first item holds `max_length_in` frames or `max_length_out` tokens. It is not a cap.
+    """
+
+    batch_size: int
+    max_length_in: int
+    max_length_out: int
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_ints("batch_size", "max_length_in", "max_length_out")
+
+    def _form(self, items: Items, dice: Dice) -> Batches:
+        order, inputs = longest_first(items.input_lengths)
+        folds = np.maximum(
+            inputs // self.max_length_in, items.target_lengths[order] // self.max_length_out
+        )
+        room = np.maximum(1, self.batch_size // (1 + folds))
+        return _follow(items, order, np.arange(len(items)) + room, "batch_size")
+
+
+@dataclass(frozen=True, repr=False)
+class FrameSum(Strategy):
+    """Speech-Transformer's rule: longest first, a batch closes once it holds `batch_frames`.
+
+    Real frames count, and the item that crosses the line stays in, so it is not a cap.
+    """
+
+    batch_frames: int
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_ints("batch_frames")
+
+    @property
+    def _budget(self) -> int:
+        return self.batch_frames
+
+    def _form(self, items: Items, dice: Dice) -> Batches:
+        order, inputs = longest_first(items.input_lengths)
+        running = np.cumsum(inputs)
+        ends = np.searchsorted(running, running - inputs + self.batch_frames) + 1
+        return _follow(items, order, ends, "batch_frames")
+
+
+def _follow(items: Items, order: Ints, ends: Ints, rule: str) -> Batches:
+    """Batches where one that starts at position p ends before ends[p]."""
+    bounds = [0]
+    while bounds[-1] < len(order):
+        bounds.append(ends.item(bounds[-1]))
+    cuts = np.array(bounds)
+    closed_by = np.where(cuts[1:] > len(order), "leftover", rule)
+    return Batches.cut(items, order, np.diff(np.minimum(cuts, len(order))), closed_by)
+
+
+@dataclass(frozen=True, repr=False)
+class TokenBudget(Strategy):
+    """The Transformer recipe: pairs × the widest pair stays within `max_tokens` a rank.
+
+    A pair's width is its longer side plus one mark.
+
+    Args:
+        sort: "global" by (source, target) length; "pool" by source length within each run of
+            `pool_size` pairs (0 or less for one run); or "none".
+        max_length: leave out wider pairs.
+        min_length: leave out pairs whose shorter side, with its mark, is below this.
+        shuffle_items: shuffle before "pool" and "none". It has no effect on "global".
+    """
+
+    max_tokens: int
+    _: KW_ONLY
+    sort: Literal["global", "pool", "none"] = "global"
+    pool_size: int = 200_000
+    max_length: int | None = None
+    min_length: int = 0
+    shuffle_items: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_choice("sort", self.sort, ("global", "pool", "none"))
+        self._require_ints("max_tokens")
+        self._require_ints("max_length", optional=True)
+        self._set(
+            pool_size=require_int("pool_size", self.pool_size, -(2**62)),
+            min_length=require_int("min_length", self.min_length, 0),
+        )
+
+    @property
+    def _budget(self) -> int:
+        return self.max_tokens
+
+    def _filter(self, items: Items) -> Mask | None:
+        if self.max_length is None and not self.min_length:
+            return None
+        source = items.input_lengths
+        target = items.target_lengths if items.has_targets else source
+        kept: Mask = np.minimum(source, target) + 1 >= self.min_length
+        return kept & (np.maximum(source, target) + 1 <= (self.max_length or np.inf))
+
+    def _misfits(self, items: Items) -> Iterator[tuple[str, NDArray[Any], float]]:
+        yield from super()._misfits(items)
+        yield "max_tokens", self._pair_widths(items), self.max_tokens
+
+    def _pair_widths(self, items: Items) -> Ints:
+        marked = np.maximum(items.input_lengths, items.target_lengths) + 1
+        return np.maximum(marked, np.maximum(items.input_widths, items.target_widths))
+
+    def _form(self, items: Items, dice: Dice) -> Batches:
+        count = len(items)
+        order = dice.permutation(count) if self.shuffle_items else np.arange(count)
+        if self.sort == "global":
+            order = np.lexsort((items.target_lengths, items.input_lengths))
+        elif self.sort == "pool":
+            pools = np.arange(count) // (self.pool_size if self.pool_size > 0 else count)
+            order = order[np.lexsort((items.input_lengths[order], pools))]
+        widths = self._pair_widths(items)[order]
+        sizes = greedy(widths, widths, lambda n, width, _: n * width <= self.max_tokens)
+        return Batches.cut(items, order, sizes, ["max_tokens"] * (len(sizes) - 1) + ["leftover"])
+
+
+@dataclass(frozen=True, repr=False)
+class Bucketed(Strategy):
+    """Shuffled batches of sizes[k] items from bucket k, whose inclusive upper edge is edges[k].
+
+    Edges are input lengths as the corpus stores them. An item beyond the last one is oversize.
+    """
+
+    edges: Sequence[int]
+    sizes: Sequence[int]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("edges", "sizes"):
+            values = getattr(self, name)
+            if np.ndim(values) != 1:
+                raise WorkbenchError(f"{name} must be a list with one number a bucket: {values!r}")
+            self._set(**{name: tuple(require_int(f"each of {name}", v) for v in values)})
+        if not self.edges or len(self.edges) != len(self.sizes):
+            raise WorkbenchError(
+                f"got {len(self.edges)} edges and {len(self.sizes)} sizes; give one of each for "
+                "every bucket, the last edge being at least the longest input"
+            )
+        for low, high in itertools.pairwise(self.edges):
+            if low >= high:
+                raise WorkbenchError(f"edges must rise, but {high} follows {low}")
+
+    def _misfits(self, items: Items) -> Iterator[tuple[str, NDArray[Any], float]]:
+        yield from super()._misfits(items)
+        yield "the last edge", items.input_lengths, self.edges[-1]
+
+    def _form(self, items: Items, dice: Dice) -> Batches:
+        bucket = np.searchsorted(self.edges, items.input_lengths)
+        return fill_buckets(items, bucket, np.array(self.sizes), dice)[0]
+
+
+def fill_buckets(items: Items, bucket: Ints, room: Ints, dice: Dice) -> tuple[Batches, Ints]:
+    """Shuffled batches of room[k] items from bucket k, and each batch's bucket."""
+    shuffled = dice.permutation(len(items))
+    order = shuffled[sort_keys(bucket[shuffled])[0]]
+    sizes, source = split_runs(np.bincount(bucket, minlength=len(room)), room)
+    closed_by = np.where(sizes == room[source], "bucket size", "leftover")
+    return Batches.cut(items, order, sizes, closed_by), source

@@ -1,0 +1,101 @@
+"""Strategies side by side."""
+
+import dataclasses
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from workbench.batching.balanced import Balanced
+from workbench.batching.classic import Adaptive, Bucketed, FixedSize, FrameSum, TokenBudget
+from workbench.batching.plan import plan
+from workbench.batching.strategy import Strategy, mark_of
+from workbench.corpus.corpus import Corpus
+from workbench.errors import WorkbenchError, require_int
+from workbench.progress import progress
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def compare(
+    corpus: Corpus, strategies: Mapping[str, Strategy] | int, *, world_size: int = 1, **options: Any
+) -> "pd.DataFrame":
+    """The metrics of each named strategy, a row each. Other options are those of `plan`.
+
+    Given a budget instead of strategies, it compares the usual ones, each set to about that size.
+    """
+    import pandas as pd
+
+    if not isinstance(strategies, Mapping):
+        strategies = usual_strategies(corpus, require_int("a budget (or a dict)", strategies))
+    rows = []
+    for name, strategy in progress(strategies.items(), "planning"):
+        try:
+            rows.append(plan(corpus, strategy, world_size=world_size, **options).metrics())
+        except WorkbenchError as error:
+            raise WorkbenchError(f"{name}: {error}") from error
+    table = pd.DataFrame(rows, index=pd.Index(list(strategies), name="strategy"))
+    return table.astype({key: float for key in ("target_padding", "peak") if key in table})
+
+
+def frontier(
+    corpus: Corpus,
+    strategy: Balanced | int,
+    *,
+    randomness: Sequence[float] = tuple(step / 10 for step in range(11)),
+    target_weight: Sequence[float] | None = None,
+    **options: Any,
+) -> "pd.DataFrame":
+    """The metrics of `Balanced` over a grid of its two knobs. Other options are those of `plan`.
+
+    `strategy` is a `Balanced` whose caps are kept, or a budget. `target_weight` defaults to its own.
+    """
+    base = strategy if isinstance(strategy, Balanced) else Balanced(strategy)
+    weights = [base.target_weight] if target_weight is None else target_weight
+    grid = list(itertools.product(weights, randomness))
+    settings = {
+        str(i): dataclasses.replace(base, randomness=r, target_weight=w)
+        for i, (w, r) in enumerate(grid)
+    }
+    table = compare(corpus, settings, **options).reset_index(drop=True)
+    table.insert(0, "randomness", [r for _, r in grid])
+    table.insert(1, "target_weight", [w for w, _ in grid])
+    return table
+
+
+def usual_budget(corpus: Corpus) -> int:
+    """A starting point: the field's usual size, less for a small corpus, and never too little."""
+    usual = min(20_000 if corpus.unit == "frames" else 4096, int(corpus.input_lengths.sum()) // 40)
+    sides = [corpus.input_lengths]
+    if corpus.unit == "tokens" and corpus.target_lengths is not None:
+        sides.append(corpus.target_lengths)
+    needed = max(usual, *(int(side.max(initial=0)) + 1 for side in sides))
+    step = 10 ** (len(str(needed)) - 1)
+    return needed if needed == 4096 else int(-(-needed // step) * step)
+
+
+def usual_strategies(corpus: Corpus, budget: int) -> dict[str, Strategy]:
+    """Each kind of strategy, set as its users would for about `budget` padded input a rank."""
+    lengths, mark = corpus.input_lengths, mark_of(corpus)
+    if not len(lengths):
+        raise WorkbenchError(f"{corpus.name} has no items")
+    long, median = (max(1, int(q)) for q in np.quantile(lengths, [0.99, 0.5]))
+    # Ten buckets that each hold the same total length, as Lhotse has them.
+    ordered = np.sort(lengths)
+    total = np.cumsum(ordered)
+    ends = np.searchsorted(total, total[-1] * np.arange(1, 11) / 10)
+    edges = np.unique(ordered[ends].clip(1)).tolist()
+    usual: dict[str, Strategy] = {"FixedSize": FixedSize(max(1, budget // long))}
+    if corpus.unit == "frames":
+        targets = corpus.target_lengths
+        fold = 150 if targets is None else max(1, 2 * int(np.median(targets)))
+        usual["Adaptive"] = Adaptive(max(1, budget // (2 * median)), 2 * median, fold)
+        usual["FrameSum"] = FrameSum(budget)
+    else:
+        usual["TokenBudget"] = TokenBudget(budget)
+    usual["Bucketed"] = Bucketed(edges, [max(1, budget // (edge + mark)) for edge in edges])
+    both = corpus.unit == "tokens" and corpus.target_lengths is not None
+    usual["Balanced"] = Balanced(budget, target_budget=budget if both else None)
+    return usual

@@ -1,0 +1,262 @@
+"""An epoch as a value: every batch of every rank, from lengths alone."""
+
+import dataclasses
+import functools
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.batching.batches import Batches
+from workbench.batching.classic import FixedSize
+from workbench.batching.metrics import Metrics, bare_shapes, by_step, measure
+from workbench.batching.packing import Dice, longest_first
+from workbench.batching.ranks import TAILS, deal, shard_items
+from workbench.batching.strategy import (
+    Strategy,
+    default_cost,
+    form_batches,
+    items_of,
+    mark_of,
+    require_strategy,
+)
+from workbench.batching.strips import cut_strips
+from workbench.corpus.columns import Ints
+from workbench.corpus.corpus import Corpus
+from workbench.errors import WorkbenchError, require_between, require_choice, require_int
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+#: Part of an epoch that is done: (world size, steps).
+Stretch = tuple[int, int]
+
+
+def plan(
+    corpus: Corpus,
+    strategy: Strategy,
+    *,
+    world_size: int = 1,
+    seed: int = 0,
+    epoch: int = 0,
+    shuffle: bool = True,
+    num_batches: int | None = None,
+    tail: str = "split",
+    stretch: float = 1.0,
+    start_index: int = 0,
+) -> "Plan":
+    """Plan one epoch. The same arguments give the same plan in any process.
+
+    Args:
+        shuffle: shuffle the order of batches; False keeps the rule's own.
+        num_batches: keep only the rule's first so many batches; 0 or less means all.
+        tail: how all ranks come to take the same number of steps. "split" cuts batches in parts, so
+            each item appears once. "empty" leaves ranks without a last batch, and "drop" leaves out
+            the short step. "repeat_batch" and "repeat_items" (for `FixedSize`) are the usual
+            recipes' ways, which train on some items twice.
+        stretch: leave room for augmentation that lengthens inputs by up to this factor.
+        start_index: with "repeat_items", the items of its share that each rank skips.
+
+    >>> import workbench as wb
+    >>> corpus = wb.Corpus.from_lengths([100, 90, 30, 25, 20])
+    >>> plan = wb.plan(corpus, wb.Balanced(200, randomness=0), shuffle=False)
+    >>> [batch.tolist() for batch in plan.batches]
+    [[0, 1], [2, 3, 4]]
+    """
+    if not isinstance(corpus, Corpus):
+        raise WorkbenchError(
+            f"expected a corpus, got {type(corpus).__name__}; "
+            "make one with wb.read or wb.Corpus.from_lengths"
+        )
+    require_strategy(strategy)
+    require_choice("tail policy", tail, TAILS)
+    if tail == "repeat_items" and not isinstance(strategy, FixedSize):
+        raise WorkbenchError(f'tail="repeat_items" needs FixedSize, got {strategy!r}')
+    if require_int("start_index", start_index, 0) and tail != "repeat_items":
+        raise WorkbenchError('start_index needs tail="repeat_items"; a Loader resumes any plan')
+    if num_batches is not None:
+        num_batches = max(0, require_int("num_batches", num_batches, -(2**62))) or None
+    return Plan(
+        corpus,
+        strategy,
+        require_int("world_size", world_size),
+        require_int("seed", seed, 0),
+        require_int("epoch", epoch, 0),
+        shuffle,
+        num_batches,
+        tail,
+        require_between("stretch", stretch, 1, 10),
+        start_index,
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Plan:
+    """One epoch's batches, as `plan` makes them.
+
+    Attributes:
+        batches: arrays of corpus indices. Batch k goes to rank k % world_size at step
+            k // world_size.
+    """
+
+    corpus: Corpus
+    strategy: Strategy
+    world_size: int
+    seed: int
+    epoch: int
+    shuffle: bool
+    num_batches: int | None
+    tail: str
+    stretch: float
+    start_index: int
+    #: What was done before this world size took over. The plan holds only the rest.
+    _after: tuple[Stretch, ...] = ()
+    batches: Batches = dataclasses.field(init=False)
+
+    def __post_init__(self) -> None:
+        strategy = self.strategy
+        items = items_of(self.corpus, strategy, self.stretch)
+        former = strategy
+        if isinstance(strategy, FixedSize) and self.tail == "repeat_items":
+            former = dataclasses.replace(strategy, drop_last=False)
+        batches = form_batches(self.corpus, former, items, Dice(self.seed, self.epoch))
+        batches = batches[: self.num_batches]
+        for turn, (world, done) in enumerate([*self._after, (self.world_size, 0)], 1):
+            if isinstance(strategy, FixedSize) and self.tail == "repeat_items":
+                skip = self.start_index if turn == 1 else 0
+                batches = shard_items(
+                    batches.flat(), items, world, strategy.batch_size, strategy.drop_last, skip
+                )
+            else:
+                dice = Dice(self.seed, self.epoch, turn) if self.shuffle else None
+                batches = deal(batches, items, strategy, world, self.tail, dice)
+            batches = batches[world * done :]
+        object.__setattr__(self, "batches", batches)
+
+    def __len__(self) -> int:
+        return len(self.batches)
+
+    def __getitem__(self, batch: int) -> Ints:
+        return self.batches[batch]
+
+    @property
+    def steps(self) -> int:
+        """The steps that every rank takes."""
+        return -(-len(self) // self.world_size)
+
+    @property
+    def shapes(self) -> Ints:
+        """Each batch's (n, T, U) as the loader emits it, before LFR."""
+        return self.batches.shapes
+
+    def for_rank(self, rank: int) -> list[Ints]:
+        """That rank's batches, one a step. The last is empty if there were too few items."""
+        if require_int("rank", rank, 0) >= self.world_size:
+            raise WorkbenchError(f"rank must be from 0 to {self.world_size - 1}, got {rank}")
+        own = list(self.batches[rank :: self.world_size])
+        return own + [np.empty(0, np.int64)] * (self.steps - len(own))
+
+    def rank_costs(self) -> NDArray[np.float64]:
+        """Steps × ranks of the cost n·T·(1 + T/1500), by which `idle` and `waste` are measured."""
+        return by_step(default_cost(*bare_shapes(self.corpus, self.batches).T), self.world_size)
+
+    def metrics(self) -> Metrics:
+        """Padding, peak, repeat, idle, waste and counts. A figure that does not apply is None."""
+        return dict(self._metrics)
+
+    @functools.cached_property
+    def _metrics(self) -> Metrics:
+        following = dataclasses.replace(self, epoch=self.epoch + 1, _after=())
+        budget = self.strategy._budget
+        return measure(
+            self.corpus, self.batches, self.rank_costs(), budget=budget, following=following.batches
+        )
+
+    def min_batches(self, budget: int | None = None) -> int:
+        """The fewest batches that can hold these items under the budget and `max_items`.
+
+        Longest first, each batch takes all that fit; no packing has fewer, since moving a longer
+        item into an earlier batch never costs room. A strategy without a budget is held to its own
+        largest batch. Only a rule that overshoots its budget can go below this.
+        """
+        if not len(self):
+            return 0
+        members = np.unique(self.batches.flat())
+        _, widths = longest_first(self.corpus.input_lengths[members] + mark_of(self.corpus))
+        lengths, counts = (column[::-1] for column in np.unique(widths, return_counts=True))
+        budget = budget or self.strategy._budget or int(self.shapes[:, :2].prod(axis=1).max())
+        room = np.clip(budget // np.maximum(lengths, 1), 1, self.strategy._max_items)
+        strips, heads = cut_strips(lengths, counts, room, 0, 1, Dice(0, 0))
+        return int((-(-strips // room[heads])).sum())
+
+    def closed_by(self) -> dict[str, float]:
+        """The share of batches that each limit closed, largest first.
+
+        "leftover" ran out of items, and "split" was cut to even out the last step.
+        """
+        names, counts = np.unique(self.batches.closed_by, return_counts=True)
+        return {
+            str(names[i]): float(counts[i] / len(self)) for i in np.argsort(-counts, stable=True)
+        }
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row a batch: its step, rank, item count, shape, padding and the limit that closed it."""
+        import pandas as pd
+
+        n, t, u = self.shapes.T
+        step, rank = np.divmod(np.arange(len(self)), self.world_size)
+        columns: dict[str, Any] = {"step": step, "rank": rank, "items": self.batches.sizes}
+        columns |= {"n": n, "T": t, "U": u}
+        for side, lengths, width in zip(
+            ("input", "target"),
+            (self.corpus.input_lengths, self.corpus.target_lengths),
+            bare_shapes(self.corpus, self.batches).T[1:],
+            strict=True,
+        ):
+            if lengths is not None:
+                cells = n * width
+                columns[f"{side}_padding"] = (cells - self.batches.sums(lengths)) / cells.clip(1)
+        columns["closed_by"] = self.batches.closed_by
+        return pd.DataFrame(columns).rename_axis("batch")
+
+    def worst(self, epochs: int = 1) -> "pd.DataFrame":
+        """The largest batch by each of n·T, n·T², n·T·U and n, over `epochs` from this one."""
+        import pandas as pd
+
+        rows: dict[str, dict[str, Any]] = {}
+        for epoch in range(self.epoch, self.epoch + require_int("epochs", epochs)):
+            one = self if epoch == self.epoch else dataclasses.replace(self, epoch=epoch, _after=())
+            n, t, u = one.shapes.T.astype(float)
+            measures = {"n·T": n * t, "n·T²": n * t * t, "n·T·U": n * t * u, "n": n}
+            if self.corpus.target_lengths is None:
+                del measures["n·T·U"]
+            for name, sizes in measures.items():
+                if len(sizes) and (name not in rows or sizes.max() > rows[name]["size"]):
+                    b = int(sizes.argmax())
+                    longest = one[b][self.corpus.input_lengths[one[b]].argmax()]
+                    rows[name] = {
+                        "size": int(sizes[b]),
+                        "epoch": epoch,
+                        "batch": b,
+                        **dict(zip("nTU", one.shapes[b].tolist(), strict=True)),
+                        "longest": self.corpus.ids[longest],
+                    }
+        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("by")
+
+    def __repr__(self) -> str:
+        m, ranks = self._metrics, self.world_size
+        shares = ("input_padding", "target_padding", "idle", "waste")
+        lines = [
+            f"{self.strategy!r} on {self.corpus.name}, epoch {self.epoch}",
+            f"{len(self):,} batches (the fewest possible is {self.min_batches():,}): "
+            f"{self.steps:,} steps on {ranks} rank{'s' * (ranks > 1)}",
+            ", ".join(f"{k.replace('_', ' ')} {m[k]:.1%}" for k in shares if m[k] is not None)
+            + f", repeat {m['repeat']:.2f}",
+            f"largest batch: {m['max_padded']:,} padded {self.corpus.unit}"
+            + (f", {m['peak']:.2f} of the budget" if m["peak"] is not None else ""),
+            "closed by: " + ", ".join(f"{k} {v:.1%}" for k, v in self.closed_by().items()),
+        ]
+        if m["dropped"] or m["repeated"]:
+            lines.append(f"items dropped: {m['dropped']:,}, repeated: {m['repeated']:,}")
+        return "\n  ".join(lines)

@@ -1,0 +1,173 @@
+"""What every batching strategy shares: fixed widths, oversize items, and a repr that is code."""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.batching.batches import Batches, Items
+from workbench.batching.packing import Dice, round_up
+from workbench.corpus.columns import Ints
+from workbench.corpus.corpus import Corpus
+from workbench.errors import WorkbenchError, require_choice, require_int, some
+
+Mask = NDArray[np.bool_]
+
+
+def default_cost(n: Any, t: Any, u: Any = None) -> Any:
+    """A step's cost where none was measured: linear in frames, plus attention's square."""
+    return n * (t * (1 + t / 1500))
+
+
+def mark_of(corpus: Corpus) -> int:
+    """Collation adds one start or end mark to each side of a text item, and none to speech."""
+    return int(corpus.unit == "tokens")
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Strategy(ABC):
+    """A rule that groups items into batches, without regard to the number of ranks.
+
+    Args:
+        pad_to: fixed (input, target) widths for every batch, either of which may be None. Inputs
+            count frames before LFR, so 512 rows at n = 3 are 1536.
+        oversize: what to do with an item that cannot fit even alone: "error", "skip" or "alone".
+    """
+
+    pad_to: tuple[int | None, int | None] | None = None
+    oversize: Literal["error", "skip", "alone"] = "error"
+
+    def __post_init__(self) -> None:
+        require_choice("oversize policy", self.oversize, ("error", "skip", "alone"))
+        if self.pad_to is not None:
+            if not isinstance(self.pad_to, tuple | list) or len(self.pad_to) != 2:
+                raise WorkbenchError(
+                    f"pad_to must be (input width, target width), got {self.pad_to!r}"
+                )
+            self._set(
+                pad_to=tuple(w if w is None else require_int("pad_to", w) for w in self.pad_to)
+            )
+
+    def __repr__(self) -> str:
+        fields = sorted(dataclasses.fields(self), key=lambda f: f.name in ("pad_to", "oversize"))
+        parts = [
+            f"{field.name}={_code(value)}" if field.kw_only else _code(value)
+            for field in fields
+            if (value := getattr(self, field.name)) != field.default
+        ]
+        return f"{type(self).__name__}({', '.join(parts)})"
+
+    @abstractmethod
+    def _form(self, items: Items, dice: Dice) -> Batches:
+        """Batches of every one of `items`, of which there is at least one, in the rule's order."""
+
+    @property
+    def _budget(self) -> int | None:
+        """The padded input size that `peak` is measured against."""
+        return None
+
+    @property
+    def _max_items(self) -> int | None:
+        return None
+
+    @property
+    def _multiples(self) -> tuple[int, int, int]:
+        """What n, T and U are rounded up to."""
+        return 1, 1, 1
+
+    @property
+    def _static(self) -> tuple[bool, bool]:
+        """Whether inputs and targets are padded to the plan's width, not just the longest item's."""
+        fixed, multiples = self.pad_to or (None, None), self._multiples
+        return bool(fixed[0]) or multiples[1] > 1, bool(fixed[1]) or multiples[2] > 1
+
+    def _step_costs(self, shapes: Ints) -> NDArray[np.float64] | None:
+        """Costs by which to give ranks like batches; None to deal them as they come."""
+        return None
+
+    def _part_shape(self, whole: Ints, own: tuple[int, int, int]) -> tuple[int, ...]:
+        """The shape of part of a batch that was split to even out the last step."""
+        return round_up(own[0], self._multiples[0]), own[1], own[2]
+
+    def _filter(self, items: Items) -> Mask | None:
+        """The items that the rule's own filter keeps; None for all."""
+        return None
+
+    def _misfits(self, items: Items) -> Iterator[tuple[str, NDArray[Any], float]]:
+        """For each limit: its argument's name, what each item needs of it alone, and its value."""
+        for widths, fixed in zip(
+            (items.input_widths, items.target_widths), self.pad_to or (), strict=False
+        ):
+            if fixed:
+                yield "pad_to", widths, fixed
+
+    def _set(self, **values: object) -> None:
+        for name, value in values.items():
+            object.__setattr__(self, name, value)
+
+    def _require_ints(self, *names: str, optional: bool = False) -> None:
+        for name in names:
+            if not (optional and getattr(self, name) is None):
+                self._set(**{name: require_int(name, getattr(self, name))})
+
+
+def require_strategy(strategy: object) -> None:
+    if not isinstance(strategy, Strategy):
+        raise WorkbenchError(f"expected a strategy such as wb.Balanced(20_000), got {strategy!r}")
+
+
+def items_of(corpus: Corpus, strategy: Strategy, stretch: float = 1.0) -> Items:
+    def widths(lengths: Ints, side: int) -> Ints:
+        if mark_of(corpus):
+            lengths = lengths + 1
+        lengths = round_up(lengths, strategy._multiples[1 + side])
+        fixed = strategy.pad_to[side] if strategy.pad_to else None
+        return np.maximum(lengths, fixed) if fixed else lengths
+
+    inputs, targets = corpus.input_lengths, corpus.target_lengths
+    stretched = inputs if stretch == 1 else np.ceil(inputs * stretch).astype(np.int64)
+    if targets is None:
+        nothing = np.broadcast_to(np.int64(0), len(inputs))
+        return Items(inputs, nothing, widths(stretched, 0), nothing, False)
+    return Items(inputs, targets, widths(stretched, 0), widths(targets, 1), True)
+
+
+def form_batches(corpus: Corpus, strategy: Strategy, items: Items, dice: Dice) -> Batches:
+    """The strategy's batches of corpus indices, after its filter and its oversize policy."""
+    kept = strategy._filter(items)
+    oversize = np.zeros(len(items), bool)
+    for name, needs, limit in strategy._misfits(items):
+        over = needs > limit if kept is None else (needs > limit) & kept
+        if strategy.oversize == "error" and over.any():
+            raise _oversize_error(corpus, name, needs, limit, np.flatnonzero(over))
+        oversize |= over
+    if len(items) and kept is None and not oversize.any():
+        return strategy._form(items, dice)
+
+    chosen = np.flatnonzero(~oversize if kept is None else kept & ~oversize)
+    alone = np.flatnonzero(oversize & (strategy.oversize == "alone"))
+    singles = Batches.cut(items, alone, np.ones_like(alone), "oversize")
+    if not len(chosen):
+        return singles
+    formed = strategy._form(items.take(chosen), dice)
+    return dataclasses.replace(formed, order=chosen[formed.order]).join(singles)
+
+
+def _oversize_error(
+    corpus: Corpus, name: str, needs: NDArray[Any], limit: float, over: Ints
+) -> WorkbenchError:
+    over = over[np.argsort(-needs[over], kind="stable")]
+    listed = [f"{corpus.ids[i]} (needs {np.ceil(needs[i]):,.0f})" for i in over[:5]]
+    return WorkbenchError(
+        f"{len(over):,} item{'s' * (len(over) > 1)} cannot fit {name}={limit:,.0f} even alone: "
+        f"{some(listed, len(over))}. Raise {name} to {np.ceil(needs[over[0]]):,.0f}, or pass "
+        'oversize="skip" to leave such items out, or oversize="alone" to batch each alone'
+    )
+
+
+def _code(value: object) -> str:
+    return getattr(value, "__name__", None) or repr(value)
