@@ -56,6 +56,8 @@ class Corpus:
     _rows: Ints | None = None
     _input_ids: Ragged | None = None
     _target_ids: Ragged | None = None
+    # Rows whose declared duration was a placeholder, and is taken as 0.
+    _placeholders: Ints | None = None
 
     def __post_init__(self) -> None:
         require_choice("unit", self.unit, ("frames", "tokens"))
@@ -130,7 +132,10 @@ class Corpus:
                 return self._input_ids[row].astype(np.int64)
             return np.array(self.source_tokenizer.encode(source.sentences[row]), np.int64)
         if isinstance(source, MatrixSource):
-            x = source.matrix(row)
+            try:
+                x = source.matrix(row)
+            except WorkbenchError as error:
+                raise self._about(i, error) from error
         else:
             x = self._filterbank(self.audio(i))
         declared = self.input_lengths[i]
@@ -150,14 +155,20 @@ class Corpus:
             )
         if not isinstance(self._source, AudioSource):
             raise WorkbenchError(f"{self.name} holds features or text, not audio")
-        return self._source.audio(self._row(i))
+        row = self._row(i)
+        try:
+            return self._source.audio(row)
+        except WorkbenchError as error:
+            raise self._about(i, error) from error
 
     def labels(self, i: int) -> NDArray[np.int64]:
         """Item `i`'s target ids, without marks. Empty where the corpus has no targets."""
         row = self._row(i)
         if self._target_ids is not None:
             return self._target_ids[row].astype(np.int64)
-        return np.array([] if self.texts is None else self.tokenizer.encode(self.texts[i]), np.int64)
+        return np.array(
+            [] if self.texts is None else self.tokenizer.encode(self.texts[i]), np.int64
+        )
 
     def select(self, indices: ArrayLike | slice) -> "Corpus":
         """The items at these positions, in that order. A boolean mask or a slice also works."""
@@ -269,6 +280,9 @@ class Corpus:
         if not -len(self) <= i < len(self):
             raise WorkbenchError(f"there is no item {i}: {self.name} has {len(self):,} items")
         return int(i % len(self) if self._rows is None else self._rows[i])
+
+    def _about(self, i: int, error: WorkbenchError) -> WorkbenchError:
+        return WorkbenchError(f"item {self.ids[i]} of {self.name}: {error}")
 
     def _encode(self, tokenizer: Tokenizer, texts: Strings) -> tuple[Ragged, Ints]:
         """Token ids by row, with the rows that are not selected left empty; and lengths by item."""

@@ -2,12 +2,29 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from workbench.corpus.columns import Strings
 from workbench.features.fbank import Floats
 
 
-class MatrixSource(ABC):
+class Probe(NamedTuple):
+    """What an item's header says. Audio has a `rate` in Hz, and a matrix has a `width`."""
+
+    frames: int
+    rate: int = 0
+    width: int = 0
+    #: The header's own length is made up, so `frames` comes from the size of the file.
+    placeholder: bool = False
+
+
+class _Probed:
+    def probe(self, row: int) -> Probe | None:
+        """The header of the item's file; None for a source that has no files."""
+        return None
+
+
+class MatrixSource(_Probed, ABC):
     """Features that are stored as they are used."""
 
     @abstractmethod
@@ -15,7 +32,7 @@ class MatrixSource(ABC):
         """Frames × features. It may be a read-only view."""
 
 
-class AudioSource(ABC):
+class AudioSource(_Probed, ABC):
     """Audio, of which the corpus computes filterbanks."""
 
     @abstractmethod

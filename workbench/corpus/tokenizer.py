@@ -3,6 +3,7 @@
 import collections
 import io
 import json
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -11,6 +12,8 @@ from workbench.errors import WorkbenchError, require_choice, require_int
 from workbench.files import PathLike, require_version, write_whole
 
 _VERSION = 1
+_WORD_START = "▁"
+_LONGEST_PIECE = 32
 _MARKS = {
     "bos": ("<s>", "<bos>", "<sos>", "<sos/eos>"),
     "eos": ("<e>", "</s>", "<eos>", "<sos/eos>"),
@@ -73,7 +76,7 @@ class Tokenizer(ABC):
                 saved = json.loads(content)
                 require_version(path, saved["version"], _VERSION)
                 return _Vocabulary(saved["tokens"], saved["kind"])
-            if Path(path).suffix == ".model" or content.startswith(b"\n") and b"\x15" in content:
+            if Path(path).suffix == ".model" or (content.startswith(b"\n") and b"\x15" in content):
                 return _SentencePiece(content)
         except (RuntimeError, ValueError, KeyError) as error:
             raise WorkbenchError(f"{path} is damaged or is not a tokenizer: {error}") from error
@@ -112,6 +115,18 @@ class Tokenizer(ABC):
         return [i for i in map(int, ids) if 0 <= i < len(self) and i not in marks]
 
 
+def vocabulary(tokens: Sequence[str], kind: str | None = None) -> Tokenizer:
+    """A tokenizer with these tokens at these ids. They show whether they are letters or words."""
+    plain = [token for token in tokens if not (token.startswith("<") and token.endswith(">"))]
+    if kind is None and all(len(token) == 1 for token in plain):
+        space = next((s for s in (" ", "<space>", _WORD_START, "|") if s in tokens), None)
+        # Chinese and Japanese are spelt in characters without any token for a space.
+        if space or any(unicodedata.east_asian_width(token) == "W" for token in plain):
+            return _Vocabulary([" " if token == space else token for token in tokens], "char")
+    pieces = any(token.startswith(_WORD_START) for token in plain)
+    return _Vocabulary(tokens, kind or ("piece" if pieces else "word"))
+
+
 class _Vocabulary(Tokenizer):
     def __init__(self, tokens: Sequence[str], kind: str) -> None:
         super().__init__(tokens if "<unk>" in tokens else [*tokens, "<unk>"])
@@ -119,7 +134,7 @@ class _Vocabulary(Tokenizer):
         self._unknown = self._ids["<unk>"]
 
     @classmethod
-    def from_file(cls, path: Path) -> "_Vocabulary":
+    def from_file(cls, path: Path) -> Tokenizer:
         from workbench.corpus.formats.lines import read_lines
 
         rows = [fields for line in read_lines(path) if (fields := line.split())]
@@ -128,17 +143,25 @@ class _Vocabulary(Tokenizer):
         tokens = [row[0] for row in rows]
         if [row[1:] for row in rows] == [[str(i + 1)] for i in range(len(rows))]:
             tokens.insert(0, "<blank>")
-        letters = all(len(token) == 1 or token.startswith("<") for token in tokens)
-        if letters and "<space>" in tokens:
-            return cls([" " if token == "<space>" else token for token in tokens], "char")
-        return cls(tokens, "word")
+        return vocabulary(tokens)
 
     def encode(self, text: str) -> list[int]:
-        tokens = text if self._kind == "char" else text.split()
+        tokens: Iterable[str] = text if self._kind == "char" else text.split()
+        if self._kind == "piece" and _WORD_START not in text:
+            tokens = (piece for word in tokens for piece in self._pieces(_WORD_START + word))
         return [self._ids.get(token, self._unknown) for token in tokens]
 
+    def _pieces(self, word: str) -> Iterator[str]:
+        """The longest known piece first: a vocabulary alone does not hold its merge rules."""
+        while word:
+            sizes = range(min(len(word), _LONGEST_PIECE), 1, -1)
+            size = next((size for size in sizes if word[:size] in self._ids), 1)
+            yield word[:size]
+            word = word[size:]
+
     def decode(self, ids: Iterable[int]) -> str:
-        return ("" if self._kind == "char" else " ").join(self.tokens[i] for i in self._real(ids))
+        text = (" " if self._kind == "word" else "").join(self.tokens[i] for i in self._real(ids))
+        return text.replace(_WORD_START, " ").strip() if self._kind == "piece" else text
 
     def to_bytes(self) -> bytes:
         saved = {"version": _VERSION, "kind": self._kind, "tokens": self.tokens}

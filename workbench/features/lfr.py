@@ -45,7 +45,11 @@ def lfr_into(out: NDArray[Any], x: NDArray[Any], m: int, n: int, left: int) -> N
     if last > first:
         frame = width * x.itemsize
         out[first:last] = np.ndarray(
-            (last - first, m * width), x.dtype, x, (first * n - left) * frame, (n * frame, x.itemsize)
+            (last - first, m * width),
+            x.dtype,
+            x,
+            (first * n - left) * frame,
+            (n * frame, x.itemsize),
         )
     for start, stop in ((0, first), (last, rows)):
         if stop > start:

@@ -1,0 +1,237 @@
+"""Finding the items that would spoil a training run, and dropping them."""
+
+import collections
+import dataclasses
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.corpus.columns import Ints, Ragged
+from workbench.corpus.corpus import LENGTH_TOLERANCE, Corpus
+from workbench.corpus.formats.paths import NotAllowedError
+from workbench.corpus.sources import AudioSource, MatrixSource, Probe
+from workbench.errors import WorkbenchError, require_choice, require_int, warn
+from workbench.features.lfr import checked_lfr
+from workbench.features.storage import MissingFileError
+from workbench.progress import progress
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+PROBLEMS = (
+    "duplicate id",
+    "missing file",
+    "unreadable file",
+    "empty transcript",
+    "empty sentence",
+    "zero duration",
+    "placeholder duration",
+    "length mismatch",
+    "mixed sample rate",
+    "mixed feature width",
+    "token rate outlier",
+    "length ratio outlier",
+    "too short for CTC",
+)
+#: An outlier has this many times more or fewer targets than the corpus's median pace predicts…
+_OUTLIER_FACTOR = 4
+#: …once both counts are raised by this, since one short word in silence is no fault.
+_OUTLIER_ALLOWANCE = 4
+
+
+class _Finding(NamedTuple):
+    item: int
+    problem: str
+    detail: str
+
+
+def check(
+    corpus: Corpus, *, lfr: tuple[int, int] = (1, 1), subsampling: int = 1, files: bool = True
+) -> "pd.DataFrame":
+    """A row for each problem of each item: id, problem, detail, hours and index.
+
+    Args:
+        lfr: the (m, n) that training will use.
+        subsampling: the factor by which the encoder shortens its input, rounding up.
+        files: also read every file's header, to compare it with the manifest.
+    """
+    import pandas as pd
+
+    found = _findings(corpus, lfr, subsampling, files)
+    items = np.array([finding.item for finding in found], np.int64)
+    hours = corpus.input_lengths[items] / 360_000
+    return pd.DataFrame(
+        {
+            "id": pd.Series(corpus.ids[items].tolist(), dtype=str),
+            "problem": pd.Series([finding.problem for finding in found], dtype=str),
+            "detail": pd.Series([finding.detail for finding in found], dtype=str),
+            "hours": hours if corpus.unit == "frames" else np.zeros(len(items)),
+            "index": items,
+        }
+    )
+
+
+def clean(
+    corpus: Corpus,
+    *,
+    lfr: tuple[int, int] = (1, 1),
+    subsampling: int = 1,
+    files: bool = True,
+    keep: Iterable[str] = (),
+) -> Corpus:
+    """The corpus without the items that `check` lists. A warning and its notes say how many went.
+
+    `keep` names problems to put up with, such as "mixed sample rate".
+    """
+    kept = [keep] if isinstance(keep, str) else list(keep)
+    for problem in kept:
+        require_choice("problem", problem, PROBLEMS)
+    found = [f for f in _findings(corpus, lfr, subsampling, files) if f.problem not in kept]
+    if not found:
+        return corpus
+    sound = np.ones(len(corpus), bool)
+    sound[[finding.item for finding in found]] = False
+    counts = collections.Counter(finding.problem for finding in found)
+    hours = corpus.input_lengths[~sound].sum() / 360_000
+    note = (
+        f"dropped {np.count_nonzero(~sound):,} of {len(corpus):,} items"
+        + (f" ({hours:.3g} h): " if corpus.unit == "frames" else ": ")
+        + ", ".join(f"{problem} ({count:,})" for problem, count in counts.most_common())
+    )
+    warn(f"{corpus.name}: {note}")
+    return dataclasses.replace(corpus.select(sound), notes=(*corpus.notes, note))
+
+
+def ctc_frames_needed(corpus: Corpus) -> Ints:
+    """The fewest encoder frames that can spell each target: its tokens plus its adjacent repeats.
+
+    Where only the targets' lengths are known, repeats cannot be counted.
+    """
+    if corpus.target_lengths is None:
+        return np.zeros(len(corpus), np.int64)
+    if corpus._target_ids is not None:
+        ids = corpus._target_ids
+        return corpus.target_lengths + _repeats(ids.values, ids.offsets)[corpus._row_numbers]
+    needed = corpus.target_lengths.copy()
+    for start in range(0, 0 if corpus.texts is None else len(corpus), 50_000):
+        assert corpus.texts is not None
+        texts = corpus.texts[start : start + 50_000].tolist()
+        if corpus.target_unit == "characters":
+            values = np.frombuffer("".join(texts).encode("utf-32-le"), np.int32)
+            ids = Ragged(values, np.cumsum([0, *map(len, texts)]))
+        else:
+            ids = Ragged.of(corpus.tokenizer.encode_all(texts))
+        needed[start : start + len(texts)] += _repeats(ids.values, ids.offsets)
+    return needed
+
+
+def _repeats(values: NDArray[np.int32], offsets: Ints) -> Ints:
+    """How many tokens of each row equal the one before them."""
+    places = np.flatnonzero(values[1:] == values[:-1]) + 1
+    rows = np.searchsorted(offsets, places, side="right") - 1
+    return np.bincount(rows[offsets[rows] != places], minlength=len(offsets) - 1)
+
+
+def _findings(corpus: Corpus, lfr: Any, subsampling: int, files: bool) -> list[_Finding]:
+    if not isinstance(corpus, Corpus):
+        raise WorkbenchError(f"expected a corpus from wb.read, got {corpus!r:.60}")
+    if not isinstance(lfr, tuple | list) or len(lfr) != 2:
+        raise WorkbenchError(f"lfr must be a pair (m, n), got {lfr!r}")
+    stride = checked_lfr(lfr[0], lfr[1])[1] * require_int("subsampling", subsampling)
+    found = list(_in_files(corpus)) if files else []
+    # An item without a readable file has no length either, which is not a second problem.
+    unread = {f.item for f in found if f.problem in ("missing file", "unreadable file")}
+    found += (f for f in _empty(corpus) if f.problem != "zero duration" or f.item not in unread)
+    found += (*_duplicates(corpus), *_outliers(corpus), *_unalignable(corpus, stride))
+    return sorted(found, key=lambda finding: (finding.item, PROBLEMS.index(finding.problem)))
+
+
+def _where(mask: NDArray[np.bool_]) -> list[int]:
+    return [int(i) for i in np.flatnonzero(mask)]
+
+
+def _duplicates(corpus: Corpus) -> Iterator[_Finding]:
+    first: dict[str, int] = {}
+    for i, name in enumerate(corpus.ids.tolist()):
+        if first.setdefault(name, i) != i:
+            yield _Finding(i, "duplicate id", f"item {first[name]} has the same id")
+
+
+def _empty(corpus: Corpus) -> Iterator[_Finding]:
+    rows = corpus._placeholders
+    placeholder = np.isin(corpus._row_numbers, [] if rows is None else rows)
+    for i in _where(corpus.input_lengths == 0):
+        if corpus.unit == "tokens":
+            yield _Finding(i, "empty sentence", "the input has no tokens")
+        elif placeholder[i]:
+            yield _Finding(i, "placeholder duration", "it came from the header of a piped WAV")
+        else:
+            yield _Finding(i, "zero duration", "the input has no frames")
+    if corpus.target_lengths is not None:
+        empty = corpus.target_lengths == 0
+        if corpus.texts is not None:
+            empty |= np.strings.isspace(corpus.texts)
+        problem = "empty transcript" if corpus.unit == "frames" else "empty sentence"
+        yield from (_Finding(i, problem, "the target has no tokens") for i in _where(empty))
+
+
+def _outliers(corpus: Corpus) -> Iterator[_Finding]:
+    inputs, targets = corpus.input_lengths, corpus.target_lengths
+    if targets is None or not (usable := (inputs > 0) & (targets > 0)).any():
+        return
+    pace = float(np.median(targets[usable] / inputs[usable]))
+    ratio = (targets + _OUTLIER_ALLOWANCE) / (inputs * pace + _OUTLIER_ALLOWANCE)
+    problem, scale, per = "token rate outlier", 100, "a second"
+    if corpus.unit == "tokens":
+        problem, scale, per = "length ratio outlier", 1, "for each input token"
+    for i in _where(usable & (np.maximum(ratio, 1 / ratio) > _OUTLIER_FACTOR)):
+        rate = f"{scale * targets[i] / inputs[i]:.3g} {corpus.target_unit} {per}"
+        yield _Finding(i, problem, f"{rate}; the median is {scale * pace:.3g}")
+
+
+def _unalignable(corpus: Corpus, stride: int) -> Iterator[_Finding]:
+    if corpus.unit != "frames":
+        return
+    inputs, needed = corpus.input_lengths, ctc_frames_needed(corpus)
+    left = -(-inputs // stride)
+    for i in _where((left < needed) & (inputs > 0)):
+        detail = f"{inputs[i]} frames become {left[i]}, but its tokens and repeats need {needed[i]}"
+        yield _Finding(i, "too short for CTC", detail)
+
+
+def _in_files(corpus: Corpus) -> Iterator[_Finding]:
+    source = corpus._source
+    if not isinstance(source, AudioSource | MatrixSource):
+        return
+    rates, widths = np.zeros((2, len(corpus)), np.int64)
+    for i, row in enumerate(progress(corpus._row_numbers.tolist(), "Checking files")):
+        try:
+            probe = source.probe(row)
+        except NotAllowedError:
+            continue
+        except WorkbenchError as error:
+            missing = isinstance(error, MissingFileError)
+            yield _Finding(i, "missing file" if missing else "unreadable file", str(error))
+            continue
+        if probe is not None:
+            rates[i], widths[i] = probe.rate, probe.width if probe.frames else 0
+            yield from _against_header(corpus, i, probe)
+    for values, problem, unit in (
+        (rates, "mixed sample rate", "Hz"),
+        (widths, "mixed feature width", "features"),
+    ):
+        if counts := collections.Counter(values[values > 0].tolist()):
+            usual = counts.most_common(1)[0][0]
+            for i in _where((values > 0) & (values != usual)):
+                yield _Finding(i, problem, f"{values[i]:,} {unit}, where most have {usual:,}")
+
+
+def _against_header(corpus: Corpus, i: int, probe: Probe) -> Iterator[_Finding]:
+    declared = int(corpus.input_lengths[i])
+    if probe.placeholder:
+        yield _Finding(i, "placeholder duration", "its WAV header does not hold its true size")
+    if declared and abs(declared - probe.frames) > (LENGTH_TOLERANCE if probe.rate else 3):
+        detail = f"{declared:,} frames are declared, but the file has {probe.frames:,}"
+        yield _Finding(i, "length mismatch", detail)

@@ -1,0 +1,84 @@
+"""Telling a corpus's format from its name and its first lines."""
+
+import os
+import re
+from pathlib import Path
+
+from workbench.corpus.formats import kaldi, tables
+from workbench.corpus.formats.lines import head
+from workbench.corpus.formats.options import Options
+from workbench.errors import WorkbenchError, some
+from workbench.features.audio import SUFFIXES
+
+#: Manifests that speak for the folder that they are in.
+_MANIFESTS = ("data.json", "data.list", "metadata.csv", "metadata.jsonl")
+_BY_SUFFIX = {
+    **dict.fromkeys((".json", ".jsonl", ".ndjson"), "json"),
+    **dict.fromkeys((".csv", ".tsv"), "table"),
+    **dict.fromkeys(SUFFIXES, "audio"),
+    ".scp": "kaldi",
+    ".ark": "ark",
+}
+_UNREAD = {
+    **dict.fromkeys((".tar", ".tgz", ".zip"), "unpack it, since corpora are indexed, not streamed"),
+    **dict.fromkeys((".xlsx", ".xls", ".ods"), "save it as CSV"),
+    **dict.fromkeys((".pkl", ".pickle", ".pt"), "nothing is unpickled; pass a DataFrame"),
+    **dict.fromkeys((".parquet", ".arrow", ".h5"), "open it with pandas and pass the DataFrame"),
+    **dict.fromkeys((".yaml", ".yml"), "write its records as JSON Lines"),
+}
+_SCRIPT_LINE = re.compile(r"\S+\s+(\S.*\.(ark(\.gz)?:\d+(\[.*\])?|wav|flac|sph|mp3|npy)|.* - ?\|)")
+
+
+def detect(path: Path, options: Options) -> tuple[str, Path]:
+    """The format, and the path to hand to its reader."""
+    if not path.is_dir():
+        return _file_format(path, options), path
+    if kaldi.present(path, "feats.scp", "wav.scp") is None and (
+        manifest := kaldi.present(path, *_MANIFESTS)
+    ):
+        return _file_format(manifest, options), manifest
+    if kaldi.present(path, *kaldi.LISTS):
+        return "kaldi", path
+    if _has_shapes(path):
+        return "shape", path
+    # Reading a recipe's folder as loose audio would merge its training and test sets.
+    inside = [
+        child.name
+        for child in sorted(path.iterdir())
+        if child.name in ("train.tsv", "dev.tsv", "test.tsv", "validated.tsv")
+        or (os.path.isdir(child) and kaldi.present(child, "wav.scp", "feats.scp", "data.json"))
+    ]
+    if inside:
+        raise WorkbenchError(
+            f"{path} holds the corpora {some(inside, most=12)}; name one of them, "
+            "or pass format='audio' to read all the audio without transcripts"
+        )
+    return "audio", path
+
+
+def _has_shapes(folder: Path) -> bool:
+    return any(name.partition(".")[0] in kaldi.SHAPES for name in os.listdir(folder))
+
+
+def _file_format(path: Path, options: Options) -> str:
+    name = path.name.removesuffix(".gz")
+    suffix = Path(name).suffix.lower()
+    if suffix in _UNREAD:
+        raise WorkbenchError(f"cannot read {path} as it is: {_UNREAD[suffix]}")
+    if name in kaldi.LISTS:
+        return "kaldi"
+    if suffix in _BY_SUFFIX:
+        return _BY_SUFFIX[suffix]
+    if name.partition(".")[0].endswith("_shape"):
+        return "shape"
+    start = head(path)
+    if re.match(r"\S+ (\0B| ?\[\r?\n)", start):
+        return "ark"
+    if re.match(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', start):
+        return "json"
+    lines = re.split(r"\r\n|\n|\r", start)
+    whole = lines[:-1] or lines
+    if tables.looks_tabular(whole, options):
+        return "table"
+    filled = [line.strip()[:1000] for line in whole[:20] if line.strip()]
+    return "kaldi" if filled and all(map(_SCRIPT_LINE.fullmatch, filled)) else "text"

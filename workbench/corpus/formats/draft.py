@@ -1,0 +1,171 @@
+"""A speech corpus while it is being read, and the last steps that every reader shares."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from workbench.corpus.columns import Ints, Ragged, Strings
+from workbench.corpus.corpus import MAX_LENGTH, Corpus
+from workbench.corpus.formats.paths import NotAllowedError, is_command
+from workbench.corpus.formats.stored import Reals, Stored, StoredAudio
+from workbench.corpus.formats.units import is_placeholder
+from workbench.corpus.tokenizer import Tokenizer
+from workbench.errors import WorkbenchError, some, warn
+from workbench.features.kaldi import Place
+from workbench.features.storage import MissingFileError
+from workbench.progress import progress
+
+
+def short_name(path: Path | None) -> str:
+    """The last two parts of a path, since most corpora are called train or data.json."""
+    return "table" if path is None else "/".join(Path(os.path.abspath(path)).parts[1:][-2:])
+
+
+@dataclass(kw_only=True)
+class Draft:
+    """What a reader has found out. `frames` is NaN where only the item's header can tell."""
+
+    path: Path | None
+    frames: Reals
+    ids: Strings | None = None
+    unit: str = "frames"
+    source: Stored | None = None
+    texts: Strings | None = None
+    target_lengths: Ints | None = None
+    target_ids: Ragged | None = None
+    tokenizer: Tokenizer | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def finish(self) -> Corpus:
+        placeholders = self._drop_placeholders()
+        self._measure()
+        self._note_location()
+        target_unit = self._settle_targets()
+        return Corpus(
+            input_lengths=self.frames.astype(np.int64),
+            target_lengths=self.target_lengths,
+            unit=self.unit,
+            target_unit=target_unit,
+            name=short_name(self.path),
+            notes=tuple(self.notes),
+            texts=self.texts,
+            _ids=self.ids,
+            _source=self.source,
+            _target_ids=self.target_ids,
+            _tokenizers=None if self.tokenizer is None else (self.tokenizer, self.tokenizer),
+            _placeholders=placeholders,
+        )
+
+    def _names(self, rows: Sequence[int] | Ints) -> str:
+        return some([row if self.ids is None else self.ids[row] for row in rows[:5]], len(rows))
+
+    def _caution(self, note: str) -> None:
+        self.notes.append(note)
+        warn(f"{short_name(self.path)}: {note}")
+
+    def _drop_placeholders(self) -> Ints | None:
+        rows = np.flatnonzero(is_placeholder(self.frames / 100))
+        if not len(rows):
+            return None
+        self._caution(
+            f"{len(rows):,} durations ({self._names(rows)}) are placeholders from piped WAV "
+            f"headers, such as {self.frames[rows[0]] / 100:.2f} s, and count as 0; remove or "
+            "recompute them"
+        )
+        self.frames[rows] = 0
+        return rows
+
+    def _measure(self) -> None:
+        """Fill in the unknown lengths from headers. A few bad files do not stop the reading."""
+        rows = np.flatnonzero(np.isnan(self.frames))
+        if not len(rows):
+            return
+        if self.source is None:
+            raise WorkbenchError(
+                f"{self.path or 'the table'} gives no length for {self._names(rows)}, and no "
+                "audio or features to measure; add the lengths"
+            )
+        failed, piped, reason = [], [], ""
+        for row in progress(rows.tolist(), "Reading headers"):
+            try:
+                probe = self.source.probe(row)
+                if probe.frames > MAX_LENGTH:
+                    raise WorkbenchError(f"its header claims {probe.frames:,} frames")
+            except WorkbenchError as error:
+                message = f"item {self._names([row])}: {error}"
+                absent = isinstance(error, MissingFileError | NotAllowedError)
+                ran = is_command(self.source.entries[row])
+                if not absent and (ran or not isinstance(self.source, StoredAudio)):
+                    raise WorkbenchError(f"{self.path}, {message}") from error
+                failed.append(row)
+                reason = reason or message
+                self.frames[row] = 0
+                continue
+            self.frames[row] = probe.frames
+            if probe.placeholder:
+                piped.append(row)
+        if len(failed) == len(rows):
+            raise WorkbenchError(
+                f"{self.path or 'the table'} gives no lengths for {len(rows):,} items, and their "
+                f"audio or features cannot be measured. Add durations, or mend this: {reason}"
+            )
+        if failed:
+            self._caution(
+                f"{len(failed):,} items could not be measured and have length 0; "
+                f"wb.check lists them and wb.clean drops them. The first is {reason}"
+            )
+        if piped:
+            self._caution(
+                f"{len(piped):,} WAV headers ({self._names(piped)}) hold a placeholder size, "
+                "so those lengths come from the sizes of the files"
+            )
+
+    def _note_location(self) -> None:
+        if self.source is None or not len(self.source.entries):
+            return
+        entry, locator = self.source.entries[0], self.source.locator
+        if is_command(entry):
+            if not locator.allow_commands:
+                self.notes.append("its entries are commands; loading needs allow_commands=True")
+            return
+        try:
+            written = Place.parse(entry).path
+            found = locator.find(written)
+        except WorkbenchError:
+            self.notes.append(
+                "the first item's file is absent or ambiguous: planning works, loading needs root="
+            )
+            return
+        if not any(found == os.path.realpath(os.path.join(b, written)) for b in locator.bases) and (
+            os.path.dirname(written) and not os.path.exists(os.path.join(locator.bases[0], written))
+        ):
+            self.notes.append(
+                f"paths are stale, so {os.path.basename(written)} was taken from "
+                f"{short_name(Path(found).parent)}; pass root= to look elsewhere"
+            )
+
+    def _settle_targets(self) -> str:
+        """Make the target lengths those of the labels that will be loaded, and name their unit."""
+        declared = self.target_lengths
+        if self.tokenizer is not None and self.target_ids is None and self.texts is not None:
+            self.target_ids = Ragged.of(self.tokenizer.encode_all(self.texts.tolist()))
+        if self.target_ids is not None:
+            self.target_lengths, unit = self.target_ids.lengths, "tokens"
+        elif self.texts is not None:
+            self.target_lengths, unit = np.strings.str_len(self.texts), "characters"
+        else:
+            return "tokens"
+        if declared is None or np.array_equal(declared, self.target_lengths):
+            return unit
+        if self.source is None and self.target_ids is None:
+            self.target_lengths, self.texts = declared, None
+            self.notes.append("target lengths are as declared; the texts were left out")
+            return "tokens"
+        self.notes.append(
+            f"target lengths count the labels' {unit}, which differ from the declared lengths; "
+            "pass tokenizer= to count other tokens"
+        )
+        return unit

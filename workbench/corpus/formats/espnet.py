@@ -1,0 +1,141 @@
+"""ESPnet's ``data.json``, which is also the form of a feature cache."""
+
+import dataclasses
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from workbench.corpus.columns import Ragged, strings
+from workbench.corpus.corpus import Corpus
+from workbench.corpus.formats.draft import Draft
+from workbench.corpus.formats.fields import names_audio
+from workbench.corpus.formats.options import Options
+from workbench.corpus.formats.paths import Locator
+from workbench.corpus.formats.sheet import Sheet, column_of
+from workbench.corpus.formats.stored import StoredAudio, StoredMatrices
+from workbench.corpus.formats.text import text_corpus
+from workbench.corpus.formats.units import first_rate, to_frames
+from workbench.corpus.tokenizer import Tokenizer, vocabulary
+from workbench.errors import WorkbenchError
+from workbench.features.fbank import SAMPLE_RATE
+from workbench.files import require_version
+
+#: The key under which a feature cache describes itself, beside "utts".
+CACHE_KEY = "workbench"
+CACHE_VERSION = 1
+CACHE_TOKENIZER = "tokenizer"
+MAX_TOKEN_ID = 1 << 22
+_IDS = re.compile(r"\s*(\d{1,9}(\s+|$))*", re.ASCII)
+
+
+def read_utterances(
+    path: Path, utterances: list[tuple[str, Any]], cache: Any, options: Options
+) -> Corpus:
+    """The first input and the first output of each utterance."""
+    if cache is not None:
+        version = cache.get("version") if isinstance(cache, dict) else None
+        require_version(path, version, CACHE_VERSION)
+    keys = [key for key, _ in utterances]
+    ids = column_of(keys, numeric=False)
+    inputs, outputs = (
+        [_part(path, *item, side) for item in utterances] for side in ("input", "output")
+    )
+    sheet = Sheet(path, {}, lambda row: f"{path}, utterance {ids[row]}")
+    for name, parts in (("input shape", inputs), ("output shape", outputs)):
+        sheet.columns[name] = column_of([_first(part.get("shape")) for part in parts], numeric=True)
+    for name, parts in (("feat", inputs), *((n, outputs) for n in ("text", "token", "tokenid"))):
+        if any(name in part for part in parts):
+            sheet.columns[name] = column_of([part.get(name) for part in parts], numeric=False)
+    if utterances and not any(inputs):
+        return _translation(path, utterances, sheet)
+
+    draft = Draft(path=path, ids=ids, frames=sheet.numbers("input shape"))
+    unit, rate = "frames", SAMPLE_RATE
+    if "feat" in sheet.columns:
+        entries = sheet.texts("feat")
+        locator = Locator.within(path.parent) if cache else Locator.near(path.parent, options)
+        if inputs[0].get("filetype") == "sound" and names_audio(entries, locator):
+            draft.source, unit = StoredAudio(entries, locator), "samples"
+        else:
+            draft.source = StoredMatrices(entries, locator)
+    if (unit := options.unit or unit) == "samples":
+        rate = options.sample_rate or first_rate(draft.source) or SAMPLE_RATE
+        draft.notes.append(
+            f"shapes were read as samples at {rate:,} Hz; pass unit= if they are not"
+        )
+    draft.frames = to_frames(sheet, "input shape", draft.frames, unit, rate)
+    if any("shape" in part for part in outputs):
+        draft.target_lengths = np.nan_to_num(sheet.counts("output shape")).astype(np.int64)
+    if name := sheet.first(("text", "token", "tokenid")):
+        draft.texts = sheet.texts(name)
+    if "tokenid" in sheet.columns:
+        draft.target_ids = _token_ids(sheet)
+        if cache:
+            draft.tokenizer = Tokenizer.load(path.with_name(CACHE_TOKENIZER))
+        else:
+            draft.tokenizer = _tokenizer(sheet, draft.target_ids)
+        if name == "token" and not cache:
+            rows = range(len(sheet))
+            draft.texts = strings(draft.tokenizer.decode(draft.target_ids[row]) for row in rows)
+    corpus = draft.finish()
+    if cache and cache.get("target_unit") == "characters":
+        return dataclasses.replace(corpus, target_unit="characters")
+    return corpus
+
+
+def _part(path: Path, key: str, record: Any, side: str, number: int = 0) -> dict[str, Any]:
+    parts = record.get(side, []) if isinstance(record, dict) else None
+    if not isinstance(parts, list) or not all(isinstance(part, dict) for part in parts):
+        raise WorkbenchError(
+            f'{path}, utterance {key}: "{side}" must be a list such as [{{"shape": [398, 80]}}]'
+        )
+    return parts[number] if number < len(parts) else {}
+
+
+def _first(shape: Any) -> Any:
+    return shape[0] if isinstance(shape, list) and shape else shape
+
+
+def _translation(path: Path, utterances: list[tuple[str, Any]], sheet: Sheet) -> Corpus:
+    """ESPnet's translation recipes have no input; the source is the second output."""
+    sources = [_part(path, *item, "output", 1).get("token") for item in utterances]
+    if "token" not in sheet.columns or not any(sources):
+        raise WorkbenchError(f'{sheet.where(0)} has no "input"; give each its "feat" and "shape"')
+    ids = column_of([key for key, _ in utterances], numeric=False)
+    lines = column_of(sources, numeric=False).tolist()
+    corpus = text_corpus(path, lines, sheet.texts("token").tolist(), ids)
+    return dataclasses.replace(corpus, target_unit="tokens")
+
+
+def _token_ids(sheet: Sheet) -> Ragged:
+    def ids(row: int, text: str) -> list[int]:
+        numbers = list(map(int, text.split())) if _IDS.fullmatch(text) else [MAX_TOKEN_ID]
+        if max(numbers, default=0) >= MAX_TOKEN_ID:
+            raise sheet.bad(row, "tokenid", f"write whole numbers from 0 to {MAX_TOKEN_ID - 1:,}")
+        return numbers
+
+    return Ragged.of(ids(*item) for item in enumerate(sheet.texts("tokenid").tolist()))
+
+
+def _tokenizer(sheet: Sheet, ids: Ragged) -> Tokenizer:
+    """The part of the recipe's vocabulary that this manifest shows, each token at its own id."""
+    used, firsts = np.unique(ids.values, return_index=True)
+    rows = np.searchsorted(ids.offsets, firsts, side="right") - 1
+    places = list(zip(rows.tolist(), (firsts - ids.offsets[rows]).tolist(), strict=True))
+    names = [str(number) for number in used.tolist()]
+    spellings = [(name, str.split) for name in ("token", "text")] + [("text", list)]
+    for name, split in spellings:
+        if name in sheet.columns:
+            spelt = {row: split(sheet.texts(name)[row]) for row, _ in places}
+            if all(len(tokens) == len(ids[row]) for row, tokens in spelt.items()):
+                found = [spelt[row][at] for row, at in places]
+                if len(set(found)) == len(found):
+                    names = found
+                    break
+    tokens = [f"<unused{number}>" for number in range(used.max(initial=1) + 1)]
+    tokens[:2] = "<blank>", "<unused1>" if "<unk>" in names else "<unk>"
+    for number, name in zip(used.tolist(), names, strict=True):
+        tokens[number] = name
+    return vocabulary(tokens, "word" if all(map(str.isdecimal, names)) else None)

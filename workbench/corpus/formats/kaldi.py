@@ -1,0 +1,213 @@
+"""Kaldi data directories, script files and archives, and ESPnet2's shape files."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.corpus.columns import Strings, strings
+from workbench.corpus.corpus import Corpus
+from workbench.corpus.formats.draft import Draft
+from workbench.corpus.formats.fields import names_audio
+from workbench.corpus.formats.lines import read_rows
+from workbench.corpus.formats.options import Options
+from workbench.corpus.formats.paths import Locator
+from workbench.corpus.formats.sheet import Sheet, by_line
+from workbench.corpus.formats.stored import Reals, Stored, StoredAudio, StoredMatrices
+from workbench.corpus.formats.units import first_rate, to_frames
+from workbench.errors import WorkbenchError, some
+from workbench.features.fbank import SAMPLE_RATE
+from workbench.features.kaldi import scan_archive
+from workbench.progress import progress
+
+#: Files of lengths, the most exact first.
+_LENGTH_FILES = {"utt2num_frames": "frames", "utt2num_samples": "samples", "utt2dur": "seconds"}
+#: Files that can say which items a data directory holds, in order of authority.
+LISTS = ("feats.scp", "segments", "wav.scp", *_LENGTH_FILES)
+SHAPES = ("speech_shape", "feats_shape", "speech_mix_shape", "src_text_shape", "text_shape")
+#: In a shape file, a second dimension up to this is audio channels rather than features.
+_MOST_CHANNELS = 8
+
+
+def present(folder: Path, *names: str) -> Path | None:
+    """The first of these files that `folder` holds, gzipped or not."""
+    paths = (folder / f"{name}{ending}" for name in names for ending in ("", ".gz"))
+    return next(filter(os.path.isfile, paths), None)
+
+
+def read_directory(path: Path, options: Options) -> Corpus:
+    """A data directory, one of its lists with the rest as companions, or a lone script file."""
+    listing = present(path, *LISTS) if path.is_dir() else path
+    if listing is None:
+        raise WorkbenchError(f"{path} is not a Kaldi data directory: it has no {some(LISTS)}")
+    folder, name = listing.parent, listing.name.removesuffix(".gz")
+    if name == "wav.scp" and (segments := present(folder, "segments")):
+        listing, name = segments, "segments"
+    items, locator = _keyed(listing), Locator.near(folder, options)
+    ids, values = items.texts("id"), items.texts("value")
+    draft = Draft(path=path, ids=ids, frames=np.full(len(ids), np.nan))
+    spans = None
+    if name == "segments":
+        draft.source, spans = _segments(items, folder, locator)
+    elif name not in _LENGTH_FILES:
+        if (empty := values == "").any():
+            raise WorkbenchError(
+                f"{items.where(int(empty.argmax()))}: expected an id and then a path or command"
+            )
+        audio = name == "wav.scp" or (name != "feats.scp" and names_audio(values, locator))
+        draft.source = (StoredAudio if audio else StoredMatrices)(values, locator)
+    if name in LISTS:
+        _declared_lengths(draft, folder, [name] if name in _LENGTH_FILES else None, options)
+        if spans is not None:
+            draft.frames = np.where(np.isnan(draft.frames), spans, draft.frames)
+        if text := present(folder, "text"):
+            sheet = _keyed(text)
+            draft.texts = _join(ids, sheet, sheet.texts("value"), "")
+    return draft.finish()
+
+
+def read_archive(path: Path, _options: Options) -> Corpus:
+    found = list(progress(scan_archive(str(path)), "Reading headers"))
+    entries = strings(f"{path.name}:{offset}" for _, offset, _ in found)
+    return Draft(
+        path=path,
+        ids=strings(key for key, _, _ in found),
+        frames=np.array([rows for _, _, rows in found], np.float64),
+        source=StoredMatrices(entries, Locator.within(path.parent)),
+    ).finish()
+
+
+def read_shapes(path: Path, options: Options) -> Corpus:
+    """ESPnet2's statistics: ``id length`` or ``id length,width`` on each line."""
+    listing = (
+        path if path.is_file() else next(filter(None, (_shape(path, n) for n in SHAPES)), None)
+    )
+    if listing is None:
+        raise WorkbenchError(f"{path} has no shape file, such as {SHAPES[0]}")
+    sheet, widths = _shapes(listing)
+    ids, notes = sheet.texts("id"), []
+    if "text" in listing.name:
+        unit = "tokens"
+    else:
+        unit = "frames" if (widths > _MOST_CHANNELS).any() else "samples"
+    unit, rate = options.unit or unit, options.sample_rate or SAMPLE_RATE
+    if unit == "samples":
+        notes.append(
+            f"{listing.name} was read as samples at {rate:,} Hz; pass sample_rate= or unit= if not"
+        )
+    draft = Draft(
+        path=path,
+        ids=ids,
+        frames=to_frames(sheet, "length", sheet.numbers("length"), unit, rate),
+        unit="tokens" if unit == "tokens" else "frames",
+        notes=notes,
+    )
+    if not listing.name.startswith("text_shape") and (text := _shape(listing.parent, "text_shape")):
+        targets, _ = _shapes(text)
+        lengths = _join(ids, targets, targets.counts("length"), 0)
+        draft.target_lengths = np.nan_to_num(lengths).astype(np.int64)
+        notes.append(f"target lengths come from {text.name}")
+    return draft.finish()
+
+
+def _shape(folder: Path, name: str) -> Path | None:
+    """Training reads the file that is named after its token type, so that one comes first."""
+    return present(folder, *(f"{name}.{kind}" for kind in ("bpe", "char", "word", "phn")), name)
+
+
+def _shapes(path: Path) -> tuple[Sheet, Reals]:
+    keyed = _keyed(path)
+    parts = [value.split(",") for value in keyed.texts("value").tolist()]
+    columns = {
+        "id": keyed.texts("id"),
+        "length": strings(part[0] for part in parts),
+        "width": strings(part[-1] if part[1:] else "1" for part in parts),
+    }
+    sheet = Sheet(path, columns, keyed.where)
+    return sheet, sheet.numbers("width")
+
+
+def _keyed(path: Path) -> Sheet:
+    """A file with an id and then a value on each line."""
+    ids, values, numbers = [], [], []
+    for number, line in enumerate(read_rows(path), 1):
+        if fields := line.split(None, 1):
+            ids.append(fields[0])
+            values.append(fields[1].rstrip() if len(fields) > 1 else "")
+            numbers.append(number)
+    return Sheet(path, {"id": strings(ids), "value": strings(values)}, by_line(path, numbers))
+
+
+def _join(ids: Strings, sheet: Sheet, values: NDArray[Any], absent: object) -> NDArray[Any]:
+    """The value of each id, where `values` has one for each row of `sheet`."""
+    keys = sheet.texts("id")
+    if np.array_equal(ids, keys):
+        return values
+    rows = {key: row for row, key in enumerate(keys.tolist())}
+    padded = np.concatenate([values, np.array([absent], values.dtype)])
+    return padded[np.array([rows.get(key, -1) for key in ids.tolist()], np.int64)]
+
+
+def _declared_lengths(draft: Draft, folder: Path, only: list[str] | None, options: Options) -> None:
+    names = only or list(_LENGTH_FILES)
+    if isinstance(draft.source, StoredMatrices):
+        # Stored features need not have 100 frames a second, so their headers outrank durations.
+        names = names[:1] if _readable(draft.source) else names
+    elif isinstance(draft.source, StoredAudio):
+        names = names[1:] if _other_frame_shift(folder) else names
+        names += ["reco2dur"] if draft.source.starts is None else []
+    assert draft.ids is not None
+    for name in names:
+        unknown = np.isnan(draft.frames)
+        if not (unknown.any() and (path := present(folder, name))):
+            continue
+        sheet, unit = _keyed(path), options.unit or _LENGTH_FILES.get(name, "seconds")
+        rate = SAMPLE_RATE
+        if unit == "samples":
+            rate = options.sample_rate or first_rate(draft.source) or SAMPLE_RATE
+            draft.notes.append(f"{name} counts samples at {rate:,} Hz; pass sample_rate= if not")
+        values = sheet.numbers("value", whole=unit != "seconds")
+        frames = _join(draft.ids, sheet, to_frames(sheet, "value", values, unit, rate), np.nan)
+        draft.frames[unknown] = frames[unknown]
+        draft.notes.append(f"lengths come from {name}, in {unit}; pass unit= if that is wrong")
+
+
+def _readable(source: Stored) -> bool:
+    try:
+        return not len(source.entries) or source.probe(0) is not None
+    except WorkbenchError:
+        return False
+
+
+def _other_frame_shift(folder: Path) -> bool:
+    path = present(folder, "frame_shift")
+    return path is not None and "".join(read_rows(path)).strip().rstrip("0") != "0.01"
+
+
+def _segments(items: Sheet, folder: Path, locator: Locator) -> tuple[StoredAudio | None, Reals]:
+    """The audio of each segment, and its length in frames."""
+    rows = [value.split() for value in items.texts("value").tolist()]
+    for row, fields in enumerate(rows):
+        if len(fields) not in (3, 4):
+            raise items.bad(row, "value", "after its id, a segment has a recording, start and end")
+    columns = {
+        name: strings(fields[k] if k < len(fields) else "" for fields in rows)
+        for k, name in enumerate(("recording", "start", "end", "channel"))
+    }
+    sheet = Sheet(items.path, columns, items.where)
+    starts, ends = sheet.numbers("start"), sheet.numbers("end", least=-1)
+    ends[ends == -1] = np.nan  # to the end of the recording
+    if (backwards := ends < starts).any():
+        raise sheet.bad(int(backwards.argmax()), "end", "it must not come before the start")
+    if np.isnan(ends).any() and (path := present(folder, "reco2dur")):
+        known = _keyed(path)
+        totals = _join(columns["recording"], known, known.numbers("value"), np.nan)
+        ends = np.where(np.isnan(ends), np.maximum(starts, totals), ends)
+    frames = to_frames(sheet, "end", ends - starts, "seconds", SAMPLE_RATE)
+    if not (path := present(folder, "wav.scp")):
+        return None, frames
+    recordings = _keyed(path)
+    entries = _join(columns["recording"], recordings, recordings.texts("value"), "")
+    return StoredAudio(entries, locator, starts, ends - starts, sheet.counts("channel")), frames

@@ -1,0 +1,197 @@
+"""JSON manifests: a record on each line, a list of records, or an object of them by id."""
+
+import itertools
+import json
+import operator
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.corpus.corpus import Corpus
+from workbench.corpus.formats import espnet, fields, lhotse
+from workbench.corpus.formats.jsonl import TOO_DEEP, line_of, records_in
+from workbench.corpus.formats.lines import blocks, decode, head, utf8_chunks
+from workbench.corpus.formats.options import Options
+from workbench.corpus.formats.sheet import Sheet, column_key, column_of
+from workbench.errors import WorkbenchError
+
+Columns = dict[str, NDArray[Any]]
+MAX_DOCUMENT_BYTES = 4 << 30
+#: Records with more distinct keys than this are not worth a decoder of their own.
+_MOST_KEYS = 200
+#: Keys of a nested audio object: SpeechBrain's segments, and Hugging Face's clips.
+_NESTED_KEYS = ("file", "path", "start", "stop", "sampling_rate")
+
+
+class _Repeats(dict[str, Any]):
+    """An object in which a key occurs twice, which a plain dict would hide."""
+
+    pairs: list[tuple[str, Any]]
+
+
+def read_json(path: Path, options: Options) -> Corpus:
+    if path.is_dir():
+        path = path / "data.json"
+    if _one_a_line(path):
+        first = next((r for n, block in blocks(path) for r in records_in(path, n, block)), None)
+        if first is None:
+            raise WorkbenchError(f"{path} is empty; a manifest has a record for each item")
+        if lhotse.is_lhotse(first):
+            records = (r for n, block in blocks(path) for r in records_in(path, n, block))
+            return lhotse.read_manifest(path, records, lambda row: line_of(path, row), options)
+        return fields.interpret(_lines_sheet(path, options), options)
+
+    document = _document(path)
+    if isinstance(document, dict) and "utts" in document:
+        if not isinstance(document["utts"], dict):
+            raise WorkbenchError(f'{path}: "utts" must be an object of utterances by id')
+        cache = document.get(espnet.CACHE_KEY)
+        return espnet.read_utterances(path, _pairs(document["utts"]), cache, options)
+    if isinstance(document, dict):
+        lists = [value for value in document.values() if isinstance(value, list)]
+        if not any(isinstance(value, dict) for value in document.values()):
+            wrapped = len(lists) == 1 and all(isinstance(value, dict) for value in lists[0])
+            document = lists[0] if wrapped else [document]
+    pairs = _pairs(document) if isinstance(document, dict) else None
+    listed = document if pairs is None else [value for _, value in pairs]
+    if not isinstance(listed, list) or not listed:
+        raise WorkbenchError(f"{path} holds no records; a manifest has one for each item")
+
+    def where(row: int) -> str:
+        return f"{path}, record {row + 1 if pairs is None else pairs[row][0]}"
+
+    for row, record in enumerate(listed):
+        if not isinstance(record, dict):
+            raise WorkbenchError(f"{where(row)}: expected an object, found {str(record)[:40]!r}")
+    if lhotse.is_lhotse(listed[0]):
+        return lhotse.read_manifest(path, iter(listed), where, options)
+    keys: dict[str, None] = {}
+    columns = _columns(listed, keys, options)
+    if pairs is not None:
+        columns["id"] = column_of([key for key, _ in pairs], numeric=False)
+    return fields.interpret(Sheet(path, columns, where, tuple(keys)), options)
+
+
+def _one_a_line(path: Path) -> bool:
+    """Whether the file is JSON Lines, whatever its name: NeMo calls those .json."""
+    first, _, rest = head(path).lstrip().partition("\n")
+    first, rest = first.strip(), rest.lstrip()
+    if first.startswith("[") or first == "{":
+        return False
+    if ".jsonl" in path.suffixes or not first:
+        return True
+    return rest.startswith("{") or (first.endswith("}") and bool(rest) and rest[0] not in ',}"')
+
+
+def _document(path: Path) -> Any:
+    def keep_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(plain := dict(pairs)) == len(pairs):
+            return plain
+        repeats = _Repeats(plain)
+        repeats.pairs = pairs
+        return repeats
+
+    content = bytearray()
+    for chunk in utf8_chunks(path):
+        content += chunk
+        if len(content) > MAX_DOCUMENT_BYTES:
+            raise WorkbenchError(
+                f"{path} is over the limit of {MAX_DOCUMENT_BYTES >> 30} GiB for one JSON value; "
+                "write it as JSON Lines"
+            )
+    try:
+        return json.loads(decode(path, content), object_pairs_hook=keep_repeats)
+    except json.JSONDecodeError as error:
+        raise WorkbenchError(
+            f"{path}, line {error.lineno}, offset {error.pos}: {error.msg}; "
+            "the file is truncated or is not valid JSON"
+        ) from error
+    except RecursionError:
+        raise WorkbenchError(f"{path}: {TOO_DEEP}") from None
+    except ValueError as error:
+        raise WorkbenchError(f"{path} is not valid JSON: {error}") from error
+
+
+def _pairs(mapping: dict[str, Any]) -> list[tuple[str, Any]]:
+    return mapping.pairs if isinstance(mapping, _Repeats) else list(mapping.items())
+
+
+def _columns(records: list[dict[str, Any]], keys: dict[str, None], options: Options) -> Columns:
+    """The columns of any records. Their keys are added to `keys`."""
+    keys.update(found := dict.fromkeys(itertools.chain.from_iterable(records)))
+    known, values = fields.wanted(options), dict[str, list[Any]]()
+    for key in found:
+        if (name := column_key(key)) in known:
+            before = values.get(name, [None] * len(records))
+            values[name] = [r.get(key, old) for r, old in zip(records, before, strict=True)]
+    return _arrays(values)
+
+
+def _arrays(values: dict[str, list[Any]]) -> Columns:
+    for name in fields.PATHS:
+        if dict in map(type, values.get(name, ())):
+            nested = [v if isinstance(v, dict) else {"file": v} for v in values[name]]
+            parts = {key: [v.get(key) for v in nested] for key in _NESTED_KEYS}
+            files = zip(parts.pop("file"), parts.pop("path"), strict=True)
+            values[name] = [file or path for file, path in files]
+            values |= {key: part for key, part in parts.items() if any(v is not None for v in part)}
+    return {name: column_of(v, numeric=name in fields.NUMERIC) for name, v in values.items()}
+
+
+class _FastDecoder:
+    """Decodes a block straight into columns, provided that it has no key that is new."""
+
+    def __init__(self, keys: dict[str, None], options: Options) -> None:
+        known = fields.wanted(options)
+        slots = {f"slot{number}": key for number, key in enumerate(keys)}
+        self._kept = {name: s for s, key in slots.items() if (name := column_key(key)) in known}
+        if (
+            len(self._kept) < sum(column_key(key) in known for key in keys)
+            or len(keys) > _MOST_KEYS
+        ):
+            raise ValueError("two keys mean the same, or there are too many")
+        types = [
+            (slot, Any if slot in self._kept.values() else msgspec.Raw, None) for slot in slots
+        ]
+        record = msgspec.defstruct(
+            "Record", types, rename=slots, forbid_unknown_fields=True, gc=False
+        )
+        self._decoder = msgspec.json.Decoder(record)
+
+    def __call__(self, block: bytes) -> tuple[int, Columns]:
+        records = self._decoder.decode_lines(block)
+        getters = {name: operator.attrgetter(slot) for name, slot in self._kept.items()}
+        return len(records), _arrays({n: list(map(get, records)) for n, get in getters.items()})
+
+
+def _decoded(path: Path, keys: dict[str, None], options: Options) -> Iterator[tuple[int, Columns]]:
+    fast = None
+    for number, block in blocks(path):
+        if fast is not None:
+            try:
+                yield fast(block)
+                continue
+            except (msgspec.MsgspecError, ValueError, RecursionError):
+                pass  # The general path below copes, or says which line is at fault.
+        records = records_in(path, number, block)
+        yield len(records), _columns(records, keys, options)
+        try:
+            fast = _FastDecoder(keys, options)
+        except ValueError:
+            fast = None
+
+
+def _lines_sheet(path: Path, options: Options) -> Sheet:
+    keys: dict[str, None] = {}
+    parts = list(_decoded(path, keys, options))
+    columns = {}
+    for name in dict.fromkeys(name for _, part in parts for name in part):
+        pieces = [part.pop(name, np.full(count, np.nan)) for count, part in parts]
+        if any(piece.dtype.kind == "T" for piece in pieces):
+            pieces = [Sheet(path, {name: piece}, str).texts(name) for piece in pieces]
+        columns[name] = np.concatenate(pieces)
+    return Sheet(path, columns, lambda row: line_of(path, row), tuple(keys))

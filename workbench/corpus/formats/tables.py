@@ -1,0 +1,251 @@
+"""Tables: CSV and TSV as toolkits and spreadsheets write them, and DataFrames."""
+
+import csv
+import dataclasses
+import itertools
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from workbench.corpus.columns import strings
+from workbench.corpus.corpus import Corpus
+from workbench.corpus.formats import fields
+from workbench.corpus.formats.kaldi import present
+from workbench.corpus.formats.lines import MAX_LINE_BYTES, read_lines, read_rows
+from workbench.corpus.formats.options import Options
+from workbench.corpus.formats.sheet import Sheet, by_line, column_key, column_of
+from workbench.corpus.tokenizer import Tokenizer
+from workbench.errors import WorkbenchError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_SEPARATORS = "\t,;| "
+#: How many lines of title, notes and blanks may come before the header.
+_HEADER_LINES = 30
+_WAV2VEC_ROW = re.compile(r"[^\t]+\.\w{2,4}(:\d+:\d+)?\t\d+\s*")
+_NUMBER = re.compile(r"\d+(\.\d*)?")
+
+
+def read_table(path: Path, options: Options) -> Corpus:
+    lines = read_rows(path)
+    if is_wav2vec(lines):
+        return _wav2vec(path, lines, options)
+    sheet = _sheet(path, lines, options)
+    if "path" in sheet.columns and not (options.length_column or sheet.first(fields.LENGTHS)):
+        sheet = _with_clip_durations(sheet, path.parent)
+    return fields.interpret(sheet, options)
+
+
+def read_frame(frame: "pd.DataFrame", options: Options) -> Corpus:
+    if frame.index.name is not None and frame.index.name not in frame.columns:
+        frame = frame.reset_index()
+    header, columns = tuple(map(str, frame.columns)), {}
+    for at, key in _kept("the DataFrame", header, options).items():
+        cells = frame.iloc[:, at]
+        if cells.dtype.kind == "m":
+            cells = cells.dt.total_seconds()
+        values = cells.astype(object).where(cells.notna(), None).tolist()
+        columns[key] = column_of(values, numeric=key in fields.NUMERIC)
+    sheet = Sheet(None, columns, lambda row: f"the DataFrame, row {frame.index[row]}", header)
+    return fields.interpret(sheet, options)
+
+
+def looks_tabular(lines: Sequence[str], options: Options) -> bool:
+    """Whether a file whose name does not say so is a table rather than sentences."""
+    if is_wav2vec(lines) or _headless(lines):
+        return True
+    at, separator, score = _find_header(lines, options)
+    header = _cells(lines[at], separator) if score else []
+    keys = [column_key(cell) for cell in header]
+    if not fields.describes_items(keys, options):
+        return False
+    first = next((_cells(line, separator) for line in lines[at + 1 :] if line.strip()), [])
+    # A sentence may well hold the word "length", but then no number stands beneath it.
+    return len(first) == len(header) and any(
+        re.fullmatch(r"[\d.,]+|.*\.\w{3,4}", cell.strip())
+        for key, cell in zip(keys, first, strict=True)
+        if fields.describes_items([key], options)
+    )
+
+
+def is_wav2vec(lines: Sequence[str]) -> bool:
+    """fairseq's manifest: the audio's root, then ``path<TAB>samples`` on each line."""
+    first = list(itertools.islice(filter(str.strip, lines), 2))
+    return (
+        len(first) == 2 and "\t" not in first[0].strip() and bool(_WAV2VEC_ROW.fullmatch(first[1]))
+    )
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    try:
+        return next(_reader([line], separator, quoted=True, strict=False), [])
+    except csv.Error:
+        return []
+
+
+def _reader(
+    lines: Sequence[str], separator: str, *, quoted: bool, strict: bool = True
+) -> Iterator[list[str]]:
+    return csv.reader(
+        (f"{line.strip() if separator == ' ' else line}\n" for line in lines),
+        delimiter=separator,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        skipinitialspace=separator != "\t",
+        strict=strict,
+    )
+
+
+def _find_header(lines: Sequence[str], options: Options) -> tuple[int, str, float]:
+    """The line and separator that give the most known column names, and their score."""
+    known, best = fields.wanted(options), (0, ",", 0.0)
+    for at, line in enumerate(lines[:_HEADER_LINES]):
+        for separator in _SEPARATORS:
+            keys = [column_key(cell) for cell in _cells(line[:10_000], separator)]
+            hits = len(known.intersection(keys))
+            if separator == " " and (2 * hits < len(keys) or re.search(r"[\t,;|]", line)):
+                continue
+            score = hits + 0.5 * fields.describes_items(keys, options)
+            if score > best[2]:
+                best = (at, separator, score)
+    return best
+
+
+def _headless(lines: Sequence[str]) -> list[str] | None:
+    """Names for the columns of ``length``, ``length target`` or ``id length [target]``."""
+    rows = [re.split(r"[\s,;]+", line.strip()) for line in lines[:_HEADER_LINES] if line.strip()]
+    if not rows or len({len(row) for row in rows}) > 1:
+        return None
+    numeric = [all(map(_NUMBER.fullmatch, column)) for column in zip(*rows, strict=True)]
+    names = ["length", "target_len"] if numeric[0] else ["id", "length", "target_len"]
+    if len(numeric) > len(names) or not all(numeric[1:]) or not numeric[-1]:
+        return None
+    return names[: len(numeric)]
+
+
+def _sheet(path: Path, lines: list[str], options: Options) -> Sheet:
+    at, separator, score = _find_header(lines, options)
+    if not score and (names := _headless(lines)):
+        if len(names) > 1 and names[0] != "id":
+            raise WorkbenchError(
+                f"{path} has two columns of numbers and no header; add a first line such as "
+                "input_len,target_len or id,duration"
+            )
+        body = [re.sub(r"[\s,;]+", "\t", line.strip()) for line in lines]
+        return _parse(path, names, body, 0, "\t", options)
+    if not any(map(str.strip, lines)):
+        raise WorkbenchError(f"{path} is empty; a table needs a header and then a row an item")
+    if not score:
+        at = next(at for at, line in enumerate(lines) if line.strip())
+        separator = max(_SEPARATORS[:-1], key=lines[at].count)
+    return _parse(path, _cells(lines[at], separator), lines[at + 1 :], at + 1, separator, options)
+
+
+def _parse(
+    path: Path, header: list[str], body: list[str], skipped: int, separator: str, options: Options
+) -> Sheet:
+    if separator != "\t":
+        return _split(path, header, body, skipped, separator, options, quoted=True)
+    # Common Voice and fairseq never quote, and their sentences may open with a quotation mark.
+    # A spreadsheet gives itself away by doubling such marks or by quoting every row.
+    marked = [line for line in body if '"' in line]
+    quoted = any('""' in line or line.count("\t") != len(header) - 1 for line in marked)
+    if quoted or (len(marked) > 1 and len(marked) == sum(map(bool, body))):
+        try:
+            return _split(path, header, body, skipped, separator, options, quoted=True)
+        except WorkbenchError:
+            pass
+    return _split(path, header, body, skipped, separator, options, quoted=False)
+
+
+def _split(
+    path: Path,
+    header: list[str],
+    body: list[str],
+    skipped: int,
+    separator: str,
+    options: Options,
+    *,
+    quoted: bool,
+) -> Sheet:
+    kept, width = _kept(path, header, options), len(header)
+    needed = max((at + 1 for at, key in kept.items() if key not in fields.TEXTS), default=0)
+    cells: dict[int, list[str]] = {at: [] for at in kept}
+    numbers, line = [], skipped + 1
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
+    plain = separator == "\t" and not quoted
+    rows = (text.split("\t") for text in body) if plain else _reader(body, separator, quoted=quoted)
+    try:
+        for row in rows:
+            if row != header and "".join(row).strip():
+                if len(row) != width:
+                    if len(row) < needed or "".join(row[width:]).strip():
+                        raise csv.Error(f"found {len(row)} cells where the header has {width}")
+                    row += [""] * (width - len(row))
+                numbers.append(line)
+                for at, column in cells.items():
+                    column.append(row[at])
+            line = skipped + getattr(rows, "line_num", line - skipped) + 1
+    except csv.Error as error:
+        raise WorkbenchError(
+            f"{path}, line {line}: {error}; give each row a cell for each column, with quotation "
+            f"marks around any that holds {separator!r}"
+        ) from error
+    columns = {key: strings(cells[at]) for at, key in kept.items()}
+    return Sheet(path, columns, by_line(path, numbers), tuple(header))
+
+
+def _kept(origin: object, header: Sequence[str], options: Options) -> dict[int, str]:
+    known, kept = fields.wanted(options), dict[int, str]()
+    for at, key in enumerate(map(column_key, header)):
+        if key in kept.values():
+            raise WorkbenchError(f"{origin} has two columns called {key}; rename one of them")
+        if key in known:
+            kept[at] = key
+    return kept
+
+
+def _with_clip_durations(sheet: Sheet, folder: Path) -> Sheet:
+    """Common Voice keeps the durations of all its splits in one file beside them."""
+    if not (path := present(folder, "clip_durations.tsv")):
+        return sheet
+    clips = _sheet(path, read_rows(path), Options())
+    name, clip = clips.first(fields.LENGTHS), clips.first(fields.PATHS)
+    if name is None or clip is None:
+        raise WorkbenchError(f"{path} must have the columns clip and duration[ms]")
+    values = clips.numbers(name, whole=True).tolist()
+    known = dict(zip(clips.texts(clip).tolist(), values, strict=True))
+    wanted = (os.path.basename(entry.strip()) for entry in sheet.texts("path").tolist())
+    durations = np.array([known.get(entry, np.nan) for entry in wanted], np.float64)
+    return dataclasses.replace(sheet, columns={**sheet.columns, name: durations})
+
+
+def _wav2vec(path: Path, lines: list[str], options: Options) -> Corpus:
+    at = next(at for at, line in enumerate(lines) if line.strip())
+    sheet = _split(path, ["id", "samples"], lines[at + 1 :], at + 1, "\t", options, quoted=False)
+    root = lines[at].strip()
+    sheet.columns["path"] = strings(os.path.join(root, name) for name in sheet.texts("id").tolist())
+    draft = fields.describe(sheet, options)
+    stem = Path(path.name.removesuffix(".gz")).stem
+    if labels := present(path.parent, *(f"{stem}.{kind}" for kind in ("ltr", "wrd", "phn"))):
+        texts = read_lines(labels)
+        if len(texts) < len(sheet) or any(map(str.strip, texts[len(sheet) :])):
+            raise WorkbenchError(
+                f"{path} has {len(sheet)} items but {labels} has {len(texts)} lines; "
+                "write the labels again"
+            )
+        texts, kind = (
+            [text.strip() for text in texts[: len(sheet)]],
+            labels.name[len(stem) + 1 :][:3],
+        )
+        if kind == "ltr":  # letters, with | at the end of each word
+            texts = [text.replace(" ", "").replace("|", " ") for text in texts]
+        elif kind == "phn":
+            draft.tokenizer = Tokenizer.train(texts, kind="word")
+        draft.texts = strings(texts)
+        draft.notes.append(f"transcripts come from {labels.name}")
+    return draft.finish()

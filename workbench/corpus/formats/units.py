@@ -1,0 +1,124 @@
+"""Telling frames from samples, seconds and milliseconds, whatever the column is called."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.corpus.columns import Strings
+from workbench.corpus.corpus import MAX_LENGTH
+from workbench.corpus.formats.sheet import Sheet
+from workbench.corpus.formats.stored import Reals, Stored, StoredAudio
+from workbench.errors import WorkbenchError
+from workbench.features.fbank import frames_of_samples, frames_of_seconds
+
+#: Speech runs at about this many characters a second, within a factor of three in any script.
+_CHARACTERS_A_SECOND = 12
+#: A median beyond these makes the unit in a column's name doubtful.
+_LONGEST_MEDIAN = {"seconds": 600, "frames": 6_000, "length": 3_000}
+#: No corpus has a median of so many frames, or of so few samples.
+_SURELY_SAMPLES = 12_000
+_BYTES_A_SECOND = np.outer([8_000, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000], [2, 4]).ravel()
+_PLACEHOLDERS = np.outer([2**31, 2**32], 1 / _BYTES_A_SECOND).ravel()
+
+
+def is_placeholder(seconds: Reals) -> NDArray[np.bool_]:
+    """Durations that come from the made-up size in the header of a piped WAV, as 67108.73 does."""
+    found = seconds > _PLACEHOLDERS.min() - 1
+    found[found] = np.isclose(seconds[found, None], _PLACEHOLDERS, rtol=1e-5).any(axis=1)
+    return found
+
+
+def per_second(unit: str, rate: float | Reals) -> float | Reals:
+    return {"seconds": 1, "frames": 100, "milliseconds": 1000}.get(unit, rate)
+
+
+def to_frames(sheet: Sheet, name: str, values: Reals, unit: str, rate: float | Reals) -> Reals:
+    """Lengths in frames or tokens, with NaN where the value is blank."""
+    counts = unit in ("frames", "tokens", "samples")
+    if counts and (fractions := values % 1 > 0).any():
+        fix = f"{unit} are whole numbers; if these are times, pass unit='seconds'"
+        raise sheet.bad(int(fractions.argmax()), name, fix)
+    seconds = values / (100 if unit == "tokens" else per_second(unit, rate))
+    if (huge := seconds > MAX_LENGTH // 100).any():
+        raise sheet.bad(int(huge.argmax()), name, f"that is too many {unit}; correct it, or unit=")
+    if unit in ("frames", "tokens"):
+        return values
+    if unit == "samples":
+        frames = frames_of_samples(np.nan_to_num(values), rate)
+    else:
+        frames = frames_of_seconds(np.nan_to_num(seconds))
+    return np.where(np.isnan(values), np.nan, frames)
+
+
+def first_rate(source: Stored | None) -> int | None:
+    """The sample rate in the first header that can be read."""
+    if isinstance(source, StoredAudio):
+        for row in range(min(3, len(source.entries))):
+            try:
+                return source.probe(row).rate
+            except WorkbenchError:
+                continue
+    return None
+
+
+def infer_unit(
+    sheet: Sheet,
+    name: str,
+    values: Reals,
+    named: str,
+    rate: float,
+    source: Stored | None,
+    texts: Strings | None,
+) -> tuple[str, str]:
+    """The unit of a column whose name suggests `named` ("length" if nothing), and the evidence."""
+    usable = (values > 0) & ~is_placeholder(values)
+    if not usable.any():
+        return "seconds" if named == "length" else named, ""
+    median, whole = float(np.median(values[usable])), not (values % 1 > 0).any()
+    default = named if named != "length" else "frames" if whole else "seconds"
+    units = ["seconds", "milliseconds", *(["frames", "samples"] if whole else [])]
+    scales = {unit: float(per_second(unit, rate)) for unit in units}
+
+    if source and (measured := _measured_scale(values, usable, source)):
+        unit = _nearest(scales, measured, 1.25)
+        if unit:
+            return unit, "" if unit == named else ", which agrees with the files' headers"
+    if median <= _LONGEST_MEDIAN["seconds" if default == "seconds" else named]:
+        return default, ""
+    characters = np.zeros(len(values)) if texts is None else np.strings.str_len(texts)
+    if (spoken := usable & (characters > 0)).any():
+        pace = float(np.median(values[spoken] / characters[spoken]))
+        if named == "seconds":  # nobody calls a count of frames a duration
+            scales.pop("frames", None)
+        if unit := _nearest(scales, pace * _CHARACTERS_A_SECOND, 4):
+            return unit, ", which suits the lengths of the transcripts"
+    if default == "frames" and median >= _SURELY_SAMPLES and whole:
+        return "samples", ", as they are too large for frames"
+    if default == named and (named == "frames" or not whole):
+        return named, ""
+    raise WorkbenchError(
+        f"{sheet}: cannot tell the unit of {name}, whose median is {median:,.0f}; "
+        "pass unit='seconds', 'milliseconds', 'frames' or 'samples'"
+    )
+
+
+def _measured_scale(values: Reals, usable: NDArray[np.bool_], source: Stored) -> float | None:
+    """Units a second, by the headers of a few items."""
+    rows, scales = np.flatnonzero(usable), []
+    for row in rows[:: len(rows) // 5 + 1].tolist():
+        try:
+            frames = source.probe(row).frames
+        except WorkbenchError:
+            continue
+        scales.append(100 * values[row] / (frames + 1))
+    # Items that are parts of longer recordings give scales that differ from each other.
+    return float(np.median(scales)) if scales and max(scales) < 1.25 * min(scales) else None
+
+
+def _nearest(scales: dict[str, float], scale: float, factor: float) -> str | None:
+    if not 0 < scale < math.inf:
+        return None
+    errors = {unit: abs(math.log(scale) - math.log(value)) for unit, value in scales.items()}
+    best = min(errors, key=errors.__getitem__)
+    return best if errors[best] < math.log(factor) else None

@@ -1,0 +1,123 @@
+"""Mean and variance normalisation, by a corpus's statistics or by an utterance's own."""
+
+from collections.abc import Iterable
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from workbench.errors import WorkbenchError
+from workbench.features.fbank import Floats
+from workbench.features.kaldi import Place, read_matrix, scan_archive, write_matrix
+from workbench.features.storage import StoredFile
+from workbench.files import PathLike, replacing
+from workbench.progress import progress
+
+#: Keeps a band that never varies at 0, where dividing by its spread would blow up rounding errors.
+_MIN_STD = 1e-5
+
+
+@runtime_checkable
+class _HasFeatures(Protocol):
+    def __len__(self) -> int: ...
+
+    def features(self, i: int) -> NDArray[Any]: ...
+
+
+class CMVN:
+    """Scales every band to zero mean and unit variance. Call it on a frames × bands matrix.
+
+    Args:
+        data: a corpus, or any iterable of matrices, to take the statistics from.
+
+    Attributes:
+        mean, std: one value a band.
+        frames: how many frames they were measured on.
+
+    >>> cmvn = CMVN([np.array([[0.0], [4.0]])])
+    >>> cmvn(np.array([[2.0], [6.0]])).tolist()
+    [[0.0], [2.0]]
+    """
+
+    def __init__(self, data: _HasFeatures | Iterable[ArrayLike]) -> None:
+        if isinstance(data, _HasFeatures):
+            data = map(data.features, progress(range(len(data)), "Measuring features"))
+        self._adopt(_total(map(_statistics, data), "the data"), "the data")
+
+    def _adopt(self, statistics: NDArray[np.float64], origin: object) -> None:
+        self._statistics = statistics
+        self.frames = float(statistics[0, -1])
+        if not (self.frames > 0 and np.isfinite(statistics).all()):
+            raise WorkbenchError(f"cannot normalise by {origin}: no frames, or NaN or infinity")
+        mean, square = statistics[:, :-1] / self.frames
+        self.mean: Floats = mean.astype(np.float32)
+        self.std: Floats = np.sqrt(np.maximum(square - mean**2, _MIN_STD**2)).astype(np.float32)
+
+    @classmethod
+    def load(cls, path: PathLike) -> "CMVN":
+        """Open Kaldi statistics: one matrix, ``file.ark:offset``, or an archive to add up."""
+        place = Place.parse(str(path))
+        with StoredFile(place.path) as file:
+            single = place.offset or file.peek(0, 16).lstrip().startswith((b"\0B", b"["))
+        offsets = [place.offset] if single else [at for _, at, _ in scan_archive(place.path)]
+        parts = [read_matrix(place.path, Place(place.path, at)) for at in offsets]
+        for part in parts:
+            if len(part) != 2 or part.shape[1] < 2:
+                raise WorkbenchError(
+                    f"{path} holds a matrix of shape {part.shape}; CMVN statistics have two rows, "
+                    "as compute-cmvn-stats writes them"
+                )
+        cmvn = cls.__new__(cls)
+        cmvn._adopt(_total(parts, path), path)
+        return cmvn
+
+    def save(self, path: PathLike) -> None:
+        """Write the statistics as Kaldi's ``compute-cmvn-stats`` does."""
+        with replacing(path) as file:
+            write_matrix(file, self._statistics)
+
+    def __call__(self, x: ArrayLike) -> Floats:
+        x = np.asarray(x, np.float32)
+        if x.shape[-1:] != self.mean.shape:
+            raise WorkbenchError(
+                f"these statistics are for {len(self.mean)} bands, but the features have shape "
+                f"{x.shape}; measure them again with wb.CMVN(corpus)"
+            )
+        return (x - self.mean) / self.std
+
+    def __repr__(self) -> str:
+        return f"<CMVN: {len(self.mean)} bands, {self.frames:,.0f} frames>"
+
+
+def normalize_utterance(x: ArrayLike) -> Floats:
+    """`x` with zero mean and unit variance in each band. A band that never varies becomes 0."""
+    x = np.asarray(x, np.float32)
+    if not len(x):
+        return x
+    # Taking the first frame away makes a constant band exactly 0, however the mean is rounded.
+    centred: Floats = x - x[0]
+    centred -= centred.mean(axis=0)
+    centred /= np.maximum(np.sqrt(np.einsum("tb,tb->b", centred, centred) / len(x)), _MIN_STD)
+    return centred
+
+
+def _statistics(matrix: ArrayLike) -> NDArray[np.float64]:
+    """Kaldi's layout: sums then the count, over sums of squares then 0."""
+    x = np.asarray(matrix, np.float64)
+    if x.ndim != 2:
+        raise WorkbenchError(f"CMVN needs frames × bands matrices, got one of shape {x.shape}")
+    return np.array([np.append(x.sum(axis=0), len(x)), np.append(np.square(x).sum(axis=0), 0)])
+
+
+def _total(parts: Iterable[NDArray[Any]], origin: object) -> NDArray[np.float64]:
+    total = np.zeros((2, 1))
+    for number, part in enumerate(parts):
+        if not part[0, -1]:
+            continue
+        if total.shape[1] not in (1, part.shape[1]):
+            raise WorkbenchError(
+                f"matrix {number} of {origin} has {part.shape[1] - 1} bands, but those before it "
+                f"have {total.shape[1] - 1}; wb.check(corpus) lists the odd ones"
+            )
+        total = total + part
+    return total

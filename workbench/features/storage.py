@@ -1,0 +1,134 @@
+"""Bytes from files that may be gzipped, truncated or hostile, with no file position to share."""
+
+import functools
+import gzip
+import os
+import stat
+import tempfile
+import weakref
+import zlib
+from collections.abc import Iterator
+from typing import Self
+
+from workbench.errors import WorkbenchError
+from workbench.files import PathLike
+
+GZIP_MAGIC = b"\x1f\x8b"
+#: Real manifests shrink about 10 to 50 times; deflate cannot exceed 1,032 times.
+MAX_EXPANSION = 400
+#: Files that inflate to less than this are read whatever their expansion.
+SMALL_INFLATED_BYTES = 128 << 20
+MAX_INFLATED_BYTES = 64 << 30
+_CHUNK_BYTES = 1 << 20
+
+
+class MissingFileError(WorkbenchError):
+    """A file that an item points at is not there, or may not be reached."""
+
+
+def _open(path: PathLike) -> tuple[int, os.stat_result]:
+    try:
+        # Without O_NONBLOCK, opening a named pipe would wait for a writer.
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    except FileNotFoundError as error:
+        raise MissingFileError(f"{path} does not exist") from error
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", error)
+        raise WorkbenchError(f"cannot open {path}: {reason}") from error
+    status = os.fstat(descriptor)
+    if not stat.S_ISREG(status.st_mode):
+        os.close(descriptor)
+        raise WorkbenchError(f"{path} is a folder, pipe or device; name a regular file")
+    return descriptor, status
+
+
+def chunks(path: PathLike) -> Iterator[bytes]:
+    """A file's content from start to end, inflated if it is gzipped."""
+    with open(_open(path)[0], "rb") as file:
+        if not file.peek(2).startswith(GZIP_MAGIC):
+            yield from iter(lambda: file.read(_CHUNK_BYTES), b"")
+            return
+        size = 0
+        try:
+            with gzip.GzipFile(fileobj=file) as inflated:
+                while chunk := inflated.read(_CHUNK_BYTES):
+                    size += len(chunk)
+                    limit = max(SMALL_INFLATED_BYTES, MAX_EXPANSION * file.tell())
+                    if size > min(limit, MAX_INFLATED_BYTES):
+                        raise WorkbenchError(
+                            f"{path} inflates past the limit ({MAX_EXPANSION} times its size, or "
+                            f"{MAX_INFLATED_BYTES >> 30} GiB); if it is sound, gunzip it first"
+                        )
+                    yield chunk
+        except (OSError, EOFError, zlib.error) as error:
+            raise WorkbenchError(
+                f"{path} is truncated or corrupt near offset {file.tell()}: {error}; copy it again"
+            ) from error
+
+
+class _Inflated:
+    """A nameless temporary copy of a gzipped file, in which any offset can be read at once."""
+
+    def __init__(self, path: str) -> None:
+        with tempfile.TemporaryFile() as file:
+            try:
+                file.writelines(chunks(path))
+                file.flush()
+            except OSError as error:
+                raise WorkbenchError(
+                    f"cannot inflate {path}: {error.strerror}; gunzip it, or point TMPDIR elsewhere"
+                ) from error
+            self.size, self.descriptor = file.tell(), os.dup(file.fileno())
+        weakref.finalize(self, os.close, self.descriptor)
+
+
+@functools.lru_cache(maxsize=32)
+def _inflated(path: str, _version: tuple[int, int]) -> _Inflated:
+    return _Inflated(path)
+
+
+class StoredFile:
+    """A file that is open for the length of a `with` block, and read by offset."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._descriptor, status = _open(path)
+        self.size = status.st_size
+        if path.endswith(".gz") and os.pread(self._descriptor, 2, 0) == GZIP_MAGIC:
+            os.close(self._descriptor)
+            copy = _inflated(path, (status.st_mtime_ns, status.st_size))
+            self._descriptor, self.size = os.dup(copy.descriptor), copy.size
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._descriptor)
+
+    def peek(self, offset: int, most: int) -> bytes:
+        """Up to `most` bytes; fewer at the end of the file."""
+        return os.pread(self._descriptor, most, offset) if offset < self.size else b""
+
+    def require(self, offset: int, count: int, item_offset: int) -> None:
+        if offset + count > self.size:
+            raise self.corrupt(
+                item_offset,
+                f"it needs {offset + count - item_offset:,} bytes, "
+                f"but the file ends at {self.size:,}",
+            )
+
+    def read(self, offset: int, count: int) -> bytes:
+        """Exactly `count` bytes. Nothing is allocated unless the file holds them."""
+        self.require(offset, count, offset)
+        content = os.pread(self._descriptor, count, offset)
+        while len(content) < count:  # one call returns at most 2 GiB
+            if not (more := self.peek(offset + len(content), count - len(content))):
+                raise self.corrupt(offset, "the file shrank while it was being read")
+            content += more
+        return content
+
+    def corrupt(self, offset: int, reason: str) -> WorkbenchError:
+        return WorkbenchError(
+            f"{self.path} is truncated or corrupt at offset {offset}: {reason}; "
+            "copy or write it again"
+        )
