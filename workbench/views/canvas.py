@@ -1,0 +1,172 @@
+"""The house style for matplotlib, and a `Chart` drawn in it. No global setting is changed."""
+
+import functools
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import font_manager
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch, PathPatch
+from matplotlib.path import Path
+from matplotlib.text import Text
+
+from workbench.errors import WorkbenchError
+from workbench.views.chart import INK, Boxes, Chart, Line, Point, Rule, place_names
+
+Size = tuple[float, float]
+#: One axes, or as many as the plot has panels.
+AxesLike = Axes | Sequence[Axes] | np.ndarray[Any, Any] | None
+
+_FIGURE: dict[str, Any] = {"dpi": 100, "layout": "constrained", "facecolor": (1, 1, 1, 0)}
+_CJK_FONTS = ("Noto Sans CJK SC", "PingFang SC", "Microsoft YaHei", "Arial Unicode MS")
+
+
+def panels(ax: AxesLike, count: int, size: Size, *, stacked: bool = False) -> list[Axes]:
+    """The axes given, or `count` new ones in a pyplot figure."""
+    if ax is None:
+        from matplotlib import pyplot
+
+        shape = (count, 1) if stacked else (1, count)
+        return list(pyplot.figure(figsize=size, **_FIGURE).subplots(*shape, squeeze=False).flat)
+    given = list(np.ravel(np.array(ax, object)))
+    if len(given) != count or not all(isinstance(one, Axes) for one in given):
+        raise WorkbenchError(
+            f"this plot needs {count} matplotlib axes, got {ax!r}; "
+            f"pass ax=plt.subplots(1, {count})[1], or leave ax out"
+        )
+    return given
+
+
+def sheet(rows: int, columns: int, size: Size) -> tuple[Figure, list[Axes]]:
+    """A figure that pyplot does not track, so that it is neither shown nor leaked."""
+    figure = Figure(figsize=size, **_FIGURE)
+    return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
+
+
+def png(figure: Figure, **options: Any) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", metadata={"Software": None}, **options)
+    return buffer.getvalue()
+
+
+def plain(text: object) -> str:
+    """Text that matplotlib shows as written: no mathematics, and □ for what no font has."""
+    fonts = _fonts().values()
+    shown = (c if any(font.get_char_index(ord(c)) for font in fonts) else "□" for c in str(text))
+    return "".join(shown).replace("$", r"\$")
+
+
+def dress(ax: Axes, title: str, x: str, y: str, *, grid: Any = "y") -> Axes:
+    """Label finished axes and give them the house style."""
+    ax.set_facecolor("none")
+    ax.set_title(plain(title), loc="left", color=INK, fontsize=10.5, fontweight="bold")
+    ax.set_xlabel(plain(x), color=INK, fontsize=9.5)
+    ax.set_ylabel(plain(y), color=INK, fontsize=9.5)
+    ax.spines[["top", "right", "left"]].set_visible(False)
+    ax.spines["bottom"].set(color=INK, alpha=0.6)
+    ax.tick_params(which="both", colors=INK, labelsize=9, length=0, pad=4)
+    ax.set_axisbelow(True)
+    ax.grid(False)
+    if grid:
+        ax.grid(axis=grid, color=INK, alpha=0.18, linewidth=0.8)
+    for text in ax.findobj(Text):
+        text.set_fontfamily(list(_fonts()))
+    return ax
+
+
+def legend(ax: Axes, handles: Sequence[Any], *, inside: bool = False) -> None:
+    """A key on the title's line, or where there is room among the data."""
+    above: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": len(handles)}
+    ax.legend(
+        handles=handles,
+        frameon=False,
+        fontsize=9,
+        labelcolor=INK,
+        handlelength=0.9,
+        handletextpad=0.4,
+        columnspacing=1,
+        borderaxespad=0.1,
+        **({} if inside else above),
+    )
+
+
+def draw(chart: Chart, ax: AxesLike = None, size: Size = (8, 2.8)) -> Axes:
+    (axes,) = panels(ax, 1, size)
+    for mark in chart.marks:
+        _draw_mark(axes, mark)
+    box = axes.get_window_extent()
+    width, height = (side * 72 / axes.figure.dpi for side in (box.width, box.height))
+    for name, axis, most in (("x", chart.x, width / 50), ("y", chart.y, height / 24)):
+        if axis.kind == "root":
+            getattr(axes, f"set_{name}scale")("function", functions=(_root, np.square))
+        ticks = axis.ticks(max(3, int(most)))
+        getattr(axes, f"set_{name}ticks")([t for t, _ in ticks], [plain(s) for _, s in ticks])
+        getattr(axes, f"set_{name}lim")(axis.start, axis.stop)
+    for point, dx, dy in place_names(chart, width, height):
+        axes.annotate(
+            plain(point.name),
+            (point.x, point.y),
+            (dx * 0.92, dy),
+            textcoords="offset points",
+            color=point.colour,
+            fontsize=9,
+            ha="center",
+            va="center",
+        )
+    keys = [
+        Patch(facecolor=mark.colour, alpha=mark.opacity, label=plain(label))
+        if isinstance(mark, Boxes)
+        else Line2D([], [], color=mark.colour, alpha=mark.opacity, label=plain(label))
+        for label, mark in chart.legend.items()
+    ]
+    if keys:
+        legend(axes, keys)
+    rows = chart.y.start > chart.y.stop
+    return dress(axes, chart.title, chart.x.label, chart.y.label, grid=None if rows else "y")
+
+
+def _draw_mark(ax: Axes, mark: Boxes | Line | Point | Rule) -> None:
+    if isinstance(mark, Boxes):
+        # One path for all rectangles leaves no seams between those that touch.
+        corners = mark.sides[:, [[0, 2], [0, 3], [1, 3], [1, 2]]]
+        path = Path.make_compound_path_from_polys(corners)
+        patch = PathPatch(path, fc=mark.colour, alpha=mark.opacity, lw=0, label=mark.label)
+        patch.set(snap=False, in_layout=False)
+        ax.add_artist(patch)
+    elif isinstance(mark, Line):
+        style: dict[str, Any] = {"marker": "o" * mark.dots, "ms": 3.5, "lw": 1.6, "clip_on": False}
+        ax.plot(mark.x, mark.y, color=mark.colour, alpha=mark.opacity, label=mark.label, **style)
+    elif isinstance(mark, Point):
+        fill = "none" if mark.hollow else mark.colour
+        ax.plot(mark.x, mark.y, "o", color=mark.colour, mfc=fill, ms=7, clip_on=False)
+    else:
+        ax.axvline(mark.x, color=mark.colour, linewidth=1, linestyle=(0, (3, 3)))
+        ax.annotate(
+            plain(mark.name),
+            (mark.x, 1),
+            (4, -2),
+            xycoords=("data", "axes fraction"),
+            textcoords="offset points",
+            color=mark.colour,
+            fontsize=8.5,
+            va="top",
+        )
+
+
+def _root(values: Any) -> Any:
+    return np.sqrt(np.maximum(values, 0))
+
+
+@functools.cache
+def _fonts() -> dict[str, Any]:
+    """Matplotlib's own font, then those for Chinese and Japanese that are installed."""
+    installed = set(font_manager.get_font_names())
+    families = ["DejaVu Sans", *(family for family in _CJK_FONTS if family in installed)]
+    return {
+        family: font_manager.get_font(font_manager.findfont(font_manager.FontProperties([family])))
+        for family in families
+    }

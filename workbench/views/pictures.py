@@ -1,0 +1,271 @@
+"""The charts of a corpus and of a plan.
+
+Nothing is sampled. Where there are more values than pixels, a column stands for all that it covers.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench.batching.metrics import bare_shapes
+from workbench.batching.plan import Plan
+from workbench.corpus.columns import Ints
+from workbench.corpus.corpus import Corpus
+from workbench.errors import WorkbenchError, require_choice, require_int
+from workbench.views.chart import (
+    ACCENT,
+    INK,
+    PADDING,
+    REAL,
+    SERIES,
+    TARGET,
+    Axis,
+    Boxes,
+    Chart,
+    Line,
+    Mark,
+    Numbers,
+    Point,
+    Rule,
+    shorten,
+)
+
+_COLOURS = {"input": REAL, "target": TARGET}
+#: The most rectangles across a chart.
+_COLUMNS = 600
+
+
+def sides_of(corpus: Corpus) -> list[str]:
+    """The sides that a corpus has lengths for. It must have items."""
+    if not isinstance(corpus, Corpus):
+        raise WorkbenchError(f"expected a corpus from wb.read, got {type(corpus).__name__}")
+    if not len(corpus):
+        raise WorkbenchError(f"{corpus.name} has no items, so there is nothing to show")
+    return ["input"] if corpus.target_lengths is None else ["input", "target"]
+
+
+def lengths_of(corpus: Corpus, side: str, step: int = 1) -> tuple[Ints, str]:
+    """One side's lengths and their unit. Inputs count rows after an LFR of this `step`."""
+    require_choice(f"side of {corpus.name}", side, sides_of(corpus))
+    if side == "target":
+        assert corpus.target_lengths is not None
+        return corpus.target_lengths, corpus.target_unit
+    if step > 1:
+        return -(-corpus.input_lengths // step), "rows after LFR"
+    return corpus.input_lengths, corpus.unit
+
+
+def require_plan(plan: object) -> None:
+    if not isinstance(plan, Plan):
+        raise WorkbenchError(f"expected a plan from wb.plan, got {type(plan).__name__}")
+    if not len(plan):
+        raise WorkbenchError(f"{plan.strategy!r} leaves no batches; loosen its limits")
+
+
+def batch_padding(plan: Plan, side: str = "input", step: int = 1) -> tuple[Ints, Ints]:
+    """Each batch's padded cells, and all its cells."""
+    lengths, widths, _ = _side(plan, side, step)
+    cells = plan.shapes[:, 0] * widths
+    return cells - plan.batches.sums(lengths), cells
+
+
+def bin_edges(lengths: Ints, bins: int) -> Ints:
+    """Bins of one whole width, since others would alias against whole lengths."""
+    width = -(-(int(lengths.max()) + 1) // bins)
+    return np.arange(0, lengths.max() + width + 1, width)
+
+
+def histogram(corpus: Corpus, side: str = "input", step: int = 1) -> Chart:
+    lengths, unit = lengths_of(corpus, side, step)
+    edges = bin_edges(lengths, 60)
+    counts = np.bincount(lengths // edges[1])
+    median = float(np.median(lengths))
+    bars = _bars(edges - 0.5, counts, _COLOURS[side])
+    return Chart(
+        f"{side.capitalize()} lengths",
+        Axis(f"length ({unit}), up to {lengths.max():,}", -0.5, edges[-1] - 0.5),
+        Axis("items", 0, counts.max() * 1.15),
+        [bars, Rule(median, f"median {median:,.0f}")],
+    )
+
+
+def cells(plan: Plan, side: str = "input", step: int = 1, count: int = 16) -> Chart:
+    """The first batches side by side, an item a column, so that area is tensor cells."""
+    lengths, widths, unit = _side(plan, side, step)
+    count = min(require_int("batches", count), len(plan))
+    rows, widths = plan.shapes[:count, 0], widths[:count]
+    gap = rows.sum() * 0.1 / max(count, 10)
+    lefts = np.cumsum(rows + gap) - rows - gap
+    parts = []
+    for b, left in enumerate(lefts):
+        own = _tensor_rows(plan, b, lengths)
+        edges, heights = _columns(own, max(1, int(_COLUMNS * len(own) / rows.sum())))
+        parts.append([left + edges[:-1], left + edges[1:], heights, heights * 0 + widths[b]])
+    left, right, real, top = np.concatenate(parts, axis=1)
+    return Chart(
+        f"First {count} of {len(plan):,} batches" if count < len(plan) else "Every batch",
+        Axis(f"{rows.sum():,} items, batch after batch", 0, right[-1], names=()),
+        Axis(unit, 0, max(1, widths.max()) * 1.03),
+        [
+            Boxes(left, right, 0, real, _COLOURS[side], "real"),
+            Boxes(left, right, real, top, PADDING, "padding"),
+        ],
+    )
+
+
+def batch(plan: Plan, b: int, side: str = "input", step: int = 1, named: int = 24) -> Chart:
+    """One batch's tensor, an item a row, longest input first. Up to `named` rows show their ids."""
+    lengths, widths, unit = _side(plan, side, step)
+    members = longest_first(plan, b)
+    rows, width = int(plan.shapes[b, 0]), int(widths[b])
+    own = np.pad(lengths[members], (0, rows - len(members)))
+    edges, real = _columns(own, _COLUMNS)
+    gap = 0.08 * (rows <= 48)
+    low, high = edges[:-1] - 0.5 + gap, edges[1:] - 0.5 - gap
+    names = [shorten(name, 22) for name in plan.corpus.ids[members[:named]].tolist()]
+    share = 1 - own.sum() / (rows * width) if width else 0
+    return Chart(
+        f"Batch {b}: {rows:,} × {width:,}, {share:.1%} padding",
+        Axis(f"{side} length ({unit})", 0, max(1, width)),
+        Axis("items" * (rows > named), rows - 0.5, -0.5, names=names if rows <= named else None),
+        [
+            Boxes(0, real, low, high, _COLOURS[side], "real"),
+            Boxes(real, width, low, high, PADDING, "padding"),
+        ],
+    )
+
+
+def longest_first(plan: Plan, b: int) -> Ints:
+    if require_int("the batch number", b, 0) >= len(plan):
+        raise WorkbenchError(f"there is no batch {b}; choose from 0 to {len(plan) - 1}")
+    return plan[b][np.argsort(-plan.corpus.input_lengths[plan[b]], kind="stable")]
+
+
+def spread(plan: Plan, side: str = "input") -> Chart:
+    """Every batch from its shortest item to its longest, in order of the longest."""
+    lengths, _, unit = _side(plan, side, 1)
+    sizes, members = plan.batches.sizes, lengths[plan.batches.flat()]
+    starts = np.cumsum(sizes) - sizes
+    longest, shortest = (f.reduceat(members, starts) for f in (np.maximum, np.minimum))
+    order = np.argsort(longest, kind="stable")
+    edges, mean = _columns((np.add.reduceat(members, starts) / sizes)[order], _COLUMNS)
+    low = np.minimum.reduceat(shortest[order], edges[:-1])
+    high = np.maximum.reduceat(longest[order], edges[:-1])
+    colour = _COLOURS[side]
+    return Chart(
+        "Lengths in each batch",
+        Axis("batches, by their longest item", 0, len(plan)),
+        Axis(f"{side} length ({unit})", 0, max(1, high.max()) * 1.03),
+        [
+            Boxes(edges[:-1], edges[1:], low, high, colour, "range", 0.3),
+            Line(edges[:-1] + np.diff(edges) / 2, mean, colour, "mean"),
+        ],
+    )
+
+
+def padding_by_batch(padded: Ints, every: Ints) -> Chart:
+    """Takes `batch_padding`. Where a column holds several batches, it shows the worst too."""
+    shares = padded / every.clip(1)
+    edges, mean = _columns(shares, 100)
+    marks = [_bars(edges, mean, PADDING, "mean" * (len(mean) < len(shares)))]
+    if len(mean) < len(shares):
+        marks.insert(0, _bars(edges, np.maximum.reduceat(shares, edges[:-1]), PADDING, "max", 0.3))
+    y = Axis("padded cells", 0, max(0.01, shares.max() * 1.05), "share")
+    return Chart("Padding by batch", Axis("batch", 0, len(shares)), y, marks)
+
+
+def timeline(plan: Plan, start: int = 0, steps: int = 24) -> Chart:
+    """A lane a rank. A step lasts as long as its costliest batch, and the other ranks wait."""
+    require_plan(plan)
+    if require_int("start", start, 0) >= plan.steps:
+        raise WorkbenchError(f"there is no step {start}; choose from 0 to {plan.steps - 1}")
+    costs = plan.rank_costs()[start : start + require_int("steps", steps)].clip(1e-9)
+    costs = costs / costs.max(axis=1).mean()
+    lasts = costs.max(axis=1, keepdims=True)
+    gap = len(costs) / 250
+    begins = np.cumsum(lasts + gap, axis=0) - lasts - gap
+    lanes = np.arange(plan.world_size)
+    left, done, right, lane = (
+        side.ravel() for side in np.broadcast_arrays(begins, begins + costs, begins + lasts, lanes)
+    )
+    return Chart(
+        "Ranks by step",
+        Axis(f"estimated time, steps {start:,}–{start + len(costs) - 1:,}", 0, right[-1], names=()),
+        Axis("rank", plan.world_size - 0.5, -0.5),
+        [
+            Boxes(left, done, lane - 0.42, lane + 0.42, REAL, "busy"),
+            Boxes(done, right, lane - 0.42, lane + 0.42, ACCENT, "waiting", 0.45),
+        ],
+    )
+
+
+def frontier(
+    curve: Sequence[Mapping[str, Any]], points: Sequence[Point], opacity: float = 1.0
+) -> Chart:
+    """`curve` is the metrics of `Balanced` as its randomness rises."""
+    x, y = (np.array([row[key] for row in curve]) for key in ("repeat", "input_padding"))
+    marks: list[Mark] = [Line(x, y, REAL, "Balanced", opacity, dots=True), *points]
+    return Chart(
+        "Padding against repeat",
+        Axis("batch-mates repeated next epoch", 0, 1, "root"),
+        Axis("input padding", 0, 1.15 * max(0.01, *y, *(point.y for point in points)), "root"),
+        marks,
+    )
+
+
+def point(name: str, metrics: Mapping[str, Any], colour: str = INK, hollow: bool = False) -> Point:
+    return Point(metrics["repeat"], metrics["input_padding"], colour, name, hollow)
+
+
+def curves(metrics: Any) -> list[Chart]:
+    """From a run's metrics: the loss, then a chart for each kind of score, such as "valid/wer"."""
+    groups: dict[str, list[str]] = {"loss": ["loss"] if "loss" in metrics else []}
+    for column in metrics.columns:
+        if "/" in column:
+            groups.setdefault(column.rpartition("/")[2], []).append(column)
+    charts = []
+    for score, columns in groups.items():
+        lines = []
+        for i, column in enumerate(columns):
+            steps, values = metrics[["step", column]].to_numpy(float, na_value=np.nan).T
+            known = np.isfinite(values)
+            if known.any():
+                x, y = (_columns(side[known], 300)[1] for side in (steps, values))
+                name = column.rpartition("/")[0] or "train"
+                colour = SERIES[(i + (score != "loss")) % len(SERIES)]
+                lines.append(Line(x, y, colour, name, dots=len(x) < 30))
+        if lines or score == "loss":
+            every = np.concatenate([[0], *(line.y for line in lines)])
+            last = max([1, *(line.x[-1] for line in lines)])
+            name = score.upper() if score in ("wer", "cer", "bleu") else score
+            y_axis = Axis(name, every.min(), every.max() * 1.05 or 1, "number")
+            charts.append(Chart(name[0].upper() + name[1:], Axis("updates", 0, last), y_axis, lines))
+    return charts
+
+
+def _side(plan: Plan, side: str, step: int) -> tuple[Ints, Ints, str]:
+    """Lengths by item, widths by batch, and their unit."""
+    require_plan(plan)
+    lengths, unit = lengths_of(plan.corpus, side, step)
+    _, t, u = bare_shapes(plan.corpus, plan.batches).T
+    return lengths, u if side == "target" else -(-t // step), unit
+
+
+def _tensor_rows(plan: Plan, b: int, lengths: Ints) -> Ints:
+    """A batch's lengths, falling, with 0 for each filler row."""
+    return np.pad(np.sort(lengths[plan[b]])[::-1], (0, plan.shapes[b, 0] - len(plan[b])))
+
+
+def _columns(values: Numbers, most: int) -> tuple[Ints, Numbers]:
+    """The edges of at most so many runs of values, and each run's mean."""
+    count = min(most, len(values))
+    edges = np.arange(count + 1) * len(values) // count
+    return edges, np.add.reduceat(values, edges[:-1]) / np.diff(edges)
+
+
+def _bars(
+    edges: Numbers, heights: Numbers, colour: str, label: str = "", opacity: float = 1.0
+) -> Boxes:
+    gap = np.diff(edges) * 0.07 * (len(heights) <= 64)
+    return Boxes(edges[:-1] + gap, edges[1:] - gap, 0, heights, colour, label, opacity)

@@ -1,0 +1,25 @@
+"""Plots of corpora, plans and results.
+
+Each takes its data first, draws on `ax` if given, and returns its axes: a list where there are
+several panels. Backgrounds are clear, so figures suit light and dark pages.
+"""
+
+from workbench.views.plot.corpus import joint, lengths, lfr
+from workbench.views.plot.plans import batch, batch_lengths, frontier, padding, timeline
+from workbench.views.plot.results import compare, curves, race
+from workbench.views.plot.saving import save_all
+
+__all__ = [
+    "batch",
+    "batch_lengths",
+    "compare",
+    "curves",
+    "frontier",
+    "joint",
+    "lengths",
+    "lfr",
+    "padding",
+    "race",
+    "save_all",
+    "timeline",
+]

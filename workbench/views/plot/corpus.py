@@ -1,0 +1,66 @@
+"""Plots of a corpus and of its features."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap, LogNorm
+from matplotlib.ticker import MaxNLocator, NullFormatter
+from numpy.typing import ArrayLike
+
+from workbench.corpus.corpus import Corpus
+from workbench.errors import WorkbenchError
+from workbench.features.lfr import lfr as stack_frames
+from workbench.views import pictures
+from workbench.views.canvas import AxesLike, draw, dress, panels
+from workbench.views.chart import INK, REAL
+
+_DENSITY = LinearSegmentedColormap.from_list("density", ["#56b4e955", REAL, "#5b3fa8"])
+
+
+def lengths(corpus: Corpus, *, ax: AxesLike = None) -> list[Axes]:
+    """Histograms of the input lengths and, where there are any, of the target lengths."""
+    sides = pictures.sides_of(corpus)
+    axes = panels(ax, len(sides), (8, 2.7))
+    return [draw(pictures.histogram(corpus, s), a) for s, a in zip(sides, axes, strict=True)]
+
+
+def joint(corpus: Corpus, *, ax: AxesLike = None) -> Axes:
+    """Target length against input length. The wider the cloud, the more targets are padded."""
+    if "target" not in pictures.sides_of(corpus):
+        raise WorkbenchError(f"{corpus.name} has no target lengths; use wb.plot.lengths")
+    (x, x_unit), (y, y_unit) = (pictures.lengths_of(corpus, side) for side in ("input", "target"))
+    x_edges, y_edges = pictures.bin_edges(x, 80) - 0.5, pictures.bin_edges(y, 50) - 0.5
+    counts = np.histogram2d(x, y, (x_edges, y_edges))[0].T
+    (axes,) = panels(ax, 1, (6, 3.6))
+    norm = LogNorm(1, max(10, counts.max()))
+    mesh = axes.pcolormesh(x_edges, y_edges, counts, cmap=_DENSITY, norm=norm)
+    bar = axes.figure.colorbar(mesh, ax=axes, aspect=30, pad=0.02, format="{x:,.0f}")
+    bar.set_label("items", color=INK, fontsize=9.5)
+    bar.ax.yaxis.set_minor_formatter(NullFormatter())
+    bar.ax.tick_params(which="both", colors=INK, labelsize=9, length=0)
+    bar.ax.spines[:].set_visible(False)
+    title = "Targets against inputs"
+    if x.std() and y.std():
+        title += f", correlation {np.corrcoef(x, y)[0, 1]:.2f}"
+    return dress(axes, title, f"input length ({x_unit})", f"target length ({y_unit})")
+
+
+def lfr(x: ArrayLike, m: int, n: int, *, left: int = 0, ax: AxesLike = None) -> list[Axes]:
+    """Frames × features before and after `wb.lfr`, on one scale so that the shortening shows."""
+    before, after = np.asarray(x), stack_frames(x, m, n, left=left)
+    if not before.size:
+        raise WorkbenchError(f"there is nothing to show in features of shape {before.shape}")
+    axes = panels(ax, 2, (8, 4.2), stacked=True)
+    low, high = np.quantile(before, [0.02, 0.999])
+    titles = ("Before", "frames"), (f"After stacking {m} and stepping {n}", "rows")
+    for one, matrix, (title, unit) in zip(axes, (before, after), titles, strict=True):
+        rows, width = matrix.shape
+        extent = (0, rows, 0, width)
+        one.imshow(
+            matrix.T, "magma", aspect="auto", origin="lower", vmin=low, vmax=high, extent=extent
+        )
+        one.set_xlim(0, len(before))
+        one.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
+        one.set_yticks(np.arange(0, width + 1, before.shape[1] * -(-m // 4))[: 1 + m])
+        dress(one, f"{title}: {rows:,} × {width:,}", f"time ({unit})", "features", grid=None)
+    axes[0].set_yticks([0, before.shape[1]])
+    return axes

@@ -1,0 +1,92 @@
+"""Plots of comparisons and of training runs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from workbench.errors import WorkbenchError, some
+from workbench.views import pictures
+from workbench.views.canvas import AxesLike, draw, dress, legend, panels, plain
+from workbench.views.chart import ACCENT, INK, REAL, SERIES, shorten
+
+_COMPARED = {
+    "input_padding": ("Input padding", "of input cells"),
+    "target_padding": ("Target padding", "of target cells"),
+    "idle": ("Idle", "of rank time"),
+    "repeat": ("Repeat", "of batch-mates"),
+    "max_padded": ("Largest batch", "items × longest"),
+}
+
+
+def compared(table: pd.DataFrame) -> list[str]:
+    """The columns that `compare` gives a panel: those that apply."""
+    _require_columns(table, ["input_padding"], "wb.compare")
+    known = [key for key in _COMPARED if key in table and table[key].notna().any()]
+    return [key for key in known if key != "idle" or table[key].any()]
+
+
+def compare(table: pd.DataFrame, *, ax: AxesLike = None) -> list[Axes]:
+    """The table of `wb.compare` as bars, a panel a metric. Shorter is better in each.
+
+    A largest batch that is over its strategy's budget is marked in red.
+    """
+    keys, rows = compared(table), np.arange(len(table))
+    axes = panels(ax, len(keys), (9, 0.9 + 0.3 * len(table)))
+    for key, one in zip(keys, axes, strict=True):
+        values = table[key].to_numpy(float)
+        over = table["peak"] > 1 if key == "max_padded" and "peak" in table else rows < 0
+        bars = one.barh(rows, values, 0.68, color=np.where(over, ACCENT, REAL))
+        form = {"max_padded": "{:,.0f}", "repeat": "{:.2f}"}.get(key, "{:.1%}")
+        one.bar_label(bars, [form.format(v) for v in values], padding=3, color=INK, fontsize=9)
+        names = [plain(shorten(str(name), 28)) if one is axes[0] else "" for name in table.index]
+        one.set_yticks(rows, names)
+        one.set(xticks=[], xlim=(0, np.nanmax(values) * 1.6 or 1), ylim=(len(rows) - 0.4, -0.6))
+        dress(one, *_COMPARED[key], "", grid=None)
+        one.xaxis.set_label_text(one.get_xlabel(), x=0, ha="left", fontsize=8.5)
+        one.spines["bottom"].set_visible(False)
+    return axes
+
+
+def curves(metrics: pd.DataFrame, *, ax: AxesLike = None) -> list[Axes]:
+    """A run's loss by update, and a panel for each kind of validation score that it has."""
+    _require_columns(metrics, ["step", "loss"], "run.metrics()")
+    charts = pictures.curves(metrics)
+    axes = panels(ax, len(charts), (8, 2.8))
+    return [draw(chart, one) for chart, one in zip(charts, axes, strict=True)]
+
+
+def race(frame: pd.DataFrame, *, label: str = "error", ax: AxesLike = None) -> list[Axes]:
+    """Error against wall-clock time and against updates, for each strategy.
+
+    `frame` has the columns strategy, seed, step, seconds and error. A line is the mean over seeds
+    and its band their range, over the stretch that all of them reached. `label` names the error.
+    """
+    _require_columns(frame, ["strategy", "seed", "step", "seconds", "error"], "wb.race")
+    axes = panels(ax, 2, (9, 3.2))
+    by_strategy = frame.dropna(subset="error").groupby("strategy", sort=False)
+    clocks = ("seconds", "By the clock", "wall-clock time (s)"), ("step", "By update", "updates")
+    for one, (key, title, unit) in zip(axes, clocks, strict=True):
+        for i, (name, rows) in enumerate(by_strategy):
+            runs = [run.sort_values(key) for _, run in rows.groupby("seed")]
+            first, last = max(r[key].min() for r in runs), min(r[key].max() for r in runs)
+            x = np.unique(np.clip(rows[key].to_numpy(float), min(first, last), last))
+            y = np.array([np.interp(x, run[key], run["error"]) for run in runs])
+            colour = SERIES[i % len(SERIES)]
+            one.fill_between(x, y.min(axis=0), y.max(axis=0), color=colour, alpha=0.18, lw=0)
+            one.plot(x, y.mean(axis=0), "o-", c=colour, ms=4, markevery=[-1], label=plain(name))
+        one.set(xlim=(0, None), ylim=(0, None))
+        if one is axes[-1]:
+            legend(one, one.get_lines(), inside=True)
+        dress(one, title, unit, label)
+    return axes
+
+
+def _require_columns(frame: object, columns: Sequence[str], source: str) -> None:
+    if not isinstance(frame, pd.DataFrame):
+        raise WorkbenchError(f"expected the table from {source}, got {type(frame).__name__}")
+    if frame.empty:
+        raise WorkbenchError(f"the table from {source} has no rows yet")
+    if missing := [column for column in columns if column not in frame]:
+        raise WorkbenchError(f"the table has no {some(missing)}; pass the one from {source}")
