@@ -12,7 +12,7 @@ from workbench.batching.batches import Batches
 from workbench.batching.classic import FixedSize
 from workbench.batching.metrics import Metrics, bare_shapes, by_step, measure
 from workbench.batching.packing import Dice, longest_first
-from workbench.batching.ranks import TAILS, deal, shard_items
+from workbench.batching.ranks import TAILS, deal, shard_items, split_some
 from workbench.batching.strategy import (
     Strategy,
     default_cost,
@@ -112,6 +112,10 @@ class Plan:
     start_index: int
     #: What was done before this world size took over. The plan holds only the rest.
     _after: tuple[Stretch, ...] = ()
+    #: Split batches until there are this many.
+    _at_least: int = 0
+    #: The batches before they were dealt, which are the same for any world size.
+    _formed: Batches = dataclasses.field(init=False)
     batches: Batches = dataclasses.field(init=False)
 
     def __post_init__(self) -> None:
@@ -122,6 +126,9 @@ class Plan:
             former = dataclasses.replace(strategy, drop_last=False)
         batches = form_batches(self.corpus, former, items, Dice(self.seed, self.epoch))
         batches = batches[: self.num_batches]
+        object.__setattr__(self, "_formed", batches)
+        if len(batches) < self._at_least:
+            batches = split_some(batches, items, strategy, self._at_least - len(batches))
         for turn, (world, done) in enumerate([*self._after, (self.world_size, 0)], 1):
             if isinstance(strategy, FixedSize) and self.tail == "repeat_items":
                 skip = self.start_index if turn == 1 else 0

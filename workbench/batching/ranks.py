@@ -59,10 +59,23 @@ def _even(
     if tail == "repeat_batch":
         return batches.take(np.minimum(np.arange(count + missing), count - 1))
 
-    # Share the work of the short step among all ranks; reach further back if it has too few items.
-    candidates = preference[::-1][batches.sizes[preference[::-1]] > 1]
+    # The work of the short step is shared among all ranks.
+    return split_some(batches, items, strategy, missing, preference[::-1], count % world)
+
+
+def split_some(
+    batches: Batches,
+    items: Items,
+    strategy: Strategy,
+    missing: int,
+    candidates: Ints | None = None,
+    among: int | None = None,
+) -> Batches:
+    """Gain `missing` batches from the first `among` candidates, or more if they are too small."""
+    candidates = np.argsort(-batches.sizes, stable=True) if candidates is None else candidates
+    candidates = candidates[batches.sizes[candidates] > 1]
     enough = np.searchsorted(np.cumsum(batches.sizes[candidates] - 1), missing) + 1
-    parts = dict.fromkeys(candidates[: max(count % world, int(enough))].tolist(), 1)
+    parts = dict.fromkeys(candidates[: max(among or missing, int(enough))].tolist(), 1)
     largest = [(-float(batches.sizes[b]), b) for b in parts]
     heapq.heapify(largest)
     while missing and largest:

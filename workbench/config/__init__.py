@@ -1,0 +1,1 @@
+"""Training configs: their schema, presets and files."""

@@ -1,0 +1,121 @@
+"""Configs from presets, files and dicts, with overrides. What the caller passed is never changed."""
+
+import copy
+import functools
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from workbench.config import efficient_conformer
+from workbench.config.schema import VERSION, Config, Data, convert
+from workbench.errors import WorkbenchError, suggest
+from workbench.files import PathLike, bundled, require_version
+
+ConfigLike = Config | Mapping[str, Any] | PathLike
+Keys = dict[str, Any]
+
+
+def load_config(source: ConfigLike, overrides: Mapping[str, Any] | None = None) -> Config:
+    """`overrides` maps dotted keys, such as "batching.budget", to values."""
+    keys, overrides = _keys_of(source), dict(overrides or {})
+    if "model_type" in keys:
+        theirs = [key for key in overrides if efficient_conformer.owns(key)]
+        for key in theirs:
+            _put(keys, key, overrides.pop(key))
+        keys = efficient_conformer.translate(keys)
+    for key, value in sorted(overrides.items(), key=lambda item: item[0] != "batching.strategy"):
+        _put(keys, key, value)
+    require_version("the config", keys.get("version", VERSION), VERSION)
+    # Recipes write "None" for a root or a seed that is not set.
+    if keys.get("seed") in (None, "None"):
+        keys["seed"] = 0
+    for section in ("data", "valid", "test"):
+        if isinstance(keys.get(section), dict) and keys[section].get("root") == "None":
+            keys[section]["root"] = None
+    config = convert(keys, Config)
+    for role in ("valid", "test"):
+        convert({k: v for k, v in getattr(config, role).items() if k != "sets"}, Data, role)
+    return config
+
+
+def parse_overrides(settings: Iterable[str]) -> Keys:
+    """KEY=VALUE pairs from a command line. A value is JSON where it can be, else text."""
+    overrides: Keys = {}
+    words = {"None": None, "True": True, "False": False}
+    for setting in settings:
+        key, equals, text = setting.partition("=")
+        if not equals or not key.strip():
+            raise WorkbenchError(f"--set needs KEY=VALUE, as in epochs=20, got {setting!r}")
+        try:
+            overrides[key.strip()] = msgspec.json.decode(text)
+        except msgspec.DecodeError:
+            overrides[key.strip()] = words.get(text, text)
+    return overrides
+
+
+def preset_names() -> list[str]:
+    return [name for name in _presets() if not name.startswith("_")]
+
+
+@functools.cache
+def _presets() -> Keys:
+    return tomllib.loads((bundled("data") / "presets.toml").read_text("utf-8"))
+
+
+def _keys_of(source: ConfigLike, depth: int = 0) -> Keys:
+    folder = Path()
+    if isinstance(source, Config):
+        keys: Keys = msgspec.to_builtins(source)
+    elif isinstance(source, Mapping):
+        keys = copy.deepcopy(dict(source))
+    elif (path := Path(source).expanduser()).is_file():
+        keys, folder = _read_file(path), path.parent
+    else:
+        names = {name.lower(): name for name in _presets()}
+        if (name := names.get(str(source).lower())) is None:
+            raise WorkbenchError(
+                f"{str(source)!r} is neither a config file nor a preset; "
+                + suggest(str(source), preset_names())
+            )
+        keys = copy.deepcopy(_presets()[name]) | {"name": name}
+    if (base := keys.pop("extends", None)) is None:
+        return keys
+    if depth > 20:
+        raise WorkbenchError(f"config {base!r} extends itself")
+    beside = folder / str(base)
+    return _merge(_keys_of(beside if beside.is_file() else str(base), depth + 1), keys)
+
+
+def _read_file(path: Path) -> Keys:
+    decoders: dict[str, Any] = {".toml": msgspec.toml, ".yaml": msgspec.yaml, ".yml": msgspec.yaml}
+    try:
+        keys = decoders.get(path.suffix.lower(), msgspec.json).decode(path.read_text("utf-8-sig"))
+    except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
+        raise WorkbenchError(f"cannot read the config {path}: {error}") from error
+    if not isinstance(keys, dict):
+        raise WorkbenchError(f"the config {path} must hold keys and values, as JSON, TOML or YAML")
+    return keys if "model_type" in keys else {"name": path.stem} | keys
+
+
+def _merge(base: Keys, own: Keys) -> Keys:
+    for key, value in own.items():
+        # One strategy's arguments mean nothing to another.
+        if isinstance(value, dict) and isinstance(base.get(key), dict) and "strategy" not in value:
+            value = _merge(base[key], value)
+        base[key] = value
+    return base
+
+
+def _put(keys: Keys, dotted: str, value: Any) -> None:
+    *sections, last = dotted.split(".")
+    for name in sections:
+        if keys.get(name) is None:
+            keys[name] = {}
+        if not isinstance(keys := keys[name], dict):
+            raise WorkbenchError(f"cannot set {dotted}: {name} is a value, not a section")
+    if last == "strategy" and value != keys.get(last, "Balanced"):
+        keys.clear()
+    _merge(keys, {last: copy.deepcopy(value)})

@@ -1,0 +1,71 @@
+"""What `Sampler` and `Loader` share: a rank, an epoch, and that epoch's plan."""
+
+import dataclasses
+import inspect
+from typing import Any
+
+import torch.distributed as dist
+
+from workbench.batching.plan import Plan, Stretch, plan
+from workbench.batching.strategy import Strategy
+from workbench.corpus.corpus import Corpus
+from workbench.errors import WorkbenchError, require_int
+
+_PLAN_OPTIONS = set(inspect.signature(plan).parameters) - {"corpus", "strategy"}
+
+
+class Epochs:
+    def __init__(
+        self,
+        corpus: Corpus,
+        strategy: Strategy,
+        rank: int | None,
+        world_size: int | None,
+        options: dict[str, Any],
+    ) -> None:
+        if unknown := sorted(set(options) - _PLAN_OPTIONS):
+            raise TypeError(f"{type(self).__name__} got an unexpected argument {unknown[0]!r}")
+        self._rank = None if rank is None else require_int("rank", rank, 0)
+        self._world_size = None if world_size is None else require_int("world_size", world_size)
+        if rank is None and self.world_size > 1 and not _in_group():
+            raise WorkbenchError(f"world_size={world_size} needs a rank, or a process group")
+        if self.rank >= self.world_size:
+            raise WorkbenchError(f"rank {self.rank} needs a world_size above it: {self.world_size}")
+        self._plan = plan(corpus, strategy, world_size=self.world_size, **options)
+        self._epoch = self._plan.epoch
+        self._after: tuple[Stretch, ...] = ()
+
+    # Read on every use, since a framework may start the process group after this is built.
+    @property
+    def rank(self) -> int:
+        if self._rank is None:
+            return dist.get_rank() if _in_group() else 0
+        return self._rank
+
+    @property
+    def world_size(self) -> int:
+        if self._world_size is None:
+            return dist.get_world_size() if _in_group() else 1
+        return self._world_size
+
+    @property
+    def epoch(self) -> int:
+        return self._epoch
+
+    @property
+    def plan(self) -> Plan:
+        """The current epoch, for all ranks."""
+        now = self._plan
+        if (now.epoch, now.world_size, now._after) != (self._epoch, self.world_size, self._after):
+            self._plan = dataclasses.replace(
+                now, epoch=self._epoch, world_size=self.world_size, _after=self._after
+            )
+        return self._plan
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch that the next pass yields. Without it, every pass is the same."""
+        self._epoch = require_int("epoch", epoch, 0)
+
+
+def _in_group() -> bool:
+    return dist.is_available() and dist.is_initialized()

@@ -1,0 +1,195 @@
+"""From a plan to padded tensors, with a position that can be saved and restored."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader
+
+from workbench.batching.plan import Plan
+from workbench.batching.strategy import Strategy
+from workbench.corpus.corpus import Corpus
+from workbench.errors import WorkbenchError, require_choice, require_int, some, warn
+from workbench.features.augment import Augment
+from workbench.features.cmvn import normalize_utterance
+from workbench.features.fbank import Floats
+from workbench.features.lfr import checked_lfr
+from workbench.loading.collate import AtLeast, Batch
+from workbench.loading.epochs import Epochs
+from workbench.loading.reader import COLLATIONS, BatchReader, Order
+from workbench.loading.state import position_in, require_same_batches, state_of
+
+
+class Loader(Epochs):
+    """This rank's batches of one epoch, as padded tensors.
+
+    `rank` and `world_size` default to the process group's. Other options are those of `plan`.
+    Each pass starts at the epoch's beginning, except the first after `load_state_dict`.
+
+    Args:
+        lfr: (m, n) or (m, n, left), as for `lfr`.
+        num_workers: processes that read ahead; 0 reads in this one.
+        normalize: "utterance", a `CMVN`, or any function of a matrix. It comes before `augment`,
+            which comes before LFR.
+        collation: "features", "waveform", "translation" or "lm". By default, features for speech,
+            translation for parallel text and lm for other text.
+        keep_empty: keep utterances whose transcript is empty, as evaluation must. By default they
+            are left out of their batch, with a warning.
+        cache_mb: keep up to so many megabytes of features in memory, in each process that reads.
+        persistent_workers: keep workers alive from one epoch to the next.
+        pin_memory: yield page-locked tensors, where there is a GPU to copy them to.
+    """
+
+    def __init__(
+        self,
+        corpus: Corpus,
+        strategy: Strategy,
+        *,
+        lfr: tuple[int, ...] = (1, 1),
+        num_workers: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+        seed: int = 0,
+        normalize: str | Callable[[Floats], Floats] | None = None,
+        augment: Augment | None = None,
+        collation: str | None = None,
+        keep_empty: bool = False,
+        cache_mb: int = 0,
+        persistent_workers: bool = True,
+        pin_memory: bool = False,
+        worker_init_fn: Callable[[int], None] | None = None,
+        **options: Any,
+    ) -> None:
+        if augment and options.setdefault("stretch", augment.stretch) < augment.stretch:
+            raise WorkbenchError(f"stretch must be at least the augmentation's, {augment.stretch}")
+        super().__init__(corpus, strategy, rank, world_size, options | {"seed": seed})
+        if np.shape(lfr) not in ((2,), (3,)):
+            raise WorkbenchError(f"lfr must be (m, n) or (m, n, left), got {lfr!r}")
+        if isinstance(normalize, str):
+            require_choice("normalisation", normalize, ("utterance",))
+            normalize = normalize_utterance
+        collation = _collation(corpus, collation)
+        stacking = checked_lfr(*lfr)
+        if collation != "features" and (stacking[:2] != (1, 1) or normalize or augment):
+            raise WorkbenchError(
+                f"lfr, normalize and augment need features, not {collation} batches"
+            )
+        self._reader = BatchReader(
+            corpus, collation, stacking, normalize, augment, self._plan.seed, cache_mb * 10**6
+        )
+        drop_empty = collation == "features" and corpus.texts is not None and not keep_empty
+        self._orders = _Orders(self._plan, drop_empty)
+        self._workers: DataLoader[Any] | None = None
+        self._worker_options: dict[str, Any] = {
+            "num_workers": require_int("num_workers", num_workers, 0),
+            "persistent_workers": persistent_workers and num_workers > 0,
+            "pin_memory": pin_memory and torch.cuda.is_available(),
+            "worker_init_fn": worker_init_fn,
+        }
+        self._start = self._done = 0
+        self._resuming = False
+        self._pass = object()
+
+    def __len__(self) -> int:
+        """The steps of the pass that is under way or comes next."""
+        return self.plan.steps - self._start
+
+    def set_epoch(self, epoch: int) -> None:
+        if not (self._resuming and epoch == self._epoch):
+            super().set_epoch(epoch)
+            self._rewind()
+
+    def __iter__(self) -> Iterator[Batch]:
+        if not self._resuming:
+            self._rewind()
+        self._pass = object()
+        return self._run(self.plan, self._pass)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last batch that was handed out, whatever workers have read."""
+        return state_of(self.plan, self._done)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from the state of any rank, on any world size, without reading what was done."""
+        before = self._epoch, self._after
+        self._epoch, self._after, steps = position_in(state, self._plan)
+        try:
+            require_same_batches(state, self.plan, steps)
+        except WorkbenchError:
+            self._epoch, self._after = before
+            raise
+        self._start = self._done = steps
+        self._resuming = True
+        self._pass = object()
+
+    def close(self) -> None:
+        """End the workers now. The next pass starts new ones."""
+        self._workers = None
+
+    def _rewind(self) -> None:
+        self._after, self._start, self._done, self._resuming = (), 0, 0, False
+        self._pass = object()
+
+    def _run(self, plan: Plan, this_pass: object) -> Iterator[Batch]:
+        self._resuming = False
+        self._orders.first = self._start * plan.world_size + self.rank
+        self._orders.plan = plan
+        if self._workers is None:
+            self._workers = DataLoader(
+                self._reader,
+                sampler=self._orders,
+                batch_size=None,
+                collate_fn=_unchanged,
+                generator=torch.Generator(),  # leaves the global generator alone
+                **self._worker_options,
+            )
+        for batch in self._workers:
+            if isinstance(batch, WorkbenchError):
+                raise batch
+            self._done += 1
+            yield batch
+            if self._pass is not this_pass:
+                raise WorkbenchError("the loader was restarted while this pass was under way")
+        self._start = 0
+
+
+@dataclass
+class _Orders:
+    """What one rank is to read. A DataLoader with lasting workers keeps it from epoch to epoch."""
+
+    plan: Plan
+    drop_empty: bool
+    first: int = 0
+
+    def __iter__(self) -> Iterator[Order]:
+        plan, corpus = self.plan, self.plan.corpus
+        fixed_inputs, fixed_targets = plan.strategy._static
+        fixed_rows = fixed_inputs or plan.strategy._multiples[0] > 1
+        for b in range(self.first, plan.steps * plan.world_size, plan.world_size):
+            # A rank without a batch gets no rows, or all filler where shapes are static.
+            indices = plan[b] if b < len(plan) else np.empty(0, np.int64)
+            n, t, u = plan.shapes[min(b, len(plan) - 1)].tolist()
+            if self.drop_empty and corpus.target_lengths is not None:
+                empty = corpus.target_lengths[indices] == 0
+                if empty.any():
+                    names = some(corpus.ids[indices[empty]].tolist())
+                    warn(f"left out of a batch for an empty transcript: {names}")
+                    indices = indices[~empty]
+            size = AtLeast(n * fixed_rows, t * fixed_inputs, u * fixed_targets)
+            yield Order(plan.epoch, indices, size)
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch
+
+
+def _collation(corpus: Corpus, name: str | None) -> str:
+    text = corpus.unit == "tokens"
+    if name is None:
+        return ("lm" if corpus.texts is None else "translation") if text else "features"
+    require_choice("collation", name, COLLATIONS)
+    if text != (name in ("translation", "lm")):
+        raise WorkbenchError(f"{name} collation does not apply to a corpus of {corpus.unit}")
+    return name

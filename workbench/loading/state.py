@@ -1,0 +1,94 @@
+"""A loader's position as a small JSON value, and the checks that it belongs to this plan."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from workbench.batching.plan import Plan, Stretch
+from workbench.errors import WorkbenchError
+from workbench.files import require_version
+
+VERSION = 1
+
+
+class _State(msgspec.Struct):
+    version: int
+    epoch: int
+    #: The (world size, steps done) of each part of the epoch so far.
+    done: list[tuple[int, int]]
+    corpus: str
+    strategy: str
+    options: dict[str, Any]
+    batches: str
+
+
+def state_of(plan: Plan, steps_done: int) -> dict[str, Any]:
+    return {
+        "version": VERSION,
+        "epoch": plan.epoch,
+        "done": [list(part) for part in (*plan._after, (plan.world_size, steps_done))],
+        "corpus": _corpus(plan),
+        "strategy": repr(plan.strategy),
+        "options": _options(plan),
+        "batches": _batches(plan),
+    }
+
+
+def position_in(state: Mapping[str, Any], plan: Plan) -> tuple[int, tuple[Stretch, ...], int]:
+    """The epoch, what earlier world sizes did, and the steps done on this plan's."""
+    if not isinstance(state, Mapping):
+        raise WorkbenchError(
+            f"expected the dict of Loader.state_dict(), got {type(state).__name__}"
+        )
+    require_version("the loader state", state.get("version"), VERSION)
+    try:
+        saved = msgspec.convert(dict(state), _State)
+    except msgspec.ValidationError as error:
+        raise WorkbenchError(f"the loader state is damaged: {error}") from error
+    if saved.epoch < 0 or any(world < 1 or steps < 0 for world, steps in saved.done):
+        raise WorkbenchError(f"the loader state is damaged: epoch {saved.epoch}, done {saved.done}")
+    then = {"corpus": saved.corpus, "strategy": saved.strategy, **saved.options}
+    now = {"corpus": _corpus(plan), "strategy": repr(plan.strategy), **_options(plan)}
+    for name, value in then.items():
+        if value != now.get(name):
+            raise WorkbenchError(
+                f"cannot resume: the {name} has changed from {value} to {now.get(name)}. "
+                f"Restore it, or start an epoch afresh with set_epoch({saved.epoch + 1})"
+            )
+    done = list(saved.done)
+    while done and done[-1][0] != plan.world_size and not done[-1][1]:
+        done.pop()
+    steps = done.pop()[1] if done and done[-1][0] == plan.world_size else 0
+    return saved.epoch, tuple(done), steps
+
+
+def require_same_batches(state: Mapping[str, Any], plan: Plan, steps: int) -> None:
+    if state["batches"] != _batches(plan):
+        raise WorkbenchError(
+            "cannot resume: the strategy forms other batches than it did; "
+            "restore its cost function or cost model"
+        )
+    if steps > plan.steps:
+        raise WorkbenchError(f"the loader state is damaged: {steps} of {plan.steps} steps are done")
+
+
+def _corpus(plan: Plan) -> str:
+    return f"{len(plan.corpus)} items with digest {plan.corpus._digest}"
+
+
+def _options(plan: Plan) -> dict[str, Any]:
+    names = ("seed", "shuffle", "num_batches", "tail", "stretch", "start_index")
+    return {name: getattr(plan, name) for name in names}
+
+
+def _batches(plan: Plan) -> str:
+    """Catches what a strategy's repr does not show."""
+    formed = plan._formed
+    digest = hashlib.sha256(formed.sizes.astype("<i8").data)
+    digest.update(formed.order[formed.starts].astype("<i8").data)
+    costs = plan.strategy._step_costs(formed.shapes)
+    if costs is not None:
+        digest.update(costs.argsort(stable=True).astype("<i8").data)
+    return digest.hexdigest()[:16]
