@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,12 +25,21 @@ from workbench.batching.strips import cut_strips
 from workbench.corpus.columns import Ints
 from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, require_between, require_choice, require_int
+from workbench.progress import progress
 
 if TYPE_CHECKING:
     import pandas as pd
 
 #: Part of an epoch that is done: (world size, steps).
 Stretch = tuple[int, int]
+
+
+class Worst(NamedTuple):
+    size: int
+    epoch: int
+    batch: int
+    shape: tuple[int, int, int]
+    longest: str
 
 
 def plan(
@@ -231,25 +240,30 @@ class Plan:
         """The largest batch by each of n·T, n·T², n·T·U and n, over `epochs` from this one."""
         import pandas as pd
 
-        rows: dict[str, dict[str, Any]] = {}
-        for epoch in range(self.epoch, self.epoch + require_int("epochs", epochs)):
+        rows = {
+            name: {"size": w.size, "epoch": w.epoch, "batch": w.batch}
+            | dict(zip("nTU", w.shape, strict=True))
+            | {"longest": w.longest}
+            for name, w in self._worst(require_int("epochs", epochs)).items()
+        }
+        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("by")
+
+    def _worst(self, epochs: int) -> dict[str, Worst]:
+        found: dict[str, Worst] = {}
+        for epoch in progress(range(self.epoch, self.epoch + epochs), "planning epochs"):
             one = self if epoch == self.epoch else dataclasses.replace(self, epoch=epoch, _after=())
             n, t, u = one.shapes.T.astype(float)
             measures = {"n·T": n * t, "n·T²": n * t * t, "n·T·U": n * t * u, "n": n}
             if self.corpus.target_lengths is None:
                 del measures["n·T·U"]
             for name, sizes in measures.items():
-                if len(sizes) and (name not in rows or sizes.max() > rows[name]["size"]):
+                if len(sizes) and (name not in found or sizes.max() > found[name].size):
                     b = int(sizes.argmax())
-                    longest = one[b][self.corpus.input_lengths[one[b]].argmax()]
-                    rows[name] = {
-                        "size": int(sizes[b]),
-                        "epoch": epoch,
-                        "batch": b,
-                        **dict(zip("nTU", one.shapes[b].tolist(), strict=True)),
-                        "longest": self.corpus.ids[longest],
-                    }
-        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("by")
+                    longest = self.corpus.ids[one[b][self.corpus.input_lengths[one[b]].argmax()]]
+                    found[name] = Worst(
+                        int(sizes[b]), epoch, b, tuple(one.shapes[b].tolist()), longest
+                    )
+        return found
 
     def __repr__(self) -> str:
         m, ranks = self._metrics, self.world_size

@@ -1,0 +1,97 @@
+"""CTC and InterCTC. Id 0 is the blank."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from workbench.config.schema import Config, Decoding
+from workbench.errors import WorkbenchError
+from workbench.loading.collate import Batch
+from workbench.models.base import Loss, Model, vocab_size
+from workbench.models.encoder import Encoder
+from workbench.models.layers import real_frames
+from workbench.models.prefixes import Fusion
+from workbench.models.search import ctc_beam, ctc_greedy
+
+
+class CTC(Model):
+    """With `interctc_blocks`, those blocks also predict, and feed their prediction forward."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        model, size = config.model, vocab_size(config)
+        self.encoder = Encoder(model.encoder, model.input_size)
+        self.output = nn.Linear(self.encoder.width, size)
+        taps = model.interctc_blocks if model.type == "InterCTC" else ()
+        if model.type == "InterCTC" and not (taps and max(taps) < model.encoder.blocks):
+            raise WorkbenchError(
+                f"InterCTC needs model.interctc_blocks from 0 to {model.encoder.blocks - 1}, "
+                f"got {list(taps)}"
+            )
+        widths = {str(block): self.encoder.widths[block] for block in taps}
+        self.tap_out = nn.ModuleDict({k: nn.Linear(width, size) for k, width in widths.items()})
+        self.tap_in = nn.ModuleDict({k: nn.Linear(size, width) for k, width in widths.items()})
+
+    def predictions(self, inputs: Tensor, lengths: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """The logits and own lengths of each tap, and then of the last block."""
+        found = []
+
+        def tap(block: int, x: Tensor, lengths: Tensor) -> Tensor:
+            if str(block) in self.tap_out:
+                found.append((self.tap_out[str(block)](x), lengths))
+                x = x + self.tap_in[str(block)](found[-1][0].softmax(-1))
+            return x
+
+        encoded, lengths = self.encoder(inputs, lengths, tap)
+        return [*found, (self.output(encoded), lengths)]
+
+    def forward(self, inputs: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits (n × T′ × vocabulary) and their lengths."""
+        return self.predictions(inputs, lengths)[-1]
+
+    def loss(self, batch: Batch) -> Loss:
+        *taps, total = (
+            ctc_loss(*found, batch) for found in self.predictions(batch.inputs, batch.input_lengths)
+        )
+        if taps:
+            total = total.lerp(torch.stack(taps).mean(), self.config.model.interctc_weight)
+        return Loss(total, utterances(batch))
+
+    @torch.no_grad()
+    def decode(
+        self, batch: Batch, options: Decoding | None = None, fusion: Fusion | None = None
+    ) -> list[list[int]]:
+        return ctc_decode(*self(batch.inputs, batch.input_lengths), options, fusion)[
+            : len(batch.indices)
+        ]
+
+
+def utterances(batch: Batch) -> Tensor:
+    return (batch.input_lengths > 0).sum()
+
+
+def real_labels(batch: Batch) -> Tensor:
+    """The targets, with 0 for padding."""
+    return torch.where(real_frames(batch.target_lengths, batch.targets.shape[1]), batch.targets, 0)
+
+
+def ctc_loss(logits: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
+    """Summed over utterances. An utterance that cannot be aligned makes it infinite."""
+    log_probs = logits.log_softmax(-1, dtype=torch.promote_types(logits.dtype, torch.float32))
+    labels = F.pad(real_labels(batch), (0, 1))  # torch refuses a tensor without columns
+    each = F.ctc_loss(
+        log_probs.transpose(0, 1),
+        labels,
+        lengths.clamp(min=1),
+        batch.target_lengths,
+        reduction="none",
+    )
+    return (each * (lengths > 0)).sum()
+
+
+def ctc_decode(
+    logits: Tensor, lengths: Tensor, options: Decoding | None, fusion: Fusion | None
+) -> list[list[int]]:
+    if options is None or (options.beam_size == 1 and fusion is None):
+        return ctc_greedy(logits, lengths)
+    return ctc_beam((logits / options.temperature).log_softmax(-1), lengths, options, fusion)

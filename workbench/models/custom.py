@@ -1,0 +1,88 @@
+"""A user's own torch module, trained by the same loop as ours."""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+import torch
+from torch import Tensor, nn
+
+from workbench.config.schema import Config, Decoding
+from workbench.errors import WorkbenchError
+from workbench.loading.collate import Batch
+from workbench.models.base import Loss, Model
+from workbench.models.ctc import ctc_decode, ctc_loss, utterances
+from workbench.models.prefixes import Fusion
+
+#: A module, or a class or function that builds one from (input_size, vocab_size).
+ModelLike = nn.Module | Callable[[int, int], nn.Module]
+
+
+class Custom(Model):
+    """A module with ``loss(batch) -> (sum, count)``, and optionally ``decode(batch) -> ids``.
+
+    One without `loss` is a CTC model: ``forward(inputs, lengths) -> (logits, lengths)``.
+    """
+
+    def __init__(self, config: Config, module: nn.Module) -> None:
+        super().__init__(config)
+        self.module: Any = module
+
+    @property
+    def decodes(self) -> bool:
+        return hasattr(self.module, "decode") or not self._has_loss
+
+    @property
+    def _has_loss(self) -> bool:
+        own = getattr(self.module, "loss", None)
+        return callable(own) and not isinstance(own, nn.Module)
+
+    def forward(self, inputs: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        out = self.module(inputs, lengths)
+        if not (isinstance(out, tuple) and len(out) == 2 and out[0].ndim == 3):
+            raise WorkbenchError(
+                f"{type(self.module).__name__}.forward(inputs, lengths) must return logits "
+                "(batch × time × vocabulary) and their lengths; or give it a loss(batch) method"
+            )
+        return out
+
+    def loss(self, batch: Batch) -> Loss:
+        if not self._has_loss:
+            return Loss(
+                ctc_loss(*self(batch.inputs, batch.input_lengths), batch), utterances(batch)
+            )
+        out = self.module.loss(batch)
+        if not (isinstance(out, tuple) and len(out) == 2):
+            raise WorkbenchError(
+                f"{type(self.module).__name__}.loss(batch) must return the loss summed over the "
+                "batch, and the count of utterances or tokens to divide it by"
+            )
+        return Loss(*out)
+
+    @torch.no_grad()
+    def decode(
+        self, batch: Batch, options: Decoding | None = None, fusion: Fusion | None = None
+    ) -> list[list[int]]:
+        if hasattr(self.module, "decode"):
+            found = [[int(token) for token in row] for row in self.module.decode(batch)]
+        else:
+            found = ctc_decode(*self(batch.inputs, batch.input_lengths), options, fusion)
+        return found[: len(batch.indices)]
+
+
+def as_model(
+    model: ModelLike, input_size: int, vocab_size: int = 32, config: Config | None = None
+) -> Model:
+    """Ours as it is; anyone else's wrapped, and built first if it is a class or a function."""
+    if not callable(model):
+        raise WorkbenchError(f"model must be a torch module or build one, got {model!r}")
+    module = model if isinstance(model, nn.Module) else model(input_size, vocab_size)
+    if not isinstance(module, nn.Module):
+        raise WorkbenchError(
+            f"model(input_size, vocab_size) must return a torch module: {module!r}"
+        )
+    if isinstance(module, Model):
+        return module
+    config = config or Config()
+    sized = msgspec.structs.replace(config.model, input_size=input_size, vocab_size=vocab_size)
+    return Custom(msgspec.structs.replace(config, model=sized), module)

@@ -1,0 +1,114 @@
+"""Layers that never let padding reach a real frame. Tensors are batch × time × channels."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
+    "relu": nn.ReLU,
+    "swish": nn.SiLU,
+    "tanh": nn.Tanh,
+    "none": nn.Identity,
+}
+
+
+def real_frames(lengths: Tensor, width: int) -> Tensor:
+    """Batch × time, true where a position is not padding."""
+    return torch.arange(width, device=lengths.device) < lengths[:, None]
+
+
+def zero_padding(x: Tensor, real: Tensor) -> Tensor:
+    # Selecting, not multiplying: padding may hold NaN.
+    return torch.where(real.view(*real.shape, *[1] * (x.ndim - 2)), x, 0)
+
+
+def shortened(lengths: Tensor, stride: int) -> Tensor:
+    return (lengths + stride - 1) // stride
+
+
+def sinusoids(positions: Tensor, width: int) -> Tensor:
+    """Sines and cosines, interleaved, with base 10,000."""
+    rates = 10_000 ** (-torch.arange(0, width, 2, device=positions.device) / width)
+    angles = positions[..., None] * rates
+    return torch.stack([angles.sin(), angles.cos()], -1).flatten(-2)[..., :width]
+
+
+def with_positions(x: Tensor, first: int = 0) -> Tensor:
+    return x + sinusoids(torch.arange(first, first + x.shape[1], device=x.device), x.shape[2])
+
+
+def layer_norm(width: int) -> nn.LayerNorm:
+    return nn.LayerNorm(width, eps=1e-6)
+
+
+class Dropout(nn.Module):
+    """Dropout that draws 16 bits an element on a CPU, where torch's costs as much as the layers."""
+
+    def __init__(self, share: float) -> None:
+        super().__init__()
+        self.share = share
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.device.type != "cpu" or not (self.training and 0 < self.share < 1):
+            return F.dropout(x, self.share, self.training)
+        bits = torch.randint(-(2**63), 2**63 - 1, (-(-x.numel() // 4),)).view(torch.int16)
+        kept = bits[: x.numel()].view(x.shape) >= round(self.share * 2**16) - 2**15
+        return x * kept.to(x.dtype).div_(1 - self.share)
+
+
+class MaskedBatchNorm(nn.Module):
+    """Batch normalisation of the last axis, with statistics from real frames only."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.norm = nn.BatchNorm1d(width)
+
+    def forward(self, x: Tensor, real: Tensor) -> Tensor:
+        norm = self.norm
+        assert norm.running_mean is not None and norm.running_var is not None
+        assert norm.num_batches_tracked is not None
+        mean, variance = norm.running_mean, norm.running_var
+        if self.training:
+            # Sums over a mask, since picking out the real frames would make shapes vary.
+            kind = torch.promote_types(x.dtype, torch.float32)
+            frames = zero_padding(x, real).to(kind).reshape(-1, x.shape[-1])
+            count = (real.sum() * (x[0, 0].numel() // x.shape[-1])).clamp(min=1)
+            mean = frames.sum(0) / count
+            variance = ((frames * frames).sum(0) / count - mean * mean).clamp(min=0)
+            with torch.no_grad():
+                norm.num_batches_tracked += 1
+                rate = norm.momentum or 1 / norm.num_batches_tracked
+                norm.running_mean += rate * (mean - norm.running_mean)
+                unbiased = variance * count / (count - 1).clamp(min=1)
+                norm.running_var += rate * (unbiased - norm.running_var)
+        scale = norm.weight * (variance + norm.eps).rsqrt()
+        return torch.addcmul(norm.bias - mean * scale, x, scale)
+
+
+class TimeConv(nn.Conv1d):
+    """A convolution along time that turns L frames into ⌈L/stride⌉."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 1):
+        super().__init__(inputs, outputs, kernel, stride, (kernel - 1) // 2, groups=groups)
+
+    def over(self, x: Tensor, real: Tensor) -> Tensor:
+        # As a channels-last image of height 1, it needs no copy to another layout.
+        image = zero_padding(x, real)[:, None].permute(0, 3, 1, 2)
+        padding = (0, int(self.padding[0]))
+        y = F.conv2d(
+            image, self.weight[:, :, None], self.bias, (1, *self.stride), padding, 1, self.groups
+        )
+        return y.permute(0, 2, 3, 1)[:, 0]
+
+
+def feed_forward(width: int, ratio: int, dropout: float, act: str) -> nn.Sequential:
+    return nn.Sequential(
+        layer_norm(width),
+        nn.Linear(width, ratio * width),
+        ACTIVATIONS[act](),
+        Dropout(dropout),
+        nn.Linear(ratio * width, width),
+        Dropout(dropout),
+    )

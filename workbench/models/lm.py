@@ -1,0 +1,50 @@
+"""LSTM and Transformer language models. Id 0 starts and ends a sentence."""
+
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from workbench.config.schema import Config, Decoding
+from workbench.loading.collate import Batch
+from workbench.models.base import Loss, Model, vocab_size
+from workbench.models.decoder import Decoder, LSTMDecoder, TransformerDecoder, after_start
+from workbench.models.layers import real_frames
+
+if TYPE_CHECKING:
+    from workbench.models.prefixes import Fusion
+
+
+class LanguageModel(Model):
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        decoder, size = config.model.decoder, vocab_size(config)
+        build = LSTMDecoder if decoder.arch == "lstm" else TransformerDecoder
+        self.decoder: Decoder = build(decoder, size)
+        self.output = nn.Linear(decoder.width, size)
+
+    def forward(self, tokens: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits for each token and for the end, and their lengths."""
+        hidden, _ = self.decoder(after_start(tokens, real_frames(lengths, tokens.shape[1])))
+        return self.output(hidden), lengths + 1
+
+    def surprisal(self, batch: Batch) -> Tensor:
+        """Each row's negative log probability, end included."""
+        logits, _ = self(batch.inputs, batch.input_lengths)
+        targets = torch.where(real_frames(batch.target_lengths, logits.shape[1]), batch.targets, -1)
+        each = F.cross_entropy(
+            logits.flatten(0, 1), targets.flatten(), ignore_index=-1, reduction="none"
+        )
+        return each.view_as(targets).sum(1)
+
+    def loss(self, batch: Batch) -> Loss:
+        return Loss(self.surprisal(batch).sum(), batch.target_lengths.sum())
+
+    @torch.no_grad()
+    def decode(
+        self, batch: Batch, options: Decoding | None = None, fusion: "Fusion | None" = None
+    ) -> list[list[int]]:
+        """The likeliest token at each position, given the true ones before it."""
+        best = self(batch.inputs, batch.input_lengths)[0].argmax(-1).tolist()
+        return [best[row][: batch.input_lengths[row]] for row in range(len(batch.indices))]

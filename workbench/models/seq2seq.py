@@ -1,0 +1,152 @@
+"""One Transformer encoder-decoder, for tokens (translation) or LFR features (speech)."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from workbench.config.schema import Config, Decoding, staged
+from workbench.errors import WorkbenchError
+from workbench.loading.collate import Batch
+from workbench.models.base import Loss, Model, vocab_size
+from workbench.models.ctc import ctc_loss, real_labels
+from workbench.models.decoder import ScaledEmbedding, State, TransformerDecoder
+from workbench.models.encoder import Encoder
+from workbench.models.layers import real_frames, with_positions
+from workbench.models.prefixes import Fusion, Prefix
+
+
+class EncoderDecoder(Model):
+    """The output layer is the target embedding, as is the source's where they share a vocabulary."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        model, size = config.model, vocab_size(config)
+        assert model.marks is not None  # build_model fills them in
+        self.start, self.end, self.pad = model.marks
+        self.encoder = Encoder(model.encoder, None if model.reads_text else model.input_size)
+        width = model.decoder.width
+        if model.decoder.arch != "transformer":
+            raise WorkbenchError('an EncoderDecoder needs model.decoder.arch = "transformer"')
+        if not self.encoder.width == staged(model.encoder.width, 0, "width") == width:
+            raise WorkbenchError(
+                f"model.encoder.width ({model.encoder.width}) must equal model.decoder.width ({width})"
+            )
+        self.decoder = TransformerDecoder(model.decoder, size, cross=True)
+        self.source_embedding = (
+            ScaledEmbedding(model.source_vocab_size, width) if model.source_vocab_size else None
+        )
+        self.ctc = nn.Linear(width, size) if model.ctc_weight and not model.reads_text else None
+
+    def encode(self, inputs: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        if self.config.model.reads_text:
+            tokens = torch.where(real_frames(lengths, inputs.shape[1]), inputs, 0)
+            inputs = (self.source_embedding or self.decoder.embedding)(tokens)
+        encoded: tuple[Tensor, Tensor] = self.encoder(inputs, lengths)
+        return encoded
+
+    def forward(self, inputs: Tensor, lengths: Tensor, decoder_inputs: Tensor) -> Tensor:
+        """Logits (n × U × vocabulary) of the token after each of `decoder_inputs`."""
+        hidden, _ = self.decoder(
+            decoder_inputs, None, *self._sources(*self.encode(inputs, lengths))
+        )
+        return self._logits(hidden)
+
+    def _sources(self, encoded: Tensor, lengths: Tensor) -> tuple[list[Tensor], Tensor]:
+        real = real_frames(lengths, encoded.shape[1])
+        # Attention over speech finds its place far sooner if the frames say where they are.
+        placed = encoded if self.config.model.reads_text else with_positions(encoded)
+        return self.decoder.sources(placed), real
+
+    def _logits(self, hidden: Tensor) -> Tensor:
+        return F.linear(hidden, self.decoder.embedding.weight)
+
+    def loss(self, batch: Batch) -> Loss:
+        if batch.decoder_inputs is None:  # speech batches carry no marks
+            labels = real_labels(batch)
+            shifted = F.pad(labels, (1, 0), value=self.start)
+            labels = F.pad(labels, (0, 1)).scatter(1, batch.target_lengths[:, None], self.end)
+            counts = (batch.target_lengths + 1) * (batch.input_lengths > 0)
+        else:
+            shifted, labels, counts = (
+                batch.decoder_inputs,
+                batch.targets[..., 0],
+                batch.target_lengths,
+            )
+        real = real_frames(counts, labels.shape[1])
+        encoded, lengths = self.encode(batch.inputs, batch.input_lengths)
+        hidden, _ = self.decoder(shifted * real, None, *self._sources(encoded, lengths))
+        total = F.cross_entropy(
+            self._logits(hidden).flatten(0, 1),
+            torch.where(real, labels, -1).flatten(),
+            ignore_index=-1,
+            reduction="sum",
+            label_smoothing=self.config.model.label_smoothing,
+        )
+        if self.ctc is not None:
+            total = total.lerp(
+                ctc_loss(self.ctc(encoded), lengths, batch), self.config.model.ctc_weight
+            )
+        return Loss(total, counts.sum())
+
+    @torch.no_grad()
+    def decode(
+        self, batch: Batch, options: Decoding | None = None, fusion: Fusion | None = None
+    ) -> list[list[int]]:
+        real = len(batch.indices)
+        encoded, lengths = self.encode(batch.inputs[:real], batch.input_lengths[:real])
+        # An item's limit is its own, so that its result does not depend on its neighbours.
+        most = 2 * lengths + 10 if self.config.model.reads_text else lengths
+        return self.search(encoded, lengths, most, options or Decoding(), fusion)
+
+    def search(
+        self,
+        encoded: Tensor,
+        lengths: Tensor,
+        most: Tensor,
+        options: Decoding,
+        fusion: Fusion | None,
+    ) -> list[list[int]]:
+        """Beam search for at most most[i] tokens. A hypothesis that has ended keeps its place."""
+        width, device = options.beam_size, encoded.device
+        lm = fusion.start() if fusion else None
+        sources, real = self._sources(encoded, lengths)
+        growing: list[tuple[int, Prefix, float]] = [(item, (), 0.0) for item in range(len(encoded))]
+        ended: list[list[tuple[float, Prefix]]] = [[] for _ in growing]
+        state: State | None = None
+        while growing:
+            owners, prefixes, scores = zip(*growing, strict=True)
+            rows, length = torch.tensor(owners, device=device), len(prefixes[0])
+            last = torch.tensor(
+                [prefix[-1:] or (self.start,) for prefix in prefixes], device=device
+            )
+            hidden, after = self.decoder(last, state, [part[rows] for part in sources], real[rows])
+            step = (self._logits(hidden[:, 0]) / options.temperature).log_softmax(-1).double()
+            ending = step[:, self.end].clone()
+            if lm:
+                fused = lm(prefixes)
+                lm.keep(prefixes)
+                ending += fused[:, 0]
+                step[:, : fused.shape[1]] += fused
+            step += options.token_bonus
+            step[:, [self.start, self.pad]] = step[most[rows] <= length] = -torch.inf
+            step[:, self.end] = ending
+            step += step.new_tensor(scores)[:, None]
+
+            best, tokens = (part.tolist() for part in step.topk(min(width, step.shape[1])))
+            candidates: dict[int, list[tuple[float, int, int]]] = {item: [] for item in owners}
+            for row, item in enumerate(owners):
+                candidates[item] += [
+                    (s, row, t) for s, t in zip(best[row], tokens[row], strict=True)
+                ]
+            growing, parents = [], []
+            for item, own in candidates.items():
+                for score, row, token in sorted(own, reverse=True)[: width - len(ended[item])]:
+                    if token == self.end:
+                        ended[item].append(
+                            (score / (length + 1) ** options.length_penalty, prefixes[row])
+                        )
+                    elif score > -torch.inf:
+                        growing.append((item, (*prefixes[row], token), score))
+                        parents.append(row)
+            state = tuple(part[parents] for part in after)
+        return [list(max(own, default=(0, ()))[1]) for own in ended]

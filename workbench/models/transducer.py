@@ -1,0 +1,132 @@
+"""The RNN transducer and its loss, in plain torch. Id 0 is the blank and starts a sentence."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from workbench.config.schema import Config, Decoding
+from workbench.errors import WorkbenchError
+from workbench.loading.collate import Batch
+from workbench.models.base import Loss, Model, vocab_size
+from workbench.models.ctc import ctc_loss, real_labels, utterances
+from workbench.models.decoder import LSTMDecoder
+from workbench.models.encoder import Encoder
+from workbench.models.layers import ACTIVATIONS
+from workbench.models.prefixes import Fusion, Prefixes
+from workbench.models.search import transducer_beam
+
+
+class Transducer(Model):
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        model, size = config.model, vocab_size(config)
+        joint = model.joint
+        if model.decoder.arch != "lstm":
+            raise WorkbenchError(f"a prediction network must be an LSTM, not {model.decoder.arch}")
+        self.encoder = Encoder(model.encoder, model.input_size)
+        self.decoder = LSTMDecoder(model.decoder, size)
+        widths = self.encoder.width, model.decoder.width
+        self.from_encoder, self.from_decoder = (
+            nn.Linear(width, joint.width) if joint.width else nn.Identity() for width in widths
+        )
+        first, second = (joint.width or width for width in widths)
+        if joint.mode == "sum" and first != second:
+            raise WorkbenchError(f"cannot add widths {first} and {second}; set model.joint.width")
+        self.act = ACTIVATIONS[joint.act]()
+        self.output = nn.Linear(first if joint.mode == "sum" else first + second, size)
+        self.ctc = nn.Linear(self.encoder.width, size) if model.ctc_weight else None
+
+    def forward(self, inputs: Tensor, lengths: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits (n × T′ × (U + 1) × vocabulary) and their lengths in time."""
+        encoded, lengths = self.encoder(inputs, lengths)
+        return self._lattice(encoded, labels), lengths
+
+    def join(self, heard: Tensor, said: Tensor) -> Tensor:
+        if self.config.model.joint.mode == "sum":
+            logits: Tensor = self.output(self.act(heard + said))
+            return logits
+        # A linear layer over a concatenation is the sum of one over each part.
+        first, second = self.output.weight.split([heard.shape[-1], said.shape[-1]], 1)
+        return F.linear(self.act(heard), first, self.output.bias) + F.linear(self.act(said), second)
+
+    def _lattice(self, encoded: Tensor, labels: Tensor) -> Tensor:
+        model, tokens = self.config.model, F.pad(labels, (1, 0))
+        if self.training and model.noise_start is not None and self.updates >= model.noise_start:
+            noisy = {
+                name: weight + model.noise_std * torch.randn_like(weight)
+                for name, weight in self.decoder.named_parameters()
+            }
+            predicted, _ = torch.func.functional_call(self.decoder, noisy, (tokens,))
+        else:
+            predicted, _ = self.decoder(tokens)
+        return self.join(
+            self.from_encoder(encoded)[:, :, None], self.from_decoder(predicted)[:, None]
+        )
+
+    def loss(self, batch: Batch) -> Loss:
+        labels = real_labels(batch)
+        encoded, lengths = self.encoder(batch.inputs, batch.input_lengths)
+        total = rnnt_loss(
+            self._lattice(encoded, labels), lengths, labels, batch.target_lengths
+        ).sum()
+        if self.ctc is not None:
+            total = total.lerp(
+                ctc_loss(self.ctc(encoded), lengths, batch), self.config.model.ctc_weight
+            )
+        return Loss(total, utterances(batch))
+
+    @torch.no_grad()
+    def decode(
+        self, batch: Batch, options: Decoding | None = None, fusion: Fusion | None = None
+    ) -> list[list[int]]:
+        options, real = options or Decoding(), len(batch.indices)
+        encoded, lengths = self.encoder(batch.inputs, batch.input_lengths)
+        heard, lengths = self.from_encoder(encoded[:real]), lengths[:real]
+        if options.beam_size == 1 and fusion is None:
+            return self._greedy(heard, lengths, options.max_symbols)
+        predictions = Prefixes(self.decoder, self.from_decoder)
+        return transducer_beam(heard, lengths, predictions, self.join, options, fusion)
+
+    def _greedy(self, heard: Tensor, lengths: Tensor, max_symbols: int) -> list[list[int]]:
+        found: list[list[int]] = [[] for _ in lengths]
+        hidden, state = self.decoder(lengths.new_zeros(len(lengths), 1))
+        said = self.from_decoder(hidden[:, 0])
+        for t in range(heard.shape[1]):
+            rows = (t < lengths).nonzero()[:, 0]
+            for _ in range(max_symbols):
+                best = self.join(heard[rows, t], said[rows]).argmax(-1)
+                rows, best = rows[best > 0], best[best > 0]
+                if not len(rows):
+                    break
+                hidden, after = self.decoder(best[:, None], tuple(part[rows] for part in state))
+                said[rows] = self.from_decoder(hidden[:, 0])
+                for part, new in zip(state, after, strict=True):
+                    part[rows] = new
+                for row, token in zip(rows.tolist(), best.tolist(), strict=True):
+                    found[row].append(token)
+        return found
+
+
+def rnnt_loss(logits: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor) -> Tensor:
+    """Each row's negative log probability over all alignments; 0 for a row without frames.
+
+    Within one label position a path only takes blanks, so a whole column of the lattice is one
+    cumulative sum and the loop runs over labels alone. The sums are in double precision, since they
+    are differences of large numbers.
+    """
+    rows, frames = logits.shape[:2]
+    kind = torch.promote_types(logits.dtype, torch.float32)
+    wanted = torch.stack([F.pad(labels * 0, (0, 1)), F.pad(labels, (0, 1))], -1)
+    picked = logits.log_softmax(-1, dtype=kind).gather(
+        -1, wanted[:, None].expand(-1, frames, -1, -1)
+    )
+    blank, emit = picked.double().permute(3, 2, 0, 1)  # each is labels × rows × frames
+    through = blank.cumsum(-1)
+    before = through - blank
+    # Adding up gradients of single columns would cost a whole lattice for each; unbind does not.
+    steps = (before[:-1] + emit[:-1] - before[1:]).unbind()
+    columns = [torch.zeros_like(before[0])]
+    for step in steps:
+        columns.append((columns[-1] + step).logcumsumexp(-1))
+    last = label_lengths, torch.arange(rows, device=logits.device), (lengths - 1).clamp(min=0)
+    return (-(torch.stack(columns) + through)[last] * (lengths > 0)).to(kind)

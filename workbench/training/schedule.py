@@ -1,0 +1,53 @@
+"""Learning rates, as pure functions of how far a run has come."""
+
+import math
+from typing import Any
+
+from workbench.config.schema import Schedule
+from workbench.errors import WorkbenchError
+
+
+def rate_at(schedule: Schedule, step: int, progress: float) -> float:
+    """`step` counts updates from 1. `progress` is the share of the run's epochs that is done.
+
+    OneCycle follows `progress`, so neither `max_steps` nor the number of ranks changes its shape.
+    """
+
+    def need(key: str) -> Any:
+        if (value := getattr(schedule, key)) is None:
+            raise WorkbenchError(f"the {schedule.kind} schedule needs schedule.{key}")
+        return value
+
+    warmup = schedule.warmup_steps
+    if schedule.kind == "Constant":
+        return float(need("lr_value"))
+    if schedule.kind == "ConstantWithDecay":
+        values, decays = need("lr_values"), need("decay_steps")
+        if len(values) != len(decays) + 1:
+            raise WorkbenchError("schedule.lr_values needs one more entry than decay_steps")
+        return float(values[sum(decay < step - 1 for decay in decays)])
+    if schedule.kind == "Transformer":
+        shape = min(step**-0.5, step * warmup**-1.5 if warmup else math.inf)
+        return float(need("K") * need("schedule_dim") ** -0.5 * shape)
+
+    peak = schedule.lr_max
+    if peak is None:
+        if not (schedule.K and warmup):
+            need("lr_max")
+        peak = need("K") / math.sqrt(need("schedule_dim") * warmup)
+    if schedule.kind == "OneCycle":
+        rising = schedule.warmup_share
+        if progress < rising:
+            return peak * (0.04 + 0.96 * progress / rising)
+        falling = (progress - rising) / max(1e-9, 1 - rising)
+        return _cosine(peak, schedule.lr_min or peak / 200, falling)
+    if need("end_step") <= warmup:
+        raise WorkbenchError(f"schedule.end_step must come after the {warmup} warm-up steps")
+    share = (step - warmup) / (need("end_step") - warmup)
+    if schedule.kind == "ExpDecayTransformer":
+        return float(peak * min(step / warmup if warmup else math.inf, need("alpha") ** share))
+    return peak * step / warmup if step <= warmup else _cosine(peak, schedule.lr_min, share)
+
+
+def _cosine(high: float, low: float, share: float) -> float:
+    return low + (high - low) * (1 + math.cos(math.pi * min(1, share))) / 2
