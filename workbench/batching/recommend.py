@@ -1,0 +1,171 @@
+"""The quickest strategy that fits a memory size, and the item that stands in its way."""
+
+import dataclasses
+import html
+import textwrap
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from workbench.batching.balanced import Balanced
+from workbench.batching.cost import CostModel, format_bytes, format_seconds, parse_bytes
+from workbench.batching.plan import Plan, plan
+from workbench.batching.strategy import Strategy, items_of
+from workbench.batching.toolkits.imported import Imported
+from workbench.corpus.corpus import Corpus
+from workbench.errors import WorkbenchError, require_between, some
+
+_TARGET_WEIGHTS = (0.35, 1.0)
+#: Another target weight has to save this share of the time to displace the default.
+_WORTHWHILE = 0.01
+#: A prediction this far beyond the measured shapes is pointed out.
+_TRUSTED_REACH = 1.5
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Recommendation:
+    """What `recommend` returns. Times are for an epoch, memory is for a rank; both are predicted.
+
+    Attributes:
+        limiting_item: the id of the item that needs the most memory, if it cannot fit or takes
+            the room of two or more at the 99th percentile.
+        skipped: the ids of the items that cannot fit even alone, which the strategy leaves out.
+        current_seconds: the same as `seconds` for the present setting, if one was given.
+    """
+
+    strategy: Balanced
+    plan: Plan
+    memory: int
+    seconds: float
+    peak_bytes: int
+    limiting_item: str | None
+    skipped: tuple[str, ...]
+    current_seconds: float | None
+    current_peak_bytes: int | None
+    notes: tuple[str, ...]
+
+    @property
+    def speedup(self) -> float | None:
+        """The present setting's epoch time over this one's."""
+        if self.current_seconds is None or not self.seconds:
+            return None
+        return self.current_seconds / self.seconds
+
+    def __repr__(self) -> str:
+        ranks = self.plan.world_size
+        lines = [
+            f"{format_seconds(self.seconds)} an epoch in {self.plan.steps:,} steps on {ranks} "
+            f"rank{'s' * (ranks > 1)}; peak {format_bytes(self.peak_bytes)} of "
+            f"{format_bytes(self.memory)}"
+        ]
+        if self.current_seconds and self.current_peak_bytes is not None and self.speedup:
+            lines.append(
+                f"present setting: {format_seconds(self.current_seconds)} an epoch, "
+                f"{self.speedup:.2f}× as long; peak {format_bytes(self.current_peak_bytes)}"
+                + ", which does not fit"
+                * (self.current_peak_bytes > self.memory)
+            )
+        wrapped = [
+            textwrap.fill(line, 96, initial_indent="  ", subsequent_indent="    ")
+            for line in [*lines, *self.notes]
+        ]
+        return "\n".join([repr(self.strategy), *wrapped])
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(repr(self), quote=False)}</pre>"
+
+
+def recommend(
+    corpus: Corpus,
+    memory: int | str,
+    *,
+    cost: CostModel,
+    world_size: int = 1,
+    current: Strategy | None = None,
+    headroom: float = 0.1,
+    **options: Any,
+) -> Recommendation:
+    """A `Balanced` whose every batch is as large as fits, with its predicted epoch time.
+
+    Args:
+        memory: one rank's memory, in bytes or as in "24GiB".
+        cost: the measured model, from `profile`.
+        current: the present setting, to compare with.
+        headroom: the share of `memory` to leave for fragmentation and the model's error.
+        options: further arguments of `Balanced`, such as `max_items`.
+    """
+    if not isinstance(cost, CostModel):
+        raise WorkbenchError(f"cost must come from wb.profile or wb.CostModel.load, got {cost!r}")
+    if not isinstance(corpus, Corpus) or not len(corpus):
+        raise WorkbenchError(f"expected a corpus with items, got {corpus!r}")
+    size = parse_bytes(memory)
+    limit = max(1, int(size * (1 - require_between("headroom", headroom, 0, 0.9))))
+    base = Balanced(cost=cost, memory=limit, **options)
+    items = items_of(corpus, base)
+    needs = cost.bytes_at(base.round_to[0], items.input_widths, items.target_widths)
+    order = np.argsort(-needs, kind="stable")
+    unfit = order[needs[order] > limit]
+    if len(unfit) == len(corpus):
+        raise WorkbenchError(
+            f"memory={memory!r} holds no item: the smallest needs {format_bytes(needs.min())} with "
+            f"the model, and {headroom:.0%} is kept as headroom; use more memory or a smaller model"
+        )
+    if len(unfit) and "oversize" not in options:
+        base = dataclasses.replace(base, oversize="skip")
+
+    best = plan(corpus, base, world_size=world_size)
+    if items.has_targets and "target_weight" not in options:
+        for weight in _TARGET_WEIGHTS:
+            other = dataclasses.replace(
+                best, strategy=dataclasses.replace(base, target_weight=weight)
+            )
+            if cost.seconds(other) < cost.seconds(best) * (1 - _WORTHWHILE):
+                best = other
+    assert isinstance(best.strategy, Balanced)
+
+    # The costliest item against one at the 99th percentile.
+    pair = order[[0, min(len(order) - 1, -(-len(order) // 100))]]
+    room, usual = base._limits.room(items.input_widths[pair], items.target_widths[pair], 2**31)
+    limiting = str(corpus.ids[order[0]]) if len(unfit) or 2 * room <= usual else None
+    skipped = tuple(corpus.ids[unfit].tolist()) if base.oversize == "skip" else ()
+    notes = []
+    if limiting is not None:
+        notes.append(
+            f"limited by item {limiting} ({_lengths(corpus, order[0])}): "
+            + (
+                f"it needs {format_bytes(needs[order[0]])} alone, so shorten or split it"
+                if len(unfit)
+                else f"a batch holds only {room:,} like it, against {usual:,} at the 99th "
+                "percentile, and any fixed batch size would have to suit it"
+            )
+        )
+    if skipped:
+        notes.append(f"left out because they cannot fit alone: {some(skipped)}")
+    if (reach := cost.reach(best)) > _TRUSTED_REACH:
+        notes.append(
+            f"batches go {reach:.1f}× beyond the measured shapes; profile with a larger budget"
+        )
+
+    if isinstance(current, Imported):
+        current = dataclasses.replace(current, world_size=world_size)
+    present = None if current is None else plan(corpus, current, world_size=world_size)
+    return Recommendation(
+        strategy=best.strategy,
+        plan=best,
+        memory=size,
+        seconds=cost.seconds(best),
+        peak_bytes=cost.peak_bytes(best),
+        limiting_item=limiting,
+        skipped=skipped,
+        current_seconds=None if present is None else cost.seconds(present),
+        current_peak_bytes=None if present is None else cost.peak_bytes(present),
+        notes=tuple(notes),
+    )
+
+
+def _lengths(corpus: Corpus, item: int) -> str:
+    text = f"{corpus.input_lengths[item]:,} {corpus.unit}"
+    if corpus.target_lengths is not None:
+        text += f", {corpus.target_lengths[item]:,} target {corpus.target_unit}"
+    return text
