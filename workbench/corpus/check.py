@@ -232,6 +232,8 @@ def _against_header(corpus: Corpus, i: int, probe: Probe) -> Iterator[_Finding]:
     declared = int(corpus.input_lengths[i])
     if probe.placeholder:
         yield _Finding(i, "placeholder duration", "its WAV header does not hold its true size")
-    if declared and abs(declared - probe.frames) > (LENGTH_TOLERANCE if probe.rate else 3):
+    # Stored frames are exact, though a length taken from a duration is up to three above them.
+    fewer, more = (LENGTH_TOLERANCE, LENGTH_TOLERANCE) if probe.rate else (3, 0)
+    if declared and not -fewer <= probe.frames - declared <= more:
         detail = f"{declared:,} frames are declared, but the file has {probe.frames:,}"
         yield _Finding(i, "length mismatch", detail)

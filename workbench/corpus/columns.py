@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Ints = NDArray[np.int64]
-Strings = np.ndarray[Any, np.dtypes.StringDType]
+#: An array of NumPy's variable-width `StringDType`.
+Strings = NDArray[Any]
 
 
 def strings(values: Iterable[object]) -> Strings:

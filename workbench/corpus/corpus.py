@@ -82,8 +82,10 @@ class Corpus:
     ) -> "Corpus":
         """A corpus that can be planned and plotted, but not loaded. Ids default to "0", "1"…"""
         return cls(
-            input_lengths=np.array(input_lengths),
-            target_lengths=None if target_lengths is None else np.array(target_lengths),
+            input_lengths=_copied("input_lengths", input_lengths),
+            target_lengths=None
+            if target_lengths is None
+            else _copied("target_lengths", target_lengths),
             unit=unit,
             name="lengths",
             _ids=None if ids is None else strings(ids),
@@ -217,7 +219,7 @@ class Corpus:
         """A row an item: id, input_length, and target_length, source and text where known."""
         import pandas as pd
 
-        columns = {
+        columns: dict[str, NDArray[Any] | None] = {
             "id": self.ids,
             "input_length": self.input_lengths,
             "target_length": self.target_lengths,
@@ -291,6 +293,13 @@ class Corpus:
         by_row[rows] = texts
         ids = Ragged.of(tokenizer.encode_all(by_row.tolist()))
         return ids, ids.lengths[rows]
+
+
+def _copied(name: str, values: ArrayLike) -> NDArray[Any]:
+    try:
+        return np.array(values)
+    except ValueError as error:
+        raise WorkbenchError(f"{name} must be a flat list of numbers: {error}") from error
 
 
 def _lengths(name: str, values: ArrayLike) -> Ints:

@@ -2,11 +2,15 @@
 
 import collections
 import io
+import itertools
 import json
+import re
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+
+import numpy as np
 
 from workbench.errors import WorkbenchError, require_choice, require_int
 from workbench.files import PathLike, require_version, write_whole
@@ -14,6 +18,8 @@ from workbench.files import PathLike, require_version, write_whole
 _VERSION = 1
 _WORD_START = "▁"
 _LONGEST_PIECE = 32
+# Not str.split, since a no-break space can be a token.
+_FIELD = re.compile(r"[^ \t\r]+")
 _MARKS = {
     "bos": ("<s>", "<bos>", "<sos>", "<sos/eos>"),
     "eos": ("<e>", "</s>", "<eos>", "<sos/eos>"),
@@ -54,8 +60,11 @@ class Tokenizer(ABC):
         if kind in ("bpe", "unigram"):
             return _SentencePiece.learn(texts, size or 1000, kind)
         counts: collections.Counter[str] = collections.Counter()
-        for text in texts:
-            counts.update(text if kind == "char" else text.split())
+        texts = iter(texts)
+        while chunk := list(itertools.islice(texts, 10_000)):
+            counts.update(
+                _characters("".join(chunk)) if kind == "char" else " ".join(chunk).split()
+            )
         counts.pop("<unk>", None)
         ranked = sorted(counts, key=lambda token: (-counts[token], token))
         return _Vocabulary(["<unk>", *ranked][:size], kind)
@@ -68,7 +77,7 @@ class Tokenizer(ABC):
         2… or 1, 2, 3… is taken as the ids (Kaldi, ESPnet); any other, such as counts, is ignored.
         """
         try:
-            content = Path(path).read_bytes()
+            content = Path(path).expanduser().read_bytes()
         except OSError as error:
             raise WorkbenchError(f"cannot open tokenizer {path}: {error.strerror}") from error
         try:
@@ -78,9 +87,9 @@ class Tokenizer(ABC):
                 return _Vocabulary(saved["tokens"], saved["kind"])
             if Path(path).suffix == ".model" or (content.startswith(b"\n") and b"\x15" in content):
                 return _SentencePiece(content)
-        except (RuntimeError, ValueError, KeyError) as error:
+        except (RuntimeError, ValueError, KeyError, TypeError) as error:
             raise WorkbenchError(f"{path} is damaged or is not a tokenizer: {error}") from error
-        return _Vocabulary.from_file(Path(path))
+        return _Vocabulary.from_file(Path(path).expanduser())
 
     def save(self, path: PathLike) -> None:
         write_whole(path, self.to_bytes())
@@ -115,6 +124,11 @@ class Tokenizer(ABC):
         return [i for i in map(int, ids) if 0 <= i < len(self) and i not in marks]
 
 
+def _characters(text: str) -> dict[str, int]:
+    counts = np.bincount(np.frombuffer(text.encode("utf-32-le", "replace"), np.uint32))
+    return {chr(code): int(counts[code]) for code in np.flatnonzero(counts)}
+
+
 def vocabulary(tokens: Sequence[str], kind: str | None = None) -> Tokenizer:
     """A tokenizer with these tokens at these ids. They show whether they are letters or words."""
     plain = [token for token in tokens if not (token.startswith("<") and token.endswith(">"))]
@@ -135,9 +149,9 @@ class _Vocabulary(Tokenizer):
 
     @classmethod
     def from_file(cls, path: Path) -> Tokenizer:
-        from workbench.corpus.formats.lines import read_lines
+        from workbench.corpus.formats.lines import read_rows
 
-        rows = [fields for line in read_lines(path) if (fields := line.split())]
+        rows = [fields for line in read_rows(path) if (fields := _FIELD.findall(line))]
         if not rows:
             raise WorkbenchError(f"{path} is empty; a vocabulary has one token a line")
         tokens = [row[0] for row in rows]

@@ -33,6 +33,8 @@ class Sound(NamedTuple):
 
     name: str
     content: bytes | None = None
+    #: Only these samples of the file: the first, and how many.
+    part: tuple[int, int] | None = None
 
 
 class AudioHeader(NamedTuple):
@@ -43,7 +45,12 @@ class AudioHeader(NamedTuple):
 
 
 def embedded(path: str, offset: int, size: int | None) -> Sound:
-    """Audio inside a Kaldi archive, or inside an uncompressed zip file as fairseq writes it."""
+    """Audio inside a Kaldi archive, or inside an uncompressed zip file as fairseq writes it.
+
+    Within an audio file, as in ``talk.wav:16000:48000``, the two numbers count samples.
+    """
+    if size is not None and path.lower().endswith(SUFFIXES):
+        return Sound(path, part=(offset, size))
     name = f"{path}:{offset}"
     with StoredFile(path) as file:
         head = file.peek(offset, 16)
@@ -71,7 +78,7 @@ def run_command(command: str, folder: str) -> bytes:
 
 def read_header(sound: Sound) -> AudioHeader:
     with _opened(sound) as (file, placeholder):
-        return AudioHeader(file.frames, file.samplerate, placeholder)
+        return AudioHeader(len(_extent(sound, file)), file.samplerate, placeholder)
 
 
 def read_audio(
@@ -88,8 +95,9 @@ def read_audio(
     """
     with _opened(sound) as (file, _):
         rate = file.samplerate * speed
-        first = round(start * rate)
-        if first and first >= file.frames:
+        extent = _extent(sound, file)
+        first = extent.start + round(start * rate)
+        if first and first >= extent.stop:
             raise WorkbenchError(
                 f"{sound.name} ends at {file.frames / rate:.2f} s, before the item's start "
                 f"at {start:g} s; correct the start"
@@ -98,7 +106,7 @@ def read_audio(
             raise WorkbenchError(f"{sound.name} has no channel {channel}; channels count from 0")
         if first:
             file.seek(first)
-        left = round(min(file.frames - first, seconds * rate))
+        left = round(min(extent.stop - first, seconds * rate))
         # Read in blocks, so that a header that lies cannot decide how much is allocated.
         blocks = [np.empty(0, np.float32)]
         while left and len(x := file.read(min(left, _BLOCK_SAMPLES), "float32", always_2d=True)):
@@ -110,6 +118,11 @@ def read_audio(
             raise WorkbenchError(f"{sound.name} is truncated: {left:,} samples are missing")
     samples = np.concatenate(blocks)
     return samples if rate == SAMPLE_RATE else soxr.resample(samples, rate, SAMPLE_RATE)
+
+
+def _extent(sound: Sound, file: soundfile.SoundFile) -> range:
+    first, count = sound.part or (0, file.frames)
+    return range(first, min(first + count, file.frames))
 
 
 @contextlib.contextmanager

@@ -83,7 +83,8 @@ class CMVN:
                 f"these statistics are for {len(self.mean)} bands, but the features have shape "
                 f"{x.shape}; measure them again with wb.CMVN(corpus)"
             )
-        return (x - self.mean) / self.std
+        scaled: Floats = (x - self.mean) / self.std
+        return scaled
 
     def __repr__(self) -> str:
         return f"<CMVN: {len(self.mean)} bands, {self.frames:,.0f} frames>"

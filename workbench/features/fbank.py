@@ -55,7 +55,8 @@ class Filterbank:
             return np.empty((0, self.bands), np.float32)
         if self.kind == "centred":
             windows = _windows(np.pad(audio, WINDOW // 2, mode="reflect"))
-            return np.log(self._energies(windows) + np.float32(1e-9))
+            logs: Floats = np.log(self._energies(windows) + np.float32(1e-9))
+            return logs
         # Kaldi works on 16-bit sample values. Audio shorter than a window still gives one frame.
         windows = _windows(np.pad(audio, (0, max(0, WINDOW - len(audio)))) * np.float32(32768))
         windows = windows - windows.mean(axis=1, keepdims=True)
@@ -66,8 +67,7 @@ class Filterbank:
     def _energies(self, windows: Floats) -> Floats:
         taper, triangles = _tables(self)
         spectrum = np.fft.rfft(windows * taper, FFT)
-        energies: Floats = (spectrum.real**2 + spectrum.imag**2) @ triangles
-        return energies
+        return np.asarray((spectrum.real**2 + spectrum.imag**2) @ triangles, np.float32)
 
 
 def _windows(audio: Floats) -> Floats:

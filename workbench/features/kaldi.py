@@ -130,6 +130,8 @@ def _header(file: StoredFile, offset: int) -> _Header:
         header = _binary_header(file, offset, head)
     elif head.startswith(b"\x93NUMPY"):
         header = _numpy_header(file, offset)
+    elif head.startswith(b"NPY") and len(head) > 3:  # kaldiio's wrapper, then the length's size
+        header = _numpy_header(file, offset + 4 + head[3])
     elif head.lstrip().startswith(b"["):
         header = _text_header(file, offset)
     elif head.startswith((b"PKL", b"\x80")):
@@ -221,7 +223,7 @@ def _decode(file: StoredFile, header: _Header) -> NDArray[Any]:
         return _expand(content, header)
     x = np.ndarray((rows, columns), dtype, content, order="F" if kind == "by column" else "C")
     if kind in ("CM2", "CM3"):
-        return x * np.float32(span / np.iinfo(dtype).max) + np.float32(low)
+        x = x * np.float32(span / np.iinfo(dtype).max) + np.float32(low)
     return x
 
 

@@ -17,7 +17,7 @@ GZIP_MAGIC = b"\x1f\x8b"
 #: Real manifests shrink about 10 to 50 times; deflate cannot exceed 1,032 times.
 MAX_EXPANSION = 400
 #: Files that inflate to less than this are read whatever their expansion.
-SMALL_INFLATED_BYTES = 128 << 20
+SMALL_INFLATED_BYTES = 32 << 20
 MAX_INFLATED_BYTES = 64 << 30
 _CHUNK_BYTES = 1 << 20
 

@@ -1,7 +1,7 @@
 """A speech corpus while it is being read, and the last steps that every reader shares."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -38,6 +38,8 @@ class Draft:
     target_ids: Ragged | None = None
     tokenizer: Tokenizer | None = None
     notes: list[str] = field(default_factory=list)
+    #: Names a row of the manifest for a message.
+    where: Callable[[int], str] | None = None
 
     def finish(self) -> Corpus:
         placeholders = self._drop_placeholders()
@@ -62,6 +64,9 @@ class Draft:
     def _names(self, rows: Sequence[int] | Ints) -> str:
         return some([row if self.ids is None else self.ids[row] for row in rows[:5]], len(rows))
 
+    def _place(self, row: int) -> str:
+        return self.where(row) if self.where else str(self.path)
+
     def _caution(self, note: str) -> None:
         self.notes.append(note)
         warn(f"{short_name(self.path)}: {note}")
@@ -85,8 +90,8 @@ class Draft:
             return
         if self.source is None:
             raise WorkbenchError(
-                f"{self.path or 'the table'} gives no length for {self._names(rows)}, and no "
-                "audio or features to measure; add the lengths"
+                f"{self._place(rows[0])}: no length is given for {self._names(rows)}, and there "
+                "are no audio files or features to measure; add the lengths"
             )
         failed, piped, reason = [], [], ""
         for row in progress(rows.tolist(), "Reading headers"):
@@ -99,7 +104,7 @@ class Draft:
                 absent = isinstance(error, MissingFileError | NotAllowedError)
                 ran = is_command(self.source.entries[row])
                 if not absent and (ran or not isinstance(self.source, StoredAudio)):
-                    raise WorkbenchError(f"{self.path}, {message}") from error
+                    raise WorkbenchError(f"{self._place(row)}, {message}") from error
                 failed.append(row)
                 reason = reason or message
                 self.frames[row] = 0
@@ -109,8 +114,8 @@ class Draft:
                 piped.append(row)
         if len(failed) == len(rows):
             raise WorkbenchError(
-                f"{self.path or 'the table'} gives no lengths for {len(rows):,} items, and their "
-                f"audio or features cannot be measured. Add durations, or mend this: {reason}"
+                f"{self._place(rows[0])}: no length or duration is given ({len(rows):,} in all), "
+                f"and no audio or features can be measured. Add lengths, or mend this: {reason}"
             )
         if failed:
             self._caution(
@@ -139,11 +144,9 @@ class Draft:
                 "the first item's file is absent or ambiguous: planning works, loading needs root="
             )
             return
-        if not any(found == os.path.realpath(os.path.join(b, written)) for b in locator.bases) and (
-            os.path.dirname(written) and not os.path.exists(os.path.join(locator.bases[0], written))
-        ):
+        if locator.is_stale(written):
             self.notes.append(
-                f"paths are stale, so {os.path.basename(written)} was taken from "
+                f"paths are stale, so {os.path.basename(found)} was taken from "
                 f"{short_name(Path(found).parent)}; pass root= to look elsewhere"
             )
 

@@ -51,7 +51,7 @@ def read_utterances(
     if utterances and not any(inputs):
         return _translation(path, utterances, sheet)
 
-    draft = Draft(path=path, ids=ids, frames=sheet.numbers("input shape"))
+    draft = Draft(path=path, ids=ids, frames=sheet.numbers("input shape"), where=sheet.where)
     unit, rate = "frames", SAMPLE_RATE
     if "feat" in sheet.columns:
         entries = sheet.texts("feat")
@@ -68,15 +68,15 @@ def read_utterances(
     draft.frames = to_frames(sheet, "input shape", draft.frames, unit, rate)
     if any("shape" in part for part in outputs):
         draft.target_lengths = np.nan_to_num(sheet.counts("output shape")).astype(np.int64)
-    if name := sheet.first(("text", "token", "tokenid")):
-        draft.texts = sheet.texts(name)
+    if spelling := sheet.first(("text", "token", "tokenid")):
+        draft.texts = sheet.texts(spelling)
     if "tokenid" in sheet.columns:
         draft.target_ids = _token_ids(sheet)
         if cache:
             draft.tokenizer = Tokenizer.load(path.with_name(CACHE_TOKENIZER))
         else:
             draft.tokenizer = _tokenizer(sheet, draft.target_ids)
-        if name == "token" and not cache:
+        if spelling == "token" and not cache:
             rows = range(len(sheet))
             draft.texts = strings(draft.tokenizer.decode(draft.target_ids[row]) for row in rows)
     corpus = draft.finish()

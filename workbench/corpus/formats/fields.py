@@ -94,8 +94,8 @@ def names_audio(entries: Strings, locator: Locator) -> bool:
         return not re.search(r"-feats|-matrix|\bark\b", entry)
     try:
         place = Place.parse(entry)
-        if place.path == entry:
-            return not entry.endswith(_MATRIX_SUFFIXES)
+        if place.path == entry or place.path.lower().endswith(SUFFIXES):
+            return not place.path.endswith(_MATRIX_SUFFIXES)
         with StoredFile(locator.find(place.path)) as file:
             return file.peek(place.offset, 8).startswith(_AUDIO_MAGIC)
     except WorkbenchError:
@@ -110,7 +110,7 @@ def interpret(sheet: Sheet, options: Options) -> Corpus:
 
 def describe(sheet: Sheet, options: Options) -> Draft:
     """The items of a sheet that has lengths, or paths to measure."""
-    draft = Draft(path=sheet.path, frames=np.full(len(sheet), np.nan))
+    draft = Draft(path=sheet.path, frames=np.full(len(sheet), np.nan), where=sheet.where)
     if name := _chosen(sheet, options.text_column, TEXTS):
         draft.texts = sheet.texts(name)
     if name := sheet.first(TARGET_LENGTHS):
@@ -120,8 +120,6 @@ def describe(sheet: Sheet, options: Options) -> Draft:
     if name := _path_column(sheet):
         locator = Locator.near(sheet.path.parent if sheet.path else None, options)
         entries = sheet.texts(name)
-        if any(entry != entry.strip() for entry in entries[:100].tolist()):
-            entries = np.strings.strip(entries)
         kind = StoredAudio if names_audio(entries, locator) else StoredMatrices
         draft.source, draft.ids = kind(entries, locator), entries
 
@@ -132,14 +130,14 @@ def describe(sheet: Sheet, options: Options) -> Draft:
     if spans is not None:
         frames = to_frames(sheet, sheet.first(ENDS) or "", spans, "seconds", rate)
         draft.frames = np.where(np.isnan(draft.frames), frames, draft.frames)
-        seconds = np.where(np.isnan(seconds), spans, seconds)
+        seconds = np.where(np.isnan(spans), seconds, spans)
     if draft.source is None and (blank := np.isnan(draft.frames)).any():
         name = _chosen(sheet, options.length_column, LENGTHS) or sheet.first(ENDS) or ""
         raise sheet.bad(int(blank.argmax()), name, "give every item a length")
     if starts is not None and isinstance(draft.source, StoredAudio):
         draft.source = dataclasses.replace(draft.source, starts=starts, seconds=seconds)
     if name := sheet.first(IDS):
-        draft.ids = np.strings.strip(sheet.texts(name))
+        draft.ids = sheet.texts(name)
     elif starts is not None and draft.ids is not None and (starts > 0).any():
         draft.ids = draft.ids + strings(f"@{at:.10g}" if at > 0 else "" for at in starts.tolist())
     return draft
@@ -216,7 +214,7 @@ def _lengths(
         said += f" at {rate:,} Hz" if np.ndim(rate) == 0 else " at each item's rate"
         fix = "unit= or sample_rate="
     if options.unit is None or (unit == "samples" and options.sample_rate is None):
-        draft.notes.append(f"{name} was read as {said}{why}; pass {fix} if that is wrong")
+        draft.notes.append(f"column {name} was read as {said}{why}; pass {fix} if that is wrong")
     return values / per_second(unit, rate)
 
 

@@ -47,7 +47,7 @@ def read_directory(path: Path, options: Options) -> Corpus:
         listing, name = segments, "segments"
     items, locator = _keyed(listing), Locator.near(folder, options)
     ids, values = items.texts("id"), items.texts("value")
-    draft = Draft(path=path, ids=ids, frames=np.full(len(ids), np.nan))
+    draft = Draft(path=path, ids=ids, frames=np.full(len(ids), np.nan), where=items.where)
     spans = None
     if name == "segments":
         draft.source, spans = _segments(items, folder, locator)
@@ -103,6 +103,7 @@ def read_shapes(path: Path, options: Options) -> Corpus:
         frames=to_frames(sheet, "length", sheet.numbers("length"), unit, rate),
         unit="tokens" if unit == "tokens" else "frames",
         notes=notes,
+        where=sheet.where,
     )
     if not listing.name.startswith("text_shape") and (text := _shape(listing.parent, "text_shape")):
         targets, _ = _shapes(text)

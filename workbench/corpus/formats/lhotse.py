@@ -59,7 +59,14 @@ def read_manifest(
         try:
             ids.append(record["id"])
             items.append(_item(record, recordings))
-        except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        except (
+            LookupError,
+            TypeError,
+            ValueError,
+            AttributeError,
+            ArithmeticError,
+            RecursionError,
+        ) as error:
             fault = f"it has no {error}" if isinstance(error, KeyError) else error
             raise WorkbenchError(
                 f"{where(row)}: not a Lhotse cut, supervision or recording ({fault}); "
@@ -70,6 +77,7 @@ def read_manifest(
     sheet = Sheet(path, {n: column_of(v, numeric=n not in texts) for n, v in values.items()}, where)
     draft = Draft(
         path=path,
+        where=where,
         ids=column_of(ids, numeric=False),
         frames=to_frames(sheet, "duration", sheet.numbers("duration"), "seconds", SAMPLE_RATE),
         texts=sheet.texts("text") if any(text is not None for text in values["text"]) else None,
@@ -139,7 +147,7 @@ def _with_audio(item: _Item, recording: Record, channel: int | list[int] | None)
     source, speed, refusal = sources[0], 1.0, ""
     for transform in recording.get("transforms") or ():
         if transform["name"] == "Speed":
-            speed *= transform["kwargs"]["factor"]
+            speed *= float(transform["kwargs"]["factor"])
         elif transform["name"] != "Resample":
             refusal = f"it has a {transform['name']} transform, {_RENDER}"
     if not 0.1 <= speed <= 10:

@@ -78,6 +78,6 @@ def read_rows(path: PathLike) -> list[str]:
     return [line.removeprefix("\ufeff") for line in lines]
 
 
-def head(path: PathLike) -> str:
+def head(path: PathLike, size: int = 1 << 16) -> str:
     """The start of a file, to tell its format by."""
-    return next(utf8_chunks(path), b"")[: 1 << 16].decode(errors="replace")
+    return next(utf8_chunks(path), b"")[:size].decode(errors="replace")

@@ -27,6 +27,18 @@ def is_command(entry: str) -> bool:
     return entry.endswith("|")
 
 
+def _plain(written: str) -> str:
+    return os.path.expanduser(written.removeprefix("file://").replace("\\", "/"))
+
+
+def _has_entries(folder: str) -> bool:
+    try:
+        with os.scandir(folder) as entries:
+            return any(entries)
+    except OSError:
+        return False
+
+
 @dataclass(frozen=True)
 class Locator:
     """Turns a path as written into a file. It holds absolute folders, so it survives a chdir."""
@@ -54,9 +66,9 @@ class Locator:
         """The one file that `written` can mean, keeping as much of its path as possible."""
         if written.startswith("/") and os.path.exists(written):
             return written
-        if _URL.match(written := written.removeprefix("file://")):
+        if _URL.match(path := _plain(written)):
             raise NotAllowedError(f"{written} is a URL and is never fetched; download it first")
-        parent, name = os.path.split(os.path.expanduser(written.replace("\\", "/")))
+        parent, name = os.path.split(path)
         for folders in self._folders(parent):
             found = [path for folder in folders if os.path.isfile(path := f"{folder}/{name}")]
             if len(found) > 1 and not all(os.path.samefile(found[0], path) for path in found):
@@ -70,6 +82,11 @@ class Locator:
             f"cannot find {written or 'a path for it'} from {self.bases[0]}; "
             "pass root= the folder that holds it"
         )
+
+    def is_stale(self, written: str) -> bool:
+        """Whether the folders in `written` lead to no file as they stand."""
+        path = _plain(written)
+        return "/" in path and not any(os.path.exists(os.path.join(b, path)) for b in self.bases)
 
     def run(self, entry: str) -> bytes:
         if not self.allow_commands:
@@ -90,8 +107,8 @@ class Locator:
         groups = [self._under_bases(parent)]
         if not parent:
             groups += map(self._under_bases, _AUDIO_FOLDERS)
-        elif not groups[0] or len(self.bases) == 1 or parent.startswith("/"):
-            # Where a relative folder exists as written, a namesake elsewhere is another file.
+        elif not groups[0] or len(self.bases) == 1 or not any(map(_has_entries, groups[0])):
+            # While a folder is in use where it was, a namesake elsewhere is another file.
             parts = [part for part in parent.split("/") if part]
             groups += (self._under_bases("/".join(parts[k:])) for k in range(len(parts) + 1))
         if len(self._remembered) >= _MOST_REMEMBERED:

@@ -21,6 +21,7 @@ from workbench.errors import WorkbenchError
 
 Columns = dict[str, NDArray[Any]]
 MAX_DOCUMENT_BYTES = 4 << 30
+_SNIFFED_BYTES = 1 << 20
 #: Records with more distinct keys than this are not worth a decoder of their own.
 _MOST_KEYS = 200
 #: Keys of a nested audio object: SpeechBrain's segments, and Hugging Face's clips.
@@ -78,7 +79,7 @@ def read_json(path: Path, options: Options) -> Corpus:
 
 def _one_a_line(path: Path) -> bool:
     """Whether the file is JSON Lines, whatever its name: NeMo calls those .json."""
-    first, _, rest = head(path).lstrip().partition("\n")
+    first, _, rest = head(path, _SNIFFED_BYTES).lstrip().partition("\n")
     first, rest = first.strip(), rest.lstrip()
     if first.startswith("[") or first == "{":
         return False

@@ -1,6 +1,7 @@
 """Named columns from any manifest, and the numbers in them."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -64,7 +65,10 @@ class Sheet:
         values = self.columns[name]
         try:
             parsed = values.astype(np.float64)
+            plain = whole is False or values.dtype.kind != "T" or np.strings.isdecimal(values).all()
         except ValueError:
+            plain = False
+        if not plain:
             parsed = self._as_typed(name, values.tolist(), whole)
         wrong = (parsed < least) | np.isinf(parsed)
         if wrong.any():
@@ -83,21 +87,15 @@ class Sheet:
 
     def _as_typed(self, name: str, cells: list[str], whole: bool | None) -> Reals:
         """Numbers as a spreadsheet shows them: 4,35 or 1 234 or 1,234.5 or 0:04.35."""
-        cells = [_SPACING.sub("", cell.strip()) for cell in cells]
-        commas = [row for row, cell in enumerate(cells) if "," in cell and "." not in cell]
-        thousands = all(_GROUPED[","].fullmatch(cells[row]) for row in commas)
-        if commas and thousands and not any(cells[row].count(",") > 1 for row in commas):
-            if whole is None:
-                fix = "its comma may mark thousands or decimals, so pass unit= to say what it is"
-                raise self.bad(commas[0], name, fix)
-            thousands = whole
+        cells = [_SPACING.sub("", unicodedata.normalize("NFKC", cell).strip()) for cell in cells]
+        grouping = self._thousands_mark(name, cells, whole)
         parsed = np.empty(len(cells))
         for row, cell in enumerate(cells):
-            if "," in cell:
-                decimal = cell.rfind(",") > cell.rfind(".") and ("." in cell or not thousands)
-                cell = cell.replace(".", "").replace(",", ".") if decimal else cell.replace(",", "")
-            elif cell.count(".") > 1 and _GROUPED["."].fullmatch(cell):
-                cell = cell.replace(".", "")
+            if "," in cell and "." in cell:
+                cell = cell.replace(min(",.", key=cell.rfind), "")
+            elif grouping:
+                cell = cell.replace(grouping, "")
+            cell = cell.replace(",", ".")
             try:
                 if clock := _CLOCK.fullmatch(cell):
                     parsed[row] = int(clock[1] or 0) * 3600 + int(clock[2]) * 60 + float(clock[3])
@@ -106,6 +104,20 @@ class Sheet:
             except ValueError:
                 raise self.bad(row, name, "write a plain number") from None
         return parsed
+
+    def _thousands_mark(self, name: str, cells: list[str], whole: bool | None) -> str:
+        """The mark that groups digits in cells that have only one kind of mark, or ""."""
+        for mark, other in (",.", ".,"):
+            rows = [row for row, cell in enumerate(cells) if mark in cell and other not in cell]
+            if not rows or not all(_GROUPED[mark].fullmatch(cells[row]) for row in rows):
+                continue
+            hundreds = whole is None and any(len(c) == 3 and c.isdecimal() for c in cells)
+            if whole or hundreds or any(cells[row].count(mark) > 1 for row in rows):
+                return mark
+            if whole is None and mark == ",":
+                fix = "its comma may mark thousands or decimals, so pass unit= to say what it is"
+                raise self.bad(rows[0], name, fix)
+        return ""
 
 
 def column_of(values: list[Any], *, numeric: bool) -> NDArray[Any]:

@@ -1,5 +1,6 @@
 """Tables: CSV and TSV as toolkits and spreadsheets write them, and DataFrames."""
 
+import contextlib
 import csv
 import dataclasses
 import itertools
@@ -20,6 +21,7 @@ from workbench.corpus.formats.options import Options
 from workbench.corpus.formats.sheet import Sheet, by_line, column_key, column_of
 from workbench.corpus.tokenizer import Tokenizer
 from workbench.errors import WorkbenchError
+from workbench.features.audio import SUFFIXES
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,14 +29,16 @@ if TYPE_CHECKING:
 _SEPARATORS = "\t,;| "
 #: How many lines of title, notes and blanks may come before the header.
 _HEADER_LINES = 30
-_WAV2VEC_ROW = re.compile(r"[^\t]+\.\w{2,4}(:\d+:\d+)?\t\d+\s*")
+_ENDINGS = "|".join(map(re.escape, SUFFIXES))
+_WAV2VEC_ROW = re.compile(rf'[^\t]+(?:{_ENDINGS}|:\d+:\d+)"?([\t,;])[^\t]*\s*', re.IGNORECASE)
+_TOTAL = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
 _NUMBER = re.compile(r"\d+(\.\d*)?")
 
 
 def read_table(path: Path, options: Options) -> Corpus:
     lines = read_rows(path)
-    if is_wav2vec(lines):
-        return _wav2vec(path, lines, options)
+    if root := _wav2vec_root(lines):
+        return _wav2vec(path, lines, *root, options)
     sheet = _sheet(path, lines, options)
     if "path" in sheet.columns and not (options.length_column or sheet.first(fields.LENGTHS)):
         sheet = _with_clip_durations(sheet, path.parent)
@@ -57,7 +61,7 @@ def read_frame(frame: "pd.DataFrame", options: Options) -> Corpus:
 
 def looks_tabular(lines: Sequence[str], options: Options) -> bool:
     """Whether a file whose name does not say so is a table rather than sentences."""
-    if is_wav2vec(lines) or _headless(lines):
+    if _wav2vec_root(lines) or _headless(lines):
         return True
     at, separator, score = _find_header(lines, options)
     header = _cells(lines[at], separator) if score else []
@@ -73,12 +77,15 @@ def looks_tabular(lines: Sequence[str], options: Options) -> bool:
     )
 
 
-def is_wav2vec(lines: Sequence[str]) -> bool:
-    """fairseq's manifest: the audio's root, then ``path<TAB>samples`` on each line."""
-    first = list(itertools.islice(filter(str.strip, lines), 2))
-    return (
-        len(first) == 2 and "\t" not in first[0].strip() and bool(_WAV2VEC_ROW.fullmatch(first[1]))
-    )
+def _wav2vec_root(lines: Sequence[str]) -> tuple[int, str] | None:
+    """The root's line and the separator, in fairseq's manifest of ``path<TAB>samples`` rows."""
+    filled = [(at, line) for at, line in enumerate(lines[:_HEADER_LINES]) if line.strip()]
+    for (at, root), (_, row) in itertools.pairwise(filled):
+        if match := _WAV2VEC_ROW.fullmatch(row[:5000]):
+            cell = root.strip().rstrip(match[1])
+            is_header = re.search(r"[\t,;]", cell) or column_key(cell) in fields.PATHS
+            return None if is_header else (at, match[1])
+    return None
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -153,12 +160,13 @@ def _parse(
     # Common Voice and fairseq never quote, and their sentences may open with a quotation mark.
     # A spreadsheet gives itself away by doubling such marks or by quoting every row.
     marked = [line for line in body if '"' in line]
-    quoted = any('""' in line or line.count("\t") != len(header) - 1 for line in marked)
-    if quoted or (len(marked) > 1 and len(marked) == sum(map(bool, body))):
-        try:
+    ragged = any(line.count("\t") != len(header) - 1 for line in marked)
+    doubled = any('""' in line for line in marked)
+    every_row = 1 < len(marked) == sum(map(bool, body))
+    # Where each line is a whole row as it stands, a quotation must not swallow the next one.
+    if ragged or ((doubled or every_row) and not any(line.count('"') % 2 for line in marked)):
+        with contextlib.suppress(WorkbenchError):
             return _split(path, header, body, skipped, separator, options, quoted=True)
-        except WorkbenchError:
-            pass
     return _split(path, header, body, skipped, separator, options, quoted=False)
 
 
@@ -175,7 +183,7 @@ def _split(
     kept, width = _kept(path, header, options), len(header)
     needed = max((at + 1 for at, key in kept.items() if key not in fields.TEXTS), default=0)
     cells: dict[int, list[str]] = {at: [] for at in kept}
-    numbers, line = [], skipped + 1
+    numbers, line, label = [], skipped + 1, ""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
     plain = separator == "\t" and not quoted
     rows = (text.split("\t") for text in body) if plain else _reader(body, separator, quoted=quoted)
@@ -187,8 +195,9 @@ def _split(
                         raise csv.Error(f"found {len(row)} cells where the header has {width}")
                     row += [""] * (width - len(row))
                 numbers.append(line)
+                label = row[0]
                 for at, column in cells.items():
-                    column.append(row[at])
+                    column.append(row[at].strip())
             line = skipped + getattr(rows, "line_num", line - skipped) + 1
     except csv.Error as error:
         raise WorkbenchError(
@@ -196,7 +205,17 @@ def _split(
             f"marks around any that holds {separator!r}"
         ) from error
     columns = {key: strings(cells[at]) for at, key in kept.items()}
-    return Sheet(path, columns, by_line(path, numbers), tuple(header))
+    sheet = Sheet(path, columns, by_line(path, numbers), tuple(header))
+    if len(numbers) > 2 and _TOTAL.fullmatch(label.strip()) and _adds_up(sheet):
+        return dataclasses.replace(sheet, columns={k: v[:-1] for k, v in columns.items()})
+    return sheet
+
+
+def _adds_up(sheet: Sheet) -> bool:
+    """Whether the last row is the sum of the others, as a spreadsheet's row of totals is."""
+    name = sheet.first(fields.LENGTHS)
+    lengths = sheet.numbers(name, whole=fields.LENGTHS[name] != "seconds") if name else None
+    return lengths is not None and bool(np.isclose(np.nansum(lengths[:-1]), lengths[-1], 1e-3))
 
 
 def _kept(origin: object, header: Sequence[str], options: Options) -> dict[int, str]:
@@ -219,15 +238,14 @@ def _with_clip_durations(sheet: Sheet, folder: Path) -> Sheet:
         raise WorkbenchError(f"{path} must have the columns clip and duration[ms]")
     values = clips.numbers(name, whole=True).tolist()
     known = dict(zip(clips.texts(clip).tolist(), values, strict=True))
-    wanted = (os.path.basename(entry.strip()) for entry in sheet.texts("path").tolist())
+    wanted = (os.path.basename(entry) for entry in sheet.texts("path").tolist())
     durations = np.array([known.get(entry, np.nan) for entry in wanted], np.float64)
     return dataclasses.replace(sheet, columns={**sheet.columns, name: durations})
 
 
-def _wav2vec(path: Path, lines: list[str], options: Options) -> Corpus:
-    at = next(at for at, line in enumerate(lines) if line.strip())
-    sheet = _split(path, ["id", "samples"], lines[at + 1 :], at + 1, "\t", options, quoted=False)
-    root = lines[at].strip()
+def _wav2vec(path: Path, lines: list[str], at: int, separator: str, options: Options) -> Corpus:
+    sheet = _parse(path, ["id", "samples"], lines[at + 1 :], at + 1, separator, options)
+    root = lines[at].strip().strip(f'"{separator}')
     sheet.columns["path"] = strings(os.path.join(root, name) for name in sheet.texts("id").tolist())
     draft = fields.describe(sheet, options)
     stem = Path(path.name.removesuffix(".gz")).stem

@@ -24,7 +24,7 @@ _PLACEHOLDERS = np.outer([2**31, 2**32], 1 / _BYTES_A_SECOND).ravel()
 
 def is_placeholder(seconds: Reals) -> NDArray[np.bool_]:
     """Durations that come from the made-up size in the header of a piped WAV, as 67108.73 does."""
-    found = seconds > _PLACEHOLDERS.min() - 1
+    found: NDArray[np.bool_] = seconds > _PLACEHOLDERS.min() - 1
     found[found] = np.isclose(seconds[found, None], _PLACEHOLDERS, rtol=1e-5).any(axis=1)
     return found
 
