@@ -28,6 +28,8 @@ def compare(
     """
     import pandas as pd
 
+    from workbench.batching.table import Table
+
     if not isinstance(strategies, Mapping):
         strategies = usual_strategies(corpus, require_int("a budget (or a dict)", strategies))
     rows = []
@@ -36,7 +38,7 @@ def compare(
             rows.append(plan(corpus, strategy, world_size=world_size, **options).metrics())
         except WorkbenchError as error:
             raise WorkbenchError(f"{name}: {error}") from error
-    table = pd.DataFrame(rows, index=pd.Index(list(strategies), name="strategy"))
+    table = Table(rows, index=pd.Index(list(strategies), name="strategy"))
     return table.astype({key: float for key in ("target_padding", "peak") if key in table})
 
 

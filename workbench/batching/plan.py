@@ -281,3 +281,8 @@ class Plan:
         if m["dropped"] or m["repeated"]:
             lines.append(f"items dropped: {m['dropped']:,}, repeated: {m['repeated']:,}")
         return "\n  ".join(lines)
+
+    def _repr_html_(self) -> str:
+        from workbench.views.html import plan_html
+
+        return plan_html(self)

@@ -15,7 +15,7 @@ from matplotlib.path import Path
 from matplotlib.text import Text
 
 from workbench.errors import WorkbenchError
-from workbench.views.chart import INK, Boxes, Chart, Line, Point, Rule, place_names
+from workbench.views.chart import INK, Boxes, Chart, Dots, Line, Point, Rule, place_names
 
 Size = tuple[float, float]
 #: One axes, or as many as the plot has panels.
@@ -119,7 +119,7 @@ def draw(chart: Chart, ax: AxesLike = None, size: Size = (8, 2.8)) -> Axes:
         )
     keys = [
         Patch(facecolor=mark.colour, alpha=mark.opacity, label=plain(label))
-        if isinstance(mark, Boxes)
+        if isinstance(mark, Boxes | Dots)
         else Line2D([], [], color=mark.colour, alpha=mark.opacity, label=plain(label))
         for label, mark in chart.legend.items()
     ]
@@ -137,6 +137,8 @@ def _draw_mark(ax: Axes, mark: Boxes | Line | Point | Rule) -> None:
         patch = PathPatch(path, fc=mark.colour, alpha=mark.opacity, lw=0, label=mark.label)
         patch.set(snap=False, in_layout=False)
         ax.add_artist(patch)
+    elif isinstance(mark, Dots):
+        ax.plot(mark.x, mark.y, "o", color=mark.colour, ms=4.5, label=mark.label, clip_on=False)
     elif isinstance(mark, Line):
         style: dict[str, Any] = {"marker": "o" * mark.dots, "ms": 3.5, "lw": 1.6, "clip_on": False}
         ax.plot(mark.x, mark.y, color=mark.colour, alpha=mark.opacity, label=mark.label, **style)

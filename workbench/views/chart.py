@@ -46,6 +46,10 @@ class Line:
     dots: bool = False
 
 
+class Dots(Line):
+    """Values that are not joined."""
+
+
 @dataclass(frozen=True)
 class Point:
     x: float
@@ -120,13 +124,16 @@ class Chart:
 
 
 def place_names(chart: Chart, width: float, height: float) -> list[tuple[Point, float, float]]:
-    """Each named point, and an offset for its name's centre that avoids the other names.
+    """Each named point, and an offset for its name's centre that avoids names and dots.
 
     Sizes are of the plotting area, in units of which a letter is about six wide. Up is positive.
     """
     points = [mark for mark in chart.marks if isinstance(mark, Point)]
     spots = [(width * chart.x.position(p.x), height * chart.y.position(p.y)) for p in points]
     taken = [(x, y, 5.0) for x, y in spots]
+    for line in (mark for mark in chart.marks if isinstance(mark, Line)):
+        xs, ys = width * chart.x.position(line.x), height * chart.y.position(line.y)
+        taken += [(x, y, 2.0) for x, y in zip(xs, ys, strict=True)] if points else []
     placed = []
     for point, (x, y) in zip(points, spots, strict=True):
         half = 3.0 * len(point.name)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.batching.cost import CostModel
 from workbench.batching.metrics import bare_shapes
 from workbench.batching.plan import Plan
 from workbench.corpus.columns import Ints
@@ -23,6 +24,7 @@ from workbench.views.chart import (
     Axis,
     Boxes,
     Chart,
+    Dots,
     Line,
     Mark,
     Numbers,
@@ -90,23 +92,27 @@ def histogram(corpus: Corpus, side: str = "input", step: int = 1) -> Chart:
     )
 
 
-def cells(plan: Plan, side: str = "input", step: int = 1, count: int = 16) -> Chart:
-    """The first batches side by side, an item a column, so that area is tensor cells."""
+def cells(
+    plan: Plan, side: str = "input", step: int = 1, count: int = 16, columns: int = _COLUMNS
+) -> Chart:
+    """Rank 0's first batches side by side, an item a column, so that area is tensor cells."""
     lengths, widths, unit = _side(plan, side, step)
-    count = min(require_int("batches", count), len(plan))
-    rows, widths = plan.shapes[:count, 0], widths[:count]
+    shown = np.arange(min(require_int("batches", count), plan.steps)) * plan.world_size
+    count, rows = len(shown), plan.shapes[shown, 0]
     gap = rows.sum() * 0.1 / max(count, 10)
     lefts = np.cumsum(rows + gap) - rows - gap
     parts = []
-    for b, left in enumerate(lefts):
+    for b, left in zip(shown.tolist(), lefts, strict=True):
         own = _tensor_rows(plan, b, lengths)
-        edges, heights = _columns(own, max(1, int(_COLUMNS * len(own) / rows.sum())))
+        edges, heights = _columns(own, max(1, int(columns * len(own) / rows.sum())))
         parts.append([left + edges[:-1], left + edges[1:], heights, heights * 0 + widths[b]])
     left, right, real, top = np.concatenate(parts, axis=1)
+    which = f"first {count} of {plan.steps:,} batches" if count < plan.steps else "all batches"
+    which += " of rank 0" * (plan.world_size > 1)
     return Chart(
-        f"First {count} of {len(plan):,} batches" if count < len(plan) else "Every batch",
-        Axis(f"{rows.sum():,} items, batch after batch", 0, right[-1], names=()),
-        Axis(unit, 0, max(1, widths.max()) * 1.03),
+        "Batches as tensors",
+        Axis(f"{which}, an item a column", 0, right[-1], names=()),
+        Axis(unit, 0, max(1, top.max()) * 1.03),
         [
             Boxes(left, right, 0, real, _COLOURS[side], "real"),
             Boxes(left, right, real, top, PADDING, "padding"),
@@ -158,7 +164,7 @@ def spread(plan: Plan, side: str = "input") -> Chart:
         Axis("batches, by their longest item", 0, len(plan)),
         Axis(f"{side} length ({unit})", 0, max(1, high.max()) * 1.03),
         [
-            Boxes(edges[:-1], edges[1:], low, high, colour, "range", 0.3),
+            Boxes(edges[:-1], edges[1:], low, high, PADDING, "shortest to longest", 0.7),
             Line(edges[:-1] + np.diff(edges) / 2, mean, colour, "mean"),
         ],
     )
@@ -240,7 +246,31 @@ def curves(metrics: Any) -> list[Chart]:
             last = max([1, *(line.x[-1] for line in lines)])
             name = score.upper() if score in ("wer", "cer", "bleu") else score
             y_axis = Axis(name, every.min(), every.max() * 1.05 or 1, "number")
-            charts.append(Chart(name[0].upper() + name[1:], Axis("updates", 0, last), y_axis, lines))
+            charts.append(
+                Chart(name[0].upper() + name[1:], Axis("updates", 0, last), y_axis, lines)
+            )
+    return charts
+
+
+def fit(cost: CostModel) -> list[Chart]:
+    """Predicted against measured, for a step's time and its memory."""
+    if not isinstance(cost, CostModel):
+        raise WorkbenchError(f"expected a cost model from wb.profile, got {type(cost).__name__}")
+    table, charts = cost.to_frame(), []
+    held_out = table["held_out"].to_numpy()
+    for key, name, (unit, scale) in (
+        ("seconds", "Time", ("s", 1) if table["seconds"].max() >= 2 else ("ms", 1e-3)),
+        ("bytes", "Memory", ("GiB", 2**30) if table["bytes"].max() >= 2**31 else ("MiB", 2**20)),
+    ):
+        x, y = table[[key, f"predicted_{key}"]].to_numpy(float).T / scale
+        top = 1.05 * max(x.max(), y.max()) or 1
+        marks = [
+            Line(np.array([0, top]), np.array([0, top]), INK, opacity=0.4),
+            Dots(x[~held_out], y[~held_out], REAL, "fitted"),
+            Dots(x[held_out], y[held_out], ACCENT, "held out"),
+        ]
+        axes = (Axis(f"{what} ({unit})", 0, top, "number") for what in ("measured", "predicted"))
+        charts.append(Chart(f"{name}: {cost.error[key]:.1%} off", next(axes), next(axes), marks))
     return charts
 
 

@@ -5,19 +5,22 @@ several panels. Backgrounds are clear, so figures suit light and dark pages.
 """
 
 from workbench.views.plot.corpus import joint, lengths, lfr
+from workbench.views.plot.lfr_sliders import lfr_sliders
 from workbench.views.plot.plans import batch, batch_lengths, frontier, padding, timeline
-from workbench.views.plot.results import compare, curves, race
+from workbench.views.plot.results import compare, cost, curves, race
 from workbench.views.plot.saving import save_all
 
 __all__ = [
     "batch",
     "batch_lengths",
     "compare",
+    "cost",
     "curves",
     "frontier",
     "joint",
     "lengths",
     "lfr",
+    "lfr_sliders",
     "padding",
     "race",
     "save_all",

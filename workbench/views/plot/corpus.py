@@ -54,10 +54,9 @@ def lfr(x: ArrayLike, m: int, n: int, *, left: int = 0, ax: AxesLike = None) -> 
     titles = ("Before", "frames"), (f"After stacking {m} and stepping {n}", "rows")
     for one, matrix, (title, unit) in zip(axes, (before, after), titles, strict=True):
         rows, width = matrix.shape
-        extent = (0, rows, 0, width)
-        one.imshow(
-            matrix.T, "magma", aspect="auto", origin="lower", vmin=low, vmax=high, extent=extent
-        )
+        image = one.imshow(matrix.T, "magma", origin="lower", extent=(0, rows, 0, width))
+        image.set(clim=(low, high), interpolation="nearest")
+        one.set_aspect("auto")
         one.set_xlim(0, len(before))
         one.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
         one.set_yticks(np.arange(0, width + 1, before.shape[1] * -(-m // 4))[: 1 + m])

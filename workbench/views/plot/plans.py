@@ -1,6 +1,7 @@
 """Plots of an epoch's batches. `side` is "input" or "target"."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -12,7 +13,7 @@ from workbench.batching.strategy import Strategy
 from workbench.corpus.corpus import Corpus
 from workbench.views import pictures
 from workbench.views.canvas import AxesLike, draw, panels
-from workbench.views.chart import ACCENT, REAL, Axis, Chart, Point, shorten
+from workbench.views.chart import ACCENT, REAL, Point, shorten
 
 
 def batch(plan: Plan, b: int = 0, *, side: str = "input", ax: AxesLike = None) -> Axes:
@@ -24,21 +25,19 @@ def batch(plan: Plan, b: int = 0, *, side: str = "input", ax: AxesLike = None) -
 def padding(
     plan: Plan | Mapping[str, Plan], *, side: str = "input", batches: int = 16, ax: AxesLike = None
 ) -> Any:
-    """The first `batches` as real and padded cells, an item a column; area is tensor size.
+    """A rank's first `batches` as real and padded cells, an item a column; area is tensor size.
 
-    The title has the whole epoch's padding. Given named plans, it draws a panel for each on one
-    scale, and returns the list of axes.
+    The title has the whole epoch's padding. Given named plans, it draws a panel for each, and
+    returns the list of axes.
     """
     plans = plan if isinstance(plan, Mapping) and plan else {"": plan}
     charts = {name: pictures.cells(one, side, count=batches) for name, one in plans.items()}
-    top = max(chart.y.stop for chart in charts.values())
     axes = panels(ax, len(plans), (8, 0.9 + 1.6 * len(plans)), stacked=True)
     for (name, chart), one in zip(charts.items(), axes, strict=True):
         padded, cells = pictures.batch_padding(plans[name], side)
         name = shorten(str(name), 36) or type(plans[name].strategy).__name__
         title = f"{name}: {padded.sum() / max(1, cells.sum()):.1%} {side} padding"
-        x = Axis(f"{chart.title.lower()}, an item a column", 0, chart.x.stop, names=())
-        draw(Chart(title, x, Axis(chart.y.label, 0, top), chart.marks), one)
+        draw(replace(chart, title=title), one)
     return axes if isinstance(plan, Mapping) else axes[0]
 
 
@@ -52,7 +51,7 @@ def timeline(plan: Plan, *, start: int = 0, steps: int = 24, ax: AxesLike = None
     chart = pictures.timeline(plan, start, steps)
     title = f"{type(plan.strategy).__name__}: ranks idle {plan.metrics()['idle']:.1%} of the epoch"
     size = (8, min(4, 1.1 + 0.16 * plan.world_size))
-    return draw(Chart(title, chart.x, chart.y, chart.marks), ax, size)
+    return draw(replace(chart, title=title), ax, size)
 
 
 def frontier(

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from workbench.batching.cost import CostModel
 from workbench.errors import WorkbenchError, some
 from workbench.views import pictures
 from workbench.views.canvas import AxesLike, draw, dress, legend, panels, plain
@@ -55,6 +56,12 @@ def curves(metrics: pd.DataFrame, *, ax: AxesLike = None) -> list[Axes]:
     charts = pictures.curves(metrics)
     axes = panels(ax, len(charts), (8, 2.8))
     return [draw(chart, one) for chart, one in zip(charts, axes, strict=True)]
+
+
+def cost(cost: CostModel, *, ax: AxesLike = None) -> list[Axes]:
+    """Predicted against measured time and memory. Titles have the mean error on held-out shapes."""
+    charts = pictures.fit(cost)
+    return [draw(chart, one) for chart, one in zip(charts, panels(ax, 2, (8, 3.2)), strict=True)]
 
 
 def race(frame: pd.DataFrame, *, label: str = "error", ax: AxesLike = None) -> list[Axes]:

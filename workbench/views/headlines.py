@@ -1,0 +1,108 @@
+"""The few figures that head a view of a corpus or a plan, with their units and meanings."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.batching.cost import CostModel, format_bytes, format_seconds
+from workbench.batching.plan import Plan
+from workbench.corpus.corpus import Corpus
+from workbench.views.pictures import batch_padding
+
+MEANINGS = {
+    "input_padding": "The share of input cells that are padding.",
+    "target_padding": "The share of target cells that are padding.",
+    "repeat": "Of the pairs that share a batch, the share that do so again next epoch.",
+    "idle": "The share of the ranks' time spent waiting for the slowest.",
+    "waste": "Padding and idling together, as a share of the estimated time.",
+    "peak": "The largest batch over the budget. Above 1, the budget is not a cap.",
+    "max_padded": "Items × longest input, of the largest batch on one rank.",
+    "steps": "The steps that every rank takes in an epoch.",
+    "shapes": "Distinct (n, T, U), which is what makes compilers recompile.",
+    "dropped": "Items that are missing from the epoch.",
+    "repeated": "Extra appearances of items.",
+}
+
+share = "{:.1%}".format
+ratio = "{:.2f}".format
+count = "{:,.0f}".format
+
+
+class Headline(NamedTuple):
+    name: str
+    value: float
+    show: Callable[[float], str]
+    unit: str = ""
+    meaning: str = ""
+    #: Whether a fall is good news; a fall in steps, say, is neither.
+    less_is_better: bool = True
+
+    def change_from(self, before: float) -> str:
+        """As in "▼ 1.2 pt", or "" where the figure shown is the same."""
+        if self.show(self.value) == self.show(before):
+            return ""
+        arrow, size = "▲" if self.value > before else "▼", abs(self.value - before)
+        if self.show is share:
+            return f"{arrow} {max(size * 100, 0.1):.1f} pt"
+        return f"{arrow} {self.show(size)}"
+
+
+def of_corpus(corpus: Corpus) -> list[Headline]:
+    inputs, targets = corpus.input_lengths, corpus.target_lengths
+    total = float(inputs.sum())
+    figures = [Headline("items", len(corpus), count)]
+    if corpus.unit == "frames":
+        figures.append(Headline("speech", total / 100, format_seconds))
+    else:
+        figures.append(Headline("input", total, count, "tokens"))
+    for side, lengths, unit in (
+        ("input", inputs, corpus.unit),
+        ("target", targets, corpus.target_unit),
+    ):
+        if lengths is not None and len(lengths):
+            figures.append(Headline(f"median {side}", float(np.median(lengths)), count, unit))
+            figures.append(Headline(f"longest {side}", float(lengths.max()), count, unit))
+    return figures
+
+
+def of_plan(plan: Plan, step: int = 1, cost: CostModel | None = None) -> list[Headline]:
+    """With an LFR `step` above 1 there is the padding after it, and with `cost`, time and memory."""
+    metrics = plan.metrics()
+    figures = [
+        Headline(name, metrics[key], show, unit, MEANINGS[key], show is not count)
+        for key, name, show, unit in (
+            ("input_padding", "input padding", share, ""),
+            ("target_padding", "target padding", share, ""),
+            ("repeat", "repeat", ratio, ""),
+            ("idle", "ranks idle", share, ""),
+            ("steps", "steps", count, ""),
+            ("max_padded", "largest batch", count, plan.corpus.unit),
+        )
+        if metrics[key] is not None
+    ]
+    if step > 1:
+        padded, cells = batch_padding(plan, step=step)
+        after = padded.sum() / max(1, cells.sum())
+        figures.insert(1, Headline("after LFR", after, share, "", "Input padding, counting rows."))
+    if cost is not None:
+        said = "As the cost model predicts."
+        figures.append(Headline("epoch time", cost.seconds(plan), format_seconds, "", said))
+        figures.append(Headline("peak memory", cost.peak_bytes(plan), format_bytes, "", said))
+    return figures
+
+
+def cautions(plan: Plan) -> list[str]:
+    """What a plan does that its user may not expect."""
+    metrics, said = plan.metrics(), []
+    if (metrics["peak"] or 0) > 1:
+        said.append(f"The largest batch is {metrics['peak']:.2f} times the budget.")
+    for key in ("dropped", "repeated"):
+        if metrics[key]:
+            said.append(f"Items {key}: {metrics[key]:,}.")
+    return said
+
+
+def closed_by(plan: Plan) -> str:
+    shares = ", ".join(f"{name} {part:.1%}" for name, part in plan.closed_by().items())
+    return f"{len(plan):,} batches, closed by: {shares}."

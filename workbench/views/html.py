@@ -1,0 +1,167 @@
+"""The rich forms of corpora, plans and tables.
+
+Styles are inline and pictures are images, since JupyterLab strips style sheets and SVG elements
+from a notebook that it does not trust yet. Every text from a user passes through `escape`.
+"""
+
+import base64
+import numbers
+from collections.abc import Mapping, Sequence
+from html import escape
+from typing import TYPE_CHECKING
+
+from workbench.batching.cost import CostModel
+from workbench.batching.plan import Plan
+from workbench.corpus.corpus import Corpus
+from workbench.errors import some
+from workbench.views import headlines, pictures
+from workbench.views.chart import ACCENT, INK, TARGET, Chart
+from workbench.views.headlines import Headline, count, ratio, share
+from workbench.views.svg import to_svg
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_FORMATS = {
+    **dict.fromkeys(("input_padding", "target_padding", "idle", "waste"), share),
+    **dict.fromkeys(("peak", "repeat", "randomness", "target_weight"), ratio),
+}
+_CELL = "padding:3px 9px;border-bottom:1px solid rgba(128,128,128,0.2);text-align:"
+
+
+def block(*parts: str) -> str:
+    """The parts as one element, in which dollar signs are not mathematics."""
+    return (
+        '<div class="mathjax_ignore tex2jax_ignore" style="line-height:1.45;font-size:13px">'
+        f"{''.join(parts)}</div>"
+    )
+
+
+def heading(title: str, detail: str = "") -> str:
+    return f'<div><b>{escape(title)}</b> <span style="color:{INK}">{escape(detail)}</span></div>'
+
+
+def note(text: str) -> str:
+    return f'<div style="color:{INK};font-size:12px">{escape(text)}</div>'
+
+
+def alert(text: str) -> str:
+    return (
+        f'<div class="wb-alert" style="border-left:3px solid {ACCENT};padding:1px 8px;'
+        f'background-color:rgba(213,94,0,0.12);font-size:12px">{escape(text)}</div>'
+    )
+
+
+def code(text: str) -> str:
+    return (
+        '<pre class="wb-code" style="margin:0;padding:5px 9px;font-size:12px;line-height:1.4;'
+        "white-space:pre-wrap;border-radius:5px;background-color:rgba(128,128,128,0.1);"
+        f'font-family:monospace;max-height:260px;overflow:auto">{escape(text)}</pre>'
+    )
+
+
+def tiles(figures: Sequence[Headline], baseline: Mapping[str, float] | None = None) -> str:
+    """A row of large figures. With a baseline, each has a line for its change."""
+    cells = []
+    for figure in figures:
+        change = ""
+        if baseline is not None:
+            before = baseline.get(figure.name, figure.value)
+            colour = TARGET if figure.value < before else ACCENT
+            text = figure.change_from(before)
+            colour = colour if text and figure.less_is_better else INK
+            text = text or ("as baseline" if figure.name in baseline else "–")
+            change = f'<div style="font-size:11px;color:{colour}">{text}</div>'
+        cells.append(
+            f'<div class="wb-tile" title="{escape(figure.meaning)}" style="display:inline-block;'
+            "padding:4px 10px;margin:3px 5px 3px 0;border-radius:5px;white-space:nowrap;"
+            'line-height:1.3;background-color:rgba(128,128,128,0.1)">'
+            f'<div style="font-size:11px">{escape(figure.name)}</div>'
+            f'<b style="font-size:18px">{figure.show(figure.value)}</b> '
+            f'<span style="font-size:11px">{escape(figure.unit)}</span>{change}</div>'
+        )
+    return f'<div class="wb-tiles">{"".join(cells)}</div>'
+
+
+def image(content: bytes, kind: str, name: str, style: str = "max-width:100%") -> str:
+    data = base64.b64encode(content).decode()
+    return f'<img alt="{escape(name)}" style="{style}" src="data:image/{kind};base64,{data}">'
+
+
+def picture(chart: Chart, width: int, height: int) -> str:
+    return image(to_svg(chart, width, height, INK).encode(), "svg+xml", chart.title)
+
+
+def table(frame: "pd.DataFrame", *, index: bool = True) -> str:
+    """Any flat table. Metrics get their units, shares a bar, and broken promises the alarm colour."""
+    shown = frame.reset_index(allow_duplicates=True) if index else frame
+    sides = ["right" if dtype.kind in "iuf" else "left" for dtype in shown.dtypes]
+    names = [str(name) for name in shown.columns]
+    head = "".join(
+        f'<th title="{escape(headlines.MEANINGS.get(name, ""))}" style="{_CELL}{side}">'
+        f"{escape(name)}</th>"
+        for name, side in zip(names, sides, strict=True)
+    )
+    rows = (
+        "".join(_cell(*cell) for cell in zip(names, row, sides, strict=True))
+        for row in shown.itertuples(index=False, name=None)
+    )
+    return (
+        '<div style="overflow-x:auto"><table style="border-collapse:collapse;font-size:12px;'
+        f'margin:6px 0;table-layout:auto"><thead><tr>{head}</tr></thead>'
+        f"<tbody>{''.join(f'<tr>{row}</tr>' for row in rows)}</tbody></table></div>"
+    )
+
+
+def corpus_html(corpus: Corpus) -> str:
+    parts = [heading(corpus.name), tiles(headlines.of_corpus(corpus))]
+    if len(corpus):
+        charts = (pictures.histogram(corpus, side) for side in pictures.sides_of(corpus))
+        parts.append(f"<div>{''.join(picture(chart, 340, 140) for chart in charts)}</div>")
+    return block(*parts, *(note(f"Note: {text}") for text in corpus.notes))
+
+
+def plan_html(plan: Plan) -> str:
+    ranks = f"{plan.world_size} rank{'s' * (plan.world_size > 1)}"
+    parts = [
+        heading(repr(plan.strategy), f"on {plan.corpus.name}, epoch {plan.epoch}, {ranks}"),
+        tiles(headlines.of_plan(plan)),
+        *(alert(text) for text in headlines.cautions(plan)),
+    ]
+    if len(plan):
+        parts.append(f"<div>{picture(pictures.cells(plan, count=12, columns=200), 680, 150)}</div>")
+        parts.append(
+            note(f"{headlines.closed_by(plan)} The fewest possible is {plan.min_batches():,}.")
+        )
+    return block(*parts)
+
+
+def cost_html(cost: CostModel) -> str:
+    held_out = sum(one.held_out for one in cost.measurements)
+    said = "Relative error on the shapes that were held out of the fit."
+    figures = [Headline("shapes measured", len(cost.measurements), count, f"{held_out} held out")]
+    for key, name in ("seconds", "time"), ("bytes", "memory"):
+        worst = f"worst {share(cost.error[f'worst_{key}'])}"
+        figures.append(Headline(f"{name} error", cost.error[key], share, worst, said))
+    failed = some(cost.out_of_memory)
+    return block(
+        heading(f"Cost of {cost.name}", f"on {cost.device}"),
+        tiles(figures),
+        f"<div>{''.join(picture(chart, 340, 200) for chart in pictures.fit(cost))}</div>",
+        note(f"Memory is from {cost.memory_source}."),
+        alert(f"Out of memory at (n, T, U) = {failed}.") if failed else "",
+    )
+
+
+def _cell(column: str, value: object, side: str) -> str:
+    style, text = _CELL + side, "–" if value is None else str(value)
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        number = float(value)
+        show = _FORMATS.get(column, count if number.is_integer() else "{:,.4g}".format)
+        text = show(number) if number == number else "–"
+        if show is share and number > 0:
+            part = f"{min(number, 1):.0%}"
+            style += f";background-image:linear-gradient(to left,#f0a53266 {part},#0000 {part})"
+        if number > {"peak": 1, "dropped": 0, "repeated": 0}.get(column, number):
+            style += f";color:{ACCENT};font-weight:bold"
+    return f'<td style="{style}">{escape(text)}</td>'

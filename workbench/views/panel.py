@@ -1,0 +1,92 @@
+"""What the widgets share: a picture for readers without a kernel, compact controls and a timer."""
+
+import asyncio
+import base64
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import ipywidgets as widgets
+
+from workbench.views.chart import Chart
+
+_CSS = """<style>
+.wb-panel { --jp-widgets-inline-label-width: 92px; --jp-widgets-font-size: 12px;
+  --jp-widgets-inline-height: 25px; color: var(--jp-ui-font-color1); max-width: 1180px }
+.wb-panel .widget-html-content { line-height: 1.4; min-width: 0 }
+.wb-panel .widget-readout { min-width: 48px; max-width: 48px }
+.wb-panel .slider-container { margin: 0 6px !important }
+.wb-panel .widget-tab-contents { padding: 8px 0 0; border-width: 1px 0 0 }
+.wb-panel .wb-tiles { display: flex; flex-wrap: wrap }
+.wb-panel .wb-tile { flex: 1 1 0 }
+.wb-panel .wb-grid { display: grid; gap: 8px 4px }
+.wb-panel .wb-grid svg { width: 100%; display: block }
+.wb-panel .wb-stale { opacity: .3 }
+.wb-panel .wb-spectrogram { image-rendering: pixelated; object-fit: fill }
+</style>"""
+
+
+class Panel(widgets.VBox):  # type: ignore[misc]
+    """A widget that is live in JupyterLab, a picture on a static page, and one line as text."""
+
+    def __init__(self, text: str, children: Sequence[Any]) -> None:
+        sheet = widgets.HTML(_CSS, layout={"display": "none"})
+        super().__init__([sheet, *children])
+        self.add_class("wb-panel")
+        self._text = text
+
+    def __repr__(self) -> str:
+        return self._text
+
+    def _charts(self) -> Sequence[Chart]:
+        raise NotImplementedError
+
+    def _snapshot(self) -> bytes:
+        """The panel as a PNG."""
+        from workbench.views.canvas import draw, png, sheet
+
+        charts = self._charts()
+        figure, axes = sheet(1, len(charts), (8, 2.6))
+        for chart, ax in zip(charts, axes, strict=True):
+            draw(chart, ax)
+        return png(figure)
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+        picture = base64.b64encode(self._snapshot()).decode()
+        return {
+            **super()._repr_mimebundle_(**options),
+            "text/plain": self._text,
+            "image/png": picture,
+        }
+
+
+def slider(name: str, value: int, low: int, high: int, step: int = 1, tooltip: str = "") -> Any:
+    """A whole-number slider whose range takes in its first value."""
+    return widgets.IntSlider(
+        value,
+        min=min(low, value),
+        max=max(high, value),
+        step=step,
+        description=name,
+        tooltip=tooltip,
+        layout={"width": "auto"},
+    )
+
+
+def button(name: str, action: Callable[[], object], tooltip: str = "") -> Any:
+    made = widgets.Button(description=name, tooltip=tooltip, layout={"width": "auto"})
+    made.on_click(lambda _: action())
+    return made
+
+
+def grid(cells: Sequence[str], columns: int) -> str:
+    style = f"grid-template-columns:repeat({columns},minmax(0,1fr))"
+    return f'<div class="wb-grid" style="{style}">{"".join(cells)}</div>'
+
+
+def later(seconds: float, action: Callable[[], object]) -> bool:
+    """Run `action` after that long, between cells. False if there is no event loop."""
+    try:
+        asyncio.get_running_loop().call_later(seconds, action)
+    except RuntimeError:
+        return False
+    return True

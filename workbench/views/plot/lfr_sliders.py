@@ -1,0 +1,118 @@
+"""Sliders that show what LFR does to one utterance and to a whole epoch."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import ipywidgets as widgets
+import numpy as np
+
+from workbench.batching.balanced import Balanced
+from workbench.batching.compare import usual_budget
+from workbench.batching.plan import plan
+from workbench.batching.strategy import Strategy
+from workbench.corpus.corpus import Corpus
+from workbench.errors import WorkbenchError
+from workbench.features.lfr import checked_lfr, lfr
+from workbench.views import html, media, pictures
+from workbench.views.canvas import png, sheet
+from workbench.views.chart import Chart
+from workbench.views.headlines import Headline, count, share
+from workbench.views.panel import Panel, grid, slider
+from workbench.views.plot.corpus import lfr as plot_lfr
+from workbench.views.svg import to_svg
+
+
+def lfr_sliders(
+    corpus: Corpus, strategy: Strategy | None = None, *, m: int = 4, n: int = 3
+) -> "LfrSliders":
+    """A spectrogram before and after LFR, and the corpus's lengths and padding, as m and n move.
+
+    Padding is that of `strategy`, by default `Balanced` at a usual budget.
+    """
+    pictures.sides_of(corpus)
+    if corpus.unit != "frames":
+        raise WorkbenchError(f"LFR stacks frames, but {corpus.name} holds tokens; use speech")
+    return LfrSliders(corpus, strategy or Balanced(usual_budget(corpus)), *checked_lfr(m, n)[:2])
+
+
+class LfrSliders(Panel):
+    """`controls` has the widgets "m", "n", "item" and "centred"; `figures`, the numbers on show."""
+
+    def __init__(self, corpus: Corpus, strategy: Strategy, m: int, n: int) -> None:
+        self._plan = plan(corpus, strategy)
+        typical = int(np.argsort(corpus.input_lengths, kind="stable")[len(corpus) * 2 // 3])
+        self.controls = {
+            "m": slider("stack m", m, 1, 10, tooltip="Frames stacked in a row."),
+            "n": slider("step n", n, 1, 10, tooltip="Frames from one row to the next."),
+            "item": slider("item", typical, 0, len(corpus) - 1),
+            "centred": widgets.Checkbox(False, description="centred", indent=False),
+        }
+        for control in self.controls.values():
+            control.layout.flex, control.style.description_width = "1", "52px"
+            control.observe(lambda _: self._redraw(), "value")
+        self.controls["centred"].layout = {"width": "90px"}
+        self.figures: dict[str, float] = {}
+        self._features: Any = None
+        self._view = widgets.HTML(layout={"max_width": "860px"})
+        row = widgets.HBox(list(self.controls.values()), layout={"max_width": "860px"})
+        super().__init__(f"<LFR sliders of {corpus.name}>", [row, self._view])
+        self._redraw()
+
+    @property
+    def _setting(self) -> tuple[int, int, int]:
+        m, n = self.controls["m"].value, self.controls["n"].value
+        return m, n, (m - 1) // 2 * self.controls["centred"].value
+
+    def _charts(self) -> Sequence[Chart]:
+        n = self._setting[1]
+        return pictures.histogram(self._plan.corpus, step=n), pictures.cells(self._plan, step=n)
+
+    def _redraw(self) -> None:
+        m, n, _ = self._setting
+        rows, _ = pictures.lengths_of(self._plan.corpus, "input", n)
+        padded, cells = pictures.batch_padding(self._plan, step=n)
+        figures = [
+            Headline("a row every", 10 * n, count, "ms"),
+            Headline("a row covers", 10 * m, count, "ms"),
+            Headline("median length", float(np.median(rows)), count, "rows"),
+            Headline("longest", float(rows.max()), count, "rows"),
+            Headline("largest batch", float(cells.max()), count, "rows"),
+            Headline("input padding", padded.sum() / max(1, cells.sum()), share),
+        ]
+        self.figures = {figure.name: figure.value for figure in figures}
+        skipped = f"With m below n, {n - m} of every {n} frames are never seen."
+        self._view.value = html.block(
+            html.tiles(figures),
+            self._spectrograms(),
+            grid([to_svg(chart, 420, 150) for chart in self._charts()], 2),
+            html.alert(skipped) if m < n else "",
+        )
+
+    def _spectrograms(self) -> str:
+        corpus, i = self._plan.corpus, self.controls["item"].value
+        m, n, left = self._setting
+        self._features = None
+        try:
+            before = corpus.features(i)
+        except WorkbenchError as error:
+            return html.note(f"No spectrogram: {error}")
+        if not before.size:
+            return html.note(f"No spectrogram: {corpus.ids[i]} is empty")
+        self._features, parts = before, []
+        text = "" if corpus.texts is None else f": {corpus.texts[i][:80]}"
+        for name, x, height, detail in (
+            ("Before", before, 70, corpus.ids[i] + text),
+            ("After", lfr(before, m, n, left=left), 130, "on the same scale of time steps"),
+        ):
+            style = f"width:{len(x) / len(before):.1%};height:{height}px;image-rendering:pixelated"
+            parts.append(html.heading(f"{name}: {len(x):,} × {x.shape[1]:,}", detail))
+            parts.append(html.image(media.spectrogram(x, before), "png", name, style))
+        return "".join(parts)
+
+    def _snapshot(self) -> bytes:
+        if self._features is None:
+            return super()._snapshot()
+        m, n, left = self._setting
+        figure, axes = sheet(2, 1, (7, 3.4))
+        plot_lfr(self._features, m, n, left=left, ax=axes)
+        return png(figure)

@@ -1,0 +1,287 @@
+"""The tuner: controls on the left, and what they do to an epoch on the right."""
+
+import contextlib
+import dataclasses
+import functools
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import ipywidgets as widgets
+
+import workbench
+from workbench.batching.balanced import Balanced
+from workbench.batching.compare import usual_budget, usual_strategies
+from workbench.batching.cost import CostModel
+from workbench.batching.plan import Plan, plan
+from workbench.batching.strategy import Strategy, require_strategy
+from workbench.corpus.corpus import Corpus
+from workbench.errors import WorkbenchError, require_int
+from workbench.features.lfr import checked_lfr
+from workbench.files import PathLike
+from workbench.views import headlines, html, pictures
+from workbench.views.canvas import draw, png, sheet
+from workbench.views.chart import ACCENT, INK, Chart, shorten
+from workbench.views.panel import Panel, button, grid, later, slider
+from workbench.views.svg import to_svg
+from workbench.views.tuner.export import Export, python_of, write_csv
+from workbench.views.tuner.frontier import Frontier
+from workbench.views.tuner.inspector import Inspector
+from workbench.views.tuner.knobs import Knobs
+
+if TYPE_CHECKING:
+    from workbench.training.launch import Run
+
+#: Up to this many items, the frontier is quick enough to come with each redraw.
+_SMALL = 5000
+#: How long the controls must rest before a larger corpus's frontier is measured.
+_REST_SECONDS = 0.8
+
+
+def tune(
+    corpus: Corpus,
+    strategy: Strategy | None = None,
+    *,
+    world_size: int = 1,
+    lfr: tuple[int, int] = (1, 1),
+    cost: CostModel | None = None,
+    seed: int = 0,
+    epoch: int = 0,
+) -> "Tuner":
+    """Open a dashboard for tuning a corpus's batches. The arguments are its first setting.
+
+    Args:
+        strategy: defaults to `Balanced` at a usual budget for the corpus.
+        lfr: (m, n), to stack m frames and advance by n.
+        cost: from `wb.profile`, to show predicted hours and peak memory.
+    """
+    pictures.sides_of(corpus)
+    if not isinstance(lfr, tuple | list) or len(lfr) != 2:
+        raise WorkbenchError(f"lfr must be (m, n), as in (4, 3), got {lfr!r}")
+    m, n, _ = checked_lfr(*lfr)
+    if corpus.unit != "frames" and (m, n) != (1, 1):
+        raise WorkbenchError(f"LFR stacks frames, but {corpus.name} holds tokens; leave lfr out")
+    if cost is not None and not isinstance(cost, CostModel):
+        raise WorkbenchError(f"cost must be a cost model from wb.profile, got {cost!r}")
+    shared = {
+        "m": slider("LFR stack m", m, 1, 10, tooltip="Frames stacked in a row."),
+        "n": slider("LFR step n", n, 1, 10, tooltip="Frames from one row to the next."),
+        "world_size": slider("ranks", require_int("world_size", world_size), 1, 64),
+        "seed": slider("seed", require_int("seed", seed, 0), 0, 20),
+        "epoch": slider("epoch", require_int("epoch", epoch, 0), 0, 20),
+    }
+    if corpus.unit != "frames":
+        del shared["m"], shared["n"]
+    return Tuner(corpus, strategy, shared, cost)
+
+
+class Tuner(Panel):
+    """The widget that `tune` returns. Its properties follow the controls.
+
+    A redraw runs within the control's own message. The browser sends a control's next value only
+    once that is answered, and then only the newest, so dragging builds no queue.
+    """
+
+    def __init__(
+        self,
+        corpus: Corpus,
+        strategy: Strategy | None,
+        shared: dict[str, Any],
+        cost: CostModel | None,
+    ) -> None:
+        self._corpus, self._cost, self._shared = corpus, cost, shared
+        budget = usual_budget(corpus)
+        if strategy is not None:
+            require_strategy(strategy)
+            budget = max(strategy._budget or budget, int(corpus.input_lengths.max()) + 1)
+        starts = usual_strategies(corpus, budget)
+        starts = {"Balanced": starts.pop("Balanced")} | starts
+        kind = "Balanced" if strategy is None else type(strategy).__name__
+        starts[kind] = strategy or starts[kind]
+        self._knobs = {name: Knobs(start, corpus, cost) for name, start in starts.items()}
+        self._kind = widgets.Dropdown(
+            options=list(starts), value=kind, description="strategy", layout={"width": "auto"}
+        )
+        self._frontier = Frontier(corpus)
+        self._histogram = functools.cache(lambda step: pictures.histogram(corpus, step=step))
+        self._shown: Plan | None = None
+        self._figures: list[headlines.Headline] = []
+        self._baseline: dict[str, float] = {}
+        self._baseline_metrics: dict[str, Any] = {}
+        self._redraws = 0
+        # JupyterLab may deliver the controls' messages on another thread than cells and timers.
+        self._lock = threading.RLock()
+
+        super().__init__(f"<tuner of {corpus.name}>", [self._lay_out()])
+        own = [control for knobs in self._knobs.values() for control in knobs.controls.values()]
+        for control in (self._kind, *shared.values(), *own):
+            control.observe(lambda _: self._redraw(), "value")
+        self._tabs.observe(lambda _: self._draw_tab(), "selected_index")
+        self._redraw()
+
+    @property
+    def controls(self) -> dict[str, Any]:
+        """The widgets on show, by argument name. Setting a `.value` is the same as moving it."""
+        return {"strategy": self._kind, **self._knobs[self._kind.value].controls, **self._shared}
+
+    @property
+    def strategy(self) -> Strategy:
+        return self._knobs[self._kind.value].read()
+
+    @property
+    def lfr(self) -> tuple[int, int]:
+        m, n = (self._shared[name].value if name in self._shared else 1 for name in "mn")
+        return m, n
+
+    @property
+    def plan(self) -> Plan:
+        """The epoch on show. An impossible setting raises the error that the tuner shows."""
+        options = {name: self._shared[name].value for name in ("world_size", "seed", "epoch")}
+        wanted, shown = {"strategy": self.strategy, **options}, self._shown
+        if shown is not None and all(getattr(shown, k) == v for k, v in wanted.items()):
+            return shown
+        return plan(self._corpus, **wanted)
+
+    @property
+    def code(self) -> str:
+        """The setting as Python to paste."""
+        return python_of(self.plan, self.lfr)
+
+    def pin(self) -> None:
+        """Make the setting on show the baseline that changes are measured against."""
+        with self._lock:
+            if self._shown is not None:
+                self._set_baseline(self._shown)
+                self._redraw()
+
+    def launch(self, config: Any, **options: Any) -> "Run":
+        """Train on the corpus with this strategy, rank count, seed and LFR; see `wb.launch`."""
+        now = self.plan
+        setting = {"train": self._corpus, "strategy": now.strategy, "nproc": now.world_size}
+        setting |= {"seed": now.seed, "lfr": self.lfr}
+        return workbench.launch(config, **(setting | options))
+
+    def to_csv(self, path: PathLike) -> Path:
+        """Write each item's batch, step, rank, id, lengths and text, safe to open in a spreadsheet."""
+        return write_csv(self.plan, path)
+
+    def _lay_out(self) -> Any:
+        self._own = widgets.VBox()
+        self._tiles, self._notice, self._epoch, self._code, self._pinned = (
+            widgets.HTML(layout={"margin": "2px 0"}) for _ in range(5)
+        )
+        self._inspector = Inspector(self._corpus.target_lengths is not None)
+        self._export = Export(self._corpus.unit)
+        self._tabs = widgets.Tab(
+            [self._epoch, self._inspector.box, self._export.box],
+            titles=["Epoch", "Batch", "Export"],
+            layout={"margin": "2px 0", "min_height": "390px"},
+        )
+        size = f"{len(self._corpus):,} items"
+        title = html.block(html.heading(shorten(self._corpus.name, 70)), html.note(size))
+        shared = widgets.VBox(list(self._shared.values()), layout={"margin": "10px 0"})
+        pin = button("Pin as baseline", self.pin, "Measure changes against this setting.")
+        left = [widgets.HTML(title), self._kind, self._own, shared, pin, self._pinned]
+        right = [self._tiles, self._notice, self._tabs, self._code]
+        return widgets.HBox(
+            [
+                widgets.VBox(left, layout={"flex": "0 0 250px", "margin": "0 12px 0 0"}),
+                widgets.VBox(right, layout={"flex": "1 1 520px", "min_width": "0"}),
+            ],
+            layout={"flex_flow": "row wrap"},
+        )
+
+    def _redraw(self) -> None:
+        with self._lock:
+            self._redraws += 1
+            self._own.children = tuple(self._knobs[self._kind.value].controls.values())
+            try:
+                now = self.plan
+                pictures.require_plan(now)
+                self._figures = headlines.of_plan(now, self.lfr[1], self._cost)
+            except WorkbenchError as error:
+                self._notice.value = html.block(html.alert(str(error)))
+                for part in (self._tiles, self._tabs, self._code):
+                    part.add_class("wb-stale")
+                return
+            self._shown = now
+            if not self._baseline:
+                self._set_baseline(now)
+            self._aim_frontier()
+            self._draw_tab()
+            self._tiles.value = html.tiles(self._figures, self._baseline)
+            cautions = " ".join(headlines.cautions(now))
+            notice = html.alert(cautions) if cautions else html.note(headlines.closed_by(now))
+            self._notice.value = html.block(notice)
+            self._code.value = html.block(html.code(python_of(now, self.lfr)))
+            for part in (self._tiles, self._tabs, self._code):
+                part.remove_class("wb-stale")
+
+    def _set_baseline(self, now: Plan) -> None:
+        self._baseline = {figure.name: figure.value for figure in self._figures}
+        self._baseline_metrics = now.metrics()
+        ranks = f"{now.world_size} rank{'s' * (now.world_size > 1)}"
+        self._pinned.value = html.block(html.note(f"Baseline: {now.strategy!r:.120} on {ranks}"))
+
+    def _aim_frontier(self) -> None:
+        # The frontier is that of Balanced's controls, even while another strategy is on show.
+        with contextlib.suppress(WorkbenchError):
+            if isinstance(balanced := self._knobs["Balanced"].read(), Balanced):
+                self._frontier.aim(balanced)
+        resume = functools.partial(self._advance_frontier, self._redraws)
+        if len(self._corpus) <= _SMALL or not later(_REST_SECONDS, resume):
+            while self._frontier.advance():
+                pass
+
+    def _advance_frontier(self, redraws: int) -> None:
+        with self._lock:
+            if redraws != self._redraws or self._frontier.ready:
+                return
+            if self._frontier.advance():
+                later(0.02, functools.partial(self._advance_frontier, redraws))
+            elif self._tabs.selected_index == 0:
+                self._draw_tab()
+
+    def _charts(self) -> list[Chart]:
+        now, step = self._shown, self.lfr[1]
+        if now is None:
+            return [self._histogram(step)]
+        points = [
+            pictures.point("now", now.metrics(), ACCENT),
+            pictures.point("", self._baseline_metrics, INK, hollow=True),
+        ]
+        return [
+            pictures.cells(now, step=step, count=14),
+            self._frontier.chart(points),
+            self._histogram(step),
+            pictures.padding_by_batch(*pictures.batch_padding(now, step=step)),
+            pictures.timeline(now, steps=12),
+        ]
+
+    def _draw_tab(self) -> None:
+        with self._lock:
+            if self._shown is None:
+                return
+            if self._tabs.selected_index == 1:
+                self._inspector.show(self._shown, self.lfr)
+            elif self._tabs.selected_index == 2:
+                self._export.show(self._shown)
+            else:
+                spans, heights = (4, 2, 2, 2, 2), (185, 185, 155, 155, 155)
+                cells = [
+                    f'<div style="grid-column:span {span}">{to_svg(chart, 124 * span, tall)}</div>'
+                    for chart, span, tall in zip(self._charts(), spans, heights, strict=True)
+                ]
+                self._epoch.value = grid(cells, 6)
+
+    def _snapshot(self) -> bytes:
+        charts = self._charts()
+        if self._shown is None:
+            return super()._snapshot()
+        figure, axes = sheet(2, 2, (9, 4.6))
+        del charts[2]
+        title = f"{type(self._shown.strategy).__name__}: {self._figures[0].value:.1%} padding"
+        charts[0] = dataclasses.replace(charts[0], title=title)
+        for chart, ax in zip(charts, axes, strict=True):
+            draw(chart, ax)
+        return png(figure)

@@ -1,0 +1,110 @@
+"""The tuner's view of one batch: its cells, its items, and one item's text, picture and sound."""
+
+import dataclasses
+import functools
+
+import ipywidgets as widgets
+
+from workbench.batching.plan import Plan
+from workbench.errors import WorkbenchError
+from workbench.features.lfr import lfr as stack_frames
+from workbench.views import html, media, pictures
+from workbench.views.chart import ACCENT, Point, shorten
+from workbench.views.panel import button, grid, slider
+from workbench.views.svg import to_svg
+
+_WORST = {
+    "Most padded": "the most padded input cells",
+    "n·T": "the most input cells",
+    "n·T²": "the most attention",
+    "n·T·U": "the largest transducer lattice",
+    "n": "the most items",
+}
+
+
+def worst_batch(plan: Plan, by: str) -> int:
+    if by == "Most padded":
+        return int(pictures.batch_padding(plan)[0].argmax())
+    return int(plan.worst()["batch"][by])
+
+
+class Inspector:
+    def __init__(self, has_targets: bool) -> None:
+        self._plan: Plan | None = None
+        self._lfr = (1, 1)
+        self._filling = False
+        self.batch = slider("batch", 0, 0, 0)
+        self.batch.layout.flex, self.batch.style.description_width = "1", "36px"
+        self.item = widgets.Select(layout={"width": "auto", "height": "104px", "margin": "2px 0"})
+        self.jumps = {
+            by: button(by, functools.partial(self._jump, by), f"Go to the batch with {what}.")
+            for by, what in _WORST.items()
+            if has_targets or by != "n·T·U"
+        }
+        self.cells, self.about = widgets.HTML(), widgets.HTML()
+        self.spectrogram = widgets.Image(layout={"height": "64px", "flex": "1", "min_width": "0"})
+        self.spectrogram.add_class("wb-spectrogram")
+        self.audio = widgets.Audio(format="wav", autoplay=False, loop=False)
+        self.audio.layout = {"width": "250px", "height": "36px", "align_self": "center"}
+        top = widgets.HBox([self.batch, widgets.Label("Worst:"), *self.jumps.values()])
+        heard = widgets.HBox([self.spectrogram, self.audio])
+        self.box = widgets.VBox([top, self.cells, self.item, self.about, heard])
+        self.batch.observe(lambda _: self._show_batch(), "value")
+        self.item.observe(lambda _: self._show_item(), "value")
+
+    def show(self, plan: Plan, lfr: tuple[int, int]) -> None:
+        self._plan, self._lfr, self._filling = plan, lfr, True
+        self.batch.max = len(plan) - 1
+        self._filling = False
+        self._show_batch()
+
+    def _jump(self, by: str) -> None:
+        if self._plan is not None:
+            self.batch.value = worst_batch(self._plan, by)
+
+    def _show_batch(self) -> None:
+        if self._plan is None or self._filling:
+            return
+        corpus, members = self._plan.corpus, pictures.longest_first(self._plan, self.batch.value)
+        texts = corpus.sentences if corpus.sentences is not None else corpus.texts
+        self._filling = True
+        with self.item.hold_sync():
+            self.item.options = [
+                (
+                    f"{shorten(corpus.ids[i], 40)} · {corpus.input_lengths[i]:,} {corpus.unit}"
+                    + ("" if texts is None else f" · {texts[i][:100]}"),
+                    i,
+                )
+                for i in members.tolist()
+            ]
+            self.item.index = 0
+        self._filling = False
+        self._show_item()
+
+    def _show_item(self) -> None:
+        if self._plan is None or self._filling or self.item.value is None:
+            return
+        plan, b, i = self._plan, self.batch.value, self.item.value
+        corpus, sides = plan.corpus, pictures.sides_of(plan.corpus)
+        drawn = []
+        for side in sides:
+            chart = pictures.batch(plan, b, side, self._lfr[1], named=0)
+            pointer = Point(0, self.item.index, ACCENT)
+            chart = dataclasses.replace(chart, marks=[*chart.marks, pointer])
+            drawn.append(to_svg(chart, 740 // len(sides), 150))
+        self.cells.value = grid(drawn, len(sides))
+
+        step, rank = divmod(b, plan.world_size)
+        where = f"step {step:,}, rank {rank}; batch closed by {plan.batches.closed_by[b]}"
+        parts = [html.heading(corpus.ids[i], where)]
+        parts += [html.note(c[i][:400]) for c in (corpus.sentences, corpus.texts) if c is not None]
+        picture = sound = b""
+        if corpus.unit == "frames":
+            try:
+                picture = media.spectrogram(stack_frames(corpus.features(i), *self._lfr))
+                sound = media.sound(corpus.audio(i)) if corpus.has_audio else b""
+            except WorkbenchError as error:
+                parts.append(html.note(f"No spectrogram: {error}"))
+        self.about.value = html.block(*parts)
+        for widget, content in ((self.spectrogram, picture), (self.audio, sound)):
+            widget.value, widget.layout.display = content, None if content else "none"

@@ -1,0 +1,109 @@
+"""Controls for a strategy's arguments. Those that have no control keep their values."""
+
+import dataclasses
+import re
+from typing import Any
+
+import ipywidgets as widgets
+
+from workbench.batching.balanced import Balanced
+from workbench.batching.cost import CostModel
+from workbench.batching.strategy import Strategy
+from workbench.corpus.corpus import Corpus
+from workbench.errors import WorkbenchError
+from workbench.views.panel import slider
+
+_HELP = {
+    "budget": "The most items × longest input, on one rank. 0 is no limit.",
+    "target_budget": "The most items × longest target, on one rank. 0 is no limit.",
+    "max_items": "The most items on one rank. 0 is no limit.",
+    "max_shapes": "Use at most this many static shapes. 0 is no limit.",
+    "randomness": "0 sorts by length; towards 1, batches are fresher and more padded.",
+    "target_weight": "0 ignores targets; towards 1, they are less padded and inputs more.",
+    "memory": "The cap on predicted peak memory, as in 24GiB.",
+    "oversize": "What to do with an item that cannot fit even alone.",
+    "batch_size": "Items on one rank.",
+    "edges": "The longest input of each bucket.",
+    "sizes": "Items a batch in each bucket.",
+}
+_CHOICES = {"oversize": ("error", "skip", "alone"), "sort": ("global", "pool", "none")}
+#: Limits that 0 turns off.
+_OPTIONAL = ("budget", "target_budget", "max_items", "max_shapes")
+_WIDE = {"width": "auto"}
+
+
+class Knobs:
+    """The controls of one strategy, by argument name."""
+
+    def __init__(self, start: Strategy, corpus: Corpus, cost: CostModel | None) -> None:
+        self._start, self._cost = start, cost
+        hidden = {"min_length", "drop_last"}
+        if corpus.target_lengths is None:
+            hidden |= {"target_budget", "target_weight"}
+        if cost is None and getattr(start, "memory", None) is None:
+            hidden.add("memory")
+        names = [field.name for field in dataclasses.fields(start) if field.name not in hidden]
+        made = {
+            name: _control(name, start, corpus) for name in sorted(names, key="oversize".__eq__)
+        }
+        self.controls = {name: control for name, control in made.items() if control is not None}
+        self._first = {name: control.value for name, control in self.controls.items()}
+
+    def read(self) -> Strategy:
+        changes = {
+            name: _parse(name, control.value)
+            for name, control in self.controls.items()
+            if control.value != self._first[name]
+        }
+        if changes.get("memory") and isinstance(self._start, Balanced):
+            changes["cost"] = self._cost or self._start.cost
+        return dataclasses.replace(self._start, **changes)
+
+
+def _control(name: str, start: Strategy, corpus: Corpus) -> Any:
+    value, tooltip = getattr(start, name), _HELP.get(name, "")
+    common = {"description": name, "tooltip": tooltip, "layout": _WIDE}
+    if name in _CHOICES:
+        return widgets.Dropdown(
+            options=dict.fromkeys([*_CHOICES[name], value]).keys(), value=value, **common
+        )
+    if name in ("edges", "sizes", "memory"):
+        text = ", ".join(map(str, value)) if isinstance(value, tuple) else str(value or "")
+        return widgets.Text(text, continuous_update=False, **common)
+    if name in ("randomness", "target_weight"):
+        return widgets.FloatSlider(value, min=0, max=1, step=0.05, **common)
+    if isinstance(value, bool):
+        return widgets.Checkbox(value, **common)
+    if isinstance(value, float) and value > 0:
+        return widgets.FloatSlider(value, min=0, max=5 * value, step=value / 20, **common)
+    if not isinstance(value, int) and not (name in _OPTIONAL and isinstance(start, Balanced)):
+        return None
+    scale = (
+        value or {"max_items": 100, "max_shapes": 6}.get(name) or _usual_cap(name, start, corpus)
+    )
+    step = int(10 ** max(0, len(str(scale // 2)) - 2))
+    return slider(name, value or 0, 0 if name in _OPTIONAL else step, 5 * scale, step, tooltip)
+
+
+def _usual_cap(name: str, start: Strategy, corpus: Corpus) -> int:
+    """Where a budget that is off would begin to matter."""
+    inputs, targets = corpus.input_lengths, corpus.target_lengths
+    budget = start._budget or 8 * int(inputs.max() + 1)
+    if name == "budget" or targets is None:
+        return budget
+    return max(int(targets.max() + 1), int(budget * targets.sum() / max(1, inputs.sum())))
+
+
+def _parse(name: str, value: Any) -> Any:
+    if name in ("edges", "sizes"):
+        try:
+            return [int(word) for word in re.findall(r"[^\s,;()\[\]]+", value)]
+        except ValueError:
+            raise WorkbenchError(
+                f"{name} must be whole numbers with commas between them, got {value!r}"
+            ) from None
+    if name == "memory":
+        return int(value) if value.strip().isdecimal() else value.strip() or None
+    if name in _OPTIONAL:
+        return value or None
+    return round(value, 10) if isinstance(value, float) else value
