@@ -1,6 +1,6 @@
 """The Loader on Kaldi archives, against kaldiio in the same run; and its workers' memory.
 
-One thread, 80-dimensional synthetic features with LibriSpeech's lengths, LFR 4/3, a warm page cache.
+One thread, 80-dimensional synthetic features of LibriSpeech's lengths, LFR 4/3, a warm page cache.
 
     python benchmarks/loading.py [--items N] [--rows N]
 """

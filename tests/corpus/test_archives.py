@@ -114,6 +114,7 @@ def test_nothing_is_unpickled(tmp_path, put):
 def test_truncation_names_file_key_and_offset(tmp_path, archive, put, name):
     archive("a", [(10, 4), (10, 4)])
     corpus = wb.read(tmp_path / name)
+    assert corpus.features(1).shape == (10, 4)
     put("a.ark", (tmp_path / "a.ark").read_bytes()[:-1])
     for call in (lambda: wb.read(tmp_path / name), lambda: corpus.features(1)):
         with pytest.raises(wb.WorkbenchError, match=r"u1.*a\.ark is truncated.* offset 181"):

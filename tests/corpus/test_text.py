@@ -65,7 +65,8 @@ def test_a_tokenizer_survives_saving_and_counts_the_lengths(tmp_path, put, kind)
     ],
 )
 def test_vocabulary_files(put, content, text, ids):
-    assert wb.Tokenizer.load(put("vocab.txt", content)).encode(text) == ids
+    tokenizer = wb.Tokenizer.load(put("vocab.txt", content))
+    assert tokenizer.encode(text) == tokenizer.encode_array(text).tolist() == ids
 
 
 @pytest.mark.parametrize(

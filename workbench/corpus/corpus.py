@@ -132,7 +132,7 @@ class Corpus:
         if isinstance(source, TextSource):
             if self._input_ids is not None:
                 return self._input_ids[row].astype(np.int64)
-            return np.array(self.source_tokenizer.encode(source.sentences[row]), np.int64)
+            return self.source_tokenizer.encode_array(source.sentences[row])
         if isinstance(source, MatrixSource):
             try:
                 x = source.matrix(row)
@@ -140,7 +140,7 @@ class Corpus:
                 raise self._about(i, error) from error
         else:
             x = self._filterbank(self.audio(i))
-        declared = self.input_lengths[i]
+        declared = self.input_lengths.item(i)
         if len(x) > declared + LENGTH_TOLERANCE:
             raise WorkbenchError(
                 f"item {self.ids[i]} has {len(x):,} frames, but {self.name} declares "
@@ -168,9 +168,9 @@ class Corpus:
         row = self._row(i)
         if self._target_ids is not None:
             return self._target_ids[row].astype(np.int64)
-        return np.array(
-            [] if self.texts is None else self.tokenizer.encode(self.texts[i]), np.int64
-        )
+        if self.texts is None:
+            return np.empty(0, np.int64)
+        return self.tokenizer.encode_array(self.texts[i])
 
     def select(self, indices: ArrayLike | slice) -> "Corpus":
         """The items at these positions, in that order. A boolean mask or a slice also works."""
@@ -250,6 +250,11 @@ class Corpus:
                 )
         return "\n".join([*lines, *(f"  note: {note}" for note in self.notes)])
 
+    def _repr_html_(self) -> str:
+        from workbench.views.html import corpus_html
+
+        return corpus_html(self)
+
     @functools.cached_property
     def _digest(self) -> str:
         """Changes with the items, their order or their lengths, but not with where they lie."""
@@ -279,9 +284,10 @@ class Corpus:
         return np.arange(len(self)) if self._rows is None else self._rows
 
     def _row(self, i: int) -> int:
-        if not -len(self) <= i < len(self):
-            raise WorkbenchError(f"there is no item {i}: {self.name} has {len(self):,} items")
-        return int(i % len(self) if self._rows is None else self._rows[i])
+        size = len(self.input_lengths)
+        if not -size <= i < size:
+            raise WorkbenchError(f"there is no item {i}: {self.name} has {size:,} items")
+        return int(i % size if self._rows is None else self._rows[i])
 
     def _about(self, i: int, error: WorkbenchError) -> WorkbenchError:
         return WorkbenchError(f"item {self.ids[i]} of {self.name}: {error}")

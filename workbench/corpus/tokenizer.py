@@ -1,6 +1,7 @@
 """Tokenizers: SentencePiece models, and plain vocabularies of words or characters."""
 
 import collections
+import functools
 import io
 import itertools
 import json
@@ -11,6 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from workbench.errors import WorkbenchError, require_choice, require_int
 from workbench.files import PathLike, require_version, write_whole
@@ -104,6 +106,9 @@ class Tokenizer(ABC):
         """`text` as this tokenizer would write it, which is how references are scored."""
         return " ".join(text.split())
 
+    def encode_array(self, text: str) -> NDArray[np.int64]:
+        return np.array(self.encode(text), np.int64)
+
     def encode_all(self, texts: Sequence[str]) -> Iterator[list[int]]:
         return map(self.encode, texts)
 
@@ -124,8 +129,12 @@ class Tokenizer(ABC):
         return [i for i in map(int, ids) if 0 <= i < len(self) and i not in marks]
 
 
+def _code_points(text: str) -> NDArray[np.int32]:
+    return np.frombuffer(text.encode("utf-32", "replace"), np.int32, -1, 4)  # after the BOM
+
+
 def _characters(text: str) -> dict[str, int]:
-    counts = np.bincount(np.frombuffer(text.encode("utf-32-le", "replace"), np.uint32))
+    counts = np.bincount(_code_points(text))
     return {chr(code): int(counts[code]) for code in np.flatnonzero(counts)}
 
 
@@ -164,6 +173,19 @@ class _Vocabulary(Tokenizer):
         if self._kind == "piece" and _WORD_START not in text:
             tokens = (piece for word in tokens for piece in self._pieces(_WORD_START + word))
         return [self._ids.get(token, self._unknown) for token in tokens]
+
+    def encode_array(self, text: str) -> NDArray[np.int64]:
+        if self._kind != "char":
+            return super().encode_array(text)
+        return self._by_code_point.take(_code_points(text), mode="clip")
+
+    @functools.cached_property
+    def _by_code_point(self) -> NDArray[np.int64]:
+        """Each character's id. The last entry stands for every higher code point."""
+        ids = {ord(token): i for token, i in self._ids.items() if len(token) == 1}
+        table = np.full(max(ids, default=0) + 2, self._unknown, np.int64)
+        table[list(ids)] = list(ids.values())
+        return table
 
     def _pieces(self, word: str) -> Iterator[str]:
         """The longest known piece first: a vocabulary alone does not hold its merge rules."""

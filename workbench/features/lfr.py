@@ -1,5 +1,6 @@
 """Low frame rate: stack m frames, advance by n."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -51,7 +52,14 @@ def lfr_into(out: NDArray[Any], x: NDArray[Any], m: int, n: int, left: int) -> N
             (first * n - left) * frame,
             (n * frame, x.itemsize),
         )
-    for start, stop in ((0, first), (last, rows)):
-        if stop > start:
-            slots = np.add.outer(np.arange(start * n - left, stop * n - left, n), np.arange(m))
-            out[start:stop] = x.take(slots, axis=0, mode="clip").reshape(stop - start, -1)
+    if first:
+        out[:first] = x.take(_slots(first, m, n, -left), axis=0, mode="clip").reshape(first, -1)
+    if last < rows:
+        base = max(0, last * n - left)
+        slots = _slots(rows - last, m, n, last * n - left - base)
+        out[last:] = x[base:].take(slots, axis=0, mode="clip").reshape(rows - last, -1)
+
+
+@functools.lru_cache(maxsize=256)
+def _slots(rows: int, m: int, n: int, start: int) -> NDArray[np.intp]:
+    return np.add.outer(start + n * np.arange(rows), np.arange(m))

@@ -1,6 +1,10 @@
 """Padding items into tensors. Padding goes on the right, and every sort is stable."""
 
+import collections
+import contextlib
 import dataclasses
+import math
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,6 +16,7 @@ from torch import Tensor
 
 from workbench.corpus.columns import Ints
 from workbench.errors import WorkbenchError
+from workbench.features.fbank import Floats
 from workbench.features.lfr import lfr_into
 
 Rows = Sequence[NDArray[Any]]
@@ -58,6 +63,7 @@ class AtLeast(NamedTuple):
 
 
 SNUG = AtLeast()
+_SPARE: collections.deque[Floats] = collections.deque(maxlen=2)
 
 
 def collate_features(
@@ -81,7 +87,7 @@ def collate_features(
             f"one batch has features of widths {sorted(widths)}; wb.check(corpus) lists the items"
         )
     longest = max([-(-size.inputs // n), *lengths])
-    inputs = np.empty((max(size.rows, len(order)), longest, m * widths.pop()), np.float32)
+    inputs = _recycled((max(size.rows, len(order)), longest, m * widths.pop()))
     for row, i in enumerate(order):
         lfr_into(inputs[row, : lengths[i]], features[i], m, n, left)
         inputs[row, lengths[i] :] = 0
@@ -131,6 +137,22 @@ def collate_lm(indices: Ints, sentences: Rows, size: AtLeast = SNUG) -> Batch:
         *_pad([sentences[i] for i in order], 0, size.rows, size.inputs - 1),
         *_pad([np.append(sentences[i], 0) for i in order], -1, size.rows, size.inputs),
     )
+
+
+def _recycled(shape: tuple[int, ...]) -> Floats:
+    """An uninitialised array, in the memory of an earlier batch that nothing refers to any more.
+
+    Fresh memory has to be mapped and zeroed by the system, which costs about as much as filling it.
+    """
+    size, memory = math.prod(shape), None
+    with contextlib.suppress(IndexError):
+        memory = _SPARE.pop()
+    if memory is None or not size <= len(memory) <= 2 * size:
+        memory = np.empty(size + size // 8, np.float32)
+    # Through a memoryview, so that views of the array keep the array alive, not just its memory.
+    array = np.frombuffer(memory.data, np.float32, size)
+    weakref.finalize(array, _SPARE.append, memory)
+    return array.reshape(shape)
 
 
 def _longest_first(lengths: list[int]) -> list[int]:

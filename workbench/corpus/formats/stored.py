@@ -4,7 +4,7 @@ import contextlib
 import math
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +14,10 @@ from workbench.corpus.formats.paths import Locator, NotAllowedError, is_command
 from workbench.corpus.sources import AudioSource, MatrixSource, Probe
 from workbench.features.audio import Sound, embedded, read_audio, read_header
 from workbench.features.fbank import SAMPLE_RATE, Floats, frames_of_samples
-from workbench.features.kaldi import Place, read_matrix, read_shape
+from workbench.features.kaldi import Place, read_matrix, read_plain, read_shape
 
 Reals = NDArray[np.float64]
+_MOST_ARCHIVES = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,15 +26,24 @@ class StoredMatrices(MatrixSource):
 
     entries: Strings
     locator: Locator
+    # Archives that have given an uncompressed matrix, and where they were found.
+    _archives: dict[str, str] = field(default_factory=dict, init=False)
 
     def matrix(self, row: int) -> Floats:
         entry = self.entries[row]
+        written, _, offset = entry.rpartition(":")
+        known = self._archives.get(written)
+        if known and offset.isdecimal() and (x := read_plain(known, int(offset))) is not None:
+            return x
         if is_command(entry):
             with self._output(entry) as path:
                 x = read_matrix(path, Place(path))
         else:
             place = Place.parse(entry)
-            x = read_matrix(self.locator.find(place.path), place)
+            x = read_matrix(path := self.locator.find(place.path), place)
+            plain = place.path == written and x.dtype == np.float32 and not x.flags.writeable
+            if plain and not path.endswith(".gz") and len(self._archives) < _MOST_ARCHIVES:
+                self._archives[written] = path
         return x.astype(np.float32, copy=False)
 
     def probe(self, row: int) -> Probe:
