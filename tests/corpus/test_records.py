@@ -119,6 +119,12 @@ def test_what_only_lhotse_can_load_is_planned_but_never_loaded_wrongly(put, clip
             corpus.features(i)
 
 
+def test_a_bad_cut_is_named_by_line_and_field(put):
+    with pytest.raises(wb.WorkbenchError, match=r"cuts\.jsonl, line 2: .*duration"):
+        wb.read(put("cuts.jsonl", [cut("a.wav"), cut("a.wav") | {"duration": "long"}]))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_lhotse_loads_the_same_samples_and_features(tmp_path, clip):
     lhotse = pytest.importorskip("lhotse")
     whole = lhotse.Recording.from_file(clip("a.wav", 2.0)).to_cut()

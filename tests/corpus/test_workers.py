@@ -11,6 +11,8 @@ import pytest
 
 import workbench as wb
 
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
+
 MANY_ARCHIVES = """
 import resource, sys
 resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))

@@ -27,7 +27,7 @@ CACHE_KEY = "workbench"
 CACHE_VERSION = 1
 CACHE_TOKENIZER = "tokenizer"
 MAX_TOKEN_ID = 1 << 22
-_IDS = re.compile(r"\s*(\d{1,9}(\s+|$))*", re.ASCII)
+_IDS = re.compile(r"[\d\s]*", re.ASCII)
 
 
 def read_utterances(
@@ -110,20 +110,23 @@ def _translation(path: Path, utterances: list[tuple[str, Any]], sheet: Sheet) ->
 
 
 def _token_ids(sheet: Sheet) -> Ragged:
-    def ids(row: int, text: str) -> list[int]:
-        numbers = list(map(int, text.split())) if _IDS.fullmatch(text) else [MAX_TOKEN_ID]
-        if max(numbers, default=0) >= MAX_TOKEN_ID:
+    rows, sizes = [np.empty(0, np.int32)], [0]
+    for row, text in enumerate(map(str.strip, sheet.texts("tokenid").tolist())):
+        ids = np.fromstring(text, np.int64, sep=" ") if _IDS.fullmatch(text) else None
+        if ids is None or ids.max(initial=0) >= MAX_TOKEN_ID:
             raise sheet.bad(row, "tokenid", f"write whole numbers from 0 to {MAX_TOKEN_ID - 1:,}")
-        return numbers
-
-    return Ragged.of(ids(*item) for item in enumerate(sheet.texts("tokenid").tolist()))
+        rows.append(ids.astype(np.int32))
+        sizes.append(len(ids))
+    return Ragged(np.concatenate(rows), np.cumsum(sizes))
 
 
 def _tokenizer(sheet: Sheet, ids: Ragged) -> Tokenizer:
     """The part of the recipe's vocabulary that this manifest shows, each token at its own id."""
-    used, firsts = np.unique(ids.values, return_index=True)
-    rows = np.searchsorted(ids.offsets, firsts, side="right") - 1
-    places = list(zip(rows.tolist(), (firsts - ids.offsets[rows]).tolist(), strict=True))
+    seen_at = np.full(ids.values.max(initial=0) + 1, -1)
+    seen_at[ids.values] = np.arange(len(ids.values))
+    used = np.flatnonzero(seen_at >= 0)
+    rows = np.searchsorted(ids.offsets, seen_at[used], side="right") - 1
+    places = list(zip(rows.tolist(), (seen_at[used] - ids.offsets[rows]).tolist(), strict=True))
     names = [str(number) for number in used.tolist()]
     spellings = [(name, str.split) for name in ("token", "text")] + [("text", list)]
     for name, split in spellings:

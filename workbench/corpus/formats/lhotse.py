@@ -1,36 +1,85 @@
 """Lhotse manifests: cuts, supervisions and recordings."""
 
+import itertools
 import math
+import operator
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+import msgspec
 import numpy as np
+from msgspec import Struct
 
 from workbench.corpus.corpus import Corpus
 from workbench.corpus.formats.draft import Draft
-from workbench.corpus.formats.jsonl import records_in
+from workbench.corpus.formats.jsonl import line_of, records_in
 from workbench.corpus.formats.lines import blocks
 from workbench.corpus.formats.options import Options
 from workbench.corpus.formats.paths import Locator
 from workbench.corpus.formats.sheet import Sheet, column_of
-from workbench.corpus.formats.stored import StoredAudio, StoredMatrices
+from workbench.corpus.formats.stored import Reals, StoredAudio, StoredMatrices
 from workbench.corpus.formats.units import to_frames
 from workbench.errors import WorkbenchError
 from workbench.features.fbank import SAMPLE_RATE
 from workbench.progress import progress
 
-Record = dict[str, Any]
+Where = Callable[[int], str]
 _RENDER = "which only Lhotse can load; write it out with CutSet.save_audios and read that"
 
 
-class _Item(NamedTuple):
+class _Source(Struct, gc=False):
+    type: str
+    channels: list[int]
+    source: str
+
+
+class _Transform(Struct, gc=False):
+    name: str
+    kwargs: dict[str, Any] = {}
+
+
+class _Features(Struct, gc=False):
+    storage_type: str
+    storage_path: str | None = None
+    storage_key: Any = ""
+    start: float = 0.0
+    num_frames: int = 0
+    frame_shift: float | None = None
+
+
+class _Track(Struct, gc=False):
+    cut: "_Record"
+    type: str = ""
+    offset: float = 0.0
+
+
+class _Record(Struct, gc=False):
+    """A cut, a supervision or a recording. Each has some of these fields."""
+
+    id: str | int = ""
+    type: str = ""
+    start: float = 0.0
+    duration: float | None = None
+    channel: int | list[int] | None = None
+    text: str | None = None
+    recording_id: str | int | None = None
+    supervisions: "tuple[_Record, ...]" = ()
+    recording: "_Record | None" = None
+    features: _Features | None = None
+    tracks: tuple[_Track, ...] = ()
+    sources: tuple[_Source, ...] = ()
+    transforms: tuple[_Transform, ...] | None = None
+
+
+class _Item(Struct, gc=False):
+    id: str | int
     duration: float
     text: str | None = None
-    audio: str = ""
     start: float = 0.0
     seconds: float = math.nan
+    audio: str = ""
     channel: float = -1
     speed: float = 1.0
     before: float = 0.0
@@ -40,7 +89,11 @@ class _Item(NamedTuple):
     frames: float = math.nan
 
 
-def is_lhotse(record: Record) -> bool:
+_TEXT_FIELDS = ("id", "text", "audio", "refusal", "matrix")
+_DECODER = msgspec.json.Decoder(_Record, strict=False)
+
+
+def is_lhotse(record: dict[str, Any]) -> bool:
     if "supervisions" in record or "tracks" in record or record.get("type") == "PaddingCut":
         return True
     supervision = {"recording_id", "start", "duration", "id"} <= record.keys()
@@ -48,132 +101,155 @@ def is_lhotse(record: Record) -> bool:
     return (supervision and not has_audio) or {"sources", "sampling_rate"} <= record.keys()
 
 
-def read_manifest(
-    path: Path, records: Iterator[Record], where: Callable[[int], str], options: Options
-) -> Corpus:
-    ids, items = [], []
-    recordings: dict[str, Record] | None = None
-    for row, record in enumerate(progress(records, "Reading cuts")):
-        if recordings is None:
-            recordings = _recordings(path) if "recording_id" in record else {}
+def read_jsonl(path: Path, options: Options) -> Corpus:
+    return _read(path, _decoded(path), lambda row: line_of(path, row), options)
+
+
+def read_list(path: Path, records: list[dict[str, Any]], where: Where, options: Options) -> Corpus:
+    return _read(path, [_converted(records, where)], where, options)
+
+
+def _decoded(path: Path) -> Iterator[list[_Record]]:
+    done = 0
+    for number, block in progress(blocks(path), "Reading megabytes of cuts"):
         try:
-            ids.append(record["id"])
+            records = _DECODER.decode_lines(block)
+        except (msgspec.MsgspecError, ValueError, RecursionError):
+            plain = records_in(path, number, block)
+            records = _converted(plain, lambda row: line_of(path, row), done)
+        done += len(records)
+        yield records
+
+
+def _converted(records: list[dict[str, Any]], where: Where, first: int = 0) -> list[_Record]:
+    typed = []
+    for row, record in enumerate(records, first):
+        try:
+            typed.append(msgspec.convert(record, _Record, strict=False))
+        except (msgspec.MsgspecError, ValueError, RecursionError) as error:
+            raise _malformed(where(row), error) from error
+    return typed
+
+
+def _malformed(place: str, error: Exception) -> WorkbenchError:
+    return WorkbenchError(
+        f"{place}: not a Lhotse cut, supervision or recording ({error}); write the manifest again"
+    )
+
+
+def _read(path: Path, parts: Iterable[list[_Record]], where: Where, options: Options) -> Corpus:
+    recordings, items = _recordings(path), list[_Item]()
+    try:
+        for record in itertools.chain.from_iterable(parts):
             items.append(_item(record, recordings))
-        except (
-            LookupError,
-            TypeError,
-            ValueError,
-            AttributeError,
-            ArithmeticError,
-            RecursionError,
-        ) as error:
-            fault = f"it has no {error}" if isinstance(error, KeyError) else error
-            raise WorkbenchError(
-                f"{where(row)}: not a Lhotse cut, supervision or recording ({fault}); "
-                "write the manifest again"
-            ) from error
-    values = dict(zip(_Item._fields, map(list, zip(*items, strict=True)), strict=True))
-    texts = ("text", "audio", "refusal", "matrix")
-    sheet = Sheet(path, {n: column_of(v, numeric=n not in texts) for n, v in values.items()}, where)
+    except (LookupError, TypeError, ValueError, ArithmeticError, RecursionError) as error:
+        raise _malformed(where(len(items)), error) from error
+    # A column in which every item has the default is left out, to save its memory.
+    blank, columns = _Item("", math.nan), {}
+    for name in _Item.__struct_fields__:
+        values = list(map(operator.attrgetter(name), items))
+        if name in ("id", "duration") or values.count(getattr(blank, name)) < len(values):
+            columns[name] = column_of(values, numeric=name not in _TEXT_FIELDS)
+    sheet = Sheet(path, columns, where)
+
+    def numbers(name: str, least: float = 0) -> Reals | None:
+        return sheet.numbers(name, least=least) if name in columns else None
+
+    frames = to_frames(sheet, "duration", sheet.numbers("duration"), "seconds", SAMPLE_RATE)
     draft = Draft(
-        path=path,
-        where=where,
-        ids=column_of(ids, numeric=False),
-        frames=to_frames(sheet, "duration", sheet.numbers("duration"), "seconds", SAMPLE_RATE),
-        texts=sheet.texts("text") if any(text is not None for text in values["text"]) else None,
+        path=path, where=where, ids=columns["id"], frames=frames, texts=columns.get("text")
     )
     locator = Locator.near(path.parent, options)
-    if all(values["matrix"]):
-        draft.source = StoredMatrices(sheet.texts("matrix"), locator)
+    if all(item.matrix for item in items):
+        draft.source = StoredMatrices(columns["matrix"], locator)
         draft.frames = sheet.counts("frames")
-    elif any(values["audio"]) or any(values["refusal"]):
-        margins = np.stack([sheet.numbers("before"), sheet.numbers("after")], axis=1)
+    elif "audio" in columns or "refusal" in columns:
         draft.source = StoredAudio(
-            sheet.texts("audio"),
+            columns.get("audio", np.zeros_like(columns["id"])),
             locator,
-            starts=sheet.numbers("start"),
-            seconds=sheet.numbers("seconds"),
-            channels=sheet.numbers("channel", least=-1),
-            speeds=sheet.numbers("speed"),
-            margins=margins if margins.any() else None,
-            refusals=sheet.texts("refusal") if any(values["refusal"]) else None,
+            starts=numbers("start"),
+            seconds=numbers("seconds"),
+            channels=numbers("channel", -1),
+            speeds=numbers("speed"),
+            silence_before=numbers("before"),
+            silence_after=numbers("after"),
+            refusals=columns.get("refusal"),
         )
     return draft.finish()
 
 
-def _recordings(supervisions: Path) -> dict[str, Record]:
+def _recordings(supervisions: Path) -> dict[object, _Record]:
     """The recordings that Lhotse's recipes write beside a file of supervisions."""
     path = supervisions.with_name(supervisions.name.replace("supervisions", "recordings"))
     if path == supervisions or ".jsonl" not in path.suffixes or not path.is_file():
         return {}
-    return {str(r.get("id")): r for n, block in blocks(path) for r in records_in(path, n, block)}
+    return {record.id: record for records in _decoded(path) for record in records}
 
 
-def _item(record: Record, recordings: dict[str, Record]) -> _Item:
-    if "tracks" in record:
-        return _mixed(record["tracks"])
-    duration = float(record["duration"])
-    if "sources" in record:
-        return _with_audio(_Item(duration), record, None)
-    if "recording_id" in record:
-        text, recording = record.get("text"), recordings.get(record["recording_id"])
-    else:
-        spoken = sorted(record.get("supervisions") or (), key=lambda part: part.get("start", 0))
-        text, recording = _joined([part.get("text") for part in spoken]), record.get("recording")
-    item = _Item(duration, text, start=float(record.get("start", 0)), seconds=duration)
-    if features := record.get("features"):
-        item = _with_features(item, features)
-    return _with_audio(item, recording, record.get("channel")) if recording else item
+def _item(record: _Record, recordings: dict[object, _Record]) -> _Item:
+    if record.tracks:
+        return _mixed(record)
+    if record.duration is None:
+        raise ValueError("it has no duration")
+    text = record.text
+    if spoken := record.supervisions:
+        text = spoken[0].text if len(spoken) == 1 else _joined((s.start, s.text) for s in spoken)
+    item = _Item(record.id, record.duration, text, record.start, record.duration)
+    if record.features:
+        _add_features(item, record.features)
+    recording = record if record.sources else record.recording
+    if recording := recording or recordings.get(record.recording_id):
+        _add_audio(item, recording, record.channel)
+    return item
 
 
-def _joined(texts: list[str | None]) -> str | None:
-    said = [text for text in texts if text is not None]
+def _joined(texts: Iterable[tuple[float, str | None]]) -> str | None:
+    """Texts in the order of their start times."""
+    said = [text for _, text in sorted(texts, key=operator.itemgetter(0)) if text is not None]
     return " ".join(said) if said else None
 
 
-def _with_features(item: _Item, features: Record) -> _Item:
-    if features["storage_type"] != "numpy_files":
-        return item._replace(refusal=f"its features are {features['storage_type']}, {_RENDER}")
-    shift = features["frame_shift"]
-    first = round((item.start - features["start"]) / shift)
-    frames = min(int(item.duration / shift + 0.5), features["num_frames"] - first)
-    path = os.path.join(features["storage_path"], features["storage_key"])
-    return item._replace(matrix=f"{path}[{first}:{first + frames - 1}]", frames=frames)
+def _add_features(item: _Item, features: _Features) -> None:
+    shift = features.frame_shift
+    if features.storage_type != "numpy_files" or not shift:
+        item.refusal = f"its features are {features.storage_type}, {_RENDER}"
+        return
+    first = round((item.start - features.start) / shift)
+    item.frames = frames = min(int(item.duration / shift + 0.5), features.num_frames - first)
+    path = os.path.join(features.storage_path or "", features.storage_key)
+    item.matrix = f"{path}[{first}:{first + frames - 1}]"
 
 
-def _with_audio(item: _Item, recording: Record, channel: int | list[int] | None) -> _Item:
-    wanted = [channel] if isinstance(channel, int) else channel
-    sources = [s for s in recording["sources"] if not wanted or set(wanted) & set(s["channels"])]
-    source, speed, refusal = sources[0], 1.0, ""
-    for transform in recording.get("transforms") or ():
-        if transform["name"] == "Speed":
-            speed *= float(transform["kwargs"]["factor"])
-        elif transform["name"] != "Resample":
-            refusal = f"it has a {transform['name']} transform, {_RENDER}"
-    if not 0.1 <= speed <= 10:
-        raise ValueError(f"its speed is {speed}")
-    if len(sources) > 1 or source["type"] not in ("file", "command", "url"):
-        refusal = f"its audio is in memory, in a tar shard or in several files, {_RENDER}"
-    return item._replace(
-        audio=source["source"] + (" |" if source["type"] == "command" else ""),
-        channel=source["channels"].index(wanted[0]) if wanted and len(wanted) == 1 else -1,
-        speed=speed,
-        refusal=refusal,
-    )
+def _add_audio(item: _Item, recording: _Record, channel: int | list[int] | None) -> None:
+    wanted, sources = [channel] if isinstance(channel, int) else channel, recording.sources
+    if wanted and len(sources) > 1:
+        sources = tuple(s for s in sources if not set(wanted).isdisjoint(s.channels))
+    source, item.refusal = sources[0], ""
+    item.audio = f"{source.source} |" if source.type == "command" else source.source
+    if wanted and len(wanted) == 1 and len(source.channels) > 1:
+        item.channel = source.channels.index(wanted[0])
+    for transform in recording.transforms or ():
+        if transform.name == "Speed":
+            item.speed *= float(transform.kwargs["factor"])
+            if not 0.1 <= item.speed <= 10:
+                raise ValueError(f"its speed is {item.speed}")
+        elif transform.name != "Resample":
+            item.refusal = f"it has a {transform.name} transform, {_RENDER}"
+    if len(sources) > 1 or source.type not in ("file", "command", "url"):
+        item.audio = ""
+        item.refusal = f"its audio is in memory, in a tar shard or in several files, {_RENDER}"
 
 
-def _mixed(tracks: list[Record]) -> _Item:
+def _mixed(record: _Record) -> _Item:
     """A mixed cut lasts until its last track ends. One with only padding added can be loaded."""
-    parts = [(float(t.get("offset", 0)), _item(t["cut"], {}), t) for t in tracks]
-    duration = round(max(offset + item.duration for offset, item, _ in parts), 8)
-    real = [
-        (offset, item)
-        for offset, item, track in sorted(parts, key=lambda part: part[0])
-        if "PaddingCut" not in (track.get("type"), track["cut"].get("type"))
-    ]
-    text = _joined([item.text for _, item in real])
+    parts = [(track, _item(track.cut, {})) for track in record.tracks]
+    duration = round(max(track.offset + item.duration for track, item in parts), 8)
+    real = [(t.offset, item) for t, item in parts if "PaddingCut" not in (t.type, t.cut.type)]
     if len(real) != 1 or not real[0][1].audio:
-        return _Item(duration, text, refusal=f"it mixes or pads stored cuts, {_RENDER}")
+        text = _joined((offset, item.text) for offset, item in real)
+        return _Item(record.id, duration, text, refusal=f"it is a mixture of cuts, {_RENDER}")
     offset, item = real[0]
-    after = item.after + max(0.0, duration - offset - item.duration)
-    return item._replace(duration=duration, before=item.before + offset, after=after, matrix="")
+    item.before += offset
+    item.after += max(0.0, duration - offset - item.duration)
+    item.id, item.duration, item.matrix = record.id, duration, ""
+    return item

@@ -42,8 +42,7 @@ def read_json(path: Path, options: Options) -> Corpus:
         if first is None:
             raise WorkbenchError(f"{path} is empty; a manifest has a record for each item")
         if lhotse.is_lhotse(first):
-            records = (r for n, block in blocks(path) for r in records_in(path, n, block))
-            return lhotse.read_manifest(path, records, lambda row: line_of(path, row), options)
+            return lhotse.read_jsonl(path, options)
         return fields.interpret(_lines_sheet(path, options), options)
 
     document = _document(path)
@@ -69,7 +68,7 @@ def read_json(path: Path, options: Options) -> Corpus:
         if not isinstance(record, dict):
             raise WorkbenchError(f"{where(row)}: expected an object, found {str(record)[:40]!r}")
     if lhotse.is_lhotse(listed[0]):
-        return lhotse.read_manifest(path, iter(listed), where, options)
+        return lhotse.read_list(path, listed, where, options)
     keys: dict[str, None] = {}
     columns = _columns(listed, keys, options)
     if pairs is not None:

@@ -71,7 +71,7 @@ class StoredAudio(AudioSource):
         starts, seconds: the part of the recording to take; NaN seconds run to its end.
         channels: the channel to take; −1 averages them.
         speeds: how much faster to play it.
-        margins: silence to add before and after.
+        silence_before, silence_after: padding to add.
         refusals: why a row cannot be loaded; empty where it can.
     """
 
@@ -81,7 +81,8 @@ class StoredAudio(AudioSource):
     seconds: Reals | None = None
     channels: Reals | None = None
     speeds: Reals | None = None
-    margins: Reals | None = None
+    silence_before: Reals | None = None
+    silence_after: Reals | None = None
     refusals: Strings | None = None
 
     def audio(self, row: int) -> Floats:
@@ -92,7 +93,7 @@ class StoredAudio(AudioSource):
             channel=int(_value(self.channels, row, -1)),
             speed=_value(self.speeds, row, 1),
         )
-        return samples if self.margins is None else np.pad(samples, self._margin(row))
+        return np.pad(samples, margin) if any(margin := self._margin(row)) else samples
 
     def probe(self, row: int) -> Probe:
         header = read_header(self._sound(row))
@@ -106,8 +107,8 @@ class StoredAudio(AudioSource):
         return Probe(frames, rate=header.rate, placeholder=placeholder)
 
     def _margin(self, row: int) -> tuple[int, int]:
-        before, after = (0, 0) if self.margins is None else self.margins[row] * SAMPLE_RATE
-        return round(before), round(after)
+        before, after = _value(self.silence_before, row, 0), _value(self.silence_after, row, 0)
+        return round(before * SAMPLE_RATE), round(after * SAMPLE_RATE)
 
     def _sound(self, row: int) -> Sound:
         entry = self.entries[row]
