@@ -61,6 +61,9 @@ DOCUMENTS = {
         "text": "hi",
         "sr": 8000,
     },
+    "columns.json": {"wav": ["a.wav"], "n_frames": [3], "duration": [1.5], "offset": [0]},
+    "pairs.jsonl": {"translation": {"en": "a b", "de": "c"}},
+    "sound.jsonl": {"input": [{"feat": "a.wav", "filetype": "sound", "shape": [4000, 1]}]},
     "brain.json": {"u": {"wav": {"file": "a.wav", "start": 0, "stop": 20}, "length": 1.5}},
 }
 SAMPLES = {
@@ -73,6 +76,9 @@ SAMPLES = {
     "speech_shape": b"a 398,80\nb 16,80\n",
     "a.csv": b'id,wav,start,end,length,target_len,text\n1,a.wav,0,1,"1,5",2,"a, b"\n',
     "b.tsv": b"/root\na.wav\t40\n",
+    "c.tsv": b"x\ta.wav\t1.5\ta b\ny\ta.wav\t2\tc\n",
+    "metadata.csv": b"a|b c|d\n",
+    "format.data": b"utt:a\tfeat:a.ark:2\tfeat_shape:9,2\ttext:b\n",
     "a.txt": "id\tduration\r\né\t1.5\r\n".encode("utf-16"),
     **{name: json.dumps(document).encode() for name, document in DOCUMENTS.items()},
 }

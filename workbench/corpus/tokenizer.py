@@ -77,6 +77,7 @@ class Tokenizer(ABC):
 
         A vocabulary file has one token a line, in the order of their ids. A second column of 0, 1,
         2… or 1, 2, 3… is taken as the ids (Kaldi, ESPnet); any other, such as counts, is ignored.
+        A ``.json`` vocabulary is a list of tokens, or an object of their ids.
         """
         try:
             content = Path(path).expanduser().read_bytes()
@@ -87,6 +88,8 @@ class Tokenizer(ABC):
                 saved = json.loads(content)
                 require_version(path, saved["version"], _VERSION)
                 return _Vocabulary(saved["tokens"], saved["kind"])
+            if Path(path).suffix == ".json":
+                return vocabulary(_in_order_of_ids(json.loads(content)))
             if Path(path).suffix == ".model" or (content.startswith(b"\n") and b"\x15" in content):
                 return _SentencePiece(content)
         except (RuntimeError, ValueError, KeyError, TypeError) as error:
@@ -127,6 +130,16 @@ class Tokenizer(ABC):
     def _real(self, ids: Iterable[int]) -> list[int]:
         marks = (self.bos, self.eos, self.pad)
         return [i for i in map(int, ids) if 0 <= i < len(self) and i not in marks]
+
+
+def _in_order_of_ids(listed: object) -> list[str]:
+    if isinstance(listed, dict):
+        if sorted(listed.values()) != list(range(len(listed))):
+            raise ValueError("its ids must count from 0 without a gap")
+        listed = sorted(listed, key=listed.__getitem__)
+    if not (listed and isinstance(listed, list) and all(isinstance(t, str) for t in listed)):
+        raise ValueError("expected a list of tokens, or an object of their ids")
+    return listed
 
 
 def _code_points(text: str) -> NDArray[np.int32]:

@@ -22,6 +22,7 @@ _READERS: dict[str, Callable[[Path, Options], Corpus]] = {
     "kaldi": kaldi.read_directory,
     "ark": kaldi.read_archive,
     "shape": kaldi.read_shapes,
+    "transcripts": kaldi.read_transcripts,
     "json": records.read_json,
     "table": tables.read_table,
     "audio": librispeech.read_folder,
@@ -53,11 +54,12 @@ def read(
     Args:
         path: a folder, a manifest, a text file, a DataFrame, or "demo:NAME".
         target: the second file of parallel text.
-        format: "kaldi", "ark", "shape", "json", "table", "audio" or "text", if it is misjudged.
+        format: "kaldi", "ark", "shape", "transcripts", "json", "table", "audio" or "text", if it
+            is misjudged.
         tokenizer: a `Tokenizer` or its file, or a (source, target) pair. Lengths count its tokens.
         root: the folder that the manifest's paths start from, or that its files were moved to.
         unit: what the manifest's lengths are in: "frames" (of 10 ms), "samples", "seconds",
-            "milliseconds" or "tokens".
+            "milliseconds", "minutes" or "tokens".
         sample_rate: in Hz, for lengths in samples. By default the manifest's, else the first audio
             header's, else 16,000.
         allow_commands: run ``command |`` entries in a shell. Only for a corpus that you trust.

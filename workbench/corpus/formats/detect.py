@@ -12,6 +12,17 @@ from workbench.features.audio import SUFFIXES
 
 #: Manifests that speak for the folder that they are in.
 _MANIFESTS = ("data.json", "data.list", "metadata.csv", "metadata.jsonl")
+#: Names that do so too, provided that only one file has such a name.
+_LIKELY_MANIFESTS = tuple(
+    re.compile(rf"{name}(\.gz)?")
+    for name in (
+        r"data[._].*\.json",
+        r".*cuts.*\.jsonl",
+        r".*supervisions.*\.jsonl",
+        r".*manifest.*\.(jsonl?|csv|tsv)",
+        r"metadata\.tsv|format\.data",
+    )
+)
 _BY_SUFFIX = {
     **dict.fromkeys((".json", ".jsonl", ".ndjson"), "json"),
     **dict.fromkeys((".csv", ".tsv"), "table"),
@@ -21,11 +32,13 @@ _BY_SUFFIX = {
 }
 _UNREAD = {
     **dict.fromkeys((".tar", ".tgz", ".zip"), "unpack it, since corpora are indexed, not streamed"),
+    **dict.fromkeys((".bz2", ".xz", ".zst", ".7z"), "unpack it; only gzip is read in place"),
     **dict.fromkeys((".xlsx", ".xls", ".ods"), "save it as CSV"),
     **dict.fromkeys((".pkl", ".pickle", ".pt"), "nothing is unpickled; pass a DataFrame"),
     **dict.fromkeys((".parquet", ".arrow", ".h5"), "open it with pandas and pass the DataFrame"),
     **dict.fromkeys((".yaml", ".yml"), "write its records as JSON Lines"),
 }
+_SHARD_LINE = re.compile(r"\S+\.(tar|tar\.gz|tgz)")
 _SCRIPT_LINE = re.compile(r"\S+\s+(\S.*\.(ark(\.gz)?:\d+(\[.*\])?|wav|flac|sph|mp3|npy)|.* - ?\|)")
 
 
@@ -41,12 +54,20 @@ def detect(path: Path, options: Options) -> tuple[str, Path]:
         return "kaldi", path
     if _has_shapes(path):
         return "shape", path
+    children = sorted(os.listdir(path))
+    groups = (list(filter(pattern.fullmatch, children)) for pattern in _LIKELY_MANIFESTS)
+    likely = next(filter(None, groups), list[str]())
+    if len(likely) == 1:
+        return _file_format(path / likely[0], options), path / likely[0]
     # Reading a recipe's folder as loose audio would merge its training and test sets.
-    inside = [
-        child.name
-        for child in sorted(path.iterdir())
-        if child.name in ("train.tsv", "dev.tsv", "test.tsv", "validated.tsv")
-        or (os.path.isdir(child) and kaldi.present(child, "wav.scp", "feats.scp", "data.json"))
+    inside = likely + [
+        name
+        for name in children
+        if name in ("train.tsv", "dev.tsv", "test.tsv", "validated.tsv")
+        or (
+            os.path.isdir(path / name)
+            and kaldi.present(path / name, "wav.scp", "feats.scp", "data.json", *kaldi.SHAPES)
+        )
     ]
     if inside:
         raise WorkbenchError(
@@ -69,8 +90,12 @@ def _file_format(path: Path, options: Options) -> str:
         return "kaldi"
     if suffix in _BY_SUFFIX:
         return _BY_SUFFIX[suffix]
+    if kaldi.kind_of(path) in kaldi.LISTS:
+        return "kaldi"
     if name.partition(".")[0].endswith("_shape"):
         return "shape"
+    if name == "text" and kaldi.present(path.parent, "utt2spk", *kaldi.LISTS):
+        return "transcripts"
     start = head(path)
     if re.match(r"\S+ (\0B| ?\[\r?\n)", start):
         return "ark"
@@ -78,7 +103,9 @@ def _file_format(path: Path, options: Options) -> str:
         return "json"
     lines = re.split(r"\r\n|\n|\r", start)
     whole = lines[:-1] or lines
-    if tables.looks_tabular(whole, options):
-        return "table"
     filled = [line.strip()[:1000] for line in whole[:20] if line.strip()]
+    if filled and all(map(_SHARD_LINE.fullmatch, filled)):
+        raise WorkbenchError(f"{path} lists tar shards; unpack them, as corpora are not streamed")
+    if tables.looks_tabular(path, whole, options):
+        return "table"
     return "kaldi" if filled and all(map(_SCRIPT_LINE.fullmatch, filled)) else "text"

@@ -16,9 +16,10 @@ from workbench.corpus.formats.paths import Locator
 from workbench.corpus.formats.sheet import Sheet, column_of
 from workbench.corpus.formats.stored import StoredAudio, StoredMatrices
 from workbench.corpus.formats.text import text_corpus
-from workbench.corpus.formats.units import first_rate, to_frames
+from workbench.corpus.formats.units import first_rate, to_frames, unit_of_shapes
 from workbench.corpus.tokenizer import Tokenizer, vocabulary
 from workbench.errors import WorkbenchError
+from workbench.features.audio import SUFFIXES
 from workbench.features.fbank import SAMPLE_RATE
 from workbench.files import require_version
 
@@ -28,6 +29,12 @@ CACHE_VERSION = 1
 CACHE_TOKENIZER = "tokenizer"
 MAX_TOKEN_ID = 1 << 22
 _IDS = re.compile(r"[\d\s]*", re.ASCII)
+
+
+def is_utterance(record: dict[str, Any]) -> bool:
+    """Whether a record outside any "utts" has ESPnet's form, as PaddleSpeech's lines do."""
+    parts = record.get("input")
+    return isinstance(parts, list) and any(isinstance(p, dict) and "shape" in p for p in parts)
 
 
 def read_utterances(
@@ -56,10 +63,12 @@ def read_utterances(
     if "feat" in sheet.columns:
         entries = sheet.texts("feat")
         locator = Locator.within(path.parent) if cache else Locator.near(path.parent, options)
-        if inputs[0].get("filetype") == "sound" and names_audio(entries, locator):
-            draft.source, unit = StoredAudio(entries, locator), "samples"
-        else:
-            draft.source = StoredMatrices(entries, locator)
+        sound = str(inputs[0].get("filetype")).startswith("sound")
+        if sound or entries[0].lower().endswith(SUFFIXES):
+            widths = column_of([_last(part.get("shape")) for part in inputs[:1]], numeric=True)
+            unit = unit_of_shapes(draft.frames, widths if widths.dtype.kind == "f" else np.ones(1))
+            sound = names_audio(entries, locator)
+        draft.source = (StoredAudio if sound else StoredMatrices)(entries, locator)
     if (unit := options.unit or unit) == "samples":
         rate = options.sample_rate or first_rate(draft.source) or SAMPLE_RATE
         draft.notes.append(
@@ -86,6 +95,10 @@ def read_utterances(
 
 
 def _part(path: Path, key: str, record: Any, side: str, number: int = 0) -> dict[str, Any]:
+    if isinstance(record, dict) and "ilen" in record and side not in record:
+        # The first releases kept everything in one flat object.
+        flat = {**record, "shape": record.get("ilen" if side == "input" else "olen")}
+        return {key: value for key, value in flat.items() if value is not None and not number}
     parts = record.get(side, []) if isinstance(record, dict) else None
     if not isinstance(parts, list) or not all(isinstance(part, dict) for part in parts):
         raise WorkbenchError(
@@ -96,6 +109,10 @@ def _part(path: Path, key: str, record: Any, side: str, number: int = 0) -> dict
 
 def _first(shape: Any) -> Any:
     return shape[0] if isinstance(shape, list) and shape else shape
+
+
+def _last(shape: Any) -> Any:
+    return shape[-1] if isinstance(shape, list) and shape[1:] else 1
 
 
 def _translation(path: Path, utterances: list[tuple[str, Any]], sheet: Sheet) -> Corpus:

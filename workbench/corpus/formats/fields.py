@@ -1,4 +1,4 @@
-"""What the columns of a table or the keys of a record mean, under the names that toolkits use."""
+"""From the columns of a table, or the keys of records, to items with lengths and files."""
 
 import dataclasses
 import re
@@ -7,84 +7,48 @@ from collections.abc import Iterable
 import numpy as np
 
 from workbench.corpus.columns import Strings, strings
-from workbench.corpus.corpus import Corpus
+from workbench.corpus.corpus import LENGTH_TOLERANCE, Corpus
 from workbench.corpus.formats.draft import Draft
+from workbench.corpus.formats.names import (
+    DURATIONS,
+    ENDS,
+    FILE_SIZE,
+    IDS,
+    LENGTHS,
+    PATHS,
+    RATES,
+    SOURCES,
+    STARTS,
+    TARGET_LENGTHS,
+    TEXTS,
+)
 from workbench.corpus.formats.options import Options
 from workbench.corpus.formats.paths import Locator, is_command
 from workbench.corpus.formats.sheet import Sheet, column_key
 from workbench.corpus.formats.stored import Reals, Stored, StoredAudio, StoredMatrices
 from workbench.corpus.formats.text import text_corpus
-from workbench.corpus.formats.units import first_rate, infer_unit, per_second, to_frames
+from workbench.corpus.formats.units import (
+    first_rate,
+    infer_unit,
+    per_second,
+    scale_between,
+    to_frames,
+    usual_rate,
+)
 from workbench.errors import WorkbenchError, some, suggest
 from workbench.features.audio import MAX_RATE, MIN_RATE, SUFFIXES
 from workbench.features.fbank import SAMPLE_RATE
 from workbench.features.kaldi import Place
 from workbench.features.storage import StoredFile
 
-
-def _names(listing: str) -> tuple[str, ...]:
-    return tuple(listing.split())
-
-
-def _times(stems: str, units: str) -> tuple[str, ...]:
-    return tuple(f"{stem}_{unit}" for stem in stems.split() for unit in units.split())
-
-
-_TIMES = "duration dur length len time audio_duration audio_length duration_in length_in"
-# Within each list, the first name that a manifest has wins.
-IDS = _names("id utt_id uttid utterance_id utt key audio_id segment_id uid name")
-PATHS = _names(
-    "feat feats feature_file features audio_filepath wav audio audio_path wav_path audio_file "
-    "wav_file wav_filename path filepath file_path file_name filename file clip"
+_STATED_UNIT = re.compile(
+    r"(^|_)(s|secs?|seconds?|ms|msec|millis|milliseconds|mins?|minutes|n?samples?)(_|$)"
 )
-#: Columns that hold a path in some toolkits and a sentence in others.
-SOURCES = _names("source src src_text source_text")
-TEXTS = _names(
-    "tgt_text text txt wrd words transcript transcription sentence normalized_text "
-    "raw_transcription trg tgt target_text translation target"
-)
-TARGET_LENGTHS = _names(
-    "target_len target_length target_lengths tgt_len tgt_length trg_len output_len output_length "
-    "olen label_len label_length text_len text_length target_tokens tgt_tokens"
-)
-STARTS, ENDS = _names("offset start start_time begin begin_time"), _names("end end_time stop")
-RATES = _names("sample_rate sampling_rate samplerate sr")
-#: Length columns and the unit that their name suggests; "length" suggests none.
-LENGTHS = {
-    name: unit
-    for unit, names in (
-        ("frames", _names("n_frames num_frames nframes frames frame_count num_frame")),
-        ("samples", _names("num_samples n_samples nsamples samples sample_count")),
-        ("frames", _times(_TIMES, "frames")),
-        ("samples", _times(_TIMES, "samples")),
-        ("milliseconds", (*_times(_TIMES, "ms msec millis milliseconds"), "ms", "milliseconds")),
-        ("seconds", (*_times(_TIMES, "s sec secs seconds"), "seconds", "secs")),
-        ("seconds", _names("duration durations dur audio_duration")),
-        ("length", _names("input_len input_length input_lengths ilen source_len")),
-        ("length", _names("length lengths len audio_length audio_len wav_len speech_length")),
-        ("tokens", _names("src_len src_length source_length src_tokens source_tokens")),
-        ("tokens", _names("num_tokens n_tokens num_words n_words")),
-    )
-    for name in names
-}
-NUMERIC = frozenset((*LENGTHS, *TARGET_LENGTHS, *STARTS, *ENDS, *RATES))
-_KNOWN = NUMERIC.union(IDS, PATHS, SOURCES, TEXTS)
-_STATED_UNIT = re.compile(r"(^|_)(s|secs?|seconds|ms|msec|millis|milliseconds|n?samples?)(_|$)")
+_WAV_HEADER_BYTES = 44
 _AUDIO_MAGIC = (b"RIFF", b"fLaC", b"OggS", b"AUDIO", b"ID3")
 _MATRIX_SUFFIXES = (".ark", ".ark.gz", ".npy", ".mat")
 #: Sentences have about as many tokens as their translations, and rarely more than this.
 _LONGEST_MEDIAN_SENTENCE = 60
-
-
-def wanted(options: Options) -> frozenset[str]:
-    """The columns worth keeping."""
-    return _KNOWN.union(column_key(n) for n in (options.length_column, options.text_column) if n)
-
-
-def describes_items(keys: Iterable[str], options: Options) -> bool:
-    """Whether these column keys are those of a header."""
-    chosen = column_key(options.length_column or "")
-    return any(key in LENGTHS or key in PATHS or key in ENDS or key == chosen != "" for key in keys)
 
 
 def names_audio(entries: Strings, locator: Locator) -> bool:
@@ -123,16 +87,24 @@ def describe(sheet: Sheet, options: Options) -> Draft:
         kind = StoredAudio if names_audio(entries, locator) else StoredMatrices
         draft.source, draft.ids = kind(entries, locator), entries
 
-    rate = _rates(sheet, options, draft.source)
-    starts, spans = _span(sheet, options, rate, draft)
+    sheet = _with_file_sizes(sheet, options, draft)
+    length = _length_column(sheet, options, draft.source)
+    rate = _rates(sheet, options, draft.source, length)
     # A part of a recording says nothing about the unit when it is compared with the whole.
-    seconds = _lengths(sheet, options, rate, draft, draft.source if starts is None else None)
+    whole_files = None if sheet.first(STARTS) else draft.source
+    seconds, unit = _lengths(sheet, options, length, rate, draft, whole_files)
+    starts, spans = _span(sheet, options, unit, rate, draft)
     if spans is not None:
         frames = to_frames(sheet, sheet.first(ENDS) or "", spans, "seconds", rate)
+        if (differ := np.abs(draft.frames - frames) > LENGTH_TOLERANCE).any():
+            draft.notes.append(
+                f"{length} disagrees with the start and end of {differ.sum():,} items, and was "
+                "used for planning; remove that column to plan by their starts and ends"
+            )
         draft.frames = np.where(np.isnan(draft.frames), frames, draft.frames)
         seconds = np.where(np.isnan(spans), seconds, spans)
     if draft.source is None and (blank := np.isnan(draft.frames)).any():
-        name = _chosen(sheet, options.length_column, LENGTHS) or sheet.first(ENDS) or ""
+        name = length or sheet.first(ENDS) or ""
         raise sheet.bad(int(blank.argmax()), name, "give every item a length")
     if starts is not None and isinstance(draft.source, StoredAudio):
         draft.source = dataclasses.replace(draft.source, starts=starts, seconds=seconds)
@@ -144,8 +116,13 @@ def describe(sheet: Sheet, options: Options) -> Draft:
 
 
 def _is_speech(sheet: Sheet, options: Options) -> bool:
-    timed = sheet.first(STARTS) and sheet.first(ENDS)
-    return bool(_chosen(sheet, options.length_column, LENGTHS) or _path_column(sheet) or timed)
+    if _path_column(sheet) or (sheet.first(STARTS) and sheet.first(ENDS)):
+        return True
+    length = _chosen(sheet, options.length_column, LENGTHS)
+    if options.unit or options.length_column or not (sheet.first(SOURCES) and sheet.first(TEXTS)):
+        return length is not None
+    # The sentences of a pair say more than a count of their tokens, and can be loaded.
+    return length is not None and LENGTHS[length] not in ("length", "tokens")
 
 
 def _text(sheet: Sheet, options: Options) -> Corpus:
@@ -155,7 +132,8 @@ def _text(sheet: Sheet, options: Options) -> Corpus:
         return text_corpus(
             sheet.path, sheet.texts(source).tolist(), sheet.texts(text).tolist(), ids
         )
-    if text and options.unit == "tokens":
+    only_text = len(sheet.header) == 1 + (ids is not None)
+    if text and (options.unit == "tokens" or (only_text and options.unit is None)):
         return text_corpus(sheet.path, sheet.texts(text).tolist(), None, ids)
     raise WorkbenchError(
         f"{sheet} has no length, duration or audio among its columns "
@@ -179,9 +157,42 @@ def _path_column(sheet: Sheet) -> str | None:
     return None
 
 
-def _rates(sheet: Sheet, options: Options, source: Stored | None) -> float | Reals:
+def _with_file_sizes(sheet: Sheet, options: Options, draft: Draft) -> Sheet:
+    """Lengths from the sizes of WAV files, if there are neither lengths nor files."""
+    if FILE_SIZE not in sheet.columns or _chosen(sheet, options.length_column, LENGTHS):
+        return sheet
+    if first_rate(draft.source):
+        return sheet
+    draft.notes.append(f"samples were counted from {FILE_SIZE}, as if it is 16-bit mono WAV")
+    samples = np.maximum(0, sheet.counts(FILE_SIZE) - _WAV_HEADER_BYTES) // 2
+    return dataclasses.replace(sheet, columns={**sheet.columns, "samples": samples})
+
+
+def _per_duration(sheet: Sheet, name: str | None) -> float | None:
+    """How many of a column's frames or samples make a second of the duration beside it."""
+    duration = sheet.first(DURATIONS)
+    if not (name and duration and LENGTHS.get(name) in ("frames", "samples")):
+        return None
+    try:
+        return scale_between(sheet.numbers(name, whole=True), sheet.numbers(duration))
+    except WorkbenchError:  # a column that is not used need not be sound
+        return None
+
+
+def _length_column(sheet: Sheet, options: Options, source: Stored | None) -> str | None:
+    name = _chosen(sheet, options.length_column, LENGTHS)
+    if options.length_column or options.unit or not isinstance(source, StoredAudio):
+        return name
+    # Frames of 20 or 12.5 ms are another front end's, and fewer than this one will compute.
+    return sheet.first(DURATIONS) if 20 < (_per_duration(sheet, name) or 0) < 90 else name
+
+
+def _rates(
+    sheet: Sheet, options: Options, source: Stored | None, length: str | None
+) -> float | Reals:
     if options.sample_rate or not (name := sheet.first(RATES)):
-        return options.sample_rate or first_rate(source) or SAMPLE_RATE
+        told = options.sample_rate or usual_rate(_per_duration(sheet, length))
+        return told or first_rate(source) or SAMPLE_RATE
     rates = np.nan_to_num(sheet.counts(name), nan=SAMPLE_RATE)
     if (wrong := (rates < MIN_RATE) | (rates > MAX_RATE)).any():
         raise sheet.bad(int(wrong.argmax()), name, "give it in Hz, or pass sample_rate=")
@@ -189,19 +200,25 @@ def _rates(sheet: Sheet, options: Options, source: Stored | None) -> float | Rea
 
 
 def _lengths(
-    sheet: Sheet, options: Options, rate: float | Reals, draft: Draft, source: Stored | None
-) -> Reals:
-    """Set the draft's lengths from the length column, and return them in seconds."""
-    name = _chosen(sheet, options.length_column, LENGTHS)
+    sheet: Sheet,
+    options: Options,
+    name: str | None,
+    rate: float | Reals,
+    draft: Draft,
+    source: Stored | None,
+) -> tuple[Reals, str | None]:
+    """Set the draft's lengths from the column `name`. Return them in seconds, and its unit."""
     if name is None or not len(sheet):
-        return draft.frames
+        return draft.frames, None
     named, unit, why = LENGTHS.get(name, "length"), options.unit, ""
-    whole = None if (unit or named) == "length" else (unit or named) != "seconds"
+    whole = None if (unit or named) == "length" else (unit or named) not in ("seconds", "minutes")
     values = sheet.numbers(name, whole=whole)
     if unit is None and (named == "tokens" or (named != "length" and _STATED_UNIT.search(name))):
         unit = named
     elif unit is None and named == "length" and _like_sentences(values, draft):
         unit, why = "tokens", ", as they are about as long as the targets"
+    elif unit is None and usual_rate(_per_duration(sheet, name)):
+        unit, why = "samples", ", which agrees with the durations"
     elif unit is None:
         unit, why = infer_unit(
             sheet, name, values, named, float(np.median(rate)), source, draft.texts
@@ -215,18 +232,21 @@ def _lengths(
         fix = "unit= or sample_rate="
     if options.unit is None or (unit == "samples" and options.sample_rate is None):
         draft.notes.append(f"column {name} was read as {said}{why}; pass {fix} if that is wrong")
-    return values / per_second(unit, rate)
+    return values / per_second(unit, rate), unit
 
 
 def _like_sentences(values: Reals, draft: Draft) -> bool:
-    if draft.target_lengths is None or draft.source is not None or (values % 1 > 0).any():
+    if draft.source is not None or (values % 1 > 0).any():
         return False
+    if draft.target_lengths is None:
+        texts = [] if draft.texts is None else draft.texts[:100].tolist()
+        return bool(values[:100].tolist() == [len(text.split()) for text in texts])
     median, target = np.median(values), np.median(draft.target_lengths)
     return bool(median <= _LONGEST_MEDIAN_SENTENCE and 2 / 3 * target <= median <= 1.5 * target)
 
 
 def _span(
-    sheet: Sheet, options: Options, rate: float | Reals, draft: Draft
+    sheet: Sheet, options: Options, length_unit: str | None, rate: float | Reals, draft: Draft
 ) -> tuple[Reals | None, Reals | None]:
     """Where each item starts in its recording and how long it lasts, in seconds."""
     start, end = sheet.first(STARTS), sheet.first(ENDS)
@@ -234,15 +254,24 @@ def _span(
         return None, None
     if start == "start" and "stop" in sheet.columns:
         end = "stop"
-    starts = sheet.numbers(start)
+    stated = STARTS[start] or ENDS.get(end or "")
+    whole = stated in ("frames", "samples", "milliseconds")
+    starts = sheet.numbers(start, whole=whole)
     if end is None:
-        return starts, None
-    ends = sheet.numbers(end, least=-1)
+        # Whole offsets share the unit of their lengths; those with decimals are seconds.
+        counted = length_unit in ("milliseconds", "samples") and not (starts % 1 > 0).any()
+        unit = stated or (length_unit if length_unit and counted else "seconds")
+        if unit != "seconds":
+            draft.notes.append(f"{start} was read as {unit}")
+        return starts / per_second(unit, rate), None
+    ends = sheet.numbers(end, whole=whole, least=-1)
     spans = np.where(ends < 0, np.nan, ends - starts)
     if (backwards := spans < 0).any():
         raise sheet.bad(int(backwards.argmax()), end, f"it must not come before {start}")
-    if options.unit and not _chosen(sheet, options.length_column, LENGTHS):
+    if options.unit and length_unit is None:
         unit = options.unit
+    elif stated:
+        unit = stated
     elif end == "stop" and not (ends % 1 > 0).any() and (spans > MIN_RATE).any():
         unit = "samples"  # SpeechBrain's convention
     else:

@@ -1,6 +1,7 @@
 """Kaldi data directories, script files and archives, and ESPnet2's shape files."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,8 @@ from workbench.corpus.formats.options import Options
 from workbench.corpus.formats.paths import Locator
 from workbench.corpus.formats.sheet import Sheet, by_line
 from workbench.corpus.formats.stored import Reals, Stored, StoredAudio, StoredMatrices
-from workbench.corpus.formats.units import first_rate, to_frames
+from workbench.corpus.formats.text import text_corpus
+from workbench.corpus.formats.units import first_rate, to_frames, unit_of_shapes
 from workbench.errors import WorkbenchError, some
 from workbench.features.fbank import SAMPLE_RATE
 from workbench.features.kaldi import scan_archive
@@ -27,8 +29,7 @@ _LENGTH_FILES = {"utt2num_frames": "frames", "utt2num_samples": "samples", "utt2
 #: Files that can say which items a data directory holds, in order of authority.
 LISTS = ("feats.scp", "segments", "wav.scp", *_LENGTH_FILES)
 SHAPES = ("speech_shape", "feats_shape", "speech_mix_shape", "src_text_shape", "text_shape")
-#: In a shape file, a second dimension up to this is audio channels rather than features.
-_MOST_CHANNELS = 8
+_RENAMED_LIST = re.compile(r"utt2(dur|num_frames|num_samples)(?![a-z])|^segments(?=\.\d+$)")
 
 
 def present(folder: Path, *names: str) -> Path | None:
@@ -37,12 +38,24 @@ def present(folder: Path, *names: str) -> Path | None:
     return next(filter(os.path.isfile, paths), None)
 
 
+def kind_of(path: Path) -> str:
+    """The usual name of a list, which may be a job's share such as ``utt2dur.3``."""
+    name = path.name.removesuffix(".gz")
+    return match[0] if (match := _RENAMED_LIST.search(name)) else name
+
+
+def read_transcripts(path: Path, _options: Options) -> Corpus:
+    """A data directory's ``text``, as sentences for a language model."""
+    sheet = _keyed(path)
+    return text_corpus(path, sheet.texts("value").tolist(), None, sheet.texts("id"))
+
+
 def read_directory(path: Path, options: Options) -> Corpus:
     """A data directory, one of its lists with the rest as companions, or a lone script file."""
     listing = present(path, *LISTS) if path.is_dir() else path
     if listing is None:
         raise WorkbenchError(f"{path} is not a Kaldi data directory: it has no {some(LISTS)}")
-    folder, name = listing.parent, listing.name.removesuffix(".gz")
+    folder, name = listing.parent, kind_of(listing)
     if name == "wav.scp" and (segments := present(folder, "segments")):
         listing, name = segments, "segments"
     items, locator = _keyed(listing), Locator.near(folder, options)
@@ -58,8 +71,11 @@ def read_directory(path: Path, options: Options) -> Corpus:
             )
         audio = name == "wav.scp" or (name != "feats.scp" and names_audio(values, locator))
         draft.source = (StoredAudio if audio else StoredMatrices)(values, locator)
+    if name in _LENGTH_FILES:
+        _fill_lengths(draft, items, name, options)
+    elif listing.name.removesuffix(".gz") in LISTS:
+        _declared_lengths(draft, folder, options)
     if name in LISTS:
-        _declared_lengths(draft, folder, [name] if name in _LENGTH_FILES else None, options)
         if spans is not None:
             draft.frames = np.where(np.isnan(draft.frames), spans, draft.frames)
         if text := present(folder, "text"):
@@ -88,27 +104,27 @@ def read_shapes(path: Path, options: Options) -> Corpus:
         raise WorkbenchError(f"{path} has no shape file, such as {SHAPES[0]}")
     sheet, widths = _shapes(listing)
     ids, notes = sheet.texts("id"), []
-    if "text" in listing.name:
-        unit = "tokens"
-    else:
-        unit = "frames" if (widths > _MOST_CHANNELS).any() else "samples"
+    lengths = sheet.numbers("length")
+    unit = "tokens" if "text" in listing.name else unit_of_shapes(lengths, widths)
     unit, rate = options.unit or unit, options.sample_rate or SAMPLE_RATE
     if unit == "samples":
         notes.append(
             f"{listing.name} was read as samples at {rate:,} Hz; pass sample_rate= or unit= if not"
         )
+    elif options.unit is None:
+        notes.append(f"{listing.name} was read as {unit}; pass unit= if that is wrong")
     draft = Draft(
         path=path,
         ids=ids,
-        frames=to_frames(sheet, "length", sheet.numbers("length"), unit, rate),
+        frames=to_frames(sheet, "length", lengths, unit, rate),
         unit="tokens" if unit == "tokens" else "frames",
         notes=notes,
         where=sheet.where,
     )
     if not listing.name.startswith("text_shape") and (text := _shape(listing.parent, "text_shape")):
         targets, _ = _shapes(text)
-        lengths = _join(ids, targets, targets.counts("length"), 0)
-        draft.target_lengths = np.nan_to_num(lengths).astype(np.int64)
+        counts = _join(ids, targets, targets.counts("length"), 0)
+        draft.target_lengths = np.nan_to_num(counts).astype(np.int64)
         notes.append(f"target lengths come from {text.name}")
     return draft.finish()
 
@@ -151,28 +167,31 @@ def _join(ids: Strings, sheet: Sheet, values: NDArray[Any], absent: object) -> N
     return padded[np.array([rows.get(key, -1) for key in ids.tolist()], np.int64)]
 
 
-def _declared_lengths(draft: Draft, folder: Path, only: list[str] | None, options: Options) -> None:
-    names = only or list(_LENGTH_FILES)
+def _declared_lengths(draft: Draft, folder: Path, options: Options) -> None:
+    names = list(_LENGTH_FILES)
     if isinstance(draft.source, StoredMatrices):
         # Stored features need not have 100 frames a second, so their headers outrank durations.
         names = names[:1] if _readable(draft.source) else names
     elif isinstance(draft.source, StoredAudio):
         names = names[1:] if _other_frame_shift(folder) else names
         names += ["reco2dur"] if draft.source.starts is None else []
-    assert draft.ids is not None
     for name in names:
-        unknown = np.isnan(draft.frames)
-        if not (unknown.any() and (path := present(folder, name))):
-            continue
-        sheet, unit = _keyed(path), options.unit or _LENGTH_FILES.get(name, "seconds")
-        rate = SAMPLE_RATE
-        if unit == "samples":
-            rate = options.sample_rate or first_rate(draft.source) or SAMPLE_RATE
-            draft.notes.append(f"{name} counts samples at {rate:,} Hz; pass sample_rate= if not")
-        values = sheet.numbers("value", whole=unit != "seconds")
-        frames = _join(draft.ids, sheet, to_frames(sheet, "value", values, unit, rate), np.nan)
-        draft.frames[unknown] = frames[unknown]
-        draft.notes.append(f"lengths come from {name}, in {unit}; pass unit= if that is wrong")
+        if np.isnan(draft.frames).any() and (path := present(folder, name)):
+            _fill_lengths(draft, _keyed(path), name, options)
+
+
+def _fill_lengths(draft: Draft, sheet: Sheet, name: str, options: Options) -> None:
+    """Give the items that have no length yet the one in a list such as ``utt2dur``."""
+    assert draft.ids is not None
+    unit, rate = options.unit or _LENGTH_FILES.get(name, "seconds"), SAMPLE_RATE
+    said, fix = unit, "unit="
+    if unit == "samples":
+        rate = options.sample_rate or first_rate(draft.source) or SAMPLE_RATE
+        said, fix = f"samples at {rate:,} Hz", "unit= or sample_rate="
+    values = sheet.numbers("value", whole=unit not in ("seconds", "minutes"))
+    frames = _join(draft.ids, sheet, to_frames(sheet, "value", values, unit, rate), np.nan)
+    draft.frames = np.where(np.isnan(draft.frames), frames, draft.frames)
+    draft.notes.append(f"lengths come from {name}, in {said}; pass {fix} if that is wrong")
 
 
 def _readable(source: Stored) -> bool:

@@ -26,6 +26,7 @@ from workbench.features.fbank import SAMPLE_RATE
 from workbench.progress import progress
 
 Where = Callable[[int], str]
+_CUTS = ("MonoCut", "MultiCut", "PaddingCut", "Cut")
 _RENDER = "which only Lhotse can load; write it out with CutSet.save_audios and read that"
 
 
@@ -94,7 +95,7 @@ _DECODER = msgspec.json.Decoder(_Record, strict=False)
 
 
 def is_lhotse(record: dict[str, Any]) -> bool:
-    if "supervisions" in record or "tracks" in record or record.get("type") == "PaddingCut":
+    if "supervisions" in record or "tracks" in record or record.get("type") in _CUTS:
         return True
     supervision = {"recording_id", "start", "duration", "id"} <= record.keys()
     has_audio = not record.keys().isdisjoint(("audio_filepath", "wav", "audio", "path"))

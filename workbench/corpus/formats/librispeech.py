@@ -53,8 +53,16 @@ def _walk(folder: Path, seen: set[str]) -> Iterator[tuple[Path, list[str]]]:
         yield Path(parent), sorted(name for name in files if not name.startswith("."))
 
 
+def _listed_transcripts(root: Path) -> dict[str, str]:
+    """Multilingual LibriSpeech has one file of ids and transcripts for a whole split."""
+    path = root / "transcripts.txt"
+    rows = (line.strip().split(None, 1) for line in (read_rows(path) if path.is_file() else ()))
+    return {row[0]: "".join(row[1:]) for row in rows if row}
+
+
 def _gather(path: Path, root: Path, folders: list[tuple[Path, list[str]]]) -> Corpus:
     items: list[tuple[str, str, str | None]] = []
+    listed = _listed_transcripts(root)
     for folder, files in folders:
         prefix = "".join(f"{part}/" for part in folder.relative_to(root).parts)
         clips = [name for name in files if name.lower().endswith(SUFFIXES)]
@@ -71,7 +79,7 @@ def _gather(path: Path, root: Path, folders: list[tuple[Path, list[str]]]) -> Co
         for name in clips:
             stem = name.rpartition(".")[0]
             sidecar = next((stem + end for end in _SIDECARS if stem + end in held), None)
-            said = " ".join(read_rows(folder / sidecar)).strip() if sidecar else None
+            said = " ".join(read_rows(folder / sidecar)).strip() if sidecar else listed.get(stem)
             items.append((prefix + stem, prefix + name, said))
     if not items:
         held_names = some(sorted(os.listdir(path)), most=12) if path.is_dir() else ""

@@ -8,7 +8,7 @@ from pathlib import Path
 from workbench.errors import WorkbenchError, require_between, require_choice, require_int
 from workbench.features.audio import MAX_RATE, MIN_RATE
 
-UNITS = ("frames", "samples", "seconds", "milliseconds", "tokens")
+UNITS = ("frames", "samples", "seconds", "milliseconds", "minutes", "tokens")
 _SHORT_UNITS = {"s": "seconds", "ms": "milliseconds", "words": "tokens"}
 
 

@@ -12,12 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.corpus.corpus import Corpus
-from workbench.corpus.formats import espnet, fields, lhotse
+from workbench.corpus.formats import espnet, fields, lhotse, names
 from workbench.corpus.formats.jsonl import TOO_DEEP, line_of, records_in
 from workbench.corpus.formats.lines import blocks, decode, head, utf8_chunks
 from workbench.corpus.formats.options import Options
 from workbench.corpus.formats.sheet import Sheet, column_key, column_of
 from workbench.errors import WorkbenchError
+from workbench.progress import progress
 
 Columns = dict[str, NDArray[Any]]
 MAX_DOCUMENT_BYTES = 4 << 30
@@ -43,6 +44,9 @@ def read_json(path: Path, options: Options) -> Corpus:
             raise WorkbenchError(f"{path} is empty; a manifest has a record for each item")
         if lhotse.is_lhotse(first):
             return lhotse.read_jsonl(path, options)
+        if espnet.is_utterance(first):
+            lines = [r for n, block in blocks(path) for r in records_in(path, n, block)]
+            return espnet.read_utterances(path, _named(lines), None, options)
         return fields.interpret(_lines_sheet(path, options), options)
 
     document = _document(path)
@@ -52,10 +56,7 @@ def read_json(path: Path, options: Options) -> Corpus:
         cache = document.get(espnet.CACHE_KEY)
         return espnet.read_utterances(path, _pairs(document["utts"]), cache, options)
     if isinstance(document, dict):
-        lists = [value for value in document.values() if isinstance(value, list)]
-        if not any(isinstance(value, dict) for value in document.values()):
-            wrapped = len(lists) == 1 and all(isinstance(value, dict) for value in lists[0])
-            document = lists[0] if wrapped else [document]
+        document = _unwrapped(document, options)
     pairs = _pairs(document) if isinstance(document, dict) else None
     listed = document if pairs is None else [value for _, value in pairs]
     if not isinstance(listed, list) or not listed:
@@ -69,11 +70,36 @@ def read_json(path: Path, options: Options) -> Corpus:
             raise WorkbenchError(f"{where(row)}: expected an object, found {str(record)[:40]!r}")
     if lhotse.is_lhotse(listed[0]):
         return lhotse.read_list(path, listed, where, options)
+    if espnet.is_utterance(listed[0]):
+        return espnet.read_utterances(path, pairs or _named(listed), None, options)
     keys: dict[str, None] = {}
     columns = _columns(listed, keys, options)
     if pairs is not None:
         columns["id"] = column_of([key for key, _ in pairs], numeric=False)
     return fields.interpret(Sheet(path, columns, where, tuple(keys)), options)
+
+
+def _unwrapped(document: dict[str, Any], options: Options) -> Any:
+    """The records of a top-level object, as a list or as an object of them by id."""
+    values = list(document.values())
+    if names.describes_items(map(column_key, document), options):
+        if all(isinstance(v, list) for v in values) and len(set(map(len, values))) == 1:
+            return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
+        if not all(isinstance(v, dict) for v in values):
+            return [document]
+        if not any(names.describes_items(map(column_key, v), options) for v in values):
+            # A column under each name and a value under each row's label, as pandas writes.
+            return [{key: v.get(row) for key, v in document.items()} for row in values[0]]
+    lists = [v for v in values if isinstance(v, list) and v and isinstance(v[0], dict)]
+    if len(lists) == 1:
+        return lists[0]
+    if all(type(v) in (int, float) for v in values) and float in map(type, values):
+        return [{"id": key, "duration": value} for key, value in _pairs(document)]
+    return document if any(isinstance(v, dict) for v in values) else [document]
+
+
+def _named(records: list[dict[str, Any]]) -> list[tuple[str, Any]]:
+    return [(str(r.get("utt", r.get("id", row))), r) for row, r in enumerate(records)]
 
 
 def _one_a_line(path: Path) -> bool:
@@ -123,7 +149,7 @@ def _pairs(mapping: dict[str, Any]) -> list[tuple[str, Any]]:
 def _columns(records: list[dict[str, Any]], keys: dict[str, None], options: Options) -> Columns:
     """The columns of any records. Their keys are added to `keys`."""
     keys.update(found := dict.fromkeys(itertools.chain.from_iterable(records)))
-    known, values = fields.wanted(options), dict[str, list[Any]]()
+    known, values = names.wanted(options), dict[str, list[Any]]()
     for key in found:
         if (name := column_key(key)) in known:
             before = values.get(name, [None] * len(records))
@@ -132,21 +158,29 @@ def _columns(records: list[dict[str, Any]], keys: dict[str, None], options: Opti
 
 
 def _arrays(values: dict[str, list[Any]]) -> Columns:
-    for name in fields.PATHS:
+    if shapes := values.get("feat_shape"):
+        values["feat_shape"] = [s[0] if isinstance(s, list) and s else s for s in shapes]
+    if dict in map(type, values.get("translation", ())):
+        # Hugging Face keeps a sentence under each language's code. The first is the source.
+        pairs = [v if isinstance(v, dict) else {} for v in values.pop("translation")]
+        languages = dict.fromkeys(itertools.chain.from_iterable(pairs))
+        for side, language in zip(("source", "target"), languages, strict=False):
+            values[side] = [pair.get(language) for pair in pairs]
+    for name in names.PATHS:
         if dict in map(type, values.get(name, ())):
             nested = [v if isinstance(v, dict) else {"file": v} for v in values[name]]
             parts = {key: [v.get(key) for v in nested] for key in _NESTED_KEYS}
             files = zip(parts.pop("file"), parts.pop("path"), strict=True)
             values[name] = [file or path for file, path in files]
             values |= {key: part for key, part in parts.items() if any(v is not None for v in part)}
-    return {name: column_of(v, numeric=name in fields.NUMERIC) for name, v in values.items()}
+    return {name: column_of(v, numeric=name in names.NUMERIC) for name, v in values.items()}
 
 
 class _FastDecoder:
     """Decodes a block straight into columns, provided that it has no key that is new."""
 
     def __init__(self, keys: dict[str, None], options: Options) -> None:
-        known = fields.wanted(options)
+        known = names.wanted(options)
         slots = {f"slot{number}": key for number, key in enumerate(keys)}
         self._kept = {name: s for s, key in slots.items() if (name := column_key(key)) in known}
         if (
@@ -170,7 +204,7 @@ class _FastDecoder:
 
 def _decoded(path: Path, keys: dict[str, None], options: Options) -> Iterator[tuple[int, Columns]]:
     fast = None
-    for number, block in blocks(path):
+    for number, block in progress(blocks(path), "Reading megabytes of records"):
         if fast is not None:
             try:
                 yield fast(block)

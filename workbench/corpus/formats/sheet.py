@@ -16,7 +16,8 @@ from workbench.errors import WorkbenchError
 
 _ABSENT = ("", "nan", "none", "null", "na", "n/a", "<na>", "#n/a")
 _GROUPED = {mark: re.compile(rf"[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ",."}
-_CLOCK = re.compile(r"(?:(\d{1,4}):)?(\d{1,4}):(\d\d(?:\.\d*)?)")
+_CLOCK = re.compile(r"(?:0 days )?(?:(\d{1,4}):)?(\d{1,4}):(\d\d(?:\.\d*)?)")
+_IN_SECONDS = re.compile(r"(?<=\d) ?(s|secs?|seconds)$")
 _SPACING = re.compile(r"(?<=\d)[\s'’](?=\d{3}(?!\d))")
 
 
@@ -65,7 +66,8 @@ class Sheet:
         values = self.columns[name]
         try:
             parsed = values.astype(np.float64)
-            plain = whole is False or values.dtype.kind != "T" or np.strings.isdecimal(values).all()
+            plain = whole is False or values.dtype.kind != "T"
+            plain = plain or bool(np.strings.isdecimal(values).all())
         except ValueError:
             plain = False
         if not plain:
@@ -96,6 +98,8 @@ class Sheet:
             elif grouping:
                 cell = cell.replace(grouping, "")
             cell = cell.replace(",", ".")
+            if whole is False:
+                cell = _IN_SECONDS.sub("", cell)
             try:
                 if clock := _CLOCK.fullmatch(cell):
                     parsed[row] = int(clock[1] or 0) * 3600 + int(clock[2]) * 60 + float(clock[3])

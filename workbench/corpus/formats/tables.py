@@ -3,7 +3,6 @@
 import contextlib
 import csv
 import dataclasses
-import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -14,14 +13,14 @@ import numpy as np
 
 from workbench.corpus.columns import strings
 from workbench.corpus.corpus import Corpus
-from workbench.corpus.formats import fields
+from workbench.corpus.formats import fields, names
+from workbench.corpus.formats.headless import Layout, guess_layout, sentence_pairs, wav2vec_root
 from workbench.corpus.formats.kaldi import present
 from workbench.corpus.formats.lines import MAX_LINE_BYTES, read_lines, read_rows
 from workbench.corpus.formats.options import Options
 from workbench.corpus.formats.sheet import Sheet, by_line, column_key, column_of
 from workbench.corpus.tokenizer import Tokenizer
 from workbench.errors import WorkbenchError
-from workbench.features.audio import SUFFIXES
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,18 +28,17 @@ if TYPE_CHECKING:
 _SEPARATORS = "\t,;| "
 #: How many lines of title, notes and blanks may come before the header.
 _HEADER_LINES = 30
-_ENDINGS = "|".join(map(re.escape, SUFFIXES))
-_WAV2VEC_ROW = re.compile(rf'[^\t]+(?:{_ENDINGS}|:\d+:\d+)"?([\t,;])[^\t]*\s*', re.IGNORECASE)
 _TOTAL = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
-_NUMBER = re.compile(r"\d+(\.\d*)?")
 
 
 def read_table(path: Path, options: Options) -> Corpus:
     lines = read_rows(path)
-    if root := _wav2vec_root(lines):
-        return _wav2vec(path, lines, *root, options)
+    if rooted := wav2vec_root(lines):
+        return _wav2vec(path, *rooted, options)
+    if layout := _without_header(path, lines, options):
+        return _read_headless(path, layout, options)
     sheet = _sheet(path, lines, options)
-    if "path" in sheet.columns and not (options.length_column or sheet.first(fields.LENGTHS)):
+    if "path" in sheet.columns and not (options.length_column or sheet.first(names.LENGTHS)):
         sheet = _with_clip_durations(sheet, path.parent)
     return fields.interpret(sheet, options)
 
@@ -54,38 +52,27 @@ def read_frame(frame: "pd.DataFrame", options: Options) -> Corpus:
         if cells.dtype.kind == "m":
             cells = cells.dt.total_seconds()
         values = cells.astype(object).where(cells.notna(), None).tolist()
-        columns[key] = column_of(values, numeric=key in fields.NUMERIC)
+        columns[key] = column_of(values, numeric=key in names.NUMERIC)
     sheet = Sheet(None, columns, lambda row: f"the DataFrame, row {frame.index[row]}", header)
     return fields.interpret(sheet, options)
 
 
-def looks_tabular(lines: Sequence[str], options: Options) -> bool:
+def looks_tabular(path: Path, lines: Sequence[str], options: Options) -> bool:
     """Whether a file whose name does not say so is a table rather than sentences."""
-    if _wav2vec_root(lines) or _headless(lines):
+    if wav2vec_root(lines) or guess_layout(path, lines):
         return True
     at, separator, score = _find_header(lines, options)
     header = _cells(lines[at], separator) if score else []
     keys = [column_key(cell) for cell in header]
-    if not fields.describes_items(keys, options):
+    if not names.describes_items(keys, options):
         return False
     first = next((_cells(line, separator) for line in lines[at + 1 :] if line.strip()), [])
     # A sentence may well hold the word "length", but then no number stands beneath it.
     return len(first) == len(header) and any(
         re.fullmatch(r"[\d.,]+|.*\.\w{3,4}", cell.strip())
         for key, cell in zip(keys, first, strict=True)
-        if fields.describes_items([key], options)
+        if names.describes_items([key], options)
     )
-
-
-def _wav2vec_root(lines: Sequence[str]) -> tuple[int, str] | None:
-    """The root's line and the separator, in fairseq's manifest of ``path<TAB>samples`` rows."""
-    filled = [(at, line) for at, line in enumerate(lines[:_HEADER_LINES]) if line.strip()]
-    for (at, root), (_, row) in itertools.pairwise(filled):
-        if match := _WAV2VEC_ROW.fullmatch(row[:5000]):
-            cell = root.strip().rstrip(match[1])
-            is_header = re.search(r"[\t,;]", cell) or column_key(cell) in fields.PATHS
-            return None if is_header else (at, match[1])
-    return None
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -109,41 +96,48 @@ def _reader(
 
 def _find_header(lines: Sequence[str], options: Options) -> tuple[int, str, float]:
     """The line and separator that give the most known column names, and their score."""
-    known, best = fields.wanted(options), (0, ",", 0.0)
+    known, best = names.wanted(options), (0, ",", 0.0)
     for at, line in enumerate(lines[:_HEADER_LINES]):
         for separator in _SEPARATORS:
             keys = [column_key(cell) for cell in _cells(line[:10_000], separator)]
             hits = len(known.intersection(keys))
             if separator == " " and (2 * hits < len(keys) or re.search(r"[\t,;|]", line)):
                 continue
-            score = hits + 0.5 * fields.describes_items(keys, options)
+            score = hits + 0.5 * names.describes_items(keys, options)
             if score > best[2]:
                 best = (at, separator, score)
     return best
 
 
-def _headless(lines: Sequence[str]) -> list[str] | None:
-    """Names for the columns of ``length``, ``length target`` or ``id length [target]``."""
-    rows = [re.split(r"[\s,;]+", line.strip()) for line in lines[:_HEADER_LINES] if line.strip()]
-    if not rows or len({len(row) for row in rows}) > 1:
+def _without_header(path: Path, lines: list[str], options: Options) -> Layout | None:
+    if options.length_column or options.text_column:
         return None
-    numeric = [all(map(_NUMBER.fullmatch, column)) for column in zip(*rows, strict=True)]
-    names = ["length", "target_len"] if numeric[0] else ["id", "length", "target_len"]
-    if len(numeric) > len(names) or not all(numeric[1:]) or not numeric[-1]:
-        return None
-    return names[: len(numeric)]
+    layout = guess_layout(path, lines)
+    if layout is None:
+        return None if _find_header(lines, options)[2] else sentence_pairs(lines)
+    if "stem" in layout.header:  # the one layout that a header would also fit
+        keys = [column_key(cell) for cell in lines[0].split("|")]
+        if names.describes_items(keys, options):
+            return None
+        if keys[0] in names.IDS:
+            return layout._replace(body=layout.body[1:], skipped=1)
+    return layout
+
+
+def _read_headless(path: Path, layout: Layout, options: Options) -> Corpus:
+    header = ["id" if name == "stem" else name for name in layout.header]
+    sheet = _parse(path, header, layout.body, layout.skipped, layout.separator, options)
+    if "stem" in layout.header:
+        ids = sheet.texts("id")
+        sheet.columns["path"] = np.where(np.strings.endswith(ids, ".wav"), ids, ids + ".wav")
+    corpus = fields.interpret(sheet, options)
+    said = ", ".join(name or "unused" for name in header)
+    note = f"there is no header, so the columns were taken as {said}; add one if that is wrong"
+    return dataclasses.replace(corpus, notes=(*corpus.notes, note))
 
 
 def _sheet(path: Path, lines: list[str], options: Options) -> Sheet:
     at, separator, score = _find_header(lines, options)
-    if not score and (names := _headless(lines)):
-        if len(names) > 1 and names[0] != "id":
-            raise WorkbenchError(
-                f"{path} has two columns of numbers and no header; add a first line such as "
-                "input_len,target_len or id,duration"
-            )
-        body = [re.sub(r"[\s,;]+", "\t", line.strip()) for line in lines]
-        return _parse(path, names, body, 0, "\t", options)
     if not any(map(str.strip, lines)):
         raise WorkbenchError(f"{path} is empty; a table needs a header and then a row an item")
     if not score:
@@ -181,7 +175,7 @@ def _split(
     quoted: bool,
 ) -> Sheet:
     kept, width = _kept(path, header, options), len(header)
-    needed = max((at + 1 for at, key in kept.items() if key not in fields.TEXTS), default=0)
+    needed = max((at + 1 for at, key in kept.items() if key not in names.TEXTS), default=0)
     cells: dict[int, list[str]] = {at: [] for at in kept}
     numbers, line, label = [], skipped + 1, ""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
@@ -213,13 +207,13 @@ def _split(
 
 def _adds_up(sheet: Sheet) -> bool:
     """Whether the last row is the sum of the others, as a spreadsheet's row of totals is."""
-    name = sheet.first(fields.LENGTHS)
-    lengths = sheet.numbers(name, whole=fields.LENGTHS[name] != "seconds") if name else None
+    name = sheet.first(names.LENGTHS)
+    lengths = sheet.numbers(name, whole=names.LENGTHS[name] != "seconds") if name else None
     return lengths is not None and bool(np.isclose(np.nansum(lengths[:-1]), lengths[-1], 1e-3))
 
 
 def _kept(origin: object, header: Sequence[str], options: Options) -> dict[int, str]:
-    known, kept = fields.wanted(options), dict[int, str]()
+    known, kept = names.wanted(options), dict[int, str]()
     for at, key in enumerate(map(column_key, header)):
         if key in kept.values():
             raise WorkbenchError(f"{origin} has two columns called {key}; rename one of them")
@@ -233,7 +227,7 @@ def _with_clip_durations(sheet: Sheet, folder: Path) -> Sheet:
     if not (path := present(folder, "clip_durations.tsv")):
         return sheet
     clips = _sheet(path, read_rows(path), Options())
-    name, clip = clips.first(fields.LENGTHS), clips.first(fields.PATHS)
+    name, clip = clips.first(names.LENGTHS), clips.first(names.PATHS)
     if name is None or clip is None:
         raise WorkbenchError(f"{path} must have the columns clip and duration[ms]")
     values = clips.numbers(name, whole=True).tolist()
@@ -243,9 +237,8 @@ def _with_clip_durations(sheet: Sheet, folder: Path) -> Sheet:
     return dataclasses.replace(sheet, columns={**sheet.columns, name: durations})
 
 
-def _wav2vec(path: Path, lines: list[str], at: int, separator: str, options: Options) -> Corpus:
-    sheet = _parse(path, ["id", "samples"], lines[at + 1 :], at + 1, separator, options)
-    root = lines[at].strip().strip(f'"{separator}')
+def _wav2vec(path: Path, root: str, layout: Layout, options: Options) -> Corpus:
+    sheet = _parse(path, layout.header, layout.body, layout.skipped, layout.separator, options)
     sheet.columns["path"] = strings(os.path.join(root, name) for name in sheet.texts("id").tolist())
     draft = fields.describe(sheet, options)
     stem = Path(path.name.removesuffix(".gz")).stem

@@ -14,8 +14,8 @@ from workbench.errors import WorkbenchError
 
 
 def read_text(path: Path, _options: Options, target: Path | None = None) -> Corpus:
-    sources = read_lines(path)
-    targets = None if target is None else read_lines(target)
+    sources = _sentences(path)
+    targets = None if target is None else _sentences(target)
     if targets is not None and len(sources) != len(targets):
         raise WorkbenchError(
             f"{path} has {len(sources)} lines but {target} has {len(targets)}; "
@@ -37,6 +37,12 @@ def text_corpus(
         _ids=ids,
         _source=TextSource(strings(sources)),
     )
+
+
+def _sentences(path: Path) -> list[str]:
+    lines = read_lines(path)
+    # A carriage return ends lines only in a file that has no newline at all and ends with one.
+    return lines[0].split("\r")[:-1] if len(lines) == 1 and lines[0].endswith("\r") else lines
 
 
 def _words(lines: list[str]) -> Ints:

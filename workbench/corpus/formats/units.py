@@ -1,6 +1,7 @@
 """Telling frames from samples, seconds and milliseconds, whatever the column is called."""
 
 import math
+import unicodedata
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,13 +13,20 @@ from workbench.corpus.formats.stored import Reals, Stored, StoredAudio
 from workbench.errors import WorkbenchError
 from workbench.features.fbank import frames_of_samples, frames_of_seconds
 
-#: Speech runs at about this many characters a second, within a factor of three in any script.
+#: Speech runs at about this many letters a second. A Chinese character or a kana counts as three.
 _CHARACTERS_A_SECOND = 12
 #: A median beyond these makes the unit in a column's name doubtful.
 _LONGEST_MEDIAN = {"seconds": 600, "frames": 6_000, "length": 3_000}
 #: No corpus has a median of so many frames, or of so few samples.
 _SURELY_SAMPLES = 12_000
-_BYTES_A_SECOND = np.outer([8_000, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000], [2, 4]).ravel()
+#: Durations with decimals are seconds up to this median, which whole talks and meetings can reach.
+_LONGEST_RECORDING = 7_200
+#: Shorter transcripts are keywords or labels, which say little about the length of their clip.
+_SENTENCE_CHARACTERS = 15
+#: In a shape, a second dimension up to this is audio channels, and beyond the next it is features.
+_FEW_CHANNELS, _MOST_CHANNELS = 8, 64
+_USUAL_RATES = (8_000, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000)
+_BYTES_A_SECOND = np.outer(_USUAL_RATES, [2, 4]).ravel()
 _PLACEHOLDERS = np.outer([2**31, 2**32], 1 / _BYTES_A_SECOND).ravel()
 
 
@@ -30,7 +38,7 @@ def is_placeholder(seconds: Reals) -> NDArray[np.bool_]:
 
 
 def per_second(unit: str, rate: float | Reals) -> float | Reals:
-    return {"seconds": 1, "frames": 100, "milliseconds": 1000}.get(unit, rate)
+    return {"seconds": 1, "frames": 100, "milliseconds": 1000, "minutes": 1 / 60}.get(unit, rate)
 
 
 def to_frames(sheet: Sheet, name: str, values: Reals, unit: str, rate: float | Reals) -> Reals:
@@ -62,6 +70,26 @@ def first_rate(source: Stored | None) -> int | None:
     return None
 
 
+def scale_between(values: Reals, seconds: Reals) -> float | None:
+    """How many of `values` make a second, if two columns agree on that for most items."""
+    scales = values[both] / seconds[both] if (both := (values > 0) & (seconds > 0)).any() else [0]
+    low, median, high = np.quantile(scales, [0.25, 0.5, 0.75]).tolist()
+    return float(median) if high < 1.1 * low else None
+
+
+def usual_rate(scale: float | None) -> int | None:
+    return next((rate for rate in _USUAL_RATES if abs((scale or 0) / rate - 1) < 0.02), None)
+
+
+def unit_of_shapes(lengths: Reals, widths: Reals) -> str:
+    """Whether ESPnet's shapes are samples × channels or frames × features."""
+    median = np.median(lengths[known]) if (known := lengths > 0).any() else math.inf
+    width = np.nan_to_num(widths).max(initial=1)
+    if width > _FEW_CHANNELS:
+        return "samples" if width <= _MOST_CHANNELS and median >= _SURELY_SAMPLES else "frames"
+    return "samples" if median > _LONGEST_MEDIAN["length"] else "frames"
+
+
 def infer_unit(
     sheet: Sheet,
     name: str,
@@ -84,23 +112,49 @@ def infer_unit(
         unit = _nearest(scales, measured, 1.25)
         if unit:
             return unit, "" if unit == named else ", which agrees with the files' headers"
+    characters, spoken = _spoken_scale(values, usable, texts)
+    suits = ", which suits the lengths of the transcripts"
     if median <= _LONGEST_MEDIAN["seconds" if default == "seconds" else named]:
+        # A bare "length" of 4 or of 2,500 is not frames if the clip holds one sentence.
+        if named == "length" and source and characters >= _SENTENCE_CHARACTERS:
+            unit = _nearest(scales, spoken, 2) or default
+            return unit, "" if unit == default else suits
         return default, ""
-    characters = np.zeros(len(values)) if texts is None else np.strings.str_len(texts)
-    if (spoken := usable & (characters > 0)).any():
-        pace = float(np.median(values[spoken] / characters[spoken]))
-        if named == "seconds":  # nobody calls a count of frames a duration
-            scales.pop("frames", None)
-        if unit := _nearest(scales, pace * _CHARACTERS_A_SECOND, 4):
-            return unit, ", which suits the lengths of the transcripts"
+    if named == "seconds":  # nobody calls a count of frames a duration
+        scales.pop("frames", None)
+    if unit := _nearest(scales, spoken, 4):
+        return unit, suits
     if default == "frames" and median >= _SURELY_SAMPLES and whole:
         return "samples", ", as they are too large for frames"
-    if default == named and (named == "frames" or not whole):
-        return named, ""
+    if named == "frames" or (named == "seconds" and not whole and median <= _LONGEST_RECORDING):
+        return named, f", so the median item lasts {median / scales.get(named, 100) / 60:.0f} min"
     raise WorkbenchError(
         f"{sheet}: cannot tell the unit of {name}, whose median is {median:,.0f}; "
         "pass unit='seconds', 'milliseconds', 'frames' or 'samples'"
     )
+
+
+def _spoken_scale(
+    values: Reals, usable: NDArray[np.bool_], texts: Strings | None
+) -> tuple[float, float]:
+    """The median letters of some transcripts, and units a second if they are said at usual pace."""
+    rows = np.flatnonzero(usable)
+    rows = rows[:: len(rows) // 200 + 1]
+    said = [] if texts is None else texts[rows].tolist()
+    letters = np.array([_letters(text) for text in said], np.float64)
+    if not (spoken := letters > 0).any():
+        return 0, 0
+    pace = np.median(values[rows][spoken] / letters[spoken])
+    return float(np.median(letters[spoken])), float(pace * _CHARACTERS_A_SECOND)
+
+
+def _letters(text: str) -> float:
+    """0 for a stand-in such as "-"."""
+    start = text[:200]
+    if not any(map(str.isalnum, start)):
+        return 0
+    wide = sum(unicodedata.east_asian_width(character) == "W" for character in start)
+    return len(text) * (1 + 2 * wide / len(start))
 
 
 def _measured_scale(values: Reals, usable: NDArray[np.bool_], source: Stored) -> float | None:
