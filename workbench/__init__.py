@@ -42,16 +42,16 @@ _HOMES = {
     "Loader": "loading.loader",
     "build_model": "models.build",
     "load_model": "training.trained",
-    "evaluate": "training.jobs",
+    "evaluate": "training.evaluate",
     "launch": "training.launch",
-    "Run": "training.launch",
+    "Run": "training.run",
     "profile": "training.profiler",
     "race": "training.race",
     "tune": "views.tuner",
 }
 _MODULES = {"demo": "corpus.demo", "plot": "views.plot"}
 
-__all__ = [*_HOMES, *_MODULES]  # noqa: PLE0604
+__all__ = [*_HOMES, *_MODULES]
 
 
 def __getattr__(name: str) -> Any:

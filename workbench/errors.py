@@ -2,8 +2,10 @@
 
 import difflib
 import numbers
+import sys
 import warnings
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 
 class WorkbenchError(Exception):
@@ -16,6 +18,19 @@ class WorkbenchWarning(UserWarning):
 
 def warn(message: str) -> None:
     warnings.warn(message, WorkbenchWarning, stacklevel=3)
+
+
+def warnings_as_lines() -> None:
+    """On a console, show each of our warnings as one plain line."""
+    usual = warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
+        if issubclass(category, WorkbenchWarning):
+            print(f"warning: {message}", file=sys.stderr, flush=True)
+        else:
+            usual(message, category, *place, **more)
+
+    warnings.showwarning = show  # type: ignore[assignment]
 
 
 def require_int(name: str, value: object, minimum: int = 1) -> int:

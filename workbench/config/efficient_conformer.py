@@ -95,13 +95,11 @@ _SPECIAL = (
 )
 #: The only value that is supported.
 _FIXED = {
-    **{
-        "sample_rate": 16000,
-        "win_length_ms": 25,
-        "hop_length_ms": 10,
-        "n_fft": 512,
-        "att_stride": 1,
-    },
+    "sample_rate": 16000,
+    "win_length_ms": 25,
+    "hop_length_ms": 10,
+    "n_fft": 512,
+    "att_stride": 1,
     **dict.fromkeys(("att_kernel_size", "linear_att", "causal", "left_context", "right_context")),
     **dict.fromkeys(("callback_path_encoder", "encoder_frozen_steps")),
 }

@@ -1,0 +1,131 @@
+"""The `workbench` command: its arguments, and how it ends."""
+
+import argparse
+import contextlib
+import importlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from workbench import __version__
+from workbench.errors import WorkbenchError, warnings_as_lines
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Exits with 2 for a mistake in the input, 1 for a crash, and 128 + N after signal N."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a console that lacks a character shows its code
+            stream.reconfigure(errors="backslashreplace")
+    warnings_as_lines()
+    try:
+        given = _parser().parse_args(arguments)
+        module = importlib.import_module(f"workbench.commands.{given.module}")
+        return int(getattr(module, given.command)(given) or 0)
+    except WorkbenchError as error:
+        crash = type(error).__name__ == "RankError"
+        print("error:", str(error) if crash else " ".join(str(error).split("\n")), file=sys.stderr)
+        return 1 if crash else 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as with `| head`
+        with contextlib.suppress(OSError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise WorkbenchError(f"{message}; see {self.prog} --help")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="workbench",
+        description="See, tune and train with the batches of a speech or translation corpus.",
+    )
+    parser.add_argument("--version", action="version", version=f"batch-workbench {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, module: str, text: str) -> argparse.ArgumentParser:
+        one = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+        one.set_defaults(module=module)
+        return one
+
+    add = command("demo", "start", "compare, plot and train on the demo corpus").add_argument
+    add("--out", metavar="DIR", default="workbench-demo", help="default: %(default)s")
+
+    add = command("lab", "start", "open the notebooks in JupyterLab").add_argument
+    add(
+        "dir",
+        metavar="DIR",
+        nargs="?",
+        default="notebooks",
+        help="missing notebooks are copied here",
+    )
+    add("--no-browser", action="store_true", help="only print the address")
+    add("--port", type=int, help="default: the first free one from 8888")
+
+    add = command("inspect", "inspection", "summarise, check and plan a corpus").add_argument
+    add("path", metavar="PATH", help="a folder, a manifest, a text file, or demo:speech")
+    add("--target", metavar="PATH", help="the second file of parallel text")
+    add("--budget", metavar="N", type=_number, help="padded frames or tokens a batch, per rank")
+    add("--world-size", metavar="W", type=int, default=1, help="the number of ranks")
+    add("--json", action="store_true", help="print the same as data")
+    add("--html", metavar="FILE", help="also write a self-contained report")
+    add("--format", help="if it is misjudged: kaldi, ark, shape, json, table, audio or text")
+    add("--unit", help="of the lengths: frames, samples, seconds, milliseconds or tokens")
+    add("--sample-rate", metavar="HZ", type=int, help="for lengths in samples")
+    add("--root", metavar="DIR", help="the folder that the manifest's paths start from")
+    add("--tokenizer", metavar="FILE", help="count this tokenizer's tokens")
+    add("--length-column", metavar="NAME", help="the column of lengths, if its name is unusual")
+    add("--text-column", metavar="NAME", help="likewise for transcripts")
+    add("--lfr", metavar=("M", "N"), type=int, nargs=2, default=(1, 1), help="for the CTC check")
+    add("--subsampling", metavar="K", type=int, default=1, help="the encoder's, for the CTC check")
+    add("--no-files", action="store_true", help="do not open each item's file")
+    add("--allow-commands", action="store_true", help="run the 'command |' entries of a wav.scp")
+
+    train = command("train", "training", "train a model; the same command again resumes it")
+    add = train.add_argument
+    add("config", metavar="CONFIG", help="a config file, or a preset such as tiny-ctc")
+    add("--train", metavar="PATH", help="the training corpus, in place of the config's")
+    add("--train-target", metavar="PATH", help="its second file, for parallel text")
+    add("--valid", metavar="PATH", help="a corpus to score on while training")
+    add("--valid-target", metavar="PATH", help="its second file, for parallel text")
+    add("--out", metavar="DIR", required=True, help="the run folder")
+    add("--max-steps", metavar="N", type=int, help="the total number of updates of the run")
+    add("--mode", default="training", help="training (default), training-clean, or one that scores")
+
+    evaluate = command("evaluate", "training", "decode and score a corpus with a run's model")
+    add = evaluate.add_argument
+    add("dir", metavar="DIR", help="the run folder")
+    add("--data", metavar="PATH", help="the corpus; by default the config's test or valid data")
+    add("--target", metavar="PATH", help="reference translations")
+    add("--out", metavar="FILE", help="write id<TAB>hypothesis, a line an item, in corpus order")
+    add("--mode", help="a LibriSpeech split such as test-clean, or eval_time[_encoder|_decoder]")
+    add("--checkpoint", metavar="FILE", help="or 'average'; by default the newest")
+
+    for add in (train.add_argument, evaluate.add_argument):
+        add("--nproc", metavar="N", type=int, default=1, help="ranks on this machine")
+        add(
+            "--set",
+            metavar="KEY=VALUE",
+            nargs="+",
+            action="extend",
+            default=[],
+            help="override config keys, as in batching.budget=8000",
+        )
+
+    add = command("average", "training", "average the weights of a run's last epochs").add_argument
+    add("dir", metavar="DIR", help="the run folder")
+    add("--epochs", metavar="LIST", help="as in 76-80 or 70,75,80; by default all that were kept")
+    add("--exponential", action="store_true", help="0.9 of each newer epoch, not equal shares")
+    return parser
+
+
+def _number(text: str) -> float:
+    return float(text.replace(",", ""))
+
+
+_number.__name__ = "number"  # argparse names the type in its error

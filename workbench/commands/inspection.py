@@ -1,0 +1,125 @@
+"""The inspect command."""
+
+import json
+import re
+from argparse import Namespace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from workbench.batching.compare import compare, usual_budget, usual_strategies
+from workbench.batching.plan import Plan, plan
+from workbench.corpus.check import check
+from workbench.corpus.corpus import Corpus
+from workbench.corpus.formats import read
+from workbench.errors import WorkbenchError, require_int, some
+
+#: Of the layout of --json.
+_VERSION = 1
+_READ_OPTIONS = (
+    *("format", "unit", "sample_rate", "root", "tokenizer"),
+    *("length_column", "text_column", "allow_commands"),
+)
+_COLUMNS = {
+    **dict.fromkeys(("input_padding", "target_padding", "idle", "waste"), "{:.1%}"),
+    "repeat": "{:.2f}",
+    "max_padded": "{:,.0f}",
+    "steps": "{:,.0f}",
+}
+
+
+def inspect(given: Namespace) -> None:
+    try:
+        corpus = read(given.path, given.target, **{k: getattr(given, k) for k in _READ_OPTIONS})
+    except WorkbenchError as error:
+        raise WorkbenchError(_with_flags(str(error))) from error
+    world_size = require_int("--world-size", given.world_size)
+    budget = usual_budget(corpus) if given.budget is None else require_int("--budget", given.budget)
+    problems = check(
+        corpus, lfr=tuple(given.lfr), subsampling=given.subsampling, files=not given.no_files
+    )
+    strategies = usual_strategies(corpus, budget)
+    table = compare(corpus, strategies, world_size=world_size)
+    recommended = plan(corpus, strategies["Balanced"], world_size=world_size)
+    if given.html:
+        from workbench.views.report import write_report
+
+        write_report(given.html, corpus, problems, table, recommended)
+    if given.json:
+        print(json.dumps(_as_data(corpus, problems, table, recommended), indent=1))
+        return
+    print(_printable(_with_flags(repr(corpus))), "", *_problem_lines(problems, corpus), sep="\n")
+    ranks = f"{world_size} rank{'s' * (world_size > 1)}"
+    print(f"\nStrategies, each set for about {budget:,} padded {corpus.unit} a batch, on {ranks}:")
+    print(comparison_text(table), f"\nRecommended: wb.{recommended.strategy!r}", sep="\n")
+    print(repr(recommended).partition("\n")[2])
+    if given.html:
+        print(f"\nWrote {given.html}")
+
+
+def comparison_text(table: pd.DataFrame) -> str:
+    shown = {
+        key.replace("max_padded", "largest batch").replace("_", " "): table[key].map(form.format)
+        for key, form in _COLUMNS.items()
+        if table[key].notna().any() and (key != "idle" or table[key].any())
+    }
+    return pd.DataFrame(shown).rename_axis(None).to_string()
+
+
+def _problem_lines(problems: pd.DataFrame, corpus: Corpus) -> list[str]:
+    if problems.empty:
+        return ["No problems found."]
+    lines = ["Problems (--json lists them all, and wb.clean drops them):"]
+    for problem, rows in problems.groupby("problem", sort=False):
+        hours = f", {rows['hours'].sum():.3g} h" * (corpus.unit == "frames")
+        items = f"{len(rows):,} item{'s' * (len(rows) > 1)}"
+        lines.append(f"  {problem}: {items}{hours}: {some(rows['id'].head().tolist(), len(rows))}")
+        lines.append(f"    {rows['id'].iloc[0]}: {_with_flags(rows['detail'].iloc[0])}")
+    return [_printable(line) for line in lines]
+
+
+def _as_data(
+    corpus: Corpus, problems: pd.DataFrame, table: pd.DataFrame, recommended: Plan
+) -> dict[str, Any]:
+    def spread(lengths: Any) -> dict[str, float] | None:
+        if lengths is None:
+            return None
+        ends = {"min": int(lengths.min()), "max": int(lengths.max()), "total": int(lengths.sum())}
+        return ends | {"median": float(np.median(lengths))}
+
+    return {
+        "version": _VERSION,
+        "corpus": {
+            "name": corpus.name,
+            "items": len(corpus),
+            "hours": corpus.hours,
+            "unit": corpus.unit,
+            "target_unit": None if corpus.target_lengths is None else corpus.target_unit,
+            "input_lengths": spread(corpus.input_lengths),
+            "target_lengths": spread(corpus.target_lengths),
+            "notes": [_with_flags(note) for note in corpus.notes],
+        },
+        "problems": json.loads(problems.to_json(orient="records")),
+        "strategies": json.loads(table.to_json(orient="index")),
+        "recommended": {
+            "strategy": repr(recommended.strategy),
+            "world_size": recommended.world_size,
+            "metrics": recommended.metrics(),
+            "closed_by": recommended.closed_by(),
+        },
+    }
+
+
+def _with_flags(text: str) -> str:
+    """The library's advice, such as `pass unit="seconds"`, in this command's words."""
+    return re.sub(
+        rf'(?<= )({"|".join(_READ_OPTIONS)})=(?:True|"([^"]*)"|(\d+))?',
+        lambda m: f"--{m[1].replace('_', '-')} {m[2] or m[3] or ''}".strip(),
+        text,
+    )
+
+
+def _printable(text: str) -> str:
+    """An id cannot move the cursor or recolour the terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda m: repr(m[0])[1:-1], text)

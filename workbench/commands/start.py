@@ -1,0 +1,54 @@
+"""The demo and lab commands."""
+
+import os
+import shutil
+import subprocess
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from workbench.errors import WorkbenchError
+from workbench.files import bundled
+
+
+def demo(given: Namespace) -> int:
+    import workbench as wb
+    from workbench.batching.compare import usual_strategies
+    from workbench.commands.inspection import comparison_text
+    from workbench.commands.training import train_here
+    from workbench.training.folder import RunFolder
+    from workbench.training.prepare import prepare
+
+    out, corpus, budget, ranks = Path(given.out), wb.demo.speech(), 5000, 4
+    strategies = usual_strategies(corpus, budget)
+    print(corpus, f"\nAbout {budget:,} padded frames a batch, on {ranks} ranks:", sep="\n")
+    print(comparison_text(wb.compare(corpus, strategies, world_size=ranks)))
+    plots = wb.plot.save_all(corpus, strategies, out, world_size=ranks)
+    print(f"\nPlots in {out}: {', '.join(path.name for path in plots)}\n")
+
+    if code := train_here(prepare("tiny-ctc", RunFolder(out / "run")), 1):
+        return code
+    result = wb.evaluate(out / "run", wb.demo.speech("test"), out=out / "hypotheses.tsv")
+    for said, heard in zip((result.references or [])[:3], result.hypotheses, strict=False):
+        print(f"\n said: {said}\nheard: {heard}")
+    print(f"\nWER on held-out voices: {result.scores['wer']:.2f}%")
+    return 0
+
+
+def lab(given: Namespace) -> int:
+    folder, notebooks = Path(given.dir).absolute(), sorted(bundled("notebooks").glob("*.ipynb"))
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for notebook in notebooks:
+            if not os.path.lexists(folder / notebook.name):
+                shutil.copyfile(notebook, folder / notebook.name)
+    except OSError as error:
+        raise WorkbenchError(f"cannot copy the notebooks to {folder}: {error.strerror}") from error
+    command = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={folder}"]
+    command.append(f"--LabApp.default_url=/lab/tree/{notebooks[0].name}")
+    command += ["--no-browser"] * given.no_browser + [f"--port={given.port}"] * bool(given.port)
+    if os.name != "posix":
+        return subprocess.call(command)
+    if os.geteuid() == 0:  # as in most containers
+        command.append("--allow-root")
+    return os.execv(sys.executable, command)

@@ -1,0 +1,107 @@
+"""The train, evaluate and average commands."""
+
+import re
+import signal
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from workbench.config.load import parse_overrides
+from workbench.errors import WorkbenchError, require_int
+from workbench.loading.splits import role_of, trains
+from workbench.training.evaluate import prepare_exam, run_exam, write_hypotheses
+from workbench.training.folder import RunFolder
+from workbench.training.job import Exam, Job
+from workbench.training.keeper import keep, stop_on_signals
+from workbench.training.prepare import prepare
+from workbench.training.rank import join_torchrun, under_torchrun
+from workbench.training.run import Run
+from workbench.training.supervisor import Supervisor
+
+
+def train(given: Namespace) -> int:
+    overrides = _overrides(given)
+    if not trains(given.mode):  # as the recipes have it, one command runs every mode
+        data = given.valid or (
+            given.train if Path(given.train or "", "dev-clean").is_dir() else None
+        )
+        ours = {
+            k: v for k, v in overrides.items() if k.startswith((role_of(given.mode), "decoding."))
+        }
+        return _examine(given, given.out, data, given.valid_target, None, ours, None)
+    if given.max_steps is not None:
+        overrides["max_steps"] = given.max_steps
+
+    def job() -> Job:
+        return prepare(
+            given.config,
+            RunFolder(given.out),
+            train=given.train,
+            train_target=given.train_target,
+            valid=given.valid,
+            valid_target=given.valid_target,
+            mode=given.mode,
+            overrides=overrides,
+        )
+
+    if under_torchrun():
+        finished, _ = join_torchrun(job)
+        return 0 if finished else 128 + signal.SIGTERM
+    return train_here(job(), given.nproc)
+
+
+def train_here(job: Job, nproc: int) -> int:
+    summary, supervisor = job.summary(nproc), Supervisor.of(job, nproc)
+    with stop_on_signals(supervisor) as received:
+        finished = keep(supervisor, job.folder, job.claim, lambda: print(summary, flush=True))
+    return 0 if finished else 128 + (received or [signal.SIGTERM])[0]
+
+
+def evaluate(given: Namespace) -> int:
+    overrides = _overrides(given)
+    return _examine(
+        given, given.dir, given.data, given.target, given.checkpoint, overrides, given.out
+    )
+
+
+def average(given: Namespace) -> None:
+    epochs = None
+    if given.epochs is not None:
+        spans = [
+            re.fullmatch(r"\s*(\d{1,6})(?:-(\d{1,6}))?\s*", s) for s in given.epochs.split(",")
+        ]
+        if not all(spans):
+            raise WorkbenchError(f"--epochs must be as in 76-80 or 70,75,80, got {given.epochs!r}")
+        epochs = [e for s in spans if s for e in range(int(s[1]), int(s[2] or s[1]) + 1)]
+    path = Run(given.dir).average(epochs, exponential=given.exponential)
+    print(f"wrote {path}; use it with: workbench evaluate DIR --checkpoint average")
+
+
+def _overrides(given: Namespace) -> dict[str, Any]:
+    if require_int("--nproc", given.nproc) > 1 and under_torchrun():
+        raise WorkbenchError("torchrun starts the ranks itself; use its --nproc-per-node")
+    sys.path.append(str(Path.cwd()))  # for a dataset class in the working folder
+    return parse_overrides(given.set)
+
+
+def _examine(
+    given: Namespace,
+    folder: str,
+    data: str | None,
+    target: str | None,
+    checkpoint: str | None,
+    overrides: dict[str, Any],
+    out: str | None,
+) -> int:
+    def exam() -> Exam:
+        return prepare_exam(folder, data, target, given.mode, checkpoint, overrides)
+
+    results, first = (
+        join_torchrun(exam) if under_torchrun() else (run_exam(exam(), given.nproc), True)
+    )
+    if first:
+        print(*results, sep="\n")
+        if out:
+            write_hypotheses(results, out)
+    return 0

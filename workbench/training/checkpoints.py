@@ -1,0 +1,74 @@
+"""Checkpoints: whole or absent, versioned, and free of pickled code."""
+
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from workbench.errors import WorkbenchError, warn
+from workbench.files import replacing, require_version
+from workbench.training.folder import RunFolder
+
+VERSION = 1
+State = dict[str, Any]
+
+
+class DamagedError(WorkbenchError):
+    pass
+
+
+def save(path: Path, state: State) -> None:
+    with replacing(path) as file:
+        try:
+            torch.save({"version": VERSION} | state, file)
+        except RuntimeError as error:  # torch's writer hides a full disk behind its own error
+            raise (error.__context__ if isinstance(error.__context__, OSError) else error) from None
+
+
+def prune(files: dict[int, Path], keep: int) -> None:
+    for path in list(files.values())[: max(0, len(files) - keep)]:
+        path.unlink(missing_ok=True)
+
+
+def load(path: Path) -> State:
+    try:
+        # torch.load does not verify checksums, so a flipped bit would load as a weight.
+        with zipfile.ZipFile(path) as archive:
+            if broken := archive.testzip():
+                raise ValueError(f"wrong checksum of {broken}")
+        state: State = torch.load(path, map_location="cpu", weights_only=True)
+        state["model"]
+    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
+        raise WorkbenchError(f"cannot open {path}: {error.strerror}") from error
+    except MemoryError:
+        raise
+    except Exception as error:  # damage can surface as almost anything
+        raise DamagedError(f"{path} is damaged ({str(error).partition('.')[0]})") from error
+    require_version(path, state.get("version"), VERSION)
+    return state
+
+
+def newest(folder: RunFolder, set_aside: bool = False) -> State | None:
+    """The last checkpoint that loads, or None if there is none at all.
+
+    `set_aside` renames the damaged ones after it, so that they do not count as kept.
+    """
+    damaged: dict[Path, DamagedError] = {}
+    for path in reversed(folder.checkpoints().values()):
+        try:
+            state = load(path)
+        except DamagedError as error:
+            damaged[path] = error
+            continue
+        for bad, reason in damaged.items():
+            warn(f"{reason}; falling back to {path.name}")
+            if set_aside:
+                bad.replace(bad.with_suffix(".damaged"))
+        return state
+    if damaged:
+        raise WorkbenchError(
+            f"{next(iter(damaged.values()))}, and no earlier checkpoint loads; "
+            f"to start afresh, remove {folder.checkpoint(0).parent}"
+        )
+    return None

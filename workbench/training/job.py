@@ -1,0 +1,143 @@
+"""Everything that ranks need for a training or an evaluation, settled before any of them starts."""
+
+import functools
+import hashlib
+import inspect
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from workbench.batching.plan import Plan, plan
+from workbench.batching.strategy import Strategy
+from workbench.config.schema import Config, Data
+from workbench.corpus.corpus import Corpus
+from workbench.features.augment import Augment
+from workbench.training.batching import plan_options
+from workbench.training.folder import RunFolder
+from workbench.training.inputs import Inputs
+
+if TYPE_CHECKING:
+    from workbench.models.custom import ModelLike
+
+#: Config keys that may change when a run resumes, since its updates do not depend on them. Data,
+#: tokenizer and batching are compared by what they hold rather than by where they lie.
+_FREE = (
+    *("version", "name", "max_steps", "compile", "device", "dry_run", "nonfinite", "log_every"),
+    *("valid_every", "checkpoint_every", "keep_checkpoints", "keep_epochs", "max_restarts"),
+    *("decoding", "data", "valid", "test", "batching", "features.cache_mb", "features.cmvn"),
+    *("tokenizer.path", "tokenizer.source_path"),
+)
+
+
+@dataclass(frozen=True)
+class EvaluationSet:
+    corpus: Corpus
+    strategy: Strategy
+    data: Data
+
+
+@dataclass(frozen=True)
+class Claim:
+    """What a training writes to its folder, and is compared by when it resumes."""
+
+    inputs: Inputs
+    identity: dict[str, str]
+    #: In padded input. Evaluation's batches are no larger, so they fit too.
+    largest_batch: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    folder: RunFolder
+    inputs: Inputs
+    sets: dict[str, EvaluationSet]
+    model: "ModelLike | None"
+
+    @property
+    def config(self) -> Config:
+        return self.inputs.config
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exam(Task):
+    """An evaluation."""
+
+    mode: str
+    checkpoint: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job(Task):
+    """A training."""
+
+    corpus: Corpus
+    strategy: Strategy
+    augment: Augment | None
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """For `plan` and `Loader` alike."""
+        stretch = self.augment.stretch if self.augment else 1.0
+        return plan_options(self.config.batching) | {"seed": self.config.seed, "stretch": stretch}
+
+    def plan(self, world_size: int) -> Plan:
+        return plan(self.corpus, self.strategy, world_size=world_size, **self.options)
+
+    @functools.cached_property
+    def claim(self) -> Claim:
+        largest = int(self.plan(1).shapes[:, :2].prod(axis=1).max(initial=1))
+        return Claim(self.inputs, self._identity(), largest)
+
+    def _identity(self) -> dict[str, str]:
+        """What a resumed run must have in common with the one before, as text."""
+        free = (*_FREE, *["epochs"] * (self.config.schedule.kind != "OneCycle"))
+        keys: dict[str, Any] = {}
+        pending = list(msgspec.to_builtins(self.config).items())
+        for name, value in pending:
+            if name in free:
+                continue
+            if isinstance(value, dict) and name != "augment":
+                pending += [(f"{name}.{key}", inner) for key, inner in value.items()]
+            else:
+                keys[name] = msgspec.json.encode(value, order="sorted").decode()
+        vocabulary = "\n".join([*self.inputs.source.tokens, *self.inputs.target.tokens])
+        return keys | {
+            "the model's code": "built in" if self.model is None else _describe(self.model),
+            "the strategy": repr(self.strategy),
+            "the plan's options": repr(plan_options(self.config.batching)),
+            "the corpus": f"{len(self.corpus)} items with digest {self.corpus._digest}",
+            "the vocabulary": _digest(vocabulary),
+        }
+
+    def summary(self, world_size: int) -> str:
+        first, inputs = self.plan(world_size), self.inputs
+        sizes = f"{len(inputs.target):,} tokens"
+        if self.config.model.type == "EncoderDecoder" and self.config.model.reads_text:
+            sizes = f"{len(inputs.source):,} source and {len(inputs.target):,} target tokens"
+        lines = [
+            f"training on {self.corpus.name}: {len(self.corpus):,} items in {len(first):,} "
+            f"batches, {first.steps:,} steps an epoch on {world_size} rank{'s' * (world_size > 1)}",
+            f"batching: {self.strategy!r}",
+            f"vocabulary: {sizes}",
+        ]
+        for name, one in self.sets.items():
+            lines.append(f"scoring on {name} ({one.corpus.name}): {len(one.corpus):,} items")
+        return "\n".join(lines)
+
+
+def _describe(model: Any) -> str:
+    """Changes when the user edits the class or function, but not with a new kernel."""
+    owner = model if inspect.isclass(model) or inspect.isfunction(model) else type(model)
+    parts = []
+    for member in vars(owner).values() if inspect.isclass(owner) else [owner]:
+        if inspect.isfunction(member):
+            try:
+                parts.append(inspect.getsource(member))
+            except OSError:
+                parts.append(member.__code__.co_code.hex())
+    return f"{owner.__name__} with digest {_digest(''.join(parts))}"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]

@@ -1,0 +1,123 @@
+"""`launch`: a training in processes of its own, from a notebook or a script."""
+
+import itertools
+import pickle
+import re
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from workbench.batching.strategy import Strategy
+from workbench.config.load import ConfigLike, load_config
+from workbench.errors import WorkbenchError, require_int
+from workbench.files import PathLike
+from workbench.training.folder import RunFolder
+from workbench.training.keeper import READY
+from workbench.training.overrides import DataLike
+from workbench.training.prepare import prepare
+from workbench.training.run import Run
+from workbench.training.supervisor import Process, Supervisor, child_environment
+
+if TYPE_CHECKING:
+    from workbench.models.custom import ModelLike
+
+#: A keeper stops its run when its stdin closes, so these must outlive the handles.
+_KEEPERS: list[Process] = []
+
+
+def launch(
+    config: "ConfigLike | ModelLike",
+    *,
+    nproc: int = 1,
+    train: DataLike | None = None,
+    train_target: PathLike | None = None,
+    valid: DataLike | None = None,
+    valid_target: PathLike | None = None,
+    out: PathLike | None = None,
+    max_steps: int | None = None,
+    mode: str = "training",
+    set: Mapping[str, Any] | None = None,
+    strategy: Strategy | None = None,
+    seed: int | None = None,
+    lfr: tuple[int, ...] | None = None,
+    model: "ModelLike | None" = None,
+    detach: bool = False,
+) -> Run:
+    """Start or resume a training, and return its handle once the data is read and checked.
+
+    Args:
+        config: a preset's name, a config file or a dict. A model alone stands for
+            ``launch("tiny-ctc", model=...)``.
+        nproc: the number of ranks, each on a GPU of its own if there are any.
+        train, valid: a corpus or a path, in place of the config's.
+        out: the run folder, by default a new one under ``runs``. A run that is there resumes.
+        max_steps: the total number of updates of the run.
+        set: dotted config keys to override, such as ``{"epochs": 20}``.
+        strategy, seed, lfr: in place of the config's `batching`, `seed` and `features.lfr`.
+        model: your own torch module, or a class or function of (input_size, vocab_size) that
+            builds one. See the manual's page on training.
+        detach: let the run outlive this process. `Run(folder)` finds it again.
+    """
+    require_int("nproc", nproc)
+    if callable(config):
+        config, model = "tiny-ctc", config
+    named = {"max_steps": max_steps, "seed": seed, "features.lfr": lfr}
+    overrides = dict(set or {}) | {key: value for key, value in named.items() if value is not None}
+    resolved = load_config(config, overrides)
+    job = prepare(
+        resolved,
+        RunFolder(_new_folder(resolved.name) if out is None else out),
+        train=train,
+        train_target=train_target,
+        valid=valid,
+        valid_target=valid_target,
+        mode=mode,
+        strategy=strategy,
+        model=model,
+    )
+    plan, scratch = job.plan(nproc), Supervisor.of(job, nproc).scratch
+    (scratch / "claim").write_bytes(pickle.dumps((job.folder, job.claim, job.summary(nproc))))
+    module = [sys.executable, "-P", "-m", "workbench.training.keeper"]
+    keeper = subprocess.Popen(
+        [*module, scratch, str(nproc), "detached" if detach else "attached"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        env=child_environment(),
+        start_new_session=True,  # interrupting some other cell must not end the run
+    )
+    _KEEPERS[:] = [*(other for other in _KEEPERS if not _ended(other)), keeper]
+    _await_ready(keeper)
+    run = Run(job.folder.path)
+    run.plan, run._keeper, run._detached = plan, keeper, detach
+    return run
+
+
+def _await_ready(keeper: Process) -> None:
+    assert keeper.stdout is not None
+    said = []
+    try:
+        with keeper.stdout:
+            for line in keeper.stdout:
+                if line.strip() == READY.encode():
+                    return
+                said.append(line.decode(errors="replace"))
+    except BaseException:
+        keeper.terminate()
+        raise
+    keeper.wait()
+    raise WorkbenchError("".join(said).strip() or "the run ended before it could start")
+
+
+def _ended(keeper: Process) -> bool:
+    if keeper.poll() is not None and keeper.stdin:
+        keeper.stdin.close()
+    return keeper.returncode is not None
+
+
+def _new_folder(name: str) -> Path:
+    stem = re.sub(r"[^\w.-]+", "-", name).strip("-.") or "run"
+    folders = (Path("runs", f"{stem}-{number}") for number in itertools.count(1))
+    return next(folder for folder in folders if not folder.exists())

@@ -1,0 +1,184 @@
+"""The training loop, the same for one rank or many."""
+
+import itertools
+import math
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from workbench.loading.collate import Batch
+from workbench.loading.loader import Loader
+from workbench.models.build import model_of
+from workbench.training import checkpoints
+from workbench.training.evaluation import validate
+from workbench.training.group import Group
+from workbench.training.job import Job
+from workbench.training.journal import Journal
+from workbench.training.schedule import rate_at
+from workbench.training.update import Updater, seed_all
+
+#: The dry run looks through as many epochs as can be planned in a few seconds.
+_DRY_RUN_ITEMS = 50_000_000
+
+
+class Training:
+    """Built from the last checkpoint, if there is one."""
+
+    def __init__(self, job: Job, group: Group, stop: threading.Event) -> None:
+        self.job, self.config, self.group, self.stop = job, job.config, group, stop
+        device = group.device(self.config)
+        seed_all(device, self.config.seed)
+        self.model = model_of(self.config, job.model).to(device).train()
+        self.update = Updater(self.model, job.corpus, group)
+        self.loader = Loader(
+            job.corpus,
+            job.strategy,
+            rank=group.rank,
+            world_size=group.size,
+            augment=job.augment,
+            worker_init_fn=_outlast_sigterm,
+            **job.options,
+            **job.inputs.loader_options(self.config.data),
+        )
+        self.seconds = self.rate = self.epochs_done = 0.0
+        self.scored_at, self.saved_at, logged = -1, -1, 0
+        # Only rank 0 reads and writes the folder, so machines need not share a disk.
+        if state := group.share(None if group.rank else checkpoints.newest(job.folder, True)):
+            self.model.load_state_dict(state["model"])
+            self.update.optimizer.load_state_dict(state["optimizer"])
+            self.update.scaler.load_state_dict(state["scaler"] or self.update.scaler.state_dict())
+            self.loader.load_state_dict(state["loader"])
+            self.model.updates = self.saved_at = state["step"]
+            self.seconds, self.epochs_done = state["seconds"], state["epochs_done"]
+            self.scored_at, logged = state["scored_at"], state["metrics_bytes"]
+            self.say(f"resuming after update {self.model.updates:,}")
+        self.journal = None if group.rank else Journal(job.folder.metrics, logged, job.corpus.unit)
+
+    def run(self) -> bool:
+        """Train until the end, or until any rank is asked to stop. Returns whether it finished."""
+        config, loader = self.config, self.loader
+        if config.dry_run and self.progress < 1:
+            self.dry_run()
+        self.update.start()
+        stopping = False
+        while self.progress < 1 and not stopping:
+            left, batches = len(loader), iter(loader)
+            while left and self.progress < 1 and not stopping:
+                count = min(left, config.accumulate)
+                left -= count
+                stopping = self.step(batches, count, left)
+                if left and self.model.updates % config.checkpoint_every == 0:
+                    self.save()
+            if not left:
+                self.end_epoch()
+        finished = self.progress >= 1
+        if finished and self.scored_at != self.model.updates:
+            self.score()
+        if self.saved_at != self.model.updates:
+            self.save()
+        self.say(f"{'finished' if finished else 'stopped'} after update {self.model.updates:,}")
+        loader.close()
+        return finished
+
+    def step(self, source: Iterator[Batch], count: int, left: int) -> bool:
+        """One update of `count` batches, with `left` steps to go in the epoch."""
+        began, config = time.perf_counter(), self.config
+        batches = list(itertools.islice(source, count))
+        waited = time.perf_counter() - began
+        step = self.model.updates + 1
+        self.rate = rate_at(config.schedule, step, self.epochs_done / config.epochs)
+        loss, weight = self.update(batches, self.rate)
+        self.model.updates = step
+
+        plan = self.loader.plan
+        before = sum(world * steps for world, steps in plan._after) / plan.world_size
+        self.epochs_done = plan.epoch + 1 - left / (before + plan.steps)
+        stride = 1 if config.model.reads_text else config.features.lfr[1]
+        frames = sum(int(batch.input_lengths.sum()) for batch in batches) * stride
+        cells = sum(math.prod(batch.inputs.shape[:2]) for batch in batches) * stride
+        frames_in_all, cells_in_all, wait, stops = self.group.total(
+            [frames, cells, waited / self.group.size, self.stop.is_set()]
+        )
+        took = time.perf_counter() - began
+        self.seconds += took
+        if self.journal:
+            self.journal.add(loss=loss, count=weight, frames=frames_in_all, cells=cells_in_all)
+            self.journal.add(wait=wait, seconds=took)
+            if step == 1 or step % config.log_every == 0 or stops or self.progress >= 1:
+                self.journal.write(self.place() | {"rate": self.rate})
+        return stops > 0
+
+    def end_epoch(self) -> None:
+        config, folder, done = self.config, self.job.folder, self.loader.epoch + 1
+        self.epochs_done = done
+        if done % config.valid_every == 0 or self.progress >= 1:
+            self.score()
+        if config.keep_epochs and not self.group.rank:
+            checkpoints.save(folder.epoch(done), {"model": self.model.state_dict()})
+            checkpoints.prune(folder.epochs(), config.keep_epochs)
+        self.loader.set_epoch(done)
+        self.save()
+
+    def score(self) -> None:
+        scores = validate(self.model, self.job, self.group)
+        self.scored_at, self.saved_at = self.model.updates, -1
+        if self.journal and scores:
+            self.journal.write(self.place(), scores)
+
+    def save(self) -> None:
+        self.saved_at = self.model.updates
+        if self.journal is None:
+            return
+        state = {
+            "step": self.model.updates,
+            "model": self.model.state_dict(),
+            "optimizer": self.update.optimizer.state_dict(),
+            "scaler": self.update.scaler.state_dict(),
+            "loader": self.loader.state_dict(),
+            "seconds": self.seconds,
+            "epochs_done": self.epochs_done,
+            "scored_at": self.scored_at,
+            "metrics_bytes": self.journal.size,
+        }
+        checkpoints.save(self.job.folder.checkpoint(self.model.updates), state)
+        checkpoints.prune(self.job.folder.checkpoints(), self.config.keep_checkpoints)
+
+    def dry_run(self) -> None:
+        config, plan = self.config, self.loader.plan
+        epochs = config.epochs - plan.epoch
+        if config.max_steps:
+            batches = (config.max_steps - self.model.updates) * config.accumulate
+            epochs = 1 + batches // max(1, plan.steps)
+        epochs = max(1, min(epochs, 1000, _DRY_RUN_ITEMS // len(plan.corpus)))
+        moments = bool(config.optimizer.momentum) if config.optimizer.kind == "SGD" else 2
+        # The optimiser's state is still to come on a fresh run, and DDP's copy of the gradients.
+        copies = moments * (not self.model.updates) + (self.group.size > 1)
+        self.update.probe.dry_run(plan, epochs, copies)
+
+    @property
+    def progress(self) -> float:
+        if self.config.max_steps:
+            return min(1, self.model.updates / self.config.max_steps)
+        return min(1, self.epochs_done / self.config.epochs)
+
+    def place(self) -> dict[str, Any]:
+        return {
+            "step": self.model.updates,
+            "epoch": max(0, math.ceil(self.epochs_done) - 1),
+            "progress": self.progress,
+            "seconds": self.seconds,
+            "ranks": self.group.size,
+        }
+
+    def say(self, message: str) -> None:
+        if not self.group.rank:
+            print(message, flush=True)
+
+
+def _outlast_sigterm(worker: int) -> None:
+    """A scheduler signals every process of a job, and the rank needs its workers to finish a step."""
+    if os.name == "posix":
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)

@@ -1,0 +1,84 @@
+"""The data paths of a command or a call, written into a config's sections."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from workbench.config.schema import Config, Data, convert
+from workbench.corpus.corpus import Corpus
+from workbench.files import PathLike
+
+DataLike = Corpus | PathLike
+_SPLIT = re.compile(r"(train|dev|test)-(clean|other)")
+
+
+def section_for(
+    data: DataLike, target: PathLike | None, layout: str | None, by_split: bool = True
+) -> dict[str, Any]:
+    """Keys that name this data and nothing else. A LibriSpeech root is read split by split."""
+    path = None if isinstance(data, Corpus) else _absolute(data)
+    if not (by_split and path):
+        layout = None
+    elif _splits(path):
+        layout = "LibriSpeech"
+    elif layout != "LibriSpeechCorpus":
+        layout = None
+    keys = {"path": path, "target": target and _absolute(target), "layout": layout}
+    return keys | {"dataset": None} | ({} if layout else {"split": None})
+
+
+def with_data(
+    config: Config,
+    train: DataLike | None,
+    train_target: PathLike | None,
+    valid: DataLike | None,
+    valid_target: PathLike | None,
+) -> Config:
+    data, sections = msgspec.to_builtins(config.data), {"valid": config.valid, "test": config.test}
+    before = config.data.path
+    if train is not None:
+        data |= section_for(train, train_target, data["layout"])
+        demo = (train.name if isinstance(train, Corpus) else str(train)).startswith("demo")
+        for role, keys in sections.items():
+            own = keys.get("path")
+            if keys.get("sets") or (demo and str(own).startswith("demo:")):
+                continue
+            if own in (None, before) or own.startswith("demo:"):  # it went with the old data
+                sections[role] = keys | _beside(data, role, keys.get("split"))
+    elif train_target is not None:
+        data["target"] = _absolute(train_target)
+    keys = sections["valid"]
+    if valid is not None:
+        named = section_for(valid, valid_target, keys.get("layout", data["layout"]))
+        sections["valid"] = {k: v for k, v in keys.items() if k != "sets"} | named
+    elif valid_target is not None:
+        sections["valid"] = keys | {"target": _absolute(valid_target)}
+    # So that the stored config means the same from any working folder.
+    for keys in (data, *sections.values()):
+        root = keys.get("root", data["root"])
+        for key in ("root",) if root else ("path", "target"):
+            if keys.get(key):
+                keys[key] = _absolute(keys[key])
+    return msgspec.structs.replace(config, data=convert(data, Data, "data"), **sections)
+
+
+def _beside(data: dict[str, Any], role: str, split: object) -> dict[str, Any]:
+    """Evaluation keys for new training data: its own splits if it has any, else none."""
+    held_out = [name for name in _splits(data["path"]) if not name.startswith("train")]
+    wanted = role == "test" or split or {"dev-clean", "dev-other"} <= set(held_out)
+    if data["layout"] == "LibriSpeechCorpus" or (held_out and wanted):
+        return {"path": data["path"], "layout": data["layout"]}
+    if dev := [name for name in held_out if name.startswith("dev")]:
+        return {"path": data["path"], "layout": data["layout"], "split": dev}
+    return {"path": None, "target": None, "layout": None}
+
+
+def _splits(path: str | None) -> list[str]:
+    folders = Path(path).glob("*-*") if path else ()
+    return sorted(one.name for one in folders if _SPLIT.match(one.name) and one.is_dir())
+
+
+def _absolute(path: PathLike) -> str:
+    return str(path if str(path).startswith("demo:") else Path(path).expanduser().absolute())

@@ -1,0 +1,239 @@
+"""From a config and data to a job. Whatever can be wrong without a model is found here."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+import numpy as np
+
+from workbench.batching.balanced import Balanced
+from workbench.batching.plan import plan
+from workbench.batching.strategy import Strategy, require_strategy
+from workbench.config.load import ConfigLike, load_config
+from workbench.config.schema import Config, Data
+from workbench.corpus.check import ctc_frames_needed
+from workbench.corpus.corpus import Corpus
+from workbench.errors import WorkbenchError, require_choice, some, warn
+from workbench.features.augment import Augment
+from workbench.features.lfr import checked_lfr
+from workbench.files import PathLike
+from workbench.loading.splits import (
+    evaluation_data,
+    evaluation_sets,
+    read_set,
+    training_set,
+    trains,
+)
+from workbench.training.batching import keys_of, plan_options, strategy_of
+from workbench.training.folder import RunFolder
+from workbench.training.inputs import Inputs
+from workbench.training.job import EvaluationSet, Job
+from workbench.training.overrides import DataLike, with_data
+from workbench.training.schedule import rate_at
+
+if TYPE_CHECKING:
+    from workbench.models.custom import ModelLike
+
+
+def prepare(
+    source: ConfigLike,
+    folder: RunFolder,
+    *,
+    train: DataLike | None = None,
+    train_target: PathLike | None = None,
+    valid: DataLike | None = None,
+    valid_target: PathLike | None = None,
+    mode: str = "training",
+    overrides: Mapping[str, Any] | None = None,
+    strategy: Strategy | None = None,
+    model: "ModelLike | None" = None,
+) -> Job:
+    """Nothing is written, so a mistake leaves no trace."""
+    if not trains(mode):
+        raise WorkbenchError(f"mode {mode} does not train; pass it to evaluate")
+    config = with_data(load_config(source, overrides), train, train_target, valid, valid_target)
+    rate_at(config.schedule, 1, 0)
+    checked_lfr(*config.features.lfr)
+    augment = _augment(config)
+
+    data = training_set(config, mode)
+    seen = subset(train if isinstance(train, Corpus) else read_set(data, "train"), data)
+    _require_trainable(config, seen)
+    inputs = Inputs.learn(config, seen, folder)
+    corpus = _learnable(config, inputs.limited(inputs.tokenized(seen), data), augment, model)
+    previewed = isinstance(train, Corpus) and strategy is not None
+    if previewed:
+        corpus = _planned_as(seen, corpus)
+    if strategy is None:
+        strategy = strategy_of(config.batching, corpus)
+    else:
+        require_strategy(strategy)
+        batching = keys_of(strategy) | plan_options(config.batching)
+        config = msgspec.structs.replace(config, batching=batching)
+    inputs = dataclasses.replace(inputs, config=_sized(config, inputs, corpus))
+    job = Job(
+        folder=folder,
+        inputs=inputs,
+        corpus=corpus,
+        strategy=strategy,
+        augment=augment,
+        model=model,
+        sets={},
+    )
+    _require_batches(job, seen if previewed else None)
+    sections = evaluation_sets(config, mode)
+    if isinstance(valid, Corpus):
+        sections = {"valid": section_of(config, "valid")}
+    for name, section in sections.items():
+        held_out = valid if isinstance(valid, Corpus) else read_set(section, "valid")
+        job.sets[name] = evaluation_set(inputs, held_out, section, job.claim.largest_batch)
+        if held_out.texts is None and config.model.type != "LM":
+            raise WorkbenchError(f"{held_out.name} has no targets to score; pass --valid-target")
+    folder.require_room_for(job.claim)
+    return job
+
+
+def section_of(config: Config, role: str) -> Data:
+    keys = {key: value for key, value in getattr(config, role).items() if key != "sets"}
+    return evaluation_data(config, keys, role)
+
+
+def subset(corpus: Corpus, data: Data) -> Corpus:
+    return corpus if data.subset is None else corpus.select(data.subset)
+
+
+def evaluation_set(inputs: Inputs, corpus: Corpus, data: Data, budget: int) -> EvaluationSet:
+    """Unless the section says otherwise, no item is left out, however long."""
+    whole = inputs.tokenized(subset(corpus, data))
+    corpus = inputs.limited(whole, data)
+    strategy: Strategy = Balanced(budget, randomness=0, target_weight=0, oversize="alone")
+    if data.batching:
+        strategy = strategy_of({"oversize": "alone"} | data.batching, corpus)
+    kept = len(plan(corpus, strategy).batches.flat())
+    if not kept:
+        raise WorkbenchError(f"{corpus.name} has no items to evaluate")
+    if kept < len(whole):
+        warn(f"the config's limits leave {len(whole) - kept:,} items of {corpus.name} unscored")
+    model = inputs.config.model
+    if not model.reads_text and (width := _input_size(inputs.config, corpus)) != model.input_size:
+        raise WorkbenchError(
+            f"{corpus.name} has {width} features a step after LFR, but the model reads "
+            f"{model.input_size}; compute them as for the training data"
+        )
+    return EvaluationSet(corpus, strategy, data)
+
+
+def _augment(config: Config) -> Augment | None:
+    for key in config.augment:
+        require_choice("augment key", key, [field.name for field in dataclasses.fields(Augment)])
+    return Augment(**config.augment) if config.augment and not config.model.reads_text else None
+
+
+def _require_trainable(config: Config, corpus: Corpus) -> None:
+    if not len(corpus):
+        raise WorkbenchError(f"{corpus.name} has no items to train on")
+    if config.model.type != "LM" and corpus.texts is None:
+        fix = "pass --train-target" if corpus.sentences is not None else "it needs transcripts"
+        raise WorkbenchError(f"{corpus.name} has no targets to train on; {fix}")
+
+
+def _learnable(config: Config, corpus: Corpus, augment: Augment | None, custom: object) -> Corpus:
+    """Without the items that have nothing to learn from, or whose loss would be infinite."""
+    model, lengths = config.model, corpus.input_lengths
+    empty = lengths == 0
+    if corpus.target_lengths is not None:
+        empty |= corpus.target_lengths == 0
+    reasons = {"an empty input or target": empty}
+    ctc = "CTC" in model.type or (model.ctc_weight and not model.reads_text)
+    if ctc and custom is None:
+        shortest = (lengths / (augment.stretch if augment else 1)).astype(np.int64).clip(1)
+        frames = model.encoder.output_lengths(-(-shortest // config.features.lfr[1]))
+        reasons["too few frames for CTC"] = (frames < ctc_frames_needed(corpus)) & ~empty
+    for reason, mask in reasons.items():
+        if mask.any():
+            hours = f" ({lengths[mask].sum() / 360_000:.3g} h)" * (corpus.unit == "frames")
+            names = some(corpus.ids[mask][:5].tolist(), int(mask.sum()))
+            warn(f"left {mask.sum():,} of {len(corpus):,} items{hours} out for {reason}: {names}")
+    labels = corpus._target_ids
+    if labels is not None and model.type != "EncoderDecoder" and not labels.values.all():
+        warn(
+            f"{np.count_nonzero(labels.values == 0):,} target tokens have id 0 "
+            f"({corpus.tokenizer.tokens[0]!r}), which is the blank and cannot be learnt; "
+            "use a vocabulary that covers the transcripts and keeps id 0 free"
+        )
+    unfit = np.any(list(reasons.values()), axis=0)
+    if unfit.all():
+        raise WorkbenchError(
+            f"no item of {corpus.name} is left to train on; check data.max_input and max_target, "
+            "and that LFR and subsampling leave a frame for each token"
+        )
+    return corpus.select(~unfit) if unfit.any() else corpus
+
+
+def _planned_as(seen: Corpus, corpus: Corpus) -> Corpus:
+    """Plan by the characters that a preview counted. Tokens are fewer, so every cap still holds."""
+    if corpus.unit != "frames" or len(seen) != len(corpus) or seen.target_lengths is None:
+        return corpus
+    assert corpus.target_lengths is not None
+    lengths = np.maximum(seen.target_lengths, corpus.target_lengths)
+    return dataclasses.replace(corpus, target_lengths=lengths, target_unit=seen.target_unit)
+
+
+def _require_batches(job: Job, seen: Corpus | None) -> None:
+    first = job.plan(1)
+    if not len(first):
+        raise WorkbenchError(
+            f"{job.strategy!r} makes no batch of the {len(job.corpus):,} items of "
+            f"{job.corpus.name}; lower its batch size or loosen its filter"
+        )
+    if left := len(job.corpus) - len(first.batches.flat()):
+        warn(f"{job.strategy!r} leaves {left:,} of {len(job.corpus):,} items out of an epoch")
+    if seen is None:
+        return
+    causes = []
+    if len(seen) != len(job.corpus):
+        causes.append("items were left out")
+    elif any(
+        not np.array_equal(getattr(seen, side), getattr(job.corpus, side))
+        for side in ("input_lengths", "target_lengths")
+    ):
+        causes.append("the run's tokenizer or filterbank gives other lengths")
+    if (stretch := job.options["stretch"]) > 1:
+        causes.append(f"augmentation needs room, as with wb.plan(..., stretch={stretch})")
+    if causes:
+        warn(
+            f"the run's batches (run.plan) differ from a preview: {' and '.join(causes)}. A corpus "
+            "that was read with tokenizer= keeps its lengths"
+        )
+
+
+def _sized(config: Config, inputs: Inputs, corpus: Corpus) -> Config:
+    """The config with the sizes that only the data can tell."""
+    model, source, target = config.model, inputs.source, inputs.target
+    sizes: dict[str, Any] = {"vocab_size": len(target), "source_vocab_size": None}
+    if model.type == "EncoderDecoder":
+        sizes |= {
+            "vocab_size": target.size_with_marks,
+            "marks": (target.bos, target.eos, target.pad),
+        }
+        if not inputs.shared:
+            sizes["source_vocab_size"] = source.size_with_marks
+    if not model.reads_text:
+        sizes["input_size"] = _input_size(config, corpus)
+    return msgspec.structs.replace(config, model=msgspec.structs.replace(model, **sizes))
+
+
+def _input_size(config: Config, corpus: Corpus) -> int:
+    first = int((corpus.input_lengths > 0).argmax())
+    return int(corpus.features(first).shape[1]) * config.features.lfr[0]
+
+
+def training_corpus(inputs: Inputs, given: Corpus | None, budget: int) -> tuple[Corpus, Strategy]:
+    """A finished run's training data again, in well-mixed batches that are known to fit."""
+    data = training_set(inputs.config, "training")
+    if given is None and not (data.path or data.dataset):
+        raise WorkbenchError("this run was given its corpus as an object; pass it again as train=")
+    corpus = subset(read_set(data, "train") if given is None else given, data)
+    corpus = inputs.limited(inputs.tokenized(corpus), data)
+    return corpus, Balanced(budget, randomness=1, oversize="skip")
