@@ -31,7 +31,7 @@ def panels(ax: AxesLike, count: int, size: Size, *, stacked: bool = False) -> li
         from matplotlib import pyplot
 
         shape = (count, 1) if stacked else (1, count)
-        return list(pyplot.figure(figsize=size, **_FIGURE).subplots(*shape, squeeze=False).flat)
+        return _split(pyplot.figure(figsize=size, **_FIGURE), *shape)
     given = list(np.ravel(np.array(ax, object)))
     if len(given) != count or not all(isinstance(one, Axes) for one in given):
         raise WorkbenchError(
@@ -44,7 +44,7 @@ def panels(ax: AxesLike, count: int, size: Size, *, stacked: bool = False) -> li
 def sheet(rows: int, columns: int, size: Size) -> tuple[Figure, list[Axes]]:
     """A figure that pyplot does not track, so that it is neither shown nor leaked."""
     figure = Figure(figsize=size, **_FIGURE)
-    return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
+    return figure, _split(figure, rows, columns)
 
 
 def png(figure: Figure, **options: Any) -> bytes:
@@ -98,6 +98,8 @@ def draw(chart: Chart, ax: AxesLike = None, size: Size = (8, 2.8)) -> Axes:
     (axes,) = panels(ax, 1, size)
     for mark in chart.marks:
         _draw_mark(axes, mark)
+    for line in axes.lines:
+        line.set_in_layout(False)
     box = axes.get_window_extent()
     width, height = (side * 72 / axes.figure.dpi for side in (box.width, box.height))
     for name, axis, most in (("x", chart.x, width / 50), ("y", chart.y, height / 24)):
@@ -127,6 +129,11 @@ def draw(chart: Chart, ax: AxesLike = None, size: Size = (8, 2.8)) -> Axes:
         legend(axes, keys)
     rows = chart.y.start > chart.y.stop
     return dress(axes, chart.title, chart.x.label, chart.y.label, grid=None if rows else "y")
+
+
+def _split(figure: Figure, rows: int, columns: int) -> list[Axes]:
+    gaps = {"hspace": 0.03 * rows, "wspace": 0.04}
+    return list(figure.subplots(rows, columns, squeeze=False, gridspec_kw=gaps).flat)
 
 
 def _draw_mark(ax: Axes, mark: Boxes | Line | Point | Rule) -> None:
@@ -169,6 +176,8 @@ def _fonts() -> dict[str, Any]:
     installed = set(font_manager.get_font_names())
     families = ["DejaVu Sans", *(family for family in _CJK_FONTS if family in installed)]
     return {
-        family: font_manager.get_font(font_manager.findfont(font_manager.FontProperties([family])))
+        family: font_manager.get_font(
+            font_manager.findfont(font_manager.FontProperties(family=[family]))
+        )
         for family in families
     }

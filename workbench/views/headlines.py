@@ -67,7 +67,7 @@ def of_corpus(corpus: Corpus) -> list[Headline]:
 
 
 def of_plan(plan: Plan, step: int = 1, cost: CostModel | None = None) -> list[Headline]:
-    """With an LFR `step` above 1 there is the padding after it, and with `cost`, time and memory."""
+    """An LFR `step` above 1 adds the padding after it, and `cost` adds time and memory."""
     metrics = plan.metrics()
     figures = [
         Headline(name, metrics[key], show, unit, MEANINGS[key], show is not count)

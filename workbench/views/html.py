@@ -15,7 +15,7 @@ from workbench.batching.plan import Plan
 from workbench.corpus.corpus import Corpus
 from workbench.errors import some
 from workbench.views import headlines, pictures
-from workbench.views.chart import ACCENT, INK, TARGET, Chart
+from workbench.views.chart import ACCENT, INK, PADDING, TARGET, Chart
 from workbench.views.headlines import Headline, count, ratio, share
 from workbench.views.svg import to_svg
 
@@ -38,11 +38,11 @@ def block(*parts: str) -> str:
 
 
 def heading(title: str, detail: str = "") -> str:
-    return f'<div><b>{escape(title)}</b> <span style="color:{INK}">{escape(detail)}</span></div>'
+    return f'<div><b>{escape(title)}</b> <span style="opacity:0.7">{escape(detail)}</span></div>'
 
 
 def note(text: str) -> str:
-    return f'<div style="color:{INK};font-size:12px">{escape(text)}</div>'
+    return f'<div style="opacity:0.7;font-size:12px">{escape(text)}</div>'
 
 
 def alert(text: str) -> str:
@@ -93,7 +93,7 @@ def picture(chart: Chart, width: int, height: int) -> str:
 
 
 def table(frame: "pd.DataFrame", *, index: bool = True) -> str:
-    """Any flat table. Metrics get their units, shares a bar, and broken promises the alarm colour."""
+    """Any flat table. Shares get a bar, and overshoot or lost items the alarm colour."""
     shown = frame.reset_index(allow_duplicates=True) if index else frame
     sides = ["right" if dtype.kind in "iuf" else "left" for dtype in shown.dtypes]
     names = [str(name) for name in shown.columns]
@@ -129,10 +129,9 @@ def plan_html(plan: Plan) -> str:
         *(alert(text) for text in headlines.cautions(plan)),
     ]
     if len(plan):
+        fewest = f"The fewest possible within this size is {plan.min_batches():,}."
         parts.append(f"<div>{picture(pictures.cells(plan, count=12, columns=200), 680, 150)}</div>")
-        parts.append(
-            note(f"{headlines.closed_by(plan)} The fewest possible is {plan.min_batches():,}.")
-        )
+        parts.append(note(f"{headlines.closed_by(plan)} {fewest}"))
     return block(*parts)
 
 
@@ -161,7 +160,8 @@ def _cell(column: str, value: object, side: str) -> str:
         text = show(number) if number == number else "–"
         if show is share and number > 0:
             part = f"{min(number, 1):.0%}"
-            style += f";background-image:linear-gradient(to left,#f0a53266 {part},#0000 {part})"
+            bar = f"linear-gradient(to left,{PADDING} {part},#0000 {part})"
+            style += f";background:{bar} no-repeat content-box bottom/100% 3px"
         if number > {"peak": 1, "dropped": 0, "repeated": 0}.get(column, number):
             style += f";color:{ACCENT};font-weight:bold"
     return f'<td style="{style}">{escape(text)}</td>'

@@ -10,8 +10,7 @@ from workbench.batching.cost import format_seconds
 from workbench.views import html, pictures
 from workbench.views.chart import ACCENT, INK, REAL, TARGET, Chart
 from workbench.views.headlines import Headline, count, share
-from workbench.views.panel import Panel, button, grid, later
-from workbench.views.svg import to_svg
+from workbench.views.panel import Panel, button, later, row
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -55,10 +54,10 @@ class RunView(Panel):
             self.bar.value, self.bar.style.bar_color = run.progress, _COLOURS[state]
             self.stop.disabled = self._stopping or not running
             self._curves = pictures.curves(metrics)
-            width = 780 // min(3, len(self._curves))
             parts = [html.tiles(_headlines(metrics, run.scores))]
             if len(metrics):
-                parts.append(grid([to_svg(c, width, 190) for c in self._curves], 780 // width))
+                lines = (self._curves[i : i + 3] for i in range(0, len(self._curves), 3))
+                parts += [row([(c, 780 // len(line)) for c in line], 190) for line in lines]
             elif running:
                 parts.append(html.note("Waiting for the first update."))
             if run.error:

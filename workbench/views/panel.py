@@ -8,18 +8,23 @@ from typing import Any
 import ipywidgets as widgets
 
 from workbench.views.chart import Chart
+from workbench.views.svg import to_svg
 
 _CSS = """<style>
-.wb-panel { --jp-widgets-inline-label-width: 92px; --jp-widgets-font-size: 12px;
+.wb-panel { --jp-widgets-inline-label-width: 100px; --jp-widgets-font-size: 12px;
   --jp-widgets-inline-height: 25px; color: var(--jp-ui-font-color1); max-width: 1180px }
 .wb-panel .widget-html-content { line-height: 1.4; min-width: 0 }
 .wb-panel .widget-readout { min-width: 48px; max-width: 48px }
+.wb-panel .wb-off .widget-readout:not(:focus) { font-size: 0 }
+.wb-panel .wb-off .widget-readout:not(:focus)::after { content: "off"; font-size: 12px; opacity: .6;
+  vertical-align: top }
 .wb-panel .slider-container { margin: 0 6px !important }
-.wb-panel .widget-tab-contents { padding: 8px 0 0; border-width: 1px 0 0 }
+.wb-panel .widget-tab-contents { padding: 8px 0 0 !important; border-width: 1px 0 0 !important }
 .wb-panel .wb-tiles { display: flex; flex-wrap: wrap }
 .wb-panel .wb-tile { flex: 1 1 0 }
-.wb-panel .wb-grid { display: grid; gap: 8px 4px }
+.wb-panel .wb-grid { display: grid; gap: 10px; margin-bottom: 4px }
 .wb-panel .wb-grid svg { width: 100%; display: block }
+.wb-panel .wb-grid + .wb-alert { margin-top: 6px }
 .wb-panel .wb-stale { opacity: .3 }
 .wb-panel .wb-spectrogram { image-rendering: pixelated; object-fit: fill }
 </style>"""
@@ -78,9 +83,11 @@ def button(name: str, action: Callable[[], object], tooltip: str = "") -> Any:
     return made
 
 
-def grid(cells: Sequence[str], columns: int) -> str:
-    style = f"grid-template-columns:repeat({columns},minmax(0,1fr))"
-    return f'<div class="wb-grid" style="{style}">{"".join(cells)}</div>'
+def row(charts: Sequence[tuple[Chart, int]], height: int) -> str:
+    """Charts side by side, each with its width in pixels. They grow and shrink together."""
+    columns = " ".join(f"minmax(0,{width}fr)" for _, width in charts)
+    drawn = "".join(to_svg(chart, width, height) for chart, width in charts)
+    return f'<div class="wb-grid" style="grid-template-columns:{columns}">{drawn}</div>'
 
 
 def later(seconds: float, action: Callable[[], object]) -> bool:

@@ -86,7 +86,7 @@ def histogram(corpus: Corpus, side: str = "input", step: int = 1) -> Chart:
     bars = _bars(edges - 0.5, counts, _COLOURS[side])
     return Chart(
         f"{side.capitalize()} lengths",
-        Axis(f"length ({unit}), up to {lengths.max():,}", -0.5, edges[-1] - 0.5),
+        Axis(f"{unit}, up to {lengths.max():,}", -0.5, edges[-1] - 0.5),
         Axis("items", 0, counts.max() * 1.15),
         [bars, Rule(median, f"median {median:,.0f}")],
     )

@@ -19,7 +19,7 @@ _PAGE = """<!doctype html>
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>{title}</title><style>
 :root {{ color-scheme: light dark }}
-body {{ font: 14px/1.5 system-ui, sans-serif; max-width: 920px; margin: 40px auto; padding: 0 20px }}
+body {{ font: 14px/1.5 system-ui, sans-serif; max-width: 920px; margin: 2em auto; padding: 0 1em }}
 h1 {{ font-size: 24px; overflow-wrap: anywhere }} h2 {{ font-size: 17px; margin: 36px 0 8px }}
 svg {{ margin-top: 16px }} dt {{ font-weight: 600; float: left; width: 120px }}
 .wb-tiles {{ display: flex; flex-wrap: wrap }} .wb-tile {{ flex: 1 1 0 }} dl {{ font-size: 12px }}

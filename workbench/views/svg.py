@@ -6,7 +6,7 @@ import numpy as np
 
 from workbench.views.chart import Boxes, Chart, Dots, Line, Point, Rule, place_names
 
-_TOP, _RIGHT = 24, 12
+_TOP, _RIGHT = 24, 16
 
 
 def to_svg(chart: Chart, width: int, height: int, ink: str = "currentColor") -> str:
@@ -18,7 +18,7 @@ def to_svg(chart: Chart, width: int, height: int, ink: str = "currentColor") -> 
     area = _Area(chart, left, wide, tall)
 
     parts = [_text(0, 12, chart.title, 'font-weight="600" font-size="12"')]
-    small = ['<g font-size="10.5" opacity=".8">']
+    small = [f'<g font-size="10.5" opacity="{0.8 if ink == "currentColor" else 1}">']
     for value, label in y_ticks:
         y = float(area.y(value))
         small.append(_text(left - 4, y + 3.5, label, 'text-anchor="end"'))
@@ -88,7 +88,7 @@ class _Area:
             )
         return (
             f'<path d="M{x:.1f} {_TOP}v{self._tall}" stroke="{mark.colour}" stroke-dasharray="3"/>'
-            + _text(x + 4, _TOP + 8, mark.name, 'font-size="10.5" opacity=".8"')
+            + _text(x + 4, _TOP + 8, mark.name, 'font-size="10.5"')
         )
 
 

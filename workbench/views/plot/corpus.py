@@ -38,6 +38,9 @@ def joint(corpus: Corpus, *, ax: AxesLike = None) -> Axes:
     bar.ax.yaxis.set_minor_formatter(NullFormatter())
     bar.ax.tick_params(which="both", colors=INK, labelsize=9, length=0)
     bar.ax.spines[:].set_visible(False)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(7, integer=True, steps=[1, 2, 5, 10]))
+        axis.set_major_formatter("{x:,.0f}")
     title = "Targets against inputs"
     if x.std() and y.std():
         title += f", correlation {np.corrcoef(x, y)[0, 1]:.2f}"

@@ -17,9 +17,8 @@ from workbench.views import html, media, pictures
 from workbench.views.canvas import png, sheet
 from workbench.views.chart import Chart
 from workbench.views.headlines import Headline, count, share
-from workbench.views.panel import Panel, grid, slider
+from workbench.views.panel import Panel, row, slider
 from workbench.views.plot.corpus import lfr as plot_lfr
-from workbench.views.svg import to_svg
 
 
 def lfr_sliders(
@@ -54,8 +53,8 @@ class LfrSliders(Panel):
         self.figures: dict[str, float] = {}
         self._features: Any = None
         self._view = widgets.HTML(layout={"max_width": "860px"})
-        row = widgets.HBox(list(self.controls.values()), layout={"max_width": "860px"})
-        super().__init__(f"<LFR sliders of {corpus.name}>", [row, self._view])
+        top = widgets.HBox(list(self.controls.values()), layout={"max_width": "860px"})
+        super().__init__(f"<LFR sliders of {corpus.name}>", [top, self._view])
         self._redraw()
 
     @property
@@ -84,7 +83,7 @@ class LfrSliders(Panel):
         self._view.value = html.block(
             html.tiles(figures),
             self._spectrograms(),
-            grid([to_svg(chart, 420, 150) for chart in self._charts()], 2),
+            row([(chart, 420) for chart in self._charts()], 150),
             html.alert(skipped) if m < n else "",
         )
 

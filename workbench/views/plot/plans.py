@@ -47,7 +47,7 @@ def batch_lengths(plan: Plan, *, side: str = "input", ax: AxesLike = None) -> Ax
 
 
 def timeline(plan: Plan, *, start: int = 0, steps: int = 24, ax: AxesLike = None) -> Axes:
-    """Which ranks wait in `steps` steps from `start`. The title has the whole epoch's idle share."""
+    """Which ranks wait in `steps` steps from `start`. The title has the epoch's idle share."""
     chart = pictures.timeline(plan, start, steps)
     title = f"{type(plan.strategy).__name__}: ranks idle {plan.metrics()['idle']:.1%} of the epoch"
     size = (8, min(4, 1.1 + 0.16 * plan.world_size))

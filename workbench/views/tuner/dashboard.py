@@ -22,8 +22,7 @@ from workbench.files import PathLike
 from workbench.views import headlines, html, pictures
 from workbench.views.canvas import draw, png, sheet
 from workbench.views.chart import ACCENT, INK, Chart, shorten
-from workbench.views.panel import Panel, button, grid, later, slider
-from workbench.views.svg import to_svg
+from workbench.views.panel import Panel, button, later, row, slider
 from workbench.views.tuner.export import Export, python_of, write_csv
 from workbench.views.tuner.frontier import Frontier
 from workbench.views.tuner.inspector import Inspector
@@ -103,7 +102,7 @@ class Tuner(Panel):
             options=list(starts), value=kind, description="strategy", layout={"width": "auto"}
         )
         self._frontier = Frontier(corpus)
-        self._histogram = functools.cache(lambda step: pictures.histogram(corpus, step=step))
+        self._histogram = functools.cache(functools.partial(pictures.histogram, corpus))
         self._shown: Plan | None = None
         self._figures: list[headlines.Headline] = []
         self._baseline: dict[str, float] = {}
@@ -162,7 +161,7 @@ class Tuner(Panel):
         return workbench.launch(config, **(setting | options))
 
     def to_csv(self, path: PathLike) -> Path:
-        """Write each item's batch, step, rank, id, lengths and text, safe to open in a spreadsheet."""
+        """Write each item's batch, step, rank, id, lengths and text, with no formulas."""
         return write_csv(self.plan, path)
 
     def _lay_out(self) -> Any:
@@ -175,7 +174,7 @@ class Tuner(Panel):
         self._tabs = widgets.Tab(
             [self._epoch, self._inspector.box, self._export.box],
             titles=["Epoch", "Batch", "Export"],
-            layout={"margin": "2px 0", "min_height": "390px"},
+            layout={"margin": "2px 0", "min_height": "380px"},
         )
         size = f"{len(self._corpus):,} items"
         title = html.block(html.heading(shorten(self._corpus.name, 70)), html.note(size))
@@ -185,7 +184,7 @@ class Tuner(Panel):
         right = [self._tiles, self._notice, self._tabs, self._code]
         return widgets.HBox(
             [
-                widgets.VBox(left, layout={"flex": "0 0 250px", "margin": "0 12px 0 0"}),
+                widgets.VBox(left, layout={"flex": "0 0 290px", "margin": "0 12px 0 0"}),
                 widgets.VBox(right, layout={"flex": "1 1 520px", "min_width": "0"}),
             ],
             layout={"flex_flow": "row wrap"},
@@ -196,26 +195,32 @@ class Tuner(Panel):
             self._redraws += 1
             self._own.children = tuple(self._knobs[self._kind.value].controls.values())
             try:
-                now = self.plan
-                pictures.require_plan(now)
-                self._figures = headlines.of_plan(now, self.lfr[1], self._cost)
+                self._show(self.plan)
             except WorkbenchError as error:
-                self._notice.value = html.block(html.alert(str(error)))
-                for part in (self._tiles, self._tabs, self._code):
-                    part.add_class("wb-stale")
-                return
-            self._shown = now
-            if not self._baseline:
-                self._set_baseline(now)
-            self._aim_frontier()
-            self._draw_tab()
-            self._tiles.value = html.tiles(self._figures, self._baseline)
-            cautions = " ".join(headlines.cautions(now))
-            notice = html.alert(cautions) if cautions else html.note(headlines.closed_by(now))
-            self._notice.value = html.block(notice)
-            self._code.value = html.block(html.code(python_of(now, self.lfr)))
-            for part in (self._tiles, self._tabs, self._code):
-                part.remove_class("wb-stale")
+                self._say(html.alert(str(error)), stale=True)
+            except Exception as error:
+                # JupyterLab keeps a callback's traceback in its log console, where few look.
+                self._say(html.alert(f"{type(error).__name__}: {error}"), stale=True)
+                raise
+
+    def _show(self, now: Plan) -> None:
+        pictures.require_plan(now)
+        self._figures = headlines.of_plan(now, self.lfr[1], self._cost)
+        self._shown = now
+        if not self._baseline:
+            self._set_baseline(now)
+        self._aim_frontier()
+        self._draw_tab()
+        self._tiles.value = html.tiles(self._figures, self._baseline)
+        self._code.value = html.block(html.code(python_of(now, self.lfr)))
+        cautions = " ".join(headlines.cautions(now))
+        self._say(html.alert(cautions) if cautions else html.note(headlines.closed_by(now)))
+
+    def _say(self, notice: str, *, stale: bool = False) -> None:
+        """`stale` fades the figures, which are then those of the last setting that worked."""
+        self._notice.value = html.block(notice)
+        for part in (self._tiles, self._tabs, self._code):
+            (part.add_class if stale else part.remove_class)("wb-stale")
 
     def _set_baseline(self, now: Plan) -> None:
         self._baseline = {figure.name: figure.value for figure in self._figures}
@@ -244,16 +249,18 @@ class Tuner(Panel):
 
     def _charts(self) -> list[Chart]:
         now, step = self._shown, self.lfr[1]
+        lengths = [self._histogram(side, step) for side in pictures.sides_of(self._corpus)]
         if now is None:
-            return [self._histogram(step)]
+            return lengths
+        moved = any(now.metrics()[k] != self._baseline_metrics[k] for k in ("repeat", "waste"))
         points = [
             pictures.point("now", now.metrics(), ACCENT),
-            pictures.point("", self._baseline_metrics, INK, hollow=True),
+            pictures.point("baseline" * moved, self._baseline_metrics, INK, hollow=True),
         ]
         return [
             pictures.cells(now, step=step, count=14),
             self._frontier.chart(points),
-            self._histogram(step),
+            *lengths,
             pictures.padding_by_batch(*pictures.batch_padding(now, step=step)),
             pictures.timeline(now, steps=12),
         ]
@@ -263,25 +270,24 @@ class Tuner(Panel):
             if self._shown is None:
                 return
             if self._tabs.selected_index == 1:
-                self._inspector.show(self._shown, self.lfr)
+                self._inspector.show(self._shown, self.lfr[1])
             elif self._tabs.selected_index == 2:
-                self._export.show(self._shown)
+                self._export.show(self._shown, self.lfr)
             else:
-                spans, heights = (4, 2, 2, 2, 2), (185, 185, 155, 155, 155)
-                cells = [
-                    f'<div style="grid-column:span {span}">{to_svg(chart, 124 * span, tall)}</div>'
-                    for chart, span, tall in zip(self._charts(), spans, heights, strict=True)
-                ]
-                self._epoch.value = grid(cells, 6)
+                cells, frontier, *lengths, by_batch, ranks = self._charts()
+                top = [(cells, 520), (frontier, 310)]
+                below = [(chart, 330 // len(lengths)) for chart in lengths]
+                below += [(by_batch, 245), (ranks, 245)]
+                self._epoch.value = row(top, 196) + row(below, 156)
 
     def _snapshot(self) -> bytes:
-        charts = self._charts()
         if self._shown is None:
             return super()._snapshot()
-        figure, axes = sheet(2, 2, (9, 4.6))
-        del charts[2]
+        cells, frontier, inputs, *_, by_batch, ranks = self._charts()
         title = f"{type(self._shown.strategy).__name__}: {self._figures[0].value:.1%} padding"
-        charts[0] = dataclasses.replace(charts[0], title=title)
+        second = frontier if self._frontier.ready else inputs
+        charts = dataclasses.replace(cells, title=title), second, by_batch, ranks
+        figure, axes = sheet(2, 2, (9, 4.6))
         for chart, ax in zip(charts, axes, strict=True):
             draw(chart, ax)
         return png(figure)

@@ -40,6 +40,12 @@ def python_of(plan: Plan, lfr: tuple[int, int]) -> str:
     return "\n".join(lines)
 
 
+def launch_of(plan: Plan, lfr: tuple[int, int]) -> str:
+    """The call that trains with the `strategy` of `python_of`, given a config or preset."""
+    options = f"nproc={plan.world_size}, seed={plan.seed}" + f", lfr={lfr}" * (lfr != (1, 1))
+    return f"run = wb.launch(config, train=corpus, strategy=strategy, {options})"
+
+
 def write_csv(plan: Plan, path: PathLike) -> Path:
     """A row for each item of the epoch, in order, with its batch, step and rank."""
     table = Table(plan.corpus.to_frame().iloc[plan.batches.flat()])
@@ -61,12 +67,19 @@ class Export:
             style={"button_width": "auto"},
         )
         self.save = button("Save as CSV", self._save, "Write every item's batch, step and rank.")
-        self.snippet, self.saved = widgets.HTML(), widgets.HTML()
-        self.box = widgets.VBox([self.toolkit, self.snippet, widgets.HBox([self.save, self.saved])])
-        self.toolkit.observe(lambda _: self._plan and self.show(self._plan), "value")
+        self.snippet, self.launch, self.saved = widgets.HTML(), widgets.HTML(), widgets.HTML()
+        top = widgets.HBox([self.toolkit, self.save], layout={"justify_content": "space-between"})
+        self.box = widgets.VBox([top, self.saved, self.snippet, self.launch])
+        self.toolkit.observe(lambda _: self._show_snippet(), "value")
 
-    def show(self, plan: Plan) -> None:
+    def show(self, plan: Plan, lfr: tuple[int, int]) -> None:
         self._plan = plan
+        self.launch.value = html.block(html.heading("Train here"), html.code(launch_of(plan, lfr)))
+        self._show_snippet()
+
+    def _show_snippet(self) -> None:
+        if (plan := self._plan) is None:
+            return
         try:
             setting = workbench.to_toolkit(
                 plan.strategy, plan.corpus, self.toolkit.value, world_size=plan.world_size

@@ -7,11 +7,9 @@ import ipywidgets as widgets
 
 from workbench.batching.plan import Plan
 from workbench.errors import WorkbenchError
-from workbench.features.lfr import lfr as stack_frames
 from workbench.views import html, media, pictures
 from workbench.views.chart import ACCENT, Point, shorten
-from workbench.views.panel import button, grid, slider
-from workbench.views.svg import to_svg
+from workbench.views.panel import button, row, slider
 
 _WORST = {
     "Most padded": "the most padded input cells",
@@ -31,11 +29,11 @@ def worst_batch(plan: Plan, by: str) -> int:
 class Inspector:
     def __init__(self, has_targets: bool) -> None:
         self._plan: Plan | None = None
-        self._lfr = (1, 1)
+        self._step = 1
         self._filling = False
         self.batch = slider("batch", 0, 0, 0)
         self.batch.layout.flex, self.batch.style.description_width = "1", "36px"
-        self.item = widgets.Select(layout={"width": "auto", "height": "104px", "margin": "2px 0"})
+        self.item = widgets.Select(layout={"width": "auto", "height": "86px", "margin": "2px 0"})
         self.jumps = {
             by: button(by, functools.partial(self._jump, by), f"Go to the batch with {what}.")
             for by, what in _WORST.items()
@@ -52,8 +50,8 @@ class Inspector:
         self.batch.observe(lambda _: self._show_batch(), "value")
         self.item.observe(lambda _: self._show_item(), "value")
 
-    def show(self, plan: Plan, lfr: tuple[int, int]) -> None:
-        self._plan, self._lfr, self._filling = plan, lfr, True
+    def show(self, plan: Plan, lfr_step: int) -> None:
+        self._plan, self._step, self._filling = plan, lfr_step, True
         self.batch.max = len(plan) - 1
         self._filling = False
         self._show_batch()
@@ -72,7 +70,7 @@ class Inspector:
             self.item.options = [
                 (
                     f"{shorten(corpus.ids[i], 40)} · {corpus.input_lengths[i]:,} {corpus.unit}"
-                    + ("" if texts is None else f" · {texts[i][:100]}"),
+                    + ("" if texts is None else f" · {texts[i][:200]}"),
                     i,
                 )
                 for i in members.tolist()
@@ -88,11 +86,11 @@ class Inspector:
         corpus, sides = plan.corpus, pictures.sides_of(plan.corpus)
         drawn = []
         for side in sides:
-            chart = pictures.batch(plan, b, side, self._lfr[1], named=0)
-            pointer = Point(0, self.item.index, ACCENT)
+            chart = pictures.batch(plan, b, side, self._step, named=0)
+            pointer = Point(chart.x.stop, self.item.index, ACCENT)
             chart = dataclasses.replace(chart, marks=[*chart.marks, pointer])
-            drawn.append(to_svg(chart, 740 // len(sides), 150))
-        self.cells.value = grid(drawn, len(sides))
+            drawn.append((chart, 840 // len(sides)))
+        self.cells.value = row(drawn, 150)
 
         step, rank = divmod(b, plan.world_size)
         where = f"step {step:,}, rank {rank}; batch closed by {plan.batches.closed_by[b]}"
@@ -101,7 +99,7 @@ class Inspector:
         picture = sound = b""
         if corpus.unit == "frames":
             try:
-                picture = media.spectrogram(stack_frames(corpus.features(i), *self._lfr))
+                picture = media.spectrogram(corpus.features(i))
                 sound = media.sound(corpus.audio(i)) if corpus.has_audio else b""
             except WorkbenchError as error:
                 parts.append(html.note(f"No spectrogram: {error}"))

@@ -23,6 +23,13 @@ _HELP = {
     "memory": "The cap on predicted peak memory, as in 24GiB.",
     "oversize": "What to do with an item that cannot fit even alone.",
     "batch_size": "Items on one rank.",
+    "shuffle_items": "Shuffle the items anew in each epoch.",
+    "max_length_in": "A batch shrinks each time its longest input holds this many frames.",
+    "max_length_out": "A batch shrinks each time its first target holds this many tokens.",
+    "batch_frames": "A batch closes once it holds this many real frames. It is not a cap.",
+    "max_tokens": "The most pairs × widest pair, on one rank.",
+    "sort": "Sort the whole corpus by length, each pool of it, or nothing.",
+    "pool_size": 'The pairs that are sorted together when sort is "pool".',
     "edges": "The longest input of each bucket.",
     "sizes": "Items a batch in each bucket.",
 }
@@ -82,7 +89,16 @@ def _control(name: str, start: Strategy, corpus: Corpus) -> Any:
         value or {"max_items": 100, "max_shapes": 6}.get(name) or _usual_cap(name, start, corpus)
     )
     step = int(10 ** max(0, len(str(scale // 2)) - 2))
-    return slider(name, value or 0, 0 if name in _OPTIONAL else step, 5 * scale, step, tooltip)
+    made = slider(name, value or 0, 0 if name in _OPTIONAL else step, 5 * scale, step, tooltip)
+    if name in _OPTIONAL:
+        made.observe(lambda _: _mark_off(made), "value")
+        _mark_off(made)
+    return made
+
+
+def _mark_off(limit: Any) -> None:
+    """A limit of 0 reads "off"."""
+    (limit.remove_class if limit.value else limit.add_class)("wb-off")
 
 
 def _usual_cap(name: str, start: Strategy, corpus: Corpus) -> int:
