@@ -65,7 +65,7 @@ def copies(source, sizes):
         yield target
 
 
-def best_seconds(contenders, rounds=7):
+def best_seconds(contenders, rounds=11):
     best = dict.fromkeys(contenders, float("inf"))
     for _ in range(rounds):
         for name, epoch in contenders.items():

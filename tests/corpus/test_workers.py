@@ -1,6 +1,7 @@
 """Reading from several workers: their memory, their file descriptors and their batches."""
 
 import multiprocessing
+import os
 import subprocess
 import sys
 
@@ -10,6 +11,7 @@ import psutil
 import pytest
 
 import workbench as wb
+from workbench.features.plain import OpenArchives
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
@@ -29,6 +31,7 @@ print(seen)
 
 
 def test_2000_archives_need_few_descriptors(tmp_path, put):
+    """Every read is right in four workers, so no file position is shared across a fork."""
     for i in range(2000):
         kaldiio.save_ark(str(tmp_path / f"{i}.ark"), {"k": np.full((3, 2), i, np.float32)})
     path = put("feats.scp", "".join(f"u{i} {i}.ark:2\n" for i in range(2000)))
@@ -63,3 +66,29 @@ def test_a_batch_is_never_overwritten_while_any_view_of_it_lives(tmp_path, archi
     assert len(kept) == 4
     for i, view in kept:
         assert np.array_equal(view, matrices[i])
+
+
+def test_later_epochs_take_the_short_way_to_the_same_batches(tmp_path, archive, put):
+    matrices = list(archive("feats", [(9, 3), (4, 3), (7, 3), (1, 3)]).values())
+    put("utt2num_frames", "u0 9\nu1 3\nu2 8\nu3 1\n")  # one too short, and one too long
+    matrices[1] = matrices[1][:3]
+    chosen = [2, 1, 3, 0]
+    loader = wb.Loader(wb.read(tmp_path).select(chosen), wb.FixedSize(4), lfr=(4, 3))
+    for _ in range(2):
+        (batch,) = loader
+        for i, x, length in zip(batch.indices, batch.inputs, batch.input_lengths, strict=True):
+            assert np.array_equal(x[:length], wb.lfr(matrices[chosen[i]], 4, 3))
+            assert not x[length:].any()
+
+
+def test_an_archive_that_shrinks_during_a_run_is_an_error(tmp_path, archive):
+    archive("feats", [(9, 3), (9, 3)])
+    loader = wb.Loader(wb.read(tmp_path), wb.FixedSize(2))
+    assert len(list(loader)) == 1
+    with OpenArchives() as archives:
+        unread = archives.matrix(str(tmp_path / "feats.ark"), 129)
+        os.truncate(tmp_path / "feats.ark", 200)
+        with pytest.raises(wb.WorkbenchError, match=r"feats\.ark changed .* offset 129"):
+            unread.load()
+    with pytest.raises(wb.WorkbenchError, match=r"item u1.*feats\.ark is truncated.* offset 129"):
+        list(loader)

@@ -15,6 +15,7 @@ from workbench.corpus.sources import AudioSource, MatrixSource, Source, TextSour
 from workbench.corpus.tokenizer import Tokenizer
 from workbench.errors import WorkbenchError, require_choice
 from workbench.features.fbank import Filterbank, Floats
+from workbench.features.plain import OpenArchives, PlainMatrix
 from workbench.files import PathLike
 
 if TYPE_CHECKING:
@@ -288,6 +289,20 @@ class Corpus:
         if not -size <= i < size:
             raise WorkbenchError(f"there is no item {i}: {self.name} has {size:,} items")
         return int(i % size if self._rows is None else self._rows[i])
+
+    def _unread_features(self, items: Ints, archives: OpenArchives) -> list[Floats | PlainMatrix]:
+        """As `features`, but plain matrices of their declared length are left to be read later."""
+        source = self._source
+        if not isinstance(source, MatrixSource):
+            return [self.features(i) for i in items.tolist()]
+        rows = items if self._rows is None else self._rows[items]
+        found = [source.plain(row, archives) for row in rows.tolist()]
+        return [
+            x if x and x.shape[0] == frames else self.features(i)
+            for i, x, frames in zip(
+                items.tolist(), found, self.input_lengths[items].tolist(), strict=True
+            )
+        ]
 
     def _about(self, i: int, error: WorkbenchError) -> WorkbenchError:
         return WorkbenchError(f"item {self.ids[i]} of {self.name}: {error}")

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from workbench.corpus.columns import Strings
 from workbench.features.fbank import Floats
+from workbench.features.plain import OpenArchives, PlainMatrix
 
 
 class Probe(NamedTuple):
@@ -30,6 +31,10 @@ class MatrixSource(_Probed, ABC):
     @abstractmethod
     def matrix(self, row: int) -> Floats:
         """Frames × features. It may be a read-only view."""
+
+    def plain(self, row: int, archives: OpenArchives) -> PlainMatrix | None:
+        """The same matrix, not yet read, if it is known to need no decoding."""
+        return None
 
 
 class AudioSource(_Probed, ABC):

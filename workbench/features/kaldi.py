@@ -4,7 +4,6 @@ kaldiio only writes here. Its reader runs commands and unpickles entries, so it 
 """
 
 import io
-import os
 import re
 import struct
 import tokenize
@@ -32,7 +31,6 @@ _DTYPES: dict[str, np.dtype[Any]] = {
 _PERCENTILE_WEIGHTS = np.array(
     [np.interp(np.arange(256), [0, 64, 192, 255], corner) for corner in np.eye(4)], np.float32
 )
-_PLAIN = struct.Struct("<6sIbI")
 _KEY = re.compile(rb"\s*([^\s\0]+)[ \t]")
 _RANGE = re.compile(r"(?:(\d{1,10}):(\d{1,10})|:)?(?:,(?:(\d{1,10}):(\d{1,10})|:))?", re.ASCII)
 #: Kaldi lets a row range overrun by this much, because segment times are rounded.
@@ -87,23 +85,6 @@ def read_matrix(path: str, place: Place) -> NDArray[Any]:
     if place.rows or place.columns:
         x = x[_within(place, header)]
     return x
-
-
-def read_plain(path: str, offset: int) -> Floats | None:
-    """The short way to a sound float matrix. For anything else, None: ask `read_matrix`."""
-    try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-        try:
-            mark, rows, width, columns = _PLAIN.unpack(os.pread(descriptor, _PLAIN.size, offset))
-            start, size = offset + _PLAIN.size, 4 * rows * columns
-            held = os.lseek(descriptor, 0, os.SEEK_END) - start
-            if mark != b"\0BFM \4" or width != 4 or not 0 < size <= held:
-                return None
-            return np.ndarray((rows, columns), _DTYPES["FM"], os.pread(descriptor, size, start))
-        finally:
-            os.close(descriptor)
-    except (OSError, OverflowError, TypeError, struct.error):  # TypeError: the read fell short
-        return None
 
 
 def read_shape(path: str, place: Place) -> tuple[int, int]:

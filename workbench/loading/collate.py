@@ -18,6 +18,7 @@ from workbench.corpus.columns import Ints
 from workbench.errors import WorkbenchError
 from workbench.features.fbank import Floats
 from workbench.features.lfr import lfr_into
+from workbench.features.plain import PlainMatrix
 
 Rows = Sequence[NDArray[Any]]
 
@@ -68,7 +69,7 @@ _SPARE: collections.deque[Floats] = collections.deque(maxlen=2)
 
 def collate_features(
     indices: Ints,
-    features: Rows,
+    features: Sequence[NDArray[Any] | PlainMatrix],
     labels: Rows,
     lfr: tuple[int, int, int],
     size: AtLeast = SNUG,
@@ -79,25 +80,30 @@ def collate_features(
     `width` is that of the features, for a batch without any.
     """
     m, n, left = lfr
-    lengths = [-(-len(x) // n) for x in features]
+    lengths = [-(-x.shape[0] // n) for x in features]
     order = _longest_first(lengths)
-    widths = {x.shape[1] for x in features if len(x)} or {x.shape[1] for x in features} or {width}
+    shapes = [x.shape for x in features]
+    widths = {w for frames, w in shapes if frames} or {w for _, w in shapes} or {width}
     if len(widths) > 1:
         raise WorkbenchError(
             f"one batch has features of widths {sorted(widths)}; wb.check(corpus) lists the items"
         )
     longest = max([-(-size.inputs // n), *lengths])
     inputs = _recycled((max(size.rows, len(order)), longest, m * widths.pop()))
-    for row, i in enumerate(order):
-        lfr_into(inputs[row, : lengths[i]], features[i], m, n, left)
-        inputs[row, lengths[i] :] = 0
-    inputs[len(order) :] = 0
-    return Batch(
+    batch = Batch(
         indices[order],
         torch.from_numpy(inputs),
         _lengths([lengths[i] for i in order], size.rows),
         *_pad([labels[i] for i in order], -1, size.rows, size.targets),
     )
+    # The copying comes last and in one stretch, since it empties the processor's caches. An unread
+    # matrix is stacked while it is still in them.
+    for padded, i in zip(inputs, order, strict=False):
+        x, length = features[i], lengths[i]
+        lfr_into(padded[:length], x.load() if isinstance(x, PlainMatrix) else x, m, n, left)
+        padded[length:] = 0
+    inputs[len(order) :] = 0
+    return batch
 
 
 def collate_waveforms(indices: Ints, audio: Rows, labels: Rows, size: AtLeast = SNUG) -> Batch:

@@ -12,6 +12,7 @@ from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError
 from workbench.features.augment import Augment
 from workbench.features.fbank import HOP, Floats
+from workbench.features.plain import OpenArchives
 from workbench.loading import collate
 from workbench.loading.collate import AtLeast, Batch
 
@@ -59,9 +60,13 @@ class BatchReader(Dataset[Batch | WorkbenchError]):
             size = size._replace(inputs=size.inputs and _samples(size.inputs))
             audio = [corpus.audio(i)[: _samples(corpus.input_lengths[i])] for i in items]
             return collate.collate_waveforms(indices, audio, labels, size)
-        features = [self._features(i, epoch) for i in items]
-        width = 0 if features else corpus.features(0).shape[1]
-        return collate.collate_features(indices, features, labels, self.lfr, size, width)
+        width = 0 if items else corpus.features(0).shape[1]
+        if self.normalize or self.augment or self.cache_bytes or self._cache:
+            features = [self._features(i, epoch) for i in items]
+            return collate.collate_features(indices, features, labels, self.lfr, size, width)
+        with OpenArchives() as archives:
+            unread = corpus._unread_features(indices, archives)
+            return collate.collate_features(indices, unread, labels, self.lfr, size, width)
 
     def _features(self, i: int, epoch: int) -> Floats:
         x = self._cache.get(i)

@@ -97,6 +97,11 @@ def _file_format(path: Path, options: Options) -> str:
     if name == "text" and kaldi.present(path.parent, "utt2spk", *kaldi.LISTS):
         return "transcripts"
     start = head(path)
+    if start.startswith("\0B"):
+        raise WorkbenchError(
+            f"{path} is one Kaldi matrix, not a corpus; list it in a feats.scp, or open it with "
+            "wb.CMVN.load if it holds statistics"
+        )
     if re.match(r"\S+ (\0B| ?\[\r?\n)", start):
         return "ark"
     if re.match(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', start):

@@ -14,7 +14,8 @@ from workbench.corpus.formats.paths import Locator, NotAllowedError, is_command
 from workbench.corpus.sources import AudioSource, MatrixSource, Probe
 from workbench.features.audio import Sound, embedded, read_audio, read_header
 from workbench.features.fbank import SAMPLE_RATE, Floats, frames_of_samples
-from workbench.features.kaldi import Place, read_matrix, read_plain, read_shape
+from workbench.features.kaldi import Place, read_matrix, read_shape
+from workbench.features.plain import OpenArchives, PlainMatrix
 
 Reals = NDArray[np.float64]
 _MOST_ARCHIVES = 4096
@@ -31,20 +32,25 @@ class StoredMatrices(MatrixSource):
 
     def matrix(self, row: int) -> Floats:
         entry = self.entries[row]
-        written, _, offset = entry.rpartition(":")
-        known = self._archives.get(written)
-        if known and offset.isdecimal() and (x := read_plain(known, int(offset))) is not None:
-            return x
+        with OpenArchives() as archives:
+            if found := self.plain(row, archives):
+                return found.load()
         if is_command(entry):
             with self._output(entry) as path:
                 x = read_matrix(path, Place(path))
         else:
             place = Place.parse(entry)
             x = read_matrix(path := self.locator.find(place.path), place)
+            written = entry.rpartition(":")[0]
             plain = place.path == written and x.dtype == np.float32 and not x.flags.writeable
             if plain and not path.endswith(".gz") and len(self._archives) < _MOST_ARCHIVES:
                 self._archives[written] = path
         return x.astype(np.float32, copy=False)
+
+    def plain(self, row: int, archives: OpenArchives) -> PlainMatrix | None:
+        written, _, offset = self.entries[row].rpartition(":")
+        path = self._archives.get(written)
+        return archives.matrix(path, int(offset)) if path and offset.isdecimal() else None
 
     def probe(self, row: int) -> Probe:
         entry = self.entries[row]
