@@ -9,7 +9,7 @@ import numpy as np
 from workbench.batching.batches import Batches
 from workbench.batching.classic import FixedSize
 from workbench.batching.metrics import Metrics, bare_shapes, measure
-from workbench.batching.strategy import default_cost, items_of
+from workbench.batching.strategy import default_cost, items_of, require_corpus
 from workbench.corpus.columns import Ints
 from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, require_int, some
@@ -38,6 +38,7 @@ def audit(
     >>> wb.audit(corpus, [[[0, 1, 2, 3]]], budget=5000)["problems"]
     ['1 of 1 batches exceed the budget of 5,000; the largest is 8,000 padded frames']
     """
+    require_corpus(corpus)
     budget = None if budget is None else require_int("budget", budget)
     batches, sizes = _collect(corpus, ranks)
     counts = [len(own) for own in sizes]
@@ -72,7 +73,7 @@ def audit(
 
 def _collect(corpus: Corpus, ranks: Sequence[Iterable[Any]]) -> tuple[Batches, list[Ints]]:
     """The batches that are not empty, rank after rank; and the sizes of each rank's."""
-    if not isinstance(ranks, Sequence | np.ndarray | Iterable) or hasattr(ranks, "batch_sampler"):
+    if not isinstance(ranks, Iterable) or hasattr(ranks, "batch_sampler"):
         raise WorkbenchError("ranks must list one sampler for each rank, as in [sampler]")
     by_rank = [[_members(batch) for batch in _index_source(rank)] for rank in ranks]
     if not by_rank:
@@ -83,21 +84,23 @@ def _collect(corpus: Corpus, ranks: Sequence[Iterable[Any]]) -> tuple[Batches, l
         if unknown := [name for name in members if name not in index]:
             raise WorkbenchError(f"these ids are not in {corpus.name}: {some(unknown)}")
         members = [index[name] for name in members]
-    order = np.array(members) if members else np.empty(0, np.int64)
-    if order.ndim != 1 or order.dtype.kind not in "iu":
-        raise WorkbenchError(f"batches must hold corpus indices or ids, got {members[0]!r}")
+    if wrong := [member for member in members if not isinstance(member, int | np.integer)]:
+        raise WorkbenchError(f"batches must hold corpus indices or ids, got {wrong[0]!r}")
+    order = np.array(members, np.int64)
     if len(outside := order[(order < 0) | (order >= len(corpus))]):
         raise WorkbenchError(f"index {outside[0]} is not in a corpus of {len(corpus):,} items")
     sizes = [np.array([len(batch) for batch in rank], np.int64) for rank in by_rank]
     every = np.concatenate(sizes)
     items = items_of(corpus, FixedSize(1))
-    return Batches.cut(items, order.astype(np.int64), every[every > 0], ""), sizes
+    return Batches.cut(items, order, every[every > 0], ""), sizes
 
 
 def _index_source(rank: Any) -> Iterable[Any]:
     if hasattr(rank, "batch_sampler"):  # a DataLoader, with or without automatic batching
         rank = rank.sampler if rank.batch_sampler is None else rank.batch_sampler
-    return rank  # type: ignore[no-any-return]
+    if not isinstance(rank, Iterable):
+        raise WorkbenchError(f"ranks must list one sampler for each rank, but holds {rank!r}")
+    return rank
 
 
 def _members(batch: Any) -> list[Any]:

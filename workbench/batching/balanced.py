@@ -13,10 +13,18 @@ from workbench.batching.batches import Batches, Items
 from workbench.batching.buckets import best_shapes
 from workbench.batching.classic import fill_buckets
 from workbench.batching.cost import CostModel, parse_bytes
-from workbench.batching.limits import Limit, Limits, Measure, on_arrays
-from workbench.batching.packing import Dice, greedy, longest_first, round_up, split_runs
+from workbench.batching.limits import Limit, Limits, Measure, check_cost, on_arrays
+from workbench.batching.packing import (
+    Dice,
+    compact,
+    greedy,
+    longest_first,
+    round_up,
+    run_sums,
+    split_runs,
+)
 from workbench.batching.strategy import Strategy, default_cost
-from workbench.batching.strips import cut_strips, layers_of, order_within
+from workbench.batching.strips import cut_strips, layers_of, mix_strips
 from workbench.corpus.columns import Ints
 from workbench.errors import WorkbenchError, require_between, require_int
 
@@ -57,7 +65,7 @@ class Balanced(Strategy):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require_ints("budget", "target_budget", "max_items", "max_shapes", optional=True)
-        if np.shape(self.round_to) != (3,):
+        if np.array(self.round_to, object).shape != (3,):
             raise WorkbenchError(f"round_to must be multiples for (n, T, U), got {self.round_to!r}")
         self._set(
             randomness=require_between("randomness", self.randomness, 0, 1),
@@ -66,6 +74,8 @@ class Balanced(Strategy):
         )
         if not (self.cost is None or callable(self.cost) or isinstance(self.cost, CostModel)):
             raise WorkbenchError(f"cost must be a function of (n, T, U), got {self.cost!r}")
+        if callable(self.cost):
+            check_cost(self.cost, capped=self.max_cost is not None)
         if self.memory is not None and not isinstance(self.cost, CostModel):
             raise WorkbenchError("memory needs a cost model: pass cost=wb.profile(model, ...)")
         if self.max_cost is not None and not callable(self.cost):
@@ -114,6 +124,10 @@ class Balanced(Strategy):
     def _static(self) -> tuple[bool, bool]:
         return (True, True) if self.max_shapes else super()._static
 
+    @property
+    def _static_rows(self) -> bool:
+        return bool(self.max_shapes) or super()._static_rows
+
     def _step_costs(self, shapes: Ints) -> NDArray[np.float64]:
         cost: Measure = default_cost
         if self.cost is not None:
@@ -146,18 +160,16 @@ class Balanced(Strategy):
 
         limits, total = self._limits, len(items)
         order, inputs = longest_first(items.input_widths, dice)
-        inputs = _compact(inputs)
-        targets = _compact(items.target_widths).take(order)
+        targets = compact(items.target_widths).take(order)
         firsts = np.concatenate([[0], np.flatnonzero(inputs[1:] != inputs[:-1]) + 1])
         lengths, counts = inputs[firsts].astype(np.int64), np.diff(firsts, append=total)
-        usual = -(-np.add.reduceat(targets, firsts, dtype=np.int64) // counts)
+        usual = -(-run_sums(targets, firsts) // counts)
         room = np.maximum(1, limits.room(lengths, usual, total))
 
         layers = layers_of(self.target_weight) if items.has_targets else 1
         strips, heads = cut_strips(lengths, counts, room, self.randomness, layers, dice)
         if self.randomness > 0 or layers > 1:
-            within = order_within(strips, targets, layers, dice)
-            order, inputs, targets = order.take(within), inputs.take(within), targets.take(within)
+            mix_strips(strips, (order, inputs), targets, layers, dice)
 
         if any(limit.name not in ("budget", "max_items") for limit in limits.limits):
             # Room now depends on each batch's own targets, so batches are cut one by one.
@@ -170,11 +182,6 @@ class Balanced(Strategy):
         batches = Batches.of_widths(order, sizes, closed_by, inputs, targets)
         rows = round_up(sizes, limits.multiple)
         return dataclasses.replace(batches, shapes=np.column_stack([rows, batches.shapes[:, 1:]]))
-
-
-def _compact(values: Ints) -> NDArray[Any]:
-    """The narrowest type that holds them: gathering from it stays in the processor's cache."""
-    return values.astype(np.uint16 if values.max() < 2**16 else np.int64)
 
 
 def _closed_by(

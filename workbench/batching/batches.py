@@ -24,6 +24,8 @@ class Items:
     input_widths: Ints
     target_widths: Ints
     has_targets: bool
+    #: 1 for text, whose collation adds a start or end mark to each side.
+    mark: int = 0
 
     def __len__(self) -> int:
         return len(self.input_lengths)
@@ -35,6 +37,7 @@ class Items:
             self.input_widths[indices],
             self.target_widths[indices],
             self.has_targets,
+            self.mark,
         )
 
 
@@ -121,9 +124,9 @@ class Batches(Sequence[Ints]):
     def flat(self) -> Ints:
         """The items of all batches, batch after batch."""
         shift = self.starts - (np.cumsum(self.sizes) - self.sizes)
-        positions = np.repeat(shift, self.sizes)
+        positions: Ints = np.repeat(shift, self.sizes)
         positions += np.arange(len(positions))
-        return self.order[positions]
+        return self.order.take(positions)
 
     def sums(self, values: NDArray[Any]) -> NDArray[Any]:
         """Each batch's total of a value by item."""

@@ -59,9 +59,10 @@ def _search(table: bytes, limits: Limits, most: int) -> Ints:
             f"no {most} shapes hold every item within the limits; raise max_shapes or the limits"
         )
 
-    shapes, last = [], len(lengths) - 1
+    shapes: list[tuple[int, int, int]] = []
+    last = len(lengths) - 1
     while last >= 0:
-        start = first[most - 1 - len(shapes), last]
+        start = first.item(most - 1 - len(shapes), last)
         n, u, _ = buckets_ending_at(last)
         shapes.append((n[start], lengths[last], u[start]))
         last = start - 1

@@ -39,7 +39,7 @@ class FixedSize(Strategy):
     def _filter(self, items: Items) -> Mask | None:
         if self.max_length is None:
             return None
-        return np.maximum(items.input_widths, items.target_widths) <= self.max_length
+        return np.maximum(items.input_lengths, items.target_lengths) + items.mark <= self.max_length
 
     def _form(self, items: Items, dice: Dice) -> Batches:
         order = dice.permutation(len(items)) if self.shuffle_items else np.arange(len(items))
@@ -134,7 +134,8 @@ class TokenBudget(Strategy):
         super().__post_init__()
         require_choice("sort", self.sort, ("global", "pool", "none"))
         self._require_ints("max_tokens")
-        self._require_ints("max_length", optional=True)
+        if self.max_length is not None:
+            self._set(max_length=require_int("max_length", self.max_length, 0))
         self._set(
             pool_size=require_int("pool_size", self.pool_size, -(2**62)),
             min_length=require_int("min_length", self.min_length, 0),
@@ -150,7 +151,9 @@ class TokenBudget(Strategy):
         source = items.input_lengths
         target = items.target_lengths if items.has_targets else source
         kept: Mask = np.minimum(source, target) + 1 >= self.min_length
-        return kept & (np.maximum(source, target) + 1 <= (self.max_length or np.inf))
+        if self.max_length is not None:
+            kept &= np.maximum(source, target) + 1 <= self.max_length
+        return kept
 
     def _misfits(self, items: Items) -> Iterator[tuple[str, NDArray[Any], float]]:
         yield from super()._misfits(items)
@@ -158,7 +161,8 @@ class TokenBudget(Strategy):
 
     def _pair_widths(self, items: Items) -> Ints:
         marked = np.maximum(items.input_lengths, items.target_lengths) + 1
-        return np.maximum(marked, np.maximum(items.input_widths, items.target_widths))
+        widths: Ints = np.maximum(marked, np.maximum(items.input_widths, items.target_widths))
+        return widths
 
     def _form(self, items: Items, dice: Dice) -> Batches:
         count = len(items)
@@ -187,7 +191,7 @@ class Bucketed(Strategy):
         super().__post_init__()
         for name in ("edges", "sizes"):
             values = getattr(self, name)
-            if np.ndim(values) != 1:
+            if np.array(values, object).ndim != 1:
                 raise WorkbenchError(f"{name} must be a list with one number a bucket: {values!r}")
             self._set(**{name: tuple(require_int(f"each of {name}", v) for v in values)})
         if not self.edges or len(self.edges) != len(self.sizes):

@@ -10,13 +10,15 @@ import numpy as np
 from workbench.batching.balanced import Balanced
 from workbench.batching.classic import Adaptive, Bucketed, FixedSize, FrameSum, TokenBudget
 from workbench.batching.plan import plan
-from workbench.batching.strategy import Strategy, mark_of
+from workbench.batching.strategy import Strategy, mark_of, require_corpus
 from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, require_int
 from workbench.progress import progress
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_TENTHS = tuple(step / 10 for step in range(11))
 
 
 def compare(
@@ -30,6 +32,7 @@ def compare(
 
     from workbench.batching.table import Table
 
+    require_corpus(corpus)
     if not isinstance(strategies, Mapping):
         strategies = usual_strategies(corpus, require_int("a budget (or a dict)", strategies))
     rows = []
@@ -46,13 +49,14 @@ def frontier(
     corpus: Corpus,
     strategy: Balanced | int,
     *,
-    randomness: Sequence[float] = tuple(step / 10 for step in range(11)),
+    randomness: Sequence[float] = _TENTHS,
     target_weight: Sequence[float] | None = None,
     **options: Any,
 ) -> "pd.DataFrame":
     """The metrics of `Balanced` over a grid of its two knobs. Other options are those of `plan`.
 
-    `strategy` is a `Balanced` whose caps are kept, or a budget. `target_weight` defaults to its own.
+    `strategy` is a `Balanced` whose caps are kept, or a budget. `target_weight` defaults to
+    its own.
     """
     base = strategy if isinstance(strategy, Balanced) else Balanced(strategy)
     weights = [base.target_weight] if target_weight is None else target_weight

@@ -38,15 +38,16 @@ class Limits:
         return ok
 
     def room(self, t: Ints, u: Ints, most: int) -> Ints:
-        """The most rows of these widths that fit: a whole multiple, and no more than hold `most`."""
-        blocks = np.full(len(t), -(-most // self.multiple))
+        """The most rows of these widths that fit, as a whole multiple; `most` are enough."""
+        blocks: Ints = np.full(len(t), -(-most // self.multiple))
         for limit in self.limits:
             if limit.linear:
-                each = np.maximum(1, limit.measure(self.multiple, t, u))
-                blocks = np.minimum(blocks, int(limit.cap) // each)
+                each = limit.measure(self.multiple, t, u)
+                fit = int(limit.cap) // np.maximum(1, each)
+                blocks = np.where(each > 0, np.minimum(blocks, fit), blocks)
         if all(limit.linear for limit in self.limits):
             return blocks * self.multiple
-        low = np.zeros_like(blocks)
+        low: Ints = np.zeros_like(blocks)
         while (low < blocks).any():
             middle = (low + blocks + 1) // 2
             ok = self.fits(np.maximum(1, middle) * self.multiple, t, u) | (middle == 0)
@@ -60,17 +61,33 @@ class Limits:
         return np.select(broken, [limit.name for limit in self.limits], "leftover")
 
 
+#: One (n, T, U), and then the same with each of the three grown in turn.
+_PROBES = np.array([[2.0, 8.0, 4.0], [4.0, 8.0, 4.0], [2.0, 16.0, 4.0], [2.0, 8.0, 12.0]])
+
+
+def check_cost(cost: Measure, capped: bool) -> None:
+    """Refuse a function that gives no number, or one under which a smaller batch might not fit."""
+    try:
+        costs = np.array([float(cost(*shape)) for shape in _PROBES.tolist()])
+    except (TypeError, ValueError) as error:
+        raise WorkbenchError(f"cost(n, T, U) must return a number: {error}") from error
+    if np.isnan(costs).any():
+        raise WorkbenchError("cost(n, T, U) must return a number, got nan")
+    if capped and (falls := costs[1:] < costs[0]).any():
+        raise WorkbenchError(
+            f"cost(n, T, U) must not fall as {'nTU'[falls.argmax()]} grows; "
+            "give the cost of the whole padded batch, such as n * T * U"
+        )
+
+
 def on_arrays(cost: Measure) -> Measure:
     """A user's cost function on float arrays, which cannot overflow, even if it takes scalars."""
-    probe = np.array([1.0, 2.0])
+    alone = [cost(*shape) for shape in _PROBES.tolist()]
     try:
-        vectorised = np.shape(cost(probe, probe, probe)) == probe.shape
+        together = cost(*_PROBES.T.copy())
+        # A reduction such as np.min([T, U]) runs on arrays too, but mixes the batches up.
+        vectorised = np.shape(together) == (len(alone),) and np.allclose(together, alone)
     except (TypeError, ValueError):
         vectorised = False
-    if not vectorised:
-        try:
-            float(cost(1.0, 1.0, 1.0))
-        except (TypeError, ValueError) as error:
-            raise WorkbenchError(f"cost(n, T, U) must return a number: {error}") from error
     function = cost if vectorised else np.vectorize(cost, otypes=[float])
     return lambda *shape: function(*np.broadcast_arrays(*(np.asarray(x, float) for x in shape)))

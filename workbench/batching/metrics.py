@@ -16,7 +16,8 @@ Metrics = dict[str, Any]
 def bare_shapes(corpus: Corpus, batches: Batches) -> Ints:
     """(n, T, U) without the marks of text, which are neither data nor padding."""
     mark = mark_of(corpus)
-    return np.maximum(0, batches.shapes - np.array([0, mark, mark]))
+    bare: Ints = np.maximum(0, batches.shapes - np.array([0, mark, mark]))
+    return bare
 
 
 def by_step(values: NDArray[Any], world: int) -> NDArray[Any]:
@@ -71,7 +72,7 @@ def _repeat(count: int, now: Batches, members: Ints, following: Batches) -> floa
     pairs = int((now.sizes * (now.sizes - 1)).sum()) // 2
     if not pairs:
         return 0.0
-    kind = np.int32 if (len(now) + 1) * (len(following) + 1) < 2**31 else np.int64
+    kind: Any = np.int32 if (len(now) + 1) * (len(following) + 1) < 2**31 else np.int64
     later = np.full(count, -1, kind)
     later[following.flat()] = np.repeat(np.arange(len(following), dtype=kind), following.sizes)
     goes_to = later[members]

@@ -14,6 +14,8 @@ from workbench.corpus.columns import Ints
 
 Fits = Callable[[Ints, Ints, Ints], NDArray[np.bool_]]
 
+#: Items to work on at a time: their temporaries stay in the cache, so time grows linearly.
+CHUNK = 2**15
 _GOLDEN = 0.6180339887498949
 
 
@@ -56,17 +58,52 @@ def sort_keys(keys: Ints) -> tuple[Ints, Ints]:
     return order, keys
 
 
-def longest_first(lengths: Ints, dice: Dice | None = None) -> tuple[Ints, Ints]:
-    """Indices by falling length, and those lengths. Ties keep their order unless there are dice."""
-    top = int(lengths.max(initial=0))
-    keys = top - lengths
-    spare = min(16, 63 - len(keys).bit_length() - top.bit_length()) if dice else 0
-    if dice:
-        keys <<= spare
-        keys |= dice.shorts(len(keys)) >> (16 - spare)
-    order, keys = sort_keys(keys)
-    keys >>= spare
-    return order, np.subtract(top, keys, out=keys)
+def longest_first(lengths: Ints, dice: Dice | None = None) -> tuple[Ints, NDArray[Any]]:
+    """Indices by falling length, and those lengths. Ties keep their order unless there are dice.
+
+    With dice the lengths come as `compact` has them.
+    """
+    count, top = len(lengths), int(lengths.max(initial=0))
+    width = count.bit_length()
+    spare = min(16, 63 - width - top.bit_length()) if dice else 0
+    keys = np.empty(count, np.int64)
+    for start in range(0, count, CHUNK):
+        part = np.subtract(top, lengths[start : start + CHUNK], out=keys[start : start + CHUNK])
+        if dice:
+            part <<= spare
+            part |= dice.shorts(len(part)) >> (16 - spare)
+        part <<= width
+        part |= np.arange(start, start + len(part))
+    keys.sort()
+    ordered = np.empty(count, _narrowest(top) if dice else np.int64)
+    for start in range(0, count, CHUNK):
+        part = keys[start : start + CHUNK]
+        ordered[start : start + CHUNK] = top - (part >> (width + spare))
+        part &= (1 << width) - 1
+    return keys, ordered
+
+
+def compact(values: Ints) -> NDArray[Any]:
+    """In a narrow type where they fit one: gathering from it stays in the processor's cache."""
+    return values.astype(_narrowest(int(values.max())))
+
+
+def _narrowest(top: int) -> type[np.integer[Any]]:
+    return np.uint16 if top < 2**16 else np.int64
+
+
+def run_sums(values: NDArray[Any], starts: Ints) -> Ints:
+    """`np.add.reduceat` in 64 bits, without its widened copy of all the values."""
+    cuts = np.union1d(starts, np.arange(0, len(values), CHUNK))
+    pieces = [
+        np.add.reduceat(values[at : at + CHUNK], own - at, dtype=np.int64)
+        for at, own in zip(
+            range(0, len(values), CHUNK),
+            np.split(cuts, np.flatnonzero(cuts % CHUNK == 0)[1:]),
+            strict=True,
+        )
+    ]
+    return np.add.reduceat(np.concatenate(pieces), np.searchsorted(cuts, starts))
 
 
 def greedy(inputs: NDArray[Any], targets: NDArray[Any], fits: Fits, multiple: int = 1) -> Ints:

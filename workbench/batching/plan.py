@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from workbench.batching.batches import Batches
 from workbench.batching.classic import FixedSize
 from workbench.batching.metrics import Metrics, bare_shapes, by_step, measure
-from workbench.batching.packing import Dice, longest_first
+from workbench.batching.packing import Dice
 from workbench.batching.ranks import TAILS, deal, shard_items, split_some
 from workbench.batching.strategy import (
     Strategy,
@@ -19,6 +19,7 @@ from workbench.batching.strategy import (
     form_batches,
     items_of,
     mark_of,
+    require_corpus,
     require_strategy,
 )
 from workbench.batching.strips import cut_strips
@@ -73,11 +74,7 @@ def plan(
     >>> [batch.tolist() for batch in plan.batches]
     [[0, 1], [2, 3, 4]]
     """
-    if not isinstance(corpus, Corpus):
-        raise WorkbenchError(
-            f"expected a corpus, got {type(corpus).__name__}; "
-            "make one with wb.read or wb.Corpus.from_lengths"
-        )
+    require_corpus(corpus)
     require_strategy(strategy)
     require_choice("tail policy", tail, TAILS)
     if tail == "repeat_items" and not isinstance(strategy, FixedSize):
@@ -121,7 +118,7 @@ class Plan:
     start_index: int
     #: What was done before this world size took over. The plan holds only the rest.
     _after: tuple[Stretch, ...] = ()
-    #: Split batches until there are this many.
+    #: Split batches until they take as many steps as so many batches would.
     _at_least: int = 0
     #: The batches before they were dealt, which are the same for any world size.
     _formed: Batches = dataclasses.field(init=False)
@@ -136,8 +133,11 @@ class Plan:
         batches = form_batches(self.corpus, former, items, Dice(self.seed, self.epoch))
         batches = batches[: self.num_batches]
         object.__setattr__(self, "_formed", batches)
-        if len(batches) < self._at_least:
-            batches = split_some(batches, items, strategy, self._at_least - len(batches))
+        least = self._at_least - (self._at_least - 1) % self.world_size
+        if self.tail == "drop":
+            least = self._at_least - self._at_least % self.world_size
+        if len(batches) < least:
+            batches = split_some(batches, items, strategy, least - len(batches))
         for turn, (world, done) in enumerate([*self._after, (self.world_size, 0)], 1):
             if isinstance(strategy, FixedSize) and self.tail == "repeat_items":
                 skip = self.start_index if turn == 1 else 0
@@ -147,6 +147,11 @@ class Plan:
             else:
                 dice = Dice(self.seed, self.epoch, turn) if self.shuffle else None
                 batches = deal(batches, items, strategy, world, self.tail, dice)
+            if done > -(-len(batches) // world):
+                raise WorkbenchError(
+                    f"the loader state is damaged: {len(batches):,} batches "
+                    f"do not last {world} ranks for {done:,} steps"
+                )
             batches = batches[world * done :]
         object.__setattr__(self, "batches", batches)
 
@@ -196,13 +201,15 @@ class Plan:
         item into an earlier batch never costs room. A strategy without a budget is held to its own
         largest batch. Only a rule that overshoots its budget can go below this.
         """
+        budget = None if budget is None else require_int("budget", budget)
         if not len(self):
             return 0
-        members = np.unique(self.batches.flat())
-        _, widths = longest_first(self.corpus.input_lengths[members] + mark_of(self.corpus))
+        members = np.bincount(self.batches.flat(), minlength=len(self.corpus)) > 0
+        widths = self.corpus.input_lengths[members] + mark_of(self.corpus)
         lengths, counts = (column[::-1] for column in np.unique(widths, return_counts=True))
         budget = budget or self.strategy._budget or int(self.shapes[:, :2].prod(axis=1).max())
-        room = np.clip(budget // np.maximum(lengths, 1), 1, self.strategy._max_items)
+        room = np.where(lengths > 0, budget // np.maximum(lengths, 1), len(widths))
+        room = room.clip(1, self.strategy._max_items)
         strips, heads = cut_strips(lengths, counts, room, 0, 1, Dice(0, 0))
         return int((-(-strips // room[heads])).sum())
 
@@ -217,7 +224,7 @@ class Plan:
         }
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row a batch: its step, rank, item count, shape, padding and the limit that closed it."""
+        """A row a batch: step, rank, item count, shape, padding and the limit that closed it."""
         import pandas as pd
 
         n, t, u = self.shapes.T

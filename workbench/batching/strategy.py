@@ -61,6 +61,11 @@ class Strategy(ABC):
         ]
         return f"{type(self).__name__}({', '.join(parts)})"
 
+    @property
+    def _arguments(self) -> dict[str, str]:
+        """Every argument as code, defaults included."""
+        return {field.name: _code(getattr(self, field.name)) for field in dataclasses.fields(self)}
+
     @abstractmethod
     def _form(self, items: Items, dice: Dice) -> Batches:
         """Batches of every one of `items`, of which there is at least one, in the rule's order."""
@@ -81,9 +86,14 @@ class Strategy(ABC):
 
     @property
     def _static(self) -> tuple[bool, bool]:
-        """Whether inputs and targets are padded to the plan's width, not just the longest item's."""
+        """Whether inputs and targets are padded to the plan's width, not the longest item's."""
         fixed, multiples = self.pad_to or (None, None), self._multiples
         return bool(fixed[0]) or multiples[1] > 1, bool(fixed[1]) or multiples[2] > 1
+
+    @property
+    def _static_rows(self) -> bool:
+        """Whether batches are filled up to the plan's n with rows of length 0."""
+        return self._multiples[0] > 1
 
     def _step_costs(self, shapes: Ints) -> NDArray[np.float64] | None:
         """Costs by which to give ranks like batches; None to deal them as they come."""
@@ -115,6 +125,14 @@ class Strategy(ABC):
                 self._set(**{name: require_int(name, getattr(self, name))})
 
 
+def require_corpus(corpus: object) -> None:
+    if not isinstance(corpus, Corpus):
+        raise WorkbenchError(
+            f"expected a corpus, got {type(corpus).__name__}; "
+            "make one with wb.read or wb.Corpus.from_lengths"
+        )
+
+
 def require_strategy(strategy: object) -> None:
     if not isinstance(strategy, Strategy):
         raise WorkbenchError(f"expected a strategy such as wb.Balanced(20_000), got {strategy!r}")
@@ -126,14 +144,16 @@ def items_of(corpus: Corpus, strategy: Strategy, stretch: float = 1.0) -> Items:
             lengths = lengths + 1
         lengths = round_up(lengths, strategy._multiples[1 + side])
         fixed = strategy.pad_to[side] if strategy.pad_to else None
-        return np.maximum(lengths, fixed) if fixed else lengths
+        if fixed:
+            lengths = np.maximum(lengths, fixed)
+        return lengths
 
     inputs, targets = corpus.input_lengths, corpus.target_lengths
     stretched = inputs if stretch == 1 else np.ceil(inputs * stretch).astype(np.int64)
     if targets is None:
         nothing = np.broadcast_to(np.int64(0), len(inputs))
-        return Items(inputs, nothing, widths(stretched, 0), nothing, False)
-    return Items(inputs, targets, widths(stretched, 0), widths(targets, 1), True)
+        return Items(inputs, nothing, widths(stretched, 0), nothing, False, mark_of(corpus))
+    return Items(inputs, targets, widths(stretched, 0), widths(targets, 1), True, mark_of(corpus))
 
 
 def form_batches(corpus: Corpus, strategy: Strategy, items: Items, dice: Dice) -> Batches:
@@ -170,4 +190,5 @@ def _oversize_error(
 
 
 def _code(value: object) -> str:
-    return getattr(value, "__name__", None) or repr(value)
+    # A callable's own repr holds its address, which differs in the process that resumes.
+    return getattr(value, "__name__", type(value).__name__) if callable(value) else repr(value)

@@ -5,19 +5,25 @@ sets how fresh they are. Strip edges move every epoch. Nothing here is fitted to
 follow from the density of the lengths at hand.
 """
 
+import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.batching.packing import Dice, sort_keys
+from workbench.batching.packing import CHUNK, Dice, sort_keys
 from workbench.corpus.columns import Ints
 
 #: At randomness 1, strips are so wide that padding adds about this share to the inputs.
 _MOST_PADDING = 0.15
 #: At target weight 1 a strip is sorted into about this many layers of target length.
 _MOST_LAYERS = 16
+#: A strip ends early where its inputs fall below this share of its longest…
+_ALIKE = 0.75
+#: …if the shorter ones would waste a batch, and this share of the epoch's at randomness 0 and 1.
+_MOST_WASTE = (0.01, 0.08)
 
 
 def layers_of(target_weight: float) -> float:
@@ -37,6 +43,10 @@ def cut_strips(
     mixing = randomness > 0 or layers > 1
     wanted = _wanted_ends(lengths, counts, room, randomness, layers, dice) if mixing else []
     ends_of, room_of, counts_of = ends.tolist(), room.tolist(), counts.tolist()
+    # Where lengths are sparse or have gaps, a strip would give short items the room of long ones.
+    alike_until = ends[np.searchsorted(-lengths, -_ALIKE * lengths, side="right") - 1].tolist()
+    needed = np.cumsum(counts / room)
+    most_waste = max(1.0, float(np.interp(randomness, (0, 1), _MOST_WASTE) * needed[-1]))
     total, start, head, next_wanted = ends_of[-1], 0, 0, 0
     sizes, heads = [], []
     if randomness > 0 and room_of[0] < total:
@@ -56,6 +66,11 @@ def cut_strips(
         # A few longer items left to the next strip would pad all its batches: take them along.
         batches = math.ceil(depth) if counts_of[last] >= n else round(depth)
         size = min(total - start, max(1, batches) * n)
+        alike = alike_until[head]
+        if (spent := (start + size - alike) / n) > most_waste:
+            before, after = np.interp((alike, start + size), ends, needed)
+            if spent - (after - before) > most_waste:
+                size = math.ceil((alike - start) / n) * n
         sizes.append(size)
         heads.append(head)
         start += size
@@ -75,7 +90,8 @@ def _wanted_ends(
     gaps = -np.diff(lengths, append=lengths[-1] - 1)
     ideal = np.sqrt(gaps * counts / room)
     # An item is padded by half its strip's span, which is gap / (scale · ideal).
-    coarsest = (counts * gaps / ideal).sum() / 2 / (_MOST_PADDING * max(1, lengths @ counts))
+    total = max(1, int(lengths @ counts))
+    coarsest = (counts * gaps / ideal).sum() / 2 / (_MOST_PADDING * total)
     fewest = min(most, max(1.0, float(np.minimum(finest, coarsest * ideal).sum())))
     layered = float(np.minimum(1.0, counts / (room * layers)).sum())
     strips = most / ((most / fewest) ** randomness + most / layered - 1)
@@ -89,13 +105,32 @@ def _wanted_ends(
     return [*np.flatnonzero(np.diff(strip)).tolist(), len(lengths) - 1]
 
 
-def order_within(sizes: Ints, targets: NDArray[Any], layers: float, dice: Dice) -> Ints:
-    """Positions that keep each strip together, and sort it by target length plus noise."""
-    count = len(targets)
-    depth_bits = min(20, 63 - count.bit_length() - len(sizes).bit_length())
-    noise = dice.shorts(count)
+def mix_strips(
+    sizes: Ints, columns: Sequence[NDArray[Any]], targets: NDArray[Any], layers: float, dice: Dice
+) -> None:
+    """Sort each strip by target length plus noise, in place, and `columns` along with it."""
+    depth_bits = min(20, 63 - len(targets).bit_length() - len(sizes).bit_length())
+    noise = dice.shorts(len(targets))
+    edges = np.concatenate([[0], np.cumsum(sizes)])
+    groups = np.flatnonzero(np.diff(edges[:-1] // CHUNK, prepend=-1)).tolist()
+    for first, stop in itertools.pairwise([*groups, len(sizes)]):
+        part = slice(edges[first], edges[stop])
+        within = _order(sizes[first:stop], first, targets[part], noise[part], layers, depth_bits)
+        for column in (*columns, targets):
+            column[part] = column[part].take(within)
+
+
+def _order(
+    sizes: Ints,
+    first: int,
+    targets: NDArray[Any],
+    noise: NDArray[np.uint16],
+    layers: float,
+    depth_bits: int,
+) -> Ints:
+    """The new order of consecutive strips, which are numbered from `first`."""
     if layers == 1:
-        depth = noise >> max(0, 16 - depth_bits)
+        depth: NDArray[Any] = noise >> max(0, 16 - depth_bits)
     else:
         starts = np.cumsum(sizes) - sizes
         value = targets.astype(np.float32)
@@ -109,10 +144,9 @@ def order_within(sizes: Ints, targets: NDArray[Any], layers: float, dice: Dice) 
         value += np.multiply(noise, np.repeat((width / 2**16).astype(np.float32), sizes), out=spare)
         # Every other strip runs backwards, so a batch that spans two joins like with like.
         scale = 0.49 * 2**depth_bits / (high - low + width)
-        scale[::2] *= -1
+        scale[first % 2 :: 2] *= -1
         value *= np.repeat(scale.astype(np.float32), sizes)
         depth = value.astype(np.int32)
-        del value, spare
     keys = np.repeat(
         (np.arange(len(sizes)) << depth_bits) + (layers > 1) * 2 ** (depth_bits - 1), sizes
     )

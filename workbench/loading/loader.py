@@ -1,5 +1,6 @@
 """From a plan to padded tensors, with a position that can be saved and restored."""
 
+import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -62,14 +63,21 @@ class Loader(Epochs):
         worker_init_fn: Callable[[int], None] | None = None,
         **options: Any,
     ) -> None:
+        if not (augment is None or isinstance(augment, Augment)):
+            raise WorkbenchError(f"augment must be a wb.Augment(...), got {augment!r}")
         if augment and options.setdefault("stretch", augment.stretch) < augment.stretch:
             raise WorkbenchError(f"stretch must be at least the augmentation's, {augment.stretch}")
         super().__init__(corpus, strategy, rank, world_size, options | {"seed": seed})
-        if np.shape(lfr) not in ((2,), (3,)):
+        if np.array(lfr, object).shape not in ((2,), (3,)):
             raise WorkbenchError(f"lfr must be (m, n) or (m, n, left), got {lfr!r}")
         if isinstance(normalize, str):
             require_choice("normalisation", normalize, ("utterance",))
             normalize = normalize_utterance
+        if not (normalize is None or callable(normalize)):
+            raise WorkbenchError(
+                f'normalize must be "utterance", a wb.CMVN or a function, got {normalize!r}'
+            )
+        cache_bytes = require_int("cache_mb", cache_mb, 0) * 10**6
         collation = _collation(corpus, collation)
         stacking = checked_lfr(*lfr)
         if collation != "features" and (stacking[:2] != (1, 1) or normalize or augment):
@@ -77,7 +85,7 @@ class Loader(Epochs):
                 f"lfr, normalize and augment need features, not {collation} batches"
             )
         self._reader = BatchReader(
-            corpus, collation, stacking, normalize, augment, self._plan.seed, cache_mb * 10**6
+            corpus, collation, stacking, normalize, augment, self._plan.seed, cache_bytes
         )
         drop_empty = collation == "features" and corpus.texts is not None and not keep_empty
         self._orders = _Orders(self._plan, drop_empty)
@@ -89,12 +97,14 @@ class Loader(Epochs):
             "worker_init_fn": worker_init_fn,
         }
         self._start = self._done = 0
-        self._resuming = False
+        self._resuming = self._finished = False
         self._pass = object()
 
     def __len__(self) -> int:
         """The steps of the pass that is under way or comes next."""
-        return self.plan.steps - self._start
+        if not self._finished:
+            return self.plan.steps - self._start
+        return (dataclasses.replace(self.plan, _after=()) if self._after else self.plan).steps
 
     def set_epoch(self, epoch: int) -> None:
         if not (self._resuming and epoch == self._epoch):
@@ -121,7 +131,7 @@ class Loader(Epochs):
             self._epoch, self._after = before
             raise
         self._start = self._done = steps
-        self._resuming = True
+        self._resuming, self._finished = True, False
         self._pass = object()
 
     def close(self) -> None:
@@ -129,10 +139,12 @@ class Loader(Epochs):
         self._workers = None
 
     def _rewind(self) -> None:
-        self._after, self._start, self._done, self._resuming = (), 0, 0, False
+        self._after, self._start, self._done = (), 0, 0
+        self._resuming = self._finished = False
         self._pass = object()
 
     def _run(self, plan: Plan, this_pass: object) -> Iterator[Batch]:
+        self._require_current(this_pass)
         self._resuming = False
         self._orders.first = self._start * plan.world_size + self.rank
         self._orders.plan = plan
@@ -150,9 +162,15 @@ class Loader(Epochs):
                 raise batch
             self._done += 1
             yield batch
-            if self._pass is not this_pass:
-                raise WorkbenchError("the loader was restarted while this pass was under way")
-        self._start = 0
+            self._require_current(this_pass)
+        self._finished = True
+
+    def _require_current(self, this_pass: object) -> None:
+        if self._pass is not this_pass:
+            raise WorkbenchError(
+                "the loader was restarted while this pass was under way; "
+                "use one Loader for each pass that runs at the same time"
+            )
 
 
 @dataclass
@@ -166,7 +184,7 @@ class _Orders:
     def __iter__(self) -> Iterator[Order]:
         plan, corpus = self.plan, self.plan.corpus
         fixed_inputs, fixed_targets = plan.strategy._static
-        fixed_rows = fixed_inputs or plan.strategy._multiples[0] > 1
+        fixed_rows = plan.strategy._static_rows
         for b in range(self.first, plan.steps * plan.world_size, plan.world_size):
             # A rank without a batch gets no rows, or all filler where shapes are static.
             indices = plan[b] if b < len(plan) else np.empty(0, np.int64)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import sys
+import traceback
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +14,9 @@ from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, require_int, warn
 from workbench.loading.epochs import Epochs
 
+#: Each costs one planning before training starts.
+_MOST_EPOCHS_UNASKED = 100
+
 
 class Sampler(Epochs, BatchSampler):
     """This rank's batches as lists of corpus indices: ``DataLoader(dataset, batch_sampler=...)``.
@@ -21,7 +25,8 @@ class Sampler(Epochs, BatchSampler):
 
     Args:
         epochs: give each of the first so many epochs the same length, by splitting a few batches.
-            Lightning needs that, as it asks for the length only once.
+            Lightning asks for the length only once, so under it this defaults to the trainer's
+            `max_epochs`, up to 100.
         sampler: what Lightning passes to shard the data. It is not used: the plan is sharded.
     """
 
@@ -39,11 +44,8 @@ class Sampler(Epochs, BatchSampler):
     ) -> None:
         Epochs.__init__(self, corpus, strategy, rank, world_size, options | {"seed": seed})
         if epochs is not None:
-            most = max(
-                len(dataclasses.replace(self._plan, epoch=epoch, world_size=1))
-                for epoch in range(require_int("epochs", epochs))
-            )
-            self._plan = dataclasses.replace(self._plan, _at_least=most)
+            self._even_out(require_int("epochs", epochs))
+        #: The steps that Lightning takes every epoch to have.
         self._told: int | None = None
         self._full_plan()
 
@@ -53,21 +55,33 @@ class Sampler(Epochs, BatchSampler):
         return self
 
     def __len__(self) -> int:
+        if self._told is None and (epochs := _epochs_of_lightning()):
+            if not self._plan._at_least:
+                self._even_out(epochs)
+            self._told = self.plan.steps
         plan = self._full_plan()
-        self._told = plan.steps
         return len(plan) if self._asked_by_accelerate() else plan.steps
 
     def __iter__(self) -> Iterator[list[int]]:
+        return self._batches(self._asked_by_accelerate())
+
+    def _batches(self, of_all_ranks: bool) -> Iterator[list[int]]:
+        # A generator, since Lightning makes a resumed run's iterator before it sets the epoch.
         plan = self._full_plan()
-        if self._asked_by_accelerate():
-            return (batch.tolist() for batch in plan.batches)
-        lightning = "lightning" in sys.modules or "pytorch_lightning" in sys.modules
-        if lightning and self._told is not None and self._told < plan.steps:
+        if self._told is not None and self._told < plan.steps:
             warn(
                 f"epoch {plan.epoch} has {plan.steps} steps, but Lightning was told {self._told} "
                 "and cuts longer epochs short; pass Sampler(..., epochs=max_epochs)"
             )
-        return (batch.tolist() for batch in plan.for_rank(self.rank))
+        for batch in plan.batches if of_all_ranks else plan.for_rank(self.rank):
+            yield batch.tolist()
+
+    def _even_out(self, epochs: int) -> None:
+        most = max(
+            len(dataclasses.replace(self._plan, epoch=epoch, world_size=1))
+            for epoch in range(epochs)
+        )
+        self._plan = dataclasses.replace(self._plan, _at_least=most)
 
     def _full_plan(self) -> Plan:
         plan = self.plan
@@ -94,3 +108,17 @@ class Sampler(Epochs, BatchSampler):
                 f"{self.world_size}; pass that world_size to Sampler"
             )
         return True
+
+
+def _epochs_of_lightning() -> int | None:
+    """The epochs for which a Lightning loop among the callers keeps the length that it asks for."""
+    for frame, _ in traceback.walk_stack(sys._getframe(1)):
+        module = frame.f_globals.get("__name__", "")
+        if module.startswith(("lightning.pytorch.loops.", "pytorch_lightning.loops.")):
+            trainer = getattr(frame.f_locals.get("self"), "trainer", None)
+            if trainer is not None and trainer.reload_dataloaders_every_n_epochs != 1:
+                if trainer.state.fn != "fit":
+                    return None
+                limited = 0 < (trainer.max_epochs or 0) < _MOST_EPOCHS_UNASKED
+                return trainer.max_epochs if limited else _MOST_EPOCHS_UNASKED
+    return None

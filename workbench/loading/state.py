@@ -22,6 +22,8 @@ class _State(msgspec.Struct):
     strategy: str
     options: dict[str, Any]
     batches: str
+    #: The strategy's, by which a refusal names the one that changed.
+    arguments: dict[str, str] = {}
 
 
 def state_of(plan: Plan, steps_done: int) -> dict[str, Any]:
@@ -31,6 +33,7 @@ def state_of(plan: Plan, steps_done: int) -> dict[str, Any]:
         "done": [list(part) for part in (*plan._after, (plan.world_size, steps_done))],
         "corpus": _corpus(plan),
         "strategy": repr(plan.strategy),
+        "arguments": plan.strategy._arguments,
         "options": _options(plan),
         "batches": _batches(plan),
     }
@@ -47,14 +50,18 @@ def position_in(state: Mapping[str, Any], plan: Plan) -> tuple[int, tuple[Stretc
         saved = msgspec.convert(dict(state), _State)
     except msgspec.ValidationError as error:
         raise WorkbenchError(f"the loader state is damaged: {error}") from error
-    if saved.epoch < 0 or any(world < 1 or steps < 0 for world, steps in saved.done):
+    possible = all(world >= 1 and steps >= 0 for world, steps in saved.done)
+    if saved.epoch < 0 or not saved.done or not possible:
         raise WorkbenchError(f"the loader state is damaged: epoch {saved.epoch}, done {saved.done}")
+    if missing := sorted(_options(plan).keys() - saved.options.keys()):
+        raise WorkbenchError(f"the loader state is damaged: its options lack {missing[0]}")
     then = {"corpus": saved.corpus, "strategy": saved.strategy, **saved.options}
     now = {"corpus": _corpus(plan), "strategy": repr(plan.strategy), **_options(plan)}
     for name, value in then.items():
         if value != now.get(name):
+            which = _changed_arguments(saved, plan) if name == "strategy" else ""
             raise WorkbenchError(
-                f"cannot resume: the {name} has changed from {value} to {now.get(name)}. "
+                f"cannot resume: the {name} has changed from {value} to {now.get(name)}{which}. "
                 f"Restore it, or start an epoch afresh with set_epoch({saved.epoch + 1})"
             )
     done = list(saved.done)
@@ -72,6 +79,13 @@ def require_same_batches(state: Mapping[str, Any], plan: Plan, steps: int) -> No
         )
     if steps > plan.steps:
         raise WorkbenchError(f"the loader state is damaged: {steps} of {plan.steps} steps are done")
+
+
+def _changed_arguments(saved: _State, plan: Plan) -> str:
+    now = plan.strategy._arguments
+    if saved.arguments.keys() != now.keys():
+        return ""
+    return f" (in {', '.join(name for name in now if now[name] != saved.arguments[name])})"
 
 
 def _corpus(plan: Plan) -> str:

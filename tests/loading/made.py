@@ -1,0 +1,61 @@
+"""Corpora that can be loaded, of any lengths, with features that tell their item."""
+
+import dataclasses
+from dataclasses import dataclass, field
+
+import numpy as np
+
+import workbench as wb
+from workbench.corpus.columns import Ragged, strings
+from workbench.corpus.sources import MatrixSource, TextSource
+
+
+@dataclass(eq=False)
+class Numbered(MatrixSource):
+    """Item i's features are all i + 1. `reads` lists what this process has read."""
+
+    lengths: np.ndarray
+    reads: list[int] = field(default_factory=list)
+
+    def matrix(self, row):
+        self.reads.append(row)
+        return np.full((self.lengths[row], 2), row + 1, np.float32)
+
+
+@dataclass(eq=False)
+class Given(MatrixSource):
+    matrices: list
+
+    def matrix(self, row):
+        return np.array(self.matrices[row], np.float32)
+
+
+def loadable(corpus):
+    """A corpus of these lengths with features or sentences, and labels where it has targets."""
+    parts = {"_source": Numbered(corpus.input_lengths)}
+    if corpus.unit == "tokens":
+        parts["_source"] = TextSource(strings("w " * n for n in corpus.input_lengths.tolist()))
+    if corpus.target_lengths is not None:
+        token = "w " if corpus.unit == "tokens" else "w"
+        parts["texts"] = strings(token * n for n in corpus.target_lengths.tolist())
+    return dataclasses.replace(corpus, **parts)
+
+
+def speech(count=60):
+    """Its lengths come from arithmetic, so they are the same under any version of NumPy."""
+    i = np.arange(count)
+    return loadable(wb.Corpus.from_lengths(5 + (i * i * 31 + 7 * i) % 97, 1 + i * 13 % 17))
+
+
+def of_matrices(matrices, labels):
+    return wb.Corpus(
+        input_lengths=np.array([len(x) for x in matrices]),
+        target_lengths=np.array([len(y) for y in labels]),
+        texts=strings(map(str, labels)),
+        _source=Given(matrices),
+        _target_ids=Ragged.of(labels),
+    )
+
+
+def indices(batches):
+    return [batch.indices.tolist() for batch in batches]
