@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from workbench.batching import fitting
 from workbench.batching.metrics import by_step
 from workbench.corpus.columns import Ints
+from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, require_choice, require_int
 from workbench.files import PathLike, require_version, write_whole
 
@@ -145,7 +146,7 @@ class CostModel:
 
     def peak_bytes(self, plan: "Plan") -> int:
         """The most memory that any rank needs in the epoch."""
-        return math.ceil(self.bytes_at(*self._shapes(plan).T).max(initial=0))
+        return math.ceil(float(self.bytes_at(*self._shapes(plan).T).max(initial=0)))
 
     def reach(self, plan: "Plan") -> float:
         """How far the plan's n, T, U or n·T goes beyond what was measured; up to 1 is within."""
@@ -161,7 +162,7 @@ class CostModel:
     def error(self) -> dict[str, float]:
         """Relative error on held-out shapes: "seconds" and "bytes" are means; "worst_…" too."""
         n, t, u, seconds, peaks, _ = np.array([m for m in self.measurements if m.held_out]).T
-        errors = {}
+        errors: dict[str, float] = {}
         for key, real, at in (
             ("seconds", seconds, self.seconds_at),
             ("bytes", peaks, self.bytes_at),
@@ -214,12 +215,15 @@ class CostModel:
     def _shapes(self, plan: "Plan") -> Ints:
         if not hasattr(plan, "batches"):
             raise WorkbenchError(f"expected wb.plan(corpus, strategy), got {plan!r}")
-        if plan.corpus.unit != self.unit:
-            raise WorkbenchError(
-                f"{self!r} was measured on {self.unit}, but {plan.corpus.name} counts "
-                f"{plan.corpus.unit}; profile with a corpus of that kind"
-            )
+        self._require_unit(plan.corpus)
         return plan.shapes
+
+    def _require_unit(self, corpus: Corpus) -> None:
+        if corpus.unit != self.unit:
+            raise WorkbenchError(
+                f"{self!r} was measured on {self.unit}, but {corpus.name} counts {corpus.unit}; "
+                "profile with a corpus of that kind"
+            )
 
 
 def _table(shapes: ArrayLike, seconds: ArrayLike, peak_bytes: ArrayLike) -> fitting.Doubles:

@@ -14,7 +14,7 @@ from workbench.batching.plan import Plan, plan
 from workbench.batching.strategy import Strategy, items_of
 from workbench.batching.toolkits.imported import Imported
 from workbench.corpus.corpus import Corpus
-from workbench.errors import WorkbenchError, require_between, some
+from workbench.errors import WorkbenchError, require_between, require_choice, some
 
 _TARGET_WEIGHTS = (0.35, 1.0)
 #: Another target weight has to save this share of the time to displace the default.
@@ -101,7 +101,11 @@ def recommend(
         raise WorkbenchError(f"expected a corpus with items, got {corpus!r}")
     size = parse_bytes(memory)
     limit = max(1, int(size * (1 - require_between("headroom", headroom, 0, 0.9))))
+    known = [f.name for f in dataclasses.fields(Balanced) if f.name not in ("cost", "memory")]
+    for key in options:
+        require_choice("option", key, known)
     base = Balanced(cost=cost, memory=limit, **options)
+    cost._require_unit(corpus)
     items = items_of(corpus, base)
     needs = cost.bytes_at(base.round_to[0], items.input_widths, items.target_widths)
     order = np.argsort(-needs, kind="stable")
@@ -134,7 +138,8 @@ def recommend(
         notes.append(
             f"limited by item {limiting} ({_lengths(corpus, order[0])}): "
             + (
-                f"it needs {format_bytes(needs[order[0]])} alone, so shorten or split it"
+                f"it needs {format_bytes(needs[order[0]])} alone, and {format_bytes(limit)} is "
+                "left after headroom, so shorten or split it"
                 if len(unfit)
                 else f"a batch holds only {room:,} like it, against {usual:,} at the 99th "
                 "percentile, and any fixed batch size would have to suit it"
@@ -150,6 +155,8 @@ def recommend(
     if isinstance(current, Imported):
         current = dataclasses.replace(current, world_size=world_size)
     present = None if current is None else plan(corpus, current, world_size=world_size)
+    if present is not None and (missing := len(corpus) - len(np.unique(present.batches.flat()))):
+        notes.append(f"the present setting leaves out {missing:,} item{'s' * (missing > 1)}")
     return Recommendation(
         strategy=best.strategy,
         plan=best,
