@@ -199,7 +199,8 @@ class Espnet(Imported):
             kept = min(count, batches * self.batch_size) if self.drop_last_iter else count
             return np.diff(np.arange(batches + 1) * kept // batches), count < self.batch_size
         sizes, rest = self._binned(streams) if self._by_bins else self._folded(streams)
-        if rest and not (self.drop_last_iter and sizes):
+        # "folded" drops only from the second category of items on, and here there is one.
+        if rest and not (self.drop_last_iter and self._by_bins and sizes):
             if rest >= fewest or not sizes:
                 return np.array([*sizes, rest]), True
             # Too few for a batch: they are spread over the last ones. "folded" skips the very last.
@@ -231,7 +232,10 @@ class Espnet(Imported):
     def _meaning(self) -> Meaning:
         world, raw = self.world_size, self.feats_type == "raw"
         scope = "global: all ranks share one batch, so more ranks make each one's part smaller"
-        remarks = ["batches are made once; epochs only reorder them"]
+        remarks = [
+            "batches are made once; epochs only reorder them",
+            "to preview another number of ranks, import it again with that world_size",
+        ]
         if self.batch_type not in ("sorted", "unsorted") and not (raw or self.input_size):
             remarks.append(
                 'lengths are taken as frames or tokens; pass feats_type="raw" if the recipe reads '
@@ -239,6 +243,7 @@ class Espnet(Imported):
             )
         unused = {"batch_size", "fold_length"} if self._by_bins else {"batch_bins"}
         unused |= {"min_batch_size"} if world > 1 else set()
+        unused |= {"drop_last_iter"} if self.batch_type == "folded" else set()
         if given := sorted(unused & set(self.setting)):
             remarks.append(f"ESPnet2 ignores {', '.join(given)} here")
         if not self._by_bins:

@@ -10,7 +10,7 @@ import numpy as np
 
 from workbench.batching.balanced import Balanced
 from workbench.batching.plan import Plan, plan
-from workbench.batching.strategy import Strategy
+from workbench.batching.strategy import Strategy, require_strategy
 from workbench.batching.toolkits.caps import Caps
 from workbench.batching.toolkits.imported import Imported
 from workbench.batching.toolkits.keys import from_toolkit, kind_of
@@ -70,7 +70,7 @@ def to_toolkit(
     corpus: Corpus,
     toolkit: str,
     *,
-    world_size: int = 1,
+    world_size: int | None = None,
     num_buckets: int | None = None,
     **options: Any,
 ) -> Export:
@@ -79,6 +79,7 @@ def to_toolkit(
     Limits carry over; which items share a batch does not.
 
     Args:
+        world_size: the ranks that will train there; by default an imported setting's own, else 1.
         num_buckets: for Lhotse, NeMo and SpeechBrain. By default 30, or fewer for a small corpus.
         options: `hard_cap=False` writes Lhotse's `max_duration` rather than sizes by bucket.
             `feats_type` ("raw" or "extracted") and `fs` say what ESPnet2's shape files count.
@@ -96,12 +97,14 @@ def to_toolkit(
             f"an export to {name} has no option {unknown[0]!r}; "
             f"it takes {', '.join(['world_size', 'num_buckets', *allowed])}"
         )
-    ranks = strategy.world_size if isinstance(strategy, Imported) else world_size
-    source = plan(corpus, strategy, world_size=ranks)
+    require_strategy(strategy)
+    own = strategy.world_size if isinstance(strategy, Imported) else None
+    world_size = (own or 1) if world_size is None else require_int("world_size", world_size)
+    source = plan(corpus, strategy, world_size=own or world_size)
     if not len(source):
         raise WorkbenchError(f"{strategy!r} makes no batch of {corpus.name}: nothing to export")
     buckets = None if num_buckets is None else require_int("num_buckets", num_buckets)
-    caps = Caps.of(source, require_int("world_size", world_size), buckets)
+    caps = Caps.of(source, world_size, buckets)
     setting, snippet, notes = writer(caps, **options)
     there = plan(
         caps.corpus, from_toolkit(name, setting, world_size=world_size), world_size=world_size

@@ -139,12 +139,13 @@ class Imported(Strategy):
         if not len(epoch):
             return [("Here", f"no batch at all from {corpus.name}")]
         metrics, sizes = epoch.metrics(), epoch.batches.sizes
+        update = sizes.mean() * self.world_size * self._accumulation
         n, t, _ = epoch.shapes[epoch.shapes[:, :2].prod(axis=1).argmax()]
         return [
             (
                 "Here",
-                f"{epoch.steps:,} steps an epoch; on average {number(sizes.mean())} items a rank "
-                f"and {number(sizes.mean() * self.world_size * self._accumulation)} an update; "
+                f"{epoch.steps:,} step{'s' * (epoch.steps > 1)} an epoch; on average "
+                f"{number(round(sizes.mean(), 1))} items a rank and {update:,.0f} an update; "
                 f"{metrics['dropped']:,} items left out and {metrics['repeated']:,} repeated",
             ),
             (

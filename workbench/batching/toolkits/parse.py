@@ -120,7 +120,8 @@ def _flags(words: list[str]) -> dict[str, Any]:
     values: dict[str, list[Any]] = {}
     key = None
     for word in words:
-        if _FLAG.match(word) or _OVERRIDE.match(word):
+        quoted = key is not None and key.endswith("_args") and not values[key]
+        if not quoted and (_FLAG.match(word) or _OVERRIDE.match(word)):
             name, equals, value = word.lstrip("-+").partition("=")
             values.setdefault(name, [])
             key = None if equals else name

@@ -1,0 +1,169 @@
+"""Imports and exports against Lhotse's own samplers."""
+
+import numpy as np
+import pytest
+import yaml
+
+import workbench as wb
+
+lhotse = pytest.importorskip("lhotse", reason="Lhotse is not installed; run `make peers`")
+samplers = pytest.importorskip("lhotse.dataset.sampling")
+Sized = samplers.dynamic_bucketing.FixedBucketBatchSizeConstraint
+
+pytestmark = pytest.mark.filterwarnings(r"ignore::UserWarning:lhotse\..*")
+
+
+def cuts_of(corpus, durations=None):
+    durations = corpus.input_lengths / 100 if durations is None else durations
+    return lhotse.CutSet.from_cuts(
+        lhotse.MonoCut(str(i), 0, duration, 0) for i, duration in enumerate(durations.tolist())
+    )
+
+
+def drawn(sampler):
+    # A cut that is repeated to fill the last step has a suffix.
+    return [[int(cut.id.partition("_")[0]) for cut in batch] for batch in sampler]
+
+
+def real(corpus, setting, world_size=1):
+    options, cuts = dict(setting), cuts_of(corpus)
+    build = getattr(samplers, options.pop("sampler", "DynamicBucketingSampler"))
+    if "batch_sizes" in options:
+        sizes = options.pop("max_seq_len_buckets"), options.pop("batch_sizes")
+        options["constraint"] = Sized(*sizes)
+    return [drawn(build(cuts, **options, world_size=world_size, rank=r)) for r in range(world_size)]
+
+
+SIZED = {"max_seq_len_buckets": [1, 5, 30], "batch_sizes": [90, 20, 3], "duration_bins": [1, 5]}
+
+
+@pytest.mark.parametrize("world_size", [1, 3])
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"max_duration": 100},
+        {"max_duration": 60, "num_buckets": 25, "buffer_size": 300},
+        {"max_duration": 100, "max_cuts": 24, "num_cuts_for_bins_estimate": 200},
+        {"max_duration": 100, "quadratic_duration": 15, "duration_bins": [1, 2.5, 8]},
+        {"max_duration": 100, "drop_last": True},
+        {"max_duration": 20},
+        SIZED,
+        {"sampler": "DynamicCutSampler", "max_duration": 150},
+        {"sampler": "DynamicCutSampler", "max_cuts": 17, "drop_last": True},
+        {"sampler": "SimpleCutSampler", "max_duration": 150, "max_cuts": 12},
+        {"sampler": "SimpleCutSampler", "max_duration": 150, "drop_last": True},
+    ],
+    ids=str,
+)
+def test_an_unshuffled_setting_previews_the_same_batches(speech, preview, setting, world_size):
+    corpus = speech.select(np.arange(500))
+    assert preview(corpus, "lhotse", setting, world_size) == real(corpus, setting, world_size)
+
+
+def test_too_few_cuts_for_the_last_step_are_repeated_as_lhotse_does(preview):
+    corpus = wb.Corpus.from_lengths([100] * 9)
+    setting = {"sampler": "DynamicCutSampler", "max_cuts": 2}
+    assert preview(corpus, "lhotse", setting, 4) == real(corpus, setting, 4)
+
+
+def test_the_preview_has_the_overshoot_of_a_late_long_cut(preview):
+    corpus = wb.Corpus.from_lengths([100] * 5 + [2000])
+    setting = {"sampler": "DynamicCutSampler", "max_duration": 50}
+    assert preview(corpus, "lhotse", setting) == real(corpus, setting) == [[[0, 1, 2, 3, 4, 5]]]
+    assert wb.plan(corpus, wb.from_toolkit("lhotse", setting)).metrics()["peak"] == 2.4
+
+
+def padding_gap(corpus, setting):
+    ours = wb.plan(corpus, wb.from_toolkit("lhotse", setting)).metrics()
+    return abs(ours["input_padding"] - wb.audit(corpus, real(corpus, setting))["input_padding"])
+
+
+def test_a_shuffled_setting_previews_padding_within_a_point(speech):
+    assert padding_gap(speech, {"max_duration": 100, "num_buckets": 20, "shuffle": True}) < 0.01
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"max_duration": 200, "num_buckets": 30},
+        {"max_duration": 200, "buffer_size": 2000, "quadratic_duration": 30},
+        {"sampler": "DynamicCutSampler", "max_duration": 200},
+    ],
+    ids=str,
+)
+def test_a_shuffled_setting_previews_the_padding_of_ami_within_a_point(ami, setting):
+    assert padding_gap(ami, setting | {"shuffle": True}) < 0.01
+
+
+def run_snippet(snippet, cuts, world_size, monkeypatch):
+    ranks = []
+    monkeypatch.setenv("WORLD_SIZE", str(world_size))
+    for rank in range(world_size):
+        monkeypatch.setenv("RANK", str(rank))
+        names = {"cuts": cuts}
+        exec(snippet, names)
+        ranks.append(drawn(names["sampler"]))
+    return ranks
+
+
+@pytest.mark.parametrize("world_size", [1, 3])
+@pytest.mark.parametrize(
+    ("strategy", "caps"),
+    [
+        (wb.Balanced(8000), (8000, np.inf, np.inf)),
+        (wb.Balanced(8000, target_budget=900, max_items=40), (8000, 900, 40)),
+        (wb.FixedSize(16), (np.inf, np.inf, 16)),
+    ],
+    ids=repr,
+)
+def test_an_exported_snippet_runs_and_keeps_the_caps(
+    speech, shapes, monkeypatch, strategy, caps, world_size
+):
+    export = wb.to_toolkit(strategy, speech, "lhotse", world_size=world_size)
+    ranks = run_snippet(export.snippet, cuts_of(speech), world_size, monkeypatch)
+    n, t, u = shapes(speech, ranks)
+    assert export.fits
+    assert np.less_equal([(n * t).max(), (n * u).max(), n.max()], caps).all()
+    assert wb.audit(speech, ranks)["dropped"] == 0
+
+
+def test_an_export_keeps_the_cap_for_durations_between_frames(speech, shapes, monkeypatch):
+    """Counting whole 25 ms windows leaves up to that much of an utterance uncounted."""
+    durations = (
+        speech.input_lengths + np.random.default_rng(0).uniform(1.5, 2.5, len(speech))
+    ) / 100
+    export = wb.to_toolkit(wb.Balanced(8000), speech, "lhotse")
+    n, t, _ = shapes(
+        speech, run_snippet(export.snippet, cuts_of(speech, durations), 1, monkeypatch)
+    )
+    assert 7000 < (n * t).max() <= 8000
+
+
+def test_an_export_of_ami_keeps_the_cap_and_predicts_the_worst_batch(ami, shapes, monkeypatch):
+    export = wb.to_toolkit(wb.Balanced(20_000), ami, "lhotse")
+    n, t, _ = shapes(ami, run_snippet(export.snippet, cuts_of(ami), 1, monkeypatch))
+    assert (n * t).max() <= 20_000
+    assert (n * t).max() == pytest.approx(export.worst[0] * export.worst[1], rel=0.01)
+
+
+def test_an_export_as_max_duration_runs_and_says_that_it_is_no_cap(speech, monkeypatch):
+    export = wb.to_toolkit(wb.Balanced(8000), speech, "lhotse", hard_cap=False)
+    ranks = run_snippet(export.snippet, cuts_of(speech), 1, monkeypatch)
+    assert export.setting["max_duration"] == 80
+    assert any("not a cap" in note for note in export.notes)
+    assert len(ranks[0]) == pytest.approx(export.plan.steps, rel=0.05)
+
+
+def test_nemo_s_buckets_are_those_of_the_lhotse_sampler_that_it_builds(speech, preview):
+    keys = {"use_bucketing": True, "batch_duration": 100, "max_duration": 30, "num_buckets": 6}
+    built = {"max_duration": 100, "duration_bins": [5, 10, 15, 20, 25]}
+    assert preview(speech, "nemo", keys, 2) == real(speech, built, 2)
+
+
+def test_an_export_to_nemo_keeps_the_cap_in_lhotse_s_sampler(speech, shapes):
+    snippet = wb.to_toolkit(wb.Balanced(8000), speech, "nemo").snippet
+    keys = yaml.safe_load(snippet)["model"]["train_ds"]
+    edges = keys["bucket_duration_bins"]
+    built = {"max_seq_len_buckets": edges, "batch_sizes": keys["bucket_batch_size"]}
+    n, t, _ = shapes(speech, real(speech, built | {"duration_bins": edges, "shuffle": True}))
+    assert 7000 < (n * t).max() <= 8000
