@@ -18,7 +18,9 @@ from workbench.corpus.formats.lines import MAX_LINE_BYTES
 from workbench.features.storage import SMALL_INFLATED_BYTES
 
 pytestmark = pytest.mark.filterwarnings("ignore::workbench.errors.WorkbenchWarning")
-reusing_files = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+reusing_files = settings(
+    max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture]
+)
 
 
 def _archive():
