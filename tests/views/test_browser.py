@@ -91,7 +91,7 @@ print("ready")"""
 def test_a_run_starts_from_the_tuner_and_stops_from_its_view(lab):
     start = """import workbench as wb
 tuner = wb.tune(wb.demo.speech().select(slice(100)), wb.Balanced(4000))
-tuner.launch("tiny-ctc", out="run", set={"training.epochs": 10_000})"""
+tuner.launch("tiny-ctc", out="run", set={"epochs": 10_000})"""
     with lab.notebook(start) as page:
         expect(page.get_by_role("img", name="Loss")).to_be_visible()
         expect(tile(page, "updates")).not_to_have_text(tile(page, "updates").inner_text())
@@ -100,4 +100,4 @@ tuner.launch("tiny-ctc", out="run", set={"training.epochs": 10_000})"""
 
         expect(page.locator(".wb-panel")).to_contain_text("stopped")
         expect(page.get_by_role("button", name="Stop", exact=True)).to_be_disabled()
-        assert list((lab.folder / "run").rglob("*.pt"))
+        assert list((lab.folder / "run").glob("checkpoints/*.pt"))

@@ -39,11 +39,11 @@ def test_it_follows_a_run_to_its_scores(run):
     run.rows, run.progress = [{"step": 1, "loss": 4.0}, {"step": 2, "loss": 3.25}], 0.5
     run.poll()
     assert "running, 50%" in text(view) and "updates 2 loss 3.25" in text(view)
-    run.rows.append({"step": 4, "loss": 1.0, "valid/wer": 0.125})
-    run.state, run.progress, run.scores = "finished", 1.0, {"valid": {"wer": 0.125}}
+    run.rows.append({"step": 4, "loss": 1.0, "valid/wer": 12.5})
+    run.state, run.progress, run.scores = "finished", 1.0, {"valid": {"wer": 12.5}}
     run.poll()
     assert "finished, 100%" in text(view) and list(charts(view)) == ["Loss", "WER"]
-    assert "12.5%" in text(view) or "0.125" in text(view)
+    assert "valid WER 12.5 %" in text(view)
     assert view.stop.disabled and view.bar.value == 1
 
 

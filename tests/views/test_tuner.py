@@ -272,6 +272,7 @@ def test_fifty_changes_leave_one_picture_and_no_figures(tuner):
 
 def test_a_large_corpus_gets_only_the_last_settings_frontier_once_controls_rest(monkeypatch):
     monkeypatch.setattr(dashboard, "later", lambda _, action: not timers.append(action))
+    monkeypatch.setattr(dashboard, "aside", lambda work, then: timers.extend([work, then]))
     timers = []
     tuner = wb.tune(wb.demo.lengths("ami", 6000), wb.Balanced(20_000))
     tuner.controls["budget"].value = 30_000
@@ -283,12 +284,19 @@ def test_a_large_corpus_gets_only_the_last_settings_frontier_once_controls_rest(
     assert "FixedSize" in charts(tuner)["Padding against repeat"]
 
 
-def test_a_large_corpus_is_drawn_before_its_frontier_in_a_kernel():
-    async def cell():
-        return charts(wb.tune(wb.demo.lengths("ami", 6000)))["Padding against repeat"]
+def test_in_a_kernel_a_large_corpus_is_drawn_first_and_its_frontier_follows():
+    corpus = wb.demo.lengths("ami", 6000)
 
-    first = asyncio.run(cell())
-    assert ">now<" in first and "FixedSize" not in first
+    async def kernel():
+        tuner, drawn = wb.tune(corpus), asyncio.Event()
+        first = charts(tuner)
+        open_tab(tuner, "Epoch").observe(lambda _: drawn.set(), "value")
+        await asyncio.wait_for(drawn.wait(), 300)
+        return first, charts(tuner)
+
+    first, last = asyncio.run(kernel())
+    assert "FixedSize" not in first["Padding against repeat"]
+    assert last == charts(wb.tune(corpus))
 
 
 def test_an_error_planted_in_a_redraw_is_raised_and_shown(tuner, monkeypatch):

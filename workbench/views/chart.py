@@ -144,7 +144,7 @@ def place_names(chart: Chart, width: float, height: float) -> list[tuple[Point, 
             for dx, dy in beside
         ]
         if point.name:
-            dx, dy = beside[int(np.argmin(clashes))]
+            dx, dy = beside[int(np.array(clashes).argmin())]
             taken.append((x + dx, y + dy, half))
             placed.append((point, dx, float(dy)))
     return placed

@@ -26,7 +26,7 @@ _FORMATS = {
     **dict.fromkeys(("input_padding", "target_padding", "idle", "waste"), share),
     **dict.fromkeys(("peak", "repeat", "randomness", "target_weight"), ratio),
 }
-_CELL = "padding:3px 9px;border-bottom:1px solid rgba(128,128,128,0.2);text-align:"
+_CELL = "padding:2px 8px;line-height:1.8;border-bottom:1px solid rgba(128,128,128,0.2);text-align:"
 
 
 def block(*parts: str) -> str:
@@ -55,7 +55,7 @@ def alert(text: str) -> str:
 def code(text: str) -> str:
     return (
         '<pre class="wb-code" style="margin:0;padding:5px 9px;font-size:12px;line-height:1.4;'
-        "white-space:pre-wrap;border-radius:5px;background-color:rgba(128,128,128,0.1);"
+        "white-space:pre;border-radius:5px;background-color:rgba(128,128,128,0.1);"
         f'font-family:monospace;max-height:260px;overflow:auto">{escape(text)}</pre>'
     )
 
@@ -99,7 +99,7 @@ def table(frame: "pd.DataFrame", *, index: bool = True) -> str:
     names = [str(name) for name in shown.columns]
     head = "".join(
         f'<th title="{escape(headlines.MEANINGS.get(name, ""))}" style="{_CELL}{side}">'
-        f"{escape(name)}</th>"
+        f"{escape(name).replace('_', '_<wbr>')}</th>"
         for name, side in zip(names, sides, strict=True)
     )
     rows = (
@@ -129,7 +129,7 @@ def plan_html(plan: Plan) -> str:
         *(alert(text) for text in headlines.cautions(plan)),
     ]
     if len(plan):
-        fewest = f"The fewest possible within this size is {plan.min_batches():,}."
+        fewest = f"A cap of this size needs at least {plan.min_batches():,}."
         parts.append(f"<div>{picture(pictures.cells(plan, count=12, columns=200), 680, 150)}</div>")
         parts.append(note(f"{headlines.closed_by(plan)} {fewest}"))
     return block(*parts)

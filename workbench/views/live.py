@@ -15,7 +15,7 @@ from workbench.views.panel import Panel, button, later, row
 if TYPE_CHECKING:
     import pandas as pd
 
-    from workbench.training.launch import Run
+    from workbench.training.run import Run
 
 _POLL_SECONDS = 1.0
 _COLOURS = {"running": REAL, "finished": TARGET, "stopped": INK, "failed": ACCENT}
@@ -46,12 +46,12 @@ class RunView(Panel):
         """Show what the run's files say now, and return whether it is still running."""
         with self._lock:
             run = self._run
-            state, metrics = run.state, run.metrics()
+            state, progress, metrics = run.state, run.progress, run.metrics()
             running = state == "running"
             said = "stopping" if running and self._stopping else state
-            said += f", {run.progress:.0%}" + f", restarts: {run.restarts}" * bool(run.restarts)
+            said += f", {progress:.0%}" + f", restarts: {run.restarts}" * bool(run.restarts)
             self.status.value = html.block(html.heading(run.name, said))
-            self.bar.value, self.bar.style.bar_color = run.progress, _COLOURS[state]
+            self.bar.value, self.bar.style.bar_color = progress, _COLOURS[state]
             self.stop.disabled = self._stopping or not running
             self._curves = pictures.curves(metrics)
             parts = [html.tiles(_headlines(metrics, run.scores))]
@@ -90,7 +90,8 @@ def _headlines(metrics: "pd.DataFrame", scores: dict[str, dict[str, float]]) -> 
         if column in metrics and len(known := metrics[column].dropna()):
             figures.append(Headline(name, float(known.tail(rows).mean()), show, unit))
     return figures + [
-        Headline(f"{data} {score}", value, "{:.4g}".format)
+        Headline(f"{data} {name}", value, "{:.3g}".format, unit)
         for data, own in scores.items()
         for score, value in own.items()
+        for name, unit in [pictures.SCORES.get(score, (score, ""))]
     ]

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,8 +22,8 @@ _CSS = """<style>
 .wb-panel .slider-container { margin: 0 6px !important }
 .wb-panel .widget-tab-contents { padding: 8px 0 0 !important; border-width: 1px 0 0 !important }
 .wb-panel .wb-tiles { display: flex; flex-wrap: wrap }
-.wb-panel .wb-tile { flex: 1 1 0 }
-.wb-panel .wb-grid { display: grid; gap: 10px; margin-bottom: 4px }
+.wb-panel .wb-tile { flex: 1 1 0; padding: 4px 7px !important; margin-right: 3px !important }
+.wb-panel .wb-grid { display: grid; gap: 10px; margin-bottom: 8px }
 .wb-panel .wb-grid svg { width: 100%; display: block }
 .wb-panel .wb-grid + .wb-alert { margin-top: 6px }
 .wb-panel .wb-stale { opacity: .3 }
@@ -97,3 +98,15 @@ def later(seconds: float, action: Callable[[], object]) -> bool:
     except RuntimeError:
         return False
     return True
+
+
+def aside(work: Callable[[], object], then: Callable[[], object]) -> None:
+    """Run `work` on another thread, and `then` on this one's event loop unless `work` raised."""
+
+    def done(future: "asyncio.Future[object]") -> None:
+        future.result()
+        then()
+
+    loop = asyncio.get_running_loop()
+    with contextlib.suppress(RuntimeError):  # the loop is shutting down
+        loop.run_in_executor(None, work).add_done_callback(done)

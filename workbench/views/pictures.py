@@ -36,6 +36,8 @@ from workbench.views.chart import (
 _COLOURS = {"input": REAL, "target": TARGET}
 #: The most rectangles across a chart.
 _COLUMNS = 600
+#: How the field writes each score, and its unit.
+SCORES = {"wer": ("WER", "%"), "cer": ("CER", "%"), "bleu": ("BLEU", ""), "chrf": ("chrF", "")}
 
 
 def sides_of(corpus: Corpus) -> list[str]:
@@ -207,7 +209,7 @@ def timeline(plan: Plan, start: int = 0, steps: int = 24) -> Chart:
 
 
 def frontier(
-    curve: Sequence[Mapping[str, Any]], points: Sequence[Point], opacity: float = 1.0
+    curve: Sequence[Mapping[Any, Any]], points: Sequence[Point], opacity: float = 1.0
 ) -> Chart:
     """`curve` is the metrics of `Balanced` as its randomness rises."""
     x, y = (np.array([row[key] for row in curve]) for key in ("repeat", "input_padding"))
@@ -220,7 +222,7 @@ def frontier(
     )
 
 
-def point(name: str, metrics: Mapping[str, Any], colour: str = INK, hollow: bool = False) -> Point:
+def point(name: str, metrics: Mapping[Any, Any], colour: str = INK, hollow: bool = False) -> Point:
     return Point(metrics["repeat"], metrics["input_padding"], colour, name, hollow)
 
 
@@ -244,11 +246,10 @@ def curves(metrics: Any) -> list[Chart]:
         if lines or score == "loss":
             every = np.concatenate([[0], *(line.y for line in lines)])
             last = max([1, *(line.x[-1] for line in lines)])
-            name = score.upper() if score in ("wer", "cer", "bleu") else score
-            y_axis = Axis(name, every.min(), every.max() * 1.05 or 1, "number")
-            charts.append(
-                Chart(name[0].upper() + name[1:], Axis("updates", 0, last), y_axis, lines)
-            )
+            name, unit = SCORES.get(score, (score.capitalize(), ""))
+            label = f"{name} ({unit})" if unit else name
+            y_axis = Axis(label, every.min(), every.max() * 1.05 or 1, "number")
+            charts.append(Chart(name, Axis("updates", 0, last), y_axis, lines))
     return charts
 
 

@@ -4,7 +4,7 @@ from html import escape
 
 import numpy as np
 
-from workbench.views.chart import Boxes, Chart, Dots, Line, Point, Rule, place_names
+from workbench.views.chart import Boxes, Chart, Dots, Line, Numbers, Point, Rule, place_names
 
 _TOP, _RIGHT = 24, 16
 
@@ -53,9 +53,13 @@ class _Area:
     """The plotting area, which turns data into pixels."""
 
     def __init__(self, chart: Chart, left: int, wide: int, tall: int) -> None:
-        self.x = lambda values: left + wide * chart.x.position(values)
-        self.y = lambda values: _TOP + tall * (1 - chart.y.position(values))
-        self._tall = tall
+        self._chart, self._left, self._wide, self._tall = chart, left, wide, tall
+
+    def x(self, values: Numbers | float) -> Numbers:
+        return self._left + self._wide * self._chart.x.position(values)
+
+    def y(self, values: Numbers | float) -> Numbers:
+        return _TOP + self._tall * (1 - self._chart.y.position(values))
 
     def mark(self, mark: Boxes | Line | Point | Rule) -> str:
         if isinstance(mark, Boxes):

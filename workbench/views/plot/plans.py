@@ -11,6 +11,7 @@ from workbench.batching.balanced import Balanced
 from workbench.batching.plan import Plan
 from workbench.batching.strategy import Strategy
 from workbench.corpus.corpus import Corpus
+from workbench.errors import WorkbenchError
 from workbench.views import pictures
 from workbench.views.canvas import AxesLike, draw, panels
 from workbench.views.chart import ACCENT, REAL, Point, shorten
@@ -30,7 +31,9 @@ def padding(
     The title has the whole epoch's padding. Given named plans, it draws a panel for each, and
     returns the list of axes.
     """
-    plans = plan if isinstance(plan, Mapping) and plan else {"": plan}
+    plans = plan if isinstance(plan, Mapping) else {"": plan}
+    if not plans:
+        raise WorkbenchError('there are no plans to draw; pass a plan, or {"name": plan, ...}')
     charts = {name: pictures.cells(one, side, count=batches) for name, one in plans.items()}
     axes = panels(ax, len(plans), (8, 0.9 + 1.6 * len(plans)), stacked=True)
     for (name, chart), one in zip(charts.items(), axes, strict=True):
@@ -72,9 +75,9 @@ def frontier(
     if others is None:
         others = compare.usual_strategies(corpus, base.budget or compare.usual_budget(corpus))
         others["Balanced"] = base
-    curve = [row.to_dict() for _, row in compare.frontier(corpus, base, **options).iterrows()]
+    curve = compare.frontier(corpus, base, **options).to_dict("records")
     points: list[Point] = []
-    for name, row in compare.compare(corpus, others, **options).iterrows():
+    for name, row in compare.compare(corpus, others, **options).to_dict("index").items():
         one = others[str(name)]
         if isinstance(one, Balanced) and name == "Balanced":
             points.append(pictures.point(f"randomness {one.randomness:g}", row, REAL))

@@ -22,14 +22,14 @@ from workbench.files import PathLike
 from workbench.views import headlines, html, pictures
 from workbench.views.canvas import draw, png, sheet
 from workbench.views.chart import ACCENT, INK, Chart, shorten
-from workbench.views.panel import Panel, button, later, row, slider
+from workbench.views.panel import Panel, aside, button, later, row, slider
 from workbench.views.tuner.export import Export, python_of, write_csv
 from workbench.views.tuner.frontier import Frontier
 from workbench.views.tuner.inspector import Inspector
 from workbench.views.tuner.knobs import Knobs
 
 if TYPE_CHECKING:
-    from workbench.training.launch import Run
+    from workbench.training.run import Run
 
 #: Up to this many items, the frontier is quick enough to come with each redraw.
 _SMALL = 5000
@@ -156,8 +156,8 @@ class Tuner(Panel):
     def launch(self, config: Any, **options: Any) -> "Run":
         """Train on the corpus with this strategy, rank count, seed and LFR; see `wb.launch`."""
         now = self.plan
-        setting = {"train": self._corpus, "strategy": now.strategy, "nproc": now.world_size}
-        setting |= {"seed": now.seed, "lfr": self.lfr}
+        setting: dict[str, Any] = {"train": self._corpus, "strategy": now.strategy}
+        setting |= {"nproc": now.world_size, "seed": now.seed, "lfr": self.lfr}
         return workbench.launch(config, **(setting | options))
 
     def to_csv(self, path: PathLike) -> Path:
@@ -233,6 +233,8 @@ class Tuner(Panel):
         with contextlib.suppress(WorkbenchError):
             if isinstance(balanced := self._knobs["Balanced"].read(), Balanced):
                 self._frontier.aim(balanced)
+        if self._frontier.settled:
+            return
         resume = functools.partial(self._advance_frontier, self._redraws)
         if len(self._corpus) <= _SMALL or not later(_REST_SECONDS, resume):
             while self._frontier.advance():
@@ -240,10 +242,11 @@ class Tuner(Panel):
 
     def _advance_frontier(self, redraws: int) -> None:
         with self._lock:
-            if redraws != self._redraws or self._frontier.ready:
+            if redraws != self._redraws:
                 return
-            if self._frontier.advance():
-                later(0.02, functools.partial(self._advance_frontier, redraws))
+            if not self._frontier.settled:
+                # On another thread, so that a key press need not wait for the step to end.
+                aside(self._frontier.advance, functools.partial(self._advance_frontier, redraws))
             elif self._tabs.selected_index == 0:
                 self._draw_tab()
 
@@ -278,7 +281,7 @@ class Tuner(Panel):
                 top = [(cells, 520), (frontier, 310)]
                 below = [(chart, 330 // len(lengths)) for chart in lengths]
                 below += [(by_batch, 245), (ranks, 245)]
-                self._epoch.value = row(top, 196) + row(below, 156)
+                self._epoch.value = row(top, 192) + row(below, 152)
 
     def _snapshot(self) -> bytes:
         if self._shown is None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import threading
 from collections.abc import Iterator, Sequence
 
 from workbench.batching.balanced import Balanced
@@ -26,10 +27,16 @@ class Frontier:
         self._shown: Found = [], []
         self._key = ""
         self._work: Iterator[bool] = iter(())
+        self._working = threading.Lock()
 
     @property
     def ready(self) -> bool:
         return self._key in self._known
+
+    @property
+    def settled(self) -> bool:
+        """Whether there is nothing to measure."""
+        return self.ready or not self._key
 
     def aim(self, strategy: Balanced) -> None:
         """Turn to the frontier of this strategy's caps and target weight."""
@@ -39,8 +46,9 @@ class Frontier:
             self._work = iter(()) if self.ready else self._measure(strategy, key)
 
     def advance(self) -> bool:
-        """Measure one more setting, and say whether there are more."""
-        return next(self._work, False)
+        """Measure one more setting, and say whether there are more. Any thread may call this."""
+        with self._working:
+            return next(self._work, False)
 
     def chart(self, points: Sequence[Point]) -> Chart:
         """Until the new frontier is ready, the last one stays, faded."""
