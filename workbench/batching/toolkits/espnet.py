@@ -18,7 +18,6 @@ from workbench.batching.toolkits.imported import (
     Meaning,
     batches_of,
     count_limit,
-    is_text,
 )
 from workbench.corpus.columns import Ints
 from workbench.errors import WorkbenchError
@@ -151,7 +150,7 @@ class Espnet(Imported):
 
     def _streams(self, items: Items) -> list[Ints]:
         """The first column of each shape file."""
-        if self.feats_type == "raw" and is_text(items):
+        if self.feats_type == "raw" and items.mark:
             raise WorkbenchError('feats_type="raw" counts audio samples, but the corpus is text')
         if self.streams == 2 and not items.has_targets:
             raise WorkbenchError("targets count here, but the corpus has none; pass streams=1")

@@ -19,7 +19,6 @@ from workbench.batching.toolkits.imported import (
     batches_of,
     budget_limit,
     count_limit,
-    is_text,
 )
 from workbench.corpus.columns import Ints
 from workbench.errors import WorkbenchError
@@ -123,7 +122,7 @@ class Fairseq(Imported):
 
     def _sides(self, items: Items) -> tuple[Ints, Ints]:
         """Source and target sizes as fairseq's datasets give them."""
-        text = is_text(items)
+        text = bool(items.mark)
         if self.task and text != (self.task == "translation"):
             raise WorkbenchError(
                 f"fairseq's task is {self.task}, but the corpus is {'text' if text else 'speech'}"
@@ -135,7 +134,7 @@ class Fairseq(Imported):
         if not len(items):
             return None
         source, target = self._sides(items)
-        usual = 1024 if is_text(items) else 6000 if self._scale == 1 else np.inf
+        usual = 1024 if items.mark else 6000 if self._scale == 1 else np.inf
         most = self.max_tokens or np.inf
         kept: Mask = source <= min(most, self.max_source_positions or usual)
         return kept & (target <= min(most, self.max_target_positions))
@@ -143,7 +142,7 @@ class Fairseq(Imported):
     def _form(self, items: Items, dice: Dice) -> Batches:
         source, target = self._sides(items)
         ties = (dice if self._reorders else Dice(0, 0)).permutation(len(items))
-        if is_text(items):
+        if items.mark:
             order, lengths = np.lexsort((ties, target, source)), np.maximum(source, target)
         else:
             order, lengths = np.lexsort((ties, -source)), source

@@ -172,7 +172,7 @@ class Imported(Strategy):
         return -np.arange(len(shapes), dtype=float)
 
     def _seconds(self, items: Items) -> NDArray[np.float64]:
-        if is_text(items):
+        if items.mark:
             raise WorkbenchError(
                 f"this {self.title} setting counts seconds of audio, but the corpus is text; "
                 "use a fairseq or ESPnet2 setting"
@@ -204,13 +204,6 @@ def _plain(value: Any) -> Any:
 
 def number(value: float) -> str:
     return f"{value:,.2f}".rstrip("0").rstrip(".")
-
-
-def is_text(items: Items) -> bool:
-    """Text alone is a mark wider than it is long."""
-    if items.has_targets:
-        return bool((items.target_widths[:1] > items.target_lengths[:1]).any())
-    return bool(len(items)) and bool((items.input_widths == items.input_lengths + 1).all())
 
 
 def batches_of(items: Items, order: ArrayLike, sizes: ArrayLike, closed_by: ArrayLike) -> Batches:
