@@ -1,0 +1,149 @@
+"""Predicted against measured epochs, for three kinds of model under three strategies.
+
+    python benchmarks/cost_model.py [--items 300] [--longest 3000] [--clock wall|cpu]
+
+Each model is profiled once. Its epochs are then trained on random features with AMI's lengths:
+once for the time, and once under torch's profiler for the memory.
+"""
+
+import argparse
+import os
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+import workbench as wb
+from workbench.training.optim import build_optimizer
+from workbench.training.probe import synthetic_batch
+
+# AMI's targets are characters. A narrow joint keeps the Transducer's lattice quick on a CPU.
+CHARACTERS = {"model.vocab_size": 30}
+MODELS = {
+    "CTC": ("tiny-ctc", CHARACTERS),
+    "Transducer": ("tiny-transducer", CHARACTERS | {"model.joint.width": 8}),
+    "Encoder-decoder": ("tiny-seq2seq", CHARACTERS),
+}
+CLOCKS = {"wall": time.perf_counter, "cpu": time.process_time}
+TIME_TARGET, MEMORY_TARGET = 0.15, 0.10
+
+
+def ami(items, longest, seed):
+    shared = Path(os.environ.get("WORKBENCH_TEST_DATA", Path(__file__).parents[2] / "shared"))
+    if not (path := shared / "lengths" / "ami.tsv").is_file():
+        print("skipped: real data is absent; point WORKBENCH_TEST_DATA at it")
+        sys.exit()
+    table = pd.read_csv(path, sep="\t").query("input_len <= @longest")
+    table = table.sample(items, random_state=seed)
+    return wb.Corpus.from_lengths(table.input_len, table.target_len)
+
+
+def build(kind):
+    preset, changes = MODELS[kind]
+    torch.manual_seed(0)
+    return wb.build_model(preset, set=changes)
+
+
+def trainer(kind):
+    """A function that trains on one batch of a plan, with each item's own lengths."""
+    model = build(kind).train()
+    optimizer = build_optimizer(model, model.config.optimizer)
+    optimizer.param_groups[0]["lr"] = 1e-5
+    stride = model.config.features.lfr[1]
+
+    def train(plan, k):
+        batch = synthetic_batch(model, *plan.shapes[k].tolist())
+        batch.input_lengths[:] = torch.tensor(-(-plan.corpus.input_lengths[plan[k]] // stride))
+        batch.target_lengths[:] = torch.tensor(plan.corpus.target_lengths[plan[k]])
+        total, count = model.loss(batch)
+        (total / count).backward()
+        if not total.isfinite():  # characters can outnumber the frames that CTC has left
+            model.zero_grad(set_to_none=False)
+        torch.nn.utils.clip_grad_norm_(model.parameters(), model.config.clip)
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return train
+
+
+def measured_seconds(kind, plan, clock):
+    train = trainer(kind)
+    train(plan, len(plan) - 1)  # the optimiser's state is made once a run, not once an epoch
+    start = clock()
+    for k in range(len(plan)):
+        train(plan, k)
+    return clock() - start
+
+
+def measured_bytes(kind, plan):
+    """The model is built under the profiler too, so every byte is one that it saw allocated."""
+    held = peak = 0
+
+    def record(work, *arguments):
+        nonlocal held, peak
+        with torch.profiler.profile(profile_memory=True) as profiler:
+            result = work(*arguments)
+        events = [e for e in profiler.profiler.kineto_results.events() if e.name() == "[memory]"]
+        for event in sorted(events, key=lambda e: e.start_ns()):
+            held += event.nbytes()
+            peak = max(peak, held)
+        return result
+
+    train = record(trainer, kind)
+    for k in [0, *range(len(plan))]:
+        record(train, plan, k)
+    return peak
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--items", type=int, default=300, help="the size of the random subset")
+    parser.add_argument("--longest", type=int, default=3000, help="leave out longer items (frames)")
+    parser.add_argument("--budget", type=int, default=6000, help="padded frames a batch")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--clock", choices=CLOCKS, default="wall")
+    parser.add_argument("--model", choices=MODELS, action="append", help="by default all")
+    options = parser.parse_args()
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
+    torch.set_num_threads(1)
+
+    corpus, budget = ami(options.items, options.longest, options.seed), options.budget
+    lhotse = {"max_duration": budget / 100, "num_buckets": 10, "shuffle": True}
+    strategies = {
+        "Balanced": wb.Balanced(budget),
+        "FixedSize": wb.FixedSize(max(1, budget // int(corpus.input_lengths.max()))),
+        "Lhotse": wb.from_toolkit("lhotse", lhotse),
+    }
+    print(
+        f"{len(corpus)} random AMI segments of up to {options.longest / 100:g} s, a budget of "
+        f"{budget:,} frames, one thread, {options.clock} time.\n\n"
+        "| Model | Strategy | Epoch (s) | Predicted | Error | Peak (MiB) | Predicted | Error |\n"
+        "|---|---|--:|--:|--:|--:|--:|--:|"
+    )
+    clock, errors = CLOCKS[options.clock], []
+    for kind in options.model or MODELS:
+        cost = wb.profile(build(kind), corpus, budget, device="cpu", clock=clock)
+        plans = {name: wb.plan(corpus, strategy) for name, strategy in strategies.items()}
+        times = {name: measured_seconds(kind, plan, clock) for name, plan in plans.items()}
+        for name, plan in plans.items():
+            seconds, peak = times[name], measured_bytes(kind, plan)
+            errors.append((cost.seconds(plan) / seconds - 1, cost.peak_bytes(plan) / peak - 1))
+            print(
+                f"| {kind} | {name} | {seconds:.2f} | {cost.seconds(plan):.2f} "
+                f"| {errors[-1][0]:+.1%} | {peak / 2**20:.1f} "
+                f"| {cost.peak_bytes(plan) / 2**20:.1f} | {errors[-1][1]:+.1%} |",
+                flush=True,
+            )
+    late, large = np.abs(errors).max(axis=0)
+    print(
+        f"\nThe worst errors are {late:.1%} in time (target {TIME_TARGET:.0%}) and {large:.1%} in "
+        f"memory (target {MEMORY_TARGET:.0%})."
+    )
+    sys.exit(int(late > TIME_TARGET or large > MEMORY_TARGET))
+
+
+if __name__ == "__main__":
+    main()
