@@ -15,6 +15,16 @@ settings.load_profile("seeded")
 def pytest_configure(config):
     # An absolute path, so that the notebooks also pass when pytest starts in a subfolder.
     config.option.nbval_sanitize_with = str(ROOT / "tests" / "nbval.cfg")
+    if not config.option.nbval:  # toy models gain nothing from threads, and tests run side by side
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA device")
 
 
 @pytest.fixture(scope="session")

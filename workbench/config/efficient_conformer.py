@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 from workbench.errors import WorkbenchError, require_choice, require_int, suggest, warn
-from workbench.features.fbank import frames_of_samples
 
 Keys = dict[str, Any]
 
@@ -195,7 +194,7 @@ def _adapt(theirs: Keys, flat: Keys, unused: dict[str, str]) -> None:
         )
     for key in ("data.max_input", "valid.max_input"):
         if flat.get(key) is not None:
-            flat[key] = int(frames_of_samples(require_int("audio_max_length", flat[key])))
+            flat[key] = (require_int("audio_max_length", flat[key], 400) - 240) // 160  # as frames
     if "decoding.lm" in flat and not (
         flat["model.type"] == "Transducer" and Path(str(flat["decoding.lm"])).is_dir()
     ):

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import json
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -92,7 +93,9 @@ def _keys_of(source: ConfigLike, depth: int = 0) -> Keys:
 def _read_file(path: Path) -> Keys:
     decoders: dict[str, Any] = {".toml": msgspec.toml, ".yaml": msgspec.yaml, ".yml": msgspec.yaml}
     try:
-        keys = decoders.get(path.suffix.lower(), msgspec.json).decode(path.read_text("utf-8-sig"))
+        content = path.read_bytes()
+        text = content.decode(json.detect_encoding(content)).lstrip("\ufeff")
+        keys = decoders.get(path.suffix.lower(), msgspec.json).decode(text)
     except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
         raise WorkbenchError(f"cannot read the config {path}: {error}") from error
     if not isinstance(keys, dict):

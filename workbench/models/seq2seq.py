@@ -127,6 +127,7 @@ class EncoderDecoder(Model):
                 lm.keep(prefixes)
                 ending += fused[:, 0]
                 step[:, : fused.shape[1]] += fused
+                step[:, 0] = -torch.inf  # to a language model, id 0 is only the end
             step += options.token_bonus
             step[:, [self.start, self.pad]] = step[most[rows] <= length] = -torch.inf
             step[:, self.end] = ending

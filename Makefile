@@ -1,0 +1,36 @@
+PYTHON ?= $(shell command -v python3.11 || command -v python3)
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: setup lab demo test lint docs peers
+
+setup: .venv/installed  ## Only install.
+
+# The torch that is tested goes in first, so that nothing else picks another.
+.venv/installed: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(PIP) torch==2.13.0
+	$(PIP) --editable '.[test,lint,docs]'
+	touch $@
+
+lab: setup  ## Open JupyterLab on the first notebook.
+	$(BIN)/workbench lab notebooks
+
+demo: setup  ## Compare, plot and train with no browser.
+	$(BIN)/workbench demo
+
+test: setup  ## The unit tests, then the notebooks.
+	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal
+	$(BIN)/python -m pytest --nbval notebooks/
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+docs: setup  ## The manual, in docs/_build.
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs docs/_build
+
+peers: setup  ## Lhotse and ESPnet, for the benchmarks and the tests that run their samplers.
+	$(PIP) --editable '.[peers]'
+	$(PIP) --no-deps espnet==202511
