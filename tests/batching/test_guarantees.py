@@ -185,3 +185,24 @@ def test_a_plan_cannot_be_changed():
             array[0] = 0
     plan.metrics().clear()
     assert plan.metrics()["dropped"] == 0
+
+
+@seeded
+@given(st.lists(st.tuples(st.integers(0, 9), st.integers(0, 9)), max_size=80), st.integers(1, 3))
+def test_the_quick_cut_for_linear_caps_is_the_general_one(widths, multiple):
+    inputs, targets = np.array(widths, int).reshape(-1, 2).T
+    limits = wb.Balanced(60, target_budget=40, max_items=11, round_to=(multiple, 1, 1))._limits
+    general = packing.greedy(inputs, targets, limits.fits, multiple)
+    assert limits.cut(inputs, targets).tolist() == general.tolist()
+
+
+@pytest.mark.parametrize("input_bits", [1, 12, 31, 36])
+@pytest.mark.parametrize("target_bits", [0, 9, 31])
+def test_packed_keys_carry_both_lengths_however_few_bits_are_left(input_bits, target_bits):
+    rng = np.random.default_rng(0)
+    inputs = rng.integers(0, 2**input_bits, 3000)
+    targets = rng.integers(0, 2**target_bits, 3000) >> rng.integers(0, target_bits + 1, 3000)
+    order, t, u = packing.sort_pairs(inputs, targets, packing.Dice(0, 0))
+    assert sorted(order) == list(range(3000))
+    assert t.tolist() == inputs[order].tolist() == sorted(inputs, reverse=True)
+    assert u.tolist() == targets[order].tolist()

@@ -14,15 +14,7 @@ from workbench.batching.buckets import best_shapes
 from workbench.batching.classic import fill_buckets
 from workbench.batching.cost import CostModel, parse_bytes
 from workbench.batching.limits import Limit, Limits, Measure, check_cost, on_arrays
-from workbench.batching.packing import (
-    Dice,
-    compact,
-    greedy,
-    longest_first,
-    round_up,
-    run_sums,
-    split_runs,
-)
+from workbench.batching.packing import Dice, round_up, run_sums, sort_pairs, split_runs
 from workbench.batching.strategy import Strategy, default_cost
 from workbench.batching.strips import cut_strips, layers_of, mix_strips
 from workbench.corpus.columns import Ints
@@ -159,8 +151,7 @@ class Balanced(Strategy):
             return dataclasses.replace(batches, shapes=shapes[source])
 
         limits, total = self._limits, len(items)
-        order, inputs = longest_first(items.input_widths, dice)
-        targets = compact(items.target_widths).take(order)
+        order, inputs, targets = sort_pairs(items.input_widths, items.target_widths, dice)
         firsts = np.concatenate([[0], np.flatnonzero(inputs[1:] != inputs[:-1]) + 1])
         lengths, counts = inputs[firsts].astype(np.int64), np.diff(firsts, append=total)
         usual = -(-run_sums(targets, firsts) // counts)
@@ -173,7 +164,7 @@ class Balanced(Strategy):
 
         if any(limit.name not in ("budget", "max_items") for limit in limits.limits):
             # Room now depends on each batch's own targets, so batches are cut one by one.
-            sizes = greedy(inputs, targets, limits.fits, limits.multiple)
+            sizes = limits.cut(inputs, targets)
             closed_by = _closed_by(limits, sizes, inputs, targets)
         else:
             sizes, strip = split_runs(strips, room[heads])

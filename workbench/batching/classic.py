@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.batching.batches import Batches, Items
-from workbench.batching.packing import Dice, greedy, longest_first, sort_keys, split_runs
+from workbench.batching.packing import Dice, greedy_by_room, longest_first, sort_keys, split_runs
 from workbench.batching.strategy import Mask, Strategy
 from workbench.corpus.columns import Ints
 from workbench.errors import WorkbenchError, require_choice, require_int
@@ -173,7 +173,7 @@ class TokenBudget(Strategy):
             pools = np.arange(count) // (self.pool_size if self.pool_size > 0 else count)
             order = order[np.lexsort((items.input_lengths[order], pools))]
         widths = self._pair_widths(items)[order]
-        sizes = greedy(widths, widths, lambda n, width, _: n * width <= self.max_tokens)
+        sizes = greedy_by_room(self.max_tokens // widths)
         return Batches.cut(items, order, sizes, ["max_tokens"] * (len(sizes) - 1) + ["leftover"])
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.batching.packing import round_up
+from workbench.batching.packing import CHUNK, greedy, greedy_by_room, round_up
 from workbench.corpus.columns import Ints
 from workbench.errors import WorkbenchError
 
@@ -53,6 +53,16 @@ class Limits:
             ok = self.fits(np.maximum(1, middle) * self.multiple, t, u) | (middle == 0)
             low, blocks = np.where(ok, middle, low), np.where(ok, blocks, middle - 1)
         return low * self.multiple
+
+    def cut(self, inputs: NDArray[Any], targets: NDArray[Any]) -> Ints:
+        """Batch sizes for items of these widths in this order, each batch as large as fits."""
+        if not all(limit.linear for limit in self.limits):
+            return greedy(inputs, targets, self.fits, self.multiple)
+        room = np.empty(len(inputs), np.int64)
+        for start in range(0, len(room), CHUNK):
+            t, u = (side[start : start + CHUNK].astype(np.int64) for side in (inputs, targets))
+            room[start : start + CHUNK] = self.room(t, u, len(room))
+        return greedy_by_room(room, self.multiple)
 
     def broken_by(self, n: Ints, t: Ints, u: Ints) -> NDArray[np.str_]:
         """The first limit that each shape breaks, or "leftover" if it breaks none."""

@@ -58,38 +58,49 @@ def sort_keys(keys: Ints) -> tuple[Ints, Ints]:
     return order, keys
 
 
-def longest_first(lengths: Ints, dice: Dice | None = None) -> tuple[Ints, NDArray[Any]]:
-    """Indices by falling length, and those lengths. Ties keep their order unless there are dice.
+def longest_first(lengths: Ints) -> tuple[Ints, Ints]:
+    """Indices by falling length, ties in their order; and those lengths."""
+    top = int(lengths.max(initial=0))
+    order, keys = sort_keys(top - lengths)
+    return order, np.subtract(top, keys, out=keys)
 
-    With dice the lengths come as `compact` has them.
+
+def sort_pairs(inputs: Ints, targets: Ints, dice: Dice) -> tuple[Ints, NDArray[Any], NDArray[Any]]:
+    """Indices by falling input, ties at random; and both columns in that order, in narrow types.
+
+    A key holds the input, random bits, the index and, in the bits left over, the target: looking
+    targets up afterwards would miss the cache for every item.
     """
-    count, top = len(lengths), int(lengths.max(initial=0))
-    width = count.bit_length()
-    spare = min(16, 63 - width - top.bit_length()) if dice else 0
+    count, top, widest = len(inputs), int(inputs.max()), int(targets.max())
+    index_bits = count.bit_length()
+    free = 63 - index_bits - top.bit_length()
+    random_bits = min(16, free)
+    target_bits = min(free - random_bits, widest.bit_length())
+    too_wide = (1 << target_bits) - 1
+    chunks = [slice(start, start + CHUNK) for start in range(0, count, CHUNK)]
+
     keys = np.empty(count, np.int64)
-    for start in range(0, count, CHUNK):
-        part = np.subtract(top, lengths[start : start + CHUNK], out=keys[start : start + CHUNK])
-        if dice:
-            part <<= spare
-            part |= dice.shorts(len(part)) >> (16 - spare)
-        part <<= width
-        part |= np.arange(start, start + len(part))
+    for chunk in chunks:
+        part = np.subtract(top, inputs[chunk], out=keys[chunk])
+        part <<= random_bits
+        part |= dice.shorts(len(part)) >> (16 - random_bits)
+        part <<= index_bits
+        part |= np.arange(chunk.start, chunk.start + len(part))
+        part <<= target_bits
+        part |= np.minimum(targets[chunk], too_wide)
     keys.sort()
-    ordered = np.empty(count, _narrowest(top) if dice else np.int64)
-    for start in range(0, count, CHUNK):
-        part = keys[start : start + CHUNK]
-        ordered[start : start + CHUNK] = top - (part >> (width + spare))
-        part &= (1 << width) - 1
-    return keys, ordered
 
-
-def compact(values: Ints) -> NDArray[Any]:
-    """In a narrow type where they fit one: gathering from it stays in the processor's cache."""
-    return values.astype(_narrowest(int(values.max())))
-
-
-def _narrowest(top: int) -> type[np.integer[Any]]:
-    return np.uint16 if top < 2**16 else np.int64
+    t, u = (np.empty(count, np.uint16 if most < 2**16 else np.int64) for most in (top, widest))
+    for chunk in chunks:
+        part = keys[chunk]
+        u[chunk] = part & too_wide
+        part >>= target_bits
+        t[chunk] = top - (part >> (index_bits + random_bits))
+        part &= (1 << index_bits) - 1
+        if widest > too_wide:
+            cut = np.flatnonzero(u[chunk] == too_wide)
+            u[chunk][cut] = targets[part[cut]]
+    return keys, t, u
 
 
 def run_sums(values: NDArray[Any], starts: Ints) -> Ints:
@@ -133,6 +144,25 @@ def greedy(inputs: NDArray[Any], targets: NDArray[Any], fits: Fits, multiple: in
         sizes.append(size)
         start += size
         window = 2 * size + 8
+    return np.array(sizes, np.int64)
+
+
+def greedy_by_room(room: Ints, multiple: int = 1) -> Ints:
+    """As `greedy`, and several times faster, where item i allows batches of up to room[i] items."""
+    total, start = len(room), 0
+    before = np.arange(min(total, int(room.max(initial=0))) + 1)
+    sizes = []
+    while start < total:
+        # An item either bounds the batch by its own room, or is the first that stays out.
+        following = room[start : start + room.item(start) + 1]
+        bounds = np.maximum(following, before[: len(following)])
+        size = bounds.item(bounds.argmin())
+        if size >= total - start:
+            size = total - start
+        else:
+            size = max(1, size - size % multiple if size >= multiple else size)
+        sizes.append(size)
+        start += size
     return np.array(sizes, np.int64)
 
 

@@ -142,11 +142,10 @@ def items_of(corpus: Corpus, strategy: Strategy, stretch: float = 1.0) -> Items:
     def widths(lengths: Ints, side: int) -> Ints:
         if mark_of(corpus):
             lengths = lengths + 1
-        lengths = round_up(lengths, strategy._multiples[1 + side])
-        fixed = strategy.pad_to[side] if strategy.pad_to else None
-        if fixed:
-            lengths = np.maximum(lengths, fixed)
-        return lengths
+        padded: Ints = round_up(lengths, strategy._multiples[1 + side])
+        if strategy.pad_to and (fixed := strategy.pad_to[side]):
+            padded = np.maximum(padded, fixed)
+        return padded
 
     inputs, targets = corpus.input_lengths, corpus.target_lengths
     stretched = inputs if stretch == 1 else np.ceil(inputs * stretch).astype(np.int64)
