@@ -20,12 +20,13 @@ RULES = ROOT / "tests" / "nbval.cfg"
 CORPORA = {
     "an4": {"CORPUS": "corpora/an4/train"},
     "librispeech": {"CORPUS": "corpora/LibriSpeech/train-clean-100"},
+    "inputs only": {"CORPUS": "lengths/librispeech_train_clean_100.tsv"},
     "multi30k": {"CORPUS": "corpora/multi30k/train.en", "TARGET": "corpora/multi30k/train.de"},
 }
 #: The real corpora that each notebook runs on.
 RUNS_ON = {
-    "02_your_corpus": ["an4", "librispeech", "multi30k"],
-    "03_lengths": ["an4", "librispeech", "multi30k"],
+    "02_your_corpus": ["an4", "librispeech", "multi30k", "inputs only"],
+    "03_lengths": ["an4", "librispeech", "multi30k", "inputs only"],
     "04_padding": ["an4", "librispeech", "multi30k"],
     "05_lfr": ["an4", "librispeech"],
     "06_planner": ["an4", "librispeech", "multi30k"],

@@ -56,10 +56,10 @@ class _Area:
         self._chart, self._left, self._wide, self._tall = chart, left, wide, tall
 
     def x(self, values: Numbers | float) -> Numbers:
-        return self._left + self._wide * self._chart.x.position(values)
+        return np.asarray(self._left + self._wide * self._chart.x.position(values))
 
     def y(self, values: Numbers | float) -> Numbers:
-        return _TOP + self._tall * (1 - self._chart.y.position(values))
+        return np.asarray(_TOP + self._tall * (1 - self._chart.y.position(values)))
 
     def mark(self, mark: Boxes | Line | Point | Rule) -> str:
         if isinstance(mark, Boxes):

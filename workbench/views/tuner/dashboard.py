@@ -209,12 +209,13 @@ class Tuner(Panel):
         self._shown = now
         if not self._baseline:
             self._set_baseline(now)
-        self._aim_frontier()
-        self._draw_tab()
+        # Texts go first, so that the browser lays them out while the charts are made.
         self._tiles.value = html.tiles(self._figures, self._baseline)
         self._code.value = html.block(html.code(python_of(now, self.lfr)))
         cautions = " ".join(headlines.cautions(now))
         self._say(html.alert(cautions) if cautions else html.note(headlines.closed_by(now)))
+        self._aim_frontier()
+        self._draw_tab()
 
     def _say(self, notice: str, *, stale: bool = False) -> None:
         """`stale` fades the figures, which are then those of the last setting that worked."""
@@ -261,7 +262,7 @@ class Tuner(Panel):
             pictures.point("baseline" * moved, self._baseline_metrics, INK, hollow=True),
         ]
         return [
-            pictures.cells(now, step=step, count=14),
+            pictures.cells(now, step=step, count=14, columns=240),
             self._frontier.chart(points),
             *lengths,
             pictures.padding_by_batch(*pictures.batch_padding(now, step=step)),
