@@ -15,7 +15,10 @@ settings.load_profile("seeded")
 def pytest_configure(config):
     # An absolute path, so that the notebooks also pass when pytest starts in a subfolder.
     config.option.nbval_sanitize_with = str(ROOT / "tests" / "nbval.cfg")
-    if not config.option.nbval:  # toy models gain nothing from threads, and tests run side by side
+    # A progress bar appears only on a slow run, and nbval would compare it.
+    if config.option.nbval:
+        os.environ["TQDM_DISABLE"] = "1"
+    else:  # toy models gain nothing from threads, and tests run side by side
         os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 

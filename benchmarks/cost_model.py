@@ -10,11 +10,11 @@ import argparse
 import os
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
+from common import shared
 
 import workbench as wb
 from workbench.training.optim import build_optimizer
@@ -32,11 +32,7 @@ TIME_TARGET, MEMORY_TARGET = 0.15, 0.10
 
 
 def ami(items, longest, seed):
-    shared = Path(os.environ.get("WORKBENCH_TEST_DATA", Path(__file__).parents[2] / "shared"))
-    if not (path := shared / "lengths" / "ami.tsv").is_file():
-        print("skipped: real data is absent; point WORKBENCH_TEST_DATA at it")
-        sys.exit()
-    table = pd.read_csv(path, sep="\t").query("input_len <= @longest")
+    table = pd.read_csv(shared("lengths/ami.tsv"), sep="\t").query("input_len <= @longest")
     table = table.sample(items, random_state=seed)
     return wb.Corpus.from_lengths(table.input_len, table.target_len)
 

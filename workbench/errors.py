@@ -30,7 +30,7 @@ def warnings_as_lines() -> None:
         else:
             usual(message, category, *place, **more)
 
-    warnings.showwarning = show  # type: ignore[assignment]
+    warnings.showwarning = show
 
 
 def require_int(name: str, value: object, minimum: int = 1) -> int:

@@ -191,3 +191,9 @@ def test_an_explanation_on_a_corpus_gives_the_worst_batch():
     strategy = wb.from_toolkit("lhotse", "DynamicCutSampler(cuts, max_duration=50)")
     rows = explained(strategy, wb.Corpus.from_lengths([100] * 5 + [2000]))
     assert rows["Worst batch"] == "6 × 2,000 = 12,000 padded frames on one rank, 2.40 of the budget"
+
+
+def test_a_global_batch_is_shared_among_the_ranks_of_the_plan():
+    corpus, setting = wb.Corpus.from_lengths([100] * 64), {"batch_type": "sorted", "batch_size": 16}
+    plan = wb.plan(corpus, wb.from_toolkit("espnet2", setting), world_size=4)
+    assert plan.steps == 4 and {len(batch) for batch in plan.batches} == {4}

@@ -85,8 +85,8 @@ def plan(
         num_batches = max(0, require_int("num_batches", num_batches, -(2**62))) or None
     return Plan(
         corpus,
-        strategy,
-        require_int("world_size", world_size),
+        strategy._on_ranks(require_int("world_size", world_size)),
+        int(world_size),
         require_int("seed", seed, 0),
         require_int("epoch", epoch, 0),
         shuffle,

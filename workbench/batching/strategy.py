@@ -95,6 +95,10 @@ class Strategy(ABC):
         """Whether batches are filled up to the plan's n with rows of length 0."""
         return self._multiples[0] > 1
 
+    def _on_ranks(self, world_size: int) -> "Strategy":
+        """Only another toolkit's setting means something else on another number of ranks."""
+        return self
+
     def _step_costs(self, shapes: Ints) -> NDArray[np.float64] | None:
         """Costs by which to give ranks like batches; None to deal them as they come."""
         return None

@@ -202,6 +202,8 @@ class Config(Section, frozen=True):
     clip: Positive | None = 5.0
     compile: bool = False
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    #: For each rank. By default OMP_NUM_THREADS, else an equal share of the cores.
+    threads: Count | None = None
     nonfinite: Literal["skip", "error"] = "skip"
     dry_run: bool = True
     log_every: Count = 10

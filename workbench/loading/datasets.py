@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import inspect
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ from workbench.config.schema import Data
 from workbench.corpus.columns import strings
 from workbench.corpus.corpus import Corpus
 from workbench.corpus.sources import MatrixSource
+from workbench.corpus.tokenizer import Tokenizer
 from workbench.errors import WorkbenchError
 from workbench.features.fbank import Floats
 from workbench.progress import progress
@@ -31,15 +33,24 @@ def read_dataset(data: Data, role: str) -> Corpus:
             features, text = source.item(row)
             lengths.append(len(features))
             texts.append(text)
-    return Corpus(
+    spelt = [_spelt(text) for text in texts]
+    corpus = Corpus(
         name=str(data.dataset),
         input_lengths=np.array(lengths),
-        target_lengths=np.array([len(text) for text in texts]),
+        target_lengths=np.array([len(text) for text in spelt]),
         target_unit="characters",
-        texts=strings(texts),
+        texts=strings(spelt),
         _ids=strings(dataset.ids) if hasattr(dataset, "ids") else None,
         _source=source,
     )
+    if all(isinstance(text, str) for text in texts):
+        return corpus
+    return corpus.with_tokenizer(Tokenizer.train(spelt, kind="word"))
+
+
+def _spelt(text: Any) -> str:
+    """Labels, such as token ids, are taken as the words of a text."""
+    return text if isinstance(text, str) else " ".join(map(str, np.ravel(text).tolist()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,9 +74,15 @@ class _DatasetSource(MatrixSource):
         flags = {"is_inference": self.role != "train"}
         if self.role == "test":
             flags["is_test"] = True
+        try:
+            inspect.signature(build).bind(self.data, **flags)
+        except TypeError as error:
+            raise WorkbenchError(
+                f"{self.data.dataset} must take (data, is_inference=False, is_test=False): {error}"
+            ) from error
         return build(self.data, **flags)
 
-    def item(self, row: int) -> tuple[Floats, str]:
+    def item(self, row: int) -> tuple[Floats, Any]:
         item = self.dataset[row]
         if not (isinstance(item, tuple | list) and len(item) == 2 and np.ndim(item[0]) == 2):
             raise WorkbenchError(
@@ -73,8 +90,6 @@ class _DatasetSource(MatrixSource):
                 "each must be a pair of a frames × features matrix and its text"
             )
         features, text = item
-        if not isinstance(text, str):  # labels, which then are the words
-            text = " ".join(map(str, np.ravel(text).tolist()))
         return np.asarray(features, np.float32), text
 
     def matrix(self, row: int) -> Floats:

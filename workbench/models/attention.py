@@ -49,8 +49,8 @@ class Attention(nn.Module):
         if allowed is not None:
             # Finite, so that a filler row, which may attend to nothing, gives no NaN.
             bias = torch.where(allowed, key.new_zeros(()) if bias is None else bias, -1e4)
-        heads = (self._heads(part.to(key.dtype)) for part in (query, key, value))
-        mixed = F.scaled_dot_product_attention(*heads, attn_mask=bias)
+        query, key, value = (self._heads(part.to(key.dtype)) for part in (query, key, value))
+        mixed = F.scaled_dot_product_attention(query, key, value, attn_mask=bias)
         joined = mixed.transpose(1, 2).reshape(len(x), -1, self.width)
         out: Tensor = self.output(joined[:, : x.shape[1]])
         return out
@@ -63,7 +63,7 @@ class Attention(nn.Module):
         )
 
     def _heads(self, x: Tensor) -> Tensor:
-        return x.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+        return torch.unflatten(x, -1, (self.heads, -1)).transpose(1, 2)
 
     def _position_scores(self, query: Tensor, keys: int) -> Tensor:
         assert self.position is not None
@@ -73,13 +73,13 @@ class Attention(nn.Module):
         distances = distances + group // 2 - torch.arange(group, device=device)
         vectors = self.position(sinusoids(distances, self.width).to(self.position.weight.dtype))
         query = self._heads(query)
-        scores = (query * query.shape[-1] ** -0.5) @ self._heads(vectors.flatten(1)[None]).mT
+        scores: Tensor = (query * query.shape[-1] ** -0.5) @ self._heads(vectors.flatten(1)[None]).mT
         # Row i needs the columns from queries − 1 − i on: a diagonal band of the flat scores.
         span = scores.shape[-1]
         if queries == 1:
             return scores
         band = scores.flatten(-2)[..., queries - 1 : queries - 1 + queries * (span - 1)]
-        return band.unflatten(-1, (queries, span - 1))[..., :keys]
+        return torch.unflatten(band, -1, (queries, span - 1))[..., :keys]
 
 
 class TransformerBlock(nn.Module):

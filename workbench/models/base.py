@@ -16,7 +16,7 @@ class Loss(NamedTuple):
     #: Summed over the batch's real rows.
     total: Tensor
     #: What it is to be divided by over a whole update: utterances or tokens.
-    count: Tensor | int
+    count: Tensor | int  # type: ignore[assignment]
 
 
 class Model(nn.Module, ABC):

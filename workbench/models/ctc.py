@@ -61,9 +61,8 @@ class CTC(Model):
     def decode(
         self, batch: Batch, options: Decoding | None = None, fusion: Fusion | None = None
     ) -> list[list[int]]:
-        return ctc_decode(*self(batch.inputs, batch.input_lengths), options, fusion)[
-            : len(batch.indices)
-        ]
+        logits, lengths = self(batch.inputs, batch.input_lengths)
+        return ctc_decode(logits, lengths, options, fusion)[: len(batch.indices)]
 
 
 def utterances(batch: Batch) -> Tensor:

@@ -48,9 +48,8 @@ class Custom(Model):
 
     def loss(self, batch: Batch) -> Loss:
         if not self._has_loss:
-            return Loss(
-                ctc_loss(*self(batch.inputs, batch.input_lengths), batch), utterances(batch)
-            )
+            logits, lengths = self(batch.inputs, batch.input_lengths)
+            return Loss(ctc_loss(logits, lengths, batch), utterances(batch))
         out = self.module.loss(batch)
         if not (isinstance(out, tuple) and len(out) == 2):
             raise WorkbenchError(
@@ -66,7 +65,8 @@ class Custom(Model):
         if hasattr(self.module, "decode"):
             found = [[int(token) for token in row] for row in self.module.decode(batch)]
         else:
-            found = ctc_decode(*self(batch.inputs, batch.input_lengths), options, fusion)
+            logits, lengths = self(batch.inputs, batch.input_lengths)
+            found = ctc_decode(logits, lengths, options, fusion)
         return found[: len(batch.indices)]
 
 

@@ -140,9 +140,8 @@ class Encoder(nn.Module):
         config = self.config
         if not x.shape[1]:
             x = F.pad(x, (0, 0, 0, 1))
-        if not self.subsampling:
-            x = zero_padding(x, real_frames(lengths, x.shape[1]))
-        elif config.subsampling == "conv2d":
+        x = x.masked_fill(~real_frames(lengths, x.shape[1])[..., None], 0)  # NaN too
+        if self.subsampling and config.subsampling == "conv2d":
             x = x[..., None]
         for layer in self.subsampling:
             x, lengths = layer(x, real_frames(lengths, x.shape[1])), shortened(lengths, 2)

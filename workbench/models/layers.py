@@ -20,8 +20,8 @@ def real_frames(lengths: Tensor, width: int) -> Tensor:
 
 
 def zero_padding(x: Tensor, real: Tensor) -> Tensor:
-    # Selecting, not multiplying: padding may hold NaN.
-    return torch.where(real.view(*real.shape, *[1] * (x.ndim - 2)), x, 0)
+    """For finite padding only. An encoder clears whatever else its input holds."""
+    return x * real.view(*real.shape, *[1] * (x.ndim - 2)).to(x.dtype)
 
 
 def shortened(lengths: Tensor, stride: int) -> Tensor:
@@ -94,12 +94,15 @@ class TimeConv(nn.Conv1d):
         super().__init__(inputs, outputs, kernel, stride, (kernel - 1) // 2, groups=groups)
 
     def over(self, x: Tensor, real: Tensor) -> Tensor:
+        x, (kernel,), (stride,) = zero_padding(x, real), self.kernel_size, self.stride
+        if x.device.type == "cpu" and self.groups == 1:
+            # A CPU builds a convolution anew for each shape, which costs more than running it.
+            wide = F.pad(x, (0, 0, kernel // 2, kernel // 2))
+            windows = torch.cat([wide[:, k : k + x.shape[1] : stride] for k in range(kernel)], -1)
+            return F.linear(windows, self.weight.transpose(1, 2).flatten(1), self.bias)
         # As a channels-last image of height 1, it needs no copy to another layout.
-        image = zero_padding(x, real)[:, None].permute(0, 3, 1, 2)
-        padding = (0, int(self.padding[0]))
-        y = F.conv2d(
-            image, self.weight[:, :, None], self.bias, (1, *self.stride), padding, 1, self.groups
-        )
+        image, weight = x[:, None].permute(0, 3, 1, 2), self.weight[:, :, None]
+        y = F.conv2d(image, weight, self.bias, (1, stride), (0, kernel // 2), 1, self.groups)
         return y.permute(0, 2, 3, 1)[:, 0]
 
 

@@ -129,4 +129,5 @@ def rnnt_loss(logits: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Te
     for step in steps:
         columns.append((columns[-1] + step).logcumsumexp(-1))
     last = label_lengths, torch.arange(rows, device=logits.device), (lengths - 1).clamp(min=0)
-    return (-(torch.stack(columns) + through)[last] * (lengths > 0)).to(kind)
+    losses: Tensor = -(torch.stack(columns) + through)[last] * (lengths > 0)
+    return losses.to(kind)

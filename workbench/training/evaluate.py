@@ -92,7 +92,7 @@ def prepare_exam(
         sets=sets,
         model=model,
         mode=mode or "test-clean",
-        checkpoint=checkpoint and os.fspath(checkpoint),
+        checkpoint=None if checkpoint is None else os.fspath(checkpoint),
     )
 
 

@@ -69,7 +69,8 @@ def validate(model: Model, task: Task, group: Group) -> dict[str, float]:
 
 def batches_of(model: Model, task: Task, one: EvaluationSet, group: Group) -> Iterator[Batch]:
     """Batches are formed without regard to ranks, so no item's neighbours depend on their number."""
-    options = task.inputs.loader_options(one.data) | {"cache_mb": 0, "persistent_workers": False}
+    options = task.inputs.loader_options(one.data)
+    options |= {"cache_mb": 0, "persistent_workers": False}
     options |= {"shuffle": False, "tail": "empty", "keep_empty": True}
     loader = Loader(one.corpus, one.strategy, rank=group.rank, world_size=group.size, **options)
     device = next(model.parameters()).device

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.distributed.rendezvous import rendezvous
 
 from workbench.config.schema import Config
 from workbench.errors import WorkbenchError
@@ -72,9 +73,9 @@ def joined(store: str = "env://") -> Iterator[Group]:
         own = None
         if store == "env://":
             # A restart that reused torchrun's keys would dial the addresses of dead ranks.
-            base, _, _ = next(dist.rendezvous(store, group.rank, group.size, timeout=_PATIENCE))
+            base, _, _ = next(rendezvous(store, group.rank, group.size, timeout=_PATIENCE))
             attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-            own = dist.PrefixStore(f"workbench-{attempt}", base)
+            own = dist.PrefixStore(f"workbench-{attempt}", base)  # type: ignore[attr-defined]
         dist.init_process_group(
             backend, None if own else store, _PATIENCE, group.size, group.rank, own
         )

@@ -46,10 +46,10 @@ class Inputs:
         if folder.started:
             stored = cls.load(folder, folder.read_config())
         if tokens.path:
-            target = _open(config.data, tokens.path, stored and stored.target)
+            target = _open(config.data, tokens.path, stored.target if stored else None)
             source = target
             if tokens.source_path:
-                source = _open(config.data, tokens.source_path, stored and stored.source)
+                source = _open(config.data, tokens.source_path, stored.source if stored else None)
         elif tokens.source_path:
             raise WorkbenchError("tokenizer.source_path needs tokenizer.path, for the target side")
         elif corpus.target_unit == "tokens" and corpus._tokenizers:

@@ -26,7 +26,7 @@ _FREE = (
     *("version", "name", "max_steps", "compile", "device", "dry_run", "nonfinite", "log_every"),
     *("valid_every", "checkpoint_every", "keep_checkpoints", "keep_epochs", "max_restarts"),
     *("decoding", "data", "valid", "test", "batching", "features.cache_mb", "features.cmvn"),
-    *("tokenizer.path", "tokenizer.source_path"),
+    *("tokenizer.path", "tokenizer.source_path", "threads"),
 )
 
 

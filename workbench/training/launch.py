@@ -61,11 +61,12 @@ def launch(
         detach: let the run outlive this process. `Run(folder)` finds it again.
     """
     require_int("nproc", nproc)
-    if callable(config):
-        config, model = "tiny-ctc", config
+    source: Any = config
+    if callable(source):
+        source, model = "tiny-ctc", source
     named = {"max_steps": max_steps, "seed": seed, "features.lfr": lfr}
     overrides = dict(set or {}) | {key: value for key, value in named.items() if value is not None}
-    resolved = load_config(config, overrides)
+    resolved = load_config(source, overrides)
     job = prepare(
         resolved,
         RunFolder(_new_folder(resolved.name) if out is None else out),

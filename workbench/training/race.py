@@ -14,6 +14,7 @@ from workbench.files import PathLike
 from workbench.progress import progress
 from workbench.training.launch import launch
 from workbench.training.run import Run
+from workbench.training.supervisor import threads_for
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -53,12 +54,15 @@ def race(
     entries = list(itertools.product(seeds, enumerate(strategies)))
     if not entries:
         raise WorkbenchError("a race needs at least one seed")
-    options["set"] = {"valid_every": 1, "keep_epochs": 0} | dict(options.get("set") or {})
+    usual = {"valid_every": 1, "keep_epochs": 0}
+    if require_int("parallel", parallel) > 1:
+        usual["threads"] = threads_for(parallel * require_int("nproc", options.get("nproc", 1)))
+    options["set"] = usual | dict(options.get("set") or {})
     runs: list[Run] = []
     with tempfile.TemporaryDirectory() as scratch:
         try:
             for seed, (number, name) in progress(entries, "training"):
-                if len(runs) >= require_int("parallel", parallel):
+                if len(runs) >= parallel:
                     _curve(runs[-parallel])
                 folder = Path(out or scratch, re.sub(r"\W+", "-", f"{number}-{name}-seed{seed}"))
                 runs.append(

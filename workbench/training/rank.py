@@ -30,6 +30,8 @@ def work(task: "Task", group: "Group", stop: threading.Event) -> Any:
 
     # A confident model's tiny gradients would slow a CPU several times over.
     torch.set_flush_denormal(True)
+    if task.config.threads:
+        torch.set_num_threads(task.config.threads)
     if isinstance(task, Exam):
         return examine(task, group)
     assert isinstance(task, Job)

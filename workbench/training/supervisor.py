@@ -120,8 +120,9 @@ class Supervisor:
                 _end(process)
 
     def _start(self, rank: int, attempt: Path) -> Process:
-        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-        settings = {"OMP_NUM_THREADS": str(max(1, cores // self.nproc))} | child_environment()
+        # Idle threads that spin for long would slow a run many times over on a shared machine.
+        settings = {"OMP_NUM_THREADS": str(threads_for(self.nproc)), "GOMP_SPINCOUNT": "5000"}
+        settings |= child_environment()
         settings |= {"RANK": str(rank), "LOCAL_RANK": str(rank), "WORLD_SIZE": str(self.nproc)}
         if loopback := next((n for _, n in socket.if_nameindex() if n in ("lo", "lo0")), None):
             settings |= {"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback}
@@ -132,6 +133,11 @@ class Supervisor:
             env=settings,
             start_new_session=True,  # a terminal's Ctrl-C is for the supervisor to pass on
         )
+
+
+def threads_for(processes: int) -> int:
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return max(1, cores // processes)
 
 
 def child_environment() -> dict[str, str]:

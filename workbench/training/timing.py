@@ -21,7 +21,8 @@ from workbench.training.job import Exam
 @torch.no_grad()
 def time_set(model: Model, exam: Exam, name: str, group: Group) -> Evaluation:
     """Seconds of computing, added over ranks, without loading. The first batch also warms up."""
-    corpus, seconds, items = exam.sets[name].corpus, 0.0, []
+    corpus, seconds = exam.sets[name].corpus, 0.0
+    items: list[int] = []
     for batch in batches_of(model, exam, exam.sets[name], group):
         device = batch.inputs.device
         with autocast(exam.config, device):

@@ -41,7 +41,7 @@ def load_model(
     """
     folder = RunFolder(run_folder)
     loaded = _load(folder, folder.read_config(), checkpoint, model)
-    return loaded.module if isinstance(loaded, Custom) else loaded  # type: ignore[no-any-return]
+    return loaded.module if isinstance(loaded, Custom) else loaded
 
 
 def examine(exam: Exam, group: Group) -> list[Evaluation]:

@@ -82,6 +82,9 @@ class Imported(Strategy):
                     f"{self.title}'s {name} cannot be {given!r}: {fix[0].lower()}{fix[1:]}"
                 ) from error
 
+    def _on_ranks(self, world_size: int) -> Strategy:
+        return self if world_size == 1 else dataclasses.replace(self, world_size=world_size)
+
     @classmethod
     def _keys(cls) -> dict[str, Any]:
         """Each key's type."""

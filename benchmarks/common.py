@@ -1,0 +1,18 @@
+"""What the benchmarks share."""
+
+import os
+import sys
+from pathlib import Path
+
+
+def shared(relative: str) -> Path:
+    """A path within the real data. Without that, the benchmark ends."""
+    root = Path(os.environ.get("WORKBENCH_TEST_DATA", Path(__file__).parents[2] / "shared"))
+    if not (path := root / relative).exists():
+        print("skipped: real data is absent; point WORKBENCH_TEST_DATA at it")
+        sys.exit()
+    return path.resolve()
+
+
+def workbench(*arguments: object) -> list[str]:
+    return [sys.executable, "-m", "workbench", *map(str, arguments)]

@@ -1,0 +1,44 @@
+"""The examples in the manual and in docstrings run."""
+
+import doctest
+import importlib
+import re
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pytest
+
+import workbench as wb
+
+ROOT = Path(__file__).parents[1]
+BLOCK = re.compile(r"^```python\n(.*?)^```", re.M | re.S)
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SOURCES = sorted((ROOT / "workbench").rglob("*.py"))
+
+
+def having(text, paths):
+    chosen = [path for path in paths if text in path.read_text("utf-8")]
+    return pytest.mark.parametrize("path", chosen, ids=lambda path: path.name)
+
+
+@having("```python\n", PAGES)
+@pytest.mark.filterwarnings("ignore::workbench.WorkbenchWarning")
+def test_a_pages_examples_run_in_order(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "__main__"}
+    for block in BLOCK.findall(path.read_text("utf-8")):
+        exec(compile(block, path.name, "exec"), names)
+    plt.close("all")
+    assert names["wb"] is wb
+
+
+@having(">>> ", SOURCES)
+def test_a_modules_examples_give_what_they_show(path):
+    name = ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+    result = doctest.testmod(importlib.import_module(name))
+    assert result.attempted and not result.failed
+
+
+def test_the_reference_has_every_public_name():
+    reference = (ROOT / "docs/api.md").read_text("utf-8")
+    assert [n for n in wb.__all__ if not re.search(rf":: (workbench\.)?{n}\b", reference)] == []
