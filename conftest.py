@@ -8,7 +8,9 @@ from hypothesis import settings
 
 ROOT = Path(__file__).parent
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=100, database=None
+)
 settings.load_profile("seeded")
 
 

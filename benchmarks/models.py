@@ -1,9 +1,9 @@
 """What each kind of model learns on two CPU cores, through the commands that a user would type.
 
-    python benchmarks/models.py [demo] [an4] [fusion] [multi30k] [conformer] [--out DIR] [--parallel 2]
+    python benchmarks/models.py [demo] [an4] [fusion] [multi30k] [conformer] [--parallel 2]
 
-Times are the wall-clock time of `workbench train`, with reading and features. With --parallel 2, two
-trainings run side by side on one thread each.
+Times are the wall-clock time of `workbench train`, with reading and features. With --parallel 2,
+two trainings run side by side on one thread each.
 """
 
 import argparse
@@ -57,13 +57,17 @@ def fusion(out: Path) -> None:
 
 def conformer(out: Path) -> None:
     root = shared("corpora/LibriSpeech")
-    settings = [f"training_params.{side}_dataset_path={root}" for side in ("training", "evaluation")]
+    settings = [
+        f"training_params.{side}_dataset_path={root}" for side in ("training", "evaluation")
+    ]
     settings += ["training_params.batch_size=2", "training_params.warmup_steps=1000"]
     settings += ["valid.split=test-clean", "log_every=1"]
     config = shared("formats/efficient_conformer/EfficientConformerCTCSmall.json")
     _, seconds = run("train", config, "--out", out, "--max-steps", 20, "--set", *settings)
     loss = wb.Run(out).metrics()["loss"]
-    print(f"| {out.name} | {seconds:.0f} s | loss {loss[:5].mean():.0f} to {loss[-5:].mean():.0f} |")
+    print(
+        f"| {out.name} | {seconds:.0f} s | loss {loss[:5].mean():.0f} to {loss[-5:].mean():.0f} |"
+    )
 
 
 def main() -> None:

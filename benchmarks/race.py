@@ -37,7 +37,9 @@ def matched(corpus, model, budget, buckets, epochs):
         fitting, failing = 1, most
         while failing - fitting > 1:
             middle = (fitting + failing) // 2
-            fitting, failing = (middle, failing) if peak(make(middle)) <= limit else (fitting, middle)
+            fitting, failing = (
+                (middle, failing) if peak(make(middle)) <= limit else (fitting, middle)
+            )
         return make(fitting)
 
     def lhotse(seconds):
@@ -56,7 +58,7 @@ def matched(corpus, model, budget, buckets, epochs):
 
 
 def speed(name, frames, samples=30):
-    """An epoch's real frames over its time, from batches evenly spaced by size and timed in turn."""
+    """An epoch's real frames over its time, from a sample of batches evenly spaced by size."""
     corpus = wb.Corpus.from_lengths(frames, frames // 20 + 1)  # about five tokens a second
     model = wb.build_model(CONFORMER)
     optimizer = build_optimizer(model, model.config.optimizer)
@@ -66,7 +68,10 @@ def speed(name, frames, samples=30):
     for share in np.random.default_rng(0).permutation((np.arange(samples) + 0.5) / samples):
         for key, plan in plans.items():
             chosen = np.argsort(plan.rank_costs()[:, 0])[int(share * len(plan))]
-            batch, began = synthetic_batch(model, *plan.shapes[chosen].tolist()), time.process_time()
+            batch, began = (
+                synthetic_batch(model, *plan.shapes[chosen].tolist()),
+                time.process_time(),
+            )
             model.loss(batch).total.backward()
             optimizer.step()
             optimizer.zero_grad()

@@ -75,7 +75,10 @@ def main() -> None:
             first, second = (wb.load_model(out).state_dict() for out in (whole, cut))
             differ = sum(not torch.equal(first[name], second[name]) for name in first)
             updates = wb.Run(cut).metrics()["step"].max()
-        print(f"| {ranks} | {updates} | {options.kills} | {torn} | {differ} of {len(first)} |", flush=True)
+        print(
+            f"| {ranks} | {updates} | {options.kills} | {torn} | {differ} of {len(first)} |",
+            flush=True,
+        )
         same.append(not differ)
     raise SystemExit(int(not all(same)))
 

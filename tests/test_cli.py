@@ -21,7 +21,9 @@ def run(capsys, tmp_path, monkeypatch):
 
 
 def test_inspect_says_the_same_as_text_as_data_and_as_a_page(run, tmp_path):
-    (tmp_path / "t.tsv").write_text("id\tframes\ttext\n<b>\t300\thi\n<b>\t200\tyes\n\x1b[0m\t90\t\n")
+    (tmp_path / "t.tsv").write_text(
+        "id\tframes\ttext\n<b>\t300\thi\n<b>\t200\tyes\n\x1b[0m\t90\t\n"
+    )
     code, text, _ = run("inspect", "t.tsv", "--budget", "1,000", "--html", "report.html")
     assert code == 0 and "3 items" in text and "Recommended: wb.Balanced(1000)" in text
     assert "duplicate id: 1 item" in text and "\x1b" not in text
@@ -29,7 +31,9 @@ def test_inspect_says_the_same_as_text_as_data_and_as_a_page(run, tmp_path):
     data = json.loads(run("inspect", "t.tsv", "--budget", 1000, "--world-size", 2, "--json")[1])
     assert data["corpus"]["input_lengths"]["total"] == 590
     assert {row["problem"] for row in data["problems"]} == {"duplicate id", "empty transcript"}
-    assert data["recommended"]["metrics"]["batches"] == data["strategies"]["Balanced"]["batches"] == 2
+    assert (
+        data["recommended"]["metrics"]["batches"] == data["strategies"]["Balanced"]["batches"] == 2
+    )
 
 
 @pytest.mark.parametrize(
@@ -64,7 +68,9 @@ def test_train_average_and_evaluate(run, tmp_path):
     train = ["train", toys.write_config(tmp_path / "toy.json"), "--train", "data", "--out", "run"]
     assert "40 items" in run(*train, "--set", "epochs=6", "seed=2")[1]
     assert run("average", "run", "--epochs", "4-5,6")[0] == 0
-    code, text, _ = run("evaluate", "run", "--data", "data", "--out", "hyp", "--checkpoint", "average")
+    code, text, _ = run(
+        "evaluate", "run", "--data", "data", "--out", "hyp", "--checkpoint", "average"
+    )
     assert code == 0 and "WER" in text
     assert (tmp_path / "hyp").read_text().startswith("u000\t")
 

@@ -6,7 +6,17 @@ from workbench import _public
 
 PACKAGE = Path(wb.__file__).parent
 ORDER = [
-    *("errors", "files", "progress", "config", "features", "corpus", "batching", "loading"),
+    *(
+        "errors",
+        "files",
+        "progress",
+        "table",
+        "config",
+        "features",
+        "corpus",
+        "batching",
+        "loading",
+    ),
     *("models", "training", "views", "commands", "cli", "_public", "__main__", "__init__"),
 ]
 

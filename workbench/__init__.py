@@ -34,6 +34,8 @@ _HOMES = {
     "audit": "batching.audit",
     "compare": "batching.compare",
     "frontier": "batching.compare",
+    "usual_budget": "batching.compare",
+    "usual_strategies": "batching.compare",
     "CostModel": "batching.cost",
     "recommend": "batching.recommend",
     "from_toolkit": "batching.toolkits",

@@ -3,7 +3,7 @@
 from workbench.batching.audit import audit
 from workbench.batching.balanced import Balanced
 from workbench.batching.classic import Adaptive, Bucketed, FixedSize, FrameSum, TokenBudget
-from workbench.batching.compare import compare, frontier
+from workbench.batching.compare import compare, frontier, usual_budget, usual_strategies
 from workbench.batching.cost import CostModel
 from workbench.batching.plan import Plan, plan
 from workbench.batching.recommend import recommend
@@ -69,4 +69,6 @@ __all__ = [
     "recommend",
     "to_toolkit",
     "tune",
+    "usual_budget",
+    "usual_strategies",
 ]

@@ -51,10 +51,20 @@ def test_files_extend_presets(tmp_path, name, text, encoding):
 def test_overrides_leave_the_callers_config_alone():
     keys = {"batching": {"budget": 5}, "data": {"root": "None"}, "seed": "None"}
     before = copy.deepcopy(keys)
-    settings = ["batching.batch_size=4", "batching.strategy=FixedSize", "features.lfr=[4,3]", "clip=None"]
+    settings = [
+        "batching.batch_size=4",
+        "batching.strategy=FixedSize",
+        "features.lfr=[4,3]",
+        "clip=None",
+    ]
     config = load_config(keys, parse_overrides(settings))
     assert config.batching == {"strategy": "FixedSize", "batch_size": 4} and keys == before
-    assert (config.features.lfr, config.clip, config.data.root, config.seed) == ((4, 3), None, None, 0)
+    assert (config.features.lfr, config.clip, config.data.root, config.seed) == (
+        (4, 3),
+        None,
+        None,
+        0,
+    )
 
 
 @pytest.mark.filterwarnings("ignore:these config keys are not used")

@@ -102,7 +102,9 @@ def test_relative_attention_follows_its_formula():
 def test_dropout_drops_its_share_and_keeps_the_mean():
     torch.manual_seed(0)
     out = Dropout(0.2)(torch.ones(333, 301))
-    assert (float((out == 0).float().mean()), float(out.mean())) == pytest.approx((0.2, 1), abs=0.01)
+    assert (float((out == 0).float().mean()), float(out.mean())) == pytest.approx(
+        (0.2, 1), abs=0.01
+    )
 
 
 @pytest.mark.parametrize("arch", [None, "lstm", "transformer"])
@@ -116,7 +118,10 @@ def test_ctc_beam_search_finds_the_likeliest_sentence(seed, arch):
         loss = F.ctc_loss(x[:, None], *given, reduction="sum")
         return -float(loss) + fused(sentence) + 0.7 * len(sentence)
 
-    best = [max(sentences(n), key=lambda s: score(s, x[:n])) for x, n in zip(log_probs, lengths, strict=True)]  # noqa: B023
+    best = [
+        max(sentences(n), key=lambda s: score(s, x[:n]))
+        for x, n in zip(log_probs, lengths, strict=True)
+    ]
     options = Decoding(beam_size=100, token_bonus=0.7)
     assert ctc_beam(log_probs, torch.tensor(lengths), options, fusion) == best
 

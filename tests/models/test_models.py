@@ -55,7 +55,12 @@ MODELS = {
         "decoder": ATTENDING,
         "ctc_weight": 0.3,
     },
-    "translation": {"type": "EncoderDecoder", "input": "tokens", "encoder": TEXT, "decoder": ATTENDING},
+    "translation": {
+        "type": "EncoderDecoder",
+        "input": "tokens",
+        "encoder": TEXT,
+        "decoder": ATTENDING,
+    },
     "lstm lm": {"type": "LM", "decoder": {"width": 8, "blocks": 2}},
     "transformer lm": {"type": "LM", "decoder": ATTENDING | {"relative": True}},
 }
@@ -76,7 +81,9 @@ def batch_of(model, items, size=collate.SNUG):
     if config.type == "LM":
         return collate.collate_lm(np.array(items), sources, size)
     if config.reads_text:
-        return collate.collate_translation(np.array(items), sources, labels, *[config.marks] * 2, size)
+        return collate.collate_translation(
+            np.array(items), sources, labels, *[config.marks] * 2, size
+        )
     batch = collate.collate_features(np.array(items), frames, labels, (1, 1, 0), size)
     return dataclasses.replace(batch, inputs=batch.inputs.double())
 
@@ -101,7 +108,9 @@ def test_every_preset_builds_and_the_published_ones_have_their_sizes(name):
 
 @pytest.mark.parametrize(("name", "frames"), [("Conformer", 26), ("EfficientConformer", 13)])
 def test_a_second_of_audio_gives_the_published_frame_count(name, frames):
-    logits, lengths = wb.build_model(f"{name}CTCSmall")(torch.zeros(1, 101, 80), torch.tensor([101]))
+    logits, lengths = wb.build_model(f"{name}CTCSmall")(
+        torch.zeros(1, 101, 80), torch.tensor([101])
+    )
     assert logits.shape == (1, frames, 256) and lengths.tolist() == [frames]
 
 
@@ -155,5 +164,7 @@ def test_a_gpu_gives_the_cpus_results(name):
     model = build(name).eval()
     batch, options = batch_of(model, [0, 1]), Decoding(beam_size=2, max_symbols=2)
     loss, found = model.loss(batch).total, model.decode(batch, options)
-    torch.testing.assert_close(model.cuda().loss(batch.to("cuda")).total.cpu(), loss, rtol=1e-5, atol=0)
+    torch.testing.assert_close(
+        model.cuda().loss(batch.to("cuda")).total.cpu(), loss, rtol=1e-5, atol=0
+    )
     assert model.decode(batch.to("cuda"), options) == found

@@ -15,8 +15,8 @@ from toys import SMALL
 
 import workbench as wb
 from workbench.training import checkpoints
-from workbench.training.evaluation import score
 from workbench.training.evaluate import prepare_exam
+from workbench.training.evaluation import score
 from workbench.training.folder import RunFolder
 
 LM = {"epochs": 6, "model": {"type": "LM", "decoder": {"width": 16}}, "batching": {"budget": 60}}
@@ -35,7 +35,9 @@ def test_scores_are_corpus_level_and_the_file_is_in_corpus_order(trained, held_o
     ids, heard = zip(*(line.split("\t") for line in (tmp_path / "hyp").open()), strict=True)
     corpus = wb.read(held_out)
     assert list(ids) == corpus.ids.tolist()
-    assert result.scores["wer"] == pytest.approx(100 * jiwer.wer(corpus.texts.tolist(), list(heard)))
+    assert result.scores["wer"] == pytest.approx(
+        100 * jiwer.wer(corpus.texts.tolist(), list(heard))
+    )
     assert result.scores == wb.Run(trained).scores["valid"]
     assert result.to_frame().columns.tolist() == ["id", "reference", "hypothesis"]
 
@@ -83,7 +85,9 @@ def test_a_language_model_has_a_perplexity_and_joins_the_search(trained, held_ou
     toys.train(LM, tmp_path / "lm", {"tokenizer.path": str(trained)}, train=only_red)
     result = wb.evaluate(tmp_path / "lm", only_red)
     assert result.scores["perplexity"] < 2
-    assert result.scores["perplexity"] == pytest.approx(math.exp(-float(result.hypotheses[0]) / 3), 1e-3)
+    assert result.scores["perplexity"] == pytest.approx(
+        math.exp(-float(result.hypotheses[0]) / 3), 1e-3
+    )
     fused = {"decoding": {"beam_size": 4, "lm": str(tmp_path / "lm"), "lm_weight": 30}}
     assert set(" ".join(wb.evaluate(trained, held_out, set=fused).hypotheses).split()) == {"red"}
 
@@ -123,7 +127,9 @@ def test_translation_from_subword_files_and_vocabularies_under_one_root(tmp_path
     assert wb.evaluate(tmp_path / "run", tmp_path / "test.en").hypotheses == result.hypotheses
 
 
-@pytest.mark.parametrize(("exponential", "shares"), [(False, [1 / 3] * 3), (True, [0.01, 0.09, 0.9])])
+@pytest.mark.parametrize(
+    ("exponential", "shares"), [(False, [1 / 3] * 3), (True, [0.01, 0.09, 0.9])]
+)
 def test_averaging(trained, held_out, tmp_path, exponential, shares):
     folder = shutil.copytree(trained, tmp_path / "run")
     saved = checkpoints.load(wb.Run(folder).average([6, 7, 8], exponential=exponential))
@@ -167,10 +173,10 @@ def test_a_users_dataset_may_give_labels_and_must_take_the_flags(tmp_path, monke
         def __getitem__(self, row):
             return torch.zeros(40, 3), torch.tensor([10, 200, 3])
 
-    classes = types.SimpleNamespace(Labelled=Labelled, Bare=lambda: [])
+    classes = types.SimpleNamespace(Labelled=Labelled, Bare=list)
     monkeypatch.setitem(sys.modules, "mine", classes)
     config = SMALL | {"data": {"dataset": "mine:Labelled", "options": {"size": 2}}, "tokenizer": {}}
     corpus = toys.training(config, tmp_path).job.corpus
     assert [corpus.tokenizer.tokens[i] for i in corpus.labels(0)] == ["10", "200", "3"]
-    with pytest.raises(wb.WorkbenchError, match="must take .data, is_inference"):
+    with pytest.raises(wb.WorkbenchError, match=r"must take \(data, is_inference"):
         toys.training(config, tmp_path, {"data.dataset": "mine:Bare"})

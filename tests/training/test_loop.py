@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 import toys
-from toys import SMALL
 from torch import nn
+from toys import SMALL
 
 import workbench as wb
 from workbench.config.schema import Schedule
@@ -166,7 +166,9 @@ def test_out_of_memory_names_the_shape_and_a_budget_that_works(tmp_path, speech,
         toys.train(SMALL, tmp_path / "a", options | {"seed": 1}, train=speech, model=Quadratic)
     assert "batching.budget=100" in str(caught.value)
     assert not (dry_run and wb.Run(tmp_path / "a").metrics().size)
-    toys.train(SMALL, tmp_path / "b", options | {"batching.budget": 100}, train=speech, model=Quadratic)
+    toys.train(
+        SMALL, tmp_path / "b", options | {"batching.budget": 100}, train=speech, model=Quadratic
+    )
 
 
 def test_the_dry_run_changes_nothing(tmp_path, speech):
@@ -210,11 +212,24 @@ def test_training_takes_the_batches_of_a_preview(tmp_path, speech):
             {1: 1 / 16, 4: 0.25, 16: 0.125},
         ),
         (
-            {"kind": "ExpDecayTransformer", "lr_max": 1, "warmup_steps": 2, "end_step": 6, "alpha": 0.01},
+            {
+                "kind": "ExpDecayTransformer",
+                "lr_max": 1,
+                "warmup_steps": 2,
+                "end_step": 6,
+                "alpha": 0.01,
+            },
             {1: 0.5, 2: 1, 4: 0.1, 6: 0.01},
         ),
         (
-            {"kind": "Cosine", "K": 8, "schedule_dim": 4, "warmup_steps": 4, "end_step": 8, "lr_min": 1},
+            {
+                "kind": "Cosine",
+                "K": 8,
+                "schedule_dim": 4,
+                "warmup_steps": 4,
+                "end_step": 8,
+                "lr_min": 1,
+            },
             {2: 1, 4: 2, 6: 1.5, 8: 1, 12: 1},
         ),
     ],

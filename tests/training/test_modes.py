@@ -11,8 +11,13 @@ from workbench.cli import main
 from workbench.training.evaluate import prepare_exam, run_exam
 
 SPLITS = {
-    **{"train-clean-100": 5, "train-clean-360": 6, "train-other-500": 7},
-    **{"dev-clean": 1, "dev-other": 2, "test-clean": 3, "test-other": 4},
+    "train-clean-100": 5,
+    "train-clean-360": 6,
+    "train-other-500": 7,
+    "dev-clean": 1,
+    "dev-other": 2,
+    "test-clean": 3,
+    "test-other": 4,
 }
 SIZES = {"validation-clean": 1, "validation-other": 2, "test-clean": 3, "test-other": 4}
 TIMINGS = ("eval_time", "eval_time_encoder", "eval_time_decoder")

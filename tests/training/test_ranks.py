@@ -132,7 +132,10 @@ def test_a_ranks_traceback_reaches_the_caller_and_an_edited_model_runs(launch):
 
 def test_runs_coexist_on_loopback_and_an_interrupt_leaves_nothing(launch, tmp_path):
     options = {"nproc": 2, "model": toys.Witness(tmp_path / "seen", 0.05)}
-    runs = [launch("a", set=ENDLESS | {"data.workers": 1}, **options), launch(set=ENDLESS, **options)]
+    runs = [
+        launch("a", set=ENDLESS | {"data.workers": 1}, **options),
+        launch(set=ENDLESS, **options),
+    ]
     keepers = [psutil.Process(run.wait(step=1).pids[0]).parent() for run in runs]
     family = [one for keeper in keepers for one in (keeper, *keeper.children(recursive=True))]
     listening = {
@@ -156,8 +159,9 @@ def test_runs_coexist_on_loopback_and_an_interrupt_leaves_nothing(launch, tmp_pa
 def test_only_a_detached_run_outlives_its_launcher(tmp_path, speech):
     script = f"""
 import os, workbench as wb
+options = dict(train={str(speech)!r}, set={ENDLESS!r})
 runs = [
-    wb.launch({SMALL!r}, train={str(speech)!r}, out=name, set={ENDLESS!r}, detach=name == "detached")
+    wb.launch({SMALL!r}, out=name, detach=name == "detached", **options)
     for name in ("attached", "detached")
 ]
 for run in runs:
@@ -185,7 +189,9 @@ def test_two_torchrun_nodes_train_as_two_local_ranks_do(launch, tmp_path, speech
             [
                 *torchrun,
                 f"--node-rank={node}",
-                *toys.command("train", config, "--train", speech, "--out", tmp_path / f"{node}")[1:],
+                *toys.command("train", config, "--train", speech, "--out", tmp_path / f"{node}")[
+                    1:
+                ],
             ],
             env=os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"},
         )

@@ -30,7 +30,7 @@ def compare(
     """
     import pandas as pd
 
-    from workbench.batching.table import Table
+    from workbench.table import Table
 
     require_corpus(corpus)
     if not isinstance(strategies, Mapping):

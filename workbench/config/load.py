@@ -1,4 +1,4 @@
-"""Configs from presets, files and dicts, with overrides. What the caller passed is never changed."""
+"""Configs from presets, files and dicts, with overrides. The caller's is never changed."""
 
 import copy
 import functools

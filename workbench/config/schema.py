@@ -217,7 +217,7 @@ class Config(Section, frozen=True):
     features: Features = Features()
     #: The arguments of `Augment`.
     augment: dict[str, Any] = field(default_factory=dict)
-    #: `strategy` names the class; the other keys are its arguments, `shuffle`, `tail` and `num_batches`.
+    #: `strategy` names the class; the rest are its arguments, `shuffle`, `tail` and `num_batches`.
     batching: dict[str, Any] = field(default_factory=dict)
     optimizer: Optimizer = Optimizer()
     schedule: Schedule = Schedule(lr_max=3e-3)

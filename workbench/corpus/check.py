@@ -59,10 +59,12 @@ def check(
     """
     import pandas as pd
 
+    from workbench.table import Table
+
     found = _findings(corpus, lfr, subsampling, files)
     items = np.array([finding.item for finding in found], np.int64)
     hours = corpus.input_lengths[items] / 360_000
-    return pd.DataFrame(
+    return Table(
         {
             "id": pd.Series(corpus.ids[items].tolist(), dtype=str),
             "problem": pd.Series([finding.problem for finding in found], dtype=str),

@@ -118,7 +118,7 @@ def under_root(data: Data, path: str) -> str:
 
 
 def _text_split(path: Path, split: str) -> Corpus:
-    """A folder's own train.txt, val.txt or test.txt; of one file, every 100th line for the last two."""
+    """A folder's own train.txt, val.txt or test.txt. Of one file, the last two get 1% each."""
     if path.is_dir():
         return read(path / f"{split}.txt")
     require_choice("text split", split, ("train", "val", "test"))

@@ -29,7 +29,7 @@ class Attention(nn.Module):
     def forward(
         self, x: Tensor, memory: Tensor, real: Tensor | None, causal: bool = False
     ) -> Tensor:
-        """`memory` is from `keys_and_values` and `real` marks its frames. Causal queries are its last."""
+        """`memory` is from `keys_and_values`, with `real` frames. Causal queries are its last."""
         query, (key, value) = self.query(x), memory.unbind(1)
         if self.group > 1 and real is not None:
             # A group that straddles an item's end must not see what the padding holds.
@@ -73,7 +73,9 @@ class Attention(nn.Module):
         distances = distances + group // 2 - torch.arange(group, device=device)
         vectors = self.position(sinusoids(distances, self.width).to(self.position.weight.dtype))
         query = self._heads(query)
-        scores: Tensor = (query * query.shape[-1] ** -0.5) @ self._heads(vectors.flatten(1)[None]).mT
+        scores: Tensor = (query * query.shape[-1] ** -0.5) @ self._heads(
+            vectors.flatten(1)[None]
+        ).mT
         # Row i needs the columns from queries − 1 − i on: a diagonal band of the flat scores.
         span = scores.shape[-1]
         if queries == 1:

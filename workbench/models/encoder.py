@@ -161,7 +161,7 @@ def _validate(config: schema.Encoder) -> None:
     kernels = (config.kernel,) if isinstance(config.kernel, int) else config.kernel
     if any(kernel % 2 == 0 for kernel in (*kernels, config.subsampling_kernel)):
         raise WorkbenchError(
-            f"model.encoder kernels must be odd, got {config.kernel} and {config.subsampling_kernel}"
+            f"encoder kernels must be odd, got {config.kernel} and {config.subsampling_kernel}"
         )
     for key in ("strided_blocks", "expand_blocks"):
         if (listed := getattr(config, key)) and config.arch != "conformer":

@@ -16,7 +16,7 @@ from workbench.models.prefixes import Fusion, Prefix
 
 
 class EncoderDecoder(Model):
-    """The output layer is the target embedding, as is the source's where they share a vocabulary."""
+    """The target embedding is the output layer, and the source's if the vocabulary is shared."""
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)
@@ -29,7 +29,7 @@ class EncoderDecoder(Model):
             raise WorkbenchError('an EncoderDecoder needs model.decoder.arch = "transformer"')
         if not self.encoder.width == staged(model.encoder.width, 0, "width") == width:
             raise WorkbenchError(
-                f"model.encoder.width ({model.encoder.width}) must equal model.decoder.width ({width})"
+                f"model.encoder.width ({model.encoder.width}) must be the decoder's, {width}"
             )
         self.decoder = TransformerDecoder(model.decoder, size, cross=True)
         self.source_embedding = (

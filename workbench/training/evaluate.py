@@ -35,7 +35,7 @@ def evaluate(
     set: Mapping[str, Any] | None = None,
     model: "ModelLike | None" = None,
 ) -> "Evaluation":
-    """Decode and score a corpus or a path with a run's model. The result is the same on any `nproc`.
+    """Decode and score a corpus or a path with a run's model, alike on any `nproc`.
 
     Args:
         out: a file for ``id<TAB>hypothesis``, a line an item, in corpus order.

@@ -42,7 +42,7 @@ class Evaluation:
 
     def to_frame(self) -> "pd.DataFrame":
         """A row an item: id, reference and hypothesis."""
-        from workbench.batching.table import Table
+        from workbench.table import Table
 
         columns = {"id": self.ids, "reference": self.references, "hypothesis": self.hypotheses}
         return Table({name: values for name, values in columns.items() if values is not None})
@@ -68,7 +68,7 @@ def validate(model: Model, task: Task, group: Group) -> dict[str, float]:
 
 
 def batches_of(model: Model, task: Task, one: EvaluationSet, group: Group) -> Iterator[Batch]:
-    """Batches are formed without regard to ranks, so no item's neighbours depend on their number."""
+    """No item's neighbours in its batch depend on the number of ranks."""
     options = task.inputs.loader_options(one.data)
     options |= {"cache_mb": 0, "persistent_workers": False}
     options |= {"shuffle": False, "tail": "empty", "keep_empty": True}

@@ -179,6 +179,6 @@ class Training:
 
 
 def _outlast_sigterm(worker: int) -> None:
-    """A scheduler signals every process of a job, and the rank needs its workers to finish a step."""
+    """A scheduler signals all of a job's processes, but the rank's last step needs its workers."""
     if os.name == "posix":
         signal.signal(signal.SIGTERM, signal.SIG_IGN)

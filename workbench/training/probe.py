@@ -1,4 +1,4 @@
-"""Trying batch shapes on a model without teaching it anything: dry runs and out-of-memory advice."""
+"""Trying batch shapes on a model without training it: dry runs and out-of-memory advice."""
 
 import contextlib
 from collections.abc import Callable, Iterator

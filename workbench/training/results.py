@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from workbench.batching.table import Table
+from workbench.table import Table
 
 
 class Race(Table):

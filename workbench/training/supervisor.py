@@ -24,6 +24,13 @@ if TYPE_CHECKING:
 _POLL_SECONDS = 0.05
 #: How long ranks may take to finish a step and save it once they are asked to stop.
 _GRACE_SECONDS = 300
+_TUNING = {
+    # Idle threads that spin for long would slow a run many times over on a shared machine.
+    "GOMP_SPINCOUNT": "5000",
+    # Otherwise glibc returns each step's tensors to the system, and has to fault them in again.
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**28),
+}
 Process = subprocess.Popen[bytes]
 
 
@@ -120,9 +127,7 @@ class Supervisor:
                 _end(process)
 
     def _start(self, rank: int, attempt: Path) -> Process:
-        # Idle threads that spin for long would slow a run many times over on a shared machine.
-        settings = {"OMP_NUM_THREADS": str(threads_for(self.nproc)), "GOMP_SPINCOUNT": "5000"}
-        settings |= child_environment()
+        settings = _TUNING | {"OMP_NUM_THREADS": str(threads_for(self.nproc))} | child_environment()
         settings |= {"RANK": str(rank), "LOCAL_RANK": str(rank), "WORLD_SIZE": str(self.nproc)}
         if loopback := next((n for _, n in socket.if_nameindex() if n in ("lo", "lo0")), None):
             settings |= {"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback}

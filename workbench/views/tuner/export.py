@@ -9,9 +9,9 @@ import numpy as np
 import workbench
 from workbench.batching.cost import CostModel
 from workbench.batching.plan import Plan
-from workbench.batching.table import Table
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, write_whole
+from workbench.table import Table
 from workbench.views import html
 from workbench.views.panel import button
 

@@ -1,4 +1,4 @@
-"""The DataFrame that comparisons come in."""
+"""The DataFrame that results come in."""
 
 from typing import Any
 
