@@ -3,7 +3,7 @@
     python benchmarks/models.py [demo] [an4] [fusion] [multi30k] [conformer] [--parallel 2]
 
 Times are the wall-clock time of `workbench train`, with reading and features. With --parallel 2,
-two trainings run side by side on one thread each.
+two trainings run side by side on one thread each. A name such as an4-ctc-0 picks one run.
 """
 
 import argparse
@@ -77,9 +77,9 @@ def main() -> None:
     parser.add_argument("--parallel", type=int, default=1)
     options = parser.parse_args()
     out, jobs = options.out, []
-    if "an4" in options.parts:
-        train, test = shared("corpora/an4/train"), shared("corpora/an4/test")
-        for kind, seed in AN4:
+    for kind, seed in AN4:
+        if f"an4-{kind}-{seed}".startswith(tuple(options.parts)):
+            train, test = shared("corpora/an4/train"), shared("corpora/an4/test")
             flags = [f"an4-{kind}", "--train", train, "--set", f"seed={seed}"]
             jobs.append((out / f"an4-{kind}-{seed}", flags, ["--data", test]))
     if "demo" in options.parts:

@@ -145,12 +145,12 @@ def test_transducer_beam_search_finds_the_likeliest_sentence(seed, arch):
     assert model.decode(speech(seed, [3, 2]), options, fusion) == [best(3), best(2)]
 
 
-@pytest.mark.parametrize("arch", [None, "lstm"])
+@pytest.mark.parametrize(("arch", "ctc"), [(None, 0), ("lstm", 0), (None, 0.6), ("lstm", 0.9)])
 @pytest.mark.parametrize("seed", SEEDS)
-def test_encoder_decoder_beam_search_finds_the_likeliest_sentence(seed, arch):
+def test_encoder_decoder_beam_search_finds_the_likeliest_sentence(seed, arch, ctc):
     fusion, fused = fusion_of(seed, arch)
     decoder = {"arch": "transformer", "width": 8, "heads": 2}
-    model = sharp(seed, type="EncoderDecoder", encoder=BARE, decoder=decoder)
+    model = sharp(seed, type="EncoderDecoder", encoder=BARE, decoder=decoder, ctc_weight=ctc)
 
     def best(length):
         one = speech(seed, [length])
@@ -158,10 +158,15 @@ def test_encoder_decoder_beam_search_finds_the_likeliest_sentence(seed, arch):
         def score(sentence):
             logits = model(one.inputs, one.input_lengths, torch.tensor([[model.start, *sentence]]))
             loss = F.cross_entropy(logits[0], torch.tensor([*sentence, model.end]), reduction="sum")
+            if ctc:
+                heard = model.ctc(model.encode(one.inputs, one.input_lengths)[0]).log_softmax(-1)
+                given = torch.tensor([sentence or [1]]), [length], [len(sentence)]
+                aligned = F.ctc_loss(heard.transpose(0, 1), *given, reduction="sum")
+                loss = (1 - ctc) * loss + ctc * aligned
             total = fused(sentence) - float(loss)
             return total / (len(sentence) + 1)
 
-        return max(sentences(length, (1, 2) if fusion else (0, 1, 2)), key=score)
+        return max(sentences(length, (1, 2) if fusion or ctc else (0, 1, 2)), key=score)
 
     found = model.decode(speech(seed, [3, 2]), Decoding(beam_size=200), fusion)
     assert found == [best(3), best(2)]

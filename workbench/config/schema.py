@@ -187,6 +187,8 @@ class Decoding(Section, frozen=True):
     max_symbols: Count = 5
     #: An EncoderDecoder's scores are divided by length to this power.
     length_penalty: Amount = 1.0
+    #: The share of an EncoderDecoder's CTC layer in its search; by default, that in its loss.
+    ctc_weight: Share | None = None
     bleu_tokenize: Literal["13a", "none", "intl", "zh", "char"] = "13a"
 
 

@@ -9,6 +9,7 @@ from workbench.errors import WorkbenchError
 from workbench.loading.collate import Batch
 from workbench.models.base import Loss, Model, vocab_size
 from workbench.models.ctc import ctc_loss, real_labels
+from workbench.models.ctc_prefixes import CTCPrefixes
 from workbench.models.decoder import ScaledEmbedding, State, TransformerDecoder
 from workbench.models.encoder import Encoder
 from workbench.models.layers import real_frames, with_positions
@@ -109,6 +110,8 @@ class EncoderDecoder(Model):
         """Beam search for at most most[i] tokens. A hypothesis that has ended keeps its place."""
         width, device = options.beam_size, encoded.device
         lm = fusion.start() if fusion else None
+        share = self.config.model.ctc_weight if options.ctc_weight is None else options.ctc_weight
+        ctc = CTCPrefixes(self.ctc(encoded), lengths) if self.ctc and share else None
         sources, real = self._sources(encoded, lengths)
         growing: list[tuple[int, Prefix, float]] = [(item, (), 0.0) for item in range(len(encoded))]
         ended: list[list[tuple[float, Prefix]]] = [[] for _ in growing]
@@ -121,6 +124,9 @@ class EncoderDecoder(Model):
             )
             hidden, after = self.decoder(last, state, [part[rows] for part in sources], real[rows])
             step = (self._logits(hidden[:, 0]) / options.temperature).log_softmax(-1).double()
+            if ctc:
+                heard = ctc.gains(self.end)
+                step = torch.where(heard.isfinite(), (1 - share) * step + share * heard, -torch.inf)
             ending = step[:, self.end].clone()
             if lm:
                 fused = lm(prefixes)
@@ -142,12 +148,16 @@ class EncoderDecoder(Model):
             growing, parents = [], []
             for item, own in candidates.items():
                 for score, row, token in sorted(own, reverse=True)[: width - len(ended[item])]:
+                    if score == -torch.inf:
+                        break
                     if token == self.end:
                         ended[item].append(
                             (score / (length + 1) ** options.length_penalty, prefixes[row])
                         )
-                    elif score > -torch.inf:
+                    else:
                         growing.append((item, (*prefixes[row], token), score))
                         parents.append(row)
             state = tuple(part[parents] for part in after)
+            if ctc and growing:
+                ctc.extend(parents, [prefix[-1] for _, prefix, _ in growing])
         return [list(max(own, default=(0, ()))[1]) for own in ended]
