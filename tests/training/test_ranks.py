@@ -89,7 +89,8 @@ def test_an_odd_batch_count_and_a_bad_item_keep_ranks_in_step(launch):
             return total * (np.nan if 7 in batch.indices else 1), len(batch.indices)
 
     options = PLAIN | {"accumulate": 3, "epochs": 3, "batching.tail": "empty"}
-    run = launch(nproc=2, strategy=wb.FixedSize(6), set=options, model=Poisoned).wait(120)
+    with pytest.warns(wb.WorkbenchWarning, match="skipped on all ranks.*u007"):
+        run = launch(nproc=2, strategy=wb.FixedSize(6), set=options, model=Poisoned).wait(120)
     assert len(run.plan) == 7 and max(RunFolder(run.folder).checkpoints()) == 3 * 2
     assert (run.folder / "run.log").read_text().count("u007") == 3
 

@@ -33,6 +33,20 @@ def build_model(config_or_preset: ConfigLike, *, set: Mapping[str, Any] | None =
     return model_of(load_config(config_or_preset, set))
 
 
+def _adopted(model: Model, config: Config) -> Model:
+    """A model that was built beforehand keeps its weights, and takes the rest of the config."""
+    own, needed = model.config.model, config.model
+    for key in ("type", "input_size", "vocab_size", "source_vocab_size", "marks"):
+        has, wanted = getattr(own, key), getattr(needed, key)
+        if wanted is not None and has != wanted and not (key == "vocab_size" and has > wanted):
+            raise WorkbenchError(
+                f"the model was built with model.{key}={has}, but this run needs {wanted}; "
+                "pass its config instead, to have it built to fit"
+            )
+    model.config, model.updates = msgspec.structs.replace(config, model=own), 0
+    return model
+
+
 def model_of(config: Config, custom: ModelLike | None = None) -> Model:
     model = config.model
     input_size = model.input_size or config.features.bands * config.features.lfr[0]
@@ -40,7 +54,7 @@ def model_of(config: Config, custom: ModelLike | None = None) -> Model:
     if size is None:
         raise WorkbenchError("the vocabulary's size is unknown; set model.vocab_size")
     if custom is not None:
-        return as_model(custom, input_size, size, config)
+        return _adopted(as_model(custom, input_size, size, config), config)
     if model.type == "EncoderDecoder" and marks is None:
         marks, size = (size, size + 1, size + 2), size + 3
     model = msgspec.structs.replace(model, input_size=input_size, vocab_size=size, marks=marks)

@@ -72,11 +72,12 @@ def prepare_exam(
     if data is not None:
         keys = dict(getattr(config, role))
         # What chose the items of other data does not apply to this, unless it is set here again.
-        for key in ("sets", "subset", "split", "max_input", "max_target"):
+        for key in ("sets", "subset", "split", "max_input", "max_target", "root"):
             if f"{role}.{key}" not in (overrides or {}):
                 keys.pop(key, None)
         keys |= section_for(data, target, keys.get("layout", config.data.layout), bool(mode))
-        config = msgspec.structs.replace(config, **{role: {"format": None, "unit": None} | keys})
+        unset = dict.fromkeys(("format", "unit", "root"))
+        config = msgspec.structs.replace(config, **{role: unset | keys})
     sections = evaluation_sets(config, mode or "test-clean")
     if isinstance(data, Corpus):
         sections = {role: section_of(config, role)}

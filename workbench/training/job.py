@@ -12,6 +12,7 @@ from workbench.batching.plan import Plan, plan
 from workbench.batching.strategy import Strategy
 from workbench.config.schema import Config, Data
 from workbench.corpus.corpus import Corpus
+from workbench.errors import WorkbenchError
 from workbench.features.augment import Augment
 from workbench.training.batching import plan_options
 from workbench.training.folder import RunFolder
@@ -112,6 +113,11 @@ class Job(Task):
 
     def summary(self, world_size: int) -> str:
         first, inputs = self.plan(world_size), self.inputs
+        if not len(first):
+            raise WorkbenchError(
+                f"{self.strategy!r} leaves no step for {world_size} ranks; use fewer ranks, "
+                'smaller batches, or batching.tail="split"'
+            )
         sizes = f"{len(inputs.target):,} tokens"
         if self.config.model.type == "EncoderDecoder" and self.config.model.reads_text:
             sizes = f"{len(inputs.source):,} source and {len(inputs.target):,} target tokens"

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from workbench.batching.strategy import Strategy
 from workbench.config.load import ConfigLike, load_config
+from workbench.config.schema import Config
 from workbench.errors import WorkbenchError, require_int
 from workbench.files import PathLike
 from workbench.training.folder import RunFolder
@@ -48,8 +49,8 @@ def launch(
     """Start or resume a training, and return its handle once the data is read and checked.
 
     Args:
-        config: a preset's name, a config file or a dict. A model alone stands for
-            ``launch("tiny-ctc", model=...)``.
+        config: a preset's name, a config file or a dict. A model alone is trained under the
+            config that it was built from, or else under "tiny-ctc".
         nproc: the number of ranks, each on a GPU of its own if there are any.
         train, valid: a corpus or a path, in place of the config's.
         out: the run folder, by default a new one under ``runs``. A run that is there resumes.
@@ -63,7 +64,8 @@ def launch(
     require_int("nproc", nproc)
     source: Any = config
     if callable(source):
-        source, model = "tiny-ctc", source
+        own = getattr(source, "config", None)  # a model from `build_model` or `load_model`
+        source, model = own if isinstance(own, Config) else "tiny-ctc", source
     named = {"max_steps": max_steps, "seed": seed, "features.lfr": lfr}
     overrides = dict(set or {}) | {key: value for key, value in named.items() if value is not None}
     resolved = load_config(source, overrides)
@@ -78,8 +80,10 @@ def launch(
         strategy=strategy,
         model=model,
     )
-    plan, scratch = job.plan(nproc), Supervisor.of(job, nproc).scratch
-    (scratch / "claim").write_bytes(pickle.dumps((job.folder, job.claim, job.summary(nproc))))
+    claim = pickle.dumps((job.folder, job.claim, job.summary(nproc)))
+    logged = job.folder.log.stat().st_size if job.folder.log.exists() else 0
+    scratch = Supervisor.of(job, nproc).scratch
+    (scratch / "claim").write_bytes(claim)
     module = [sys.executable, "-P", "-m", "workbench.training.keeper"]
     keeper = subprocess.Popen(
         [*module, scratch, str(nproc), "detached" if detach else "attached"],
@@ -92,7 +96,7 @@ def launch(
     _KEEPERS[:] = [*(other for other in _KEEPERS if not _ended(other)), keeper]
     _await_ready(keeper)
     run = Run(job.folder.path)
-    run.plan, run._keeper, run._detached = plan, keeper, detach
+    run.plan, run._keeper, run._detached, run._logged = job.plan(nproc), keeper, detach, logged
     return run
 
 

@@ -56,6 +56,15 @@ def buffers_kept(model: nn.Module) -> Iterator[None]:
                 buffer.copy_(before)
 
 
+def _in_tokens(plan: Plan, shape: Shape) -> Shape:
+    """A plan that counts characters overstates U, unless the loader pads to its width."""
+    corpus, (n, t, u) = plan.corpus, shape
+    if corpus.target_unit == "tokens" or corpus._target_ids is None or plan.strategy._static[1]:
+        return shape
+    tokens = corpus._target_ids.lengths[corpus._row_numbers]
+    return n, t, min(u, int(tokens[corpus.input_lengths <= t].max()))
+
+
 class Probe:
     """`backward` runs one batch forward and back."""
 
@@ -80,7 +89,8 @@ class Probe:
         reserved = [
             torch.empty_like(w) for w in self._model.parameters() for _ in range(state_copies)
         ]
-        for shape, worst in {w.shape: w for w in plan._worst(epochs).values()}.items():
+        worst_of = {_in_tokens(plan, w.shape): w for w in plan._worst(epochs).values()}
+        for shape, worst in worst_of.items():
             if not self.fits(shape):
                 where = f"the dry run of batch {worst.batch} of epoch {worst.epoch}"
                 raise self.explain(shape, where, worst.longest, plan.corpus.unit)
@@ -95,7 +105,9 @@ class Probe:
             fitting, failing = (middle, failing) if self.fits((middle, t, u)) else (fitting, middle)
         advice = (
             f"{fitting} such items fit, so a budget of {fitting * t:,} would avoid it "
-            f"(--set batching.strategy=Balanced --set batching.budget={fitting * t})"
+            f"(--set batching.strategy=Balanced --set batching.budget={fitting * t}"
+            + ", with a new --out" * bool(self._model.updates)
+            + ")"
             if fitting
             else f"even one such item does not fit, so no budget helps: leave out {longest} and "
             f"its like (--set data.max_input={t - 1}), or use a smaller model"

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import pickle
+import shutil
 import signal
 import sys
 import threading
@@ -78,10 +79,11 @@ def _stop_on_signals() -> threading.Event:
     return stop
 
 
-def _obey_supervisor(stop: threading.Event) -> None:
+def _obey_supervisor(stop: threading.Event, scratch: Path) -> None:
     """A byte on stdin asks for a stop. Its end means that the supervisor is dead."""
     while os.read(0, 1):
         stop.set()
+    shutil.rmtree(scratch, ignore_errors=True)
     if os.name == "posix":
         os.killpg(0, signal.SIGKILL)  # loader workers too
     os._exit(1)
@@ -89,7 +91,7 @@ def _obey_supervisor(stop: threading.Event) -> None:
 
 def main(task_file: Path, attempt: Path) -> None:
     stop, rank = _stop_on_signals(), int(os.environ["RANK"])
-    threading.Thread(target=_obey_supervisor, args=(stop,), daemon=True).start()
+    threading.Thread(target=_obey_supervisor, args=(stop, task_file.parent), daemon=True).start()
     warnings_as_lines()
     code = 0
     try:

@@ -1,6 +1,7 @@
 """The handle of a run. It knows only what the run folder says, so any process can have one."""
 
 import contextlib
+import re
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from workbench.batching.plan import Plan
 from workbench.corpus.corpus import Corpus
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, warn
 from workbench.files import PathLike, write_whole
 from workbench.training.folder import RunFolder
 from workbench.training.supervisor import Process, RankError
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 _POLL_SECONDS = 0.1
 _POLLS_BETWEEN_REDRAWS = 10
+_MOST_WARNINGS = 10
 _COLUMNS = (
     *("step", "epoch", "progress", "seconds", "ranks", "rate"),
     *("loss", "frames_per_second", "padding", "wait_seconds"),
@@ -43,6 +45,8 @@ class Run:
         self.plan: Plan | None = None
         self._keeper: Process | None = None
         self._detached = True
+        #: The bytes of the log whose warnings were passed on.
+        self._logged = 0
         self._watchers: list[Callable[[], object]] = []
 
     @property
@@ -101,6 +105,7 @@ class Run:
     def wait(self, timeout: float | None = None, *, step: int | None = None) -> "Run":
         """Block until the run ends, or has logged update `step`. A failure raises its error.
 
+        The ranks' first warnings are repeated here; run.log has them all.
         Interrupting the wait stops the run too, unless it is detached. `timeout` is in seconds,
         and leaves the run going.
         """
@@ -110,6 +115,7 @@ class Run:
             if not self._detached:
                 self.stop()
             raise
+        self._pass_on_warnings()
         if error := self.error:
             raise RankError(error)
         return self
@@ -169,6 +175,12 @@ class Run:
                 with contextlib.suppress(OSError):
                     self._keeper.wait()
         self._notify()
+
+    def _pass_on_warnings(self) -> None:
+        log = self._files.log.read_bytes() if self._files.log.exists() else b""
+        fresh, self._logged = log[self._logged :].decode(errors="replace"), len(log)
+        for message in re.findall(r"^warning: (.*)", fresh, re.M)[:_MOST_WARNINGS]:
+            warn(message)
 
     def _notify(self) -> None:
         for callback in self._watchers:
