@@ -1,9 +1,10 @@
 """Predicted against measured epochs, for three kinds of model under three strategies.
 
-    python benchmarks/cost_model.py [--items 300] [--longest 3000] [--clock wall|cpu]
+    python benchmarks/cost_model.py [--items 300] [--longest 3000] [--rounds 5]
 
-Each model is profiled once. Its epochs are then trained on random features with AMI's lengths:
-once for the time, and once under torch's profiler for the memory.
+In a round, a model is profiled and its epochs are timed, on random features with AMI's lengths.
+A row shows the round with the median error in time, and the range over all. The memory is measured
+in one more epoch, under torch's profiler.
 """
 
 import argparse
@@ -100,6 +101,7 @@ def main():
     parser.add_argument("--longest", type=int, default=3000, help="leave out longer items (frames)")
     parser.add_argument("--budget", type=int, default=6000, help="padded frames a batch")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--clock", choices=CLOCKS, default="wall")
     parser.add_argument("--model", choices=MODELS, action="append", help="by default all")
     options = parser.parse_args()
@@ -116,21 +118,27 @@ def main():
     print(
         f"{len(corpus)} random AMI segments of up to {options.longest / 100:g} s, a budget of "
         f"{budget:,} frames, one thread, {options.clock} time.\n\n"
-        "| Model | Strategy | Epoch (s) | Predicted | Error | Peak (MiB) | Predicted | Error |\n"
-        "|---|---|--:|--:|--:|--:|--:|--:|"
+        "| Model | Strategy | Epoch (s) | Predicted | Error | Range | Peak (MiB) | Predicted "
+        "| Error |\n|---|---|--:|--:|--:|--:|--:|--:|--:|"
     )
     clock, errors = CLOCKS[options.clock], []
     for kind in options.model or MODELS:
-        cost = wb.profile(build(kind), corpus, budget, device="cpu", clock=clock)
         plans = {name: wb.plan(corpus, strategy) for name, strategy in strategies.items()}
-        times = {name: measured_seconds(kind, plan, clock) for name, plan in plans.items()}
+        rounds = {name: [] for name in plans}
+        for _ in range(options.rounds):
+            cost = wb.profile(build(kind), corpus, budget, device="cpu", clock=clock)
+            for name, plan in plans.items():
+                seconds = measured_seconds(kind, plan, clock)
+                rounds[name].append((cost.seconds(plan) / seconds - 1, seconds, cost))
         for name, plan in plans.items():
-            seconds, peak = times[name], measured_bytes(kind, plan)
+            ordered = sorted(rounds[name], key=lambda one: one[0])
+            (_, seconds, cost), peak = ordered[len(ordered) // 2], measured_bytes(kind, plan)
             errors.append((cost.seconds(plan) / seconds - 1, cost.peak_bytes(plan) / peak - 1))
             print(
                 f"| {kind} | {name} | {seconds:.2f} | {cost.seconds(plan):.2f} "
-                f"| {errors[-1][0]:+.1%} | {peak / 2**20:.1f} "
-                f"| {cost.peak_bytes(plan) / 2**20:.1f} | {errors[-1][1]:+.1%} |",
+                f"| {errors[-1][0]:+.1%} | {ordered[0][0]:+.0%} to {ordered[-1][0]:+.0%} "
+                f"| {peak / 2**20:.1f} | {cost.peak_bytes(plan) / 2**20:.1f} "
+                f"| {errors[-1][1]:+.1%} |",
                 flush=True,
             )
     late, large = np.abs(errors).max(axis=0)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.batching.batches import Batches
-from workbench.batching.strategy import default_cost, mark_of
+from workbench.batching.strategy import ATTENTION_LENGTH, mark_of
 from workbench.corpus.columns import Ints
 from workbench.corpus.corpus import Corpus
 
@@ -41,15 +41,16 @@ def measure(
     largest = int((batches.shapes[:, 0] * batches.shapes[:, 1]).max(initial=0))
     slowest = costs.max(axis=1, initial=0).sum()
     distinct = int(np.count_nonzero(seen))
-    useful = default_cost(1, inputs) * seen
+    real = inputs * seen
+    useful = real.sum() + np.einsum("i,i", real, inputs, dtype=float) / ATTENTION_LENGTH
     return {
-        "input_padding": _rest((inputs * seen).sum(), (n * t).sum()),
-        "target_padding": None if targets is None else _rest((targets * seen).sum(), (n * u).sum()),
+        "input_padding": _rest(real.sum(), (n * t).sum()),
+        "target_padding": None if targets is None else _rest(int(targets @ seen), (n * u).sum()),
         "peak": largest / budget if budget else None,
         "max_padded": largest,
         "repeat": None if following is None else _repeat(len(corpus), batches, members, following),
         "idle": _rest(costs.sum() / costs.shape[1], slowest),
-        "waste": _rest(useful.sum(), costs.shape[1] * slowest),
+        "waste": _rest(useful, costs.shape[1] * slowest),
         "batches": len(batches),
         "steps": len(costs),
         "shapes": _distinct_rows(batches.shapes),

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -97,6 +98,15 @@ def plan(
     )
 
 
+def measured_plan(corpus: Corpus, strategy: Strategy, *, epoch: int, **options: Any) -> "Plan":
+    """A plan with its metrics. The next epoch, which `repeat` needs, is planned beside it."""
+    with ThreadPoolExecutor(1) as pool:
+        following = pool.submit(plan, corpus, strategy, epoch=epoch + 1, **options)
+        now = plan(corpus, strategy, epoch=epoch, **options)
+        object.__setattr__(now, "_metrics", now._measure(following.result()))
+    return now
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Plan:
     """One epoch's batches, as `plan` makes them.
@@ -188,7 +198,9 @@ class Plan:
 
     @functools.cached_property
     def _metrics(self) -> Metrics:
-        following = dataclasses.replace(self, epoch=self.epoch + 1, _after=())
+        return self._measure(dataclasses.replace(self, epoch=self.epoch + 1, _after=()))
+
+    def _measure(self, following: "Plan") -> Metrics:
         budget = self.strategy._budget
         return measure(
             self.corpus, self.batches, self.rank_costs(), budget=budget, following=following.batches

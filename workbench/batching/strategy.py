@@ -16,11 +16,13 @@ from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, require_choice, require_int, some
 
 Mask = NDArray[np.bool_]
+#: The length at which attention is taken to cost as much as the rest of a model.
+ATTENTION_LENGTH = 1500
 
 
 def default_cost(n: Any, t: Any, u: Any = None) -> Any:
     """A step's cost where none was measured: linear in frames, plus attention's square."""
-    return n * (t * (1 + t / 1500))
+    return n * (t * (1 + t / ATTENTION_LENGTH))
 
 
 def mark_of(corpus: Corpus) -> int:

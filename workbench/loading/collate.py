@@ -154,7 +154,8 @@ def _recycled(shape: tuple[int, ...]) -> Floats:
     with contextlib.suppress(IndexError):
         memory = _SPARE.pop()
     if memory is None or not size <= len(memory) <= 2 * size:
-        memory = np.empty(size + size // 8, np.float32)
+        memory = np.empty(size + size // 8 + 16, np.float32)
+        memory = memory[-memory.ctypes.data % 64 // 4 :]  # on a cache line, as torch's tensors are
     # Through a memoryview, so that views of the array keep the array alive, not just its memory.
     array = np.frombuffer(memory.data, np.float32, size)
     weakref.finalize(array, _SPARE.append, memory)

@@ -1,7 +1,7 @@
 """From a plan to padded tensors, with a position that can be saved and restored."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -148,6 +148,17 @@ class Loader(Epochs):
         self._resuming = False
         self._orders.first = self._start * plan.world_size + self.rank
         self._orders.plan = plan
+        for batch in self._source():
+            if isinstance(batch, WorkbenchError):
+                raise batch
+            self._done += 1
+            yield batch
+            self._require_current(this_pass)
+        self._finished = True
+
+    def _source(self) -> Iterable[Batch | WorkbenchError]:
+        if not (self._worker_options["num_workers"] or self._worker_options["pin_memory"]):
+            return map(self._reader.read, self._orders)
         if self._workers is None:
             self._workers = DataLoader(
                 self._reader,
@@ -157,13 +168,7 @@ class Loader(Epochs):
                 generator=torch.Generator(),  # leaves the global generator alone
                 **self._worker_options,
             )
-        for batch in self._workers:
-            if isinstance(batch, WorkbenchError):
-                raise batch
-            self._done += 1
-            yield batch
-            self._require_current(this_pass)
-        self._finished = True
+        return self._workers
 
     def _require_current(self, this_pass: object) -> None:
         if self._pass is not this_pass:

@@ -13,7 +13,7 @@ import workbench
 from workbench.batching.balanced import Balanced
 from workbench.batching.compare import usual_budget, usual_strategies
 from workbench.batching.cost import CostModel
-from workbench.batching.plan import Plan, plan
+from workbench.batching.plan import Plan, measured_plan
 from workbench.batching.strategy import Strategy, require_strategy
 from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, require_int
@@ -139,7 +139,7 @@ class Tuner(Panel):
         wanted, shown = {"strategy": self.strategy, **options}, self._shown
         if shown is not None and all(getattr(shown, k) == v for k, v in wanted.items()):
             return shown
-        return plan(self._corpus, **wanted)
+        return measured_plan(self._corpus, **wanted)
 
     @property
     def code(self) -> str:
