@@ -19,18 +19,25 @@ RULES = ROOT / "tests" / "nbval.cfg"
 #: What goes into a first cell, as paths within the real data.
 CORPORA = {
     "an4": {"CORPUS": "corpora/an4/train"},
+    "a little an4": {"CORPUS": "corpora/an4/test"},
     "librispeech": {"CORPUS": "corpora/LibriSpeech/train-clean-100"},
     "inputs only": {"CORPUS": "lengths/librispeech_train_clean_100.tsv"},
     "multi30k": {"CORPUS": "corpora/multi30k/train.en", "TARGET": "corpora/multi30k/train.de"},
 }
 #: The real corpora that each notebook runs on.
 RUNS_ON = {
+    "01_tour": ["a little an4", "librispeech"],
     "02_your_corpus": ["an4", "librispeech", "multi30k", "inputs only"],
     "03_lengths": ["an4", "librispeech", "multi30k", "inputs only"],
     "04_padding": ["an4", "librispeech", "multi30k"],
     "05_lfr": ["an4", "librispeech"],
     "06_planner": ["an4", "librispeech", "multi30k"],
     "07_token_budgets": ["multi30k"],
+    "08_training": ["a little an4"],
+    "09_recovery": ["a little an4"],
+    "11_memory": ["an4"],
+    "12_toolkits": ["an4", "librispeech"],
+    "13_does_it_matter": ["a little an4"],
 }
 
 every_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
