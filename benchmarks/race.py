@@ -1,6 +1,6 @@
 """Balanced against shuffled fixed-size batches and Lhotse's bucketing, at the same peak memory.
 
-    python benchmarks/race.py [speed] [demo] [an4] [--parallel 2] [--plots DIR]
+    python benchmarks/race.py [speed] [demo] [longer] [an4] [--parallel 2] [--plots DIR]
 
 Each strategy gets the largest setting whose predicted peak memory stays within that of Balanced.
 Lhotse's batches are those of wb.from_toolkit, which the tests hold to the real sampler's.
@@ -20,7 +20,7 @@ import workbench as wb
 from workbench.training.optim import build_optimizer
 from workbench.training.probe import synthetic_batch
 
-PARTS = ("speed", "demo", "an4")
+PARTS = ("speed", "demo", "longer", "an4")
 CONFORMER = {
     "model": {"encoder": {"arch": "conformer", "blocks": 2, "width": 96, "kernel": 15}},
     "tokenizer": {"size": 256},
@@ -83,11 +83,13 @@ def speed(name, frames, samples=30):
         )
 
 
-def race(name, preset, train, valid, budget, epochs, options):
+def race(name, preset, train, valid, budget, epochs, options, only=None):
     tokenizer = wb.Tokenizer.train(train.texts, kind="word")
     train, settings = train.with_tokenizer(tokenizer), {"epochs": epochs, "augment.stretch": 1}
     model = wb.build_model(preset, set={"model.vocab_size": len(tokenizer)})
     strategies = matched(train, model, budget, 10, epochs)
+    if only:
+        strategies = {only: strategies[only]}
     table = wb.race(
         preset, strategies, train=train, valid=valid, set=settings, parallel=options.parallel
     )
@@ -99,7 +101,7 @@ def race(name, preset, train, valid, budget, epochs, options):
             f"| {rows['frames_per_second'].mean():,.0f} | {rows['error'].mean():.2f} ({rates}) |",
             flush=True,
         )
-    if options.plots:
+    if options.plots and not only:
         axes = wb.plot.race(table, label="WER (%)")
         for one in axes:
             one.set_ylim(0, min(100, 5 * last["error"].max()))
@@ -118,8 +120,11 @@ def main():
         for name, file in (("LibriSpeech-100", "librispeech_train_clean_100"), ("AMI", "ami")):
             frames = pd.read_csv(shared(f"lengths/{file}.tsv"), sep="\t")["input_len"].to_numpy()
             speed(name, frames[frames <= 3000])
+    demo = "tiny-ctc", wb.demo.speech(), wb.demo.speech("test"), 8000
     if "demo" in options.parts:
-        race("Demo", "tiny-ctc", wb.demo.speech(), wb.demo.speech("test"), 8000, 5, options)
+        race("Demo", *demo, 5, options)
+    if "longer" in options.parts:  # the time that Balanced saves, spent on more epochs
+        race("Demo, 15 epochs", *demo, 15, options, only="Balanced")
     if "an4" in options.parts:
         train, test = (wb.read(shared(f"corpora/an4/{split}")) for split in ("train", "test"))
         race("AN4", "an4-ctc", train, test, 4000, 25, options)

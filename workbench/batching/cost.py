@@ -160,7 +160,10 @@ class CostModel:
 
     @property
     def error(self) -> dict[str, float]:
-        """Relative error on held-out shapes: "seconds" and "bytes" are means; "worst_…" too."""
+        """Relative errors on held-out shapes.
+
+        "seconds" and "bytes" are the means, and "worst_seconds" and "worst_bytes" the largest.
+        """
         n, t, u, seconds, peaks, _ = np.array([m for m in self.measurements if m.held_out]).T
         errors: dict[str, float] = {}
         for key, real, at in (
