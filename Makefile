@@ -28,8 +28,8 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-docs: setup  ## The manual, in docs/_build.
-	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs docs/_build
+docs: setup  ## The manual, in docs/_build/html.
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs docs/_build/html
 
 peers: setup  ## Lhotse and ESPnet, for the benchmarks and the tests that run their samplers.
 	$(PIP) --editable '.[peers]'

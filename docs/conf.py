@@ -24,6 +24,7 @@ default_role = "code"
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"
 napoleon_use_ivar = True
+napoleon_attr_annotations = False
 myst_heading_anchors = 3
 nb_execution_mode = "off"
 # Widgets appear as the pictures that they carry, so the site needs no script from elsewhere.
