@@ -95,7 +95,8 @@ def _read_file(path: Path) -> Keys:
     try:
         content = path.read_bytes()
         text = content.decode(json.detect_encoding(content)).lstrip("\ufeff")
-        keys = decoders.get(path.suffix.lower(), msgspec.json).decode(text)
+        decoder = decoders.get(path.suffix.lower())
+        keys = decoder.decode(text) if decoder else json.loads(text)  # its errors name the line
     except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
         raise WorkbenchError(f"cannot read the config {path}: {error}") from error
     if not isinstance(keys, dict):

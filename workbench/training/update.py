@@ -1,6 +1,7 @@
 """One update: any number of batches on any number of ranks, with the gradient of one big batch."""
 
 import contextlib
+import inspect
 import math
 import random
 from collections.abc import Sequence
@@ -62,10 +63,14 @@ class Updater:
         """Join the other ranks. Until then, `probe` can try batches without them."""
         self._objective = _Objective(self.model)
         if self._group.size > 1:
+            # Each rank keeps its own running statistics. Newer torch has renamed that option.
+            known = inspect.signature(DistributedDataParallel).parameters
+            sync = (
+                "forward_sync_buffers" if "forward_sync_buffers" in known else "broadcast_buffers"
+            )
+            options: dict[str, Any] = {sync: False}
             self._objective = DistributedDataParallel(
-                self._objective,
-                broadcast_buffers=False,
-                find_unused_parameters=isinstance(self.model, Custom),
+                self._objective, find_unused_parameters=isinstance(self.model, Custom), **options
             )
         if self.model.config.compile:
             self._objective.compile()
