@@ -122,6 +122,7 @@ def test_translation_from_subword_files_and_vocabularies_under_one_root(tmp_path
     result = wb.evaluate(tmp_path / "run", tmp_path / "test.en", tmp_path / "test.de")
     references = (tmp_path / "test.de").read_text().replace("@@ ", "").splitlines()
     assert len(result.hypotheses) == 20 and "eins" in " ".join(result.hypotheses)
+    assert result.hypotheses[3] == ""
     bleu = sacrebleu.corpus_bleu(result.hypotheses, [references], tokenize="none")
     assert result.scores["bleu"] == pytest.approx(bleu.score)
     assert wb.evaluate(tmp_path / "run", tmp_path / "test.en").hypotheses == result.hypotheses

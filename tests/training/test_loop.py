@@ -243,15 +243,6 @@ def test_one_cycle_follows_the_epochs():
     assert rates == pytest.approx([0.04, 1, 0.005, 0.005])
 
 
-def test_a_trained_model_goes_on_learning_in_a_new_run(tmp_path, trained, speech):
-    options = {"max_steps": 1, "tokenizer.path": str(trained)}
-    toys.train(SMALL, tmp_path / "new", options, train=speech, model=wb.load_model(trained))
-    first_losses = [wb.Run(run).metrics()["loss"][0] for run in (tmp_path / "new", trained)]
-    assert first_losses[0] < first_losses[1] / 3
-    with pytest.raises(wb.WorkbenchError, match=r"model\.input_size=80, but this run needs 6"):
-        toys.train(SMALL, tmp_path / "other", train=speech, model=wb.build_model(SMALL))
-
-
 def test_a_plan_without_a_step_is_refused(tmp_path, speech):
     with pytest.raises(wb.WorkbenchError, match="leaves no step for 50 ranks"):
         wb.launch(SMALL, train=speech, out=tmp_path, nproc=50, set={"batching.tail": "drop"})

@@ -84,6 +84,8 @@ def test_modes_from_the_command_line(root, tmp_path, capsys):
     evaluate = ["evaluate", str(out), "--data", str(root), "--out", str(tmp_path / "hyp")]
     assert main([*evaluate, "--mode", "test-other"]) == 0
     assert len((tmp_path / "hyp").read_text().splitlines()) == 4
+    with pytest.warns(wb.WorkbenchWarning, match="train-clean-100.*scored as one set"):
+        wb.evaluate(out, root)
     train = ["train", str(config), "--train", str(root), "--out", str(out), "--mode"]
     capsys.readouterr()
     assert main([*train, "validation-other"]) == 0

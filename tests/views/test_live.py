@@ -13,6 +13,7 @@ class FakeRun:
     state: str = "running"
     progress: float = 0.0
     restarts: int = 0
+    _waiting: bool = False
     error: str | None = None
     scores: dict = dataclasses.field(default_factory=dict)
     rows: list = dataclasses.field(default_factory=list)
@@ -51,6 +52,15 @@ def test_stop_does_not_block_the_kernel(run):
     view = live.RunView(run)
     click(view, "Stop")
     assert run.stops == [False] and "stopping" in text(view) and view.stop.disabled
+
+
+def test_a_blocked_kernel_offers_no_button_that_it_cannot_hear(run):
+    run._waiting = True
+    view = live.RunView(run)
+    assert view.stop.disabled and "interrupt" in text(view)
+    run._waiting = False
+    run.poll()
+    assert not view.stop.disabled and "interrupt" not in text(view)
 
 
 def test_a_failure_shows_its_traceback_as_text(run):

@@ -10,7 +10,7 @@ from typing import Any
 from workbench.config.load import parse_overrides
 from workbench.errors import WorkbenchError, require_int
 from workbench.loading.splits import role_of, trains
-from workbench.training.evaluate import prepare_exam, run_exam, write_hypotheses
+from workbench.training.evaluate import prepare_exam, require_writable, run_exam, write_hypotheses
 from workbench.training.folder import RunFolder
 from workbench.training.job import Exam, Job
 from workbench.training.keeper import keep, stop_on_signals
@@ -60,6 +60,7 @@ def train_here(job: Job, nproc: int) -> int:
 
 def evaluate(given: Namespace) -> int:
     overrides = _overrides(given)
+    require_writable(given.out)
     return _examine(
         given, given.dir, given.data, given.target, given.checkpoint, overrides, given.out
     )
@@ -75,7 +76,8 @@ def average(given: Namespace) -> None:
             raise WorkbenchError(f"--epochs must be as in 76-80 or 70,75,80, got {given.epochs!r}")
         epochs = [e for s in spans if s for e in range(int(s[1]), int(s[2] or s[1]) + 1)]
     path = Run(given.dir).average(epochs, exponential=given.exponential)
-    print(f"wrote {path}; use it with: workbench evaluate DIR --checkpoint average")
+    used = sorted(set(epochs or RunFolder(given.dir).epochs()))
+    print(f"wrote {path} from epochs {used}; evaluate it with --checkpoint average")
 
 
 def _overrides(given: Namespace) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from workbench.files import PathLike, bundled, require_version
 
 ConfigLike = Config | Mapping[str, Any] | PathLike
 Keys = dict[str, Any]
+_SECTIONS = [name for name, usual in msgspec.to_builtins(Config()).items() if type(usual) is dict]
 
 
 def load_config(source: ConfigLike, overrides: Mapping[str, Any] | None = None) -> Config:
@@ -82,6 +83,9 @@ def _keys_of(source: ConfigLike, depth: int = 0) -> Keys:
                 + suggest(str(source), preset_names())
             )
         keys = copy.deepcopy(_presets()[name]) | {"name": name}
+    for section in _SECTIONS:  # YAML reads a heading with no keys as null
+        if keys.get(section, ...) is None:
+            del keys[section]
     if (base := keys.pop("extends", None)) is None:
         return keys
     if depth > 20:

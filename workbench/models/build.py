@@ -41,7 +41,7 @@ def _adopted(model: Model, config: Config) -> Model:
         if wanted is not None and has != wanted and not (key == "vocab_size" and has > wanted):
             raise WorkbenchError(
                 f"the model was built with model.{key}={has}, but this run needs {wanted}; "
-                "pass its config instead, to have it built to fit"
+                "pass its config instead, to have it built to fit with fresh weights"
             )
     model.config, model.updates = msgspec.structs.replace(config, model=own), 0
     return model

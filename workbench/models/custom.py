@@ -1,5 +1,6 @@
 """A user's own torch module, trained by the same loop as ours."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,8 @@ from workbench.config.schema import Config, Decoding
 from workbench.errors import WorkbenchError
 from workbench.loading.collate import Batch
 from workbench.models.base import Loss, Model
-from workbench.models.ctc import ctc_decode, ctc_loss, utterances
+from workbench.models.ctc import ctc_decode, ctc_loss
+from workbench.models.layers import real_frames
 from workbench.models.prefixes import Fusion
 
 #: A module, or a class or function that builds one from (input_size, vocab_size).
@@ -27,6 +29,8 @@ class Custom(Model):
     def __init__(self, config: Config, module: nn.Module) -> None:
         super().__init__(config)
         self.module: Any = module
+        #: Corpus indices that CTC could not align, for the loop to report.
+        self.unaligned: set[int] = set()
 
     @property
     def decodes(self) -> bool:
@@ -48,8 +52,7 @@ class Custom(Model):
 
     def loss(self, batch: Batch) -> Loss:
         if not self._has_loss:
-            logits, lengths = self(batch.inputs, batch.input_lengths)
-            return Loss(ctc_loss(logits, lengths, batch), utterances(batch))
+            return self._ctc_loss(batch)
         out = self.module.loss(batch)
         if not (isinstance(out, tuple) and len(out) == 2):
             raise WorkbenchError(
@@ -57,6 +60,18 @@ class Custom(Model):
                 "batch, and the count of utterances or tokens to divide it by"
             )
         return Loss(*out)
+
+    def _ctc_loss(self, batch: Batch) -> Loss:
+        """Its output lengths are known only now, so items with too few frames are left out here."""
+        logits, lengths = self(batch.inputs, batch.input_lengths)
+        labels, sizes = batch.targets, batch.target_lengths
+        repeats = (labels[:, 1:] == labels[:, :-1]) & real_frames(sizes, labels.shape[1])[:, 1:]
+        fits = lengths.to(sizes.device) >= sizes + repeats.sum(1)
+        if not fits.all():
+            self.unaligned.update(batch.indices[~fits[: len(batch.indices)].cpu().numpy()].tolist())
+        kept = fits & (batch.input_lengths > 0)
+        batch = dataclasses.replace(batch, target_lengths=sizes * kept)
+        return Loss(ctc_loss(logits, lengths.to(kept.device) * kept, batch), kept.sum())
 
     @torch.no_grad()
     def decode(

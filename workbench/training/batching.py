@@ -1,7 +1,9 @@
 """A config's `batching` section as a strategy, and back."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from workbench.batching.balanced import Balanced
@@ -9,10 +11,13 @@ from workbench.batching.classic import Adaptive, Bucketed, FixedSize, FrameSum, 
 from workbench.batching.compare import usual_budget
 from workbench.batching.cost import CostModel
 from workbench.batching.strategy import Strategy
+from workbench.batching.toolkits import from_toolkit
+from workbench.batching.toolkits.imported import Imported
 from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, require_choice
 
 PLAN_KEYS = ("shuffle", "tail", "num_batches")
+_IMPORTED = "from_toolkit"
 _CLASSES: dict[str, type[Strategy]] = {
     kind.__name__: kind for kind in (Balanced, FixedSize, Adaptive, FrameSum, TokenBudget, Bucketed)
 }
@@ -22,7 +27,13 @@ def strategy_of(keys: Mapping[str, Any], corpus: Corpus) -> Strategy:
     """`Balanced` unless `strategy` names another; with no keys at all, at a usual budget."""
     arguments = {key: value for key, value in keys.items() if key not in PLAN_KEYS}
     name = arguments.pop("strategy", "Balanced")
-    require_choice("batching.strategy", name, _CLASSES)
+    require_choice("batching.strategy", name, [*_CLASSES, _IMPORTED])
+    if name == _IMPORTED:
+        for key in arguments:
+            require_choice(f"batching key of {name}", key, ["toolkit", "setting", "world_size"])
+        if not arguments.keys() >= {"toolkit", "setting"}:
+            raise WorkbenchError(f"{name} needs batching.toolkit and batching.setting")
+        return from_toolkit(**arguments)
     fields = dataclasses.fields(_CLASSES[name])
     for key in arguments:
         require_choice(f"batching key of {name}", key, [*(f.name for f in fields), *PLAN_KEYS])
@@ -40,11 +51,16 @@ def plan_options(keys: Mapping[str, Any]) -> dict[str, Any]:
     return {key: keys[key] for key in PLAN_KEYS if key in keys}
 
 
-def keys_of(strategy: Strategy) -> dict[str, Any]:
-    """Every argument, for the record. A function or a cost model is recorded by name only."""
+def keys_of(strategy: Strategy, cost_file: Path) -> dict[str, Any]:
+    """The section that rebuilds it, once its cost model is saved. A function is only named."""
+    if isinstance(strategy, Imported):
+        setting = {k: "inf" if v == math.inf else v for k, v in strategy.setting.items()}
+        own = {"toolkit": strategy.toolkit, "setting": setting, "world_size": strategy.world_size}
+        return {"strategy": _IMPORTED} | own
     keys: dict[str, Any] = {"strategy": type(strategy).__name__}
     for field in dataclasses.fields(strategy):
         value = getattr(strategy, field.name)
+        value = str(cost_file) if isinstance(value, CostModel) else value
         plain = value is None or isinstance(value, int | float | str | tuple | list)
         keys[field.name] = value if plain else getattr(value, "__name__", repr(value))
     return keys

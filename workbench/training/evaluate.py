@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from workbench.corpus.corpus import Corpus
-from workbench.errors import WorkbenchError, require_int
+from workbench.errors import WorkbenchError, require_int, warn
 from workbench.files import PathLike, write_whole
 from workbench.loading.splits import evaluation_sets, read_set, role_of, trains
 from workbench.training.folder import RunFolder
 from workbench.training.inputs import Inputs
 from workbench.training.job import Exam
-from workbench.training.overrides import DataLike, section_for
+from workbench.training.overrides import DataLike, section_for, splits_in
 from workbench.training.prepare import evaluation_set, section_of
 from workbench.training.supervisor import Supervisor
 
@@ -45,6 +45,7 @@ def evaluate(
         set: dotted config keys to override, such as ``{"decoding.beam_size": 8}``.
         model: the class or function that was given to `launch`, if any.
     """
+    require_writable(out)
     exam = prepare_exam(run_folder, data, target, mode, checkpoint, set, model)
     results = run_exam(exam, nproc)
     if out is not None:
@@ -64,6 +65,11 @@ def prepare_exam(
     """Without `data`, the sets are those that the run's config has for the mode."""
     folder = RunFolder(run_folder)
     config = folder.read_config(overrides)
+    trained = msgspec.structs.replace(folder.read_config().features, cache_mb=0)
+    if msgspec.structs.replace(config.features, cache_mb=0) != trained:
+        warn("the features that are set differ from those that the model was trained on")
+    if isinstance(data, str | Path) and not mode and len(splits := splits_in(str(data))) > 1:
+        warn(f"all of {', '.join(splits)} in {data} are scored as one set; --mode picks a split")
     if mode and trains(mode):
         raise WorkbenchError(f"mode {mode} trains; to evaluate, use one such as test-clean")
     if data is None and not mode:
@@ -105,6 +111,12 @@ def run_exam(exam: Exam, nproc: int) -> list["Evaluation"]:
     from workbench.training.trained import examine
 
     return examine(exam, Group())
+
+
+def require_writable(out: PathLike | None) -> None:
+    """Better said before the decoding than after it."""
+    if out is not None and Path(out).expanduser().is_dir():
+        raise WorkbenchError(f"{out} is a folder; name a file for the hypotheses")
 
 
 def write_hypotheses(results: list["Evaluation"], out: PathLike) -> list[Path]:

@@ -97,6 +97,8 @@ def score(
                 found = [f"{-value:.4f}" for value in model.surprisal(batch).tolist()]
             elif not by_loss:
                 found = [tokenizer.decode(ids) for ids in model.decode(batch, options, fusion)]
+                sizes = one.corpus.input_lengths[batch.indices]  # a blank line stays blank
+                found = [text if size else "" for text, size in zip(found, sizes, strict=False)]
         texts.update(zip(batch.indices.tolist(), found, strict=False))
     parts = group.gather((texts, losses))
     texts = dict(sorted(item for own, _ in parts for item in own.items()))

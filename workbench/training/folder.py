@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 
 #: Of the folder as a whole: its file names, run.json, status.json and metrics.jsonl.
 VERSION = 1
+_LONGER = (
+    ". The OneCycle schedule is shaped by epochs; to train on, launch wb.load_model(folder) anew"
+)
 
 
 class RunFolder:
@@ -34,6 +37,7 @@ class RunFolder:
         self.cmvn, self.average = self.path / "cmvn.mat", self.path / "average.pt"
         self.metrics, self.status = self.path / "metrics.jsonl", self.path / "status.json"
         self.log, self.stop = self.path / "run.log", self.path / "stop"
+        self.cost = self.path / "batching-cost.json"
         self._lock = self.path / "run.lock"
 
     def checkpoint(self, step: int) -> Path:
@@ -115,7 +119,7 @@ class RunFolder:
         """Refuse a folder that holds a different run, or someone's own files under our names."""
         if not self.record.is_file():
             ours = self.config, self.tokenizer, self.metrics, self.status, self.stop, self.cmvn
-            taken = [*ours, self.source_tokenizer, *self.checkpoints().values()]
+            taken = [*ours, self.source_tokenizer, self.cost, *self.checkpoints().values()]
             if names := [path.name for path in taken if path.exists()]:
                 raise WorkbenchError(
                     f"{self.path} is not a run folder, and training would overwrite its "
@@ -129,6 +133,7 @@ class RunFolder:
                     f"{self.path} holds a different run: {'; '.join(changes[:3])}"
                     + f" (and {len(changes) - 3} more changes)" * (len(changes) > 3)
                     + ". Resume it with the same settings, or choose another --out"
+                    + _LONGER * changes[0].startswith("epochs ")
                 )
 
     def take(self, claim: "Claim") -> None:
@@ -144,6 +149,8 @@ class RunFolder:
             }
             write_whole(self.record, json.dumps(record, indent=1, ensure_ascii=False))
             claim.inputs.save(self)
+            if claim.cost:
+                claim.cost.save(self.cost)
         config = msgspec.json.encode(claim.inputs.config)
         write_whole(self.config, msgspec.json.format(config, indent=1))
         for leftover in [self.stop, *self.path.glob(".*.partial"), *self.path.glob("*/.*.partial")]:

@@ -33,7 +33,8 @@ class Group:
         if self.local_rank >= count:
             raise WorkbenchError(
                 f"rank {self.rank} needs GPU {self.local_rank}, but this machine has {count}; "
-                "lower --nproc, or --set device=cpu"
+                + "lower --nproc, or " * bool(count)
+                + "--set device=cpu"
             )
         torch.cuda.set_device(self.local_rank)
         return torch.device("cuda", self.local_rank)

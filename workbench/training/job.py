@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from workbench.batching.cost import CostModel
 from workbench.batching.plan import Plan, plan
 from workbench.batching.strategy import Strategy
 from workbench.config.schema import Config, Data
@@ -17,6 +18,7 @@ from workbench.features.augment import Augment
 from workbench.training.batching import plan_options
 from workbench.training.folder import RunFolder
 from workbench.training.inputs import Inputs
+from workbench.training.reuse import is_ours
 
 if TYPE_CHECKING:
     from workbench.models.custom import ModelLike
@@ -46,6 +48,7 @@ class Claim:
     identity: dict[str, str]
     #: In padded input. Evaluation's batches are no larger, so they fit too.
     largest_batch: int
+    cost: CostModel | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,7 +91,9 @@ class Job(Task):
     @functools.cached_property
     def claim(self) -> Claim:
         largest = int(self.plan(1).shapes[:, :2].prod(axis=1).max(initial=1))
-        return Claim(self.inputs, self._identity(), largest)
+        cost = getattr(self.strategy, "cost", None)
+        measured = cost if isinstance(cost, CostModel) else None
+        return Claim(self.inputs, self._identity(), largest, measured)
 
     def _identity(self) -> dict[str, str]:
         """What a resumed run must have in common with the one before, as text."""
@@ -103,8 +108,9 @@ class Job(Task):
             else:
                 keys[name] = msgspec.json.encode(value, order="sorted").decode()
         vocabulary = "\n".join([*self.inputs.source.tokens, *self.inputs.target.tokens])
+        built_in = self.model is None or is_ours(self.model)
         return keys | {
-            "the model's code": "built in" if self.model is None else _describe(self.model),
+            "the model's code": "built in" if built_in else _describe(self.model),
             "the strategy": repr(self.strategy),
             "the plan's options": repr(plan_options(self.config.batching)),
             "the corpus": f"{len(self.corpus)} items with digest {self.corpus._digest}",

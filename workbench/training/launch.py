@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from workbench.batching.strategy import Strategy
 from workbench.config.load import ConfigLike, load_config
 from workbench.config.schema import Config
@@ -65,7 +67,8 @@ def launch(
     source: Any = config
     if callable(source):
         own = getattr(source, "config", None)  # a model from `build_model` or `load_model`
-        source, model = own if isinstance(own, Config) else "tiny-ctc", source
+        model = source
+        source = replace(own, max_steps=None) if isinstance(own, Config) else "tiny-ctc"
     named = {"max_steps": max_steps, "seed": seed, "features.lfr": lfr}
     overrides = dict(set or {}) | {key: value for key, value in named.items() if value is not None}
     resolved = load_config(source, overrides)

@@ -21,7 +21,7 @@ def section_for(
     path = None if isinstance(data, Corpus) else _absolute(data)
     if not (by_split and path):
         layout = None
-    elif _splits(path):
+    elif splits_in(path):
         layout = "LibriSpeech"
     elif layout != "LibriSpeechCorpus":
         layout = None
@@ -66,7 +66,7 @@ def with_data(
 
 def _beside(data: dict[str, Any], role: str, split: object) -> dict[str, Any]:
     """Evaluation keys for new training data: its own splits if it has any, else none."""
-    held_out = [name for name in _splits(data["path"]) if not name.startswith("train")]
+    held_out = [name for name in splits_in(data["path"]) if not name.startswith("train")]
     wanted = role == "test" or split or {"dev-clean", "dev-other"} <= set(held_out)
     if data["layout"] == "LibriSpeechCorpus" or (held_out and wanted):
         return {"path": data["path"], "layout": data["layout"]}
@@ -75,7 +75,7 @@ def _beside(data: dict[str, Any], role: str, split: object) -> dict[str, Any]:
     return {"path": None, "target": None, "layout": None}
 
 
-def _splits(path: str | None) -> list[str]:
+def splits_in(path: str | None) -> list[str]:
     folders = Path(path).glob("*-*") if path else ()
     return sorted(one.name for one in folders if _SPLIT.match(one.name) and one.is_dir())
 

@@ -30,6 +30,7 @@ from workbench.training.folder import RunFolder
 from workbench.training.inputs import Inputs
 from workbench.training.job import EvaluationSet, Job
 from workbench.training.overrides import DataLike, with_data
+from workbench.training.reuse import inherited, is_ours
 from workbench.training.schedule import rate_at
 
 if TYPE_CHECKING:
@@ -53,6 +54,7 @@ def prepare(
     if not trains(mode):
         raise WorkbenchError(f"mode {mode} does not train; pass it to evaluate")
     config = with_data(load_config(source, overrides), train, train_target, valid, valid_target)
+    config = inherited(config, model)
     rate_at(config.schedule, 1, 0)
     checked_lfr(*config.features.lfr)
     augment = _augment(config)
@@ -69,9 +71,9 @@ def prepare(
         strategy = strategy_of(config.batching, corpus)
     else:
         require_strategy(strategy)
-        batching = keys_of(strategy) | plan_options(config.batching)
+        batching = keys_of(strategy, folder.cost) | plan_options(config.batching)
         config = msgspec.structs.replace(config, batching=batching)
-    inputs = dataclasses.replace(inputs, config=_sized(config, inputs, corpus))
+    inputs = dataclasses.replace(inputs, config=_sized(config, inputs, corpus, is_ours(model)))
     job = Job(
         folder=folder,
         inputs=inputs,
@@ -89,7 +91,8 @@ def prepare(
         held_out = valid if isinstance(valid, Corpus) else read_set(section, "valid")
         job.sets[name] = evaluation_set(inputs, held_out, section, job.claim.largest_batch)
         if held_out.texts is None and config.model.type != "LM":
-            raise WorkbenchError(f"{held_out.name} has no targets to score; pass --valid-target")
+            fix = "pass --valid-target" if config.model.reads_text else "it needs transcripts"
+            raise WorkbenchError(f"{held_out.name} has no targets to score; {fix}")
     folder.require_room_for(job.claim)
     return job
 
@@ -146,7 +149,7 @@ def _learnable(config: Config, corpus: Corpus, augment: Augment | None, custom: 
         empty |= corpus.target_lengths == 0
     reasons = {"an empty input or target": empty}
     ctc = "CTC" in model.type or (model.ctc_weight and not model.reads_text)
-    if ctc and custom is None:
+    if ctc and (custom is None or is_ours(custom)):
         shortest = (lengths / (augment.stretch if augment else 1)).astype(np.int64).clip(1)
         frames = model.encoder.output_lengths(-(-shortest // config.features.lfr[1]))
         reasons["too few frames for CTC"] = (frames < ctc_frames_needed(corpus)) & ~empty
@@ -208,7 +211,7 @@ def _require_batches(job: Job, seen: Corpus | None) -> None:
         )
 
 
-def _sized(config: Config, inputs: Inputs, corpus: Corpus) -> Config:
+def _sized(config: Config, inputs: Inputs, corpus: Corpus, built: bool) -> Config:
     """The config with the sizes that only the data can tell."""
     model, source, target = config.model, inputs.source, inputs.target
     sizes: dict[str, Any] = {"vocab_size": len(target), "source_vocab_size": None}
@@ -219,6 +222,8 @@ def _sized(config: Config, inputs: Inputs, corpus: Corpus) -> Config:
         }
         if not inputs.shared:
             sizes["source_vocab_size"] = source.size_with_marks
+    if built:  # it may have ids to spare
+        sizes["vocab_size"] = max(sizes["vocab_size"], model.vocab_size or 0)
     if not model.reads_text:
         sizes["input_size"] = _input_size(config, corpus)
     return msgspec.structs.replace(config, model=msgspec.structs.replace(model, **sizes))

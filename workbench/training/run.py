@@ -47,6 +47,8 @@ class Run:
         self._detached = True
         #: The bytes of the log whose warnings were passed on.
         self._logged = 0
+        #: Whether `wait` is blocking the kernel, which then hears no button.
+        self._waiting = False
         self._watchers: list[Callable[[], object]] = []
 
     @property
@@ -109,12 +111,16 @@ class Run:
         Interrupting the wait stops the run too, unless it is detached. `timeout` is in seconds,
         and leaves the run going.
         """
+        self._waiting = True
         try:
             self._poll(timeout, step)
         except KeyboardInterrupt:
             if not self._detached:
                 self.stop()
             raise
+        finally:
+            self._waiting = False
+            self._notify()
         self._pass_on_warnings()
         if error := self.error:
             raise RankError(error)

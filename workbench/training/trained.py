@@ -10,7 +10,7 @@ from torch import Tensor
 from workbench.config.schema import Config
 from workbench.corpus.corpus import Corpus
 from workbench.corpus.tokenizer import Tokenizer
-from workbench.errors import WorkbenchError, some
+from workbench.errors import WorkbenchError, some, warn
 from workbench.files import PathLike
 from workbench.loading.loader import Loader
 from workbench.models.base import Model
@@ -25,6 +25,7 @@ from workbench.training.group import Group
 from workbench.training.inputs import Inputs
 from workbench.training.job import Exam
 from workbench.training.prepare import training_corpus
+from workbench.training.reuse import remember
 from workbench.training.timing import time_set
 
 _REFRESH_BATCHES = 200
@@ -41,7 +42,9 @@ def load_model(
     """
     folder = RunFolder(run_folder)
     loaded = _load(folder, folder.read_config(), checkpoint, model)
-    return loaded.module if isinstance(loaded, Custom) else loaded
+    module: torch.nn.Module = loaded.module if isinstance(loaded, Custom) else loaded
+    remember(module, folder)
+    return module
 
 
 def examine(exam: Exam, group: Group) -> list[Evaluation]:
@@ -61,6 +64,10 @@ def average(
     custom: ModelLike | None,
 ) -> Path:
     config, kept = folder.read_config(), folder.epochs()
+    if not kept:
+        raise WorkbenchError(
+            f"{folder.path} has nothing to average: no epoch has ended, or keep_epochs is 0"
+        )
     chosen = sorted(kept if epochs is None else set(epochs))
     if not chosen or not kept.keys() >= set(chosen):
         raise WorkbenchError(
@@ -77,7 +84,8 @@ def average(
     model = _load(folder, config, kept[chosen[-1]], custom)
     model.load_state_dict(mean)
     _refresh_statistics(model, Inputs.load(folder, config), folder, train)
-    checkpoints.save(folder.average, {"model": model.state_dict(), "epochs": chosen})
+    made = {"epochs": chosen, "last_epoch": max(kept)}
+    checkpoints.save(folder.average, {"model": model.state_dict()} | made)
     return folder.average
 
 
@@ -119,9 +127,15 @@ def _load(
             raise WorkbenchError(f"{folder.path} has no checkpoint yet")
     elif checkpoint == "average" and not folder.average.exists():
         raise WorkbenchError(f"there is no average yet; run: workbench average {folder.path}")
+    elif checkpoint == "average":
+        state = checkpoints.load(folder.average)
+        if (last := max(folder.epochs(), default=0)) > state.get("last_epoch", last):
+            warn(
+                f"the average is of epochs {state['epochs']}, and the run has since reached epoch "
+                f"{last}; to renew it, run: workbench average {folder.path}"
+            )
     else:
-        path = folder.average if checkpoint == "average" else Path(checkpoint)
-        state = checkpoints.load(path if path.exists() else folder.path / path)
+        state = checkpoints.load(_find(folder, Path(checkpoint)))
     with torch.random.fork_rng([]):
         model = model_of(config, custom)
     try:
@@ -130,6 +144,14 @@ def _load(
         detail = " ".join(str(error).split())[:300]
         raise WorkbenchError(f"the weights in {folder.path} do not fit: {detail}") from error
     return model.eval()
+
+
+def _find(folder: RunFolder, path: Path) -> Path:
+    kept = {one.name: one for one in (*folder.checkpoints().values(), *folder.epochs().values())}
+    for place in (path, folder.path / path, kept.get(str(path))):
+        if place and place.exists():
+            return place
+    raise WorkbenchError(f"there is no checkpoint {path}; the run has {some(list(kept), most=12)}")
 
 
 def _fusion(exam: Exam, device: torch.device) -> Fusion | None:

@@ -57,11 +57,14 @@ class Updater:
         self.probe = Probe(model, self._try)
         self._weights = [weight for weight in model.parameters() if weight.requires_grad]
         self._skips = 0
+        self._reported: set[int] = set()
         self._objective: Any = None
 
     def start(self) -> None:
         """Join the other ranks. Until then, `probe` can try batches without them."""
         self._objective = _Objective(self.model)
+        if isinstance(self.model, Custom):
+            self.model.unaligned.clear()  # of the dry run's made-up batches
         if self._group.size > 1:
             # Each rank keeps its own running statistics. Newer torch has renamed that option.
             known = inspect.signature(DistributedDataParallel).parameters
@@ -80,6 +83,7 @@ class Updater:
         losses = [
             self._backward(batch, k, k == len(batches) - 1) for k, batch in enumerate(batches)
         ]
+        self._report_unaligned()
         totals, counts = ([float(value) for value in side] for side in zip(*losses, strict=True))
         loss, count = self._group.total([sum(totals), sum(counts)])
 
@@ -120,6 +124,15 @@ class Updater:
                 raise
         total = None  # out here, the failed batch's tensors can be freed
         raise self._out_of_memory(batch)
+
+    def _report_unaligned(self) -> None:
+        if isinstance(self.model, Custom) and (new := self.model.unaligned - self._reported):
+            self._reported |= new
+            warn(
+                f"{type(self.model.module).__name__} gives CTC too few frames for the labels of "
+                f"{some(self._corpus.ids[sorted(new)].tolist())}, which are left out of the loss; "
+                "subsample less, or use longer tokens"
+            )
 
     def _try(self, batch: Batch) -> None:
         with autocast(self.model.config, self._device):

@@ -52,7 +52,7 @@ class RunView(Panel):
             said += f", {progress:.0%}" + f", restarts: {run.restarts}" * bool(run.restarts)
             self.status.value = html.block(html.heading(run.name, said))
             self.bar.value, self.bar.style.bar_color = progress, _COLOURS[state]
-            self.stop.disabled = self._stopping or not running
+            self.stop.disabled = self._stopping or run._waiting or not running
             self._curves = pictures.curves(metrics)
             parts = [html.tiles(_headlines(metrics, run.scores))]
             if len(metrics):
@@ -60,6 +60,8 @@ class RunView(Panel):
                 parts += [row([(c, 780 // len(line)) for c in line], 190) for line in lines]
             elif running:
                 parts.append(html.note("Waiting for the first update."))
+            if running and run._waiting:
+                parts.append(html.note("A cell is waiting for this run. To stop, interrupt it."))
             if run.error:
                 parts += [html.alert("The run failed."), html.code(run.error)]
             self.view.value = html.block(*parts)
@@ -84,7 +86,7 @@ def _headlines(metrics: "pd.DataFrame", scores: dict[str, dict[str, float]]) -> 
         ("step", "updates", count, "", 1),
         ("seconds", "time", format_seconds, "", 1),
         ("loss", "loss", "{:.3g}".format, "", 1),
-        ("frames_per_second", "real input", count, "a second", _RECENT),
+        ("frames_per_second", "real frames or tokens", count, "a second", _RECENT),
         ("padding", "padding", share, "", _RECENT),
     ):
         if column in metrics and len(known := metrics[column].dropna()):

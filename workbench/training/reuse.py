@@ -1,0 +1,32 @@
+"""What a model that was built or trained beforehand brings to a new run."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from workbench.config.schema import Config
+from workbench.training.folder import RunFolder
+
+
+def is_ours(model: object) -> bool:
+    """Whether it came from `build_model` or `load_model`, so that its config can rebuild it."""
+    return type(model).__module__.startswith("workbench.models.")
+
+
+def remember(model: Any, folder: RunFolder) -> None:
+    model._trained_in = str(folder.path)
+
+
+def inherited(config: Config, model: Any) -> Config:
+    """Trained weights mean something only with the vocabulary and statistics of their run."""
+    if is_ours(model):
+        config = replace(config, model=model.config.model)
+    if not hasattr(model, "_trained_in"):
+        return config
+    before, tokenizer, features = RunFolder(model._trained_in), config.tokenizer, config.features
+    if not tokenizer.path:
+        source = str(before.source_tokenizer) if before.source_tokenizer.exists() else None
+        tokenizer = replace(tokenizer, path=str(before.tokenizer), source_path=source)
+    if not features.cmvn and before.cmvn.exists():
+        features = replace(features, cmvn=str(before.cmvn))
+    return replace(config, tokenizer=tokenizer, features=features)
