@@ -1,5 +1,6 @@
 import json
 import math
+import re
 import threading
 
 import numpy as np
@@ -162,13 +163,20 @@ class Quadratic(toys.Frames):
 @pytest.mark.parametrize(("dry_run", "where"), [(True, "the dry run"), (False, "update")])
 def test_out_of_memory_names_the_shape_and_a_budget_that_works(tmp_path, speech, dry_run, where):
     options = PLAIN | {"dry_run": dry_run}
-    with pytest.raises(wb.WorkbenchError, match=f"in {where}.* items × 50 frames") as caught:
-        toys.train(SMALL, tmp_path / "a", options | {"seed": 1}, train=speech, model=Quadratic)
-    assert "batching.budget=100" in str(caught.value)
+    with pytest.raises(wb.WorkbenchError, match=f"in {where}.* items × [45]0 frames") as caught:
+        toys.train(SMALL, tmp_path / "a", options, train=speech, model=Quadratic)
+    budget = int(re.search(r"batching.budget=(\d+)", str(caught.value))[1])
+    assert budget >= 100
     assert not (dry_run and wb.Run(tmp_path / "a").metrics().size)
     toys.train(
-        SMALL, tmp_path / "b", options | {"batching.budget": 100}, train=speech, model=Quadratic
+        SMALL, tmp_path / "b", options | {"batching.budget": budget}, train=speech, model=Quadratic
     )
+
+
+def test_the_budget_advised_for_short_items_also_holds_for_the_longest(tmp_path, speech):
+    one = toys.training(SMALL, tmp_path, PLAIN, train=speech, model=Quadratic)
+    error = one.update.probe.explain((20, 20, 2), "a test", "u000", one.loader.plan)
+    assert "15 such items fit, and 2 of the longest, so a budget of 100 " in str(error)
 
 
 def test_the_dry_run_changes_nothing(tmp_path, speech):

@@ -32,7 +32,6 @@ class Training:
         device = group.device(self.config)
         seed_all(device, self.config.seed)
         self.model = model_of(self.config, job.model).to(device).train()
-        self.update = Updater(self.model, job.corpus, group)
         self.loader = Loader(
             job.corpus,
             job.strategy,
@@ -43,6 +42,7 @@ class Training:
             **job.options,
             **job.inputs.loader_options(self.config.data),
         )
+        self.update = Updater(self.model, self.loader.plan, group)
         self.seconds = self.rate = self.epochs_done = 0.0
         self.scored_at, self.saved_at, logged = -1, -1, 0
         # Only rank 0 reads and writes the folder, so machines need not share a disk.

@@ -93,19 +93,22 @@ class Probe:
         for shape, worst in worst_of.items():
             if not self.fits(shape):
                 where = f"the dry run of batch {worst.batch} of epoch {worst.epoch}"
-                raise self.explain(shape, where, worst.longest, plan.corpus.unit)
+                raise self.explain(shape, where, worst.longest, plan)
         del reserved
 
-    def explain(self, shape: Shape, where: str, longest: str, unit: str) -> WorkbenchError:
+    def explain(self, shape: Shape, where: str, longest: str, plan: Plan) -> WorkbenchError:
         """The error for a shape that ran out of memory, with a budget that was tried and fits."""
-        n, t, u = shape
-        fitting, failing = 0, n
-        while failing - fitting > 1:
-            middle = (fitting + failing) // 2
-            fitting, failing = (middle, failing) if self.fits((middle, t, u)) else (fitting, middle)
+        (n, t, u), unit = shape, plan.corpus.unit
+        fitting = self._most_items(n - 1, t, u)
+        budget, found = fitting * t, f"{fitting} such items fit"
+        # Longer items may cost more a frame, so the budget has to hold for the longest too.
+        _, top, labels = _in_tokens(plan, tuple(plan.shapes[plan.shapes[:, 1].argmax()].tolist()))
+        if t < top and (few := self._most_items(budget // top, top, labels)) < budget // top:
+            budget, found = few * top or t, f"{found}, and {few} of the longest"
         advice = (
-            f"{fitting} such items fit, so a budget of {fitting * t:,} would avoid it "
-            f"(--set batching.strategy=Balanced --set batching.budget={fitting * t}"
+            f"{found}, so a budget of {budget:,} would avoid it "
+            f"(--set batching.strategy=Balanced --set batching.budget={budget}"
+            + " batching.oversize=skip" * (budget < top)
             + ", with a new --out" * bool(self._model.updates)
             + ")"
             if fitting
@@ -116,3 +119,10 @@ class Probe:
             f"out of memory in {where}: {n} items × {t:,} {unit} × {u:,} target tokens "
             f"({n * t:,} padded {unit}); {advice}"
         )
+
+    def _most_items(self, limit: int, t: int, u: int) -> int:
+        fitting, failing = 0, limit + 1
+        while failing - fitting > 1:
+            middle = (fitting + failing) // 2
+            fitting, failing = (middle, failing) if self.fits((middle, t, u)) else (fitting, middle)
+        return fitting

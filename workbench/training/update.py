@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from workbench.corpus.corpus import Corpus
+from workbench.batching.plan import Plan
 from workbench.errors import WorkbenchError, some, warn
 from workbench.loading.collate import Batch
 from workbench.models.base import Model
@@ -47,8 +47,8 @@ class _Objective(nn.Module):
 
 
 class Updater:
-    def __init__(self, model: Model, corpus: Corpus, group: Group) -> None:
-        self.model, self._corpus, self._group = model, corpus, group
+    def __init__(self, model: Model, plan: Plan, group: Group) -> None:
+        self.model, self._plan, self._corpus, self._group = model, plan, plan.corpus, group
         config, self._device = model.config, next(model.parameters()).device
         self.optimizer = build_optimizer(model, config.optimizer)
         # Losses are sums, so they need less scaling than the usual means.
@@ -147,7 +147,7 @@ class Updater:
         width *= 1 if config.model.reads_text else config.features.lfr[1]
         shape = rows, width + (config.model.type == "LM"), batch.targets.shape[1]
         where = f"update {self.model.updates + 1:,} on rank {self._group.rank}"
-        return self.probe.explain(shape, where, corpus.ids[longest], corpus.unit)
+        return self.probe.explain(shape, where, corpus.ids[longest], self._plan)
 
     def _skip(self, batches: Sequence[Batch], totals: list[float], what: str) -> None:
         """Every rank comes here alike, since they all see the same sums and gradients."""
