@@ -23,7 +23,7 @@ SENTENCE = "a sentence that takes about four seconds to say"
         ("dönnées 一.CSV", CLEAN.rstrip()),
         ("a.csv", CLEAN.encode("utf-8-sig")),
         ("a.csv", CLEAN.encode("utf-16")),
-        ("a.csv.gz", gzip.compress(CLEAN.encode())),
+        ("a.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)),  # a clock would change the id
         ("a.csv", CLEAN.replace("\n", "\r\n")),
         ("a.csv", CLEAN.replace("\n", "\r")),
         ("a.csv", CLEAN.replace("\n", "\n\n,,\n")),
