@@ -1,6 +1,5 @@
 import json
 import math
-import re
 import threading
 
 import numpy as np
@@ -162,14 +161,14 @@ class Quadratic(toys.Frames):
 
 @pytest.mark.parametrize(("dry_run", "where"), [(True, "the dry run"), (False, "update")])
 def test_out_of_memory_names_the_shape_and_a_budget_that_works(tmp_path, speech, dry_run, where):
-    options = PLAIN | {"dry_run": dry_run}
-    with pytest.raises(wb.WorkbenchError, match=f"in {where}.* items × [45]0 frames") as caught:
+    # With this seed, the first batch that is too large is one of the longest items.
+    options = PLAIN | {"dry_run": dry_run, "seed": 0}
+    with pytest.raises(wb.WorkbenchError, match=f"in {where}.* items × 50 frames") as caught:
         toys.train(SMALL, tmp_path / "a", options, train=speech, model=Quadratic)
-    budget = int(re.search(r"batching.budget=(\d+)", str(caught.value))[1])
-    assert budget >= 100
+    assert "batching.budget=100" in str(caught.value)
     assert not (dry_run and wb.Run(tmp_path / "a").metrics().size)
     toys.train(
-        SMALL, tmp_path / "b", options | {"batching.budget": budget}, train=speech, model=Quadratic
+        SMALL, tmp_path / "b", options | {"batching.budget": 100}, train=speech, model=Quadratic
     )
 
 
