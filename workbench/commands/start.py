@@ -13,14 +13,13 @@ from workbench.files import bundled
 
 def demo(given: Namespace) -> int:
     import workbench as wb
-    from workbench.batching.compare import usual_strategies
     from workbench.commands.inspection import comparison_text
     from workbench.commands.training import train_here
     from workbench.training.folder import RunFolder
     from workbench.training.prepare import prepare
 
     out, corpus, budget, ranks = Path(given.out), wb.demo.speech(), 5000, 4
-    strategies = usual_strategies(corpus, budget)
+    strategies = wb.usual_strategies(corpus, budget)
     print(corpus, f"\nAbout {budget:,} padded frames a batch, on {ranks} ranks:", sep="\n")
     print(comparison_text(wb.compare(corpus, strategies, world_size=ranks)))
     plots = wb.plot.save_all(corpus, strategies, out, world_size=ranks)

@@ -1,5 +1,6 @@
 """Trying batch shapes on a model without training it: dry runs and out-of-memory advice."""
 
+import bisect
 import contextlib
 from collections.abc import Callable, Iterator
 
@@ -121,8 +122,4 @@ class Probe:
         )
 
     def _most_items(self, limit: int, t: int, u: int) -> int:
-        fitting, failing = 0, limit + 1
-        while failing - fitting > 1:
-            middle = (fitting + failing) // 2
-            fitting, failing = (middle, failing) if self.fits((middle, t, u)) else (fitting, middle)
-        return fitting
+        return bisect.bisect(range(1, limit + 1), False, key=lambda n: not self.fits((n, t, u)))

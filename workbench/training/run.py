@@ -132,6 +132,7 @@ class Run:
             write_whole(self._files.stop, "")
         if wait:
             self._poll(None, None)
+            self._notify()
         return self
 
     def average(
@@ -180,7 +181,6 @@ class Run:
             if self._keeper:
                 with contextlib.suppress(OSError):
                     self._keeper.wait()
-        self._notify()
 
     def _pass_on_warnings(self) -> None:
         log = self._files.log.read_bytes() if self._files.log.exists() else b""
