@@ -18,8 +18,8 @@ import torch
 from common import shared
 
 import workbench as wb
+from workbench.training.dry_run import synthetic_batch
 from workbench.training.optim import build_optimizer
-from workbench.training.probe import synthetic_batch
 
 # AMI's targets are characters. A narrow joint keeps the Transducer's lattice quick on a CPU.
 CHARACTERS = {"model.vocab_size": 30}

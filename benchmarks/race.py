@@ -17,8 +17,8 @@ import torch
 from common import shared
 
 import workbench as wb
+from workbench.training.dry_run import synthetic_batch
 from workbench.training.optim import build_optimizer
-from workbench.training.probe import synthetic_batch
 
 PARTS = ("speed", "demo", "longer", "an4")
 CONFORMER = {

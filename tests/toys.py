@@ -13,8 +13,8 @@ import psutil
 import torch
 from torch import nn
 
+from workbench.runs.folder import RunFolder
 from workbench.training import checkpoints
-from workbench.training.folder import RunFolder
 from workbench.training.group import Group
 from workbench.training.loop import Training
 from workbench.training.prepare import prepare

@@ -4,28 +4,29 @@ from workbench.batching.audit import audit
 from workbench.batching.balanced import Balanced
 from workbench.batching.classic import Adaptive, Bucketed, FixedSize, FrameSum, TokenBudget
 from workbench.batching.compare import compare, frontier, usual_budget, usual_strategies
-from workbench.batching.cost import CostModel
 from workbench.batching.plan import Plan, plan
 from workbench.batching.recommend import recommend
-from workbench.batching.toolkits import from_toolkit, to_toolkit
 from workbench.corpus import demo
 from workbench.corpus.cache import cache_features
 from workbench.corpus.check import check, clean
 from workbench.corpus.corpus import Corpus
-from workbench.corpus.formats import read
+from workbench.corpus.read import read
 from workbench.corpus.tokenizer import Tokenizer
+from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError, WorkbenchWarning
 from workbench.features.augment import Augment
 from workbench.features.cmvn import CMVN
 from workbench.features.lfr import lfr
+from workbench.launching.evaluate import evaluate
+from workbench.launching.launch import launch
+from workbench.launching.race import race
+from workbench.launching.run import Run
 from workbench.loading.loader import Loader
 from workbench.loading.sampler import Sampler
 from workbench.models.build import build_model
-from workbench.training.evaluate import evaluate
-from workbench.training.launch import launch
-from workbench.training.profiler import profile
-from workbench.training.race import race
-from workbench.training.run import Run
+from workbench.profiling.profiler import profile
+from workbench.toolkits.export import to_toolkit
+from workbench.toolkits.keys import from_toolkit
 from workbench.training.trained import load_model
 from workbench.views import plot
 from workbench.views.tuner import tune

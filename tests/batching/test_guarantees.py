@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import workbench as wb
-from workbench.batching import packing, strips
+from workbench.batching import sorting, strips
 
 worlds = st.integers(1, 9)
 STRATEGIES = [
@@ -126,7 +126,7 @@ def test_working_in_chunks_does_not_change_the_plan(monkeypatch, target_weight):
         wb.Balanced(20_000, target_weight=target_weight),
     )
     whole = wb.plan(corpus, strategy, world_size=3)
-    for module in (packing, strips):
+    for module in (sorting, strips):
         monkeypatch.setattr(module, "CHUNK", 64)
     assert lists(wb.plan(corpus, strategy, world_size=3).batches) == lists(whole.batches)
 
@@ -192,7 +192,7 @@ def test_a_plan_cannot_be_changed():
 def test_the_quick_cut_for_linear_caps_is_the_general_one(widths, multiple):
     inputs, targets = np.array(widths, int).reshape(-1, 2).T
     limits = wb.Balanced(60, target_budget=40, max_items=11, round_to=(multiple, 1, 1))._limits
-    general = packing.greedy(inputs, targets, limits.fits, multiple)
+    general = sorting.greedy(inputs, targets, limits.fits, multiple)
     assert limits.cut(inputs, targets).tolist() == general.tolist()
 
 
@@ -202,7 +202,7 @@ def test_packed_keys_carry_both_lengths_however_few_bits_are_left(input_bits, ta
     rng = np.random.default_rng(0)
     inputs = rng.integers(0, 2**input_bits, 3000)
     targets = rng.integers(0, 2**target_bits, 3000) >> rng.integers(0, target_bits + 1, 3000)
-    order, t, u = packing.sort_pairs(inputs, targets, packing.Dice(0, 0))
+    order, t, u = sorting.sort_pairs(inputs, targets, sorting.Dice(0, 0))
     assert sorted(order) == list(range(3000))
     assert t.tolist() == inputs[order].tolist() == sorted(inputs, reverse=True)
     assert u.tolist() == targets[order].tolist()

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import workbench as wb
-from workbench.features.plain import OpenArchives
+from workbench.storage.kaldi_fast import OpenArchives
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 

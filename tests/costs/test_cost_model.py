@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.batching.cost import format_bytes, format_seconds, parse_bytes
+from workbench.units import format_bytes, format_seconds, parse_bytes
 
 
 def random_shapes(seed, count=48):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 import workbench as wb
-from workbench.corpus.columns import Ragged, strings
+from workbench.arrays import Ragged, strings
 from workbench.corpus.sources import MatrixSource, TextSource
 
 

@@ -11,10 +11,10 @@ from torch.nn import functional as F
 import workbench as wb
 from workbench.config.schema import Decoding
 from workbench.loading.collate import collate_features, collate_lm
-from workbench.models.attention import Attention
-from workbench.models.layers import Dropout, sinusoids
-from workbench.models.prefixes import Fusion
-from workbench.models.search import ctc_beam
+from workbench.models.layers.attention import Attention
+from workbench.models.layers.basic import Dropout, sinusoids
+from workbench.models.search.beam import ctc_beam
+from workbench.models.search.prefixes import Fusion
 from workbench.models.transducer import rnnt_loss
 
 SEEDS = range(4)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.batching.toolkits import TOOLKITS
+from workbench.toolkits.keys import TOOLKITS
 
 
 def read_back(export, corpus, world_size=1, seed=5):

@@ -8,7 +8,8 @@ from toys import SMALL
 
 import workbench as wb
 from workbench.cli import main
-from workbench.training.evaluate import prepare_exam, run_exam
+from workbench.evaluation.job import prepare_exam
+from workbench.launching.evaluate import run_exam
 
 SPLITS = {
     "train-clean-100": 5,

@@ -7,7 +7,7 @@ import toys
 from toys import SMALL
 
 import workbench as wb
-from workbench.training.folder import RunFolder
+from workbench.runs.folder import RunFolder
 
 
 def test_a_trained_model_keeps_its_vocabulary_and_goes_on_learning(tmp_path, trained):

@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench.arrays import Ints
 from workbench.batching.batches import Batches, Items
 from workbench.batching.buckets import best_shapes
 from workbench.batching.classic import fill_buckets
-from workbench.batching.cost import CostModel, parse_bytes
 from workbench.batching.limits import Limit, Limits, Measure, check_cost, on_arrays
-from workbench.batching.packing import Dice, round_up, run_sums, sort_pairs, split_runs
+from workbench.batching.sorting import Dice, round_up, run_sums, sort_pairs, split_runs
 from workbench.batching.strategy import Strategy, default_cost
 from workbench.batching.strips import cut_strips, layers_of, mix_strips
-from workbench.corpus.columns import Ints
+from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError, require_between, require_int
+from workbench.units import parse_bytes
 
 
 @dataclass(frozen=True, repr=False)

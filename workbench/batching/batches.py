@@ -8,7 +8,7 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from workbench.corpus.columns import Ints
+from workbench.arrays import Ints
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,9 +4,9 @@ import functools
 
 import numpy as np
 
+from workbench.arrays import Ints
 from workbench.batching.limits import Limits
-from workbench.batching.packing import round_up
-from workbench.corpus.columns import Ints
+from workbench.batching.sorting import round_up
 from workbench.errors import WorkbenchError
 
 _MOST_LENGTHS = 20_000

@@ -8,10 +8,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench.arrays import Ints
 from workbench.batching.batches import Batches, Items
-from workbench.batching.packing import Dice, greedy_by_room, longest_first, sort_keys, split_runs
+from workbench.batching.sorting import Dice, greedy_by_room, longest_first, sort_keys, split_runs
 from workbench.batching.strategy import Mask, Strategy
-from workbench.corpus.columns import Ints
 from workbench.errors import WorkbenchError, require_choice, require_int
 
 

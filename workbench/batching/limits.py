@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.batching.packing import CHUNK, greedy, greedy_by_room, round_up
-from workbench.corpus.columns import Ints
+from workbench.arrays import Ints
+from workbench.batching.sorting import CHUNK, greedy, greedy_by_room, round_up
 from workbench.errors import WorkbenchError
 
 #: A size or cost as a function of (n, T, U), which never falls when one of them grows.

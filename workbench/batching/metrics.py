@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench.arrays import Ints
 from workbench.batching.batches import Batches
 from workbench.batching.strategy import ATTENTION_LENGTH, mark_of
-from workbench.corpus.columns import Ints
 from workbench.corpus.corpus import Corpus
 
 Metrics = dict[str, Any]
@@ -18,11 +18,6 @@ def bare_shapes(corpus: Corpus, batches: Batches) -> Ints:
     mark = mark_of(corpus)
     bare: Ints = np.maximum(0, batches.shapes - np.array([0, mark, mark]))
     return bare
-
-
-def by_step(values: NDArray[Any], world: int) -> NDArray[Any]:
-    """Values by batch as steps × ranks, with 0 where a rank has no batch."""
-    return np.pad(values, (0, -len(values) % world)).reshape(-1, world)
 
 
 def measure(

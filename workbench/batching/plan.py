@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench.arrays import Ints, by_step
 from workbench.batching.batches import Batches
 from workbench.batching.classic import FixedSize
-from workbench.batching.metrics import Metrics, bare_shapes, by_step, measure
-from workbench.batching.packing import Dice
-from workbench.batching.ranks import TAILS, deal, shard_items, split_some
+from workbench.batching.dealing import TAILS, deal, shard_items, split_some
+from workbench.batching.metrics import Metrics, bare_shapes, measure
+from workbench.batching.sorting import Dice
 from workbench.batching.strategy import (
     Strategy,
     default_cost,
@@ -24,7 +25,6 @@ from workbench.batching.strategy import (
     require_strategy,
 )
 from workbench.batching.strips import cut_strips
-from workbench.corpus.columns import Ints
 from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, require_between, require_choice, require_int
 from workbench.progress import progress

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from workbench.batching.balanced import Balanced
-from workbench.batching.cost import CostModel, format_bytes, format_seconds, parse_bytes
 from workbench.batching.plan import Plan, plan
 from workbench.batching.strategy import Strategy, items_of
-from workbench.batching.toolkits.imported import Imported
 from workbench.corpus.corpus import Corpus
+from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError, require_between, require_choice, some
+from workbench.toolkits.imported import Imported
+from workbench.units import format_bytes, format_seconds, parse_bytes
 
 _TARGET_WEIGHTS = (0.35, 1.0)
 #: Another target weight has to save this share of the time to displace the default.

@@ -9,9 +9,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench.arrays import Ints
 from workbench.batching.batches import Batches, Items
-from workbench.batching.packing import Dice, round_up
-from workbench.corpus.columns import Ints
+from workbench.batching.sorting import Dice, round_up
 from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, require_choice, require_int, some
 

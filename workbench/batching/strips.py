@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.batching.packing import CHUNK, Dice, sort_keys
-from workbench.corpus.columns import Ints
+from workbench.arrays import Ints
+from workbench.batching.sorting import CHUNK, Dice, sort_keys
 
 #: At randomness 1, strips are so wide that padding adds about this share to the inputs.
 _MOST_PADDING = 0.15

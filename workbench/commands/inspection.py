@@ -12,7 +12,7 @@ from workbench.batching.compare import compare, usual_budget, usual_strategies
 from workbench.batching.plan import Plan, plan
 from workbench.corpus.check import check
 from workbench.corpus.corpus import Corpus
-from workbench.corpus.formats import read
+from workbench.corpus.read import read
 from workbench.errors import WorkbenchError, require_int, some
 
 #: Of the layout of --json.

@@ -9,15 +9,16 @@ from typing import Any
 
 from workbench.config.load import parse_overrides
 from workbench.errors import WorkbenchError, require_int
-from workbench.loading.splits import role_of, trains
-from workbench.training.evaluate import prepare_exam, require_writable, run_exam, write_hypotheses
-from workbench.training.folder import RunFolder
-from workbench.training.job import Exam, Job
-from workbench.training.keeper import keep, stop_on_signals
+from workbench.evaluation.job import Exam, prepare_exam
+from workbench.launching.background import keep, stop_on_signals
+from workbench.launching.evaluate import require_writable, run_exam, write_hypotheses
+from workbench.launching.run import Run
+from workbench.launching.supervisor import Supervisor
+from workbench.launching.worker import join_torchrun, under_torchrun
+from workbench.runs.folder import RunFolder
+from workbench.training.job import Job
 from workbench.training.prepare import prepare
-from workbench.training.rank import join_torchrun, under_torchrun
-from workbench.training.run import Run
-from workbench.training.supervisor import Supervisor
+from workbench.training.splits import role_of, trains
 
 
 def train(given: Namespace) -> int:

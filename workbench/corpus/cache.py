@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from workbench.corpus.corpus import Corpus
-from workbench.corpus.formats import read
 from workbench.corpus.formats.espnet import CACHE_KEY, CACHE_TOKENIZER, CACHE_VERSION
+from workbench.corpus.read import read
 from workbench.errors import WorkbenchError, require_int, some
-from workbench.features.kaldi import write_matrix
 from workbench.files import PathLike, replacing, write_whole
 from workbench.progress import progress
+from workbench.storage.kaldi import write_matrix
 
 #: How many items' features go into the fingerprint, to tell clean audio from noisy audio.
 _SAMPLED_ITEMS = 8

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.corpus.columns import Ints, Ragged
+from workbench.arrays import Ints, Ragged
 from workbench.corpus.corpus import LENGTH_TOLERANCE, Corpus
-from workbench.corpus.formats.paths import NotAllowedError
+from workbench.corpus.manifests.paths import NotAllowedError
 from workbench.corpus.sources import AudioSource, MatrixSource, Probe
 from workbench.errors import WorkbenchError, require_choice, require_int, warn
 from workbench.features.lfr import checked_lfr
-from workbench.features.storage import MissingFileError
 from workbench.progress import progress
+from workbench.storage.reading import MissingFileError
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from workbench.corpus.columns import Ints, Ragged, Strings, strings
+from workbench.arrays import Floats, Ints, Ragged, Strings, strings
 from workbench.corpus.sources import AudioSource, MatrixSource, Source, TextSource
 from workbench.corpus.tokenizer import Tokenizer
 from workbench.errors import WorkbenchError, require_choice
-from workbench.features.fbank import Filterbank, Floats
-from workbench.features.plain import OpenArchives, PlainMatrix
+from workbench.features.fbank import Filterbank
 from workbench.files import PathLike
+from workbench.storage.kaldi_fast import OpenArchives, PlainMatrix
 
 if TYPE_CHECKING:
     import pandas as pd

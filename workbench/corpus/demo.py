@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workbench.corpus.columns import Strings, strings
+from workbench.arrays import Floats, Strings, strings
 from workbench.corpus.corpus import Corpus
 from workbench.corpus.sources import AudioSource, TextSource
 from workbench.errors import require_choice, require_int
-from workbench.features.fbank import Floats, frames_of_samples
+from workbench.features.fbank import frames_of_samples
 from workbench.files import bundled
 
 __all__ = ["lengths", "speech", "text", "translation"]

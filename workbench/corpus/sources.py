@@ -4,9 +4,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from workbench.corpus.columns import Strings
-from workbench.features.fbank import Floats
-from workbench.features.plain import OpenArchives, PlainMatrix
+from workbench.arrays import Floats, Strings
+from workbench.storage.kaldi_fast import OpenArchives, PlainMatrix
 
 
 class Probe(NamedTuple):

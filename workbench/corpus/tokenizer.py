@@ -171,7 +171,7 @@ class _Vocabulary(Tokenizer):
 
     @classmethod
     def from_file(cls, path: Path) -> Tokenizer:
-        from workbench.corpus.formats.lines import read_rows
+        from workbench.storage.lines import read_rows
 
         rows = [fields for line in read_rows(path) if (fields := _FIELD.findall(line))]
         if not rows:

@@ -1,1 +1,1 @@
-"""Feature matrices: Kaldi archives, audio, filterbanks, normalisation, LFR and augmentation."""
+"""Signal processing: filterbanks, normalisation, LFR and augmentation."""

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from workbench.arrays import Floats
 from workbench.errors import require_between, require_int
-from workbench.features.fbank import Floats
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,12 +6,12 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from workbench.arrays import Floats
 from workbench.errors import WorkbenchError
-from workbench.features.fbank import Floats
-from workbench.features.kaldi import Place, read_matrix, scan_archive, write_matrix
-from workbench.features.storage import StoredFile
 from workbench.files import PathLike, replacing
 from workbench.progress import progress
+from workbench.storage.kaldi import Place, read_matrix, scan_archive, write_matrix
+from workbench.storage.reading import StoredFile
 
 #: Keeps a band that never varies at 0, where dividing by its spread would blow up rounding errors.
 _MIN_STD = 1e-5

@@ -8,12 +8,11 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike, NDArray
 
+from workbench.arrays import Floats
 from workbench.errors import require_between, require_choice, require_int
+from workbench.units import SAMPLE_RATE
 
-SAMPLE_RATE = 16_000
 WINDOW, HOP, FFT = 400, 160, 512
-
-Floats = NDArray[np.float32]
 
 
 def frames_of_samples(samples: ArrayLike, rate: ArrayLike = SAMPLE_RATE) -> NDArray[np.int64]:

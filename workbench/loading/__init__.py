@@ -1,1 +1,1 @@
-"""From a plan to tensors: samplers, loaders, collation and data splits."""
+"""From a plan to tensors: samplers, loaders and collators."""

@@ -14,11 +14,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from workbench.corpus.columns import Ints
+from workbench.arrays import Floats, Ints
 from workbench.errors import WorkbenchError
-from workbench.features.fbank import Floats
 from workbench.features.lfr import lfr_into
-from workbench.features.plain import PlainMatrix
+from workbench.storage.kaldi_fast import PlainMatrix
 
 Rows = Sequence[NDArray[Any]]
 

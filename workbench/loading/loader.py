@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
+from workbench.arrays import Floats
 from workbench.batching.plan import Plan
 from workbench.batching.strategy import Strategy
 from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, require_choice, require_int, some, warn
 from workbench.features.augment import Augment
 from workbench.features.cmvn import normalize_utterance
-from workbench.features.fbank import Floats
 from workbench.features.lfr import checked_lfr
 from workbench.loading.collate import AtLeast, Batch
 from workbench.loading.epochs import Epochs

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from torch.utils.data import Dataset
 
-from workbench.corpus.columns import Ints
+from workbench.arrays import Floats, Ints
 from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError
 from workbench.features.augment import Augment
-from workbench.features.fbank import HOP, Floats
-from workbench.features.plain import OpenArchives
+from workbench.features.fbank import HOP
 from workbench.loading import collate
 from workbench.loading.collate import AtLeast, Batch
+from workbench.storage.kaldi_fast import OpenArchives
 
 COLLATIONS = ("features", "waveform", "translation", "lm")
 

@@ -9,7 +9,7 @@ from workbench.config.schema import Config, Decoding
 from workbench.loading.collate import Batch
 
 if TYPE_CHECKING:
-    from workbench.models.prefixes import Fusion
+    from workbench.models.search.prefixes import Fusion
 
 
 class Loss(NamedTuple):

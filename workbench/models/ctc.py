@@ -8,10 +8,10 @@ from workbench.config.schema import Config, Decoding
 from workbench.errors import WorkbenchError
 from workbench.loading.collate import Batch
 from workbench.models.base import Loss, Model, vocab_size
-from workbench.models.encoder import Encoder
-from workbench.models.layers import real_frames
-from workbench.models.prefixes import Fusion
-from workbench.models.search import ctc_beam, ctc_greedy
+from workbench.models.layers.basic import real_frames
+from workbench.models.layers.encoder import Encoder
+from workbench.models.search.beam import ctc_beam, ctc_greedy
+from workbench.models.search.prefixes import Fusion
 
 
 class CTC(Model):

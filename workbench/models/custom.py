@@ -13,8 +13,8 @@ from workbench.errors import WorkbenchError
 from workbench.loading.collate import Batch
 from workbench.models.base import Loss, Model
 from workbench.models.ctc import ctc_decode, ctc_loss
-from workbench.models.layers import real_frames
-from workbench.models.prefixes import Fusion
+from workbench.models.layers.basic import real_frames
+from workbench.models.search.prefixes import Fusion
 
 #: A module, or a class or function that builds one from (input_size, vocab_size).
 ModelLike = nn.Module | Callable[[int, int], nn.Module]

@@ -9,11 +9,11 @@ from torch.nn import functional as F
 from workbench.config.schema import Config, Decoding
 from workbench.loading.collate import Batch
 from workbench.models.base import Loss, Model, vocab_size
-from workbench.models.decoder import Decoder, LSTMDecoder, TransformerDecoder, after_start
-from workbench.models.layers import real_frames
+from workbench.models.layers.basic import real_frames
+from workbench.models.layers.decoder import Decoder, LSTMDecoder, TransformerDecoder, after_start
 
 if TYPE_CHECKING:
-    from workbench.models.prefixes import Fusion
+    from workbench.models.search.prefixes import Fusion
 
 
 class LanguageModel(Model):

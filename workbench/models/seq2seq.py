@@ -9,11 +9,11 @@ from workbench.errors import WorkbenchError
 from workbench.loading.collate import Batch
 from workbench.models.base import Loss, Model, vocab_size
 from workbench.models.ctc import ctc_loss, real_labels
-from workbench.models.ctc_prefixes import CTCPrefixes
-from workbench.models.decoder import ScaledEmbedding, State, TransformerDecoder
-from workbench.models.encoder import Encoder
-from workbench.models.layers import real_frames, with_positions
-from workbench.models.prefixes import Fusion, Prefix
+from workbench.models.layers.basic import real_frames, with_positions
+from workbench.models.layers.decoder import ScaledEmbedding, State, TransformerDecoder
+from workbench.models.layers.encoder import Encoder
+from workbench.models.search.ctc_prefixes import CTCPrefixes
+from workbench.models.search.prefixes import Fusion, Prefix
 
 
 class EncoderDecoder(Model):

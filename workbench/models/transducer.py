@@ -9,11 +9,11 @@ from workbench.errors import WorkbenchError
 from workbench.loading.collate import Batch
 from workbench.models.base import Loss, Model, vocab_size
 from workbench.models.ctc import ctc_loss, real_labels, utterances
-from workbench.models.decoder import LSTMDecoder
-from workbench.models.encoder import Encoder
-from workbench.models.layers import ACTIVATIONS
-from workbench.models.prefixes import Fusion, Prefixes
-from workbench.models.search import transducer_beam
+from workbench.models.layers.basic import ACTIVATIONS
+from workbench.models.layers.decoder import LSTMDecoder
+from workbench.models.layers.encoder import Encoder
+from workbench.models.search.beam import transducer_beam
+from workbench.models.search.prefixes import Fusion, Prefixes
 
 
 class Transducer(Model):

@@ -1,1 +1,1 @@
-"""The training loop, run folders, launching, evaluation and profiling."""
+"""From a config and data to trained weights."""

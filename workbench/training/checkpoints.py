@@ -8,7 +8,7 @@ import torch
 
 from workbench.errors import WorkbenchError, warn
 from workbench.files import replacing, require_version
-from workbench.training.folder import RunFolder
+from workbench.runs.folder import RunFolder
 
 VERSION = 1
 State = dict[str, Any]

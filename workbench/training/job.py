@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from workbench.batching.cost import CostModel
 from workbench.batching.plan import Plan, plan
 from workbench.batching.strategy import Strategy
 from workbench.config.schema import Config, Data
 from workbench.corpus.corpus import Corpus
+from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError
 from workbench.features.augment import Augment
-from workbench.training.batching import plan_options
-from workbench.training.folder import RunFolder
-from workbench.training.inputs import Inputs
+from workbench.runs.folder import RunFolder
+from workbench.training.preprocessor import Inputs
 from workbench.training.reuse import is_ours
+from workbench.training.strategies import plan_options
 
 if TYPE_CHECKING:
     from workbench.models.custom import ModelLike
@@ -61,14 +61,6 @@ class Task:
     @property
     def config(self) -> Config:
         return self.inputs.config
-
-
-@dataclass(frozen=True, kw_only=True)
-class Exam(Task):
-    """An evaluation."""
-
-    mode: str
-    checkpoint: str | None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,14 +9,14 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from workbench.evaluation.decoding import validate
 from workbench.loading.collate import Batch
 from workbench.loading.loader import Loader
 from workbench.models.build import model_of
+from workbench.runs.journal import Journal
 from workbench.training import checkpoints
-from workbench.training.evaluation import validate
 from workbench.training.group import Group
 from workbench.training.job import Job
-from workbench.training.journal import Journal
 from workbench.training.schedule import rate_at
 from workbench.training.update import Updater, seed_all
 

@@ -18,20 +18,20 @@ from workbench.errors import WorkbenchError, require_choice, some, warn
 from workbench.features.augment import Augment
 from workbench.features.lfr import checked_lfr
 from workbench.files import PathLike
-from workbench.loading.splits import (
+from workbench.runs.folder import RunFolder
+from workbench.training.data_paths import DataLike, with_data
+from workbench.training.job import EvaluationSet, Job
+from workbench.training.preprocessor import Inputs
+from workbench.training.reuse import inherited, is_ours
+from workbench.training.schedule import rate_at
+from workbench.training.splits import (
     evaluation_data,
     evaluation_sets,
     read_set,
     training_set,
     trains,
 )
-from workbench.training.batching import keys_of, plan_options, strategy_of
-from workbench.training.folder import RunFolder
-from workbench.training.inputs import Inputs
-from workbench.training.job import EvaluationSet, Job
-from workbench.training.overrides import DataLike, with_data
-from workbench.training.reuse import inherited, is_ours
-from workbench.training.schedule import rate_at
+from workbench.training.strategies import keys_of, plan_options, strategy_of
 
 if TYPE_CHECKING:
     from workbench.models.custom import ModelLike
@@ -232,13 +232,3 @@ def _sized(config: Config, inputs: Inputs, corpus: Corpus, built: bool) -> Confi
 def _input_size(config: Config, corpus: Corpus) -> int:
     first = int((corpus.input_lengths > 0).argmax())
     return int(corpus.features(first).shape[1]) * config.features.lfr[0]
-
-
-def training_corpus(inputs: Inputs, given: Corpus | None, budget: int) -> tuple[Corpus, Strategy]:
-    """A finished run's training data again, in well-mixed batches that are known to fit."""
-    data = training_set(inputs.config, "training")
-    if given is None and not (data.path or data.dataset):
-        raise WorkbenchError("this run was given its corpus as an object; pass it again as train=")
-    corpus = subset(read_set(data, "train") if given is None else given, data)
-    corpus = inputs.limited(inputs.tokenized(corpus), data)
-    return corpus, Balanced(budget, randomness=1, oversize="skip")

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from workbench.config.schema import Config
-from workbench.training.folder import RunFolder
+from workbench.runs.folder import RunFolder
 
 
 def is_ours(model: object) -> bool:

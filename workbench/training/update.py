@@ -17,9 +17,9 @@ from workbench.errors import WorkbenchError, some, warn
 from workbench.loading.collate import Batch
 from workbench.models.base import Model
 from workbench.models.custom import Custom
+from workbench.training.dry_run import Probe, is_out_of_memory
 from workbench.training.group import Group, autocast, half_type
 from workbench.training.optim import build_optimizer
-from workbench.training.probe import Probe, is_out_of_memory
 
 _MOST_SKIPS_IN_A_ROW = 10
 

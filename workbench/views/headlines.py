@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.batching.cost import CostModel, format_bytes, format_seconds
 from workbench.batching.plan import Plan
 from workbench.corpus.corpus import Corpus
+from workbench.costs.model import CostModel
+from workbench.units import format_bytes, format_seconds
 from workbench.views.pictures import batch_padding
 
 MEANINGS = {

@@ -10,9 +10,9 @@ from collections.abc import Mapping, Sequence
 from html import escape
 from typing import TYPE_CHECKING
 
-from workbench.batching.cost import CostModel
 from workbench.batching.plan import Plan
 from workbench.corpus.corpus import Corpus
+from workbench.costs.model import CostModel
 from workbench.errors import some
 from workbench.views import headlines, pictures
 from workbench.views.chart import ACCENT, INK, PADDING, TARGET, Chart

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import ipywidgets as widgets
 
-from workbench.batching.cost import format_seconds
+from workbench.units import format_seconds
 from workbench.views import html, pictures
 from workbench.views.chart import ACCENT, INK, REAL, TARGET, Chart
 from workbench.views.headlines import Headline, count, share
@@ -15,7 +15,7 @@ from workbench.views.panel import Panel, button, later, row
 if TYPE_CHECKING:
     import pandas as pd
 
-    from workbench.training.run import Run
+    from workbench.launching.run import Run
 
 _POLL_SECONDS = 1.0
 _COLOURS = {"running": REAL, "finished": TARGET, "stopped": INK, "failed": ACCENT}

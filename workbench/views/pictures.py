@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from workbench.batching.cost import CostModel
+from workbench.arrays import Ints
 from workbench.batching.metrics import bare_shapes
 from workbench.batching.plan import Plan
-from workbench.corpus.columns import Ints
 from workbench.corpus.corpus import Corpus
+from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError, require_choice, require_int
 from workbench.views.chart import (
     ACCENT,

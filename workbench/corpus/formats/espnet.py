@@ -7,21 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from workbench.corpus.columns import Ragged, strings
+from workbench.arrays import Ragged, strings
 from workbench.corpus.corpus import Corpus
-from workbench.corpus.formats.draft import Draft
-from workbench.corpus.formats.fields import names_audio
-from workbench.corpus.formats.options import Options
-from workbench.corpus.formats.paths import Locator
-from workbench.corpus.formats.sheet import Sheet, column_of
-from workbench.corpus.formats.stored import StoredAudio, StoredMatrices
-from workbench.corpus.formats.text import text_corpus
-from workbench.corpus.formats.units import first_rate, to_frames, unit_of_shapes
+from workbench.corpus.formats.guess.fields import names_audio
+from workbench.corpus.formats.guess.units import unit_of_shapes
+from workbench.corpus.manifests.builder import Draft, text_corpus
+from workbench.corpus.manifests.lengths import first_rate, to_frames
+from workbench.corpus.manifests.manifest import Sheet, column_of
+from workbench.corpus.manifests.options import Options
+from workbench.corpus.manifests.paths import Locator
+from workbench.corpus.manifests.sources import StoredAudio, StoredMatrices
 from workbench.corpus.tokenizer import Tokenizer, vocabulary
 from workbench.errors import WorkbenchError
-from workbench.features.audio import SUFFIXES
-from workbench.features.fbank import SAMPLE_RATE
 from workbench.files import require_version
+from workbench.storage.audio import SUFFIXES
+from workbench.units import SAMPLE_RATE
 
 #: The key under which a feature cache describes itself, beside "utts".
 CACHE_KEY = "workbench"

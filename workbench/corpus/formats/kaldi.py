@@ -8,21 +8,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.corpus.columns import Strings, strings
+from workbench.arrays import Reals, Strings, strings
 from workbench.corpus.corpus import Corpus
-from workbench.corpus.formats.draft import Draft
-from workbench.corpus.formats.fields import names_audio
-from workbench.corpus.formats.lines import read_rows
-from workbench.corpus.formats.options import Options
-from workbench.corpus.formats.paths import Locator
-from workbench.corpus.formats.sheet import Sheet, by_line
-from workbench.corpus.formats.stored import Reals, Stored, StoredAudio, StoredMatrices
-from workbench.corpus.formats.text import text_corpus
-from workbench.corpus.formats.units import first_rate, to_frames, unit_of_shapes
+from workbench.corpus.formats.guess.fields import names_audio
+from workbench.corpus.formats.guess.units import unit_of_shapes
+from workbench.corpus.manifests.builder import Draft, text_corpus
+from workbench.corpus.manifests.lengths import first_rate, to_frames
+from workbench.corpus.manifests.manifest import Sheet, by_line
+from workbench.corpus.manifests.options import Options
+from workbench.corpus.manifests.paths import Locator
+from workbench.corpus.manifests.sources import Stored, StoredAudio, StoredMatrices
 from workbench.errors import WorkbenchError, some
-from workbench.features.fbank import SAMPLE_RATE
-from workbench.features.kaldi import scan_archive
 from workbench.progress import progress
+from workbench.storage.kaldi import scan_archive
+from workbench.storage.lines import read_rows
+from workbench.units import SAMPLE_RATE
 
 #: Files of lengths, the most exact first.
 _LENGTH_FILES = {"utt2num_frames": "frames", "utt2num_samples": "samples", "utt2dur": "seconds"}

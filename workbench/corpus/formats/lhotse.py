@@ -12,18 +12,19 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
+from workbench.arrays import Reals
 from workbench.corpus.corpus import Corpus
-from workbench.corpus.formats.draft import Draft
-from workbench.corpus.formats.jsonl import line_of, records_in
-from workbench.corpus.formats.lines import blocks
-from workbench.corpus.formats.options import Options
-from workbench.corpus.formats.paths import Locator
-from workbench.corpus.formats.sheet import Sheet, column_of
-from workbench.corpus.formats.stored import Reals, StoredAudio, StoredMatrices
-from workbench.corpus.formats.units import to_frames
+from workbench.corpus.manifests.builder import Draft
+from workbench.corpus.manifests.lengths import to_frames
+from workbench.corpus.manifests.manifest import Sheet, column_of
+from workbench.corpus.manifests.options import Options
+from workbench.corpus.manifests.paths import Locator
+from workbench.corpus.manifests.sources import StoredAudio, StoredMatrices
 from workbench.errors import WorkbenchError
-from workbench.features.fbank import SAMPLE_RATE
 from workbench.progress import progress
+from workbench.storage.jsonl import line_of, records_in
+from workbench.storage.lines import blocks
+from workbench.units import SAMPLE_RATE
 
 Where = Callable[[int], str]
 _CUTS = ("MonoCut", "MultiCut", "PaddingCut", "Cut")

@@ -12,13 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.corpus.corpus import Corpus
-from workbench.corpus.formats import espnet, fields, lhotse, names
-from workbench.corpus.formats.jsonl import TOO_DEEP, line_of, records_in
-from workbench.corpus.formats.lines import blocks, decode, head, utf8_chunks
-from workbench.corpus.formats.options import Options
-from workbench.corpus.formats.sheet import Sheet, column_key, column_of
+from workbench.corpus.formats import espnet, lhotse
+from workbench.corpus.formats.guess import fields, names
+from workbench.corpus.manifests.manifest import Sheet, column_key, column_of
+from workbench.corpus.manifests.options import Options
 from workbench.errors import WorkbenchError
 from workbench.progress import progress
+from workbench.storage.jsonl import TOO_DEEP, line_of, records_in
+from workbench.storage.lines import blocks, decode, head, utf8_chunks
 
 Columns = dict[str, NDArray[Any]]
 MAX_DOCUMENT_BYTES = 4 << 30

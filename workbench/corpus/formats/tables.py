@@ -5,29 +5,36 @@ import csv
 import dataclasses
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from workbench.corpus.columns import strings
+from workbench.arrays import strings
 from workbench.corpus.corpus import Corpus
-from workbench.corpus.formats import fields, names
-from workbench.corpus.formats.headless import Layout, guess_layout, sentence_pairs, wav2vec_root
+from workbench.corpus.formats.guess import fields, names
+from workbench.corpus.formats.guess.header import (
+    SEPARATORS,
+    cells_of,
+    csv_rows,
+    find_header,
+    layout_without_header,
+)
+from workbench.corpus.formats.guess.no_header import (
+    Layout,
+    wav2vec_root,
+)
 from workbench.corpus.formats.kaldi import present
-from workbench.corpus.formats.lines import MAX_LINE_BYTES, read_lines, read_rows
-from workbench.corpus.formats.options import Options
-from workbench.corpus.formats.sheet import Sheet, by_line, column_key, column_of
+from workbench.corpus.manifests.manifest import Sheet, by_line, column_key, column_of
+from workbench.corpus.manifests.options import Options
 from workbench.corpus.tokenizer import Tokenizer
 from workbench.errors import WorkbenchError
+from workbench.storage.lines import MAX_LINE_BYTES, read_lines, read_rows
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_SEPARATORS = "\t,;| "
-#: How many lines of title, notes and blanks may come before the header.
-_HEADER_LINES = 30
 _TOTAL = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
 
 
@@ -35,7 +42,7 @@ def read_table(path: Path, options: Options) -> Corpus:
     lines = read_rows(path)
     if rooted := wav2vec_root(lines):
         return _wav2vec(path, *rooted, options)
-    if layout := _without_header(path, lines, options):
+    if layout := layout_without_header(path, lines, options):
         return _read_headless(path, layout, options)
     sheet = _sheet(path, lines, options)
     if "path" in sheet.columns and not (options.length_column or sheet.first(names.LENGTHS)):
@@ -57,73 +64,6 @@ def read_frame(frame: "pd.DataFrame", options: Options) -> Corpus:
     return fields.interpret(sheet, options)
 
 
-def looks_tabular(path: Path, lines: Sequence[str], options: Options) -> bool:
-    """Whether a file whose name does not say so is a table rather than sentences."""
-    if wav2vec_root(lines) or guess_layout(path, lines):
-        return True
-    at, separator, score = _find_header(lines, options)
-    header = _cells(lines[at], separator) if score else []
-    keys = [column_key(cell) for cell in header]
-    if not names.describes_items(keys, options):
-        return False
-    first = next((_cells(line, separator) for line in lines[at + 1 :] if line.strip()), [])
-    # A sentence may well hold the word "length", but then no number stands beneath it.
-    return len(first) == len(header) and any(
-        re.fullmatch(r"[\d.,]+|.*\.\w{3,4}", cell.strip())
-        for key, cell in zip(keys, first, strict=True)
-        if names.describes_items([key], options)
-    )
-
-
-def _cells(line: str, separator: str) -> list[str]:
-    try:
-        return next(_reader([line], separator, quoted=True, strict=False), [])
-    except csv.Error:
-        return []
-
-
-def _reader(
-    lines: Sequence[str], separator: str, *, quoted: bool, strict: bool = True
-) -> Iterator[list[str]]:
-    return csv.reader(
-        (f"{line.strip() if separator == ' ' else line}\n" for line in lines),
-        delimiter=separator,
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-        skipinitialspace=separator != "\t",
-        strict=strict,
-    )
-
-
-def _find_header(lines: Sequence[str], options: Options) -> tuple[int, str, float]:
-    """The line and separator that give the most known column names, and their score."""
-    known, best = names.wanted(options), (0, ",", 0.0)
-    for at, line in enumerate(lines[:_HEADER_LINES]):
-        for separator in _SEPARATORS:
-            keys = [column_key(cell) for cell in _cells(line[:10_000], separator)]
-            hits = len(known.intersection(keys))
-            if separator == " " and (2 * hits < len(keys) or re.search(r"[\t,;|]", line)):
-                continue
-            score = hits + 0.5 * names.describes_items(keys, options)
-            if score > best[2]:
-                best = (at, separator, score)
-    return best
-
-
-def _without_header(path: Path, lines: list[str], options: Options) -> Layout | None:
-    if options.length_column or options.text_column:
-        return None
-    layout = guess_layout(path, lines)
-    if layout is None:
-        return None if _find_header(lines, options)[2] else sentence_pairs(lines)
-    if "stem" in layout.header:  # the one layout that a header would also fit
-        keys = [column_key(cell) for cell in lines[0].split("|")]
-        if names.describes_items(keys, options):
-            return None
-        if keys[0] in names.IDS:
-            return layout._replace(body=layout.body[1:], skipped=1)
-    return layout
-
-
 def _read_headless(path: Path, layout: Layout, options: Options) -> Corpus:
     header = ["id" if name == "stem" else name for name in layout.header]
     sheet = _parse(path, header, layout.body, layout.skipped, layout.separator, options)
@@ -137,13 +77,13 @@ def _read_headless(path: Path, layout: Layout, options: Options) -> Corpus:
 
 
 def _sheet(path: Path, lines: list[str], options: Options) -> Sheet:
-    at, separator, score = _find_header(lines, options)
+    at, separator, score = find_header(lines, options)
     if not any(map(str.strip, lines)):
         raise WorkbenchError(f"{path} is empty; a table needs a header and then a row an item")
     if not score:
         at = next(at for at, line in enumerate(lines) if line.strip())
-        separator = max(_SEPARATORS[:-1], key=lines[at].count)
-    return _parse(path, _cells(lines[at], separator), lines[at + 1 :], at + 1, separator, options)
+        separator = max(SEPARATORS[:-1], key=lines[at].count)
+    return _parse(path, cells_of(lines[at], separator), lines[at + 1 :], at + 1, separator, options)
 
 
 def _parse(
@@ -180,7 +120,9 @@ def _split(
     numbers, line, label = [], skipped + 1, ""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
     plain = separator == "\t" and not quoted
-    rows = (text.split("\t") for text in body) if plain else _reader(body, separator, quoted=quoted)
+    rows = (
+        (text.split("\t") for text in body) if plain else csv_rows(body, separator, quoted=quoted)
+    )
     try:
         for row in rows:
             if row != header and "".join(row).strip():

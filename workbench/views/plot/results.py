@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from workbench.batching.cost import CostModel
+from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError, some
 from workbench.views import pictures
 from workbench.views.canvas import AxesLike, draw, dress, legend, panels, plain

@@ -12,10 +12,10 @@ import ipywidgets as widgets
 import workbench
 from workbench.batching.balanced import Balanced
 from workbench.batching.compare import usual_budget, usual_strategies
-from workbench.batching.cost import CostModel
 from workbench.batching.plan import Plan, measured_plan
 from workbench.batching.strategy import Strategy, require_strategy
 from workbench.corpus.corpus import Corpus
+from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError, require_int
 from workbench.features.lfr import checked_lfr
 from workbench.files import PathLike
@@ -29,7 +29,7 @@ from workbench.views.tuner.inspector import Inspector
 from workbench.views.tuner.knobs import Knobs
 
 if TYPE_CHECKING:
-    from workbench.training.run import Run
+    from workbench.launching.run import Run
 
 #: Up to this many items, the frontier is quick enough to come with each redraw.
 _SMALL = 5000

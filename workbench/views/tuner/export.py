@@ -7,8 +7,8 @@ import ipywidgets as widgets
 import numpy as np
 
 import workbench
-from workbench.batching.cost import CostModel
 from workbench.batching.plan import Plan
+from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, write_whole
 from workbench.table import Table

@@ -7,9 +7,9 @@ from typing import Any
 import ipywidgets as widgets
 
 from workbench.batching.balanced import Balanced
-from workbench.batching.cost import CostModel
 from workbench.batching.strategy import Strategy
 from workbench.corpus.corpus import Corpus
+from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError
 from workbench.views.panel import slider
 

@@ -1,0 +1,3 @@
+from costs.conftest import known, speech
+
+__all__ = ["known", "speech"]

@@ -1,0 +1,52 @@
+"""Columns without a Python object per item, so that forked workers never copy them."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+#: An array of NumPy's variable-width `StringDType`.
+Strings = NDArray[Any]
+Floats = NDArray[np.float32]
+Reals = NDArray[np.float64]
+
+
+def strings(values: Iterable[object]) -> Strings:
+    if not isinstance(values, list | np.ndarray):
+        values = list(values)
+    if isinstance(values, np.ndarray) and isinstance(values.dtype, np.dtypes.StringDType):
+        return values
+    return np.array(values, dtype=np.dtypes.StringDType())
+
+
+@dataclass(frozen=True, eq=False)
+class Ragged:
+    """Rows of token ids, stored end to end."""
+
+    values: NDArray[np.int32]
+    offsets: Ints
+
+    @classmethod
+    def of(cls, rows: Iterable[Sequence[int]]) -> "Ragged":
+        values, sizes = [np.empty(0, np.int32)], [0]
+        rows = iter(rows)
+        while chunk := list(itertools.islice(rows, 50_000)):
+            values.append(np.fromiter(itertools.chain.from_iterable(chunk), np.int32))
+            sizes += map(len, chunk)
+        return cls(np.concatenate(values), np.cumsum(sizes))
+
+    @property
+    def lengths(self) -> Ints:
+        return np.diff(self.offsets)
+
+    def __getitem__(self, row: int) -> NDArray[np.int32]:
+        return self.values[self.offsets[row] : self.offsets[row + 1]]
+
+
+def by_step(values: NDArray[Any], world: int) -> NDArray[Any]:
+    """Values by batch as steps × ranks, with 0 where a rank has no batch."""
+    return np.pad(values, (0, -len(values) % world)).reshape(-1, world)

@@ -1,0 +1,121 @@
+"""Dealing formed batches to ranks. Batch k of the result goes to rank k % W at step k // W."""
+
+import heapq
+import itertools
+
+import numpy as np
+
+from workbench.arrays import Ints
+from workbench.batching.batches import Batches, Items
+from workbench.batching.sorting import Dice, round_up, split_runs
+from workbench.batching.strategy import Strategy
+
+TAILS = ("split", "empty", "drop", "repeat_batch", "repeat_items")
+
+
+def deal(
+    batches: Batches, items: Items, strategy: Strategy, world: int, tail: str, dice: Dice | None
+) -> Batches:
+    """Even out the last step by the `tail` policy, and shuffle if there are dice."""
+    costs = strategy._step_costs(batches.shapes)
+    if costs is None or dice is None:
+        if dice is not None:
+            batches = batches.take(dice.permutation(len(batches)))
+        return _even(batches, items, strategy, world, tail, np.arange(len(batches)))
+
+    # Batches of like cost share a step. Which end of the range to split depends on its outliers.
+    by_cost = np.argsort(costs, kind="stable")
+    if tail == "split":
+        options = [
+            _even(batches, items, strategy, world, tail, e) for e in (by_cost, by_cost[::-1])
+        ]
+    else:
+        batches = batches.take(dice.permutation(len(batches)))
+        options = [_even(batches, items, strategy, world, tail, by_cost)]
+    ranked = []
+    for option in options:
+        costs = strategy._step_costs(option.shapes)
+        assert costs is not None
+        order = np.argsort(-costs, kind="stable")
+        ranked.append((float(costs[order[::world]].sum()), option, order))
+    _, batches, order = min(ranked, key=lambda entry: entry[0])
+
+    steps = len(order) // world
+    grid = order[: steps * world].reshape(steps, world)[dice.permutation(steps)]
+    turned = (np.arange(world) + dice.bits(steps, 31)[:, None]) % world
+    order[: steps * world] = np.take_along_axis(grid, turned, axis=1).ravel()
+    return batches.take(order)
+
+
+def _even(
+    batches: Batches, items: Items, strategy: Strategy, world: int, tail: str, preference: Ints
+) -> Batches:
+    """Make the count a multiple of `world`. Those last in `preference` are split first."""
+    count, missing = len(batches), -len(batches) % world
+    if not missing or tail == "empty":
+        return batches
+    if tail == "drop":
+        return batches[: count - count % world]
+    if tail == "repeat_batch":
+        return batches.take(np.minimum(np.arange(count + missing), count - 1))
+
+    # The work of the short step is shared among all ranks.
+    return split_some(batches, items, strategy, missing, preference[::-1], count % world)
+
+
+def split_some(
+    batches: Batches,
+    items: Items,
+    strategy: Strategy,
+    missing: int,
+    candidates: Ints | None = None,
+    among: int | None = None,
+) -> Batches:
+    """Gain `missing` batches from the first `among` candidates, or more if they are too small."""
+    candidates = np.argsort(-batches.sizes, stable=True) if candidates is None else candidates
+    candidates = candidates[batches.sizes[candidates] > 1]
+    enough = np.searchsorted(np.cumsum(batches.sizes[candidates] - 1), missing) + 1
+    parts = dict.fromkeys(candidates[: max(among or missing, int(enough))].tolist(), 1)
+    largest = [(-float(batches.sizes[b]), b) for b in parts]
+    heapq.heapify(largest)
+    while missing and largest:
+        _, b = heapq.heappop(largest)
+        parts[b] += 1
+        missing -= 1
+        if parts[b] < batches.sizes[b]:
+            heapq.heappush(largest, (-batches.sizes[b] / parts[b], b))
+    return _split(batches, items, strategy, parts)
+
+
+def _split(batches: Batches, items: Items, strategy: Strategy, parts: dict[int, int]) -> Batches:
+    """Batch b replaced, in its place, by parts[b] nearly equal ones."""
+    copies = np.ones(len(batches), np.int64)
+    copies[list(parts)] = list(parts.values())
+    source, first = np.repeat(np.arange(len(batches)), copies), np.cumsum(copies) - copies
+    starts, sizes, shapes = batches.starts[source], batches.sizes[source], batches.shapes[source]
+    closed_by = batches.closed_by[source]
+    for b, count in parts.items():
+        cuts = batches.starts[b] + np.arange(count + 1) * batches.sizes[b] // count
+        for at, (start, stop) in enumerate(itertools.pairwise(cuts) if count > 1 else (), first[b]):
+            members = batches.order[start:stop]
+            own = (
+                stop - start,
+                items.input_widths[members].max(),
+                items.target_widths[members].max(),
+            )
+            starts[at], sizes[at], closed_by[at] = start, stop - start, "split"
+            shapes[at] = strategy._part_shape(batches.shapes[b], own)
+    return Batches(batches.order, starts, sizes, shapes, closed_by)
+
+
+def shard_items(
+    order: Ints, items: Items, world: int, batch_size: int, drop_last: bool, start_index: int
+) -> Batches:
+    """`DistributedSampler`'s way: repeat items until each rank has an equal share, then batch."""
+    shares = np.resize(order, round_up(len(order), world)).reshape(-1, world)[start_index:]
+    if drop_last:
+        shares = shares[: len(shares) - len(shares) % batch_size]
+    sizes, _ = split_runs(np.full(world, len(shares)), np.full(world, batch_size))
+    closed_by = np.where(sizes == batch_size, "batch_size", "leftover")
+    by_rank = Batches.cut(items, shares.T.flatten(), sizes, closed_by)
+    return by_rank.take(np.arange(len(sizes)).reshape(world, -1).T.ravel())

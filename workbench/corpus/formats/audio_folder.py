@@ -1,0 +1,103 @@
+"""Folders of audio, with LibriSpeech's transcripts or with a text file beside each clip."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from workbench.arrays import strings
+from workbench.corpus.corpus import Corpus
+from workbench.corpus.manifests.builder import Draft
+from workbench.corpus.manifests.options import Options
+from workbench.corpus.manifests.paths import Locator
+from workbench.corpus.manifests.sources import StoredAudio
+from workbench.errors import WorkbenchError, some
+from workbench.progress import progress
+from workbench.storage.audio import SUFFIXES
+from workbench.storage.lines import read_rows
+
+_TRANSCRIPTS = ".trans.txt"
+#: Endings of a clip's own transcript: LibriTTS's, then the usual ones.
+_SIDECARS = (".normalized.txt", ".txt", ".lab")
+
+
+def read_folder(path: Path, _options: Options) -> Corpus:
+    """Every clip under `path`, or the one clip that it names."""
+    if path.is_file():
+        return _gather(path, path.parent, [(path.parent, [path.name])])
+    return _gather(path, path, list(progress(_walk(path, set()), "Listing folders")))
+
+
+def read_split(root: Path, prefix: str) -> Corpus:
+    """Every folder of `root` whose name starts with `prefix`: "train" is all the training sets."""
+    root = root.expanduser().absolute()
+    if not root.is_dir():
+        raise WorkbenchError(f"{root} is not a folder; name the one that holds {prefix}*")
+    folders = sorted(path for path in root.iterdir() if path.is_dir())
+    chosen = [path for path in folders if path.name.startswith(prefix)]
+    if not chosen:
+        held = some([path.name for path in folders], most=20) or "no folders"
+        raise WorkbenchError(f"{root} has no folder that starts with {prefix!r}; it holds {held}")
+    return _gather(root / prefix, root, [entry for top in chosen for entry in _walk(top, set())])
+
+
+def _walk(folder: Path, seen: set[str]) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder with its files, in sorted order, through links but never in a circle."""
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        if (real := os.path.realpath(parent)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        yield Path(parent), sorted(name for name in files if not name.startswith("."))
+
+
+def _listed_transcripts(root: Path) -> dict[str, str]:
+    """Multilingual LibriSpeech has one file of ids and transcripts for a whole split."""
+    path = root / "transcripts.txt"
+    rows = (line.strip().split(None, 1) for line in (read_rows(path) if path.is_file() else ()))
+    return {row[0]: "".join(row[1:]) for row in rows if row}
+
+
+def _gather(path: Path, root: Path, folders: list[tuple[Path, list[str]]]) -> Corpus:
+    items: list[tuple[str, str, str | None]] = []
+    listed = _listed_transcripts(root)
+    for folder, files in folders:
+        prefix = "".join(f"{part}/" for part in folder.relative_to(root).parts)
+        clips = [name for name in files if name.lower().endswith(SUFFIXES)]
+        if transcripts := [name for name in files if name.endswith(_TRANSCRIPTS)]:
+            # A chapter that was converted to WAV in place still has each utterance once.
+            by_id = {name.rpartition(".")[0]: name for name in reversed(clips)}
+            for name in transcripts:
+                for line in filter(str.strip, read_rows(folder / name)):
+                    key, *text = line.strip().split(None, 1)
+                    items.append((key, prefix + by_id.pop(key, f"{key}.flac"), "".join(text)))
+            items += [(key, prefix + name, None) for key, name in sorted(by_id.items())]
+            continue
+        held = set(files)
+        for name in clips:
+            stem = name.rpartition(".")[0]
+            sidecar = next((stem + end for end in _SIDECARS if stem + end in held), None)
+            said = " ".join(read_rows(folder / sidecar)).strip() if sidecar else listed.get(stem)
+            items.append((prefix + stem, prefix + name, said))
+    if not items:
+        held_names = some(sorted(os.listdir(path)), most=12) if path.is_dir() else ""
+        raise WorkbenchError(
+            f"{path} holds no audio, wav.scp, feats.scp or data.json; name a manifest or a folder "
+            f"that does (it holds {held_names or 'nothing'})"
+        )
+    ids, entries, texts = zip(*items, strict=True)
+    try:
+        source = StoredAudio(strings(entries), Locator.within(root))
+    except UnicodeEncodeError as error:
+        raise WorkbenchError(
+            f"{path}: the name {error.object!r} is not UTF-8; rename it"
+        ) from error
+    return Draft(
+        path=path,
+        ids=strings(ids),
+        frames=np.full(len(items), np.nan),
+        source=source,
+        texts=strings(text or "" for text in texts) if set(texts) != {None} else None,
+    ).finish()

@@ -1,0 +1,1 @@
+"""Every heuristic: which format, which header, which column and which unit."""

@@ -1,0 +1,117 @@
+"""Telling a corpus's format from its name and its first lines."""
+
+import os
+import re
+from pathlib import Path
+
+from workbench.corpus.formats import kaldi
+from workbench.corpus.formats.guess.header import looks_tabular
+from workbench.corpus.manifests.options import Options
+from workbench.errors import WorkbenchError, some
+from workbench.storage.audio import SUFFIXES
+from workbench.storage.lines import head
+
+#: Manifests that speak for the folder that they are in.
+_MANIFESTS = ("data.json", "data.list", "metadata.csv", "metadata.jsonl")
+#: Names that do so too, provided that only one file has such a name.
+_LIKELY_MANIFESTS = tuple(
+    re.compile(rf"{name}(\.gz)?")
+    for name in (
+        r"data[._].*\.json",
+        r".*cuts.*\.jsonl",
+        r".*supervisions.*\.jsonl",
+        r".*manifest.*\.(jsonl?|csv|tsv)",
+        r"metadata\.tsv|format\.data",
+    )
+)
+_BY_SUFFIX = {
+    **dict.fromkeys((".json", ".jsonl", ".ndjson"), "json"),
+    **dict.fromkeys((".csv", ".tsv"), "table"),
+    **dict.fromkeys(SUFFIXES, "audio"),
+    ".scp": "kaldi",
+    ".ark": "ark",
+}
+_UNREAD = {
+    **dict.fromkeys((".tar", ".tgz", ".zip"), "unpack it, since corpora are indexed, not streamed"),
+    **dict.fromkeys((".bz2", ".xz", ".zst", ".7z"), "unpack it; only gzip is read in place"),
+    **dict.fromkeys((".xlsx", ".xls", ".ods"), "save it as CSV"),
+    **dict.fromkeys((".pkl", ".pickle", ".pt"), "nothing is unpickled; pass a DataFrame"),
+    **dict.fromkeys((".parquet", ".arrow", ".h5"), "open it with pandas and pass the DataFrame"),
+    **dict.fromkeys((".yaml", ".yml"), "write its records as JSON Lines"),
+}
+_SHARD_LINE = re.compile(r"\S+\.(tar|tar\.gz|tgz)")
+_SCRIPT_LINE = re.compile(r"\S+\s+(\S.*\.(ark(\.gz)?:\d+(\[.*\])?|wav|flac|sph|mp3|npy)|.* - ?\|)")
+
+
+def detect(path: Path, options: Options) -> tuple[str, Path]:
+    """The format, and the path to hand to its reader."""
+    if not path.is_dir():
+        return _file_format(path, options), path
+    if kaldi.present(path, "feats.scp", "wav.scp") is None and (
+        manifest := kaldi.present(path, *_MANIFESTS)
+    ):
+        return _file_format(manifest, options), manifest
+    if kaldi.present(path, *kaldi.LISTS):
+        return "kaldi", path
+    if _has_shapes(path):
+        return "shape", path
+    children = sorted(os.listdir(path))
+    groups = (list(filter(pattern.fullmatch, children)) for pattern in _LIKELY_MANIFESTS)
+    likely = next(filter(None, groups), list[str]())
+    if len(likely) == 1:
+        return _file_format(path / likely[0], options), path / likely[0]
+    # Reading a recipe's folder as loose audio would merge its training and test sets.
+    inside = likely + [
+        name
+        for name in children
+        if name in ("train.tsv", "dev.tsv", "test.tsv", "validated.tsv")
+        or (
+            os.path.isdir(path / name)
+            and kaldi.present(path / name, "wav.scp", "feats.scp", "data.json", *kaldi.SHAPES)
+        )
+    ]
+    if inside:
+        raise WorkbenchError(
+            f"{path} holds the corpora {some(inside, most=12)}; name one of them, "
+            "or pass format='audio' to read all the audio without transcripts"
+        )
+    return "audio", path
+
+
+def _has_shapes(folder: Path) -> bool:
+    return any(name.partition(".")[0] in kaldi.SHAPES for name in os.listdir(folder))
+
+
+def _file_format(path: Path, options: Options) -> str:
+    name = path.name.removesuffix(".gz")
+    suffix = Path(name).suffix.lower()
+    if suffix in _UNREAD:
+        raise WorkbenchError(f"cannot read {path} as it is: {_UNREAD[suffix]}")
+    if name in kaldi.LISTS:
+        return "kaldi"
+    if suffix in _BY_SUFFIX:
+        return _BY_SUFFIX[suffix]
+    if kaldi.kind_of(path) in kaldi.LISTS:
+        return "kaldi"
+    if name.partition(".")[0].endswith("_shape"):
+        return "shape"
+    if name == "text" and kaldi.present(path.parent, "utt2spk", *kaldi.LISTS):
+        return "transcripts"
+    start = head(path)
+    if start.startswith("\0B"):
+        raise WorkbenchError(
+            f"{path} is one Kaldi matrix, not a corpus; list it in a feats.scp, or open it with "
+            "wb.CMVN.load if it holds statistics"
+        )
+    if re.match(r"\S+ (\0B| ?\[\r?\n)", start):
+        return "ark"
+    if re.match(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', start):
+        return "json"
+    lines = re.split(r"\r\n|\n|\r", start)
+    whole = lines[:-1] or lines
+    filled = [line.strip()[:1000] for line in whole[:20] if line.strip()]
+    if filled and all(map(_SHARD_LINE.fullmatch, filled)):
+        raise WorkbenchError(f"{path} lists tar shards; unpack them, as corpora are not streamed")
+    if looks_tabular(path, whole, options):
+        return "table"
+    return "kaldi" if filled and all(map(_SCRIPT_LINE.fullmatch, filled)) else "text"

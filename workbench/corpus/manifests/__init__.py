@@ -1,0 +1,1 @@
+"""What all formats share: a manifest's columns, its paths, and building the corpus."""

@@ -1,0 +1,205 @@
+"""A speech corpus while it is being read, and the last steps that every reader shares."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.arrays import Ints, Ragged, Reals, Strings, strings
+from workbench.corpus.corpus import MAX_LENGTH, Corpus
+from workbench.corpus.manifests.paths import NotAllowedError, is_command
+from workbench.corpus.manifests.sources import Stored, StoredAudio
+from workbench.corpus.sources import TextSource
+from workbench.corpus.tokenizer import Tokenizer
+from workbench.errors import WorkbenchError, some, warn
+from workbench.progress import progress
+from workbench.storage.kaldi import Place
+from workbench.storage.reading import MissingFileError
+from workbench.units import USUAL_RATES
+
+_BYTES_A_SECOND = np.outer(USUAL_RATES, [2, 4]).ravel()
+_PLACEHOLDERS = np.outer([2**31, 2**32], 1 / _BYTES_A_SECOND).ravel()
+
+
+def short_name(path: Path | None) -> str:
+    """The last two parts of a path, since most corpora are called train or data.json."""
+    return "table" if path is None else "/".join(Path(os.path.abspath(path)).parts[1:][-2:])
+
+
+@dataclass(kw_only=True)
+class Draft:
+    """What a reader has found out. `frames` is NaN where only the item's header can tell."""
+
+    path: Path | None
+    frames: Reals
+    ids: Strings | None = None
+    unit: str = "frames"
+    source: Stored | None = None
+    texts: Strings | None = None
+    target_lengths: Ints | None = None
+    target_ids: Ragged | None = None
+    tokenizer: Tokenizer | None = None
+    notes: list[str] = field(default_factory=list)
+    #: Names a row of the manifest for a message.
+    where: Callable[[int], str] | None = None
+
+    def finish(self) -> Corpus:
+        placeholders = self._drop_placeholders()
+        self._measure()
+        self._note_location()
+        target_unit = self._settle_targets()
+        return Corpus(
+            input_lengths=self.frames.astype(np.int64),
+            target_lengths=self.target_lengths,
+            unit=self.unit,
+            target_unit=target_unit,
+            name=short_name(self.path),
+            notes=tuple(self.notes),
+            texts=self.texts,
+            _ids=self.ids,
+            _source=self.source,
+            _target_ids=self.target_ids,
+            _tokenizers=None if self.tokenizer is None else (self.tokenizer, self.tokenizer),
+            _placeholders=placeholders,
+        )
+
+    def _names(self, rows: Sequence[int] | Ints) -> str:
+        return some([row if self.ids is None else self.ids[row] for row in rows[:5]], len(rows))
+
+    def _place(self, row: int) -> str:
+        return self.where(row) if self.where else str(self.path)
+
+    def _caution(self, note: str) -> None:
+        self.notes.append(note)
+        warn(f"{short_name(self.path)}: {note}")
+
+    def _drop_placeholders(self) -> Ints | None:
+        rows = np.flatnonzero(is_placeholder(self.frames / 100))
+        if not len(rows):
+            return None
+        self._caution(
+            f"{len(rows):,} durations ({self._names(rows)}) are placeholders from piped WAV "
+            f"headers, such as {self.frames[rows[0]] / 100:.2f} s, and count as 0; remove or "
+            "recompute them"
+        )
+        self.frames[rows] = 0
+        return rows
+
+    def _measure(self) -> None:
+        """Fill in the unknown lengths from headers. A few bad files do not stop the reading."""
+        rows = np.flatnonzero(np.isnan(self.frames))
+        if not len(rows):
+            return
+        if self.source is None:
+            raise WorkbenchError(
+                f"{self._place(rows[0])}: no length is given for {self._names(rows)}, and there "
+                "are no audio files or features to measure; add the lengths"
+            )
+        failed, piped, reason = [], [], ""
+        for row in progress(rows.tolist(), "Reading headers"):
+            try:
+                probe = self.source.probe(row)
+                if probe.frames > MAX_LENGTH:
+                    raise WorkbenchError(f"its header claims {probe.frames:,} frames")
+            except WorkbenchError as error:
+                message = f"item {self._names([row])}: {error}"
+                absent = isinstance(error, MissingFileError | NotAllowedError)
+                ran = is_command(self.source.entries[row])
+                if not absent and (ran or not isinstance(self.source, StoredAudio)):
+                    raise WorkbenchError(f"{self._place(row)}, {message}") from error
+                failed.append(row)
+                reason = reason or message
+                self.frames[row] = 0
+                continue
+            self.frames[row] = probe.frames
+            if probe.placeholder:
+                piped.append(row)
+        if len(failed) == len(rows):
+            raise WorkbenchError(
+                f"{self._place(rows[0])}: no length or duration is given ({len(rows):,} in all), "
+                f"and no audio or features can be measured. Add lengths, or mend this: {reason}"
+            )
+        if failed:
+            self._caution(
+                f"{len(failed):,} items could not be measured and have length 0; "
+                f"wb.check lists them and wb.clean drops them. The first is {reason}"
+            )
+        if piped:
+            self._caution(
+                f"{len(piped):,} WAV headers ({self._names(piped)}) hold a placeholder size, "
+                "so those lengths come from the sizes of the files"
+            )
+
+    def _note_location(self) -> None:
+        if self.source is None or not len(self.source.entries):
+            return
+        entry, locator = self.source.entries[0], self.source.locator
+        if is_command(entry):
+            if not locator.allow_commands:
+                self.notes.append("its entries are commands; loading needs allow_commands=True")
+            return
+        try:
+            written = Place.parse(entry).path
+            found = locator.find(written)
+        except WorkbenchError:
+            self.notes.append(
+                "the first item's file is absent or ambiguous: planning works, loading needs root="
+            )
+            return
+        if locator.is_stale(written):
+            self.notes.append(
+                f"paths are stale, so {os.path.basename(found)} was taken from "
+                f"{short_name(Path(found).parent)}; pass root= to look elsewhere"
+            )
+
+    def _settle_targets(self) -> str:
+        """Make the target lengths those of the labels that will be loaded, and name their unit."""
+        declared = self.target_lengths
+        if self.tokenizer is not None and self.target_ids is None and self.texts is not None:
+            self.target_ids = Ragged.of(self.tokenizer.encode_all(self.texts.tolist()))
+        if self.target_ids is not None:
+            self.target_lengths, unit = self.target_ids.lengths, "tokens"
+        elif self.texts is not None:
+            self.target_lengths, unit = np.strings.str_len(self.texts), "characters"
+        else:
+            return "tokens"
+        if declared is None or np.array_equal(declared, self.target_lengths):
+            return unit
+        if self.source is None and self.target_ids is None:
+            self.target_lengths, self.texts = declared, None
+            self.notes.append("target lengths are as declared; the texts were left out")
+            return "tokens"
+        self.notes.append(
+            f"target lengths count the labels' {unit}, which differ from the declared lengths; "
+            "pass tokenizer= to count other tokens"
+        )
+        return unit
+
+
+def is_placeholder(seconds: Reals) -> NDArray[np.bool_]:
+    """Durations that come from the made-up size in the header of a piped WAV, as 67108.73 does."""
+    found: NDArray[np.bool_] = seconds > _PLACEHOLDERS.min() - 1
+    found[found] = np.isclose(seconds[found, None], _PLACEHOLDERS, rtol=1e-5).any(axis=1)
+    return found
+
+
+def text_corpus(
+    path: Path | None, sources: list[str], targets: list[str] | None, ids: Strings | None = None
+) -> Corpus:
+    return Corpus(
+        input_lengths=_words(sources),
+        target_lengths=None if targets is None else _words(targets),
+        unit="tokens",
+        target_unit="words",
+        name=short_name(path),
+        texts=None if targets is None else strings(targets),
+        _ids=ids,
+        _source=TextSource(strings(sources)),
+    )
+
+
+def _words(lines: list[str]) -> Ints:
+    return np.fromiter(map(len, map(str.split, lines)), np.int64, len(lines))

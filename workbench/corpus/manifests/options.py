@@ -1,0 +1,37 @@
+"""What the caller of `read` said about a corpus."""
+
+import dataclasses
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from workbench.errors import WorkbenchError, require_between, require_choice, require_int
+from workbench.storage.audio import MAX_RATE, MIN_RATE
+
+UNITS = ("frames", "samples", "seconds", "milliseconds", "minutes", "tokens")
+_SHORT_UNITS = {"s": "seconds", "ms": "milliseconds", "words": "tokens"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    root: Path | None = None
+    unit: str | None = None
+    sample_rate: int | None = None
+    allow_commands: bool = False
+    length_column: str | None = None
+    text_column: str | None = None
+
+    def checked(self) -> "Options":
+        unit, rate, root = self.unit, self.sample_rate, self.root
+        if unit is not None:
+            require_choice("unit", unit := _SHORT_UNITS.get(str(unit), unit), UNITS)
+        if rate is not None:
+            rate = require_int("sample_rate", rate)
+            require_between("sample_rate (in Hz)", rate, MIN_RATE, MAX_RATE)
+        if root is not None and not os.path.isdir(root := root.expanduser().absolute()):
+            raise WorkbenchError(f"root {root} is not a folder; name the one that holds the data")
+        if not isinstance(self.allow_commands, bool):
+            raise WorkbenchError(
+                f"allow_commands must be True or False, got {self.allow_commands!r}"
+            )
+        return dataclasses.replace(self, unit=unit, sample_rate=rate, root=root)

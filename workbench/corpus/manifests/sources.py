@@ -1,0 +1,133 @@
+"""The sources behind a corpus that was read from disk: lists of audio files or of matrices."""
+
+import contextlib
+import math
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from workbench.arrays import Floats, Reals, Strings
+from workbench.corpus.manifests.paths import Locator, NotAllowedError, is_command
+from workbench.corpus.sources import AudioSource, MatrixSource, Probe
+from workbench.features.fbank import frames_of_samples
+from workbench.storage.audio import Sound, embedded, read_audio, read_header
+from workbench.storage.kaldi import Place, read_matrix, read_shape
+from workbench.storage.kaldi_fast import OpenArchives, PlainMatrix
+from workbench.units import SAMPLE_RATE
+
+_MOST_ARCHIVES = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class StoredMatrices(MatrixSource):
+    """Matrices named as in a ``feats.scp``."""
+
+    entries: Strings
+    locator: Locator
+    # Archives that have given an uncompressed matrix, and where they were found.
+    _archives: dict[str, str] = field(default_factory=dict, init=False)
+
+    def matrix(self, row: int) -> Floats:
+        entry = self.entries[row]
+        with OpenArchives() as archives:
+            if found := self.plain(row, archives):
+                return found.load()
+        if is_command(entry):
+            with self._output(entry) as path:
+                x = read_matrix(path, Place(path))
+        else:
+            place = Place.parse(entry)
+            x = read_matrix(path := self.locator.find(place.path), place)
+            written = entry.rpartition(":")[0]
+            plain = place.path == written and x.dtype == np.float32 and not x.flags.writeable
+            if plain and not path.endswith(".gz") and len(self._archives) < _MOST_ARCHIVES:
+                self._archives[written] = path
+        return x.astype(np.float32, copy=False)
+
+    def plain(self, row: int, archives: OpenArchives) -> PlainMatrix | None:
+        written, _, offset = self.entries[row].rpartition(":")
+        path = self._archives.get(written)
+        return archives.matrix(path, int(offset)) if path and offset.isdecimal() else None
+
+    def probe(self, row: int) -> Probe:
+        entry = self.entries[row]
+        if is_command(entry):
+            frames, width = self.matrix(row).shape
+        else:
+            place = Place.parse(entry)
+            frames, width = read_shape(self.locator.find(place.path), place)
+        return Probe(frames, width=width)
+
+    @contextlib.contextmanager
+    def _output(self, command: str) -> Iterator[str]:
+        with tempfile.NamedTemporaryFile(prefix="command-output-") as file:
+            file.write(self.locator.run(command))
+            file.flush()
+            yield file.name
+
+
+@dataclass(frozen=True, eq=False)
+class StoredAudio(AudioSource):
+    """Audio named as in a ``wav.scp``. Each optional column has a value a row; times are seconds.
+
+    Attributes:
+        starts, seconds: the part of the recording to take; NaN seconds run to its end.
+        channels: the channel to take; −1 averages them.
+        speeds: how much faster to play it.
+        silence_before, silence_after: padding to add.
+        refusals: why a row cannot be loaded; empty where it can.
+    """
+
+    entries: Strings
+    locator: Locator
+    starts: Reals | None = None
+    seconds: Reals | None = None
+    channels: Reals | None = None
+    speeds: Reals | None = None
+    silence_before: Reals | None = None
+    silence_after: Reals | None = None
+    refusals: Strings | None = None
+
+    def audio(self, row: int) -> Floats:
+        samples = read_audio(
+            self._sound(row),
+            _value(self.starts, row, 0),
+            _value(self.seconds, row, math.inf),
+            channel=int(_value(self.channels, row, -1)),
+            speed=_value(self.speeds, row, 1),
+        )
+        return np.pad(samples, margin) if any(margin := self._margin(row)) else samples
+
+    def probe(self, row: int) -> Probe:
+        header = read_header(self._sound(row))
+        rate = header.rate * _value(self.speeds, row, 1)
+        left = max(0, header.samples - round(_value(self.starts, row, 0) * rate))
+        samples = round(min(left, _value(self.seconds, row, math.inf) * rate))
+        resampled = math.ceil(samples * SAMPLE_RATE / rate) + sum(self._margin(row))
+        frames = int(frames_of_samples(resampled))
+        # What a command writes to a pipe has been read to its end, so its header does not matter.
+        placeholder = header.placeholder and not is_command(self.entries[row])
+        return Probe(frames, rate=header.rate, placeholder=placeholder)
+
+    def _margin(self, row: int) -> tuple[int, int]:
+        before, after = _value(self.silence_before, row, 0), _value(self.silence_after, row, 0)
+        return round(before * SAMPLE_RATE), round(after * SAMPLE_RATE)
+
+    def _sound(self, row: int) -> Sound:
+        entry = self.entries[row]
+        if self.refusals is not None and self.refusals[row]:
+            raise NotAllowedError(self.refusals[row])
+        if is_command(entry):
+            return Sound(f"the output of `{entry}`", self.locator.run(entry))
+        place = Place(entry) if entry.endswith("]") else Place.parse(entry)
+        path = self.locator.find(place.path)
+        return embedded(path, place.offset, place.size) if place.path != entry else Sound(path)
+
+
+Stored = StoredMatrices | StoredAudio
+
+
+def _value(column: Reals | None, row: int, default: float) -> float:
+    return default if column is None or math.isnan(column[row]) else float(column[row])

@@ -1,0 +1,224 @@
+"""Time and memory of a training step as functions of its shape, fitted to measurements."""
+
+import json
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+
+import msgspec
+import numpy as np
+from numpy.typing import ArrayLike
+
+from workbench.arrays import Ints, by_step
+from workbench.corpus.corpus import Corpus
+from workbench.costs import fitting
+from workbench.errors import WorkbenchError, require_choice
+from workbench.files import PathLike, require_version, write_whole
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from workbench.batching.plan import Plan
+
+FEWEST_SHAPES = 8
+
+_VERSION = 1
+_Pieces = Annotated[
+    tuple[
+        Annotated[
+            tuple[Annotated[float, msgspec.Meta(ge=0)], ...],
+            msgspec.Meta(min_length=len(fitting.TERMS), max_length=len(fitting.TERMS)),
+        ],
+        ...,
+    ],
+    msgspec.Meta(min_length=1, max_length=2),
+]
+
+
+class Measurement(NamedTuple):
+    n: int
+    t: int
+    u: int
+    seconds: float
+    bytes: int
+    held_out: bool
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class CostModel:
+    """What a step of shape (n, T, U) costs on one rank. Get one from `profile`, `load` or `fit`.
+
+    Shapes are a plan's: T in frames before LFR, or in tokens with the mark.
+
+    Attributes:
+        name: the model or step that was measured.
+        device: what it ran on.
+        memory_source: how memory was measured.
+        out_of_memory: the shapes that did not fit the device.
+    """
+
+    name: str
+    device: str
+    memory_source: str
+    unit: str
+    measurements: Annotated[tuple[Measurement, ...], msgspec.Meta(min_length=FEWEST_SHAPES)]
+    out_of_memory: tuple[tuple[int, int, int], ...]
+    time_pieces: _Pieces
+    memory_pieces: _Pieces
+
+    @classmethod
+    def fit(
+        cls,
+        shapes: ArrayLike,
+        seconds: ArrayLike,
+        peak_bytes: ArrayLike,
+        *,
+        unit: str = "frames",
+        name: str = "step",
+        device: str = "an unnamed device",
+        memory_source: str = "given measurements",
+        out_of_memory: ArrayLike = (),
+    ) -> "CostModel":
+        """Fit steps measured at these (n, T, U). Every fourth is held out, to tell the error.
+
+        Memory errs high: the fit is raised until it covers each of the larger fitted shapes.
+        """
+        require_choice("unit", unit, ("frames", "tokens"))
+        table = _table(shapes, seconds, peak_bytes)
+        sizes, times, peaks = table[:, :3].astype(np.int64), table[:, 3], table[:, 4]
+        # From the second largest down, so that the fit keeps both ends of the range.
+        held = np.zeros(len(table), bool)
+        held[np.lexsort((times, peaks))[-2:0:-4]] = True
+        memory = fitting.fit(sizes[~held], peaks[~held])
+        large = ~held & (peaks >= peaks.max() / 2) & (peaks > 0)
+        lift = (peaks[large] / fitting.evaluate(memory, *sizes[large].T)).max(initial=1)
+        return cls(
+            name=name,
+            device=device,
+            memory_source=memory_source,
+            unit=unit,
+            measurements=tuple(
+                Measurement(int(n), int(t), int(u), time, int(peak), out)
+                for (n, t, u, time, peak), out in zip(table.tolist(), held.tolist(), strict=True)
+            ),
+            out_of_memory=tuple(map(tuple, np.reshape(out_of_memory, (-1, 3)).tolist())),
+            time_pieces=fitting.fit(sizes[~held], times[~held]),
+            memory_pieces=tuple(tuple(float(lift * c) for c in piece) for piece in memory),
+        )
+
+    def seconds_at(self, n: Any, t: Any, u: Any = 0) -> Any:
+        """A step's seconds, for numbers or arrays. It never falls as n, T or U grows."""
+        return fitting.evaluate(self.time_pieces, n, t, u)
+
+    def bytes_at(self, n: Any, t: Any, u: Any = 0) -> Any:
+        """A step's peak memory with weights, gradients and optimiser state; as `seconds_at`."""
+        return fitting.evaluate(self.memory_pieces, n, t, u)
+
+    def seconds(self, plan: "Plan") -> float:
+        """An epoch, each step as slow as its slowest rank. Loading and communication are extra."""
+        times = self.seconds_at(*self._shapes(plan).T)
+        return float(by_step(times, plan.world_size).max(axis=1, initial=0).sum())
+
+    def peak_bytes(self, plan: "Plan") -> int:
+        """The most memory that any rank needs in the epoch."""
+        return math.ceil(float(self.bytes_at(*self._shapes(plan).T).max(initial=0)))
+
+    def reach(self, plan: "Plan") -> float:
+        """How far the plan's n, T, U or n·T goes beyond what was measured; up to 1 is within."""
+
+        def extents(shapes: Ints) -> Ints:
+            padded = shapes[:, 0] * shapes[:, 1]
+            return np.column_stack([shapes, padded]).max(axis=0, initial=1)  # type: ignore[no-any-return]
+
+        measured = np.array([one[:3] for one in self.measurements])
+        return float((extents(self._shapes(plan)) / extents(measured)).max())
+
+    @property
+    def error(self) -> dict[str, float]:
+        """Relative errors on held-out shapes.
+
+        "seconds" and "bytes" are the means, and "worst_seconds" and "worst_bytes" the largest.
+        """
+        n, t, u, seconds, peaks, _ = np.array([m for m in self.measurements if m.held_out]).T
+        errors: dict[str, float] = {}
+        for key, real, at in (
+            ("seconds", seconds, self.seconds_at),
+            ("bytes", peaks, self.bytes_at),
+        ):
+            off = np.abs(at(n, t, u) - real) / real.clip(1e-12)
+            errors |= {key: float(off.mean()), f"worst_{key}": float(off.max())}
+        return errors
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row a shape: n, T, U, seconds, predicted_seconds, bytes, predicted_bytes, held_out."""
+        import pandas as pd
+
+        table = pd.DataFrame(self.measurements, columns=[*"nTU", "seconds", "bytes", "held_out"])
+        shape = [table[column].to_numpy() for column in "nTU"]
+        table.insert(4, "predicted_seconds", self.seconds_at(*shape))
+        table.insert(6, "predicted_bytes", self.bytes_at(*shape))
+        return table
+
+    def plot(self, **options: Any) -> Any:
+        """Predicted against measured, with the held-out shapes marked."""
+        from workbench.views import plot
+
+        return plot.cost(self, **options)
+
+    def save(self, path: PathLike) -> None:
+        """Write it as JSON."""
+        write_whole(path, json.dumps({"version": _VERSION, **msgspec.to_builtins(self)}) + "\n")
+
+    @classmethod
+    def load(cls, path: PathLike) -> "CostModel":
+        try:
+            stored = msgspec.json.decode(Path(path).read_bytes(), type=dict[str, Any])
+            require_version(path, stored.get("version"), _VERSION)
+            return msgspec.convert(stored, cls)
+        except OSError as error:
+            raise WorkbenchError(f"cannot read {path}: {error.strerror or error}") from error
+        except msgspec.DecodeError as error:
+            raise WorkbenchError(
+                f"{path} is not a saved cost model ({error}); write one with cost.save(path)"
+            ) from error
+
+    def __repr__(self) -> str:
+        return f"<CostModel of {self.name} on {self.device}>"
+
+    def _repr_html_(self) -> str:
+        from workbench.views.html import cost_html
+
+        return cost_html(self)
+
+    def _shapes(self, plan: "Plan") -> Ints:
+        if not hasattr(plan, "batches"):
+            raise WorkbenchError(f"expected wb.plan(corpus, strategy), got {plan!r}")
+        self._require_unit(plan.corpus)
+        return plan.shapes
+
+    def _require_unit(self, corpus: Corpus) -> None:
+        if corpus.unit != self.unit:
+            raise WorkbenchError(
+                f"{self!r} was measured on {self.unit}, but {corpus.name} counts {corpus.unit}; "
+                "profile with a corpus of that kind"
+            )
+
+
+def _table(shapes: ArrayLike, seconds: ArrayLike, peak_bytes: ArrayLike) -> fitting.Doubles:
+    try:
+        table = np.column_stack([shapes, seconds, peak_bytes]).astype(float)
+    except (TypeError, ValueError) as error:
+        raise WorkbenchError(f"give seconds and bytes for each shape (n, T, U): {error}") from error
+    if table.shape[1] != 5 or len(table) < FEWEST_SHAPES:
+        raise WorkbenchError(
+            f"a cost model needs at least {FEWEST_SHAPES} shapes (n, T, U), "
+            f"got an array of {np.shape(shapes)}"
+        )
+    sound = (np.isfinite(table) & (table >= [1, 1, 0, 0, 0])).all(axis=1)
+    if not sound.all():
+        raise WorkbenchError(
+            f"measurement {sound.argmin()} is {table[sound.argmin()].tolist()}; n and T must be at "
+            "least 1, and U, seconds and bytes at least 0"
+        )
+    return table

@@ -1,0 +1,1 @@
+"""Decoding a corpus with a trained model, and scoring or timing it."""

@@ -1,0 +1,91 @@
+"""Decoding and scoring a set. Each item counts once, on any number of ranks."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+import torch
+
+from workbench.config.schema import Decoding
+from workbench.errors import WorkbenchError
+from workbench.evaluation.scores import error_rates, joined_subwords, translation_scores
+from workbench.loading.collate import Batch
+from workbench.loading.loader import Loader
+from workbench.models.base import Model
+from workbench.models.custom import Custom
+from workbench.models.lm import LanguageModel
+from workbench.models.search.prefixes import Fusion
+from workbench.progress import progress
+from workbench.training.evaluation import Evaluation
+from workbench.training.group import Group, autocast
+from workbench.training.job import EvaluationSet, Task
+
+
+def validate(model: Model, task: Task, group: Group) -> dict[str, float]:
+    """Greedy scores of every set, under names such as "valid/wer"."""
+    greedy = msgspec.structs.replace(task.config.decoding, beam_size=1)
+    group.share_buffers(model)
+    model.eval()
+    results = [score(model, task, name, group, greedy, None) for name in task.sets]
+    model.train()
+    return {f"{r.name}/{key}": value for r in results for key, value in r.scores.items()}
+
+
+def batches_of(model: Model, task: Task, one: EvaluationSet, group: Group) -> Iterator[Batch]:
+    """No item's neighbours in its batch depend on the number of ranks."""
+    options = task.inputs.loader_options(one.data)
+    options |= {"cache_mb": 0, "persistent_workers": False}
+    options |= {"shuffle": False, "tail": "empty", "keep_empty": True}
+    loader = Loader(one.corpus, one.strategy, rank=group.rank, world_size=group.size, **options)
+    device = next(model.parameters()).device
+    for batch in loader if group.rank else progress(loader, "evaluating", len(loader)):
+        if len(batch.indices):
+            yield batch.to(device)
+
+
+@torch.no_grad()
+def score(
+    model: Model, task: Task, name: str, group: Group, options: Decoding, fusion: Fusion | None
+) -> Evaluation:
+    one, tokenizer, config = task.sets[name], task.inputs.target, task.config
+    group = group if one.data.shard else Group()
+    by_loss = config.model.type == "LM" or (isinstance(model, Custom) and not model.decodes)
+    texts: dict[int, str] = {}
+    losses: list[tuple[float, float]] = []
+    for batch in batches_of(model, task, one, group):
+        with autocast(config, batch.inputs.device):
+            found: list[Any] = [""] * len(batch.indices)
+            if by_loss:
+                losses.append(tuple(map(float, model.loss(batch))))  # type: ignore[arg-type]
+            if isinstance(model, LanguageModel):  # a sentence's result is its log probability
+                found = [f"{-value:.4f}" for value in model.surprisal(batch).tolist()]
+            elif not by_loss:
+                found = [tokenizer.decode(ids) for ids in model.decode(batch, options, fusion)]
+                sizes = one.corpus.input_lengths[batch.indices]  # a blank line stays blank
+                found = [text if size else "" for text, size in zip(found, sizes, strict=False)]
+        texts.update(zip(batch.indices.tolist(), found, strict=False))
+    parts = group.gather((texts, losses))
+    texts = dict(sorted(item for own, _ in parts for item in own.items()))
+    ids, hypotheses = one.corpus.ids[list(texts)].tolist(), list(texts.values())
+    column = one.corpus.sentences if config.model.type == "LM" else one.corpus.texts
+    references = None if column is None else column[list(texts)].tolist()
+
+    if by_loss:
+        total, count = (math.fsum(pair[k] for _, own in parts for pair in own) for k in (0, 1))
+        if not count:
+            raise WorkbenchError(f"{one.corpus.name} has nothing to score")
+        scores = {"loss": total / count}
+        if config.model.type == "LM":
+            scores = {"perplexity": math.exp(min(700, total / count))}
+        return Evaluation(name, scores, ids, hypotheses, references)
+    hypotheses = joined_subwords(hypotheses, tokenizer)
+    if references is None:
+        return Evaluation(name, {}, ids, hypotheses)
+    references = joined_subwords(references, tokenizer)
+    if config.model.reads_text:
+        scores = translation_scores(references, hypotheses, options.bleu_tokenize)
+    else:
+        references = [tokenizer.normalize(text) for text in references]
+        scores = error_rates(references, hypotheses)
+    return Evaluation(name, scores, ids, hypotheses, references)

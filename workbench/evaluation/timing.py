@@ -1,0 +1,76 @@
+"""The timing modes: how long a model, its encoder or its decoder takes over a set."""
+
+import time
+from collections.abc import Callable
+
+import torch
+
+from workbench.errors import WorkbenchError
+from workbench.evaluation.decoding import batches_of
+from workbench.evaluation.job import Exam
+from workbench.loading.collate import Batch
+from workbench.models.base import Model
+from workbench.models.ctc import CTC, real_labels
+from workbench.models.lm import LanguageModel
+from workbench.models.search.beam import ctc_greedy
+from workbench.models.seq2seq import EncoderDecoder
+from workbench.models.transducer import Transducer
+from workbench.training.evaluation import Evaluation
+from workbench.training.group import Group, autocast
+
+
+@torch.no_grad()
+def time_set(model: Model, exam: Exam, name: str, group: Group) -> Evaluation:
+    """Seconds of computing, added over ranks, without loading. The first batch also warms up."""
+    corpus, seconds = exam.sets[name].corpus, 0.0
+    items: list[int] = []
+    for batch in batches_of(model, exam, exam.sets[name], group):
+        device = batch.inputs.device
+        with autocast(exam.config, device):
+            work = _work(model, batch, exam.mode.removeprefix("eval_time").strip("_"))
+            if not items:
+                work()
+            began = _now(device)
+            work()
+            seconds += _now(device) - began
+        items += batch.indices.tolist()
+    items = sorted(item for part in group.gather(items) for item in part)
+    (seconds,), length = group.total([seconds]), max(1, int(corpus.input_lengths[items].sum()))
+    scores = {"rtf": seconds / (length / 100)}
+    if corpus.unit == "tokens":
+        scores = {"tokens_per_second": length / seconds}
+    ids = corpus.ids[items].tolist()
+    return Evaluation(name, scores | {"seconds": seconds}, ids, [""] * len(ids))
+
+
+def _now(device: torch.device) -> float:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+    return time.perf_counter()
+
+
+def _work(model: Model, batch: Batch, part: str) -> Callable[[], object]:
+    """A decoder is stepped over the reference labels. CTC's is its output layer and search."""
+    given = batch.inputs, batch.input_lengths
+    if not part:
+        return lambda: model.decode(batch)
+    if isinstance(model, LanguageModel) and part == "decoder":
+        return lambda: _stepped(model.decoder, batch.inputs)
+    if not isinstance(model, CTC | Transducer | EncoderDecoder):
+        raise WorkbenchError(f"{model.config.name} has no {part} to time; use mode eval_time")
+    encode = model.encode if isinstance(model, EncoderDecoder) else model.encoder
+    if part == "encoder":
+        return lambda: encode(*given)
+    encoded, lengths = encode(*given)
+    if isinstance(model, CTC):
+        return lambda: ctc_greedy(model.output(encoded), lengths)
+    if isinstance(model, Transducer):
+        return lambda: _stepped(model.decoder, real_labels(batch))
+    labels = real_labels(batch) if batch.decoder_inputs is None else batch.decoder_inputs[:, 1:]
+    return lambda: _stepped(model.decoder, labels, *model._sources(encoded, lengths))
+
+
+def _stepped(decoder: torch.nn.Module, labels: torch.Tensor, *sources: object) -> None:
+    state = None
+    for column in torch.nn.functional.pad(labels, (1, 0)).split(1, dim=1):
+        _, state = decoder(column, state, *sources)

@@ -1,0 +1,1 @@
+"""Starting, watching and stopping the processes that train and evaluate."""

@@ -1,0 +1,101 @@
+"""A local training from start to end: its folder's lock, its supervisor and its status."""
+
+import contextlib
+import os
+import pickle
+import shutil
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from workbench.errors import WorkbenchError
+from workbench.launching.supervisor import Supervisor
+from workbench.runs.folder import RunFolder
+from workbench.training.job import Claim
+
+READY = "ready"
+
+
+def keep(
+    supervisor: Supervisor,
+    folder: RunFolder,
+    claim: Claim,
+    on_ready: Callable[[], None],
+) -> bool:
+    """Returns whether the run finished. `on_ready` is called once the folder is this run's."""
+
+    def report(state: str, **more: Any) -> None:
+        folder.write_status(
+            state=state, nproc=supervisor.nproc, restarts=supervisor.restarts, **more
+        )
+
+    try:
+        with folder.locked():
+            folder.take(claim)
+            report("running")
+            on_ready()
+            try:
+                finished = supervisor.run(
+                    claim.inputs.config.max_restarts,
+                    lambda pids: report("running", pids=pids),
+                    folder.stop,
+                )
+            except WorkbenchError as error:
+                with contextlib.suppress(WorkbenchError):  # the error may be a full disk
+                    report("failed", error=str(error))
+                raise
+            report("finished" if finished else "stopped")
+            folder.stop.unlink(missing_ok=True)
+            return bool(finished)
+    finally:
+        shutil.rmtree(supervisor.scratch, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def stop_on_signals(supervisor: Supervisor) -> Iterator[list[int]]:
+    """A signal asks for a checkpoint, and a second Ctrl-C ends at once. Yields those that came."""
+    received: list[int] = []
+
+    def handle(number: int, _: object) -> None:
+        again = number == signal.SIGINT and number in received
+        (supervisor.kill if again else supervisor.stop).set()
+        received.append(number)
+
+    with contextlib.ExitStack() as stack:
+        for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+            number = getattr(signal, name, None)
+            if number and signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                stack.callback(signal.signal, number, signal.signal(number, handle))
+        yield received
+
+
+def main(scratch: Path, nproc: int, detached: bool) -> None:
+    """The process behind `launch`. It answers with one line: READY, or why it cannot start."""
+    supervisor = Supervisor(scratch, nproc)
+    folder, claim, summary = pickle.loads((scratch / "claim").read_bytes())
+
+    def follow_launcher() -> None:
+        os.read(0, 1)  # returns when the launcher dies
+        supervisor.stop.set()
+
+    def on_ready() -> None:
+        with folder.log.open("ab") as log:
+            print(READY, flush=True)
+            for stream in (1, 2):
+                os.dup2(log.fileno(), stream)
+        print(summary, flush=True)
+
+    if not detached:
+        threading.Thread(target=follow_launcher, daemon=True).start()
+    try:
+        with stop_on_signals(supervisor):
+            keep(supervisor, folder, claim, on_ready)
+    except WorkbenchError as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3] == "detached")

@@ -1,0 +1,75 @@
+"""`evaluate`: a trained run on held-out data."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from workbench.errors import WorkbenchError, require_int
+from workbench.evaluation.job import Exam, prepare_exam
+from workbench.files import PathLike, write_whole
+from workbench.launching.supervisor import Supervisor
+from workbench.training.data_paths import DataLike
+
+if TYPE_CHECKING:
+    from workbench.models.custom import ModelLike
+    from workbench.training.evaluation import Evaluation
+
+
+def evaluate(
+    run_folder: PathLike,
+    data: DataLike,
+    target: PathLike | None = None,
+    *,
+    out: PathLike | None = None,
+    nproc: int = 1,
+    mode: str | None = None,
+    checkpoint: PathLike | None = None,
+    set: Mapping[str, Any] | None = None,
+    model: "ModelLike | None" = None,
+) -> "Evaluation":
+    """Decode and score a corpus or a path with a run's model, alike on any `nproc`.
+
+    Args:
+        out: a file for ``id<TAB>hypothesis``, a line an item, in corpus order.
+        mode: picks a split of a LibriSpeech root, such as "test-clean"; or "eval_time",
+            "eval_time_encoder" or "eval_time_decoder" to time instead of score.
+        checkpoint: "average", or a checkpoint file. By default the newest.
+        set: dotted config keys to override, such as ``{"decoding.beam_size": 8}``.
+        model: the class or function that was given to `launch`, if any.
+    """
+    require_writable(out)
+    exam = prepare_exam(run_folder, data, target, mode, checkpoint, set, model)
+    results = run_exam(exam, nproc)
+    if out is not None:
+        write_hypotheses(results, out)
+    return results[0]
+
+
+def run_exam(exam: Exam, nproc: int) -> list["Evaluation"]:
+    if require_int("nproc", nproc) > 1:
+        results: list[Evaluation] = Supervisor.of(exam, nproc).run()
+        return results
+    from workbench.evaluation.run import examine
+    from workbench.training.group import Group
+
+    return examine(exam, Group())
+
+
+def require_writable(out: PathLike | None) -> None:
+    """Better said before the decoding than after it."""
+    if out is not None and Path(out).expanduser().is_dir():
+        raise WorkbenchError(f"{out} is a folder; name a file for the hypotheses")
+
+
+def write_hypotheses(results: list["Evaluation"], out: PathLike) -> list[Path]:
+    """Of several sets, each gets a file with its name before the suffix."""
+    out, paths = Path(out).expanduser(), []
+    for result in results:
+        paths.append(out if len(results) == 1 else out.with_stem(f"{out.stem}.{result.name}"))
+        pairs = zip(result.ids, result.hypotheses, strict=True)
+        write_whole(paths[-1], "".join(f"{_field(name)}\t{text}\n" for name, text in pairs))
+    return paths
+
+
+def _field(name: str) -> str:
+    return " ".join(name.replace("\t", " ").splitlines())

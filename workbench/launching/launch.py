@@ -1,0 +1,131 @@
+"""`launch`: a training in processes of its own, from a notebook or a script."""
+
+import itertools
+import pickle
+import re
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from workbench.batching.strategy import Strategy
+from workbench.config.load import ConfigLike, load_config
+from workbench.config.schema import Config
+from workbench.errors import WorkbenchError, require_int
+from workbench.files import PathLike
+from workbench.launching.background import READY
+from workbench.launching.run import Run
+from workbench.launching.supervisor import Process, Supervisor, child_environment
+from workbench.runs.folder import RunFolder
+from workbench.training.data_paths import DataLike
+from workbench.training.prepare import prepare
+
+if TYPE_CHECKING:
+    from workbench.models.custom import ModelLike
+
+#: A keeper stops its run when its stdin closes, so these must outlive the handles.
+_KEEPERS: list[Process] = []
+
+
+def launch(
+    config: "ConfigLike | ModelLike",
+    *,
+    nproc: int = 1,
+    train: DataLike | None = None,
+    train_target: PathLike | None = None,
+    valid: DataLike | None = None,
+    valid_target: PathLike | None = None,
+    out: PathLike | None = None,
+    max_steps: int | None = None,
+    mode: str = "training",
+    set: Mapping[str, Any] | None = None,
+    strategy: Strategy | None = None,
+    seed: int | None = None,
+    lfr: tuple[int, ...] | None = None,
+    model: "ModelLike | None" = None,
+    detach: bool = False,
+) -> Run:
+    """Start or resume a training, and return its handle once the data is read and checked.
+
+    Args:
+        config: a preset's name, a config file or a dict. A model alone is trained under the
+            config that it was built from, or else under "tiny-ctc".
+        nproc: the number of ranks, each on a GPU of its own if there are any.
+        train, valid: a corpus or a path, in place of the config's.
+        out: the run folder, by default a new one under ``runs``. A run that is there resumes.
+        max_steps: the total number of updates of the run.
+        set: dotted config keys to override, such as ``{"epochs": 20}``.
+        strategy, seed, lfr: in place of the config's `batching`, `seed` and `features.lfr`.
+        model: your own torch module, or a class or function of (input_size, vocab_size) that
+            builds one. See the manual's page on training.
+        detach: let the run outlive this process. `Run(folder)` finds it again.
+    """
+    require_int("nproc", nproc)
+    source: Any = config
+    if callable(source):
+        own = getattr(source, "config", None)  # a model from `build_model` or `load_model`
+        model = source
+        source = replace(own, max_steps=None) if isinstance(own, Config) else "tiny-ctc"
+    named = {"max_steps": max_steps, "seed": seed, "features.lfr": lfr}
+    overrides = dict(set or {}) | {key: value for key, value in named.items() if value is not None}
+    resolved = load_config(source, overrides)
+    job = prepare(
+        resolved,
+        RunFolder(_new_folder(resolved.name) if out is None else out),
+        train=train,
+        train_target=train_target,
+        valid=valid,
+        valid_target=valid_target,
+        mode=mode,
+        strategy=strategy,
+        model=model,
+    )
+    claim = pickle.dumps((job.folder, job.claim, job.summary(nproc)))
+    logged = job.folder.log.stat().st_size if job.folder.log.exists() else 0
+    scratch = Supervisor.of(job, nproc).scratch
+    (scratch / "claim").write_bytes(claim)
+    module = [sys.executable, "-P", "-m", "workbench.launching.background"]
+    keeper = subprocess.Popen(
+        [*module, scratch, str(nproc), "detached" if detach else "attached"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        env=child_environment(),
+        start_new_session=True,  # interrupting some other cell must not end the run
+    )
+    _KEEPERS[:] = [*(other for other in _KEEPERS if not _ended(other)), keeper]
+    _await_ready(keeper)
+    run = Run(job.folder.path)
+    run.plan, run._keeper, run._detached, run._logged = job.plan(nproc), keeper, detach, logged
+    return run
+
+
+def _await_ready(keeper: Process) -> None:
+    assert keeper.stdout is not None
+    said = []
+    try:
+        with keeper.stdout:
+            for line in keeper.stdout:
+                if line.strip() == READY.encode():
+                    return
+                said.append(line.decode(errors="replace"))
+    except BaseException:
+        keeper.terminate()
+        raise
+    keeper.wait()
+    raise WorkbenchError("".join(said).strip() or "the run ended before it could start")
+
+
+def _ended(keeper: Process) -> bool:
+    if keeper.poll() is not None and keeper.stdin:
+        keeper.stdin.close()
+    return keeper.returncode is not None
+
+
+def _new_folder(name: str) -> Path:
+    stem = re.sub(r"[^\w.-]+", "-", name).strip("-.") or "run"
+    folders = (Path("runs", f"{stem}-{number}") for number in itertools.count(1))
+    return next(folder for folder in folders if not folder.exists())

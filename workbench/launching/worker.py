@@ -1,0 +1,120 @@
+"""One rank's process, started by a supervisor or by torchrun."""
+
+import contextlib
+import json
+import os
+import pickle
+import shutil
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from workbench.errors import WorkbenchError, warnings_as_lines
+
+if TYPE_CHECKING:
+    from workbench.training.group import Group
+    from workbench.training.job import Task
+
+
+def work(task: "Task", group: "Group", stop: threading.Event) -> Any:
+    """Whether a training finished, or an evaluation's results."""
+    import torch
+
+    from workbench.evaluation.job import Exam
+    from workbench.evaluation.run import examine
+    from workbench.training.job import Job
+    from workbench.training.loop import Training
+
+    # A confident model's tiny gradients would slow a CPU several times over.
+    torch.set_flush_denormal(True)
+    if task.config.threads:
+        torch.set_num_threads(task.config.threads)
+    if isinstance(task, Exam):
+        return examine(task, group)
+    assert isinstance(task, Job)
+    return Training(task, group, stop).run()
+
+
+def under_torchrun() -> bool:
+    return all(name in os.environ for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "MASTER_ADDR"))
+
+
+def join_torchrun(prepare: Callable[[], "Task"]) -> tuple[Any, bool]:
+    """Rank 0 prepares the task and holds its folder. Returns the result, and whether this is it."""
+    stop = _stop_on_signals()
+    import cloudpickle
+
+    from workbench.training.group import joined
+    from workbench.training.job import Job
+
+    with contextlib.ExitStack() as stack:
+        group, payload = stack.enter_context(joined()), None
+        if not group.rank:
+            try:
+                task = prepare()
+                if isinstance(task, Job):
+                    stack.enter_context(task.folder.locked(10))
+                    task.folder.take(task.claim)
+                    task.folder.write_status(state="running", nproc=group.size)
+                    print(task.summary(group.size), flush=True)
+                payload = cloudpickle.dumps(task)
+            except WorkbenchError as error:
+                payload = cloudpickle.dumps(error)
+        if isinstance(task := pickle.loads(group.share(payload)), WorkbenchError):
+            raise task
+        result = work(task, group, stop)
+        if isinstance(task, Job) and not group.rank:
+            task.folder.write_status(state="finished" if result else "stopped", nproc=group.size)
+        return result, not group.rank
+
+
+def _stop_on_signals() -> threading.Event:
+    stop = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stop.set())
+    return stop
+
+
+def _obey_supervisor(stop: threading.Event, scratch: Path) -> None:
+    """A byte on stdin asks for a stop. Its end means that the supervisor is dead."""
+    while os.read(0, 1):
+        stop.set()
+    shutil.rmtree(scratch, ignore_errors=True)
+    if os.name == "posix":
+        os.killpg(0, signal.SIGKILL)  # loader workers too
+    os._exit(1)
+
+
+def main(task_file: Path, attempt: Path) -> None:
+    stop, rank = _stop_on_signals(), int(os.environ["RANK"])
+    threading.Thread(target=_obey_supervisor, args=(stop, task_file.parent), daemon=True).start()
+    warnings_as_lines()
+    code = 0
+    try:
+        from workbench.training.group import joined
+
+        with joined((attempt / "store").as_uri()) as group:
+            result = work(pickle.loads(task_file.read_bytes()), group, stop)
+            if not rank:
+                (attempt / "result").write_bytes(pickle.dumps(result))
+    except BaseException as error:
+        ours = isinstance(error, WorkbenchError)
+        text = str(error) if ours else f"rank {rank} failed:\n{traceback.format_exc()}"
+        code = 1
+        try:
+            (attempt / f"error-{rank}").write_text(json.dumps([time.time(), ours, text]))
+        except OSError:  # the disk is full
+            print(text, file=sys.stderr)
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError):
+            stream.flush()
+    os._exit(code)  # an orderly exit would wait for ranks that may never answer
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))

@@ -1,0 +1,83 @@
+"""Causal networks over tokens, for language models, transducers and encoder-decoders alike."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from workbench.config import schema
+from workbench.models.layers.attention import TransformerBlock
+from workbench.models.layers.basic import Dropout, layer_norm, with_positions
+
+#: Tensors whose first axis is the batch, so that a search can pick and join rows.
+State = tuple[Tensor, ...]
+
+
+class ScaledEmbedding(nn.Embedding):
+    """Weights small enough to serve as an output layer too, and outputs of unit variance."""
+
+    def reset_parameters(self) -> None:
+        nn.init.normal_(self.weight, std=self.embedding_dim**-0.5)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        scaled: Tensor = super().forward(tokens) * self.embedding_dim**0.5
+        return scaled
+
+
+class LSTMDecoder(nn.Module):
+    #: Whether states of different lengths can be joined into one batch.
+    fixed_state = True
+
+    def __init__(self, config: schema.Decoder, vocabulary: int) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(vocabulary, config.width)
+        self.lstm = nn.LSTM(config.width, config.width, config.blocks, batch_first=True)
+        self.dropout = Dropout(config.dropout)
+
+    def forward(self, tokens: Tensor, state: State | None = None) -> tuple[Tensor, State]:
+        before = state and tuple(part.transpose(0, 1).contiguous() for part in state)
+        out, after = self.lstm(self.dropout(self.embedding(tokens)), before)
+        return self.dropout(out), tuple(part.transpose(0, 1) for part in after)
+
+
+class TransformerDecoder(nn.Module):
+    fixed_state = False
+
+    def __init__(self, config: schema.Decoder, vocabulary: int, cross: bool = False) -> None:
+        super().__init__()
+        self.relative = config.relative
+        self.embedding = ScaledEmbedding(vocabulary, config.width)
+        self.dropout = Dropout(config.dropout)
+        sizes = config.width, config.heads, config.ff_ratio, config.dropout, config.relative
+        self._layers = [TransformerBlock(*sizes, cross=cross) for _ in range(config.blocks)]
+        self.blocks = nn.ModuleList(self._layers)
+        self.norm = layer_norm(config.width)
+
+    def sources(self, encoded: Tensor) -> list[Tensor]:
+        """Each block's keys and values of an encoder's output."""
+        return [block.cross.keys_and_values(encoded) for block in self._layers]
+
+    def forward(
+        self,
+        tokens: Tensor,
+        state: State | None = None,
+        sources: Sequence[Tensor] = (),
+        real: Tensor | None = None,
+    ) -> tuple[Tensor, State]:
+        x = self.embedding(tokens)
+        if not self.relative:
+            x = with_positions(x, state[0].shape[2] if state else 0)
+        x, after = self.dropout(x), []
+        for i, block in enumerate(self._layers):
+            source = None if real is None else (sources[i], real)
+            x, seen = block.decode(x, state[i] if state else None, source)
+            after.append(seen)
+        return self.norm(x), tuple(after)
+
+
+Decoder = LSTMDecoder | TransformerDecoder
+
+
+def after_start(tokens: Tensor, real: Tensor) -> Tensor:
+    """The start token 0, then the tokens, with 0 for whatever the padding held."""
+    return nn.functional.pad(torch.where(real, tokens, 0), (1, 0))

@@ -1,0 +1,1 @@
+"""Greedy and beam searches, and language-model fusion."""

@@ -1,0 +1,1 @@
+"""Measuring the time and memory of the update that training runs."""

@@ -1,0 +1,1 @@
+"""Run folders: their files, metrics and comparison. Nothing here imports torch."""

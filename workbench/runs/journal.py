@@ -1,0 +1,70 @@
+"""Rank 0's record of a run: rows of metrics.jsonl, and a line on the console now and then."""
+
+import collections
+import math
+import time
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from workbench.errors import WorkbenchError
+from workbench.units import format_seconds
+
+_SECONDS_BETWEEN_LINES = 5
+
+
+class Journal:
+    """Rows after the first `size` bytes go, since a resumed run does those updates again."""
+
+    def __init__(self, path: Path, size: int, unit: str) -> None:
+        self._path, self._unit = path, unit
+        self.size = min(size, path.stat().st_size) if path.exists() else 0
+        self._sums: dict[str, float] = collections.defaultdict(float)
+        self._printed = -math.inf
+        self._append(b"")
+
+    def add(self, **amounts: float) -> None:
+        """One update's loss, count, frames, cells, wait and seconds, summed over ranks."""
+        for name, amount in amounts.items():
+            self._sums[name] += amount
+
+    def write(self, place: dict[str, Any], scores: dict[str, float] | None = None) -> None:
+        """A row of the updates since the last one, or of validation scores."""
+        row, sums = dict(place), self._sums
+        if scores is not None:
+            row |= scores
+            said = ", ".join(f"{name} {value:.4g}" for name, value in scores.items())
+        elif sums["count"]:
+            row |= {
+                "loss": sums["loss"] / sums["count"],
+                "frames_per_second": sums["frames"] / sums["seconds"],
+                "padding": 1 - sums["frames"] / max(1, sums["cells"]),
+                "wait_seconds": sums["wait"],
+            }
+            said = (
+                f"loss {row['loss']:.4g}, {row['frames_per_second']:,.0f} {self._unit}/s, "
+                f"padding {row['padding']:.1%}"
+            )
+            sums.clear()
+        else:
+            return
+        self._append(msgspec.json.encode(row) + b"\n")
+        if scores is not None or time.monotonic() - self._printed > _SECONDS_BETWEEN_LINES:
+            self._printed = time.monotonic()
+            print(
+                f"{row['progress']:4.0%} {format_seconds(row['seconds']):>8}  "
+                f"epoch {row['epoch']}, update {row['step']:,}: {said}",
+                flush=True,
+            )
+
+    def _append(self, line: bytes) -> None:
+        try:
+            with self._path.open("ab") as file:
+                file.truncate(self.size)
+                file.write(line)
+        except OSError as error:
+            raise WorkbenchError(
+                f"cannot write {self._path}: {error.strerror}; the checkpoints are intact"
+            ) from error
+        self.size += len(line)

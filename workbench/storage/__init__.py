@@ -1,0 +1,1 @@
+"""Bytes on disk: text lines, audio and Kaldi matrices. It knows nothing of corpora."""

@@ -1,0 +1,73 @@
+"""The short way to sound, uncompressed float matrices. For anything else, ask `read_matrix`.
+
+Archives are read, not mapped: mapped pages count as a worker's private memory, and a mapped file
+that shrinks kills the process.
+"""
+
+import os
+import struct
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from workbench.arrays import Floats
+from workbench.errors import WorkbenchError
+
+_HEADER = struct.Struct("<6sIbI")
+_VALUE = np.dtype("<f4")
+_MOST_OPEN = 16
+#: One read returns no more than this.
+_MOST_BYTES = 2**31 - 2**12
+
+
+class PlainMatrix(NamedTuple):
+    """A matrix of which only the header has been read. It is valid while its archive is open."""
+
+    shape: tuple[int, int]
+    path: str
+    descriptor: int
+    start: int
+
+    def load(self) -> Floats:
+        """The values, read-only."""
+        (rows, columns), path, descriptor, start = self
+        try:
+            return np.ndarray(self.shape, _VALUE, os.pread(descriptor, 4 * rows * columns, start))
+        except (OSError, TypeError) as error:  # TypeError: the read fell short
+            raise WorkbenchError(
+                f"{path} changed or became unreadable at offset {start - _HEADER.size} while it "
+                "was being read; copy or write it again"
+            ) from error
+
+
+class OpenArchives:
+    """A few archives, each opened once for the length of a `with` block."""
+
+    def __init__(self) -> None:
+        self._open: dict[str, tuple[int, int]] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        while self._open:
+            os.close(self._open.popitem()[1][0])
+
+    def matrix(self, path: str, offset: int) -> PlainMatrix | None:
+        """None if there is any doubt about it, or if too many archives are open."""
+        try:
+            if path not in self._open:
+                if len(self._open) == _MOST_OPEN:
+                    return None
+                descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+                self._open[path] = descriptor, 0  # closed even if it cannot be measured
+                self._open[path] = descriptor, os.lseek(descriptor, 0, os.SEEK_END)
+            descriptor, size = self._open[path]
+            mark, rows, width, columns = _HEADER.unpack(os.pread(descriptor, _HEADER.size, offset))
+        except (OSError, OverflowError, struct.error):
+            return None
+        start = offset + _HEADER.size
+        fits = 0 < 4 * rows * columns <= min(size - start, _MOST_BYTES)
+        if mark != b"\0BFM \4" or width != 4 or not fits:
+            return None
+        return PlainMatrix((rows, columns), path, descriptor, start)

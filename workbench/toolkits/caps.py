@@ -1,0 +1,128 @@
+"""The limits that an export has to keep, and the buckets and budgets that keep them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from workbench.arrays import Ints
+from workbench.batching.balanced import Balanced
+from workbench.batching.batches import Items
+from workbench.batching.classic import Bucketed, FixedSize, TokenBudget
+from workbench.batching.limits import Limit, Limits
+from workbench.batching.plan import Plan
+from workbench.batching.strategy import items_of, mark_of
+from workbench.corpus.corpus import Corpus
+from workbench.toolkits.imported import Imported, bucket_limit, budget_limit, count_limit
+
+_CANDIDATE_EDGES = 200
+_ENDLESS = 2**31
+
+
+@dataclass(frozen=True, eq=False)
+class Caps:
+    """A strategy's limits for one rank, with the items that it trains on."""
+
+    corpus: Corpus
+    items: Items
+    limits: Limits
+    world_size: int
+    #: The edges of buckets, for the toolkits that need them.
+    edges: Ints
+    #: Whether the strategy states no limit, so that its largest batch stands in for one.
+    inferred: bool
+
+    @classmethod
+    def of(cls, plan: Plan, world_size: int, num_buckets: int | None) -> "Caps":
+        strategy, corpus = plan.strategy, plan.corpus
+        # What a rule only leaves out of this epoch may well be in the next.
+        every = items_of(corpus, strategy)
+        kept = strategy._filter(every)
+        kept = np.ones(len(corpus), bool) if kept is None else kept.copy()
+        if strategy.oversize == "skip":
+            for _, needs, limit in strategy._misfits(every):
+                kept &= needs <= limit
+        corpus = corpus if kept.all() else corpus.select(kept)
+        items = items_of(corpus, FixedSize(1))
+        stated = _stated_limits(plan)
+        limits = stated or [budget_limit(int(plan.shapes[:, :2].prod(axis=1).max()))]
+        if isinstance(strategy, Bucketed) and num_buckets is None:
+            edges = np.array(strategy.edges) + mark_of(corpus)
+            longest = items.input_widths.max()
+            edges = edges if longest <= edges[-1] else np.append(edges, longest)
+        else:
+            # Every bucket ends in a short batch, so a small corpus gets few.
+            usual = min(30, max(1, len(plan) // 4))
+            edges = least_padding_edges(items.input_widths, num_buckets or usual)
+        return cls(corpus, items, Limits(tuple(limits)), world_size, edges, not stated)
+
+    def cap(self, name: str) -> int | None:
+        return next((int(limit.cap) for limit in self.limits.limits if limit.name == name), None)
+
+    @property
+    def only_counts(self) -> bool:
+        return all(limit.name == "max_items" for limit in self.limits.limits)
+
+    @property
+    def counts_targets(self) -> bool:
+        """Whether shorter targets would make room for more items in some bucket."""
+        return bool((self.room(self.edges, np.ones_like(self.edges)) > self.sizes()).any())
+
+    def room(self, t: Ints, u: Ints) -> Ints:
+        """The most items of these widths in a batch. One is always allowed."""
+        return np.maximum(1, self.limits.room(t, u, _ENDLESS))
+
+    def hold(self, shapes: Ints) -> bool:
+        return bool((self.limits.fits(*shapes.T) | (shapes[:, 0] == 1)).all())
+
+    def sizes(self, edges: Ints | None = None) -> Ints:
+        """Each bucket's batch size, whichever of its items meet."""
+        edges = self.edges if edges is None else edges
+        widest = np.zeros_like(edges)
+        bucket = np.searchsorted(edges, self.items.input_widths)
+        np.maximum.at(widest, bucket, self.items.target_widths)
+        return self.room(edges, widest)
+
+    def padded_budget(self, widths: Ints, room: Ints) -> int:
+        """The largest budget that gives no more than room[k] items of widths[k].
+
+        `max_items` is left to the toolkit's own key for it.
+        """
+        binding = room < (self.cap("max_items") or _ENDLESS)
+        budget = self.cap("budget") or int((room * widths).max())
+        return int(((room + 1) * widths.clip(1) - 1)[binding].min(initial=max(1, budget)))
+
+
+def _stated_limits(plan: Plan) -> list[Limit]:
+    strategy = plan.strategy
+    if isinstance(strategy, Balanced):
+        return list(strategy._limits.limits)
+    if isinstance(strategy, FixedSize):
+        return [count_limit(strategy.batch_size)]
+    if isinstance(strategy, Bucketed):
+        return [bucket_limit(np.array(strategy.edges) + mark_of(plan.corpus), strategy.sizes)]
+    if isinstance(strategy, TokenBudget):
+        targets = Limit("target_budget", strategy.max_tokens, lambda n, t, u: n * u)
+        return [budget_limit(strategy.max_tokens), targets]
+    if isinstance(strategy, Imported):
+        return strategy._intended()
+    return [budget_limit(strategy._budget)] if strategy._budget else []
+
+
+def least_padding_edges(widths: Ints, most: int) -> Ints:
+    """At most `most` upper edges, for the least total of items padded to their edge."""
+    ordered = np.sort(widths).clip(1)
+    by_count = np.linspace(0, len(ordered) - 1, _CANDIDATE_EDGES).astype(np.int64)
+    by_length = np.searchsorted(ordered, np.geomspace(ordered[0], ordered[-1], _CANDIDATE_EDGES))
+    edges = np.unique(ordered[np.append(by_count, by_length).clip(0, len(ordered) - 1)])
+    held = np.searchsorted(ordered, edges, side="right")
+    # joined[i, j] is the bucket above edge i and up to edge j.
+    joined = np.where(held[:, None] < held, (held - held[:, None]) * edges, np.inf)
+    total, choices = (held * edges).astype(float), []
+    for _ in range(min(most, len(edges)) - 1):
+        options = total[:, None] + joined
+        choices.append(options.argmin(axis=0))
+        total = options.min(axis=0)
+    chosen = [len(edges) - 1]
+    for choice in reversed(choices):
+        chosen.append(choice[chosen[-1]])
+    return edges[chosen[::-1]]

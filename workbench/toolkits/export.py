@@ -1,0 +1,152 @@
+"""A strategy as another toolkit's setting, with what that toolkit would make of it."""
+
+import html
+import inspect
+import textwrap
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from workbench.batching.balanced import Balanced
+from workbench.batching.plan import Plan, plan
+from workbench.batching.strategy import Strategy, require_strategy
+from workbench.corpus.corpus import Corpus
+from workbench.errors import WorkbenchError, require_int, some
+from workbench.toolkits.caps import Caps
+from workbench.toolkits.imported import Imported
+from workbench.toolkits.keys import TOOLKITS, from_toolkit, kind_of
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Export:
+    """What `to_toolkit` returns.
+
+    Attributes:
+        snippet: the text to paste into the toolkit's config, script or command line.
+        setting: the same as keys, which `from_toolkit` reads.
+        notes: what does not carry over.
+        plan: an epoch as the toolkit would run it.
+        fits: whether every batch of that epoch keeps the strategy's limits.
+    """
+
+    toolkit: str
+    snippet: str
+    setting: dict[str, Any]
+    notes: tuple[str, ...]
+    plan: Plan
+    fits: bool
+
+    @property
+    def worst(self) -> tuple[int, int, int]:
+        """The (n, T, U) of the predicted batch with the most padded input on one rank."""
+        shapes = self.plan.shapes
+        n, t, u = shapes[shapes[:, :2].prod(axis=1).argmax()].tolist()
+        return n, t, u
+
+    @property
+    def summary(self) -> str:
+        n, t, _ = self.worst
+        return (
+            f"Predicted worst batch: {n:,} × {t:,} = {n * t:,} padded {self.plan.corpus.unit} a "
+            f"rank, {'within' if self.fits else 'OVER'} the strategy's limits."
+        )
+
+    def __repr__(self) -> str:
+        notes = [textwrap.fill(f"- {note}", 96, subsequent_indent="  ") for note in self.notes]
+        return "\n".join([self.snippet, "", self.summary, *notes])
+
+    def _repr_html_(self) -> str:
+        notes = "".join(f"<li>{html.escape(note)}</li>" for note in self.notes)
+        return (
+            f"<pre>{html.escape(self.snippet)}</pre><p>{html.escape(self.summary)}</p>"
+            f"<ul>{notes}</ul>"
+        )
+
+
+def to_toolkit(
+    strategy: Strategy,
+    corpus: Corpus,
+    toolkit: str,
+    *,
+    world_size: int | None = None,
+    num_buckets: int | None = None,
+    **options: Any,
+) -> Export:
+    """The setting under which another toolkit keeps this strategy's limits on this corpus.
+
+    Limits carry over; which items share a batch does not.
+
+    Args:
+        world_size: the ranks that will train there; by default an imported setting's own, else 1.
+        num_buckets: for Lhotse, NeMo and SpeechBrain. By default 30, or fewer for a small corpus.
+        options: `hard_cap=False` writes Lhotse's `max_duration` rather than sizes by bucket.
+            `feats_type` ("raw" or "extracted") and `fs` say what ESPnet2's shape files count.
+
+    >>> import workbench as wb
+    >>> corpus = wb.demo.translation()
+    >>> wb.to_toolkit(wb.TokenBudget(512), corpus, "fairseq").snippet
+    '--max-tokens 512 --required-batch-size-multiple 1'
+    """
+    name = kind_of(toolkit).toolkit
+    writer = TOOLKITS[name].write
+    allowed = list(inspect.signature(writer).parameters)[1:]
+    if unknown := [key for key in options if key not in allowed]:
+        raise WorkbenchError(
+            f"an export to {name} has no option {unknown[0]!r}; "
+            f"it takes {', '.join(['world_size', 'num_buckets', *allowed])}"
+        )
+    require_strategy(strategy)
+    own = strategy.world_size if isinstance(strategy, Imported) else None
+    world_size = (own or 1) if world_size is None else require_int("world_size", world_size)
+    source = plan(corpus, strategy, world_size=own or world_size)
+    if not len(source):
+        raise WorkbenchError(f"{strategy!r} makes no batch of {corpus.name}: nothing to export")
+    buckets = None if num_buckets is None else require_int("num_buckets", num_buckets)
+    caps = Caps.of(source, world_size, buckets)
+    setting, snippet, notes = writer(caps, **options)
+    there = plan(
+        caps.corpus, from_toolkit(name, setting, world_size=world_size), world_size=world_size
+    )
+    if not len(there):
+        raise WorkbenchError(f"{name} would leave out every item under {setting}; raise the limits")
+    notes = [_comparison(source, there), *notes, *_losses(source, there, caps)]
+    return Export(name, snippet, setting, tuple(notes), there, caps.hold(there.shapes))
+
+
+def _comparison(source: Plan, there: Plan) -> str:
+    def figures(one: Plan) -> str:
+        padded = max(1, int(one.shapes[:, :2].prod(axis=1).sum()))
+        marks = one.batches.sizes.sum() * (one.corpus.unit == "tokens")
+        real = one.batches.sums(one.corpus.input_lengths).sum()
+        return f"{one.steps:,} steps with {1 - real / max(1, padded - marks):.1%} input padding"
+
+    return f"An epoch there takes {figures(there)}, against {figures(source)} here."
+
+
+def _losses(source: Plan, there: Plan, caps: Caps) -> list[str]:
+    """What the strategy does that the setting does not."""
+    strategy, notes = source.strategy, []
+    if caps.inferred:
+        notes.append(
+            f"The strategy has no padded budget, so its largest batch, {caps.cap('budget'):,} "
+            f"padded {caps.corpus.unit}, serves as one."
+        )
+    if isinstance(strategy, Balanced):
+        notes.append("randomness, target_weight and the balancing of ranks do not carry over.")
+    names = [limit.name for limit in caps.limits.limits]
+    if indirect := [name for name in names if name not in ("budget", "max_items", "bucket size")]:
+        notes.append(f"The sizes allow for {' and '.join(indirect)} on this corpus only.")
+    if any(strategy._static) or strategy._multiples != (1, 1, 1):
+        notes.append("Rounded and fixed shapes do not carry over: batches pad to their longest.")
+    if getattr(strategy, "drop_last", False) or getattr(strategy, "drop_last_iter", False):
+        notes.append("drop_last does not carry over: the setting keeps short batches.")
+    if isinstance(strategy, Imported) and strategy._accumulation > 1:
+        notes.append(f"Accumulate {strategy._accumulation} batches for updates of the same size.")
+    if skipped := len(source.corpus) - len(caps.corpus):
+        notes.append(f"Remove the {skipped:,} items that the strategy leaves out from the data.")
+    lost = np.flatnonzero(np.bincount(there.batches.flat(), minlength=len(caps.corpus)) == 0)
+    if len(lost):
+        ids = some(caps.corpus.ids[lost[:5]].tolist(), len(lost))
+        notes.append(f"The toolkit would leave out {len(lost):,} items: {ids}.")
+    return notes

@@ -1,0 +1,285 @@
+"""Lhotse's samplers, by the names of their arguments or of icefall's flags."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.arrays import Ints
+from workbench.batching.batches import Batches, Items
+from workbench.batching.limits import Limit
+from workbench.batching.sorting import Dice, greedy
+from workbench.errors import WorkbenchError
+from workbench.toolkits import streaming
+from workbench.toolkits.caps import Caps
+from workbench.toolkits.imported import (
+    Count,
+    Imported,
+    Meaning,
+    Positive,
+    bucket_limit,
+    budget_limit,
+    count_limit,
+    number,
+)
+from workbench.toolkits.snippets import (
+    Written,
+    edges_in_seconds,
+    require_speech,
+    wrapped,
+)
+from workbench.toolkits.streaming import Drawn, Rule, or_endless, weigh
+from workbench.units import FRAMES_A_SECOND
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Lhotse(Imported):
+    toolkit: ClassVar[str] = "lhotse"
+    title: ClassVar[str] = "Lhotse"
+    _sections: ClassVar[tuple[str, ...]] = ("data", "train", "sampler", "constraint")
+    _aliases: ClassVar[Mapping[str, str]] = {"bucketing_sampler": "sampler"}
+    _harmless: ClassVar[tuple[str, ...]] = ("seed", "rank", "consistent_ids", "concurrent")
+    _unsupported: ClassVar[tuple[str, ...]] = ("concatenate_cuts", "max_frames", "max_samples")
+
+    sampler: Literal["DynamicBucketingSampler", "DynamicCutSampler", "SimpleCutSampler"] = (
+        "DynamicBucketingSampler"
+    )
+    max_duration: Positive | None = None
+    max_cuts: Count | None = None
+    quadratic_duration: Positive | None = None
+    num_buckets: Count = 10
+    duration_bins: tuple[Positive, ...] | None = None
+    max_seq_len_buckets: tuple[Positive, ...] | None = None
+    batch_sizes: tuple[Count, ...] | None = None
+    num_cuts_for_bins_estimate: Count = 10_000
+    buffer_size: Count = 20_000
+    shuffle_buffer_size: Count | None = None
+    shuffle: bool = False
+    drop_last: bool = False
+    sync_buckets: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        edges, sizes = self.max_seq_len_buckets or (), self.batch_sizes or ()
+        self._require_rising("duration_bins", self.duration_bins or ())
+        self._require_rising("max_seq_len_buckets", edges)
+        if len(edges) != len(sizes):
+            raise WorkbenchError(
+                f"got {len(edges)} max_seq_len_buckets and {len(sizes)} batch_sizes; "
+                "give one of each for every bucket"
+            )
+        if bool(sizes) == bool(self.max_duration or self.max_cuts):
+            raise WorkbenchError(
+                "Lhotse needs either max_duration or max_cuts, or else max_seq_len_buckets with "
+                f"batch_sizes; got {self.setting}"
+            )
+        if sizes and self.duration_bins not in (None, edges, edges[:-1]):
+            raise WorkbenchError("duration_bins must be max_seq_len_buckets without its last edge")
+        foreign = set() if self._has_buckets else {"batch_sizes", "duration_bins"}
+        if sizes or self.sampler == "SimpleCutSampler":
+            foreign.add("quadratic_duration")
+        if wrong := sorted(foreign & set(self.setting)):
+            raise WorkbenchError(f"{wrong[0]} has no effect in this {self.sampler}; remove it")
+
+    @classmethod
+    def _normalise(cls, keys: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(keys.get("sampler"), int):  # icefall's --bucketing-sampler
+            keys["sampler"] = "DynamicBucketingSampler" if keys["sampler"] else "SimpleCutSampler"
+        return keys
+
+    @property
+    def _has_buckets(self) -> bool:
+        return self.sampler == "DynamicBucketingSampler"
+
+    @property
+    def _budget(self) -> int | None:
+        return frames_of(self.max_duration)
+
+    @property
+    def _max_items(self) -> int | None:
+        return self.max_cuts
+
+    def _intended(self) -> list[Limit]:
+        if self.max_seq_len_buckets and self.batch_sizes:
+            edges = [frames_of(edge) or 0 for edge in self.max_seq_len_buckets]
+            return [bucket_limit(edges, self.batch_sizes)]
+        return duration_limits(self.max_duration, self.max_cuts, self.quadratic_duration)
+
+    def _misfits(self, items: Items) -> Iterator[tuple[str, NDArray[Any], float]]:
+        if self.max_seq_len_buckets:
+            last = frames_of(self.max_seq_len_buckets[-1]) or 0
+            yield "the last bucket's frames", items.input_lengths, last
+
+    def _step_costs(self, shapes: Ints) -> NDArray[np.float64] | None:
+        if self.world_size == 1 and self._has_buckets and self.sync_buckets:
+            # Should it be planned for more ranks after all, they still share a bucket.
+            return shapes[:, 1].astype(float)
+        return super()._step_costs(shapes)
+
+    def _form(self, items: Items, dice: Dice) -> Batches:
+        seconds, count = self._seconds(items), len(items)
+        edges = self._inner_edges(seconds)
+        rule = Rule(
+            weigh(seconds, self.quadratic_duration).tolist(),
+            or_endless(self.max_duration),
+            self.batch_sizes or [or_endless(self.max_cuts)] * (len(edges) + 1),
+            ("max_duration", "batch_sizes" if self.batch_sizes else "max_cuts"),
+        )
+        if self._has_buckets:
+            drawn = streaming.bucketed(
+                np.searchsorted(edges, seconds).tolist(),
+                rule,
+                dice,
+                buffer=self.buffer_size + (self.shuffle_buffer_size or 0),
+                shuffle=self.shuffle,
+                drop_last=self.drop_last,
+                synced=self.world_size if self.sync_buckets else None,
+            )
+        elif self.sampler == "DynamicCutSampler":
+            buffer = (self.shuffle_buffer_size or 20_000) if self.shuffle else 1
+            order = streaming.buffered_shuffle(count, buffer, dice)
+            drawn = streaming.unbucketed(order, rule, self.drop_last)
+        else:
+            drawn = self._simple(items, rule, dice)
+        return streaming.in_steps(items, drawn, self.world_size, self.drop_last)
+
+    def _inner_edges(self, seconds: NDArray[np.float64]) -> Sequence[float]:
+        if not self._has_buckets:
+            return ()
+        if self.max_seq_len_buckets:
+            return self.max_seq_len_buckets[:-1]
+        if self.duration_bins is not None:
+            return self.duration_bins
+        sample = seconds[: self.num_cuts_for_bins_estimate]
+        return streaming.estimate_edges(sample, self.num_buckets)
+
+    def _simple(self, items: Items, rule: Rule, dice: Dice) -> Iterator[Drawn]:
+        """This sampler alone hands back the item that does not fit."""
+        order = dice.permutation(len(items)) if self.shuffle else np.arange(len(items))
+        lengths, most = items.input_lengths[order], rule.counts[0]
+        sizes = greedy(
+            lengths,
+            lengths,
+            lambda n, t, _: (n * (t / FRAMES_A_SECOND) <= rule.budget) & (n <= most),
+        )
+        *full, last = (part.tolist() for part in np.split(order, np.cumsum(sizes)[:-1]))
+        for members in full:
+            yield members, rule.names[len(members) >= most]
+        if (reason := rule.take(last, 0)[1]) != "leftover" or not self.drop_last:
+            yield last, reason
+
+    def _meaning(self) -> Meaning:
+        remarks = []
+        if self._has_buckets and self.duration_bins is None and not self.batch_sizes:
+            remarks.append(
+                f"{self.num_buckets} buckets of equal total duration, estimated from the first "
+                f"{self.num_cuts_for_bins_estimate:,} cuts"
+            )
+        if self._has_buckets and not self.sync_buckets and not self.drop_last:
+            remarks.append("without sync_buckets, the epoch can end before every bucket is empty")
+        remarks += stream_remarks(self.shuffle, self.drop_last)
+        if self.max_seq_len_buckets and self.batch_sizes:
+            meaning = sized_meaning("batch_sizes", self.max_seq_len_buckets, self.batch_sizes)
+            return meaning._replace(remarks=["a cut beyond the last edge is an error", *remarks])
+        meaning = duration_meaning(
+            ("max_duration", "max_cuts"), self.max_duration, self.max_cuts, self.quadratic_duration
+        )
+        if self.sampler == "SimpleCutSampler":
+            meaning = meaning._replace(cap="yes, except that a longer cut is batched alone")
+        return meaning._replace(remarks=[*meaning.remarks, *remarks])
+
+
+def frames_of(seconds: float | None) -> int | None:
+    return None if seconds is None else max(1, int(round(seconds * FRAMES_A_SECOND, 6)))
+
+
+def duration_limits(seconds: float | None, most: int | None, square: float | None) -> list[Limit]:
+    limits = [count_limit(most)] if most else []
+    if seconds:
+        limits.append(budget_limit(frames_of(seconds) or 1))
+    if seconds and square:
+        limits.append(
+            Limit(
+                "quadratic_duration",
+                seconds,
+                lambda n, t, u: n * weigh(t / FRAMES_A_SECOND, square),
+                False,
+            )
+        )
+    return limits
+
+
+_PER_RANK = "per rank: more ranks make a larger update and a shorter epoch"
+
+
+def duration_meaning(
+    names: tuple[str, str], seconds: float | None, most: int | None, square: float | None
+) -> Meaning:
+    if seconds is None:
+        counts = f"{names[1]}={most} is items, whatever their length"
+        return Meaning(counts, _PER_RANK, "on items, not on memory", most or 0, "items")
+    return Meaning(
+        f"{names[0]}={number(seconds)} is padded seconds: items × the longest, not their sum",
+        _PER_RANK,
+        "no: the cut that fills a batch stays in it, even if it is much the longest",
+        seconds,
+        "padded seconds",
+        [
+            f"{names[1]}={most} also closes a batch, at that many items" if most else "",
+            f"a cut of d seconds counts as d + d²/{number(square)}" if square else "",
+        ],
+    )
+
+
+def sized_meaning(name: str, edges: Sequence[float], sizes: Sequence[int]) -> Meaning:
+    return Meaning(
+        f"{name} is items for each of {len(sizes)} buckets, from {max(sizes):,} down to "
+        f"{min(sizes):,}; the sizes below are those of the largest, padded to its edge",
+        _PER_RANK,
+        "yes",
+        max(edge * size for edge, size in zip(edges, sizes, strict=True)),
+        "padded seconds",
+    )
+
+
+def stream_remarks(shuffle: bool, drop_last: bool) -> list[str]:
+    return [
+        "" if shuffle else "shuffle is off (the default), so every epoch has the same batches",
+        "drop_last leaves out what does not fill a batch or a step" if drop_last else "",
+    ]
+
+
+def write(caps: Caps, *, hard_cap: bool = True) -> Written:
+    require_speech(caps, "Lhotse")
+    edges, sizes, most = edges_in_seconds(caps.edges), caps.sizes(), caps.cap("max_items")
+    sampler, notes = "DynamicBucketingSampler", []
+    setting: dict[str, Any]
+    if caps.only_counts:
+        sampler = "DynamicCutSampler"
+        setting = {"sampler": sampler, "max_cuts": most}
+    elif hard_cap:
+        setting = {"max_seq_len_buckets": edges, "batch_sizes": sizes.tolist()}
+        setting["duration_bins"] = edges[:-1]
+        notes.append(
+            "Sizes by bucket are Lhotse's only hard cap with buckets, but with them its sampler "
+            "has no state_dict() and fails on a cut beyond the last edge. hard_cap=False writes "
+            "max_duration instead, which can overshoot."
+        )
+    else:
+        setting = {"max_duration": caps.padded_budget(caps.edges, sizes) / FRAMES_A_SECOND}
+        setting |= ({"max_cuts": most} if most else {}) | {"duration_bins": edges[:-1]}
+        notes.append("max_duration is not a cap: the cut that fills a batch stays in it.")
+    setting["shuffle"] = True
+
+    lines = [f"from lhotse.dataset import {sampler}"]
+    arguments = {key: f"{key}={value!r}," for key, value in setting.items() if key != "sampler"}
+    body = ["    cuts,"]
+    if "batch_sizes" in setting:
+        constraint = "FixedBucketBatchSizeConstraint"
+        lines.append(f"from lhotse.dataset.sampling.dynamic_bucketing import {constraint}")
+        inner = [wrapped(arguments.pop(key), 8) for key in ("max_seq_len_buckets", "batch_sizes")]
+        body += [f"    constraint={constraint}(", *inner, "    ),"]
+    body += [wrapped(argument, 4) for argument in arguments.values()]
+    return Written(setting, "\n".join([*lines, "", f"sampler = {sampler}(", *body, ")"]), notes)

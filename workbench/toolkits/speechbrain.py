@@ -1,0 +1,231 @@
+"""SpeechBrain's `DynamicBatchSampler`, and the plain `batch_size` of its recipes."""
+
+import statistics
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.arrays import Ints
+from workbench.batching.batches import Batches, Items
+from workbench.batching.dealing import shard_items
+from workbench.batching.limits import Limit
+from workbench.batching.sorting import Dice, split_runs
+from workbench.batching.strategy import Mask
+from workbench.errors import WorkbenchError
+from workbench.toolkits.caps import Caps
+from workbench.toolkits.imported import (
+    Count,
+    Imported,
+    Meaning,
+    Positive,
+    batches_of,
+    budget_limit,
+    count_limit,
+    number,
+)
+from workbench.toolkits.snippets import (
+    Written,
+    edges_in_seconds,
+    yaml_lines,
+)
+from workbench.units import FRAMES_A_SECOND
+
+Ordering = Literal["random", "ascending", "descending"]
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class SpeechBrain(Imported):
+    """The sampler's arguments and a recipe's keys.
+
+    Attributes:
+        length_unit: what `length_func` returns. Tokens are a text's input with its mark.
+    """
+
+    toolkit: ClassVar[str] = "speechbrain"
+    title: ClassVar[str] = "SpeechBrain"
+    _sections: ClassVar[tuple[str, ...]] = (
+        *("dataloader_options", "dataloader_opts", "train_dataloader_opts"),
+        *("dynamic_batch_sampler", "dynamic_batch_sampler_train"),
+    )
+    _aliases: ClassVar[Mapping[str, str]] = {
+        "max_batch_len": "max_batch_length",
+        "max_batch_length_train": "max_batch_length",
+        "num_bucket": "num_buckets",
+        "shuffle_ex": "shuffle",
+        "gradient_accumulation": "grad_accumulation_factor",
+        "nproc_per_node": "world_size",
+    }
+    _harmless: ClassVar[tuple[str, ...]] = ("seed", "epoch", "verbose", "sampler")
+
+    dynamic_batching: bool | None = None
+    max_batch_length: Positive | None = None
+    num_buckets: Count | None = None
+    bucket_boundaries: tuple[Positive, ...] = ()
+    max_batch_ex: Count | None = None
+    length_unit: Literal["seconds", "frames", "tokens"] = "seconds"
+    shuffle: bool = True
+    batch_ordering: Ordering = "random"
+    drop_last: bool = False
+    batch_size: Count | None = None
+    sorting: Ordering = "random"
+    avoid_if_longer_than: Positive | None = None
+    avoid_if_shorter_than: float | None = None
+    grad_accumulation_factor: Count = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_rising("bucket_boundaries", self.bucket_boundaries, strictly=True)
+        buckets = self.num_buckets or self.bucket_boundaries
+        if not ((self.max_batch_length and buckets) if self._is_dynamic else self.batch_size):
+            raise WorkbenchError(
+                "SpeechBrain needs max_batch_length with num_buckets or bucket_boundaries, or "
+                f"batch_size without dynamic_batching; got {self.setting}"
+            )
+
+    @classmethod
+    def _normalise(cls, keys: dict[str, object]) -> dict[str, object]:
+        function = str(keys.pop("length_func", "duration")).replace('"', "'")
+        if function not in ("duration", "lambda x: x['duration']") and "length_unit" not in keys:
+            raise WorkbenchError(
+                f"cannot tell what length_func={function!r} counts; "
+                'pass length_unit="seconds", "frames" or "tokens"'
+            )
+        return keys
+
+    @property
+    def _is_dynamic(self) -> bool:
+        given = self.dynamic_batching
+        return self.max_batch_length is not None if given is None else given
+
+    @property
+    def _budget(self) -> int | None:
+        if not (self._is_dynamic and self.max_batch_length):
+            return None
+        scale = FRAMES_A_SECOND if self.length_unit == "seconds" else 1
+        return max(1, int(round(self.max_batch_length * scale, 6)))
+
+    @property
+    def _max_items(self) -> int | None:
+        return self.max_batch_ex if self._is_dynamic else self.batch_size
+
+    @property
+    def _accumulation(self) -> int:
+        return self.grad_accumulation_factor
+
+    def _intended(self) -> list[Limit]:
+        limits = [budget_limit(self._budget)] if self._budget else []
+        return limits + ([count_limit(self._max_items)] if self._max_items else [])
+
+    def _step_costs(self, shapes: Ints) -> NDArray[np.float64] | None:
+        return None if self._is_dynamic else super()._step_costs(shapes)
+
+    def _filter(self, items: Items) -> Mask | None:
+        if not (self.avoid_if_longer_than or self.avoid_if_shorter_than):
+            return None
+        seconds = self._seconds(items)
+        kept: Mask = seconds >= (self.avoid_if_shorter_than or 0)
+        return kept & (seconds <= (self.avoid_if_longer_than or np.inf))
+
+    def _buckets(self) -> tuple[NDArray[np.float64], Ints]:
+        """Upper edges, and the size of a batch in each bucket and beyond the last."""
+        budget, edges = self.max_batch_length or 1, np.array(self.bucket_boundaries)
+        if not len(edges):  # quantiles of a log-normal, whatever the data
+            count, normal = self.num_buckets or 1, statistics.NormalDist()
+            edges = np.exp([normal.inv_cdf(k / (count + 1)) for k in range(1, count + 1)])
+            edges = edges * budget / edges[-1]
+        sizes = (budget / edges).astype(np.int64).clip(1, self.max_batch_ex)
+        return edges, np.append(sizes, 1)
+
+    def _form(self, items: Items, dice: Dice) -> Batches:
+        count, world = len(items), self.world_size
+        order = dice.permutation(count) if self.shuffle else np.arange(count)
+        if not self._is_dynamic:
+            if world > 1:  # its DistributedSampler shuffles, whatever the sorting
+                order = dice.permutation(count)
+            elif self.sorting != "random":
+                sign = 1 if self.sorting == "ascending" else -1
+                order = np.argsort(sign * items.input_lengths, kind="stable")
+            return shard_items(order, items, world, self.batch_size or 1, self.drop_last, 0)
+
+        lengths = {"frames": items.input_lengths, "tokens": items.input_widths}.get(
+            self.length_unit
+        )
+        edges, room = self._buckets()
+        bucket = np.searchsorted(edges, self._seconds(items) if lengths is None else lengths)
+        order = order[np.argsort(bucket[order], kind="stable")]
+        sizes, source = split_runs(np.bincount(bucket, minlength=len(room)), room)
+        full = sizes == room[source]
+        reasons = np.select(
+            [source == len(edges), ~full, sizes == (self.max_batch_ex or 0)],
+            ["oversize", "leftover", "max_batch_ex"],
+            "max_batch_length",
+        )
+        batches = batches_of(items, order, sizes, reasons).take(full | (not self.drop_last))
+        if self.batch_ordering == "random" or world > 1:
+            turns = dice.permutation(len(batches))
+        else:
+            sign = 1 if self.batch_ordering == "ascending" else -1
+            turns = np.argsort(sign * batches.shapes[:, 1], kind="stable")
+        return batches.take(np.resize(turns, -(-len(turns) // world) * world))
+
+    def _meaning(self) -> Meaning:
+        scope = "per rank: whole batches are dealt out, and some are repeated to even the count"
+        if not self._is_dynamic:
+            return Meaning(
+                f"batch_size={self.batch_size} is items, whatever their length",
+                "per rank: some items are repeated to even the count",
+                "on items, not on memory",
+                self.batch_size or 0,
+                "items",
+                ["dynamic_batching is off, so max_batch_length is unused"] * bool(self._unused),
+            )
+        budget = self.max_batch_length or 0
+        return Meaning(
+            f"max_batch_length={number(budget)} is {self.length_unit} padded to the bucket's upper "
+            "edge: items × that edge, not their sum",
+            scope,
+            "yes, except that an item beyond the last edge is batched alone",
+            budget,
+            f"padded {self.length_unit}",
+            [
+                ""
+                if self.bucket_boundaries
+                else "the edges scale with max_batch_length and ignore the data, so raising it "
+                f"may change nothing: no batch has more than {self._buckets()[1][0]:,} items",
+                f"max_batch_ex={self.max_batch_ex} also caps the items" * bool(self.max_batch_ex),
+                "with dynamic batching, batch_size is unused" * bool(self._unused),
+                f"batches come in {self.batch_ordering} order; plan with shuffle=False to see it"
+                * (self.batch_ordering != "random"),
+            ],
+        )
+
+    @property
+    def _unused(self) -> float | None:
+        return self.batch_size if self._is_dynamic else self.max_batch_length
+
+
+def write(caps: Caps) -> Written:
+    most = caps.cap("max_items")
+    if caps.only_counts:
+        plain = {"dynamic_batching": False, "batch_size": most, "sorting": "random"}
+        return Written(plain, "\n".join(yaml_lines(plain, 0)), [])
+    text = caps.corpus.unit == "tokens"
+    budget = caps.padded_budget(caps.edges, caps.sizes())
+    sampler: dict[str, Any] = {
+        "max_batch_length": budget if text else budget / FRAMES_A_SECOND,
+        "bucket_boundaries": caps.edges.tolist() if text else edges_in_seconds(caps.edges),
+        **({"max_batch_ex": most} if most else {}),
+        "shuffle": True,
+        "batch_ordering": "random",
+    }
+    setting: dict[str, Any] = {"dynamic_batching": True}
+    notes = ["SpeechBrain repeats some batches so that all ranks take as many steps."]
+    notes *= caps.world_size > 1
+    if text:
+        setting["length_unit"] = "tokens"
+        notes.append("Give the sampler a length_func that counts source tokens with the end mark.")
+    lines = [*yaml_lines(setting, 0), "dynamic_batch_sampler_train:", *yaml_lines(sampler, 2)]
+    return Written(setting | sampler, "\n".join(lines), notes)

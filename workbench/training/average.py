@@ -1,0 +1,95 @@
+"""Averaging the weights of a run's last epochs."""
+
+import itertools
+from collections.abc import Iterable
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from workbench.batching.balanced import Balanced
+from workbench.batching.strategy import Strategy
+from workbench.corpus.corpus import Corpus
+from workbench.errors import WorkbenchError, some
+from workbench.loading.loader import Loader
+from workbench.models.base import Model
+from workbench.models.custom import ModelLike
+from workbench.runs.folder import RunFolder
+from workbench.training import checkpoints
+from workbench.training.group import Group
+from workbench.training.prepare import subset
+from workbench.training.preprocessor import Inputs
+from workbench.training.splits import (
+    read_set,
+    training_set,
+)
+from workbench.training.trained import load_trained
+
+_REFRESH_BATCHES = 200
+
+
+def average(
+    folder: RunFolder,
+    epochs: Iterable[int] | None,
+    exponential: bool,
+    train: Corpus | None,
+    custom: ModelLike | None,
+) -> Path:
+    config, kept = folder.read_config(), folder.epochs()
+    if not kept:
+        raise WorkbenchError(
+            f"{folder.path} has nothing to average: no epoch has ended, or keep_epochs is 0"
+        )
+    chosen = sorted(kept if epochs is None else set(epochs))
+    if not chosen or not kept.keys() >= set(chosen):
+        raise WorkbenchError(
+            f"cannot average epochs {chosen}: {folder.path} keeps the weights after epochs "
+            f"[{some(list(kept), most=50)}]; keep_epochs sets how many"
+        )
+    mean: dict[str, Tensor] = {}
+    for count, epoch in enumerate(chosen, 1):
+        share = 0.9 if exponential else 1 / count
+        for name, value in checkpoints.load(kept[epoch])["model"].items():
+            if value.is_floating_point():
+                value = mean.get(name, value).double().lerp(value.double(), share)
+            mean[name] = value
+    model = load_trained(folder, config, kept[chosen[-1]], custom)
+    model.load_state_dict(mean)
+    _refresh_statistics(model, Inputs.load(folder, config), folder, train)
+    made = {"epochs": chosen, "last_epoch": max(kept)}
+    checkpoints.save(folder.average, {"model": model.state_dict()} | made)
+    return folder.average
+
+
+@torch.no_grad()
+def _refresh_statistics(
+    model: Model, inputs: Inputs, folder: RunFolder, train: Corpus | None
+) -> None:
+    """Averaged weights have activations of their own, which batch normalisation must measure."""
+    norms = [m for m in model.modules() if isinstance(m, torch.nn.modules.batchnorm._BatchNorm)]
+    if not norms:
+        return
+    corpus, strategy = training_corpus(inputs, train, folder.read_record()["largest_batch"])
+    loader = Loader(
+        corpus, strategy, rank=0, world_size=1, **inputs.loader_options(inputs.config.data)
+    )
+    device = Group().device(inputs.config)
+    model.to(device)
+    for module in model.modules():  # in training mode, but without dropout
+        module.training = module in norms or any(child in norms for child in module.children())
+    for norm in norms:
+        norm.reset_running_stats()
+        norm.momentum = None
+    for batch in itertools.islice(loader, _REFRESH_BATCHES):
+        model.loss(batch.to(device))
+    model.cpu()
+
+
+def training_corpus(inputs: Inputs, given: Corpus | None, budget: int) -> tuple[Corpus, Strategy]:
+    """A finished run's training data again, in well-mixed batches that are known to fit."""
+    data = training_set(inputs.config, "training")
+    if given is None and not (data.path or data.dataset):
+        raise WorkbenchError("this run was given its corpus as an object; pass it again as train=")
+    corpus = subset(read_set(data, "train") if given is None else given, data)
+    corpus = inputs.limited(inputs.tokenized(corpus), data)
+    return corpus, Balanced(budget, randomness=1, oversize="skip")

@@ -1,0 +1,66 @@
+"""A config's `batching` section as a strategy, and back."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from workbench.batching.balanced import Balanced
+from workbench.batching.classic import Adaptive, Bucketed, FixedSize, FrameSum, TokenBudget
+from workbench.batching.compare import usual_budget
+from workbench.batching.strategy import Strategy
+from workbench.corpus.corpus import Corpus
+from workbench.costs.model import CostModel
+from workbench.errors import WorkbenchError, require_choice
+from workbench.toolkits.imported import Imported
+from workbench.toolkits.keys import from_toolkit
+
+PLAN_KEYS = ("shuffle", "tail", "num_batches")
+_IMPORTED = "from_toolkit"
+_CLASSES: dict[str, type[Strategy]] = {
+    kind.__name__: kind for kind in (Balanced, FixedSize, Adaptive, FrameSum, TokenBudget, Bucketed)
+}
+
+
+def strategy_of(keys: Mapping[str, Any], corpus: Corpus) -> Strategy:
+    """`Balanced` unless `strategy` names another; with no keys at all, at a usual budget."""
+    arguments = {key: value for key, value in keys.items() if key not in PLAN_KEYS}
+    name = arguments.pop("strategy", "Balanced")
+    require_choice("batching.strategy", name, [*_CLASSES, _IMPORTED])
+    if name == _IMPORTED:
+        for key in arguments:
+            require_choice(f"batching key of {name}", key, ["toolkit", "setting", "world_size"])
+        if not arguments.keys() >= {"toolkit", "setting"}:
+            raise WorkbenchError(f"{name} needs batching.toolkit and batching.setting")
+        return from_toolkit(**arguments)
+    fields = dataclasses.fields(_CLASSES[name])
+    for key in arguments:
+        require_choice(f"batching key of {name}", key, [*(f.name for f in fields), *PLAN_KEYS])
+    for field in fields:
+        if field.default is dataclasses.MISSING and field.name not in arguments:
+            raise WorkbenchError(f"{name} needs batching.{field.name}")
+    if name == "Balanced" and not arguments.keys() & {"budget", "max_items", "memory"}:
+        arguments["budget"] = usual_budget(corpus)
+    if isinstance(arguments.get("cost"), str):
+        arguments["cost"] = CostModel.load(arguments["cost"])
+    return _CLASSES[name](**arguments)
+
+
+def plan_options(keys: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: keys[key] for key in PLAN_KEYS if key in keys}
+
+
+def keys_of(strategy: Strategy, cost_file: Path) -> dict[str, Any]:
+    """The section that rebuilds it, once its cost model is saved. A function is only named."""
+    if isinstance(strategy, Imported):
+        setting = {k: "inf" if v == math.inf else v for k, v in strategy.setting.items()}
+        own = {"toolkit": strategy.toolkit, "setting": setting, "world_size": strategy.world_size}
+        return {"strategy": _IMPORTED} | own
+    keys: dict[str, Any] = {"strategy": type(strategy).__name__}
+    for field in dataclasses.fields(strategy):
+        value = getattr(strategy, field.name)
+        value = str(cost_file) if isinstance(value, CostModel) else value
+        plain = value is None or isinstance(value, int | float | str | tuple | list)
+        keys[field.name] = value if plain else getattr(value, "__name__", repr(value))
+    return keys
