@@ -55,7 +55,7 @@ def write_config(path, **changes):
 def training(config, out, set=None, stop=None, **options):
     """A training in this process, ready to run."""
     job = prepare(config, RunFolder(out), overrides=set, **options)
-    job.folder.take(job.claim)
+    job.folder.take(job.identity)
     return Training(job, Group(), stop or threading.Event())
 
 

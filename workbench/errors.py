@@ -62,6 +62,12 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     return f"did you mean {options[near[0]]!r}? ({listing})" if near else listing
 
 
+def plural(count: int, noun: str) -> str:
+    """As in "1 rank", "1,200 items" or "2 batches"."""
+    ending = "" if count == 1 else "es" if noun.endswith("ch") else "s"
+    return f"{count:,} {noun}{ending}"
+
+
 def some(names: Sequence[object], total: int | None = None, most: int = 5) -> str:
     """The first few of `total` names, for a message."""
     total = len(names) if total is None else total

@@ -202,7 +202,7 @@ def test_packed_keys_carry_both_lengths_however_few_bits_are_left(input_bits, ta
     rng = np.random.default_rng(0)
     inputs = rng.integers(0, 2**input_bits, 3000)
     targets = rng.integers(0, 2**target_bits, 3000) >> rng.integers(0, target_bits + 1, 3000)
-    order, t, u = sorting.sort_pairs(inputs, targets, sorting.Dice(0, 0))
+    order, t, u = sorting.sort_pairs(inputs, targets, sorting.EpochRng(0, 0))
     assert sorted(order) == list(range(3000))
     assert t.tolist() == inputs[order].tolist() == sorted(inputs, reverse=True)
     assert u.tolist() == targets[order].tolist()

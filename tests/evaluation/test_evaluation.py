@@ -15,7 +15,7 @@ from toys import SMALL
 
 import workbench as wb
 from workbench.evaluation.decoding import score
-from workbench.evaluation.job import prepare_exam
+from workbench.evaluation.job import prepare_evaluation
 from workbench.runs.folder import RunFolder
 from workbench.training import checkpoints
 
@@ -44,7 +44,10 @@ def test_scores_are_corpus_level_and_the_file_is_in_corpus_order(trained, held_o
 
 @pytest.mark.parametrize("size", [2, 3, 8])
 def test_each_item_is_scored_once_on_any_world_size(trained, held_out, size):
-    exam, model = prepare_exam(trained, held_out, None, None, None, None), wb.load_model(trained)
+    job, model = (
+        prepare_evaluation(trained, held_out, None, None, None, None),
+        wb.load_model(trained),
+    )
     parts, meeting = [None] * size, threading.Barrier(size)
 
     def one_rank(rank):
@@ -54,7 +57,7 @@ def test_each_item_is_scored_once_on_any_world_size(trained, held_out, size):
             return parts
 
         group = types.SimpleNamespace(rank=rank, size=size, gather=gather)
-        return score(model, exam, "test", group, exam.config.decoding, None)
+        return score(model, job, "test", group, job.config.decoding, None)
 
     with ThreadPoolExecutor(size) as pool:
         results = list(pool.map(one_rank, range(size)))
@@ -165,8 +168,8 @@ def test_a_users_dataset_with_overrides_subsets_and_named_sets(tmp_path, monkeyp
     assert job.corpus.input_lengths.tolist() == [25, 21, 22]
     assert {name: len(one.corpus) for name, one in job.sets.items()} == {"near": 11, "far": 2}
     assert list(wb.Run(tmp_path).scores) == ["near", "far"]
-    exam = prepare_exam(tmp_path, None, None, "test-clean", None, None)
-    assert len(exam.sets["test"].corpus) == 119
+    job = prepare_evaluation(tmp_path, None, None, "test-clean", None, None)
+    assert len(job.sets["test"].corpus) == 119
 
 
 def test_a_users_dataset_may_give_labels_and_must_take_the_flags(tmp_path, monkeypatch):

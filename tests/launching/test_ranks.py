@@ -137,8 +137,12 @@ def test_runs_coexist_on_loopback_and_an_interrupt_leaves_nothing(launch, tmp_pa
         launch("a", set=ENDLESS | {"data.workers": 1}, **options),
         launch(set=ENDLESS, **options),
     ]
-    keepers = [psutil.Process(run.wait(step=1).pids[0]).parent() for run in runs]
-    family = [one for keeper in keepers for one in (keeper, *keeper.children(recursive=True))]
+    supervisors = [psutil.Process(run.wait(step=1).pids[0]).parent() for run in runs]
+    family = [
+        one
+        for supervisor in supervisors
+        for one in (supervisor, *supervisor.children(recursive=True))
+    ]
     listening = {
         connection.laddr.ip
         for process in family

@@ -8,7 +8,7 @@ import workbench as wb
 from workbench.config.load import preset_names
 from workbench.config.schema import Decoding
 from workbench.loading import collate
-from workbench.loading.collate import AtLeast
+from workbench.loading.collate import MinShape
 
 PARAMETERS = {
     "ConformerCTCLarge": 121577728,
@@ -72,7 +72,7 @@ def build(name):
     return wb.build_model(keys).double()
 
 
-def batch_of(model, items, size=collate.SNUG):
+def batch_of(model, items, size=collate.NO_MINIMUM):
     """Item 0 is short and item 1 is long."""
     rng, config = np.random.default_rng(0), model.config.model
     frames = [rng.normal(size=(length, 5)).astype(np.float32) for length in (37, 190)]
@@ -119,7 +119,7 @@ def test_a_second_of_audio_gives_the_published_frame_count(name, frames):
 def test_an_item_is_the_same_alone_beside_a_long_one_and_among_junk(name, beam):
     model = build(name).eval()
     alone = [batch_of(model, [item]) for item in (0, 1)]
-    together = with_junk(batch_of(model, [0, 1], AtLeast(3, 200, 25)))
+    together = with_junk(batch_of(model, [0, 1], MinShape(3, 200, 25)))
     losses = [model.loss(batch) for batch in (*alone, together)]
     torch.testing.assert_close(losses[0].total + losses[1].total, losses[2].total)
     assert losses[0].count + losses[1].count == losses[2].count
@@ -132,7 +132,7 @@ def test_an_item_is_the_same_alone_beside_a_long_one_and_among_junk(name, beam):
 def test_padding_stays_out_of_gradients_and_statistics_in_training(name):
     snug, padded = build(name), build(name)
     snug.loss(batch_of(snug, [0, 1])).total.backward()
-    padded.loss(with_junk(batch_of(padded, [0, 1], AtLeast(4, 260, 25)))).total.backward()
+    padded.loss(with_junk(batch_of(padded, [0, 1], MinShape(4, 260, 25)))).total.backward()
     torch.testing.assert_close(snug.state_dict(), padded.state_dict())
     gradients = [[weight.grad for weight in model.parameters()] for model in (snug, padded)]
     assert None not in gradients[0]

@@ -11,7 +11,7 @@ from toys import SMALL
 
 import workbench as wb
 from workbench.config.schema import Schedule
-from workbench.training.schedule import rate_at
+from workbench.training.schedule import learning_rate_at
 
 PLAIN = {"augment": {"band_masks": 0, "time_masks": 0, "stretch": 1.0}, "clip": None}
 
@@ -174,7 +174,7 @@ def test_out_of_memory_names_the_shape_and_a_budget_that_works(tmp_path, speech,
 
 def test_the_budget_advised_for_short_items_also_holds_for_the_longest(tmp_path, speech):
     one = toys.training(SMALL, tmp_path, PLAIN, train=speech, model=Quadratic)
-    error = one.update.probe.explain((20, 20, 2), "a test", "u000", one.loader.plan)
+    error = one.update.dry_run.explain((20, 20, 2), "a test", "u000", one.loader.plan)
     assert "15 such items fit, and 2 of the longest, so a budget of 100 " in str(error)
 
 
@@ -242,11 +242,13 @@ def test_training_takes_the_batches_of_a_preview(tmp_path, speech):
     ],
 )
 def test_schedules(keys, rates):
-    assert {step: rate_at(Schedule(**keys), step, 0) for step in rates} == pytest.approx(rates)
+    assert {step: learning_rate_at(Schedule(**keys), step, 0) for step in rates} == pytest.approx(
+        rates
+    )
 
 
 def test_one_cycle_follows_the_epochs():
-    rates = [rate_at(Schedule(lr_max=1.0), 1, share) for share in (0, 0.15, 1, 2)]
+    rates = [learning_rate_at(Schedule(lr_max=1.0), 1, share) for share in (0, 0.15, 1, 2)]
     assert rates == pytest.approx([0.04, 1, 0.005, 0.005])
 
 

@@ -8,8 +8,8 @@ from toys import SMALL
 
 import workbench as wb
 from workbench.cli import main
-from workbench.evaluation.job import prepare_exam
-from workbench.launching.evaluate import run_exam
+from workbench.evaluation.job import prepare_evaluation
+from workbench.launching.evaluate import run_evaluation
 
 SPLITS = {
     "train-clean-100": 5,
@@ -44,8 +44,8 @@ def root(tmp_path_factory):
     return root
 
 
-def examine(folder, mode):
-    (result,) = run_exam(prepare_exam(folder, None, None, mode, None, None), 1)
+def evaluate_on_rank(folder, mode):
+    (result,) = run_evaluation(prepare_evaluation(folder, None, None, mode, None, None), 1)
     return result
 
 
@@ -57,10 +57,10 @@ def test_speech_modes(root, tmp_path, kind):
         assert len(job.corpus) == items and set(job.corpus.tokenizer.tokens[1:]) == set(toys.WORDS)
         assert list(wb.Run(tmp_path / mode).scores) == ["dev-clean", "dev-other"]
     for mode, items in SIZES.items():
-        result = examine(tmp_path / "training", mode)
+        result = evaluate_on_rank(tmp_path / "training", mode)
         assert len(result.ids) == items and result.scores["wer"] >= 0
     for mode in TIMINGS:
-        scores = examine(tmp_path / "training", mode).scores
+        scores = evaluate_on_rank(tmp_path / "training", mode).scores
         assert scores["rtf"] == pytest.approx(scores["seconds"] / 0.36) and scores["rtf"] > 0
 
 
@@ -70,11 +70,11 @@ def test_text_modes(tmp_path):
     data = {"layout": "LibriSpeechCorpus", "path": str(tmp_path)}
     config, out = {"model": {"type": "LM"}, "epochs": 1, "data": data}, tmp_path / "run"
     assert len(toys.train(config, out).job.corpus) == 9
-    sizes = {mode: len(examine(out, mode).ids) for mode in SIZES}
+    sizes = {mode: len(evaluate_on_rank(out, mode).ids) for mode in SIZES}
     assert sizes == {mode: 3 if mode.startswith("test") else 2 for mode in SIZES}
-    assert examine(out, "eval_time_decoder").scores["tokens_per_second"] > 0
+    assert evaluate_on_rank(out, "eval_time_decoder").scores["tokens_per_second"] > 0
     with pytest.raises(wb.WorkbenchError, match="no encoder to time"):
-        examine(out, "eval_time_encoder")
+        evaluate_on_rank(out, "eval_time_encoder")
     with pytest.raises(wb.WorkbenchError, match="unsupported mode"):
         toys.train(config, tmp_path / "clean", mode="training-clean")
 

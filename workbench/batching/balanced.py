@@ -14,7 +14,7 @@ from workbench.batching.batches import Batches, Items
 from workbench.batching.buckets import best_shapes
 from workbench.batching.classic import fill_buckets
 from workbench.batching.limits import Limit, Limits, Measure, check_cost, on_arrays
-from workbench.batching.sorting import Dice, round_up, run_sums, sort_pairs, split_runs
+from workbench.batching.sorting import EpochRng, round_up, run_sums, sort_pairs, split_runs
 from workbench.batching.strategy import Strategy, default_cost
 from workbench.batching.strips import cut_strips, layers_of, mix_strips
 from workbench.costs.model import CostModel
@@ -142,26 +142,26 @@ class Balanced(Strategy):
             if limit.measure(rows, *widest) > limit.cap:
                 yield limit.name, limit.measure(rows, inputs, targets), limit.cap
 
-    def _form(self, items: Items, dice: Dice) -> Batches:
+    def _form(self, items: Items, rng: EpochRng) -> Batches:
         if self.max_shapes:
             shapes = best_shapes(
                 items.input_widths, items.target_widths, self._limits, self.max_shapes
             )
             bucket = np.searchsorted(shapes[:, 1], items.input_widths)
-            batches, source = fill_buckets(items, bucket, shapes[:, 0], dice)
+            batches, source = fill_buckets(items, bucket, shapes[:, 0], rng)
             return dataclasses.replace(batches, shapes=shapes[source])
 
         limits, total = self._limits, len(items)
-        order, inputs, targets = sort_pairs(items.input_widths, items.target_widths, dice)
+        order, inputs, targets = sort_pairs(items.input_widths, items.target_widths, rng)
         firsts = np.concatenate([[0], np.flatnonzero(inputs[1:] != inputs[:-1]) + 1])
         lengths, counts = inputs[firsts].astype(np.int64), np.diff(firsts, append=total)
         usual = -(-run_sums(targets, firsts) // counts)
         room = np.maximum(1, limits.room(lengths, usual, total))
 
         layers = layers_of(self.target_weight) if items.has_targets else 1
-        strips, heads = cut_strips(lengths, counts, room, self.randomness, layers, dice)
+        strips, heads = cut_strips(lengths, counts, room, self.randomness, layers, rng)
         if self.randomness > 0 or layers > 1:
-            mix_strips(strips, (order, inputs), targets, layers, dice)
+            mix_strips(strips, (order, inputs), targets, layers, rng)
 
         if any(limit.name not in ("budget", "max_items") for limit in limits.limits):
             # Room now depends on each batch's own targets, so batches are cut one by one.

@@ -16,7 +16,7 @@ class Items:
     """The items to batch. Targets are all 0 where the corpus has none.
 
     Lengths are as the corpus stores them. Widths are what an item takes up in a tensor, with its
-    start or end mark, stretching and rounding; a cap has to hold for those.
+    BOS or EOS token, stretching and rounding; a cap has to hold for those.
     """
 
     input_lengths: Ints
@@ -24,8 +24,8 @@ class Items:
     input_widths: Ints
     target_widths: Ints
     has_targets: bool
-    #: 1 for text, whose collation adds a start or end mark to each side.
-    mark: int = 0
+    #: 1 for text, whose collation adds a BOS or EOS token to each side.
+    added: int = 0
 
     def __len__(self) -> int:
         return len(self.input_lengths)
@@ -37,7 +37,7 @@ class Items:
             self.input_widths[indices],
             self.target_widths[indices],
             self.has_targets,
-            self.mark,
+            self.added,
         )
 
 

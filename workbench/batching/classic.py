@@ -10,7 +10,13 @@ from numpy.typing import NDArray
 
 from workbench.arrays import Ints
 from workbench.batching.batches import Batches, Items
-from workbench.batching.sorting import Dice, greedy_by_room, longest_first, sort_keys, split_runs
+from workbench.batching.sorting import (
+    EpochRng,
+    greedy_by_room,
+    longest_first,
+    sort_keys,
+    split_runs,
+)
 from workbench.batching.strategy import Mask, Strategy
 from workbench.errors import WorkbenchError, require_choice, require_int
 
@@ -22,7 +28,7 @@ class FixedSize(Strategy):
     Args:
         shuffle_items: draw new batches each epoch; False keeps the corpus's order.
         drop_last: leave out a short last batch.
-        max_length: leave out items with a longer input or target, counting the mark of text.
+        max_length: leave out items with a longer input or target, counting text's BOS or EOS token.
     """
 
     batch_size: int
@@ -39,10 +45,12 @@ class FixedSize(Strategy):
     def _filter(self, items: Items) -> Mask | None:
         if self.max_length is None:
             return None
-        return np.maximum(items.input_lengths, items.target_lengths) + items.mark <= self.max_length
+        return (
+            np.maximum(items.input_lengths, items.target_lengths) + items.added <= self.max_length
+        )
 
-    def _form(self, items: Items, dice: Dice) -> Batches:
-        order = dice.permutation(len(items)) if self.shuffle_items else np.arange(len(items))
+    def _form(self, items: Items, rng: EpochRng) -> Batches:
+        order = rng.permutation(len(items)) if self.shuffle_items else np.arange(len(items))
         sizes, _ = split_runs(np.array([len(items)]), np.array([self.batch_size]))
         full = sizes == self.batch_size
         batches = Batches.cut(items, order, sizes, np.where(full, "batch_size", "leftover"))
@@ -65,7 +73,7 @@ class Adaptive(Strategy):
         super().__post_init__()
         self._require_ints("batch_size", "max_length_in", "max_length_out")
 
-    def _form(self, items: Items, dice: Dice) -> Batches:
+    def _form(self, items: Items, rng: EpochRng) -> Batches:
         order, inputs = longest_first(items.input_lengths)
         folds = np.maximum(
             inputs // self.max_length_in, items.target_lengths[order] // self.max_length_out
@@ -91,7 +99,7 @@ class FrameSum(Strategy):
     def _budget(self) -> int:
         return self.batch_frames
 
-    def _form(self, items: Items, dice: Dice) -> Batches:
+    def _form(self, items: Items, rng: EpochRng) -> Batches:
         order, inputs = longest_first(items.input_lengths)
         running = np.cumsum(inputs)
         ends = np.searchsorted(running, running - inputs + self.batch_frames) + 1
@@ -112,13 +120,13 @@ def _follow(items: Items, order: Ints, ends: Ints, rule: str) -> Batches:
 class TokenBudget(Strategy):
     """The Transformer recipe: pairs × the widest pair stays within `max_tokens` a rank.
 
-    A pair's width is its longer side plus one mark.
+    A pair's width is its longer side plus one BOS or EOS token.
 
     Args:
         sort: "global" by (source, target) length; "pool" by source length within each run of
             `pool_size` pairs (0 or less for one run); or "none".
         max_length: leave out wider pairs.
-        min_length: leave out pairs whose shorter side, with its mark, is below this.
+        min_length: leave out pairs whose shorter side, with that token, is below this.
         shuffle_items: shuffle before "pool" and "none". It has no effect on "global".
     """
 
@@ -160,13 +168,13 @@ class TokenBudget(Strategy):
         yield "max_tokens", self._pair_widths(items), self.max_tokens
 
     def _pair_widths(self, items: Items) -> Ints:
-        marked = np.maximum(items.input_lengths, items.target_lengths) + 1
-        widths: Ints = np.maximum(marked, np.maximum(items.input_widths, items.target_widths))
+        longer = np.maximum(items.input_lengths, items.target_lengths) + 1
+        widths: Ints = np.maximum(longer, np.maximum(items.input_widths, items.target_widths))
         return widths
 
-    def _form(self, items: Items, dice: Dice) -> Batches:
+    def _form(self, items: Items, rng: EpochRng) -> Batches:
         count = len(items)
-        order = dice.permutation(count) if self.shuffle_items else np.arange(count)
+        order = rng.permutation(count) if self.shuffle_items else np.arange(count)
         if self.sort == "global":
             order = np.lexsort((items.target_lengths, items.input_lengths))
         elif self.sort == "pool":
@@ -207,14 +215,14 @@ class Bucketed(Strategy):
         yield from super()._misfits(items)
         yield "the last edge", items.input_lengths, self.edges[-1]
 
-    def _form(self, items: Items, dice: Dice) -> Batches:
+    def _form(self, items: Items, rng: EpochRng) -> Batches:
         bucket = np.searchsorted(self.edges, items.input_lengths)
-        return fill_buckets(items, bucket, np.array(self.sizes), dice)[0]
+        return fill_buckets(items, bucket, np.array(self.sizes), rng)[0]
 
 
-def fill_buckets(items: Items, bucket: Ints, room: Ints, dice: Dice) -> tuple[Batches, Ints]:
+def fill_buckets(items: Items, bucket: Ints, room: Ints, rng: EpochRng) -> tuple[Batches, Ints]:
     """Shuffled batches of room[k] items from bucket k, and each batch's bucket."""
-    shuffled = dice.permutation(len(items))
+    shuffled = rng.permutation(len(items))
     order = shuffled[sort_keys(bucket[shuffled])[0]]
     sizes, source = split_runs(np.bincount(bucket, minlength=len(room)), room)
     closed_by = np.where(sizes == room[source], "bucket size", "leftover")

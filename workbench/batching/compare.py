@@ -10,7 +10,7 @@ import numpy as np
 from workbench.batching.balanced import Balanced
 from workbench.batching.classic import Adaptive, Bucketed, FixedSize, FrameSum, TokenBudget
 from workbench.batching.plan import plan
-from workbench.batching.strategy import Strategy, mark_of, require_corpus
+from workbench.batching.strategy import Strategy, added_tokens, require_corpus
 from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, require_int
 from workbench.progress import progress
@@ -84,7 +84,7 @@ def usual_budget(corpus: Corpus) -> int:
 
 def usual_strategies(corpus: Corpus, budget: int) -> dict[str, Strategy]:
     """Each kind of strategy, set as its users would for about `budget` padded input a rank."""
-    lengths, mark = corpus.input_lengths, mark_of(corpus)
+    lengths, added = corpus.input_lengths, added_tokens(corpus)
     if not len(lengths):
         raise WorkbenchError(f"{corpus.name} has no items")
     long, median = (max(1, int(q)) for q in np.quantile(lengths, [0.99, 0.5]))
@@ -101,7 +101,7 @@ def usual_strategies(corpus: Corpus, budget: int) -> dict[str, Strategy]:
         usual["FrameSum"] = FrameSum(budget)
     else:
         usual["TokenBudget"] = TokenBudget(budget)
-    usual["Bucketed"] = Bucketed(edges, [max(1, budget // (edge + mark)) for edge in edges])
+    usual["Bucketed"] = Bucketed(edges, [max(1, budget // (edge + added)) for edge in edges])
     both = corpus.unit == "tokens" and corpus.target_lengths is not None
     usual["Balanced"] = Balanced(budget, target_budget=budget if both else None)
     return usual

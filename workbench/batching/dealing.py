@@ -7,20 +7,20 @@ import numpy as np
 
 from workbench.arrays import Ints
 from workbench.batching.batches import Batches, Items
-from workbench.batching.sorting import Dice, round_up, split_runs
+from workbench.batching.sorting import EpochRng, round_up, split_runs
 from workbench.batching.strategy import Strategy
 
 TAILS = ("split", "empty", "drop", "repeat_batch", "repeat_items")
 
 
 def deal(
-    batches: Batches, items: Items, strategy: Strategy, world: int, tail: str, dice: Dice | None
+    batches: Batches, items: Items, strategy: Strategy, world: int, tail: str, rng: EpochRng | None
 ) -> Batches:
-    """Even out the last step by the `tail` policy, and shuffle if there are dice."""
+    """Even out the last step by the `tail` policy, and shuffle unless `rng` is None."""
     costs = strategy._step_costs(batches.shapes)
-    if costs is None or dice is None:
-        if dice is not None:
-            batches = batches.take(dice.permutation(len(batches)))
+    if costs is None or rng is None:
+        if rng is not None:
+            batches = batches.take(rng.permutation(len(batches)))
         return _even(batches, items, strategy, world, tail, np.arange(len(batches)))
 
     # Batches of like cost share a step. Which end of the range to split depends on its outliers.
@@ -30,7 +30,7 @@ def deal(
             _even(batches, items, strategy, world, tail, e) for e in (by_cost, by_cost[::-1])
         ]
     else:
-        batches = batches.take(dice.permutation(len(batches)))
+        batches = batches.take(rng.permutation(len(batches)))
         options = [_even(batches, items, strategy, world, tail, by_cost)]
     ranked = []
     for option in options:
@@ -41,8 +41,8 @@ def deal(
     _, batches, order = min(ranked, key=lambda entry: entry[0])
 
     steps = len(order) // world
-    grid = order[: steps * world].reshape(steps, world)[dice.permutation(steps)]
-    turned = (np.arange(world) + dice.bits(steps, 31)[:, None]) % world
+    grid = order[: steps * world].reshape(steps, world)[rng.permutation(steps)]
+    turned = (np.arange(world) + rng.bits(steps, 31)[:, None]) % world
     order[: steps * world] = np.take_along_axis(grid, turned, axis=1).ravel()
     return batches.take(order)
 

@@ -7,16 +7,16 @@ from numpy.typing import NDArray
 
 from workbench.arrays import Ints
 from workbench.batching.batches import Batches
-from workbench.batching.strategy import ATTENTION_LENGTH, mark_of
+from workbench.batching.strategy import ATTENTION_LENGTH, added_tokens
 from workbench.corpus.corpus import Corpus
 
 Metrics = dict[str, Any]
 
 
 def bare_shapes(corpus: Corpus, batches: Batches) -> Ints:
-    """(n, T, U) without the marks of text, which are neither data nor padding."""
-    mark = mark_of(corpus)
-    bare: Ints = np.maximum(0, batches.shapes - np.array([0, mark, mark]))
+    """(n, T, U) without BOS and EOS tokens, which are neither data nor padding."""
+    added = added_tokens(corpus)
+    bare: Ints = np.maximum(0, batches.shapes - np.array([0, added, added]))
     return bare
 
 

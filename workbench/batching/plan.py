@@ -14,26 +14,26 @@ from workbench.batching.batches import Batches
 from workbench.batching.classic import FixedSize
 from workbench.batching.dealing import TAILS, deal, shard_items, split_some
 from workbench.batching.metrics import Metrics, bare_shapes, measure
-from workbench.batching.sorting import Dice
+from workbench.batching.sorting import EpochRng
 from workbench.batching.strategy import (
     Strategy,
+    added_tokens,
     default_cost,
     form_batches,
     items_of,
-    mark_of,
     require_corpus,
     require_strategy,
 )
 from workbench.batching.strips import cut_strips
 from workbench.corpus.corpus import Corpus
-from workbench.errors import WorkbenchError, require_between, require_choice, require_int
+from workbench.errors import WorkbenchError, plural, require_between, require_choice, require_int
 from workbench.progress import progress
 
 if TYPE_CHECKING:
     import pandas as pd
 
 #: Part of an epoch that is done: (world size, steps).
-Stretch = tuple[int, int]
+EpochPart = tuple[int, int]
 
 
 class Worst(NamedTuple):
@@ -127,7 +127,7 @@ class Plan:
     stretch: float
     start_index: int
     #: What was done before this world size took over. The plan holds only the rest.
-    _after: tuple[Stretch, ...] = ()
+    _after: tuple[EpochPart, ...] = ()
     #: Split batches until they take as many steps as so many batches would.
     _at_least: int = 0
     #: The batches before they were dealt, which are the same for any world size.
@@ -140,7 +140,7 @@ class Plan:
         former = strategy
         if isinstance(strategy, FixedSize) and self.tail == "repeat_items":
             former = dataclasses.replace(strategy, drop_last=False)
-        batches = form_batches(self.corpus, former, items, Dice(self.seed, self.epoch))
+        batches = form_batches(self.corpus, former, items, EpochRng(self.seed, self.epoch))
         batches = batches[: self.num_batches]
         object.__setattr__(self, "_formed", batches)
         least = self._at_least - (self._at_least - 1) % self.world_size
@@ -155,8 +155,8 @@ class Plan:
                     batches.flat(), items, world, strategy.batch_size, strategy.drop_last, skip
                 )
             else:
-                dice = Dice(self.seed, self.epoch, turn) if self.shuffle else None
-                batches = deal(batches, items, strategy, world, self.tail, dice)
+                rng = EpochRng(self.seed, self.epoch, turn) if self.shuffle else None
+                batches = deal(batches, items, strategy, world, self.tail, rng)
             if done > -(-len(batches) // world):
                 raise WorkbenchError(
                     f"the loader state is damaged: {len(batches):,} batches "
@@ -217,12 +217,12 @@ class Plan:
         if not len(self):
             return 0
         members = np.bincount(self.batches.flat(), minlength=len(self.corpus)) > 0
-        widths = self.corpus.input_lengths[members] + mark_of(self.corpus)
+        widths = self.corpus.input_lengths[members] + added_tokens(self.corpus)
         lengths, counts = (column[::-1] for column in np.unique(widths, return_counts=True))
         budget = budget or self.strategy._budget or int(self.shapes[:, :2].prod(axis=1).max())
         room = np.where(lengths > 0, budget // np.maximum(lengths, 1), len(widths))
         room = room.clip(1, self.strategy._max_items)
-        strips, heads = cut_strips(lengths, counts, room, 0, 1, Dice(0, 0))
+        strips, heads = cut_strips(lengths, counts, room, 0, 1, EpochRng(0, 0))
         return int((-(-strips // room[heads])).sum())
 
     def closed_by(self) -> dict[str, float]:
@@ -290,7 +290,7 @@ class Plan:
         lines = [
             f"{self.strategy!r} on {self.corpus.name}, epoch {self.epoch}",
             f"{len(self):,} batches (the fewest possible is {self.min_batches():,}): "
-            f"{self.steps:,} steps on {ranks} rank{'s' * (ranks > 1)}",
+            f"{self.steps:,} steps on {plural(ranks, 'rank')}",
             ", ".join(f"{k.replace('_', ' ')} {m[k]:.1%}" for k in shares if m[k] is not None)
             + f", repeat {m['repeat']:.2f}",
             f"largest batch: {m['max_padded']:,} padded {self.corpus.unit}"

@@ -13,7 +13,7 @@ from workbench.batching.plan import Plan, plan
 from workbench.batching.strategy import Strategy, items_of
 from workbench.corpus.corpus import Corpus
 from workbench.costs.model import CostModel
-from workbench.errors import WorkbenchError, require_between, require_choice, some
+from workbench.errors import WorkbenchError, plural, require_between, require_choice, some
 from workbench.toolkits.imported import Imported
 from workbench.units import format_bytes, format_seconds, parse_bytes
 
@@ -56,16 +56,15 @@ class Recommendation:
     def __repr__(self) -> str:
         ranks = self.plan.world_size
         lines = [
-            f"{format_seconds(self.seconds)} an epoch in {self.plan.steps:,} steps on {ranks} "
-            f"rank{'s' * (ranks > 1)}; peak {format_bytes(self.peak_bytes)} of "
+            f"{format_seconds(self.seconds)} an epoch in {self.plan.steps:,} steps on "
+            f"{plural(ranks, 'rank')}; peak {format_bytes(self.peak_bytes)} of "
             f"{format_bytes(self.memory)}"
         ]
         if self.current_seconds and self.current_peak_bytes is not None and self.speedup:
             lines.append(
                 f"present setting: {format_seconds(self.current_seconds)} an epoch, "
                 f"{self.speedup:.2f}× as long; peak {format_bytes(self.current_peak_bytes)}"
-                + ", which does not fit"
-                * (self.current_peak_bytes > self.memory)
+                + (", which does not fit" if self.current_peak_bytes > self.memory else "")
             )
         wrapped = [
             textwrap.fill(line, 96, initial_indent="  ", subsequent_indent="    ")
@@ -157,7 +156,7 @@ def recommend(
         current = dataclasses.replace(current, world_size=world_size)
     present = None if current is None else plan(corpus, current, world_size=world_size)
     if present is not None and (missing := len(corpus) - len(np.unique(present.batches.flat()))):
-        notes.append(f"the present setting leaves out {missing:,} item{'s' * (missing > 1)}")
+        notes.append(f"the present setting leaves out {plural(missing, 'item')}")
     return Recommendation(
         strategy=best.strategy,
         plan=best,

@@ -19,7 +19,7 @@ CHUNK = 2**15
 _GOLDEN = 0.6180339887498949
 
 
-class Dice:
+class EpochRng:
     """A stream of random numbers that depends on the seed and the epoch alone."""
 
     def __init__(self, seed: int, epoch: int, stream: int = 0) -> None:
@@ -65,7 +65,9 @@ def longest_first(lengths: Ints) -> tuple[Ints, Ints]:
     return order, np.subtract(top, keys, out=keys)
 
 
-def sort_pairs(inputs: Ints, targets: Ints, dice: Dice) -> tuple[Ints, NDArray[Any], NDArray[Any]]:
+def sort_pairs(
+    inputs: Ints, targets: Ints, rng: EpochRng
+) -> tuple[Ints, NDArray[Any], NDArray[Any]]:
     """Indices by falling input, ties at random; and both columns in that order, in narrow types.
 
     A key holds the input, random bits, the index and, in the bits left over, the target: looking
@@ -83,7 +85,7 @@ def sort_pairs(inputs: Ints, targets: Ints, dice: Dice) -> tuple[Ints, NDArray[A
     for chunk in chunks:
         part = np.subtract(top, inputs[chunk], out=keys[chunk])
         part <<= random_bits
-        part |= dice.shorts(len(part)) >> (16 - random_bits)
+        part |= rng.shorts(len(part)) >> (16 - random_bits)
         part <<= index_bits
         part |= np.arange(chunk.start, chunk.start + len(part))
         part <<= target_bits

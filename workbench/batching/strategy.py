@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from workbench.arrays import Ints
 from workbench.batching.batches import Batches, Items
-from workbench.batching.sorting import Dice, round_up
+from workbench.batching.sorting import EpochRng, round_up
 from workbench.corpus.corpus import Corpus
-from workbench.errors import WorkbenchError, require_choice, require_int, some
+from workbench.errors import WorkbenchError, plural, require_choice, require_int, some
 
 Mask = NDArray[np.bool_]
 #: The length at which attention is taken to cost as much as the rest of a model.
@@ -25,8 +25,8 @@ def default_cost(n: Any, t: Any, u: Any = None) -> Any:
     return n * (t * (1 + t / ATTENTION_LENGTH))
 
 
-def mark_of(corpus: Corpus) -> int:
-    """Collation adds one start or end mark to each side of a text item, and none to speech."""
+def added_tokens(corpus: Corpus) -> int:
+    """Collation adds one BOS or EOS token to each side of a text item, and none to speech."""
     return int(corpus.unit == "tokens")
 
 
@@ -69,7 +69,7 @@ class Strategy(ABC):
         return {field.name: _code(getattr(self, field.name)) for field in dataclasses.fields(self)}
 
     @abstractmethod
-    def _form(self, items: Items, dice: Dice) -> Batches:
+    def _form(self, items: Items, rng: EpochRng) -> Batches:
         """Batches of every one of `items`, of which there is at least one, in the rule's order."""
 
     @property
@@ -146,7 +146,7 @@ def require_strategy(strategy: object) -> None:
 
 def items_of(corpus: Corpus, strategy: Strategy, stretch: float = 1.0) -> Items:
     def widths(lengths: Ints, side: int) -> Ints:
-        if mark_of(corpus):
+        if added_tokens(corpus):
             lengths = lengths + 1
         padded: Ints = round_up(lengths, strategy._multiples[1 + side])
         if strategy.pad_to and (fixed := strategy.pad_to[side]):
@@ -157,11 +157,13 @@ def items_of(corpus: Corpus, strategy: Strategy, stretch: float = 1.0) -> Items:
     stretched = inputs if stretch == 1 else np.ceil(inputs * stretch).astype(np.int64)
     if targets is None:
         nothing = np.broadcast_to(np.int64(0), len(inputs))
-        return Items(inputs, nothing, widths(stretched, 0), nothing, False, mark_of(corpus))
-    return Items(inputs, targets, widths(stretched, 0), widths(targets, 1), True, mark_of(corpus))
+        return Items(inputs, nothing, widths(stretched, 0), nothing, False, added_tokens(corpus))
+    return Items(
+        inputs, targets, widths(stretched, 0), widths(targets, 1), True, added_tokens(corpus)
+    )
 
 
-def form_batches(corpus: Corpus, strategy: Strategy, items: Items, dice: Dice) -> Batches:
+def form_batches(corpus: Corpus, strategy: Strategy, items: Items, rng: EpochRng) -> Batches:
     """The strategy's batches of corpus indices, after its filter and its oversize policy."""
     kept = strategy._filter(items)
     oversize = np.zeros(len(items), bool)
@@ -171,14 +173,14 @@ def form_batches(corpus: Corpus, strategy: Strategy, items: Items, dice: Dice) -
             raise _oversize_error(corpus, name, needs, limit, np.flatnonzero(over))
         oversize |= over
     if len(items) and kept is None and not oversize.any():
-        return strategy._form(items, dice)
+        return strategy._form(items, rng)
 
     chosen = np.flatnonzero(~oversize if kept is None else kept & ~oversize)
     alone = np.flatnonzero(oversize & (strategy.oversize == "alone"))
     singles = Batches.cut(items, alone, np.ones_like(alone), "oversize")
     if not len(chosen):
         return singles
-    formed = strategy._form(items.take(chosen), dice)
+    formed = strategy._form(items.take(chosen), rng)
     return dataclasses.replace(formed, order=chosen[formed.order]).join(singles)
 
 
@@ -188,7 +190,7 @@ def _oversize_error(
     over = over[np.argsort(-needs[over], kind="stable")]
     listed = [f"{corpus.ids[i]} (needs {np.ceil(needs[i]):,.0f})" for i in over[:5]]
     return WorkbenchError(
-        f"{len(over):,} item{'s' * (len(over) > 1)} cannot fit {name}={limit:,.0f} even alone: "
+        f"{plural(len(over), 'item')} cannot fit {name}={limit:,.0f} even alone: "
         f"{some(listed, len(over))}. Raise {name} to {np.ceil(needs[over[0]]):,.0f}, or pass "
         'oversize="skip" to leave such items out, or oversize="alone" to batch each alone'
     )

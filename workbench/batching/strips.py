@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.arrays import Ints
-from workbench.batching.sorting import CHUNK, Dice, sort_keys
+from workbench.batching.sorting import CHUNK, EpochRng, sort_keys
 
 #: At randomness 1, strips are so wide that padding adds about this share to the inputs.
 _MOST_PADDING = 0.15
@@ -31,7 +31,7 @@ def layers_of(target_weight: float) -> float:
 
 
 def cut_strips(
-    lengths: Ints, counts: Ints, room: Ints, randomness: float, layers: float, dice: Dice
+    lengths: Ints, counts: Ints, room: Ints, randomness: float, layers: float, rng: EpochRng
 ) -> tuple[Ints, Ints]:
     """Each strip's item count, and the index in `lengths` of its longest item.
 
@@ -41,7 +41,7 @@ def cut_strips(
     """
     ends = np.cumsum(counts)
     mixing = randomness > 0 or layers > 1
-    wanted = _wanted_ends(lengths, counts, room, randomness, layers, dice) if mixing else []
+    wanted = _wanted_ends(lengths, counts, room, randomness, layers, rng) if mixing else []
     ends_of, room_of, counts_of = ends.tolist(), room.tolist(), counts.tolist()
     # Where lengths are sparse or have gaps, a strip would give short items the room of long ones.
     alike_until = ends[np.searchsorted(-lengths, -_ALIKE * lengths, side="right") - 1].tolist()
@@ -51,7 +51,7 @@ def cut_strips(
     sizes, heads = [], []
     if randomness > 0 and room_of[0] < total:
         # A short first batch shifts every later edge, even where strips are one batch deep.
-        start = 1 + int(dice.phase * room_of[0])
+        start = 1 + int(rng.phase * room_of[0])
         sizes, heads = [start], [0]
     while start < total:
         while ends_of[head] <= start:
@@ -78,7 +78,7 @@ def cut_strips(
 
 
 def _wanted_ends(
-    lengths: Ints, counts: Ints, room: Ints, randomness: float, layers: float, dice: Dice
+    lengths: Ints, counts: Ints, room: Ints, randomness: float, layers: float, rng: EpochRng
 ) -> list[int]:
     """The index of the last length of each strip."""
     # No strip is thinner than one batch or one length.
@@ -101,16 +101,20 @@ def _wanted_ends(
         scale = (low + high) / 2
         share = np.minimum(finest, scale * ideal)
         low, high = (scale, high) if share.sum() < strips else (low, scale)
-    strip = np.floor(np.cumsum(share) - share / 2 + (dice.phase if randomness > 0 else 0))
+    strip = np.floor(np.cumsum(share) - share / 2 + (rng.phase if randomness > 0 else 0))
     return [*np.flatnonzero(np.diff(strip)).tolist(), len(lengths) - 1]
 
 
 def mix_strips(
-    sizes: Ints, columns: Sequence[NDArray[Any]], targets: NDArray[Any], layers: float, dice: Dice
+    sizes: Ints,
+    columns: Sequence[NDArray[Any]],
+    targets: NDArray[Any],
+    layers: float,
+    rng: EpochRng,
 ) -> None:
     """Sort each strip by target length plus noise, in place, and `columns` along with it."""
     depth_bits = min(20, 63 - len(targets).bit_length() - len(sizes).bit_length())
-    noise = dice.shorts(len(targets))
+    noise = rng.shorts(len(targets))
     edges = np.concatenate([[0], np.cumsum(sizes)])
     groups = np.flatnonzero(np.diff(edges[:-1] // CHUNK, prepend=-1)).tolist()
     for first, stop in itertools.pairwise([*groups, len(sizes)]):

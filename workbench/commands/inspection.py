@@ -13,7 +13,7 @@ from workbench.batching.plan import Plan, plan
 from workbench.corpus.check import check
 from workbench.corpus.corpus import Corpus
 from workbench.corpus.read import read
-from workbench.errors import WorkbenchError, require_int, some
+from workbench.errors import WorkbenchError, plural, require_int, some
 
 #: Of the layout of --json.
 _VERSION = 1
@@ -50,7 +50,7 @@ def inspect(given: Namespace) -> None:
         print(json.dumps(_as_data(corpus, problems, table, recommended), indent=1))
         return
     print(_printable(_with_flags(repr(corpus))), "", *_problem_lines(problems, corpus), sep="\n")
-    ranks = f"{world_size} rank{'s' * (world_size > 1)}"
+    ranks = plural(world_size, "rank")
     print(f"\nStrategies, each set for about {budget:,} padded {corpus.unit} a batch, on {ranks}:")
     print(comparison_text(table), f"\nRecommended: wb.{recommended.strategy!r}", sep="\n")
     print(repr(recommended).partition("\n")[2])
@@ -72,8 +72,8 @@ def _problem_lines(problems: pd.DataFrame, corpus: Corpus) -> list[str]:
         return ["No problems found."]
     lines = ["Problems (--json lists them all, and wb.clean drops them):"]
     for problem, rows in problems.groupby("problem", sort=False):
-        hours = f", {rows['hours'].sum():.3g} h" * (corpus.unit == "frames")
-        items = f"{len(rows):,} item{'s' * (len(rows) > 1)}"
+        hours = f", {rows['hours'].sum():.3g} h" if corpus.unit == "frames" else ""
+        items = plural(len(rows), "item")
         lines.append(f"  {problem}: {items}{hours}: {some(rows['id'].head().tolist(), len(rows))}")
         lines.append(f"    {rows['id'].iloc[0]}: {_with_flags(rows['detail'].iloc[0])}")
     return [_printable(line) for line in lines]

@@ -45,7 +45,10 @@ def lab(given: Namespace) -> int:
         raise WorkbenchError(f"cannot copy the notebooks to {folder}: {error.strerror}") from error
     command = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={folder}"]
     command.append(f"--LabApp.default_url=/lab/tree/{notebooks[0].name}")
-    command += ["--no-browser"] * given.no_browser + [f"--port={given.port}"] * bool(given.port)
+    if given.no_browser:
+        command.append("--no-browser")
+    if given.port:
+        command.append(f"--port={given.port}")
     if os.name != "posix":
         return subprocess.call(command)
     if os.geteuid() == 0:  # as in most containers

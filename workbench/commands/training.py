@@ -9,9 +9,9 @@ from typing import Any
 
 from workbench.config.load import parse_overrides
 from workbench.errors import WorkbenchError, require_int
-from workbench.evaluation.job import Exam, prepare_exam
-from workbench.launching.background import keep, stop_on_signals
-from workbench.launching.evaluate import require_writable, run_exam, write_hypotheses
+from workbench.evaluation.job import EvalJob, prepare_evaluation
+from workbench.launching.background import stop_on_signals, supervise
+from workbench.launching.evaluate import require_writable, run_evaluation, write_hypotheses
 from workbench.launching.run import Run
 from workbench.launching.supervisor import Supervisor
 from workbench.launching.worker import join_torchrun, under_torchrun
@@ -30,7 +30,7 @@ def train(given: Namespace) -> int:
         ours = {
             k: v for k, v in overrides.items() if k.startswith((role_of(given.mode), "decoding."))
         }
-        return _examine(given, given.out, data, given.valid_target, None, ours, None)
+        return _evaluate(given, given.out, data, given.valid_target, None, ours, None)
     if given.max_steps is not None:
         overrides["max_steps"] = given.max_steps
 
@@ -55,14 +55,16 @@ def train(given: Namespace) -> int:
 def train_here(job: Job, nproc: int) -> int:
     summary, supervisor = job.summary(nproc), Supervisor.of(job, nproc)
     with stop_on_signals(supervisor) as received:
-        finished = keep(supervisor, job.folder, job.claim, lambda: print(summary, flush=True))
+        finished = supervise(
+            supervisor, job.folder, job.identity, lambda: print(summary, flush=True)
+        )
     return 0 if finished else 128 + (received or [signal.SIGTERM])[0]
 
 
 def evaluate(given: Namespace) -> int:
     overrides = _overrides(given)
     require_writable(given.out)
-    return _examine(
+    return _evaluate(
         given, given.dir, given.data, given.target, given.checkpoint, overrides, given.out
     )
 
@@ -88,7 +90,7 @@ def _overrides(given: Namespace) -> dict[str, Any]:
     return parse_overrides(given.set)
 
 
-def _examine(
+def _evaluate(
     given: Namespace,
     folder: str,
     data: str | None,
@@ -97,11 +99,11 @@ def _examine(
     overrides: dict[str, Any],
     out: str | None,
 ) -> int:
-    def exam() -> Exam:
-        return prepare_exam(folder, data, target, given.mode, checkpoint, overrides)
+    def job() -> EvalJob:
+        return prepare_evaluation(folder, data, target, given.mode, checkpoint, overrides)
 
     results, first = (
-        join_torchrun(exam) if under_torchrun() else (run_exam(exam(), given.nproc), True)
+        join_torchrun(job) if under_torchrun() else (run_evaluation(job(), given.nproc), True)
     )
     if first:
         print(*results, sep="\n")

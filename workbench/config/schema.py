@@ -93,7 +93,7 @@ class Model(Section, frozen=True):
     vocab_size: Count | None = None
     #: None where source and target share a vocabulary, and so an embedding.
     source_vocab_size: Count | None = None
-    #: An EncoderDecoder's start, end and padding ids.
+    #: An EncoderDecoder's BOS, EOS and padding ids.
     marks: tuple[Whole, Whole, Whole] | None = None
 
     @property

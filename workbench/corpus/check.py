@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from workbench.arrays import Ints, Ragged
 from workbench.corpus.corpus import LENGTH_TOLERANCE, Corpus
 from workbench.corpus.manifests.paths import NotAllowedError
-from workbench.corpus.sources import AudioSource, MatrixSource, Probe
+from workbench.corpus.sources import AudioSource, Header, MatrixSource
 from workbench.errors import WorkbenchError, require_choice, require_int, warn
 from workbench.features.lfr import checked_lfr
 from workbench.progress import progress
@@ -210,16 +210,16 @@ def _in_files(corpus: Corpus) -> Iterator[_Finding]:
     rates, widths = np.zeros((2, len(corpus)), np.int64)
     for i, row in enumerate(progress(corpus._row_numbers.tolist(), "Checking files")):
         try:
-            probe = source.probe(row)
+            header = source.header(row)
         except NotAllowedError:
             continue
         except WorkbenchError as error:
             missing = isinstance(error, MissingFileError)
             yield _Finding(i, "missing file" if missing else "unreadable file", str(error))
             continue
-        if probe is not None:
-            rates[i], widths[i] = probe.rate, probe.width if probe.frames else 0
-            yield from _against_header(corpus, i, probe)
+        if header is not None:
+            rates[i], widths[i] = header.rate, header.width if header.frames else 0
+            yield from _against_header(corpus, i, header)
     for values, problem, unit in (
         (rates, "mixed sample rate", "Hz"),
         (widths, "mixed feature width", "features"),
@@ -230,12 +230,12 @@ def _in_files(corpus: Corpus) -> Iterator[_Finding]:
                 yield _Finding(i, problem, f"{values[i]:,} {unit}, where most have {usual:,}")
 
 
-def _against_header(corpus: Corpus, i: int, probe: Probe) -> Iterator[_Finding]:
+def _against_header(corpus: Corpus, i: int, header: Header) -> Iterator[_Finding]:
     declared = int(corpus.input_lengths[i])
-    if probe.placeholder:
+    if header.placeholder:
         yield _Finding(i, "placeholder duration", "its WAV header does not hold its true size")
     # Stored frames are exact, though a length taken from a duration is up to three above them.
-    fewer, more = (LENGTH_TOLERANCE, LENGTH_TOLERANCE) if probe.rate else (3, 0)
-    if declared and not -fewer <= probe.frames - declared <= more:
-        detail = f"{declared:,} frames are declared, but the file has {probe.frames:,}"
+    fewer, more = (LENGTH_TOLERANCE, LENGTH_TOLERANCE) if header.rate else (3, 0)
+    if declared and not -fewer <= header.frames - declared <= more:
+        detail = f"{declared:,} frames are declared, but the file has {header.frames:,}"
         yield _Finding(i, "length mismatch", detail)

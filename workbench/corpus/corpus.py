@@ -35,7 +35,7 @@ class Corpus:
     """Items in file order. Get one from `read` or `Corpus.from_lengths`; it never changes.
 
     Attributes:
-        input_lengths: frames of 10 ms before LFR, or source tokens without marks.
+        input_lengths: frames of 10 ms before LFR, or source tokens without BOS or EOS.
         target_lengths: tokens, characters or words, as `target_unit` says; None if unknown.
         unit: "frames" or "tokens".
         texts: transcripts or target sentences; None if unknown.
@@ -165,7 +165,7 @@ class Corpus:
             raise self._about(i, error) from error
 
     def labels(self, i: int) -> NDArray[np.int64]:
-        """Item `i`'s target ids, without marks. Empty where the corpus has no targets."""
+        """Item `i`'s target ids, without BOS or EOS. Empty where the corpus has no targets."""
         row = self._row(i)
         if self._target_ids is not None:
             return self._target_ids[row].astype(np.int64)

@@ -8,7 +8,7 @@ from workbench.arrays import Floats, Strings
 from workbench.storage.kaldi_fast import OpenArchives, PlainMatrix
 
 
-class Probe(NamedTuple):
+class Header(NamedTuple):
     """What an item's header says. Audio has a `rate` in Hz, and a matrix has a `width`."""
 
     frames: int
@@ -18,13 +18,13 @@ class Probe(NamedTuple):
     placeholder: bool = False
 
 
-class _Probed:
-    def probe(self, row: int) -> Probe | None:
+class _WithHeaders:
+    def header(self, row: int) -> Header | None:
         """The header of the item's file; None for a source that has no files."""
         return None
 
 
-class MatrixSource(_Probed, ABC):
+class MatrixSource(_WithHeaders, ABC):
     """Features that are stored as they are used."""
 
     @abstractmethod
@@ -36,7 +36,7 @@ class MatrixSource(_Probed, ABC):
         return None
 
 
-class AudioSource(_Probed, ABC):
+class AudioSource(_WithHeaders, ABC):
     """Audio, of which the corpus computes filterbanks."""
 
     @abstractmethod

@@ -49,7 +49,7 @@ class Measurement(NamedTuple):
 class CostModel:
     """What a step of shape (n, T, U) costs on one rank. Get one from `profile`, `load` or `fit`.
 
-    Shapes are a plan's: T in frames before LFR, or in tokens with the mark.
+    Shapes are a plan's: T in frames before LFR, or in tokens with the BOS or EOS token.
 
     Attributes:
         name: the model or step that was measured.

@@ -19,22 +19,22 @@ from workbench.models.search.prefixes import Fusion
 from workbench.progress import progress
 from workbench.training.evaluation import Evaluation
 from workbench.training.group import Group, autocast
-from workbench.training.job import EvaluationSet, Task
+from workbench.training.job import BaseJob, EvaluationSet
 
 
-def validate(model: Model, task: Task, group: Group) -> dict[str, float]:
+def validate(model: Model, job: BaseJob, group: Group) -> dict[str, float]:
     """Greedy scores of every set, under names such as "valid/wer"."""
-    greedy = msgspec.structs.replace(task.config.decoding, beam_size=1)
+    greedy = msgspec.structs.replace(job.config.decoding, beam_size=1)
     group.share_buffers(model)
     model.eval()
-    results = [score(model, task, name, group, greedy, None) for name in task.sets]
+    results = [score(model, job, name, group, greedy, None) for name in job.sets]
     model.train()
     return {f"{r.name}/{key}": value for r in results for key, value in r.scores.items()}
 
 
-def batches_of(model: Model, task: Task, one: EvaluationSet, group: Group) -> Iterator[Batch]:
+def batches_of(model: Model, job: BaseJob, one: EvaluationSet, group: Group) -> Iterator[Batch]:
     """No item's neighbours in its batch depend on the number of ranks."""
-    options = task.inputs.loader_options(one.data)
+    options = job.preprocessor.loader_options(one.data)
     options |= {"cache_mb": 0, "persistent_workers": False}
     options |= {"shuffle": False, "tail": "empty", "keep_empty": True}
     loader = Loader(one.corpus, one.strategy, rank=group.rank, world_size=group.size, **options)
@@ -46,14 +46,14 @@ def batches_of(model: Model, task: Task, one: EvaluationSet, group: Group) -> It
 
 @torch.no_grad()
 def score(
-    model: Model, task: Task, name: str, group: Group, options: Decoding, fusion: Fusion | None
+    model: Model, job: BaseJob, name: str, group: Group, options: Decoding, fusion: Fusion | None
 ) -> Evaluation:
-    one, tokenizer, config = task.sets[name], task.inputs.target, task.config
+    one, tokenizer, config = job.sets[name], job.preprocessor.target, job.config
     group = group if one.data.shard else Group()
     by_loss = config.model.type == "LM" or (isinstance(model, Custom) and not model.decodes)
     texts: dict[int, str] = {}
     losses: list[tuple[float, float]] = []
-    for batch in batches_of(model, task, one, group):
+    for batch in batches_of(model, job, one, group):
         with autocast(config, batch.inputs.device):
             found: list[Any] = [""] * len(batch.indices)
             if by_loss:

@@ -13,9 +13,9 @@ from workbench.errors import WorkbenchError, warn
 from workbench.files import PathLike
 from workbench.runs.folder import RunFolder
 from workbench.training.data_paths import DataLike, section_for, splits_in
-from workbench.training.job import Task
+from workbench.training.job import BaseJob
 from workbench.training.prepare import evaluation_set, section_of
-from workbench.training.preprocessor import Inputs
+from workbench.training.preprocessor import Preprocessor
 from workbench.training.splits import evaluation_sets, read_set, role_of, trains
 
 if TYPE_CHECKING:
@@ -23,14 +23,14 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Exam(Task):
+class EvalJob(BaseJob):
     """An evaluation."""
 
     mode: str
     checkpoint: str | None
 
 
-def prepare_exam(
+def prepare_evaluation(
     run_folder: PathLike,
     data: DataLike | None,
     target: PathLike | None,
@@ -38,7 +38,7 @@ def prepare_exam(
     checkpoint: PathLike | None,
     overrides: Mapping[str, Any] | None,
     model: "ModelLike | None" = None,
-) -> Exam:
+) -> EvalJob:
     """Without `data`, the sets are those that the run's config has for the mode."""
     folder = RunFolder(run_folder)
     config = folder.read_config(overrides)
@@ -66,13 +66,15 @@ def prepare_exam(
         sections = {role: section_of(config, role)}
     if not sections:
         raise WorkbenchError(f"the config of {folder.path} has no {role} data; pass --data PATH")
-    inputs, sets = Inputs.load(folder, config), {}
+    preprocessor, sets = Preprocessor.load(folder, config), {}
     for name, section in sections.items():
         corpus = data if isinstance(data, Corpus) else read_set(section, role)
-        sets[name] = evaluation_set(inputs, corpus, section, folder.read_record()["largest_batch"])
-    return Exam(
+        sets[name] = evaluation_set(
+            preprocessor, corpus, section, folder.read_record()["largest_batch"]
+        )
+    return EvalJob(
         folder=folder,
-        inputs=inputs,
+        preprocessor=preprocessor,
         sets=sets,
         model=model,
         mode=mode or "test-clean",

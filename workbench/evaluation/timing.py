@@ -7,7 +7,7 @@ import torch
 
 from workbench.errors import WorkbenchError
 from workbench.evaluation.decoding import batches_of
-from workbench.evaluation.job import Exam
+from workbench.evaluation.job import EvalJob
 from workbench.loading.collate import Batch
 from workbench.models.base import Model
 from workbench.models.ctc import CTC, real_labels
@@ -20,14 +20,14 @@ from workbench.training.group import Group, autocast
 
 
 @torch.no_grad()
-def time_set(model: Model, exam: Exam, name: str, group: Group) -> Evaluation:
+def time_set(model: Model, job: EvalJob, name: str, group: Group) -> Evaluation:
     """Seconds of computing, added over ranks, without loading. The first batch also warms up."""
-    corpus, seconds = exam.sets[name].corpus, 0.0
+    corpus, seconds = job.sets[name].corpus, 0.0
     items: list[int] = []
-    for batch in batches_of(model, exam, exam.sets[name], group):
+    for batch in batches_of(model, job, job.sets[name], group):
         device = batch.inputs.device
-        with autocast(exam.config, device):
-            work = _work(model, batch, exam.mode.removeprefix("eval_time").strip("_"))
+        with autocast(job.config, device):
+            work = _work(model, batch, job.mode.removeprefix("eval_time").strip("_"))
             if not items:
                 work()
             began = _now(device)

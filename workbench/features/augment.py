@@ -13,13 +13,13 @@ class Augment:
     """SpecAugment, with optional stretching in time and frequency. Masks are filled with 0.
 
     Args:
-        band_masks: how many runs of bands to mask.
-        band_width: the most bands in one such mask.
+        band_masks: how many runs of mel bins to mask.
+        band_width: the most mel bins in one such mask.
         time_masks: how many runs of frames to mask.
         time_share: the longest such mask, as a share of the utterance.
         stretch: durations are scaled by a factor between 1/stretch and stretch. A loader plans
             for the longest outcome, so its budget stays a cap.
-        warp: the band axis is scaled by up to this share either way, as another vocal tract would.
+        warp: the frequency axis is scaled by up to this share either way, as by another speaker.
     """
 
     band_masks: int = 0

@@ -13,7 +13,7 @@ from workbench.progress import progress
 from workbench.storage.kaldi import Place, read_matrix, scan_archive, write_matrix
 from workbench.storage.reading import StoredFile
 
-#: Keeps a band that never varies at 0, where dividing by its spread would blow up rounding errors.
+#: Keeps a constant feature at 0, where dividing by its spread would blow up rounding errors.
 _MIN_STD = 1e-5
 
 
@@ -25,13 +25,13 @@ class _HasFeatures(Protocol):
 
 
 class CMVN:
-    """Scales every band to zero mean and unit variance. Call it on a frames × bands matrix.
+    """Scales every feature to zero mean and unit variance. Call it on a frames × features matrix.
 
     Args:
         data: a corpus, or any iterable of matrices, to take the statistics from.
 
     Attributes:
-        mean, std: one value a band.
+        mean, std: one value for each feature.
         frames: how many frames they were measured on.
 
     >>> cmvn = CMVN([np.array([[0.0], [4.0]])])
@@ -80,22 +80,22 @@ class CMVN:
         x = np.asarray(x, np.float32)
         if x.shape[-1:] != self.mean.shape:
             raise WorkbenchError(
-                f"these statistics are for {len(self.mean)} bands, but the features have shape "
+                f"these statistics are for {len(self.mean)} features, but the matrix has shape "
                 f"{x.shape}; measure them again with wb.CMVN(corpus)"
             )
         scaled: Floats = (x - self.mean) / self.std
         return scaled
 
     def __repr__(self) -> str:
-        return f"<CMVN: {len(self.mean)} bands, {self.frames:,.0f} frames>"
+        return f"<CMVN: {len(self.mean)} features, {self.frames:,.0f} frames>"
 
 
 def normalize_utterance(x: ArrayLike) -> Floats:
-    """`x` with zero mean and unit variance in each band. A band that never varies becomes 0."""
+    """`x` with zero mean and unit variance in each feature. One that never varies becomes 0."""
     x = np.asarray(x, np.float32)
     if not len(x):
         return x
-    # Taking the first frame away makes a constant band exactly 0, however the mean is rounded.
+    # Taking the first frame away makes a constant feature exactly 0, however the mean is rounded.
     centred: Floats = x - x[0]
     centred -= centred.mean(axis=0)
     centred /= np.maximum(np.sqrt(np.einsum("tb,tb->b", centred, centred) / len(x)), _MIN_STD)
@@ -106,7 +106,7 @@ def _statistics(matrix: ArrayLike) -> NDArray[np.float64]:
     """Kaldi's layout: sums then the count, over sums of squares then 0."""
     x = np.asarray(matrix, np.float64)
     if x.ndim != 2:
-        raise WorkbenchError(f"CMVN needs frames × bands matrices, got one of shape {x.shape}")
+        raise WorkbenchError(f"CMVN needs frames × features matrices, got one of shape {x.shape}")
     return np.array([np.append(x.sum(axis=0), len(x)), np.append(np.square(x).sum(axis=0), 0)])
 
 
@@ -117,7 +117,7 @@ def _total(parts: Iterable[NDArray[Any]], origin: object) -> NDArray[np.float64]
             continue
         if total.shape[1] not in (1, part.shape[1]):
             raise WorkbenchError(
-                f"matrix {number} of {origin} has {part.shape[1] - 1} bands, but those before it "
+                f"matrix {number} of {origin} has {part.shape[1] - 1} features, but earlier ones "
                 f"have {total.shape[1] - 1}; wb.check(corpus) lists the odd ones"
             )
         total = total + part

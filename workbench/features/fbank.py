@@ -48,7 +48,7 @@ class Filterbank:
         return 3 if self.kind == "centred" else 0
 
     def __call__(self, audio: NDArray[Any]) -> Floats:
-        """Frames × bands for mono 16 kHz samples between −1 and 1."""
+        """Frames × mel bins for mono 16 kHz samples between −1 and 1."""
         audio = np.asarray(audio, np.float32)
         if not len(audio):
             return np.empty((0, self.bands), np.float32)
@@ -75,7 +75,7 @@ def _windows(audio: Floats) -> Floats:
 
 @functools.cache
 def _tables(bank: Filterbank) -> tuple[Floats, Floats]:
-    """The window's taper, and the weight of each FFT bin in each band."""
+    """The window's taper, and the weight of each FFT bin in each mel bin."""
     hertz = np.linspace(0, SAMPLE_RATE / 2, FFT // 2 + 1)
     if bank.kind == "kaldi":  # triangles on the mel axis, from 20 Hz
         taper = np.hanning(WINDOW) ** 0.85

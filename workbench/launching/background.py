@@ -14,15 +14,15 @@ from typing import Any
 from workbench.errors import WorkbenchError
 from workbench.launching.supervisor import Supervisor
 from workbench.runs.folder import RunFolder
-from workbench.training.job import Claim
+from workbench.training.job import RunIdentity
 
 READY = "ready"
 
 
-def keep(
+def supervise(
     supervisor: Supervisor,
     folder: RunFolder,
-    claim: Claim,
+    identity: RunIdentity,
     on_ready: Callable[[], None],
 ) -> bool:
     """Returns whether the run finished. `on_ready` is called once the folder is this run's."""
@@ -34,12 +34,12 @@ def keep(
 
     try:
         with folder.locked():
-            folder.take(claim)
+            folder.take(identity)
             report("running")
             on_ready()
             try:
                 finished = supervisor.run(
-                    claim.inputs.config.max_restarts,
+                    identity.preprocessor.config.max_restarts,
                     lambda pids: report("running", pids=pids),
                     folder.stop,
                 )
@@ -75,7 +75,7 @@ def stop_on_signals(supervisor: Supervisor) -> Iterator[list[int]]:
 def main(scratch: Path, nproc: int, detached: bool) -> None:
     """The process behind `launch`. It answers with one line: READY, or why it cannot start."""
     supervisor = Supervisor(scratch, nproc)
-    folder, claim, summary = pickle.loads((scratch / "claim").read_bytes())
+    folder, identity, summary = pickle.loads((scratch / "identity").read_bytes())
 
     def follow_launcher() -> None:
         os.read(0, 1)  # returns when the launcher dies
@@ -92,7 +92,7 @@ def main(scratch: Path, nproc: int, detached: bool) -> None:
         threading.Thread(target=follow_launcher, daemon=True).start()
     try:
         with stop_on_signals(supervisor):
-            keep(supervisor, folder, claim, on_ready)
+            supervise(supervisor, folder, identity, on_ready)
     except WorkbenchError as error:
         sys.exit(str(error))
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from workbench.errors import WorkbenchError, require_int
-from workbench.evaluation.job import Exam, prepare_exam
+from workbench.evaluation.job import EvalJob, prepare_evaluation
 from workbench.files import PathLike, write_whole
 from workbench.launching.supervisor import Supervisor
 from workbench.training.data_paths import DataLike
@@ -38,21 +38,21 @@ def evaluate(
         model: the class or function that was given to `launch`, if any.
     """
     require_writable(out)
-    exam = prepare_exam(run_folder, data, target, mode, checkpoint, set, model)
-    results = run_exam(exam, nproc)
+    job = prepare_evaluation(run_folder, data, target, mode, checkpoint, set, model)
+    results = run_evaluation(job, nproc)
     if out is not None:
         write_hypotheses(results, out)
     return results[0]
 
 
-def run_exam(exam: Exam, nproc: int) -> list["Evaluation"]:
+def run_evaluation(job: EvalJob, nproc: int) -> list["Evaluation"]:
     if require_int("nproc", nproc) > 1:
-        results: list[Evaluation] = Supervisor.of(exam, nproc).run()
+        results: list[Evaluation] = Supervisor.of(job, nproc).run()
         return results
-    from workbench.evaluation.run import examine
+    from workbench.evaluation.run import evaluate_on_rank
     from workbench.training.group import Group
 
-    return examine(exam, Group())
+    return evaluate_on_rank(job, Group())
 
 
 def require_writable(out: PathLike | None) -> None:

@@ -26,8 +26,8 @@ from workbench.training.prepare import prepare
 if TYPE_CHECKING:
     from workbench.models.custom import ModelLike
 
-#: A keeper stops its run when its stdin closes, so these must outlive the handles.
-_KEEPERS: list[Process] = []
+#: A background process stops its run when its stdin closes, so these must outlive the handles.
+_PROCESSES: list[Process] = []
 
 
 def launch(
@@ -83,12 +83,12 @@ def launch(
         strategy=strategy,
         model=model,
     )
-    claim = pickle.dumps((job.folder, job.claim, job.summary(nproc)))
+    identity = pickle.dumps((job.folder, job.identity, job.summary(nproc)))
     logged = job.folder.log.stat().st_size if job.folder.log.exists() else 0
     scratch = Supervisor.of(job, nproc).scratch
-    (scratch / "claim").write_bytes(claim)
+    (scratch / "identity").write_bytes(identity)
     module = [sys.executable, "-P", "-m", "workbench.launching.background"]
-    keeper = subprocess.Popen(
+    process = subprocess.Popen(
         [*module, scratch, str(nproc), "detached" if detach else "attached"],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
@@ -96,33 +96,33 @@ def launch(
         env=child_environment(),
         start_new_session=True,  # interrupting some other cell must not end the run
     )
-    _KEEPERS[:] = [*(other for other in _KEEPERS if not _ended(other)), keeper]
-    _await_ready(keeper)
+    _PROCESSES[:] = [*(other for other in _PROCESSES if not _ended(other)), process]
+    _await_ready(process)
     run = Run(job.folder.path)
-    run.plan, run._keeper, run._detached, run._logged = job.plan(nproc), keeper, detach, logged
+    run.plan, run._process, run._detached, run._logged = job.plan(nproc), process, detach, logged
     return run
 
 
-def _await_ready(keeper: Process) -> None:
-    assert keeper.stdout is not None
+def _await_ready(process: Process) -> None:
+    assert process.stdout is not None
     said = []
     try:
-        with keeper.stdout:
-            for line in keeper.stdout:
+        with process.stdout:
+            for line in process.stdout:
                 if line.strip() == READY.encode():
                     return
                 said.append(line.decode(errors="replace"))
     except BaseException:
-        keeper.terminate()
+        process.terminate()
         raise
-    keeper.wait()
+    process.wait()
     raise WorkbenchError("".join(said).strip() or "the run ended before it could start")
 
 
-def _ended(keeper: Process) -> bool:
-    if keeper.poll() is not None and keeper.stdin:
-        keeper.stdin.close()
-    return keeper.returncode is not None
+def _ended(process: Process) -> bool:
+    if process.poll() is not None and process.stdin:
+        process.stdin.close()
+    return process.returncode is not None
 
 
 def _new_folder(name: str) -> Path:

@@ -43,7 +43,7 @@ class Run:
         self.folder = self._files.path
         self.name = self._files.read_config().name
         self.plan: Plan | None = None
-        self._keeper: Process | None = None
+        self._process: Process | None = None
         self._detached = True
         #: The bytes of the log whose warnings were passed on.
         self._logged = 0
@@ -178,9 +178,9 @@ class Run:
             if (polls := polls + 1) % _POLLS_BETWEEN_REDRAWS == 0:
                 self._notify()
         else:
-            if self._keeper:
+            if self._process:
                 with contextlib.suppress(OSError):
-                    self._keeper.wait()
+                    self._process.wait()
 
     def _pass_on_warnings(self) -> None:
         log = self._files.log.read_bytes() if self._files.log.exists() else b""

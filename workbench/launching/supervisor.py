@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 from workbench.errors import WorkbenchError
 
 if TYPE_CHECKING:
-    from workbench.training.job import Task
+    from workbench.training.job import BaseJob
 
 _POLL_SECONDS = 0.05
 #: How long ranks may take to finish a step and save it once they are asked to stop.
@@ -39,7 +39,7 @@ class RankError(WorkbenchError):
 
 
 class Supervisor:
-    """`scratch` holds the pickled task, and is removed at the end."""
+    """`scratch` holds the pickled job, and is removed at the end."""
 
     def __init__(self, scratch: Path, nproc: int) -> None:
         self.scratch, self.nproc = scratch, nproc
@@ -48,18 +48,18 @@ class Supervisor:
         self.stop, self.kill = threading.Event(), threading.Event()
 
     @classmethod
-    def of(cls, task: "Task", nproc: int) -> "Supervisor":
+    def of(cls, job: "BaseJob", nproc: int) -> "Supervisor":
         import cloudpickle
 
         try:
-            payload = cloudpickle.dumps(task)
+            payload = cloudpickle.dumps(job)
         except (TypeError, pickle.PicklingError) as error:
             raise WorkbenchError(
                 f"cannot send the job to its ranks: {error}. A model or a cost function must not "
                 "refer to a widget, a run, an open file or the like"
             ) from error
         scratch = Path(tempfile.mkdtemp(prefix="workbench-"))
-        (scratch / "task").write_bytes(payload)
+        (scratch / "job").write_bytes(payload)
         return cls(scratch, nproc)
 
     def run(
@@ -133,7 +133,7 @@ class Supervisor:
             settings |= {"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback}
         module = [sys.executable, "-P", "-m", "workbench.launching.worker"]
         return subprocess.Popen(
-            [*module, self.scratch / "task", attempt],
+            [*module, self.scratch / "job", attempt],
             stdin=subprocess.PIPE,
             env=settings,
             start_new_session=True,  # a terminal's Ctrl-C is for the supervisor to pass on

@@ -18,34 +18,34 @@ from workbench.errors import WorkbenchError, warnings_as_lines
 
 if TYPE_CHECKING:
     from workbench.training.group import Group
-    from workbench.training.job import Task
+    from workbench.training.job import BaseJob
 
 
-def work(task: "Task", group: "Group", stop: threading.Event) -> Any:
+def work(job: "BaseJob", group: "Group", stop: threading.Event) -> Any:
     """Whether a training finished, or an evaluation's results."""
     import torch
 
-    from workbench.evaluation.job import Exam
-    from workbench.evaluation.run import examine
+    from workbench.evaluation.job import EvalJob
+    from workbench.evaluation.run import evaluate_on_rank
     from workbench.training.job import Job
     from workbench.training.loop import Training
 
     # A confident model's tiny gradients would slow a CPU several times over.
     torch.set_flush_denormal(True)
-    if task.config.threads:
-        torch.set_num_threads(task.config.threads)
-    if isinstance(task, Exam):
-        return examine(task, group)
-    assert isinstance(task, Job)
-    return Training(task, group, stop).run()
+    if job.config.threads:
+        torch.set_num_threads(job.config.threads)
+    if isinstance(job, EvalJob):
+        return evaluate_on_rank(job, group)
+    assert isinstance(job, Job)
+    return Training(job, group, stop).run()
 
 
 def under_torchrun() -> bool:
     return all(name in os.environ for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "MASTER_ADDR"))
 
 
-def join_torchrun(prepare: Callable[[], "Task"]) -> tuple[Any, bool]:
-    """Rank 0 prepares the task and holds its folder. Returns the result, and whether this is it."""
+def join_torchrun(prepare: Callable[[], "BaseJob"]) -> tuple[Any, bool]:
+    """Rank 0 prepares the job and holds its folder. Returns the result, and whether this is it."""
     stop = _stop_on_signals()
     import cloudpickle
 
@@ -56,20 +56,20 @@ def join_torchrun(prepare: Callable[[], "Task"]) -> tuple[Any, bool]:
         group, payload = stack.enter_context(joined()), None
         if not group.rank:
             try:
-                task = prepare()
-                if isinstance(task, Job):
-                    stack.enter_context(task.folder.locked(10))
-                    task.folder.take(task.claim)
-                    task.folder.write_status(state="running", nproc=group.size)
-                    print(task.summary(group.size), flush=True)
-                payload = cloudpickle.dumps(task)
+                job = prepare()
+                if isinstance(job, Job):
+                    stack.enter_context(job.folder.locked(10))
+                    job.folder.take(job.identity)
+                    job.folder.write_status(state="running", nproc=group.size)
+                    print(job.summary(group.size), flush=True)
+                payload = cloudpickle.dumps(job)
             except WorkbenchError as error:
                 payload = cloudpickle.dumps(error)
-        if isinstance(task := pickle.loads(group.share(payload)), WorkbenchError):
-            raise task
-        result = work(task, group, stop)
-        if isinstance(task, Job) and not group.rank:
-            task.folder.write_status(state="finished" if result else "stopped", nproc=group.size)
+        if isinstance(job := pickle.loads(group.share(payload)), WorkbenchError):
+            raise job
+        result = work(job, group, stop)
+        if isinstance(job, Job) and not group.rank:
+            job.folder.write_status(state="finished" if result else "stopped", nproc=group.size)
         return result, not group.rank
 
 
@@ -90,16 +90,16 @@ def _obey_supervisor(stop: threading.Event, scratch: Path) -> None:
     os._exit(1)
 
 
-def main(task_file: Path, attempt: Path) -> None:
+def main(job_file: Path, attempt: Path) -> None:
     stop, rank = _stop_on_signals(), int(os.environ["RANK"])
-    threading.Thread(target=_obey_supervisor, args=(stop, task_file.parent), daemon=True).start()
+    threading.Thread(target=_obey_supervisor, args=(stop, job_file.parent), daemon=True).start()
     warnings_as_lines()
     code = 0
     try:
         from workbench.training.group import joined
 
         with joined((attempt / "store").as_uri()) as group:
-            result = work(pickle.loads(task_file.read_bytes()), group, stop)
+            result = work(pickle.loads(job_file.read_bytes()), group, stop)
             if not rank:
                 (attempt / "result").write_bytes(pickle.dumps(result))
     except BaseException as error:

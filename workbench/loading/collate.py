@@ -54,7 +54,7 @@ class Batch:
         return dataclasses.replace(self, **tensors)
 
 
-class AtLeast(NamedTuple):
+class MinShape(NamedTuple):
     """The least rows and widths to emit, for static shapes. Inputs count frames before LFR."""
 
     rows: int = 0
@@ -62,7 +62,7 @@ class AtLeast(NamedTuple):
     targets: int = 0
 
 
-SNUG = AtLeast()
+NO_MINIMUM = MinShape()
 _SPARE: collections.deque[Floats] = collections.deque(maxlen=2)
 
 
@@ -71,7 +71,7 @@ def collate_features(
     features: Sequence[NDArray[Any] | PlainMatrix],
     labels: Rows,
     lfr: tuple[int, int, int],
-    size: AtLeast = SNUG,
+    size: MinShape = NO_MINIMUM,
     width: int = 0,
 ) -> Batch:
     """Longest first after LFR. Features are padded with 0 and labels with −1.
@@ -105,7 +105,9 @@ def collate_features(
     return batch
 
 
-def collate_waveforms(indices: Ints, audio: Rows, labels: Rows, size: AtLeast = SNUG) -> Batch:
+def collate_waveforms(
+    indices: Ints, audio: Rows, labels: Rows, size: MinShape = NO_MINIMUM
+) -> Batch:
     """Longest first. Samples and labels are both padded with 0; `size.inputs` counts samples."""
     order = _longest_first([len(x) for x in audio])
     return Batch(
@@ -121,7 +123,7 @@ def collate_translation(
     targets: Rows,
     source_marks: tuple[int, int, int],
     target_marks: tuple[int, int, int],
-    size: AtLeast = SNUG,
+    size: MinShape = NO_MINIMUM,
 ) -> Batch:
     """In the given order: source + end, start + target, and target + end as n × U × 1 labels.
 
@@ -134,7 +136,7 @@ def collate_translation(
     return Batch(indices, *inputs, labels[..., None], lengths, shifted)
 
 
-def collate_lm(indices: Ints, sentences: Rows, size: AtLeast = SNUG) -> Batch:
+def collate_lm(indices: Ints, sentences: Rows, size: MinShape = NO_MINIMUM) -> Batch:
     """Longest first. Inputs are padded with 0; targets are the tokens and a 0, padded with −1."""
     order = _longest_first([len(x) for x in sentences])
     return Batch(

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch.distributed as dist
 
-from workbench.batching.plan import Plan, Stretch, plan
+from workbench.batching.plan import EpochPart, Plan, plan
 from workbench.batching.strategy import Strategy
 from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, require_int
@@ -33,7 +33,7 @@ class Epochs:
             raise WorkbenchError(f"rank {self.rank} needs a world_size above it: {self.world_size}")
         self._plan = plan(corpus, strategy, world_size=self.world_size, **options)
         self._epoch = self._plan.epoch
-        self._after: tuple[Stretch, ...] = ()
+        self._after: tuple[EpochPart, ...] = ()
 
     # Read on every use, since a framework may start the process group after this is built.
     @property

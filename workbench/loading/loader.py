@@ -17,9 +17,9 @@ from workbench.errors import WorkbenchError, require_choice, require_int, some, 
 from workbench.features.augment import Augment
 from workbench.features.cmvn import normalize_utterance
 from workbench.features.lfr import checked_lfr
-from workbench.loading.collate import AtLeast, Batch
+from workbench.loading.collate import Batch, MinShape
 from workbench.loading.epochs import Epochs
-from workbench.loading.reader import COLLATIONS, BatchReader, Order
+from workbench.loading.reader import COLLATIONS, BatchReader, BatchRequest
 from workbench.loading.state import position_in, require_same_batches, state_of
 
 
@@ -88,7 +88,7 @@ class Loader(Epochs):
             corpus, collation, stacking, normalize, augment, self._plan.seed, cache_bytes
         )
         drop_empty = collation == "features" and corpus.texts is not None and not keep_empty
-        self._orders = _Orders(self._plan, drop_empty)
+        self._requests = _Requests(self._plan, drop_empty)
         self._workers: DataLoader[Any] | None = None
         self._worker_options: dict[str, Any] = {
             "num_workers": require_int("num_workers", num_workers, 0),
@@ -146,8 +146,8 @@ class Loader(Epochs):
     def _run(self, plan: Plan, this_pass: object) -> Iterator[Batch]:
         self._require_current(this_pass)
         self._resuming = False
-        self._orders.first = self._start * plan.world_size + self.rank
-        self._orders.plan = plan
+        self._requests.first = self._start * plan.world_size + self.rank
+        self._requests.plan = plan
         for batch in self._source():
             if isinstance(batch, WorkbenchError):
                 raise batch
@@ -158,11 +158,11 @@ class Loader(Epochs):
 
     def _source(self) -> Iterable[Batch | WorkbenchError]:
         if not (self._worker_options["num_workers"] or self._worker_options["pin_memory"]):
-            return map(self._reader.read, self._orders)
+            return map(self._reader.read, self._requests)
         if self._workers is None:
             self._workers = DataLoader(
                 self._reader,
-                sampler=self._orders,
+                sampler=self._requests,
                 batch_size=None,
                 collate_fn=_unchanged,
                 generator=torch.Generator(),  # leaves the global generator alone
@@ -179,14 +179,14 @@ class Loader(Epochs):
 
 
 @dataclass
-class _Orders:
+class _Requests:
     """What one rank is to read. A DataLoader with lasting workers keeps it from epoch to epoch."""
 
     plan: Plan
     drop_empty: bool
     first: int = 0
 
-    def __iter__(self) -> Iterator[Order]:
+    def __iter__(self) -> Iterator[BatchRequest]:
         plan, corpus = self.plan, self.plan.corpus
         fixed_inputs, fixed_targets = plan.strategy._static
         fixed_rows = plan.strategy._static_rows
@@ -200,8 +200,8 @@ class _Orders:
                     names = some(corpus.ids[indices[empty]].tolist())
                     warn(f"left out of a batch for an empty transcript: {names}")
                     indices = indices[~empty]
-            size = AtLeast(n * fixed_rows, t * fixed_inputs, u * fixed_targets)
-            yield Order(plan.epoch, indices, size)
+            size = MinShape(n * fixed_rows, t * fixed_inputs, u * fixed_targets)
+            yield BatchRequest(plan.epoch, indices, size)
 
 
 def _unchanged(batch: Any) -> Any:

@@ -13,16 +13,16 @@ from workbench.errors import WorkbenchError
 from workbench.features.augment import Augment
 from workbench.features.fbank import HOP
 from workbench.loading import collate
-from workbench.loading.collate import AtLeast, Batch
+from workbench.loading.collate import Batch, MinShape
 from workbench.storage.kaldi_fast import OpenArchives
 
 COLLATIONS = ("features", "waveform", "translation", "lm")
 
 
-class Order(NamedTuple):
+class BatchRequest(NamedTuple):
     epoch: int
     indices: Ints
-    size: AtLeast
+    size: MinShape
 
 
 @dataclass(eq=False)
@@ -37,15 +37,15 @@ class BatchReader(Dataset[Batch | WorkbenchError]):
     cache_bytes: int
     _cache: dict[int, Floats] = field(default_factory=dict)
 
-    def __getitem__(self, order: Order) -> Batch | WorkbenchError:
+    def __getitem__(self, request: BatchRequest) -> Batch | WorkbenchError:
         try:
-            return self.read(order)
+            return self.read(request)
         except WorkbenchError as error:
             # Raised in a worker, its message would be buried in that worker's traceback.
             return error
 
-    def read(self, order: Order) -> Batch:
-        corpus, (epoch, indices, size) = self.corpus, order
+    def read(self, request: BatchRequest) -> Batch:
+        corpus, (epoch, indices, size) = self.corpus, request
         items = indices.tolist()
         if self.collation == "lm":
             return collate.collate_lm(indices, [corpus.features(i) for i in items], size)

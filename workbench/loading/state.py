@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from workbench.batching.plan import Plan, Stretch
+from workbench.batching.plan import EpochPart, Plan
 from workbench.errors import WorkbenchError
 from workbench.files import require_version
 
@@ -39,7 +39,7 @@ def state_of(plan: Plan, steps_done: int) -> dict[str, Any]:
     }
 
 
-def position_in(state: Mapping[str, Any], plan: Plan) -> tuple[int, tuple[Stretch, ...], int]:
+def position_in(state: Mapping[str, Any], plan: Plan) -> tuple[int, tuple[EpochPart, ...], int]:
     """The epoch, what earlier world sizes did, and the steps done on this plan's."""
     if not isinstance(state, Mapping):
         raise WorkbenchError(

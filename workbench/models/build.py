@@ -27,7 +27,7 @@ _CLASSES: dict[str, type[Model]] = {
 def build_model(config_or_preset: ConfigLike, *, set: Mapping[str, Any] | None = None) -> Model:
     """An untrained torch module with `loss(batch)` and `decode(batch)`.
 
-    Its sizes are the config's: `model.input_size`, else the bands × LFR's m; and
+    Its sizes are the config's: `model.input_size`, else the mel bins × LFR's m; and
     `model.vocab_size`, else the tokenizer's size. `set` overrides dotted keys.
     """
     return model_of(load_config(config_or_preset, set))

@@ -23,7 +23,7 @@ class EncoderDecoder(Model):
         super().__init__(config)
         model, size = config.model, vocab_size(config)
         assert model.marks is not None  # build_model fills them in
-        self.start, self.end, self.pad = model.marks
+        self.bos, self.eos, self.pad = model.marks
         self.encoder = Encoder(model.encoder, None if model.reads_text else model.input_size)
         width = model.decoder.width
         if model.decoder.arch != "transformer":
@@ -62,10 +62,10 @@ class EncoderDecoder(Model):
         return F.linear(hidden, self.decoder.embedding.weight)
 
     def loss(self, batch: Batch) -> Loss:
-        if batch.decoder_inputs is None:  # speech batches carry no marks
+        if batch.decoder_inputs is None:  # speech batches have no BOS or EOS tokens
             labels = real_labels(batch)
-            shifted = F.pad(labels, (1, 0), value=self.start)
-            labels = F.pad(labels, (0, 1)).scatter(1, batch.target_lengths[:, None], self.end)
+            shifted = F.pad(labels, (1, 0), value=self.bos)
+            labels = F.pad(labels, (0, 1)).scatter(1, batch.target_lengths[:, None], self.eos)
             counts = (batch.target_lengths + 1) * (batch.input_lengths > 0)
         else:
             shifted, labels, counts = (
@@ -119,15 +119,13 @@ class EncoderDecoder(Model):
         while growing:
             owners, prefixes, scores = zip(*growing, strict=True)
             rows, length = torch.tensor(owners, device=device), len(prefixes[0])
-            last = torch.tensor(
-                [prefix[-1:] or (self.start,) for prefix in prefixes], device=device
-            )
+            last = torch.tensor([prefix[-1:] or (self.bos,) for prefix in prefixes], device=device)
             hidden, after = self.decoder(last, state, [part[rows] for part in sources], real[rows])
             step = (self._logits(hidden[:, 0]) / options.temperature).log_softmax(-1).double()
             if ctc:
-                heard = ctc.gains(self.end)
+                heard = ctc.gains(self.eos)
                 step = torch.where(heard.isfinite(), (1 - share) * step + share * heard, -torch.inf)
-            ending = step[:, self.end].clone()
+            ending = step[:, self.eos].clone()
             if lm:
                 fused = lm(prefixes)
                 lm.keep(prefixes)
@@ -135,8 +133,8 @@ class EncoderDecoder(Model):
                 step[:, : fused.shape[1]] += fused
                 step[:, 0] = -torch.inf  # to a language model, id 0 is only the end
             step += options.token_bonus
-            step[:, [self.start, self.pad]] = step[most[rows] <= length] = -torch.inf
-            step[:, self.end] = ending
+            step[:, [self.bos, self.pad]] = step[most[rows] <= length] = -torch.inf
+            step[:, self.eos] = ending
             step += step.new_tensor(scores)[:, None]
 
             best, tokens = (part.tolist() for part in step.topk(min(width, step.shape[1])))
@@ -150,7 +148,7 @@ class EncoderDecoder(Model):
                 for score, row, token in sorted(own, reverse=True)[: width - len(ended[item])]:
                     if score == -torch.inf:
                         break
-                    if token == self.end:
+                    if token == self.eos:
                         ended[item].append(
                             (score / (length + 1) ** options.length_penalty, prefixes[row])
                         )

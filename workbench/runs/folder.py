@@ -19,7 +19,7 @@ from workbench.errors import WorkbenchError, some
 from workbench.files import PathLike, require_version, write_whole
 
 if TYPE_CHECKING:
-    from workbench.training.job import Claim
+    from workbench.training.job import RunIdentity
 
 #: Of the folder as a whole: its file names, run.json, status.json and metrics.jsonl.
 VERSION = 1
@@ -115,7 +115,7 @@ class RunFolder:
             return isinstance(error, _InUse)
         return False
 
-    def require_room_for(self, claim: "Claim") -> None:
+    def require_room_for(self, identity: "RunIdentity") -> None:
         """Refuse a folder that holds a different run, or someone's own files under our names."""
         if not self.record.is_file():
             ours = self.config, self.tokenizer, self.metrics, self.status, self.stop, self.cmvn
@@ -126,32 +126,32 @@ class RunFolder:
                     f"{some(names)}; choose another --out"
                 )
         elif self.started:
-            then, now = self.read_record()["identity"], claim.identity
+            then, now = self.read_record()["identity"], identity.settings
             changes = [f"{k} was {v}, now {now.get(k)}" for k, v in then.items() if now.get(k) != v]
             if changes:
                 raise WorkbenchError(
                     f"{self.path} holds a different run: {'; '.join(changes[:3])}"
-                    + f" (and {len(changes) - 3} more changes)" * (len(changes) > 3)
+                    + (f" (and {len(changes) - 3} more changes)" if len(changes) > 3 else "")
                     + ". Resume it with the same settings, or choose another --out"
                     + _LONGER * changes[0].startswith("epochs ")
                 )
 
-    def take(self, claim: "Claim") -> None:
+    def take(self, identity: "RunIdentity") -> None:
         """Write what describes the job. The caller holds the lock."""
-        self.require_room_for(claim)
+        self.require_room_for(identity)
         if not self.started:
             record = {
                 "version": VERSION,
-                "identity": claim.identity,
-                "largest_batch": claim.largest_batch,
+                "identity": identity.settings,
+                "largest_batch": identity.largest_batch,
                 "versions": {"python": platform.python_version(), "batch-workbench": __version__}
                 | {name: importlib.metadata.version(name) for name in ("torch", "numpy")},
             }
             write_whole(self.record, json.dumps(record, indent=1, ensure_ascii=False))
-            claim.inputs.save(self)
-            if claim.cost:
-                claim.cost.save(self.cost)
-        config = msgspec.json.encode(claim.inputs.config)
+            identity.preprocessor.save(self)
+            if identity.cost:
+                identity.cost.save(self.cost)
+        config = msgspec.json.encode(identity.preprocessor.config)
         write_whole(self.config, msgspec.json.format(config, indent=1))
         for leftover in [self.stop, *self.path.glob(".*.partial"), *self.path.glob("*/.*.partial")]:
             leftover.unlink(missing_ok=True)

@@ -9,10 +9,10 @@ class Race(Table):
     """A DataFrame whose notebook form is its plot. What is derived from it is a plain table."""
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, Any]:
-        from workbench.views.canvas import png, sheet
+        from workbench.views.canvas import new_figure, png
         from workbench.views.plot import race
 
-        figure, axes = sheet(1, 2, (9, 3.2))
+        figure, axes = new_figure(1, 2, (9, 3.2))
         race(self, label=self.attrs.get("error", "error"), ax=axes)
         runs = len(self.groupby(["strategy", "seed"]))
         return {"image/png": png(figure), "text/plain": f"<race of {runs} runs>"}

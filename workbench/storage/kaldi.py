@@ -66,7 +66,7 @@ class Place(NamedTuple):
         return cls(entry, offset, size, rows, columns)
 
 
-class _Header(NamedTuple):
+class _MatrixHeader(NamedTuple):
     kind: str
     rows: int
     columns: int
@@ -124,7 +124,7 @@ def write_matrix(file: BinaryIO, x: NDArray[Any], key: str = "", *, compress: bo
     return offset
 
 
-def _header(file: StoredFile, offset: int) -> _Header:
+def _header(file: StoredFile, offset: int) -> _MatrixHeader:
     head = file.peek(offset, _HEADER_BYTES)
     if head.startswith(b"\0B"):
         header = _binary_header(file, offset, head)
@@ -149,7 +149,7 @@ def _header(file: StoredFile, offset: int) -> _Header:
     return header
 
 
-def _binary_header(file: StoredFile, offset: int, head: bytes) -> _Header:
+def _binary_header(file: StoredFile, offset: int, head: bytes) -> _MatrixHeader:
     kind = head[2:6].partition(b" ")[0].decode("latin-1")
     if kind in ("FV", "DV"):
         raise _not_a_matrix(file, offset, f"a vector ({kind})")
@@ -167,10 +167,10 @@ def _binary_header(file: StoredFile, offset: int, head: bytes) -> _Header:
     else:
         low, span, rows, columns = struct.unpack_from("<ffii", head, at)
     size = rows * columns * dtype.itemsize + (8 * columns if kind == "CM" else 0)
-    return _Header(kind, rows, columns, dtype, start, start + size, low, span)
+    return _MatrixHeader(kind, rows, columns, dtype, start, start + size, low, span)
 
 
-def _numpy_header(file: StoredFile, offset: int) -> _Header:
+def _numpy_header(file: StoredFile, offset: int) -> _MatrixHeader:
     stream = io.BytesIO(file.peek(offset, 1024))
     try:
         if np.lib.format.read_magic(stream) == (1, 0):
@@ -183,10 +183,10 @@ def _numpy_header(file: StoredFile, offset: int) -> _Header:
         raise _not_a_matrix(file, offset, f"an array of {dtype} with shape {shape}")
     start, (rows, columns) = offset + stream.tell(), shape
     end = start + rows * columns * dtype.itemsize
-    return _Header("by column" if by_column else "by row", rows, columns, dtype, start, end)
+    return _MatrixHeader("by column" if by_column else "by row", rows, columns, dtype, start, end)
 
 
-def _text_header(file: StoredFile, offset: int) -> _Header:
+def _text_header(file: StoredFile, offset: int) -> _MatrixHeader:
     start = end = offset + file.peek(offset, _HEADER_BYTES).index(b"[") + 1
     while (found := (chunk := file.peek(end, 1 << 16)).find(b"]")) < 0:
         end += len(chunk)
@@ -199,7 +199,7 @@ def _text_header(file: StoredFile, offset: int) -> _Header:
         raise _not_a_matrix(file, offset, "a vector")
     rows = [line for line in body.split(b"\n") if line.strip()]
     columns = len(rows[0].split()) if rows else 0
-    return _Header("text", len(rows), columns, _DTYPES["DM"], start, end + found + 1)
+    return _MatrixHeader("text", len(rows), columns, _DTYPES["DM"], start, end + found + 1)
 
 
 def _not_a_matrix(file: StoredFile, offset: int, found: str) -> WorkbenchError:
@@ -209,7 +209,7 @@ def _not_a_matrix(file: StoredFile, offset: int, found: str) -> WorkbenchError:
     )
 
 
-def _decode(file: StoredFile, header: _Header) -> NDArray[Any]:
+def _decode(file: StoredFile, header: _MatrixHeader) -> NDArray[Any]:
     kind, rows, columns, dtype, start, end, low, span = header
     if not rows:
         return np.empty((0, columns), np.float32)
@@ -227,7 +227,7 @@ def _decode(file: StoredFile, header: _Header) -> NDArray[Any]:
     return x
 
 
-def _expand(content: bytes, header: _Header) -> Floats:
+def _expand(content: bytes, header: _MatrixHeader) -> Floats:
     """Decode a CM matrix through a table of the 256 values that each column can take."""
     rows, columns = header.rows, header.columns
     percentiles = np.ndarray((columns, 4), "<u2", content) * np.float32(header.span / 65535)
@@ -238,7 +238,7 @@ def _expand(content: bytes, header: _Header) -> Floats:
     return x
 
 
-def _within(place: Place, header: _Header) -> tuple[slice, slice]:
+def _within(place: Place, header: _MatrixHeader) -> tuple[slice, slice]:
     for part, size, slack, what in (
         (place.rows, header.rows, _RANGE_SLACK, "rows"),
         (place.columns, header.columns, 0, "columns"),

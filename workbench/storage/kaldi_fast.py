@@ -1,4 +1,4 @@
-"""The short way to sound, uncompressed float matrices. For anything else, ask `read_matrix`.
+"""Fast path for uncompressed float32 Kaldi matrices. `read_matrix` reads all the others.
 
 Archives are read, not mapped: mapped pages count as a worker's private memory, and a mapped file
 that shrinks kills the process.

@@ -10,7 +10,7 @@ from workbench.batching.batches import Items
 from workbench.batching.classic import Bucketed, FixedSize, TokenBudget
 from workbench.batching.limits import Limit, Limits
 from workbench.batching.plan import Plan
-from workbench.batching.strategy import items_of, mark_of
+from workbench.batching.strategy import added_tokens, items_of
 from workbench.corpus.corpus import Corpus
 from workbench.toolkits.imported import Imported, bucket_limit, budget_limit, count_limit
 
@@ -46,7 +46,7 @@ class Caps:
         stated = _stated_limits(plan)
         limits = stated or [budget_limit(int(plan.shapes[:, :2].prod(axis=1).max()))]
         if isinstance(strategy, Bucketed) and num_buckets is None:
-            edges = np.array(strategy.edges) + mark_of(corpus)
+            edges = np.array(strategy.edges) + added_tokens(corpus)
             longest = items.input_widths.max()
             edges = edges if longest <= edges[-1] else np.append(edges, longest)
         else:
@@ -99,7 +99,7 @@ def _stated_limits(plan: Plan) -> list[Limit]:
     if isinstance(strategy, FixedSize):
         return [count_limit(strategy.batch_size)]
     if isinstance(strategy, Bucketed):
-        return [bucket_limit(np.array(strategy.edges) + mark_of(plan.corpus), strategy.sizes)]
+        return [bucket_limit(np.array(strategy.edges) + added_tokens(plan.corpus), strategy.sizes)]
     if isinstance(strategy, TokenBudget):
         targets = Limit("target_budget", strategy.max_tokens, lambda n, t, u: n * u)
         return [budget_limit(strategy.max_tokens), targets]

@@ -12,8 +12,8 @@ import numpy as np
 from workbench.arrays import Ints
 from workbench.batching.batches import Batches, Items
 from workbench.batching.limits import Limit
-from workbench.batching.sorting import Dice
-from workbench.errors import WorkbenchError
+from workbench.batching.sorting import EpochRng
+from workbench.errors import WorkbenchError, plural
 from workbench.toolkits.caps import Caps
 from workbench.toolkits.imported import Count, Imported, Meaning, batches_of, count_limit
 from workbench.toolkits.snippets import (
@@ -150,14 +150,14 @@ class Espnet(Imported):
 
     def _streams(self, items: Items) -> list[Ints]:
         """The first column of each shape file."""
-        if self.feats_type == "raw" and items.mark:
+        if self.feats_type == "raw" and items.added:
             raise WorkbenchError('feats_type="raw" counts audio samples, but the corpus is text')
         if self.streams == 2 and not items.has_targets:
             raise WorkbenchError("targets count here, but the corpus has none; pass streams=1")
         rows = np.round(items.input_lengths * self._rows_a_frame).astype(np.int64)
         return [rows, items.target_lengths][: self.streams or 1 + items.has_targets]
 
-    def _form(self, items: Items, dice: Dice) -> Batches:
+    def _form(self, items: Items, rng: EpochRng) -> Batches:
         streams = self._streams(items)
         falling = self.sort_in_batch == "descending"
         if self.batch_type == "unsorted":
@@ -235,10 +235,12 @@ class Espnet(Imported):
             "batches are made once; epochs only reorder them",
             "to preview another number of ranks, import it again with that world_size",
         ]
-        if self.batch_type not in ("sorted", "unsorted") and not (raw or self.input_size):
+        if self.batch_type not in ("sorted", "unsorted") and not (
+            self.feats_type or self.input_size
+        ):
             remarks.append(
                 'lengths are taken as frames or tokens; pass feats_type="raw" if the recipe reads '
-                "audio, as asr.sh does by default" * (self.feats_type is None)
+                "audio, as asr.sh does by default"
             )
         unused = {"batch_size", "fold_length"} if self._by_bins else {"batch_bins"}
         unused |= {"min_batch_size"} if world > 1 else set()
@@ -261,7 +263,9 @@ class Espnet(Imported):
         if self.batch_type == "numel" and not raw:
             each += f" × {self.input_size:,}"
         if self.streams != 1:
-            each += " + target length" + f" × {self._widths[1]:,}" * (self.batch_type == "numel")
+            each += " + target length" + (
+                f" × {self._widths[1]:,}" if self.batch_type == "numel" else ""
+            )
         remarks.append(
             f"without targets, a rank's part is {self._budget:,} padded frames or tokens"
         )
@@ -293,7 +297,7 @@ def write(caps: Caps, *, feats_type: str | None = None, fs: int = 16_000) -> Wri
         rule = dataclasses.replace(base, **{key: value})  # type: ignore[arg-type]
         if kind == "raw" and not _holds_anywhere(caps, rule):
             return False
-        return caps.hold(rule._form(caps.items, Dice(0, 0)).shapes[skip:])
+        return caps.hold(rule._form(caps.items, EpochRng(0, 0)).shapes[skip:])
 
     # The leftovers swell the longest batches or not, as it happens. So bisect without those, and
     # then step down to a value that suits them too.
@@ -307,19 +311,19 @@ def write(caps: Caps, *, feats_type: str | None = None, fs: int = 16_000) -> Wri
     rows = f"samples at {fs:,} Hz" if kind == "raw" else caps.corpus.unit
     notes = [
         f"{key} is global and no cap. It was lowered for every rank's part to fit, and suits "
-        f"this corpus on {world} rank{'s' * (world > 1)} only.",
+        f"this corpus on {plural(world, 'rank')} only.",
         "ESPnet2 makes its batches once, so every epoch has the same ones.",
     ]
     if not caps.only_counts:
         notes.insert(
             1,
             f"The shape files are taken to count {rows}"
-            + f" and target {caps.corpus.target_unit}" * caps.items.has_targets
+            + (f" and target {caps.corpus.target_unit}" if caps.items.has_targets else "")
             + ('; pass feats_type="raw" if the recipe reads audio.' if rows == "frames" else "."),
         )
     lines = yaml_lines(setting, 0)
     context = {"feats_type": kind} | ({"fs": fs} if fs != 16_000 else {})
-    lines.append(f"# for {world} rank{'s' * (world > 1)}, with inputs counted in {rows}")
+    lines.append(f"# for {plural(world, 'rank')}, with inputs counted in {rows}")
     return Written(setting | context, "\n".join(lines), notes)
 
 

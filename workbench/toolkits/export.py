@@ -117,9 +117,9 @@ def to_toolkit(
 def _comparison(source: Plan, there: Plan) -> str:
     def figures(one: Plan) -> str:
         padded = max(1, int(one.shapes[:, :2].prod(axis=1).sum()))
-        marks = one.batches.sizes.sum() * (one.corpus.unit == "tokens")
+        added = one.batches.sizes.sum() * (one.corpus.unit == "tokens")
         real = one.batches.sums(one.corpus.input_lengths).sum()
-        return f"{one.steps:,} steps with {1 - real / max(1, padded - marks):.1%} input padding"
+        return f"{one.steps:,} steps with {1 - real / max(1, padded - added):.1%} input padding"
 
     return f"An epoch there takes {figures(there)}, against {figures(source)} here."
 

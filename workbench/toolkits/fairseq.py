@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from workbench.arrays import Ints
 from workbench.batching.batches import Batches, Items
 from workbench.batching.limits import Limit
-from workbench.batching.sorting import Dice, greedy, round_up
+from workbench.batching.sorting import EpochRng, greedy, round_up
 from workbench.batching.strategy import Mask
 from workbench.errors import WorkbenchError
 from workbench.features.fbank import HOP
@@ -30,9 +30,9 @@ from workbench.toolkits.snippets import (
 
 _COUNTS = {
     None: "padded tokens or frames: items × the longest. A sentence pair is as long as its longer "
-    "side with its end mark, not the sum of both; an utterance counts its input frames alone",
-    "translation": "padded tokens: pairs × the longest side of any, source or target, with its end "
-    "mark; not the sum of both",
+    "side with its EOS token, not the sum of both; an utterance counts its input frames alone",
+    "translation": "padded tokens: pairs × the longest side of any, source or target, with its EOS "
+    "token; not the sum of both",
     "speech_to_text": "padded input frames: items × the longest; targets do not count",
     "audio_finetuning": "padded audio samples at 16 kHz: items × the longest",
 }
@@ -126,7 +126,7 @@ class Fairseq(Imported):
 
     def _sides(self, items: Items) -> tuple[Ints, Ints]:
         """Source and target sizes as fairseq's datasets give them."""
-        text = bool(items.mark)
+        text = bool(items.added)
         if self.task and text != (self.task == "translation"):
             raise WorkbenchError(
                 f"fairseq's task is {self.task}, but the corpus is {'text' if text else 'speech'}"
@@ -138,15 +138,15 @@ class Fairseq(Imported):
         if not len(items):
             return None
         source, target = self._sides(items)
-        usual = 1024 if items.mark else 6000 if self._scale == 1 else np.inf
+        usual = 1024 if items.added else 6000 if self._scale == 1 else np.inf
         most = self.max_tokens or np.inf
         kept: Mask = source <= min(most, self.max_source_positions or usual)
         return kept & (target <= min(most, self.max_target_positions))
 
-    def _form(self, items: Items, dice: Dice) -> Batches:
+    def _form(self, items: Items, rng: EpochRng) -> Batches:
         source, target = self._sides(items)
-        ties = (dice if self._reorders else Dice(0, 0)).permutation(len(items))
-        if items.mark:
+        ties = (rng if self._reorders else EpochRng(0, 0)).permutation(len(items))
+        if items.added:
             order, lengths = np.lexsort((ties, target, source)), np.maximum(source, target)
         else:
             order, lengths = np.lexsort((ties, -source)), source
@@ -177,18 +177,26 @@ class Fairseq(Imported):
 
     def _meaning(self) -> Meaning:
         multiple, padded = self.required_batch_size_multiple, self.required_seq_len_multiple
-        remarks = [
-            f"batch_size={self.batch_size} also caps the items, so raising max_tokens may change "
-            "little" * bool(self.max_tokens and self.batch_size),
-            f"item counts are rounded down to a multiple of {multiple}" * (multiple > 1),
+        remarks = []
+        if self.max_tokens and self.batch_size:
+            remarks.append(
+                f"batch_size={self.batch_size} also caps the items, so raising max_tokens may "
+                "change little"
+            )
+        if multiple > 1:
+            remarks.append(f"item counts are rounded down to a multiple of {multiple}")
+        remarks.append(
             "training leaves out items beyond max_tokens, max_source_positions or "
-            "max_target_positions; validation stops at them",
-            "batches are made once; epochs only reorder them" * (not self._reorders),
-            "grouped_shuffling leaves out the last incomplete step"
-            if self.grouped_shuffling
-            else 'ranks short of a last batch run a dummy; plan with tail="empty" to see that'
-            * (self.world_size > 1),
-        ]
+            "max_target_positions; validation stops at them"
+        )
+        if not self._reorders:
+            remarks.append("batches are made once; epochs only reorder them")
+        if self.grouped_shuffling:
+            remarks.append("grouped_shuffling leaves out the last incomplete step")
+        elif self.world_size > 1:
+            remarks.append(
+                'ranks short of a last batch run a dummy; plan with tail="empty" to see that'
+            )
         scope = "per rank, for each of the update_freq batches of an update"
         if not self.max_tokens:
             counts = f"batch_size={self.batch_size} is items, whatever their length"

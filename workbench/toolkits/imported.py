@@ -20,7 +20,7 @@ from workbench.batching.limits import Limit
 from workbench.batching.plan import plan
 from workbench.batching.strategy import Strategy
 from workbench.corpus.corpus import Corpus
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, plural
 from workbench.units import FRAMES_A_SECOND
 
 Count = Annotated[int, msgspec.Meta(ge=1, le=2**62)]
@@ -106,14 +106,14 @@ class Imported(Strategy):
         }
 
     def __repr__(self) -> str:
-        ranks = f", world_size={self.world_size}" * (self.world_size > 1)
+        ranks = f", world_size={self.world_size}" if self.world_size > 1 else ""
         setting = repr(self.setting).replace(": inf", ": 1e999")
         return f"wb.from_toolkit({self.toolkit!r}, {setting}{ranks})"
 
     def explain(self, corpus: Corpus | None = None) -> str:
         """What the setting means, in plain words; given a corpus, also what it does to that."""
         meaning, world, turns = self._meaning(), self.world_size, self._accumulation
-        ranks = f"{world} rank{'s' * (world > 1)}"
+        ranks = plural(world, "rank")
         rows = [
             ("Counts", meaning.counts),
             ("Scope", meaning.scope),
@@ -122,7 +122,7 @@ class Imported(Strategy):
             (
                 "Per update",
                 f"{number(meaning.size * world * turns)} {meaning.unit} "
-                f"({ranks} × {turns} batch{'es' * (turns > 1)})",
+                f"({ranks} × {plural(turns, 'batch')})",
             ),
             *(("Note", remark) for remark in meaning.remarks if remark),
         ]
@@ -146,7 +146,7 @@ class Imported(Strategy):
         return [
             (
                 "Here",
-                f"{epoch.steps:,} step{'s' * (epoch.steps > 1)} an epoch; on average "
+                f"{plural(epoch.steps, 'step')} an epoch; on average "
                 f"{number(round(sizes.mean(), 1))} items a rank and {update:,.0f} an update; "
                 f"{metrics['dropped']:,} items left out and {metrics['repeated']:,} repeated",
             ),
@@ -174,7 +174,7 @@ class Imported(Strategy):
         return -np.arange(len(shapes), dtype=float)
 
     def _seconds(self, items: Items) -> NDArray[np.float64]:
-        if items.mark:
+        if items.added:
             raise WorkbenchError(
                 f"this {self.title} setting counts seconds of audio, but the corpus is text; "
                 "use a fairseq or ESPnet2 setting"

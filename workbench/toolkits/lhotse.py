@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from workbench.arrays import Ints
 from workbench.batching.batches import Batches, Items
 from workbench.batching.limits import Limit
-from workbench.batching.sorting import Dice, greedy
+from workbench.batching.sorting import EpochRng, greedy
 from workbench.errors import WorkbenchError
 from workbench.toolkits import streaming
 from workbench.toolkits.caps import Caps
@@ -118,7 +118,7 @@ class Lhotse(Imported):
             return shapes[:, 1].astype(float)
         return super()._step_costs(shapes)
 
-    def _form(self, items: Items, dice: Dice) -> Batches:
+    def _form(self, items: Items, rng: EpochRng) -> Batches:
         seconds, count = self._seconds(items), len(items)
         edges = self._inner_edges(seconds)
         rule = Rule(
@@ -131,7 +131,7 @@ class Lhotse(Imported):
             drawn = streaming.bucketed(
                 np.searchsorted(edges, seconds).tolist(),
                 rule,
-                dice,
+                rng,
                 buffer=self.buffer_size + (self.shuffle_buffer_size or 0),
                 shuffle=self.shuffle,
                 drop_last=self.drop_last,
@@ -139,10 +139,10 @@ class Lhotse(Imported):
             )
         elif self.sampler == "DynamicCutSampler":
             buffer = (self.shuffle_buffer_size or 20_000) if self.shuffle else 1
-            order = streaming.buffered_shuffle(count, buffer, dice)
+            order = streaming.buffered_shuffle(count, buffer, rng)
             drawn = streaming.unbucketed(order, rule, self.drop_last)
         else:
-            drawn = self._simple(items, rule, dice)
+            drawn = self._simple(items, rule, rng)
         return streaming.in_steps(items, drawn, self.world_size, self.drop_last)
 
     def _inner_edges(self, seconds: NDArray[np.float64]) -> Sequence[float]:
@@ -155,9 +155,9 @@ class Lhotse(Imported):
         sample = seconds[: self.num_cuts_for_bins_estimate]
         return streaming.estimate_edges(sample, self.num_buckets)
 
-    def _simple(self, items: Items, rule: Rule, dice: Dice) -> Iterator[Drawn]:
+    def _simple(self, items: Items, rule: Rule, rng: EpochRng) -> Iterator[Drawn]:
         """This sampler alone hands back the item that does not fit."""
-        order = dice.permutation(len(items)) if self.shuffle else np.arange(len(items))
+        order = rng.permutation(len(items)) if self.shuffle else np.arange(len(items))
         lengths, most = items.input_lengths[order], rule.counts[0]
         sizes = greedy(
             lengths,

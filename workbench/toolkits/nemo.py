@@ -12,7 +12,7 @@ from workbench.arrays import Ints
 from workbench.batching.batches import Batches, Items
 from workbench.batching.dealing import shard_items
 from workbench.batching.limits import Limit
-from workbench.batching.sorting import Dice
+from workbench.batching.sorting import EpochRng
 from workbench.batching.strategy import Mask
 from workbench.errors import WorkbenchError
 from workbench.toolkits import lhotse, streaming
@@ -187,10 +187,10 @@ class Nemo(Imported):
         sample = seconds[: self.num_cuts_for_bins_estimate]
         return streaming.estimate_edges(sample, self.num_buckets)
 
-    def _form(self, items: Items, dice: Dice) -> Batches:
+    def _form(self, items: Items, rng: EpochRng) -> Batches:
         seconds, count, world = self._seconds(items), len(items), self.world_size
         if not (self.use_lhotse or self.batch_duration or self._has_buckets):
-            order = dice.permutation(count) if self.shuffle else np.arange(count)
+            order = rng.permutation(count) if self.shuffle else np.arange(count)
             return shard_items(order, items, world, self.batch_size or 1, self.drop_last, 0)
         edges = self._inner_edges(seconds) if self._has_buckets else []
         weights = weigh(seconds, self.quadratic_duration).tolist()
@@ -208,14 +208,14 @@ class Nemo(Imported):
             drawn = streaming.bucketed(
                 bucket.tolist(),
                 rule,
-                dice,
+                rng,
                 buffer=self.bucket_buffer_size + spare,
                 shuffle=self.shuffle,
                 drop_last=self.drop_last,
                 synced=world,
             )
         else:
-            stream = streaming.buffered_shuffle(count, max(1, spare * self.shuffle), dice)
+            stream = streaming.buffered_shuffle(count, max(1, spare * self.shuffle), rng)
             drawn = streaming.unbucketed(stream, rule, self.drop_last)
         return streaming.in_steps(items, drawn, world, self.drop_last)
 

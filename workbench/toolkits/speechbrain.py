@@ -12,7 +12,7 @@ from workbench.arrays import Ints
 from workbench.batching.batches import Batches, Items
 from workbench.batching.dealing import shard_items
 from workbench.batching.limits import Limit
-from workbench.batching.sorting import Dice, split_runs
+from workbench.batching.sorting import EpochRng, split_runs
 from workbench.batching.strategy import Mask
 from workbench.errors import WorkbenchError
 from workbench.toolkits.caps import Caps
@@ -41,7 +41,7 @@ class SpeechBrain(Imported):
     """The sampler's arguments and a recipe's keys.
 
     Attributes:
-        length_unit: what `length_func` returns. Tokens are a text's input with its mark.
+        length_unit: what `length_func` returns. Tokens are a text's input with its EOS token.
     """
 
     toolkit: ClassVar[str] = "speechbrain"
@@ -139,12 +139,12 @@ class SpeechBrain(Imported):
         sizes = (budget / edges).astype(np.int64).clip(1, self.max_batch_ex)
         return edges, np.append(sizes, 1)
 
-    def _form(self, items: Items, dice: Dice) -> Batches:
+    def _form(self, items: Items, rng: EpochRng) -> Batches:
         count, world = len(items), self.world_size
-        order = dice.permutation(count) if self.shuffle else np.arange(count)
+        order = rng.permutation(count) if self.shuffle else np.arange(count)
         if not self._is_dynamic:
             if world > 1:  # its DistributedSampler shuffles, whatever the sorting
-                order = dice.permutation(count)
+                order = rng.permutation(count)
             elif self.sorting != "random":
                 sign = 1 if self.sorting == "ascending" else -1
                 order = np.argsort(sign * items.input_lengths, kind="stable")
@@ -165,7 +165,7 @@ class SpeechBrain(Imported):
         )
         batches = batches_of(items, order, sizes, reasons).take(full | (not self.drop_last))
         if self.batch_ordering == "random" or world > 1:
-            turns = dice.permutation(len(batches))
+            turns = rng.permutation(len(batches))
         else:
             sign = 1 if self.batch_ordering == "ascending" else -1
             turns = np.argsort(sign * batches.shapes[:, 1], kind="stable")
@@ -180,7 +180,7 @@ class SpeechBrain(Imported):
                 "on items, not on memory",
                 self.batch_size or 0,
                 "items",
-                ["dynamic_batching is off, so max_batch_length is unused"] * bool(self._unused),
+                ["dynamic_batching is off, so max_batch_length is unused"] if self._unused else [],
             )
         budget = self.max_batch_length or 0
         return Meaning(
@@ -195,10 +195,13 @@ class SpeechBrain(Imported):
                 if self.bucket_boundaries
                 else "the edges scale with max_batch_length and ignore the data, so raising it "
                 f"may change nothing: no batch has more than {self._buckets()[1][0]:,} items",
-                f"max_batch_ex={self.max_batch_ex} also caps the items" * bool(self.max_batch_ex),
-                "with dynamic batching, batch_size is unused" * bool(self._unused),
+                f"max_batch_ex={self.max_batch_ex} also caps the items"
+                if self.max_batch_ex
+                else "",
+                "with dynamic batching, batch_size is unused" if self._unused else "",
                 f"batches come in {self.batch_ordering} order; plan with shuffle=False to see it"
-                * (self.batch_ordering != "random"),
+                if self.batch_ordering != "random"
+                else "",
             ],
         )
 
@@ -222,10 +225,11 @@ def write(caps: Caps) -> Written:
         "batch_ordering": "random",
     }
     setting: dict[str, Any] = {"dynamic_batching": True}
-    notes = ["SpeechBrain repeats some batches so that all ranks take as many steps."]
-    notes *= caps.world_size > 1
+    notes = []
+    if caps.world_size > 1:
+        notes.append("SpeechBrain repeats some batches so that all ranks take as many steps.")
     if text:
         setting["length_unit"] = "tokens"
-        notes.append("Give the sampler a length_func that counts source tokens with the end mark.")
+        notes.append("Give the sampler a length_func that counts source tokens with the EOS token.")
     lines = [*yaml_lines(setting, 0), "dynamic_batch_sampler_train:", *yaml_lines(sampler, 2)]
     return Written(setting | sampler, "\n".join(lines), notes)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.batching.batches import Batches, Items
-from workbench.batching.sorting import Dice
+from workbench.batching.sorting import EpochRng
 from workbench.errors import WorkbenchError
 from workbench.toolkits.imported import batches_of
 
@@ -68,10 +68,10 @@ def estimate_edges(seconds: NDArray[np.float64], buckets: int) -> list[float]:
     return edges
 
 
-def buffered_shuffle(count: int, buffer: int, dice: Dice) -> list[int]:
+def buffered_shuffle(count: int, buffer: int, rng: EpochRng) -> list[int]:
     """A shuffle that sees only the next `buffer` items."""
-    held, order = dice.permutation(min(count, buffer)).tolist(), []
-    slots = (dice.bits(count - len(held), 62) % buffer).tolist()
+    held, order = rng.permutation(min(count, buffer)).tolist(), []
+    slots = (rng.bits(count - len(held), 62) % buffer).tolist()
     for item, slot in enumerate(slots, len(held)):
         order.append(held[slot])
         held[slot] = item
@@ -87,7 +87,7 @@ def unbucketed(order: list[int], rule: Rule, drop_last: bool) -> Iterator[Drawn]
 def bucketed(
     bucket_of: list[int],
     rule: Rule,
-    dice: Dice,
+    rng: EpochRng,
     *,
     buffer: int,
     shuffle: bool,
@@ -97,7 +97,7 @@ def bucketed(
     """Batches in the order drawn. `synced` is the number of ranks that aim for the same bucket."""
     queues: list[list[int]] = [[] for _ in rule.counts]
     full: dict[int, bool] = {}
-    chance = iter(dice.bits(2 * len(bucket_of) + 1, 62).tolist())
+    chance = iter(rng.bits(2 * len(bucket_of) + 1, 62).tolist())
     shared = random.Random(_SHARED_SEED)
     read, wanted, aim = 0, buffer, 0
 

@@ -18,7 +18,7 @@ from workbench.runs.folder import RunFolder
 from workbench.training import checkpoints
 from workbench.training.group import Group
 from workbench.training.prepare import subset
-from workbench.training.preprocessor import Inputs
+from workbench.training.preprocessor import Preprocessor
 from workbench.training.splits import (
     read_set,
     training_set,
@@ -55,7 +55,7 @@ def average(
             mean[name] = value
     model = load_trained(folder, config, kept[chosen[-1]], custom)
     model.load_state_dict(mean)
-    _refresh_statistics(model, Inputs.load(folder, config), folder, train)
+    _refresh_statistics(model, Preprocessor.load(folder, config), folder, train)
     made = {"epochs": chosen, "last_epoch": max(kept)}
     checkpoints.save(folder.average, {"model": model.state_dict()} | made)
     return folder.average
@@ -63,17 +63,21 @@ def average(
 
 @torch.no_grad()
 def _refresh_statistics(
-    model: Model, inputs: Inputs, folder: RunFolder, train: Corpus | None
+    model: Model, preprocessor: Preprocessor, folder: RunFolder, train: Corpus | None
 ) -> None:
     """Averaged weights have activations of their own, which batch normalisation must measure."""
     norms = [m for m in model.modules() if isinstance(m, torch.nn.modules.batchnorm._BatchNorm)]
     if not norms:
         return
-    corpus, strategy = training_corpus(inputs, train, folder.read_record()["largest_batch"])
+    corpus, strategy = training_corpus(preprocessor, train, folder.read_record()["largest_batch"])
     loader = Loader(
-        corpus, strategy, rank=0, world_size=1, **inputs.loader_options(inputs.config.data)
+        corpus,
+        strategy,
+        rank=0,
+        world_size=1,
+        **preprocessor.loader_options(preprocessor.config.data),
     )
-    device = Group().device(inputs.config)
+    device = Group().device(preprocessor.config)
     model.to(device)
     for module in model.modules():  # in training mode, but without dropout
         module.training = module in norms or any(child in norms for child in module.children())
@@ -85,11 +89,13 @@ def _refresh_statistics(
     model.cpu()
 
 
-def training_corpus(inputs: Inputs, given: Corpus | None, budget: int) -> tuple[Corpus, Strategy]:
+def training_corpus(
+    preprocessor: Preprocessor, given: Corpus | None, budget: int
+) -> tuple[Corpus, Strategy]:
     """A finished run's training data again, in well-mixed batches that are known to fit."""
-    data = training_set(inputs.config, "training")
+    data = training_set(preprocessor.config, "training")
     if given is None and not (data.path or data.dataset):
         raise WorkbenchError("this run was given its corpus as an object; pass it again as train=")
     corpus = subset(read_set(data, "train") if given is None else given, data)
-    corpus = inputs.limited(inputs.tokenized(corpus), data)
+    corpus = preprocessor.limited(preprocessor.tokenized(corpus), data)
     return corpus, Balanced(budget, randomness=1, oversize="skip")

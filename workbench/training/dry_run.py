@@ -66,7 +66,7 @@ def _in_tokens(plan: Plan, shape: Shape) -> Shape:
     return n, t, min(u, int(tokens[corpus.input_lengths <= t].max()))
 
 
-class Probe:
+class DryRun:
     """`backward` runs one batch forward and back."""
 
     def __init__(self, model: Model, backward: Callable[[Batch], object]) -> None:
@@ -85,7 +85,7 @@ class Probe:
                 return False
         return True
 
-    def dry_run(self, plan: Plan, epochs: int, state_copies: int) -> None:
+    def try_worst(self, plan: Plan, epochs: int, state_copies: int) -> None:
         """Try the worst batches of all epochs, beside the memory that the optimiser will take."""
         reserved = [
             torch.empty_like(w) for w in self._model.parameters() for _ in range(state_copies)
@@ -109,8 +109,8 @@ class Probe:
         advice = (
             f"{found}, so a budget of {budget:,} would avoid it "
             f"(--set batching.strategy=Balanced --set batching.budget={budget}"
-            + " batching.oversize=skip" * (budget < top)
-            + ", with a new --out" * bool(self._model.updates)
+            + (" batching.oversize=skip" if budget < top else "")
+            + (", with a new --out" if self._model.updates else "")
             + ")"
             if fitting
             else f"even one such item does not fit, so no budget helps: leave out {longest} and "

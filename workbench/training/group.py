@@ -33,7 +33,7 @@ class Group:
         if self.local_rank >= count:
             raise WorkbenchError(
                 f"rank {self.rank} needs GPU {self.local_rank}, but this machine has {count}; "
-                + "lower --nproc, or " * bool(count)
+                + ("lower --nproc, or " if count else "")
                 + "--set device=cpu"
             )
         torch.cuda.set_device(self.local_rank)

@@ -13,10 +13,10 @@ from workbench.batching.strategy import Strategy
 from workbench.config.schema import Config, Data
 from workbench.corpus.corpus import Corpus
 from workbench.costs.model import CostModel
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, plural
 from workbench.features.augment import Augment
 from workbench.runs.folder import RunFolder
-from workbench.training.preprocessor import Inputs
+from workbench.training.preprocessor import Preprocessor
 from workbench.training.reuse import is_ours
 from workbench.training.strategies import plan_options
 
@@ -41,30 +41,30 @@ class EvaluationSet:
 
 
 @dataclass(frozen=True)
-class Claim:
+class RunIdentity:
     """What a training writes to its folder, and is compared by when it resumes."""
 
-    inputs: Inputs
-    identity: dict[str, str]
+    preprocessor: Preprocessor
+    settings: dict[str, str]
     #: In padded input. Evaluation's batches are no larger, so they fit too.
     largest_batch: int
     cost: CostModel | None
 
 
 @dataclass(frozen=True, kw_only=True)
-class Task:
+class BaseJob:
     folder: RunFolder
-    inputs: Inputs
+    preprocessor: Preprocessor
     sets: dict[str, EvaluationSet]
     model: "ModelLike | None"
 
     @property
     def config(self) -> Config:
-        return self.inputs.config
+        return self.preprocessor.config
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job(Task):
+class Job(BaseJob):
     """A training."""
 
     corpus: Corpus
@@ -81,13 +81,13 @@ class Job(Task):
         return plan(self.corpus, self.strategy, world_size=world_size, **self.options)
 
     @functools.cached_property
-    def claim(self) -> Claim:
+    def identity(self) -> RunIdentity:
         largest = int(self.plan(1).shapes[:, :2].prod(axis=1).max(initial=1))
         cost = getattr(self.strategy, "cost", None)
         measured = cost if isinstance(cost, CostModel) else None
-        return Claim(self.inputs, self._identity(), largest, measured)
+        return RunIdentity(self.preprocessor, self._settings(), largest, measured)
 
-    def _identity(self) -> dict[str, str]:
+    def _settings(self) -> dict[str, str]:
         """What a resumed run must have in common with the one before, as text."""
         free = (*_FREE, *["epochs"] * (self.config.schedule.kind != "OneCycle"))
         keys: dict[str, Any] = {}
@@ -99,7 +99,7 @@ class Job(Task):
                 pending += [(f"{name}.{key}", inner) for key, inner in value.items()]
             else:
                 keys[name] = msgspec.json.encode(value, order="sorted").decode()
-        vocabulary = "\n".join([*self.inputs.source.tokens, *self.inputs.target.tokens])
+        vocabulary = "\n".join([*self.preprocessor.source.tokens, *self.preprocessor.target.tokens])
         built_in = self.model is None or is_ours(self.model)
         return keys | {
             "the model's code": "built in" if built_in else _describe(self.model),
@@ -110,18 +110,19 @@ class Job(Task):
         }
 
     def summary(self, world_size: int) -> str:
-        first, inputs = self.plan(world_size), self.inputs
+        first, preprocessor = self.plan(world_size), self.preprocessor
         if not len(first):
             raise WorkbenchError(
                 f"{self.strategy!r} leaves no step for {world_size} ranks; use fewer ranks, "
                 'smaller batches, or batching.tail="split"'
             )
-        sizes = f"{len(inputs.target):,} tokens"
+        sizes = f"{len(preprocessor.target):,} tokens"
         if self.config.model.type == "EncoderDecoder" and self.config.model.reads_text:
-            sizes = f"{len(inputs.source):,} source and {len(inputs.target):,} target tokens"
+            sizes = f"{len(preprocessor.source):,} source and {len(preprocessor.target):,} target"
+            sizes += " tokens"
         lines = [
             f"training on {self.corpus.name}: {len(self.corpus):,} items in {len(first):,} "
-            f"batches, {first.steps:,} steps an epoch on {world_size} rank{'s' * (world_size > 1)}",
+            f"batches, {first.steps:,} steps an epoch on {plural(world_size, 'rank')}",
             f"batching: {self.strategy!r}",
             f"vocabulary: {sizes}",
         ]

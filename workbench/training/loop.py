@@ -13,11 +13,11 @@ from workbench.evaluation.decoding import validate
 from workbench.loading.collate import Batch
 from workbench.loading.loader import Loader
 from workbench.models.build import model_of
-from workbench.runs.journal import Journal
+from workbench.runs.metrics_log import MetricsLog
 from workbench.training import checkpoints
 from workbench.training.group import Group
 from workbench.training.job import Job
-from workbench.training.schedule import rate_at
+from workbench.training.schedule import learning_rate_at
 from workbench.training.update import Updater, seed_all
 
 #: The dry run looks through as many epochs as can be planned in a few seconds.
@@ -40,10 +40,10 @@ class Training:
             augment=job.augment,
             worker_init_fn=_outlast_sigterm,
             **job.options,
-            **job.inputs.loader_options(self.config.data),
+            **job.preprocessor.loader_options(self.config.data),
         )
         self.update = Updater(self.model, self.loader.plan, group)
-        self.seconds = self.rate = self.epochs_done = 0.0
+        self.seconds = self.learning_rate = self.epochs_done = 0.0
         self.scored_at, self.saved_at, logged = -1, -1, 0
         # Only rank 0 reads and writes the folder, so machines need not share a disk.
         if state := group.share(None if group.rank else checkpoints.newest(job.folder, True)):
@@ -55,7 +55,9 @@ class Training:
             self.seconds, self.epochs_done = state["seconds"], state["epochs_done"]
             self.scored_at, logged = state["scored_at"], state["metrics_bytes"]
             self.say(f"resuming after update {self.model.updates:,}")
-        self.journal = None if group.rank else Journal(job.folder.metrics, logged, job.corpus.unit)
+        self.metrics_log = (
+            None if group.rank else MetricsLog(job.folder.metrics, logged, job.corpus.unit)
+        )
 
     def run(self) -> bool:
         """Train until the end, or until any rank is asked to stop. Returns whether it finished."""
@@ -89,8 +91,10 @@ class Training:
         batches = list(itertools.islice(source, count))
         waited = time.perf_counter() - began
         step = self.model.updates + 1
-        self.rate = rate_at(config.schedule, step, self.epochs_done / config.epochs)
-        loss, weight = self.update(batches, self.rate)
+        self.learning_rate = learning_rate_at(
+            config.schedule, step, self.epochs_done / config.epochs
+        )
+        loss, weight = self.update(batches, self.learning_rate)
         self.model.updates = step
 
         plan = self.loader.plan
@@ -104,11 +108,11 @@ class Training:
         )
         took = time.perf_counter() - began
         self.seconds += took
-        if self.journal:
-            self.journal.add(loss=loss, count=weight, frames=frames_in_all, cells=cells_in_all)
-            self.journal.add(wait=wait, seconds=took)
+        if self.metrics_log:
+            self.metrics_log.add(loss=loss, count=weight, frames=frames_in_all, cells=cells_in_all)
+            self.metrics_log.add(wait=wait, seconds=took)
             if step == 1 or step % config.log_every == 0 or stops or self.progress >= 1:
-                self.journal.write(self.place() | {"rate": self.rate})
+                self.metrics_log.write(self.place() | {"rate": self.learning_rate})
         return stops > 0
 
     def end_epoch(self) -> None:
@@ -125,12 +129,12 @@ class Training:
     def score(self) -> None:
         scores = validate(self.model, self.job, self.group)
         self.scored_at, self.saved_at = self.model.updates, -1
-        if self.journal and scores:
-            self.journal.write(self.place(), scores)
+        if self.metrics_log and scores:
+            self.metrics_log.write(self.place(), scores)
 
     def save(self) -> None:
         self.saved_at = self.model.updates
-        if self.journal is None:
+        if self.metrics_log is None:
             return
         state = {
             "step": self.model.updates,
@@ -141,7 +145,7 @@ class Training:
             "seconds": self.seconds,
             "epochs_done": self.epochs_done,
             "scored_at": self.scored_at,
-            "metrics_bytes": self.journal.size,
+            "metrics_bytes": self.metrics_log.size,
         }
         checkpoints.save(self.job.folder.checkpoint(self.model.updates), state)
         checkpoints.prune(self.job.folder.checkpoints(), self.config.keep_checkpoints)
@@ -156,7 +160,7 @@ class Training:
         moments = bool(config.optimizer.momentum) if config.optimizer.kind == "SGD" else 2
         # The optimiser's state is still to come on a fresh run, and DDP's copy of the gradients.
         copies = moments * (not self.model.updates) + (self.group.size > 1)
-        self.update.probe.dry_run(plan, epochs, copies)
+        self.update.dry_run.try_worst(plan, epochs, copies)
 
     @property
     def progress(self) -> float:

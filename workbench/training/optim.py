@@ -7,7 +7,7 @@ from workbench.config.schema import Optimizer
 
 
 def build_optimizer(model: nn.Module, config: Optimizer) -> torch.optim.Optimizer:
-    """The loop sets the rate before every update."""
+    """The loop sets the learning rate before every update."""
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     if config.kind == "SGD":
         return torch.optim.SGD(weights, 1e-3, config.momentum, weight_decay=config.weight_decay)

@@ -21,9 +21,9 @@ from workbench.files import PathLike
 from workbench.runs.folder import RunFolder
 from workbench.training.data_paths import DataLike, with_data
 from workbench.training.job import EvaluationSet, Job
-from workbench.training.preprocessor import Inputs
+from workbench.training.preprocessor import Preprocessor
 from workbench.training.reuse import inherited, is_ours
-from workbench.training.schedule import rate_at
+from workbench.training.schedule import learning_rate_at
 from workbench.training.splits import (
     evaluation_data,
     evaluation_sets,
@@ -55,15 +55,17 @@ def prepare(
         raise WorkbenchError(f"mode {mode} does not train; pass it to evaluate")
     config = with_data(load_config(source, overrides), train, train_target, valid, valid_target)
     config = inherited(config, model)
-    rate_at(config.schedule, 1, 0)
+    learning_rate_at(config.schedule, 1, 0)
     checked_lfr(*config.features.lfr)
     augment = _augment(config)
 
     data = training_set(config, mode)
     seen = subset(train if isinstance(train, Corpus) else read_set(data, "train"), data)
     _require_trainable(config, seen)
-    inputs = Inputs.learn(config, seen, folder)
-    corpus = _learnable(config, inputs.limited(inputs.tokenized(seen), data), augment, model)
+    preprocessor = Preprocessor.learn(config, seen, folder)
+    corpus = _learnable(
+        config, preprocessor.limited(preprocessor.tokenized(seen), data), augment, model
+    )
     previewed = isinstance(train, Corpus) and strategy is not None
     if previewed:
         corpus = _planned_as(seen, corpus)
@@ -73,10 +75,12 @@ def prepare(
         require_strategy(strategy)
         batching = keys_of(strategy, folder.cost) | plan_options(config.batching)
         config = msgspec.structs.replace(config, batching=batching)
-    inputs = dataclasses.replace(inputs, config=_sized(config, inputs, corpus, is_ours(model)))
+    preprocessor = dataclasses.replace(
+        preprocessor, config=_sized(config, preprocessor, corpus, is_ours(model))
+    )
     job = Job(
         folder=folder,
-        inputs=inputs,
+        preprocessor=preprocessor,
         corpus=corpus,
         strategy=strategy,
         augment=augment,
@@ -89,11 +93,11 @@ def prepare(
         sections = {"valid": section_of(config, "valid")}
     for name, section in sections.items():
         held_out = valid if isinstance(valid, Corpus) else read_set(section, "valid")
-        job.sets[name] = evaluation_set(inputs, held_out, section, job.claim.largest_batch)
+        job.sets[name] = evaluation_set(preprocessor, held_out, section, job.identity.largest_batch)
         if held_out.texts is None and config.model.type != "LM":
             fix = "pass --valid-target" if config.model.reads_text else "it needs transcripts"
             raise WorkbenchError(f"{held_out.name} has no targets to score; {fix}")
-    folder.require_room_for(job.claim)
+    folder.require_room_for(job.identity)
     return job
 
 
@@ -106,10 +110,12 @@ def subset(corpus: Corpus, data: Data) -> Corpus:
     return corpus if data.subset is None else corpus.select(data.subset)
 
 
-def evaluation_set(inputs: Inputs, corpus: Corpus, data: Data, budget: int) -> EvaluationSet:
+def evaluation_set(
+    preprocessor: Preprocessor, corpus: Corpus, data: Data, budget: int
+) -> EvaluationSet:
     """Unless the section says otherwise, no item is left out, however long."""
-    whole = inputs.tokenized(subset(corpus, data))
-    corpus = inputs.limited(whole, data)
+    whole = preprocessor.tokenized(subset(corpus, data))
+    corpus = preprocessor.limited(whole, data)
     strategy: Strategy = Balanced(budget, randomness=0, target_weight=0, oversize="alone")
     if data.batching:
         strategy = strategy_of({"oversize": "alone"} | data.batching, corpus)
@@ -118,8 +124,11 @@ def evaluation_set(inputs: Inputs, corpus: Corpus, data: Data, budget: int) -> E
         raise WorkbenchError(f"{corpus.name} has no items to evaluate")
     if kept < len(whole):
         warn(f"the config's limits leave {len(whole) - kept:,} items of {corpus.name} unscored")
-    model = inputs.config.model
-    if not model.reads_text and (width := _input_size(inputs.config, corpus)) != model.input_size:
+    model = preprocessor.config.model
+    if (
+        not model.reads_text
+        and (width := _input_size(preprocessor.config, corpus)) != model.input_size
+    ):
         raise WorkbenchError(
             f"{corpus.name} has {width} features a step after LFR, but the model reads "
             f"{model.input_size}; compute them as for the training data"
@@ -155,7 +164,7 @@ def _learnable(config: Config, corpus: Corpus, augment: Augment | None, custom: 
         reasons["too few frames for CTC"] = (frames < ctc_frames_needed(corpus)) & ~empty
     for reason, mask in reasons.items():
         if mask.any():
-            hours = f" ({lengths[mask].sum() / 360_000:.3g} h)" * (corpus.unit == "frames")
+            hours = f" ({lengths[mask].sum() / 360_000:.3g} h)" if corpus.unit == "frames" else ""
             names = some(corpus.ids[mask][:5].tolist(), int(mask.sum()))
             warn(f"left {mask.sum():,} of {len(corpus):,} items{hours} out for {reason}: {names}")
     labels = corpus._target_ids
@@ -211,16 +220,16 @@ def _require_batches(job: Job, seen: Corpus | None) -> None:
         )
 
 
-def _sized(config: Config, inputs: Inputs, corpus: Corpus, built: bool) -> Config:
+def _sized(config: Config, preprocessor: Preprocessor, corpus: Corpus, built: bool) -> Config:
     """The config with the sizes that only the data can tell."""
-    model, source, target = config.model, inputs.source, inputs.target
+    model, source, target = config.model, preprocessor.source, preprocessor.target
     sizes: dict[str, Any] = {"vocab_size": len(target), "source_vocab_size": None}
     if model.type == "EncoderDecoder":
         sizes |= {
             "vocab_size": target.size_with_marks,
             "marks": (target.bos, target.eos, target.pad),
         }
-        if not inputs.shared:
+        if not preprocessor.shared:
             sizes["source_vocab_size"] = source.size_with_marks
     if built:  # it may have ids to spare
         sizes["vocab_size"] = max(sizes["vocab_size"], model.vocab_size or 0)

@@ -25,14 +25,14 @@ _CMVN_ITEMS = 5000
 
 
 @dataclass(frozen=True)
-class Inputs:
+class Preprocessor:
     config: Config
     source: Tokenizer
     target: Tokenizer
     cmvn: CMVN | None = None
 
     @classmethod
-    def load(cls, folder: RunFolder, config: Config) -> "Inputs":
+    def load(cls, folder: RunFolder, config: Config) -> "Preprocessor":
         source = target = Tokenizer.load(folder.tokenizer)
         if config.model.source_vocab_size:
             source = Tokenizer.load(folder.source_tokenizer)
@@ -40,7 +40,7 @@ class Inputs:
         return cls(config, source, target, CMVN.load(folder.cmvn) if stored else None)
 
     @classmethod
-    def learn(cls, config: Config, corpus: Corpus, folder: RunFolder) -> "Inputs":
+    def learn(cls, config: Config, corpus: Corpus, folder: RunFolder) -> "Preprocessor":
         """The config's files, else the corpus's own tokenizer, else the run's, else a new one."""
         tokens, stored = config.tokenizer, None
         if folder.started:
@@ -62,9 +62,11 @@ class Inputs:
             source = target = Tokenizer.train(
                 itertools.chain(*sides), tokens.size, kind=tokens.kind
             )
-        inputs = cls(config, source if config.model.type == "EncoderDecoder" else target, target)
+        preprocessor = cls(
+            config, source if config.model.type == "EncoderDecoder" else target, target
+        )
         if config.features.normalize != "global" or config.model.reads_text:
-            return inputs
+            return preprocessor
         if stored and stored.cmvn:
             cmvn = stored.cmvn
         elif config.features.cmvn:
@@ -72,7 +74,7 @@ class Inputs:
         else:
             sample = corpus.select(slice(None, None, 1 + len(corpus) // _CMVN_ITEMS))
             cmvn = CMVN(sample.with_filterbank(config.features.bands, config.features.kind))
-        return dataclasses.replace(inputs, cmvn=cmvn)
+        return dataclasses.replace(preprocessor, cmvn=cmvn)
 
     @property
     def shared(self) -> bool:

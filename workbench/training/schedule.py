@@ -7,7 +7,7 @@ from workbench.config.schema import Schedule
 from workbench.errors import WorkbenchError
 
 
-def rate_at(schedule: Schedule, step: int, progress: float) -> float:
+def learning_rate_at(schedule: Schedule, step: int, progress: float) -> float:
     """`step` counts updates from 1. `progress` is the share of the run's epochs that is done.
 
     OneCycle follows `progress`, so neither `max_steps` nor the number of ranks changes its shape.

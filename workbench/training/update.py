@@ -17,7 +17,7 @@ from workbench.errors import WorkbenchError, some, warn
 from workbench.loading.collate import Batch
 from workbench.models.base import Model
 from workbench.models.custom import Custom
-from workbench.training.dry_run import Probe, is_out_of_memory
+from workbench.training.dry_run import DryRun, is_out_of_memory
 from workbench.training.group import Group, autocast, half_type
 from workbench.training.optim import build_optimizer
 
@@ -54,14 +54,14 @@ class Updater:
         # Losses are sums, so they need less scaling than the usual means.
         fp16 = half_type(config, self._device) == torch.float16
         self.scaler = torch.amp.GradScaler(self._device.type, 2.0**8, enabled=fp16)
-        self.probe = Probe(model, self._try)
+        self.dry_run = DryRun(model, self._try)
         self._weights = [weight for weight in model.parameters() if weight.requires_grad]
         self._skips = 0
         self._reported: set[int] = set()
         self._objective: Any = None
 
     def start(self) -> None:
-        """Join the other ranks. Until then, `probe` can try batches without them."""
+        """Join the other ranks. Until then, `dry_run` can try batches without them."""
         self._objective = _Objective(self.model)
         if isinstance(self.model, Custom):
             self.model.unaligned.clear()  # of the dry run's made-up batches
@@ -78,7 +78,7 @@ class Updater:
         if self.model.config.compile:
             self._objective.compile()
 
-    def __call__(self, batches: Sequence[Batch], rate: float) -> Outcome:
+    def __call__(self, batches: Sequence[Batch], learning_rate: float) -> Outcome:
         buffers = [buffer.clone() for buffer in self.model.buffers()]
         losses = [
             self._backward(batch, k, k == len(batches) - 1) for k, batch in enumerate(batches)
@@ -97,7 +97,7 @@ class Updater:
             clip = self.model.config.clip or math.inf
             torch._foreach_mul_(gradients, scale * min(1, clip / (norm + 1e-6)))
             for settings in self.optimizer.param_groups:
-                settings["lr"] = rate
+                settings["lr"] = learning_rate
             self.optimizer.step()
             self._skips = 0
         self.scaler.update()
@@ -147,7 +147,7 @@ class Updater:
         width *= 1 if config.model.reads_text else config.features.lfr[1]
         shape = rows, width + (config.model.type == "LM"), batch.targets.shape[1]
         where = f"update {self.model.updates + 1:,} on rank {self._group.rank}"
-        return self.probe.explain(shape, where, corpus.ids[longest], self._plan)
+        return self.dry_run.explain(shape, where, corpus.ids[longest], self._plan)
 
     def _skip(self, batches: Sequence[Batch], totals: list[float], what: str) -> None:
         """Every rank comes here alike, since they all see the same sums and gradients."""

@@ -41,7 +41,7 @@ def panels(ax: AxesLike, count: int, size: Size, *, stacked: bool = False) -> li
     return given
 
 
-def sheet(rows: int, columns: int, size: Size) -> tuple[Figure, list[Axes]]:
+def new_figure(rows: int, columns: int, size: Size) -> tuple[Figure, list[Axes]]:
     """A figure that pyplot does not track, so that it is neither shown nor leaked."""
     figure = Figure(figsize=size, **_FIGURE)
     return figure, _split(figure, rows, columns)
@@ -147,7 +147,12 @@ def _draw_mark(ax: Axes, mark: Boxes | Line | Point | Rule) -> None:
     elif isinstance(mark, Dots):
         ax.plot(mark.x, mark.y, "o", color=mark.colour, ms=4.5, label=mark.label, clip_on=False)
     elif isinstance(mark, Line):
-        style: dict[str, Any] = {"marker": "o" * mark.dots, "ms": 3.5, "lw": 1.6, "clip_on": False}
+        style: dict[str, Any] = {
+            "marker": "o" if mark.dots else "",
+            "ms": 3.5,
+            "lw": 1.6,
+            "clip_on": False,
+        }
         ax.plot(mark.x, mark.y, color=mark.colour, alpha=mark.opacity, label=mark.label, **style)
     elif isinstance(mark, Point):
         fill = "none" if mark.hollow else mark.colour

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from workbench.batching.plan import Plan
 from workbench.corpus.corpus import Corpus
 from workbench.costs.model import CostModel
-from workbench.errors import some
+from workbench.errors import plural, some
 from workbench.views import headlines, pictures
 from workbench.views.chart import ACCENT, INK, PADDING, TARGET, Chart
 from workbench.views.headlines import Headline, count, ratio, share
@@ -122,7 +122,7 @@ def corpus_html(corpus: Corpus) -> str:
 
 
 def plan_html(plan: Plan) -> str:
-    ranks = f"{plan.world_size} rank{'s' * (plan.world_size > 1)}"
+    ranks = plural(plan.world_size, "rank")
     parts = [
         heading(repr(plan.strategy), f"on {plan.corpus.name}, epoch {plan.epoch}, {ranks}"),
         tiles(headlines.of_plan(plan)),

@@ -49,7 +49,7 @@ class RunView(Panel):
             state, progress, metrics = run.state, run.progress, run.metrics()
             running = state == "running"
             said = "stopping" if running and self._stopping else state
-            said += f", {progress:.0%}" + f", restarts: {run.restarts}" * bool(run.restarts)
+            said += f", {progress:.0%}" + (f", restarts: {run.restarts}" if run.restarts else "")
             self.status.value = html.block(html.heading(run.name, said))
             self.bar.value, self.bar.style.bar_color = progress, _COLOURS[state]
             self.stop.disabled = self._stopping or run._waiting or not running

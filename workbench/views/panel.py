@@ -48,10 +48,10 @@ class Panel(widgets.VBox):  # type: ignore[misc]
 
     def _snapshot(self) -> bytes:
         """The panel as a PNG."""
-        from workbench.views.canvas import draw, png, sheet
+        from workbench.views.canvas import draw, new_figure, png
 
         charts = self._charts()
-        figure, axes = sheet(1, len(charts), (8, 2.6))
+        figure, axes = new_figure(1, len(charts), (8, 2.6))
         for chart, ax in zip(charts, axes, strict=True):
             draw(chart, ax)
         return png(figure)

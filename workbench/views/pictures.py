@@ -110,7 +110,7 @@ def cells(
         parts.append([left + edges[:-1], left + edges[1:], heights, heights * 0 + widths[b]])
     left, right, real, top = np.concatenate(parts, axis=1)
     which = f"first {count} of {plan.steps:,} batches" if count < plan.steps else "all batches"
-    which += " of rank 0" * (plan.world_size > 1)
+    which += " of rank 0" if plan.world_size > 1 else ""
     return Chart(
         "Batches as tensors",
         Axis(f"{which}, an item a column", 0, right[-1], names=()),
@@ -136,7 +136,12 @@ def batch(plan: Plan, b: int, side: str = "input", step: int = 1, named: int = 2
     return Chart(
         f"Batch {b}: {rows:,} × {width:,}, {share:.1%} padding",
         Axis(f"{side} length ({unit})", 0, max(1, width)),
-        Axis("items" * (rows > named), rows - 0.5, -0.5, names=names if rows <= named else None),
+        Axis(
+            "items" if rows > named else "",
+            rows - 0.5,
+            -0.5,
+            names=names if rows <= named else None,
+        ),
         [
             Boxes(0, real, low, high, _COLOURS[side], "real"),
             Boxes(real, width, low, high, PADDING, "padding"),
@@ -176,7 +181,7 @@ def padding_by_batch(padded: Ints, every: Ints) -> Chart:
     """Takes `batch_padding`. Where a column holds several batches, it shows the worst too."""
     shares = padded / every.clip(1)
     edges, mean = _columns(shares, 100)
-    marks = [_bars(edges, mean, PADDING, "mean" * (len(mean) < len(shares)))]
+    marks = [_bars(edges, mean, PADDING, "mean" if len(mean) < len(shares) else "")]
     if len(mean) < len(shares):
         marks.insert(0, _bars(edges, np.maximum.reduceat(shares, edges[:-1]), PADDING, "max", 0.3))
     y = Axis("padded cells", 0, max(0.01, shares.max() * 1.05), "share")

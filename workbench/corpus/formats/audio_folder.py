@@ -8,7 +8,7 @@ import numpy as np
 
 from workbench.arrays import strings
 from workbench.corpus.corpus import Corpus
-from workbench.corpus.manifests.builder import Draft
+from workbench.corpus.manifests.builder import CorpusBuilder
 from workbench.corpus.manifests.options import Options
 from workbench.corpus.manifests.paths import Locator
 from workbench.corpus.manifests.sources import StoredAudio
@@ -94,7 +94,7 @@ def _gather(path: Path, root: Path, folders: list[tuple[Path, list[str]]]) -> Co
         raise WorkbenchError(
             f"{path}: the name {error.object!r} is not UTF-8; rename it"
         ) from error
-    return Draft(
+    return CorpusBuilder(
         path=path,
         ids=strings(ids),
         frames=np.full(len(items), np.nan),

@@ -11,9 +11,9 @@ from workbench.arrays import Ragged, strings
 from workbench.corpus.corpus import Corpus
 from workbench.corpus.formats.guess.fields import names_audio
 from workbench.corpus.formats.guess.units import unit_of_shapes
-from workbench.corpus.manifests.builder import Draft, text_corpus
+from workbench.corpus.manifests.builder import CorpusBuilder, text_corpus
 from workbench.corpus.manifests.lengths import first_rate, to_frames
-from workbench.corpus.manifests.manifest import Sheet, column_of
+from workbench.corpus.manifests.manifest import Manifest, column_of
 from workbench.corpus.manifests.options import Options
 from workbench.corpus.manifests.paths import Locator
 from workbench.corpus.manifests.sources import StoredAudio, StoredMatrices
@@ -49,46 +49,54 @@ def read_utterances(
     inputs, outputs = (
         [_part(path, *item, side) for item in utterances] for side in ("input", "output")
     )
-    sheet = Sheet(path, {}, lambda row: f"{path}, utterance {ids[row]}")
+    manifest = Manifest(path, {}, lambda row: f"{path}, utterance {ids[row]}")
     for name, parts in (("input shape", inputs), ("output shape", outputs)):
-        sheet.columns[name] = column_of([_first(part.get("shape")) for part in parts], numeric=True)
+        manifest.columns[name] = column_of(
+            [_first(part.get("shape")) for part in parts], numeric=True
+        )
     for name, parts in (("feat", inputs), *((n, outputs) for n in ("text", "token", "tokenid"))):
         if any(name in part for part in parts):
-            sheet.columns[name] = column_of([part.get(name) for part in parts], numeric=False)
+            manifest.columns[name] = column_of([part.get(name) for part in parts], numeric=False)
     if utterances and not any(inputs):
-        return _translation(path, utterances, sheet)
+        return _translation(path, utterances, manifest)
 
-    draft = Draft(path=path, ids=ids, frames=sheet.numbers("input shape"), where=sheet.where)
+    builder = CorpusBuilder(
+        path=path, ids=ids, frames=manifest.numbers("input shape"), where=manifest.where
+    )
     unit, rate = "frames", SAMPLE_RATE
-    if "feat" in sheet.columns:
-        entries = sheet.texts("feat")
+    if "feat" in manifest.columns:
+        entries = manifest.texts("feat")
         locator = Locator.within(path.parent) if cache else Locator.near(path.parent, options)
         sound = str(inputs[0].get("filetype")).startswith("sound")
         if sound or entries[0].lower().endswith(SUFFIXES):
             widths = column_of([_last(part.get("shape")) for part in inputs[:1]], numeric=True)
-            unit = unit_of_shapes(draft.frames, widths if widths.dtype.kind == "f" else np.ones(1))
+            unit = unit_of_shapes(
+                builder.frames, widths if widths.dtype.kind == "f" else np.ones(1)
+            )
             sound = names_audio(entries, locator)
-        draft.source = (StoredAudio if sound else StoredMatrices)(entries, locator)
+        builder.source = (StoredAudio if sound else StoredMatrices)(entries, locator)
     if (unit := options.unit or unit) == "samples":
-        rate = options.sample_rate or first_rate(draft.source) or SAMPLE_RATE
-        draft.notes.append(
+        rate = options.sample_rate or first_rate(builder.source) or SAMPLE_RATE
+        builder.notes.append(
             f"shapes were read as samples at {rate:,} Hz; pass unit= if they are not"
         )
-    draft.frames = to_frames(sheet, "input shape", draft.frames, unit, rate)
+    builder.frames = to_frames(manifest, "input shape", builder.frames, unit, rate)
     if any("shape" in part for part in outputs):
-        draft.target_lengths = np.nan_to_num(sheet.counts("output shape")).astype(np.int64)
-    if spelling := sheet.first(("text", "token", "tokenid")):
-        draft.texts = sheet.texts(spelling)
-    if "tokenid" in sheet.columns:
-        draft.target_ids = _token_ids(sheet)
+        builder.target_lengths = np.nan_to_num(manifest.counts("output shape")).astype(np.int64)
+    if spelling := manifest.first(("text", "token", "tokenid")):
+        builder.texts = manifest.texts(spelling)
+    if "tokenid" in manifest.columns:
+        builder.target_ids = _token_ids(manifest)
         if cache:
-            draft.tokenizer = Tokenizer.load(path.with_name(CACHE_TOKENIZER))
+            builder.tokenizer = Tokenizer.load(path.with_name(CACHE_TOKENIZER))
         else:
-            draft.tokenizer = _tokenizer(sheet, draft.target_ids)
+            builder.tokenizer = _tokenizer(manifest, builder.target_ids)
         if spelling == "token" and not cache:
-            rows = range(len(sheet))
-            draft.texts = strings(draft.tokenizer.decode(draft.target_ids[row]) for row in rows)
-    corpus = draft.finish()
+            rows = range(len(manifest))
+            builder.texts = strings(
+                builder.tokenizer.decode(builder.target_ids[row]) for row in rows
+            )
+    corpus = builder.finish()
     if cache and cache.get("target_unit") == "characters":
         return dataclasses.replace(corpus, target_unit="characters")
     return corpus
@@ -115,29 +123,33 @@ def _last(shape: Any) -> Any:
     return shape[-1] if isinstance(shape, list) and shape[1:] else 1
 
 
-def _translation(path: Path, utterances: list[tuple[str, Any]], sheet: Sheet) -> Corpus:
+def _translation(path: Path, utterances: list[tuple[str, Any]], manifest: Manifest) -> Corpus:
     """ESPnet's translation recipes have no input; the source is the second output."""
     sources = [_part(path, *item, "output", 1).get("token") for item in utterances]
-    if "token" not in sheet.columns or not any(sources):
-        raise WorkbenchError(f'{sheet.where(0)} has no "input"; give each its "feat" and "shape"')
+    if "token" not in manifest.columns or not any(sources):
+        raise WorkbenchError(
+            f'{manifest.where(0)} has no "input"; give each its "feat" and "shape"'
+        )
     ids = column_of([key for key, _ in utterances], numeric=False)
     lines = column_of(sources, numeric=False).tolist()
-    corpus = text_corpus(path, lines, sheet.texts("token").tolist(), ids)
+    corpus = text_corpus(path, lines, manifest.texts("token").tolist(), ids)
     return dataclasses.replace(corpus, target_unit="tokens")
 
 
-def _token_ids(sheet: Sheet) -> Ragged:
+def _token_ids(manifest: Manifest) -> Ragged:
     rows, sizes = [np.empty(0, np.int32)], [0]
-    for row, text in enumerate(map(str.strip, sheet.texts("tokenid").tolist())):
+    for row, text in enumerate(map(str.strip, manifest.texts("tokenid").tolist())):
         ids = np.fromstring(text, np.int64, sep=" ") if _IDS.fullmatch(text) else None
         if ids is None or ids.max(initial=0) >= MAX_TOKEN_ID:
-            raise sheet.bad(row, "tokenid", f"write whole numbers from 0 to {MAX_TOKEN_ID - 1:,}")
+            raise manifest.bad(
+                row, "tokenid", f"write whole numbers from 0 to {MAX_TOKEN_ID - 1:,}"
+            )
         rows.append(ids.astype(np.int32))
         sizes.append(len(ids))
     return Ragged(np.concatenate(rows), np.cumsum(sizes))
 
 
-def _tokenizer(sheet: Sheet, ids: Ragged) -> Tokenizer:
+def _tokenizer(manifest: Manifest, ids: Ragged) -> Tokenizer:
     """The part of the recipe's vocabulary that this manifest shows, each token at its own id."""
     seen_at = np.full(ids.values.max(initial=0) + 1, -1)
     seen_at[ids.values] = np.arange(len(ids.values))
@@ -147,8 +159,8 @@ def _tokenizer(sheet: Sheet, ids: Ragged) -> Tokenizer:
     names = [str(number) for number in used.tolist()]
     spellings = [(name, str.split) for name in ("token", "text")] + [("text", list)]
     for name, split in spellings:
-        if name in sheet.columns:
-            spelt = {row: split(sheet.texts(name)[row]) for row, _ in places}
+        if name in manifest.columns:
+            spelt = {row: split(manifest.texts(name)[row]) for row, _ in places}
             if all(len(tokens) == len(ids[row]) for row, tokens in spelt.items()):
                 found = [spelt[row][at] for row, at in places]
                 if len(set(found)) == len(found):

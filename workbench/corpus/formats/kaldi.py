@@ -12,9 +12,9 @@ from workbench.arrays import Reals, Strings, strings
 from workbench.corpus.corpus import Corpus
 from workbench.corpus.formats.guess.fields import names_audio
 from workbench.corpus.formats.guess.units import unit_of_shapes
-from workbench.corpus.manifests.builder import Draft, text_corpus
+from workbench.corpus.manifests.builder import CorpusBuilder, text_corpus
 from workbench.corpus.manifests.lengths import first_rate, to_frames
-from workbench.corpus.manifests.manifest import Sheet, by_line
+from workbench.corpus.manifests.manifest import Manifest, by_line
 from workbench.corpus.manifests.options import Options
 from workbench.corpus.manifests.paths import Locator
 from workbench.corpus.manifests.sources import Stored, StoredAudio, StoredMatrices
@@ -46,8 +46,8 @@ def kind_of(path: Path) -> str:
 
 def read_transcripts(path: Path, _options: Options) -> Corpus:
     """A data directory's ``text``, as sentences for a language model."""
-    sheet = _keyed(path)
-    return text_corpus(path, sheet.texts("value").tolist(), None, sheet.texts("id"))
+    manifest = _keyed(path)
+    return text_corpus(path, manifest.texts("value").tolist(), None, manifest.texts("id"))
 
 
 def read_directory(path: Path, options: Options) -> Corpus:
@@ -60,34 +60,34 @@ def read_directory(path: Path, options: Options) -> Corpus:
         listing, name = segments, "segments"
     items, locator = _keyed(listing), Locator.near(folder, options)
     ids, values = items.texts("id"), items.texts("value")
-    draft = Draft(path=path, ids=ids, frames=np.full(len(ids), np.nan), where=items.where)
+    builder = CorpusBuilder(path=path, ids=ids, frames=np.full(len(ids), np.nan), where=items.where)
     spans = None
     if name == "segments":
-        draft.source, spans = _segments(items, folder, locator)
+        builder.source, spans = _segments(items, folder, locator)
     elif name not in _LENGTH_FILES:
         if (empty := values == "").any():
             raise WorkbenchError(
                 f"{items.where(int(empty.argmax()))}: expected an id and then a path or command"
             )
         audio = name == "wav.scp" or (name != "feats.scp" and names_audio(values, locator))
-        draft.source = (StoredAudio if audio else StoredMatrices)(values, locator)
+        builder.source = (StoredAudio if audio else StoredMatrices)(values, locator)
     if name in _LENGTH_FILES:
-        _fill_lengths(draft, items, name, options)
+        _fill_lengths(builder, items, name, options)
     elif listing.name.removesuffix(".gz") in LISTS:
-        _declared_lengths(draft, folder, options)
+        _declared_lengths(builder, folder, options)
     if name in LISTS:
         if spans is not None:
-            draft.frames = np.where(np.isnan(draft.frames), spans, draft.frames)
+            builder.frames = np.where(np.isnan(builder.frames), spans, builder.frames)
         if text := present(folder, "text"):
-            sheet = _keyed(text)
-            draft.texts = _join(ids, sheet, sheet.texts("value"), "")
-    return draft.finish()
+            manifest = _keyed(text)
+            builder.texts = _join(ids, manifest, manifest.texts("value"), "")
+    return builder.finish()
 
 
 def read_archive(path: Path, _options: Options) -> Corpus:
     found = list(progress(scan_archive(str(path)), "Reading headers"))
     entries = strings(f"{path.name}:{offset}" for _, offset, _ in found)
-    return Draft(
+    return CorpusBuilder(
         path=path,
         ids=strings(key for key, _, _ in found),
         frames=np.array([rows for _, _, rows in found], np.float64),
@@ -102,9 +102,9 @@ def read_shapes(path: Path, options: Options) -> Corpus:
     )
     if listing is None:
         raise WorkbenchError(f"{path} has no shape file, such as {SHAPES[0]}")
-    sheet, widths = _shapes(listing)
-    ids, notes = sheet.texts("id"), []
-    lengths = sheet.numbers("length")
+    manifest, widths = _shapes(listing)
+    ids, notes = manifest.texts("id"), []
+    lengths = manifest.numbers("length")
     unit = "tokens" if "text" in listing.name else unit_of_shapes(lengths, widths)
     unit, rate = options.unit or unit, options.sample_rate or SAMPLE_RATE
     if unit == "samples":
@@ -113,20 +113,20 @@ def read_shapes(path: Path, options: Options) -> Corpus:
         )
     elif options.unit is None:
         notes.append(f"{listing.name} was read as {unit}; pass unit= if that is wrong")
-    draft = Draft(
+    builder = CorpusBuilder(
         path=path,
         ids=ids,
-        frames=to_frames(sheet, "length", lengths, unit, rate),
+        frames=to_frames(manifest, "length", lengths, unit, rate),
         unit="tokens" if unit == "tokens" else "frames",
         notes=notes,
-        where=sheet.where,
+        where=manifest.where,
     )
     if not listing.name.startswith("text_shape") and (text := _shape(listing.parent, "text_shape")):
         targets, _ = _shapes(text)
         counts = _join(ids, targets, targets.counts("length"), 0)
-        draft.target_lengths = np.nan_to_num(counts).astype(np.int64)
+        builder.target_lengths = np.nan_to_num(counts).astype(np.int64)
         notes.append(f"target lengths come from {text.name}")
-    return draft.finish()
+    return builder.finish()
 
 
 def _shape(folder: Path, name: str) -> Path | None:
@@ -134,7 +134,7 @@ def _shape(folder: Path, name: str) -> Path | None:
     return present(folder, *(f"{name}.{kind}" for kind in ("bpe", "char", "word", "phn")), name)
 
 
-def _shapes(path: Path) -> tuple[Sheet, Reals]:
+def _shapes(path: Path) -> tuple[Manifest, Reals]:
     keyed = _keyed(path)
     parts = [value.split(",") for value in keyed.texts("value").tolist()]
     columns = {
@@ -142,11 +142,11 @@ def _shapes(path: Path) -> tuple[Sheet, Reals]:
         "length": strings(part[0] for part in parts),
         "width": strings(part[-1] if part[1:] else "1" for part in parts),
     }
-    sheet = Sheet(path, columns, keyed.where)
-    return sheet, sheet.numbers("width")
+    manifest = Manifest(path, columns, keyed.where)
+    return manifest, manifest.numbers("width")
 
 
-def _keyed(path: Path) -> Sheet:
+def _keyed(path: Path) -> Manifest:
     """A file with an id and then a value on each line."""
     ids, values, numbers = [], [], []
     for number, line in enumerate(read_rows(path), 1):
@@ -154,12 +154,12 @@ def _keyed(path: Path) -> Sheet:
             ids.append(fields[0])
             values.append(fields[1].rstrip() if len(fields) > 1 else "")
             numbers.append(number)
-    return Sheet(path, {"id": strings(ids), "value": strings(values)}, by_line(path, numbers))
+    return Manifest(path, {"id": strings(ids), "value": strings(values)}, by_line(path, numbers))
 
 
-def _join(ids: Strings, sheet: Sheet, values: NDArray[Any], absent: object) -> NDArray[Any]:
-    """The value of each id, where `values` has one for each row of `sheet`."""
-    keys = sheet.texts("id")
+def _join(ids: Strings, manifest: Manifest, values: NDArray[Any], absent: object) -> NDArray[Any]:
+    """The value of each id, where `values` has one for each row of `manifest`."""
+    keys = manifest.texts("id")
     if np.array_equal(ids, keys):
         return values
     rows = {key: row for row, key in enumerate(keys.tolist())}
@@ -167,36 +167,36 @@ def _join(ids: Strings, sheet: Sheet, values: NDArray[Any], absent: object) -> N
     return padded[np.array([rows.get(key, -1) for key in ids.tolist()], np.int64)]
 
 
-def _declared_lengths(draft: Draft, folder: Path, options: Options) -> None:
+def _declared_lengths(builder: CorpusBuilder, folder: Path, options: Options) -> None:
     names = list(_LENGTH_FILES)
-    if isinstance(draft.source, StoredMatrices):
+    if isinstance(builder.source, StoredMatrices):
         # Stored features need not have 100 frames a second, so their headers outrank durations.
-        names = names[:1] if _readable(draft.source) else names
-    elif isinstance(draft.source, StoredAudio):
+        names = names[:1] if _readable(builder.source) else names
+    elif isinstance(builder.source, StoredAudio):
         names = names[1:] if _other_frame_shift(folder) else names
-        names += ["reco2dur"] if draft.source.starts is None else []
+        names += ["reco2dur"] if builder.source.starts is None else []
     for name in names:
-        if np.isnan(draft.frames).any() and (path := present(folder, name)):
-            _fill_lengths(draft, _keyed(path), name, options)
+        if np.isnan(builder.frames).any() and (path := present(folder, name)):
+            _fill_lengths(builder, _keyed(path), name, options)
 
 
-def _fill_lengths(draft: Draft, sheet: Sheet, name: str, options: Options) -> None:
+def _fill_lengths(builder: CorpusBuilder, manifest: Manifest, name: str, options: Options) -> None:
     """Give the items that have no length yet the one in a list such as ``utt2dur``."""
-    assert draft.ids is not None
+    assert builder.ids is not None
     unit, rate = options.unit or _LENGTH_FILES.get(name, "seconds"), SAMPLE_RATE
     said, fix = unit, "unit="
     if unit == "samples":
-        rate = options.sample_rate or first_rate(draft.source) or SAMPLE_RATE
+        rate = options.sample_rate or first_rate(builder.source) or SAMPLE_RATE
         said, fix = f"samples at {rate:,} Hz", "unit= or sample_rate="
-    values = sheet.numbers("value", whole=unit not in ("seconds", "minutes"))
-    frames = _join(draft.ids, sheet, to_frames(sheet, "value", values, unit, rate), np.nan)
-    draft.frames = np.where(np.isnan(draft.frames), frames, draft.frames)
-    draft.notes.append(f"lengths come from {name}, in {said}; pass {fix} if that is wrong")
+    values = manifest.numbers("value", whole=unit not in ("seconds", "minutes"))
+    frames = _join(builder.ids, manifest, to_frames(manifest, "value", values, unit, rate), np.nan)
+    builder.frames = np.where(np.isnan(builder.frames), frames, builder.frames)
+    builder.notes.append(f"lengths come from {name}, in {said}; pass {fix} if that is wrong")
 
 
 def _readable(source: Stored) -> bool:
     try:
-        return not len(source.entries) or source.probe(0) is not None
+        return not len(source.entries) or source.header(0) is not None
     except WorkbenchError:
         return False
 
@@ -206,7 +206,7 @@ def _other_frame_shift(folder: Path) -> bool:
     return path is not None and "".join(read_rows(path)).strip().rstrip("0") != "0.01"
 
 
-def _segments(items: Sheet, folder: Path, locator: Locator) -> tuple[StoredAudio | None, Reals]:
+def _segments(items: Manifest, folder: Path, locator: Locator) -> tuple[StoredAudio | None, Reals]:
     """The audio of each segment, and its length in frames."""
     rows = [value.split() for value in items.texts("value").tolist()]
     for row, fields in enumerate(rows):
@@ -216,18 +216,18 @@ def _segments(items: Sheet, folder: Path, locator: Locator) -> tuple[StoredAudio
         name: strings(fields[k] if k < len(fields) else "" for fields in rows)
         for k, name in enumerate(("recording", "start", "end", "channel"))
     }
-    sheet = Sheet(items.path, columns, items.where)
-    starts, ends = sheet.numbers("start"), sheet.numbers("end", least=-1)
+    manifest = Manifest(items.path, columns, items.where)
+    starts, ends = manifest.numbers("start"), manifest.numbers("end", least=-1)
     ends[ends == -1] = np.nan  # to the end of the recording
     if (backwards := ends < starts).any():
-        raise sheet.bad(int(backwards.argmax()), "end", "it must not come before the start")
+        raise manifest.bad(int(backwards.argmax()), "end", "it must not come before the start")
     if np.isnan(ends).any() and (path := present(folder, "reco2dur")):
         known = _keyed(path)
         totals = _join(columns["recording"], known, known.numbers("value"), np.nan)
         ends = np.where(np.isnan(ends), np.maximum(starts, totals), ends)
-    frames = to_frames(sheet, "end", ends - starts, "seconds", SAMPLE_RATE)
+    frames = to_frames(manifest, "end", ends - starts, "seconds", SAMPLE_RATE)
     if not (path := present(folder, "wav.scp")):
         return None, frames
     recordings = _keyed(path)
     entries = _join(columns["recording"], recordings, recordings.texts("value"), "")
-    return StoredAudio(entries, locator, starts, ends - starts, sheet.counts("channel")), frames
+    return StoredAudio(entries, locator, starts, ends - starts, manifest.counts("channel")), frames

@@ -14,9 +14,9 @@ from msgspec import Struct
 
 from workbench.arrays import Reals
 from workbench.corpus.corpus import Corpus
-from workbench.corpus.manifests.builder import Draft
+from workbench.corpus.manifests.builder import CorpusBuilder
 from workbench.corpus.manifests.lengths import to_frames
-from workbench.corpus.manifests.manifest import Sheet, column_of
+from workbench.corpus.manifests.manifest import Manifest, column_of
 from workbench.corpus.manifests.options import Options
 from workbench.corpus.manifests.paths import Locator
 from workbench.corpus.manifests.sources import StoredAudio, StoredMatrices
@@ -152,21 +152,21 @@ def _read(path: Path, parts: Iterable[list[_Record]], where: Where, options: Opt
         values = list(map(operator.attrgetter(name), items))
         if name in ("id", "duration") or values.count(getattr(blank, name)) < len(values):
             columns[name] = column_of(values, numeric=name not in _TEXT_FIELDS)
-    sheet = Sheet(path, columns, where)
+    manifest = Manifest(path, columns, where)
 
     def numbers(name: str, least: float = 0) -> Reals | None:
-        return sheet.numbers(name, least=least) if name in columns else None
+        return manifest.numbers(name, least=least) if name in columns else None
 
-    frames = to_frames(sheet, "duration", sheet.numbers("duration"), "seconds", SAMPLE_RATE)
-    draft = Draft(
+    frames = to_frames(manifest, "duration", manifest.numbers("duration"), "seconds", SAMPLE_RATE)
+    builder = CorpusBuilder(
         path=path, where=where, ids=columns["id"], frames=frames, texts=columns.get("text")
     )
     locator = Locator.near(path.parent, options)
     if all(item.matrix for item in items):
-        draft.source = StoredMatrices(columns["matrix"], locator)
-        draft.frames = sheet.counts("frames")
+        builder.source = StoredMatrices(columns["matrix"], locator)
+        builder.frames = manifest.counts("frames")
     elif "audio" in columns or "refusal" in columns:
-        draft.source = StoredAudio(
+        builder.source = StoredAudio(
             columns.get("audio", np.zeros_like(columns["id"])),
             locator,
             starts=numbers("start"),
@@ -177,7 +177,7 @@ def _read(path: Path, parts: Iterable[list[_Record]], where: Where, options: Opt
             silence_after=numbers("after"),
             refusals=columns.get("refusal"),
         )
-    return draft.finish()
+    return builder.finish()
 
 
 def _recordings(supervisions: Path) -> dict[object, _Record]:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from workbench.corpus.corpus import Corpus
 from workbench.corpus.formats import espnet, lhotse
 from workbench.corpus.formats.guess import fields, names
-from workbench.corpus.manifests.manifest import Sheet, column_key, column_of
+from workbench.corpus.manifests.manifest import Manifest, column_key, column_of
 from workbench.corpus.manifests.options import Options
 from workbench.errors import WorkbenchError
 from workbench.progress import progress
@@ -48,7 +48,7 @@ def read_json(path: Path, options: Options) -> Corpus:
         if espnet.is_utterance(first):
             lines = [r for n, block in blocks(path) for r in records_in(path, n, block)]
             return espnet.read_utterances(path, _named(lines), None, options)
-        return fields.interpret(_lines_sheet(path, options), options)
+        return fields.interpret(_lines_manifest(path, options), options)
 
     document = _document(path)
     if isinstance(document, dict) and "utts" in document:
@@ -77,7 +77,7 @@ def read_json(path: Path, options: Options) -> Corpus:
     columns = _columns(listed, keys, options)
     if pairs is not None:
         columns["id"] = column_of([key for key, _ in pairs], numeric=False)
-    return fields.interpret(Sheet(path, columns, where, tuple(keys)), options)
+    return fields.interpret(Manifest(path, columns, where, tuple(keys)), options)
 
 
 def _unwrapped(document: dict[str, Any], options: Options) -> Any:
@@ -220,13 +220,13 @@ def _decoded(path: Path, keys: dict[str, None], options: Options) -> Iterator[tu
             fast = None
 
 
-def _lines_sheet(path: Path, options: Options) -> Sheet:
+def _lines_manifest(path: Path, options: Options) -> Manifest:
     keys: dict[str, None] = {}
     parts = list(_decoded(path, keys, options))
     columns = {}
     for name in dict.fromkeys(name for _, part in parts for name in part):
         pieces = [part.pop(name, np.full(count, np.nan)) for count, part in parts]
         if any(piece.dtype.kind == "T" for piece in pieces):
-            pieces = [Sheet(path, {name: piece}, str).texts(name) for piece in pieces]
+            pieces = [Manifest(path, {name: piece}, str).texts(name) for piece in pieces]
         columns[name] = np.concatenate(pieces)
-    return Sheet(path, columns, lambda row: line_of(path, row), tuple(keys))
+    return Manifest(path, columns, lambda row: line_of(path, row), tuple(keys))

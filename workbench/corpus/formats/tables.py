@@ -26,7 +26,7 @@ from workbench.corpus.formats.guess.no_header import (
     wav2vec_root,
 )
 from workbench.corpus.formats.kaldi import present
-from workbench.corpus.manifests.manifest import Sheet, by_line, column_key, column_of
+from workbench.corpus.manifests.manifest import Manifest, by_line, column_key, column_of
 from workbench.corpus.manifests.options import Options
 from workbench.corpus.tokenizer import Tokenizer
 from workbench.errors import WorkbenchError
@@ -43,11 +43,11 @@ def read_table(path: Path, options: Options) -> Corpus:
     if rooted := wav2vec_root(lines):
         return _wav2vec(path, *rooted, options)
     if layout := layout_without_header(path, lines, options):
-        return _read_headless(path, layout, options)
-    sheet = _sheet(path, lines, options)
-    if "path" in sheet.columns and not (options.length_column or sheet.first(names.LENGTHS)):
-        sheet = _with_clip_durations(sheet, path.parent)
-    return fields.interpret(sheet, options)
+        return _read_without_header(path, layout, options)
+    manifest = _manifest(path, lines, options)
+    if "path" in manifest.columns and not (options.length_column or manifest.first(names.LENGTHS)):
+        manifest = _with_clip_durations(manifest, path.parent)
+    return fields.interpret(manifest, options)
 
 
 def read_frame(frame: "pd.DataFrame", options: Options) -> Corpus:
@@ -60,23 +60,23 @@ def read_frame(frame: "pd.DataFrame", options: Options) -> Corpus:
             cells = cells.dt.total_seconds()
         values = cells.astype(object).where(cells.notna(), None).tolist()
         columns[key] = column_of(values, numeric=key in names.NUMERIC)
-    sheet = Sheet(None, columns, lambda row: f"the DataFrame, row {frame.index[row]}", header)
-    return fields.interpret(sheet, options)
+    manifest = Manifest(None, columns, lambda row: f"the DataFrame, row {frame.index[row]}", header)
+    return fields.interpret(manifest, options)
 
 
-def _read_headless(path: Path, layout: Layout, options: Options) -> Corpus:
+def _read_without_header(path: Path, layout: Layout, options: Options) -> Corpus:
     header = ["id" if name == "stem" else name for name in layout.header]
-    sheet = _parse(path, header, layout.body, layout.skipped, layout.separator, options)
+    manifest = _parse(path, header, layout.body, layout.skipped, layout.separator, options)
     if "stem" in layout.header:
-        ids = sheet.texts("id")
-        sheet.columns["path"] = np.where(np.strings.endswith(ids, ".wav"), ids, ids + ".wav")
-    corpus = fields.interpret(sheet, options)
+        ids = manifest.texts("id")
+        manifest.columns["path"] = np.where(np.strings.endswith(ids, ".wav"), ids, ids + ".wav")
+    corpus = fields.interpret(manifest, options)
     said = ", ".join(name or "unused" for name in header)
     note = f"there is no header, so the columns were taken as {said}; add one if that is wrong"
     return dataclasses.replace(corpus, notes=(*corpus.notes, note))
 
 
-def _sheet(path: Path, lines: list[str], options: Options) -> Sheet:
+def _manifest(path: Path, lines: list[str], options: Options) -> Manifest:
     at, separator, score = find_header(lines, options)
     if not any(map(str.strip, lines)):
         raise WorkbenchError(f"{path} is empty; a table needs a header and then a row an item")
@@ -88,7 +88,7 @@ def _sheet(path: Path, lines: list[str], options: Options) -> Sheet:
 
 def _parse(
     path: Path, header: list[str], body: list[str], skipped: int, separator: str, options: Options
-) -> Sheet:
+) -> Manifest:
     if separator != "\t":
         return _split(path, header, body, skipped, separator, options, quoted=True)
     # Common Voice and fairseq never quote, and their sentences may open with a quotation mark.
@@ -113,7 +113,7 @@ def _split(
     options: Options,
     *,
     quoted: bool,
-) -> Sheet:
+) -> Manifest:
     kept, width = _kept(path, header, options), len(header)
     needed = max((at + 1 for at, key in kept.items() if key not in names.TEXTS), default=0)
     cells: dict[int, list[str]] = {at: [] for at in kept}
@@ -141,16 +141,16 @@ def _split(
             f"marks around any that holds {separator!r}"
         ) from error
     columns = {key: strings(cells[at]) for at, key in kept.items()}
-    sheet = Sheet(path, columns, by_line(path, numbers), tuple(header))
-    if len(numbers) > 2 and _TOTAL.fullmatch(label.strip()) and _adds_up(sheet):
-        return dataclasses.replace(sheet, columns={k: v[:-1] for k, v in columns.items()})
-    return sheet
+    manifest = Manifest(path, columns, by_line(path, numbers), tuple(header))
+    if len(numbers) > 2 and _TOTAL.fullmatch(label.strip()) and _adds_up(manifest):
+        return dataclasses.replace(manifest, columns={k: v[:-1] for k, v in columns.items()})
+    return manifest
 
 
-def _adds_up(sheet: Sheet) -> bool:
+def _adds_up(manifest: Manifest) -> bool:
     """Whether the last row is the sum of the others, as a spreadsheet's row of totals is."""
-    name = sheet.first(names.LENGTHS)
-    lengths = sheet.numbers(name, whole=names.LENGTHS[name] != "seconds") if name else None
+    name = manifest.first(names.LENGTHS)
+    lengths = manifest.numbers(name, whole=names.LENGTHS[name] != "seconds") if name else None
     return lengths is not None and bool(np.isclose(np.nansum(lengths[:-1]), lengths[-1], 1e-3))
 
 
@@ -164,41 +164,43 @@ def _kept(origin: object, header: Sequence[str], options: Options) -> dict[int, 
     return kept
 
 
-def _with_clip_durations(sheet: Sheet, folder: Path) -> Sheet:
+def _with_clip_durations(manifest: Manifest, folder: Path) -> Manifest:
     """Common Voice keeps the durations of all its splits in one file beside them."""
     if not (path := present(folder, "clip_durations.tsv")):
-        return sheet
-    clips = _sheet(path, read_rows(path), Options())
+        return manifest
+    clips = _manifest(path, read_rows(path), Options())
     name, clip = clips.first(names.LENGTHS), clips.first(names.PATHS)
     if name is None or clip is None:
         raise WorkbenchError(f"{path} must have the columns clip and duration[ms]")
     values = clips.numbers(name, whole=True).tolist()
     known = dict(zip(clips.texts(clip).tolist(), values, strict=True))
-    wanted = (os.path.basename(entry) for entry in sheet.texts("path").tolist())
+    wanted = (os.path.basename(entry) for entry in manifest.texts("path").tolist())
     durations = np.array([known.get(entry, np.nan) for entry in wanted], np.float64)
-    return dataclasses.replace(sheet, columns={**sheet.columns, name: durations})
+    return dataclasses.replace(manifest, columns={**manifest.columns, name: durations})
 
 
 def _wav2vec(path: Path, root: str, layout: Layout, options: Options) -> Corpus:
-    sheet = _parse(path, layout.header, layout.body, layout.skipped, layout.separator, options)
-    sheet.columns["path"] = strings(os.path.join(root, name) for name in sheet.texts("id").tolist())
-    draft = fields.describe(sheet, options)
+    manifest = _parse(path, layout.header, layout.body, layout.skipped, layout.separator, options)
+    manifest.columns["path"] = strings(
+        os.path.join(root, name) for name in manifest.texts("id").tolist()
+    )
+    builder = fields.describe(manifest, options)
     stem = Path(path.name.removesuffix(".gz")).stem
     if labels := present(path.parent, *(f"{stem}.{kind}" for kind in ("ltr", "wrd", "phn"))):
         texts = read_lines(labels)
-        if len(texts) < len(sheet) or any(map(str.strip, texts[len(sheet) :])):
+        if len(texts) < len(manifest) or any(map(str.strip, texts[len(manifest) :])):
             raise WorkbenchError(
-                f"{path} has {len(sheet)} items but {labels} has {len(texts)} lines; "
+                f"{path} has {len(manifest)} items but {labels} has {len(texts)} lines; "
                 "write the labels again"
             )
         texts, kind = (
-            [text.strip() for text in texts[: len(sheet)]],
+            [text.strip() for text in texts[: len(manifest)]],
             labels.name[len(stem) + 1 :][:3],
         )
         if kind == "ltr":  # letters, with | at the end of each word
             texts = [text.replace(" ", "").replace("|", " ") for text in texts]
         elif kind == "phn":
-            draft.tokenizer = Tokenizer.train(texts, kind="word")
-        draft.texts = strings(texts)
-        draft.notes.append(f"transcripts come from {labels.name}")
-    return draft.finish()
+            builder.tokenizer = Tokenizer.train(texts, kind="word")
+        builder.texts = strings(texts)
+        builder.notes.append(f"transcripts come from {labels.name}")
+    return builder.finish()

@@ -30,7 +30,7 @@ def short_name(path: Path | None) -> str:
 
 
 @dataclass(kw_only=True)
-class Draft:
+class CorpusBuilder:
     """What a reader has found out. `frames` is NaN where only the item's header can tell."""
 
     path: Path | None
@@ -101,9 +101,9 @@ class Draft:
         failed, piped, reason = [], [], ""
         for row in progress(rows.tolist(), "Reading headers"):
             try:
-                probe = self.source.probe(row)
-                if probe.frames > MAX_LENGTH:
-                    raise WorkbenchError(f"its header claims {probe.frames:,} frames")
+                header = self.source.header(row)
+                if header.frames > MAX_LENGTH:
+                    raise WorkbenchError(f"its header claims {header.frames:,} frames")
             except WorkbenchError as error:
                 message = f"item {self._names([row])}: {error}"
                 absent = isinstance(error, MissingFileError | NotAllowedError)
@@ -114,8 +114,8 @@ class Draft:
                 reason = reason or message
                 self.frames[row] = 0
                 continue
-            self.frames[row] = probe.frames
-            if probe.placeholder:
+            self.frames[row] = header.frames
+            if header.placeholder:
                 piped.append(row)
         if len(failed) == len(rows):
             raise WorkbenchError(

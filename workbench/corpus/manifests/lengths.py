@@ -4,7 +4,7 @@ import numpy as np
 
 from workbench.arrays import Reals
 from workbench.corpus.corpus import MAX_LENGTH
-from workbench.corpus.manifests.manifest import Sheet
+from workbench.corpus.manifests.manifest import Manifest
 from workbench.corpus.manifests.sources import Stored, StoredAudio
 from workbench.errors import WorkbenchError
 from workbench.features.fbank import frames_of_samples, frames_of_seconds
@@ -14,15 +14,19 @@ def per_second(unit: str, rate: float | Reals) -> float | Reals:
     return {"seconds": 1, "frames": 100, "milliseconds": 1000, "minutes": 1 / 60}.get(unit, rate)
 
 
-def to_frames(sheet: Sheet, name: str, values: Reals, unit: str, rate: float | Reals) -> Reals:
+def to_frames(
+    manifest: Manifest, name: str, values: Reals, unit: str, rate: float | Reals
+) -> Reals:
     """Lengths in frames or tokens, with NaN where the value is blank."""
     counts = unit in ("frames", "tokens", "samples")
     if counts and (fractions := values % 1 > 0).any():
         fix = f"{unit} are whole numbers; if these are times, pass unit='seconds'"
-        raise sheet.bad(int(fractions.argmax()), name, fix)
+        raise manifest.bad(int(fractions.argmax()), name, fix)
     seconds = values / (100 if unit == "tokens" else per_second(unit, rate))
     if (huge := seconds > MAX_LENGTH // 100).any():
-        raise sheet.bad(int(huge.argmax()), name, f"that is too many {unit}; correct it, or unit=")
+        raise manifest.bad(
+            int(huge.argmax()), name, f"that is too many {unit}; correct it, or unit="
+        )
     if unit in ("frames", "tokens"):
         return values
     if unit == "samples":
@@ -37,7 +41,7 @@ def first_rate(source: Stored | None) -> int | None:
     if isinstance(source, StoredAudio):
         for row in range(min(3, len(source.entries))):
             try:
-                return source.probe(row).rate
+                return source.header(row).rate
             except WorkbenchError:
                 continue
     return None

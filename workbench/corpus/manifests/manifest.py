@@ -27,7 +27,7 @@ def column_key(name: object) -> str:
 
 
 @dataclass(frozen=True)
-class Sheet:
+class Manifest:
     """Columns of strings or of floats, by `column_key`.
 
     Attributes:

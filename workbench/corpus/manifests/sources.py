@@ -10,7 +10,7 @@ import numpy as np
 
 from workbench.arrays import Floats, Reals, Strings
 from workbench.corpus.manifests.paths import Locator, NotAllowedError, is_command
-from workbench.corpus.sources import AudioSource, MatrixSource, Probe
+from workbench.corpus.sources import AudioSource, Header, MatrixSource
 from workbench.features.fbank import frames_of_samples
 from workbench.storage.audio import Sound, embedded, read_audio, read_header
 from workbench.storage.kaldi import Place, read_matrix, read_shape
@@ -51,14 +51,14 @@ class StoredMatrices(MatrixSource):
         path = self._archives.get(written)
         return archives.matrix(path, int(offset)) if path and offset.isdecimal() else None
 
-    def probe(self, row: int) -> Probe:
+    def header(self, row: int) -> Header:
         entry = self.entries[row]
         if is_command(entry):
             frames, width = self.matrix(row).shape
         else:
             place = Place.parse(entry)
             frames, width = read_shape(self.locator.find(place.path), place)
-        return Probe(frames, width=width)
+        return Header(frames, width=width)
 
     @contextlib.contextmanager
     def _output(self, command: str) -> Iterator[str]:
@@ -100,16 +100,16 @@ class StoredAudio(AudioSource):
         )
         return np.pad(samples, margin) if any(margin := self._margin(row)) else samples
 
-    def probe(self, row: int) -> Probe:
-        header = read_header(self._sound(row))
-        rate = header.rate * _value(self.speeds, row, 1)
-        left = max(0, header.samples - round(_value(self.starts, row, 0) * rate))
+    def header(self, row: int) -> Header:
+        stated = read_header(self._sound(row))
+        rate = stated.rate * _value(self.speeds, row, 1)
+        left = max(0, stated.samples - round(_value(self.starts, row, 0) * rate))
         samples = round(min(left, _value(self.seconds, row, math.inf) * rate))
         resampled = math.ceil(samples * SAMPLE_RATE / rate) + sum(self._margin(row))
         frames = int(frames_of_samples(resampled))
         # What a command writes to a pipe has been read to its end, so its header does not matter.
-        placeholder = header.placeholder and not is_command(self.entries[row])
-        return Probe(frames, rate=header.rate, placeholder=placeholder)
+        placeholder = stated.placeholder and not is_command(self.entries[row])
+        return Header(frames, rate=stated.rate, placeholder=placeholder)
 
     def _margin(self, row: int) -> tuple[int, int]:
         before, after = _value(self.silence_before, row, 0), _value(self.silence_after, row, 0)

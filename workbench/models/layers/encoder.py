@@ -27,7 +27,7 @@ Tap = Callable[[int, Tensor, Tensor], Tensor]
 
 
 class Subsampling(nn.Module):
-    """A stride-2 convolution along time, or along time and bands, with its norm and activation."""
+    """A stride-2 convolution along time, or time and frequency, with its norm and activation."""
 
     def __init__(self, config: schema.Encoder, inputs: int, outputs: int) -> None:
         super().__init__()
@@ -118,11 +118,11 @@ class Encoder(nn.Module):
         self.subsampling = nn.ModuleList()
         self.project: nn.Module = nn.Identity()
         if input_size is not None:
-            channels, bands = (input_size, 1) if config.subsampling == "conv1d" else (1, input_size)
+            channels, bins = (input_size, 1) if config.subsampling == "conv1d" else (1, input_size)
             for filters in config.subsampling_filters:
                 self.subsampling.append(Subsampling(config, channels, filters))
-                channels, bands = filters, (bands + 1) // 2
-            self.project = nn.Linear(channels * bands, first)
+                channels, bins = filters, (bins + 1) // 2
+            self.project = nn.Linear(channels * bins, first)
         self.dropout = Dropout(config.dropout)
         self.blocks = nn.ModuleList(self._block(block) for block in range(config.blocks))
         self.norm = layer_norm(self.width) if config.arch == "transformer" else nn.Identity()

@@ -14,7 +14,7 @@ from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError
 from workbench.features.lfr import checked_lfr, lfr
 from workbench.views import html, media, pictures
-from workbench.views.canvas import png, sheet
+from workbench.views.canvas import new_figure, png
 from workbench.views.chart import Chart
 from workbench.views.headlines import Headline, count, share
 from workbench.views.panel import Panel, row, slider
@@ -112,6 +112,6 @@ class LfrSliders(Panel):
         if self._features is None:
             return super()._snapshot()
         m, n, left = self._setting
-        figure, axes = sheet(2, 1, (7, 3.4))
+        figure, axes = new_figure(2, 1, (7, 3.4))
         plot_lfr(self._features, m, n, left=left, ax=axes)
         return png(figure)

@@ -68,7 +68,7 @@ def race(frame: pd.DataFrame, *, label: str = "error", ax: AxesLike = None) -> l
     """Error against wall-clock time and against updates, for each strategy.
 
     `frame` has the columns strategy, seed, step, seconds and error. A line is the mean over seeds
-    and its band their range, over the stretch that all of them reached. `label` names the error.
+    and its band their range, over the span that all of them reached. `label` names the error.
     """
     _require_columns(frame, ["strategy", "seed", "step", "seconds", "error"], "wb.race")
     axes = panels(ax, 2, (9, 3.2))

@@ -12,7 +12,7 @@ from workbench.batching.strategy import Strategy
 from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, write_whole
-from workbench.views.canvas import png, sheet
+from workbench.views.canvas import new_figure, png
 from workbench.views.pictures import sides_of
 from workbench.views.plot import plans, results
 from workbench.views.plot.corpus import joint, lengths
@@ -42,25 +42,25 @@ def _figures(
     table = compare(corpus, strategies, world_size=world_size)
     planned = {name: plan(corpus, one, world_size=world_size) for name, one in strategies.items()}
 
-    figure, axes = sheet(1, len(sides), (8, 2.7))
+    figure, axes = new_figure(1, len(sides), (8, 2.7))
     lengths(corpus, ax=axes)
     yield "lengths", figure
     if "target" in sides:
-        figure, axes = sheet(1, 1, (6, 3.6))
+        figure, axes = new_figure(1, 1, (6, 3.6))
         joint(corpus, ax=axes)
         yield "joint", figure
-    figure, axes = sheet(count, 1, (8, 0.4 + 1.8 * count))
+    figure, axes = new_figure(count, 1, (8, 0.4 + 1.8 * count))
     plans.padding(planned, ax=axes)
     yield "padding", figure
-    figure, axes = sheet(1, len(results.compared(table)), (9, 0.9 + 0.3 * count))
+    figure, axes = new_figure(1, len(results.compared(table)), (9, 0.9 + 0.3 * count))
     results.compare(table, ax=axes)
     yield "compare", figure
     if ours := [one for one in strategies.values() if isinstance(one, Balanced)]:
-        figure, axes = sheet(1, 1, (6.6, 3.8))
+        figure, axes = new_figure(1, 1, (6.6, 3.8))
         plans.frontier(corpus, ours[0], strategies, ax=axes)
         yield "frontier", figure
     if world_size > 1:
-        figure, axes = sheet(count, 1, (8, count * min(3, 0.9 + 0.14 * world_size)))
+        figure, axes = new_figure(count, 1, (8, count * min(3, 0.9 + 0.14 * world_size)))
         for one, ax in zip(planned.values(), axes, strict=True):
             plans.timeline(one, ax=ax)
         yield "timeline", figure

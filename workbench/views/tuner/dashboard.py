@@ -16,14 +16,14 @@ from workbench.batching.plan import Plan, measured_plan
 from workbench.batching.strategy import Strategy, require_strategy
 from workbench.corpus.corpus import Corpus
 from workbench.costs.model import CostModel
-from workbench.errors import WorkbenchError, require_int
+from workbench.errors import WorkbenchError, plural, require_int
 from workbench.features.lfr import checked_lfr
 from workbench.files import PathLike
 from workbench.views import headlines, html, pictures
-from workbench.views.canvas import draw, png, sheet
+from workbench.views.canvas import draw, new_figure, png
 from workbench.views.chart import ACCENT, INK, Chart, shorten
 from workbench.views.panel import Panel, aside, button, later, row, slider
-from workbench.views.tuner.export import Export, python_of, write_csv
+from workbench.views.tuner.export import ExportTab, python_of, write_csv
 from workbench.views.tuner.frontier import Frontier
 from workbench.views.tuner.inspector import Inspector
 from workbench.views.tuner.knobs import Knobs
@@ -170,7 +170,7 @@ class Tuner(Panel):
             widgets.HTML(layout={"margin": "2px 0"}) for _ in range(5)
         )
         self._inspector = Inspector(self._corpus.target_lengths is not None)
-        self._export = Export(self._corpus.unit)
+        self._export = ExportTab(self._corpus.unit)
         self._tabs = widgets.Tab(
             [self._epoch, self._inspector.box, self._export.box],
             titles=["Epoch", "Batch", "Export"],
@@ -226,7 +226,7 @@ class Tuner(Panel):
     def _set_baseline(self, now: Plan) -> None:
         self._baseline = {figure.name: figure.value for figure in self._figures}
         self._baseline_metrics = now.metrics()
-        ranks = f"{now.world_size} rank{'s' * (now.world_size > 1)}"
+        ranks = plural(now.world_size, "rank")
         self._pinned.value = html.block(html.note(f"Baseline: {now.strategy!r:.120} on {ranks}"))
 
     def _aim_frontier(self) -> None:
@@ -259,7 +259,7 @@ class Tuner(Panel):
         moved = any(now.metrics()[k] != self._baseline_metrics[k] for k in ("repeat", "waste"))
         points = [
             pictures.point("now", now.metrics(), ACCENT),
-            pictures.point("baseline" * moved, self._baseline_metrics, INK, hollow=True),
+            pictures.point("baseline" if moved else "", self._baseline_metrics, INK, hollow=True),
         ]
         return [
             pictures.cells(now, step=step, count=14, columns=240),
@@ -291,7 +291,7 @@ class Tuner(Panel):
         title = f"{type(self._shown.strategy).__name__}: {self._figures[0].value:.1%} padding"
         second = frontier if self._frontier.ready else inputs
         charts = dataclasses.replace(cells, title=title), second, by_batch, ranks
-        figure, axes = sheet(2, 2, (9, 4.6))
+        figure, axes = new_figure(2, 2, (9, 4.6))
         for chart, ax in zip(charts, axes, strict=True):
             draw(chart, ax)
         return png(figure)

@@ -30,7 +30,7 @@ def python_of(plan: Plan, lfr: tuple[int, int]) -> str:
     if isinstance(cost := getattr(plan.strategy, "cost", None), CostModel):
         strategy = strategy.replace(repr(cost), "cost")
     options = {"world_size": (plan.world_size, 1), "seed": (plan.seed, 0), "epoch": (plan.epoch, 0)}
-    given = {k: f", {k}={value}" * (value != usual) for k, (value, usual) in options.items()}
+    given = {k: f", {k}={value}" if value != usual else "" for k, (value, usual) in options.items()}
     lines = [
         f"strategy = wb.{strategy}",
         f"plan = wb.plan(corpus, strategy{''.join(given.values())})",
@@ -42,7 +42,9 @@ def python_of(plan: Plan, lfr: tuple[int, int]) -> str:
 
 def launch_of(plan: Plan, lfr: tuple[int, int]) -> str:
     """The call that trains with the `strategy` of `python_of`, given a config or preset."""
-    options = f"nproc={plan.world_size}, seed={plan.seed}" + f", lfr={lfr}" * (lfr != (1, 1))
+    options = f"nproc={plan.world_size}, seed={plan.seed}" + (
+        f", lfr={lfr}" if lfr != (1, 1) else ""
+    )
     return f"run = wb.launch(config, train=corpus, strategy=strategy, {options})"
 
 
@@ -58,7 +60,7 @@ def write_csv(plan: Plan, path: PathLike) -> Path:
     return Path(path)
 
 
-class Export:
+class ExportTab:
     def __init__(self, unit: str) -> None:
         self._plan: Plan | None = None
         self.toolkit = widgets.ToggleButtons(

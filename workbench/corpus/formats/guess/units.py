@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from workbench.arrays import Reals, Strings
 from workbench.corpus.manifests.builder import is_placeholder
 from workbench.corpus.manifests.lengths import per_second
-from workbench.corpus.manifests.manifest import Sheet
+from workbench.corpus.manifests.manifest import Manifest
 from workbench.corpus.manifests.sources import Stored
 from workbench.errors import WorkbenchError
 from workbench.units import USUAL_RATES
@@ -49,7 +49,7 @@ def unit_of_shapes(lengths: Reals, widths: Reals) -> str:
 
 
 def infer_unit(
-    sheet: Sheet,
+    manifest: Manifest,
     name: str,
     values: Reals,
     named: str,
@@ -87,7 +87,7 @@ def infer_unit(
     if named == "frames" or (named == "seconds" and not whole and median <= _LONGEST_RECORDING):
         return named, f", so the median item lasts {median / scales.get(named, 100) / 60:.0f} min"
     raise WorkbenchError(
-        f"{sheet}: cannot tell the unit of {name}, whose median is {median:,.0f}; "
+        f"{manifest}: cannot tell the unit of {name}, whose median is {median:,.0f}; "
         "pass unit='seconds', 'milliseconds', 'frames' or 'samples'"
     )
 
@@ -120,7 +120,7 @@ def _measured_scale(values: Reals, usable: NDArray[np.bool_], source: Stored) ->
     rows, scales = np.flatnonzero(usable), []
     for row in rows[:: len(rows) // 5 + 1].tolist():
         try:
-            frames = source.probe(row).frames
+            frames = source.header(row).frames
         except WorkbenchError:
             continue
         scales.append(100 * values[row] / (frames + 1))

@@ -14,7 +14,7 @@ from workbench.units import format_seconds
 _SECONDS_BETWEEN_LINES = 5
 
 
-class Journal:
+class MetricsLog:
     """Rows after the first `size` bytes go, since a resumed run does those updates again."""
 
     def __init__(self, path: Path, size: int, unit: str) -> None:
