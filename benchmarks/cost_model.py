@@ -18,7 +18,7 @@ import torch
 from common import shared
 
 import workbench as wb
-from workbench.training.dry_run import synthetic_batch
+from workbench.models.build import task_of
 from workbench.training.optim import build_optimizer
 
 # AMI's targets are characters. A narrow joint keeps the Transducer's lattice quick on a CPU.
@@ -52,7 +52,7 @@ def trainer(kind):
     stride = model.config.features.lfr[1]
 
     def train(plan, k):
-        batch = synthetic_batch(model, *plan.shapes[k].tolist())
+        batch = task_of(model.config).example(plan.shapes[k].tolist())
         batch.input_lengths[:] = torch.tensor(-(-plan.corpus.input_lengths[plan[k]] // stride))
         batch.target_lengths[:] = torch.tensor(plan.corpus.target_lengths[plan[k]])
         total, count = model.loss(batch)

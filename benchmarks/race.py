@@ -17,7 +17,7 @@ import torch
 from common import shared
 
 import workbench as wb
-from workbench.training.dry_run import synthetic_batch
+from workbench.models.build import task_of
 from workbench.training.optim import build_optimizer
 
 PARTS = ("speed", "demo", "longer", "an4")
@@ -69,7 +69,7 @@ def speed(name, frames, samples=30):
         for key, plan in plans.items():
             chosen = np.argsort(plan.rank_costs()[:, 0])[int(share * len(plan))]
             batch, began = (
-                synthetic_batch(model, *plan.shapes[chosen].tolist()),
+                task_of(model.config).example(plan.shapes[chosen].tolist()),
                 time.process_time(),
             )
             model.loss(batch).total.backward()

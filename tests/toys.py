@@ -13,6 +13,7 @@ import psutil
 import torch
 from torch import nn
 
+from workbench.evaluation.decoding import validate
 from workbench.runs.folder import RunFolder
 from workbench.training import checkpoints
 from workbench.training.group import Group
@@ -56,7 +57,7 @@ def training(config, out, set=None, stop=None, **options):
     """A training in this process, ready to run."""
     job = prepare(config, RunFolder(out), overrides=set, **options)
     job.folder.take(job.identity)
-    return Training(job, Group(), stop or threading.Event())
+    return Training(job, Group(), stop or threading.Event(), validate)
 
 
 def train(config, out, set=None, **options):

@@ -18,6 +18,7 @@ _HOMES = {
     "Augment": "features.augment",
     "CMVN": "features.cmvn",
     "Corpus": "corpus.corpus",
+    "Source": "corpus.sources",
     "Tokenizer": "corpus.tokenizer",
     "read": "corpus.read",
     "check": "corpus.check",
@@ -40,7 +41,7 @@ _HOMES = {
     "recommend": "batching.recommend",
     "from_toolkit": "toolkits.keys",
     "to_toolkit": "toolkits.export",
-    "Sampler": "loading.sampler",
+    "Sampler": "integrations.implicit",
     "Loader": "loading.loader",
     "build_model": "models.build",
     "load_model": "training.trained",
@@ -51,7 +52,7 @@ _HOMES = {
     "race": "launching.race",
     "tune": "views.tuner",
 }
-_MODULES = {"demo": "corpus.demo", "plot": "views.plot"}
+_MODULES = {"demo": "corpus.demo", "integrations": "integrations", "plot": "views.plot"}
 
 __all__ = [*_HOMES, *_MODULES]
 

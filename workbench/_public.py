@@ -1,5 +1,6 @@
 """The names of `workbench`, for type checkers and editors. At run time they load on first use."""
 
+from workbench import integrations
 from workbench.batching.audit import audit
 from workbench.batching.balanced import Balanced
 from workbench.batching.classic import Adaptive, Bucketed, FixedSize, FrameSum, TokenBudget
@@ -11,18 +12,19 @@ from workbench.corpus.cache import cache_features
 from workbench.corpus.check import check, clean
 from workbench.corpus.corpus import Corpus
 from workbench.corpus.read import read
+from workbench.corpus.sources import Source
 from workbench.corpus.tokenizer import Tokenizer
 from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError, WorkbenchWarning
 from workbench.features.augment import Augment
 from workbench.features.cmvn import CMVN
 from workbench.features.lfr import lfr
+from workbench.integrations.implicit import Sampler
 from workbench.launching.evaluate import evaluate
 from workbench.launching.launch import launch
 from workbench.launching.race import race
 from workbench.launching.run import Run
 from workbench.loading.loader import Loader
-from workbench.loading.sampler import Sampler
 from workbench.models.build import build_model
 from workbench.profiling.profiler import profile
 from workbench.toolkits.export import to_toolkit
@@ -45,6 +47,7 @@ __all__ = [
     "Plan",
     "Run",
     "Sampler",
+    "Source",
     "TokenBudget",
     "Tokenizer",
     "WorkbenchError",
@@ -59,6 +62,7 @@ __all__ = [
     "evaluate",
     "from_toolkit",
     "frontier",
+    "integrations",
     "launch",
     "lfr",
     "load_model",

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import importlib
 import io
 import os
@@ -10,7 +11,8 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from workbench import __version__
-from workbench.errors import WorkbenchError, warnings_as_lines
+from workbench.errors import RankError, WorkbenchError, warnings_to
+from workbench.messages import for_command
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -18,15 +20,22 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a console that lacks a character shows its code
             stream.reconfigure(errors="backslashreplace")
-    warnings_as_lines()
+    flags: set[str] = set()
+
+    def say(level: str, message: object) -> None:
+        text = for_command(message, flags)
+        text = text if isinstance(message, RankError) else " ".join(text.split("\n"))
+        print(f"{level}: {text}", file=sys.stderr, flush=True)
+
     try:
         given = _parser().parse_args(arguments)
+        flags.update(vars(given))
         module = importlib.import_module(f"workbench.commands.{given.module}")
-        return int(getattr(module, given.command)(given) or 0)
+        with warnings_to(functools.partial(say, "warning")):
+            return int(getattr(module, given.command)(given) or 0)
     except WorkbenchError as error:
-        crash = type(error).__name__ == "RankError"
-        print("error:", str(error) if crash else " ".join(str(error).split("\n")), file=sys.stderr)
-        return 1 if crash else 2
+        say("error", error)
+        return 1 if isinstance(error, RankError) else 2
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # as with `| head`
@@ -74,7 +83,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--world-size", metavar="W", type=int, default=1, help="the number of ranks")
     add("--json", action="store_true", help="print the same as data")
     add("--html", metavar="FILE", help="also write a self-contained report")
-    add("--format", help="if it is misjudged: kaldi, ark, shape, json, table, audio or text")
+    add("--format", help="if it is misjudged, such as kaldi, json, table, audio or text")
     add("--unit", help="of the lengths: frames, samples, seconds, milliseconds or tokens")
     add("--sample-rate", metavar="HZ", type=int, help="for lengths in samples")
     add("--root", metavar="DIR", help="the folder that the manifest's paths start from")

@@ -1,36 +1,50 @@
 """The errors and warnings that a user can cause, and the checks that raise them."""
 
+import contextlib
 import difflib
 import numbers
-import sys
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
+
+from workbench.messages import Message
 
 
 class WorkbenchError(Exception):
     """Base of every error that a user can cause. The message names the cause and the fix."""
+
+    def __init__(self, *parts: object) -> None:
+        super().__init__(Message(*parts))
+
+
+class RankError(WorkbenchError):
+    """A rank crashed or was killed. The message holds its traceback, if it has one."""
 
 
 class WorkbenchWarning(UserWarning):
     """Something was left out or assumed, and the work went on."""
 
 
-def warn(message: str) -> None:
-    warnings.warn(message, WorkbenchWarning, stacklevel=3)
+def warn(*parts: object) -> None:
+    warnings.warn(WorkbenchWarning(Message(*parts)), stacklevel=3)
 
 
-def warnings_as_lines() -> None:
-    """On a console, show each of our warnings as one plain line."""
+@contextlib.contextmanager
+def warnings_to(handle: Callable[[Warning], object]) -> Iterator[None]:
+    """Hand each of our warnings to `handle` instead of showing it."""
     usual = warnings.showwarning
 
     def show(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
-        if issubclass(category, WorkbenchWarning):
-            print(f"warning: {message}", file=sys.stderr, flush=True)
+        if isinstance(message, WorkbenchWarning):
+            handle(message)
         else:
             usual(message, category, *place, **more)
 
     warnings.showwarning = show
+    try:
+        yield
+    finally:
+        warnings.showwarning = usual
 
 
 def require_int(name: str, value: object, minimum: int = 1) -> int:

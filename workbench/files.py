@@ -1,6 +1,7 @@
 """Where the bundled data lies, and writing that a crash or a full disk cannot leave half done."""
 
 import contextlib
+import hashlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -53,3 +54,8 @@ def require_version(what: object, found: object, newest: int) -> None:
             f"{what} has format version {found}, but this release reads up to {newest}; "
             "upgrade batch-workbench"
         )
+
+
+def short_digest(text: str) -> str:
+    """Stands for a text in a stored record."""
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]

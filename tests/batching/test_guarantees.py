@@ -191,7 +191,7 @@ def test_a_plan_cannot_be_changed():
 @given(st.lists(st.tuples(st.integers(0, 9), st.integers(0, 9)), max_size=80), st.integers(1, 3))
 def test_the_quick_cut_for_linear_caps_is_the_general_one(widths, multiple):
     inputs, targets = np.array(widths, int).reshape(-1, 2).T
-    limits = wb.Balanced(60, target_budget=40, max_items=11, round_to=(multiple, 1, 1))._limits
+    limits = wb.Balanced(60, target_budget=40, max_items=11, round_to=(multiple, 1, 1)).limits
     general = sorting.greedy(inputs, targets, limits.fits, multiple)
     assert limits.cut(inputs, targets).tolist() == general.tolist()
 

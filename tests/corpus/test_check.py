@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import workbench as wb
-from workbench.corpus.check import ctc_frames_needed
+from workbench.corpus.labels import ctc_frames_needed
 
 
 def problems(corpus, **options):

@@ -85,10 +85,9 @@ def test_an_archive_that_shrinks_during_a_run_is_an_error(tmp_path, archive):
     archive("feats", [(9, 3), (9, 3)])
     loader = wb.Loader(wb.read(tmp_path), wb.FixedSize(2))
     assert len(list(loader)) == 1
-    with OpenArchives() as archives:
-        unread = archives.matrix(str(tmp_path / "feats.ark"), 129)
-        os.truncate(tmp_path / "feats.ark", 200)
-        with pytest.raises(wb.WorkbenchError, match=r"feats\.ark changed .* offset 129"):
-            unread.load()
+    unread = OpenArchives().matrix(str(tmp_path / "feats.ark"), 129)
+    os.truncate(tmp_path / "feats.ark", 200)
+    with pytest.raises(wb.WorkbenchError, match=r"feats\.ark changed .* offset 129"):
+        unread.load()
     with pytest.raises(wb.WorkbenchError, match=r"item u1.*feats\.ark is truncated.* offset 129"):
         list(loader)

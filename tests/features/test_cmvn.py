@@ -44,8 +44,8 @@ def test_bad_input(tmp_path):
     for call, message in (
         (lambda: wb.CMVN([]), "no frames"),
         (lambda: wb.CMVN([np.full((2, 2), np.nan)]), "NaN"),
-        (lambda: wb.CMVN([np.ones((2, 3)), np.ones((2, 4))]), "matrix 1 .* 4 bands"),
-        (lambda: wb.CMVN(MATRICES)(np.ones((2, 5))), "4 bands"),
+        (lambda: wb.CMVN([np.ones((2, 3)), np.ones((2, 4))]), "matrix 1 .* 4 features"),
+        (lambda: wb.CMVN(MATRICES)(np.ones((2, 5))), "4 features"),
         (lambda: wb.CMVN.load(tmp_path / "features.mat"), "two rows"),
     ):
         with pytest.raises(wb.WorkbenchError, match=message):

@@ -249,5 +249,5 @@ def test_a_gpu_that_runs_out_of_memory_gives_a_budget(launch):
             torch.empty(whole * inputs[..., 0].numel() // 150, dtype=torch.uint8, device="cuda")
             return super().forward(inputs, lengths)
 
-    with pytest.raises(wb.WorkbenchError, match=r"out of memory in the dry run.*batching\.budget="):
+    with pytest.raises(wb.WorkbenchError, match=r"out of memory in the dry run.*batching\.budget"):
         launch(model=Greedy).wait()

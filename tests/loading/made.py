@@ -7,27 +7,37 @@ import numpy as np
 
 import workbench as wb
 from workbench.arrays import Ragged, strings
-from workbench.corpus.sources import MatrixSource, TextSource
+from workbench.corpus.sources import TextSource
 
 
 @dataclass(eq=False)
-class Numbered(MatrixSource):
+class Numbered(wb.Source):
     """Item i's features are all i + 1. `reads` lists what this process has read."""
 
     lengths: np.ndarray
     reads: list[int] = field(default_factory=list)
 
-    def matrix(self, row):
-        self.reads.append(row)
-        return np.full((self.lengths[row], 2), row + 1, np.float32)
+    kind = "features"
+
+    def __len__(self):
+        return len(self.lengths)
+
+    def read(self, rows):
+        self.reads += rows.tolist()
+        return [np.full((self.lengths[row], 2), row + 1, np.float32) for row in rows]
 
 
 @dataclass(eq=False)
-class Given(MatrixSource):
+class Given(wb.Source):
     matrices: list
 
-    def matrix(self, row):
-        return np.array(self.matrices[row], np.float32)
+    kind = "features"
+
+    def __len__(self):
+        return len(self.matrices)
+
+    def read(self, rows):
+        return [self.matrices[row] for row in rows]
 
 
 def loadable(corpus):

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from loading.made import loadable, of_matrices, speech
 
 import workbench as wb
-from workbench.loading import collate
+from workbench.corpus.tokenizer import SpecialIds
+from workbench.loading import collators
 
 
 def rows(values, dtype=np.int64):
@@ -44,7 +45,7 @@ def test_speech_vectors_with_snug_and_fixed_widths():
 def test_waveform_vectors():
     for _, case, expected in vectors("waveform_collate"):
         audio, labels = rows(case["audio"], np.float32), rows(case["labels"])
-        batch = collate.collate_waveforms(np.arange(len(audio)), audio, labels)
+        batch = collators.WaveformCollator()(np.arange(len(audio)), audio, labels)
         assert expected == {
             "audio": batch.inputs.tolist(),
             "labels": batch.targets.tolist(),
@@ -57,8 +58,8 @@ def test_waveform_vectors():
 def test_translation_vectors(name):
     for params, case, expected in vectors(name):
         sources, targets = map(rows, zip(*case["pairs"], strict=True))
-        marks = params["bos_idx"], params["eos_idx"], params["pad_idx"]
-        batch = collate.collate_translation(np.arange(len(sources)), sources, targets, marks, marks)
+        ids = SpecialIds(params["bos_idx"], params["eos_idx"], params["pad_idx"])
+        batch = collators.TranslationCollator(ids, ids)(np.arange(len(sources)), sources, targets)
         tensors = {"src": batch.inputs, "trg": batch.decoder_inputs, "label": batch.targets}
         assert {key: tensors[key].tolist() for key in expected} == expected
         assert {tensor.dtype for tensor in tensors.values()} == {torch.int64}
@@ -67,7 +68,9 @@ def test_translation_vectors(name):
 
 def test_language_model_vectors():
     for _, case, expected in vectors("lm_collate"):
-        batch = collate.collate_lm(np.arange(len(case["tokens"])), rows(case["tokens"]))
+        batch = collators.LanguageModelCollator()(
+            np.arange(len(case["tokens"])), rows(case["tokens"])
+        )
         assert expected == {
             "inputs": batch.inputs.tolist(),
             "lengths": batch.input_lengths.tolist(),
@@ -96,7 +99,7 @@ def test_emitted_tensors_obey_every_cap_and_hold_every_item(data, lengths, world
         for step, batch in enumerate(batches):
             (n, t), u, real = batch.inputs.shape[:2], batch.targets.shape[1], len(batch.indices)
             if corpus.unit == "tokens" and corpus.target_lengths is None:
-                t, u = u, 0  # a language model's targets are its inputs with the mark
+                t, u = u, 0  # a language model's targets are its inputs with the end
             assert not broken_caps(strategy, n, t, u)
             assert not real or [n, t, u] == loader.plan.shapes[step * world + rank].tolist()
             assert batch.input_lengths[real:].sum() == batch.target_lengths[real:].sum() == 0

@@ -10,11 +10,10 @@ from torch.nn import functional as F
 
 import workbench as wb
 from workbench.config.schema import Decoding
-from workbench.loading.collate import collate_features, collate_lm
+from workbench.loading.collators import FeatureCollator, LanguageModelCollator
 from workbench.models.layers.attention import Attention
 from workbench.models.layers.basic import Dropout, sinusoids
 from workbench.models.search.beam import ctc_beam
-from workbench.models.search.prefixes import Fusion
 from workbench.models.transducer import rnnt_loss
 
 SEEDS = range(4)
@@ -41,14 +40,16 @@ def fusion_of(seed, arch):
     lm = sharp(seed, type="LM", decoder={"arch": arch, "width": 8, "heads": 2, "relative": True})
 
     def score(sentence):
-        return -0.5 * float(lm.surprisal(collate_lm(np.arange(1), [np.array(sentence, int)])))
+        return -0.5 * float(
+            lm.surprisal(LanguageModelCollator()(np.arange(1), [np.array(sentence, int)]))
+        )
 
-    return Fusion(lm, 0.5), score
+    return lm.fusion(0.5), score
 
 
 def speech(seed, lengths):
     frames = [np.random.default_rng([seed, n]).normal(size=(n, 4)).astype("f") for n in lengths]
-    return collate_features(np.arange(len(lengths)), frames, [[1]] * len(lengths), (1, 1, 0))
+    return FeatureCollator()(np.arange(len(lengths)), frames, [[1]] * len(lengths))
 
 
 def alignments(log_probs, labels, most=math.inf):
@@ -123,7 +124,7 @@ def test_ctc_beam_search_finds_the_likeliest_sentence(seed, arch):
         for x, n in zip(log_probs, lengths, strict=True)
     ]
     options = Decoding(beam_size=100, token_bonus=0.7)
-    assert ctc_beam(log_probs, torch.tensor(lengths), options, fusion) == best
+    assert ctc_beam(log_probs, torch.tensor(lengths), options, fusion, 0) == best
 
 
 @pytest.mark.parametrize("arch", [None, "lstm"])

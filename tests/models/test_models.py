@@ -7,8 +7,10 @@ import torch
 import workbench as wb
 from workbench.config.load import preset_names
 from workbench.config.schema import Decoding
+from workbench.corpus.tokenizer import SpecialIds
 from workbench.loading import collate
 from workbench.loading.collate import MinShape
+from workbench.models.build import task_of
 
 PARAMETERS = {
     "ConformerCTCLarge": 121577728,
@@ -78,14 +80,10 @@ def batch_of(model, items, size=collate.NO_MINIMUM):
     frames = [rng.normal(size=(length, 5)).astype(np.float32) for length in (37, 190)]
     sources, labels = ([rng.integers(1, 7, n) for n in pair] for pair in ((4, 19), (3, 11)))
     frames, sources, labels = ([side[i] for i in items] for side in (frames, sources, labels))
-    if config.type == "LM":
-        return collate.collate_lm(np.array(items), sources, size)
-    if config.reads_text:
-        return collate.collate_translation(
-            np.array(items), sources, labels, *[config.marks] * 2, size
-        )
-    batch = collate.collate_features(np.array(items), frames, labels, (1, 1, 0), size)
-    return dataclasses.replace(batch, inputs=batch.inputs.double())
+    task, ids = task_of(model.config), SpecialIds(*config.marks or ())
+    inputs = sources if task.input_kind == "tokens" else frames
+    batch = task.collator(ids, ids)(np.array(items), inputs, labels, size)
+    return batch if inputs is sources else dataclasses.replace(batch, inputs=batch.inputs.double())
 
 
 def with_junk(batch):

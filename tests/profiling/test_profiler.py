@@ -9,8 +9,8 @@ import torch
 from torch import nn
 
 import workbench as wb
+from workbench.models.build import task_of
 from workbench.profiling import trial
-from workbench.training.dry_run import synthetic_batch
 from workbench.training.optim import build_optimizer
 
 QUICK = {"shapes": 12, "repeats": 1}
@@ -155,7 +155,7 @@ def train(preset, shapes, device):
     model = wb.build_model(preset).to(device).train()
     optimizer = build_optimizer(model, model.config.optimizer)
     for shape in shapes:
-        model.loss(synthetic_batch(model, *shape)).total.backward()
+        model.loss(task_of(model.config).example(shape).to(device)).total.backward()
         optimizer.step()
         optimizer.zero_grad()
 

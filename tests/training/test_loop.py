@@ -165,7 +165,7 @@ def test_out_of_memory_names_the_shape_and_a_budget_that_works(tmp_path, speech,
     options = PLAIN | {"dry_run": dry_run, "seed": 0}
     with pytest.raises(wb.WorkbenchError, match=f"in {where}.* items × 50 frames") as caught:
         toys.train(SMALL, tmp_path / "a", options, train=speech, model=Quadratic)
-    assert "batching.budget=100" in str(caught.value)
+    assert '"batching.budget": 100' in str(caught.value)
     assert not (dry_run and wb.Run(tmp_path / "a").metrics().size)
     toys.train(
         SMALL, tmp_path / "b", options | {"batching.budget": 100}, train=speech, model=Quadratic
@@ -174,7 +174,7 @@ def test_out_of_memory_names_the_shape_and_a_budget_that_works(tmp_path, speech,
 
 def test_the_budget_advised_for_short_items_also_holds_for_the_longest(tmp_path, speech):
     one = toys.training(SMALL, tmp_path, PLAIN, train=speech, model=Quadratic)
-    error = one.update.dry_run.explain((20, 20, 2), "a test", "u000", one.loader.plan)
+    error = one.dry_run.explain((20, 20, 2), "a test", "u000", one.loader.plan)
     assert "15 such items fit, and 2 of the longest, so a budget of 100 " in str(error)
 
 

@@ -55,10 +55,10 @@ def test_stop_does_not_block_the_kernel(run):
 
 
 def test_a_blocked_kernel_offers_no_button_that_it_cannot_hear(run):
-    run._waiting = True
+    run.waiting = True
     view = live.RunView(run)
     assert view.stop.disabled and "interrupt" in text(view)
-    run._waiting = False
+    run.waiting = False
     run.poll()
     assert not view.stop.disabled and "interrupt" not in text(view)
 

@@ -73,7 +73,7 @@ class Balanced(Strategy):
             raise WorkbenchError("memory needs a cost model: pass cost=wb.profile(model, ...)")
         if self.max_cost is not None and not callable(self.cost):
             raise WorkbenchError("max_cost needs a function: pass cost=lambda n, T, U: n * T * U")
-        if not self._limits.limits:
+        if not self.limits.limits:
             raise WorkbenchError("Balanced needs a cap: a budget, max_items, max_cost or memory")
         if self.max_items and self.max_items < self.round_to[0]:
             raise WorkbenchError(
@@ -86,7 +86,7 @@ class Balanced(Strategy):
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     @functools.cached_property
-    def _limits(self) -> Limits:
+    def limits(self) -> Limits:
         limits = []
         if self.budget:
             limits.append(Limit("budget", self.budget, lambda n, t, u: n * t))
@@ -102,26 +102,26 @@ class Balanced(Strategy):
         return Limits(tuple(limits), self.round_to[0])
 
     @property
-    def _budget(self) -> int | None:
+    def input_cap(self) -> int | None:
         return self.budget
 
     @property
-    def _max_items(self) -> int | None:
+    def item_cap(self) -> int | None:
         return self.max_items
 
     @property
-    def _multiples(self) -> tuple[int, int, int]:
+    def multiples(self) -> tuple[int, int, int]:
         return self.round_to
 
     @property
-    def _static(self) -> tuple[bool, bool]:
-        return (True, True) if self.max_shapes else super()._static
+    def static_widths(self) -> tuple[bool, bool]:
+        return (True, True) if self.max_shapes else super().static_widths
 
     @property
-    def _static_rows(self) -> bool:
-        return bool(self.max_shapes) or super()._static_rows
+    def static_rows(self) -> bool:
+        return bool(self.max_shapes) or super().static_rows
 
-    def _step_costs(self, shapes: Ints) -> NDArray[np.float64]:
+    def step_costs(self, shapes: Ints) -> NDArray[np.float64]:
         cost: Measure = default_cost
         if self.cost is not None:
             cost = (
@@ -129,29 +129,29 @@ class Balanced(Strategy):
             )
         return np.asarray(cost(*shapes.T), float)
 
-    def _part_shape(self, whole: Ints, own: tuple[int, int, int]) -> tuple[int, ...]:
-        return tuple(whole) if self.max_shapes else super()._part_shape(whole, own)
+    def part_shape(self, whole: Ints, own: tuple[int, int, int]) -> tuple[int, ...]:
+        return tuple(whole) if self.max_shapes else super().part_shape(whole, own)
 
-    def _misfits(self, items: Items) -> Iterator[tuple[str, NDArray[Any], float]]:
-        yield from super()._misfits(items)
+    def misfits(self, items: Items) -> Iterator[tuple[str, NDArray[Any], float]]:
+        yield from super().misfits(items)
         if self.target_budget and not items.has_targets:
             raise WorkbenchError("target_budget needs target lengths, and this corpus has none")
         inputs, targets, rows = items.input_widths, items.target_widths, self.round_to[0]
         widest = inputs.max(initial=0, keepdims=True), targets.max(initial=0, keepdims=True)
-        for limit in self._limits.limits:
+        for limit in self.limits.limits:
             if limit.measure(rows, *widest) > limit.cap:
                 yield limit.name, limit.measure(rows, inputs, targets), limit.cap
 
-    def _form(self, items: Items, rng: EpochRng) -> Batches:
+    def form(self, items: Items, rng: EpochRng) -> Batches:
         if self.max_shapes:
             shapes = best_shapes(
-                items.input_widths, items.target_widths, self._limits, self.max_shapes
+                items.input_widths, items.target_widths, self.limits, self.max_shapes
             )
             bucket = np.searchsorted(shapes[:, 1], items.input_widths)
             batches, source = fill_buckets(items, bucket, shapes[:, 0], rng)
             return dataclasses.replace(batches, shapes=shapes[source])
 
-        limits, total = self._limits, len(items)
+        limits, total = self.limits, len(items)
         order, inputs, targets = sort_pairs(items.input_widths, items.target_widths, rng)
         firsts = np.concatenate([[0], np.flatnonzero(inputs[1:] != inputs[:-1]) + 1])
         lengths, counts = inputs[firsts].astype(np.int64), np.diff(firsts, append=total)

@@ -1,7 +1,8 @@
 """The arrays that planning works on: item widths going in, batches coming out."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, overload
 
@@ -24,20 +25,61 @@ class Items:
     input_widths: Ints
     target_widths: Ints
     has_targets: bool
-    #: 1 for text, whose collation adds a BOS or EOS token to each side.
-    added: int = 0
+    is_text: bool = False
+    #: The tokens that collation adds to each (input, target).
+    added: tuple[int, int] = (0, 0)
 
     def __len__(self) -> int:
         return len(self.input_lengths)
 
     def take(self, indices: Ints) -> "Items":
-        return Items(
-            self.input_lengths[indices],
-            self.target_lengths[indices],
-            self.input_widths[indices],
-            self.target_widths[indices],
-            self.has_targets,
-            self.added,
+        return self._map(lambda column: column[indices])
+
+    def joined(self, order: Ints, sizes: Ints) -> "Items":
+        """Consecutive runs of `order`, of these sizes, each laid end to end as one item."""
+        return self._map(lambda column: np.add.reduceat(column[order], np.cumsum(sizes) - sizes))
+
+    def followed_by(self, other: "Items") -> "Items":
+        return self._map(np.append, other)
+
+    def _map(self, change: Callable[..., Ints], *others: "Items") -> "Items":
+        columns: dict[str, Any] = {
+            name: change(*(getattr(one, name) for one in (self, *others)))
+            for name in ("input_lengths", "target_lengths", "input_widths", "target_widths")
+        }
+        return dataclasses.replace(self, **columns)
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """What batches are formed of: a row of a tensor, which holds one item unless it is packed."""
+
+    #: The lengths and widths of the rows.
+    widths: Items
+    #: The items, row after row; None if row r is item r.
+    members: Ints | None = None
+    #: How many items each row holds; None for one each.
+    sizes: Ints | None = None
+
+    @functools.cached_property
+    def _starts(self) -> Ints:
+        assert self.sizes is not None
+        return np.cumsum(self.sizes) - self.sizes
+
+    def items_in(self, rows: Ints) -> Ints:
+        """The items of these rows, row after row."""
+        if self.sizes is not None:
+            rows = _runs(self._starts[rows], self.sizes[rows])
+        return rows if self.members is None else self.members[rows]
+
+    def expand(self, batches: "Batches") -> "Batches":
+        """Batches of rows as batches of their items."""
+        starts, sizes = batches.starts, batches.sizes
+        if self.sizes is not None:
+            bounds = np.concatenate([[0], np.cumsum(self.sizes[batches.order])])
+            starts, sizes = bounds[starts], bounds[starts + sizes] - bounds[starts]
+        return Batches(
+            self.items_in(batches.order), starts, sizes, batches.shapes, batches.closed_by
         )
 
 
@@ -61,8 +103,11 @@ class Batches(Sequence[Ints]):
             getattr(self, field.name).flags.writeable = False
 
     @classmethod
-    def cut(cls, items: Items, order: Ints, sizes: ArrayLike, closed_by: ArrayLike) -> "Batches":
+    def cut(
+        cls, items: Items, order: ArrayLike, sizes: ArrayLike, closed_by: ArrayLike
+    ) -> "Batches":
         """Consecutive runs of `order`, of these sizes, none of them empty."""
+        order = np.asarray(order, np.int64)
         return cls.of_widths(
             order, sizes, closed_by, items.input_widths[order], items.target_widths[order]
         )
@@ -80,7 +125,7 @@ class Batches(Sequence[Ints]):
         sizes = np.array(sizes, np.int64)
         starts = np.cumsum(sizes) - sizes
         longest = [np.maximum.reduceat(widths, starts) for widths in (inputs, targets)]
-        reasons = np.broadcast_to(np.asarray(closed_by, "U13"), sizes.shape)
+        reasons = np.broadcast_to(np.asarray(closed_by, str), sizes.shape)
         return cls(order, starts, sizes, np.stack([sizes, *longest], axis=1), reasons)
 
     def __len__(self) -> int:
@@ -123,10 +168,7 @@ class Batches(Sequence[Ints]):
 
     def flat(self) -> Ints:
         """The items of all batches, batch after batch."""
-        shift = self.starts - (np.cumsum(self.sizes) - self.sizes)
-        positions: Ints = np.repeat(shift, self.sizes)
-        positions += np.arange(len(positions))
-        return self.order.take(positions)
+        return self.order.take(_runs(self.starts, self.sizes))
 
     def sums(self, values: NDArray[Any]) -> NDArray[Any]:
         """Each batch's total of a value by item."""
@@ -134,3 +176,10 @@ class Batches(Sequence[Ints]):
         np.cumsum(values[self.order], out=running[1:])
         totals: NDArray[Any] = running[self.starts + self.sizes] - running[self.starts]
         return totals
+
+
+def _runs(starts: Ints, sizes: Ints) -> Ints:
+    """The positions of each run, one run after another."""
+    positions: Ints = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)
+    positions += np.arange(len(positions))
+    return positions

@@ -42,14 +42,16 @@ class FixedSize(Strategy):
         self._require_ints("batch_size")
         self._require_ints("max_length", optional=True)
 
-    def _filter(self, items: Items) -> Mask | None:
+    def keeps(self, items: Items) -> Mask | None:
         if self.max_length is None:
             return None
-        return (
-            np.maximum(items.input_lengths, items.target_lengths) + items.added <= self.max_length
+        inputs, targets = (
+            items.input_lengths + items.added[0],
+            items.target_lengths + items.added[1],
         )
+        return np.maximum(inputs, targets) <= self.max_length
 
-    def _form(self, items: Items, rng: EpochRng) -> Batches:
+    def form(self, items: Items, rng: EpochRng) -> Batches:
         order = rng.permutation(len(items)) if self.shuffle_items else np.arange(len(items))
         sizes, _ = split_runs(np.array([len(items)]), np.array([self.batch_size]))
         full = sizes == self.batch_size
@@ -73,7 +75,7 @@ class Adaptive(Strategy):
         super().__post_init__()
         self._require_ints("batch_size", "max_length_in", "max_length_out")
 
-    def _form(self, items: Items, rng: EpochRng) -> Batches:
+    def form(self, items: Items, rng: EpochRng) -> Batches:
         order, inputs = longest_first(items.input_lengths)
         folds = np.maximum(
             inputs // self.max_length_in, items.target_lengths[order] // self.max_length_out
@@ -96,10 +98,10 @@ class FrameSum(Strategy):
         self._require_ints("batch_frames")
 
     @property
-    def _budget(self) -> int:
+    def input_cap(self) -> int:
         return self.batch_frames
 
-    def _form(self, items: Items, rng: EpochRng) -> Batches:
+    def form(self, items: Items, rng: EpochRng) -> Batches:
         order, inputs = longest_first(items.input_lengths)
         running = np.cumsum(inputs)
         ends = np.searchsorted(running, running - inputs + self.batch_frames) + 1
@@ -150,10 +152,10 @@ class TokenBudget(Strategy):
         )
 
     @property
-    def _budget(self) -> int:
+    def input_cap(self) -> int:
         return self.max_tokens
 
-    def _filter(self, items: Items) -> Mask | None:
+    def keeps(self, items: Items) -> Mask | None:
         if self.max_length is None and not self.min_length:
             return None
         source = items.input_lengths
@@ -163,8 +165,8 @@ class TokenBudget(Strategy):
             kept &= np.maximum(source, target) + 1 <= self.max_length
         return kept
 
-    def _misfits(self, items: Items) -> Iterator[tuple[str, NDArray[Any], float]]:
-        yield from super()._misfits(items)
+    def misfits(self, items: Items) -> Iterator[tuple[str, NDArray[Any], float]]:
+        yield from super().misfits(items)
         yield "max_tokens", self._pair_widths(items), self.max_tokens
 
     def _pair_widths(self, items: Items) -> Ints:
@@ -172,7 +174,7 @@ class TokenBudget(Strategy):
         widths: Ints = np.maximum(longer, np.maximum(items.input_widths, items.target_widths))
         return widths
 
-    def _form(self, items: Items, rng: EpochRng) -> Batches:
+    def form(self, items: Items, rng: EpochRng) -> Batches:
         count = len(items)
         order = rng.permutation(count) if self.shuffle_items else np.arange(count)
         if self.sort == "global":
@@ -211,11 +213,11 @@ class Bucketed(Strategy):
             if low >= high:
                 raise WorkbenchError(f"edges must rise, but {high} follows {low}")
 
-    def _misfits(self, items: Items) -> Iterator[tuple[str, NDArray[Any], float]]:
-        yield from super()._misfits(items)
+    def misfits(self, items: Items) -> Iterator[tuple[str, NDArray[Any], float]]:
+        yield from super().misfits(items)
         yield "the last edge", items.input_lengths, self.edges[-1]
 
-    def _form(self, items: Items, rng: EpochRng) -> Batches:
+    def form(self, items: Items, rng: EpochRng) -> Batches:
         bucket = np.searchsorted(self.edges, items.input_lengths)
         return fill_buckets(items, bucket, np.array(self.sizes), rng)[0]
 

@@ -10,7 +10,7 @@ import numpy as np
 from workbench.batching.balanced import Balanced
 from workbench.batching.classic import Adaptive, Bucketed, FixedSize, FrameSum, TokenBudget
 from workbench.batching.plan import plan
-from workbench.batching.strategy import Strategy, added_tokens, require_corpus
+from workbench.batching.strategy import Strategy, require_corpus
 from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, require_int
 from workbench.progress import progress
@@ -40,7 +40,7 @@ def compare(
         try:
             rows.append(plan(corpus, strategy, world_size=world_size, **options).metrics())
         except WorkbenchError as error:
-            raise WorkbenchError(f"{name}: {error}") from error
+            raise WorkbenchError(f"{name}: ", error) from error
     table = Table(rows, index=pd.Index(list(strategies), name="strategy"))
     return table.astype({key: float for key in ("target_padding", "peak") if key in table})
 
@@ -77,14 +77,15 @@ def usual_budget(corpus: Corpus) -> int:
     sides = [corpus.input_lengths]
     if corpus.unit == "tokens" and corpus.target_lengths is not None:
         sides.append(corpus.target_lengths)
-    needed = max(usual, *(int(side.max(initial=0)) + 1 for side in sides))
+    added = max(1, *corpus.widths.added)
+    needed = max(usual, *(int(side.max(initial=0)) + added for side in sides))
     step = 10 ** (len(str(needed)) - 1)
     return needed if needed == 4096 else int(-(-needed // step) * step)
 
 
 def usual_strategies(corpus: Corpus, budget: int) -> dict[str, Strategy]:
     """Each kind of strategy, set as its users would for about `budget` padded input a rank."""
-    lengths, added = corpus.input_lengths, added_tokens(corpus)
+    lengths, added = corpus.input_lengths, corpus.widths.added[0]
     if not len(lengths):
         raise WorkbenchError(f"{corpus.name} has no items")
     long, median = (max(1, int(q)) for q in np.quantile(lengths, [0.99, 0.5]))

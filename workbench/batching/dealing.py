@@ -2,22 +2,31 @@
 
 import heapq
 import itertools
+from typing import Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from workbench.arrays import Ints
 from workbench.batching.batches import Batches, Items
 from workbench.batching.sorting import EpochRng, round_up, split_runs
-from workbench.batching.strategy import Strategy
 
 TAILS = ("split", "empty", "drop", "repeat_batch", "repeat_items")
 
 
+class Shaping(Protocol):
+    """What dealing asks of a strategy."""
+
+    def step_costs(self, shapes: Ints) -> NDArray[np.float64] | None: ...
+
+    def part_shape(self, whole: Ints, own: tuple[int, int, int]) -> tuple[int, ...]: ...
+
+
 def deal(
-    batches: Batches, items: Items, strategy: Strategy, world: int, tail: str, rng: EpochRng | None
+    batches: Batches, items: Items, strategy: Shaping, world: int, tail: str, rng: EpochRng | None
 ) -> Batches:
     """Even out the last step by the `tail` policy, and shuffle unless `rng` is None."""
-    costs = strategy._step_costs(batches.shapes)
+    costs = strategy.step_costs(batches.shapes)
     if costs is None or rng is None:
         if rng is not None:
             batches = batches.take(rng.permutation(len(batches)))
@@ -34,7 +43,7 @@ def deal(
         options = [_even(batches, items, strategy, world, tail, by_cost)]
     ranked = []
     for option in options:
-        costs = strategy._step_costs(option.shapes)
+        costs = strategy.step_costs(option.shapes)
         assert costs is not None
         order = np.argsort(-costs, kind="stable")
         ranked.append((float(costs[order[::world]].sum()), option, order))
@@ -48,7 +57,7 @@ def deal(
 
 
 def _even(
-    batches: Batches, items: Items, strategy: Strategy, world: int, tail: str, preference: Ints
+    batches: Batches, items: Items, strategy: Shaping, world: int, tail: str, preference: Ints
 ) -> Batches:
     """Make the count a multiple of `world`. Those last in `preference` are split first."""
     count, missing = len(batches), -len(batches) % world
@@ -66,7 +75,7 @@ def _even(
 def split_some(
     batches: Batches,
     items: Items,
-    strategy: Strategy,
+    strategy: Shaping,
     missing: int,
     candidates: Ints | None = None,
     among: int | None = None,
@@ -87,13 +96,13 @@ def split_some(
     return _split(batches, items, strategy, parts)
 
 
-def _split(batches: Batches, items: Items, strategy: Strategy, parts: dict[int, int]) -> Batches:
+def _split(batches: Batches, items: Items, strategy: Shaping, parts: dict[int, int]) -> Batches:
     """Batch b replaced, in its place, by parts[b] nearly equal ones."""
     copies = np.ones(len(batches), np.int64)
     copies[list(parts)] = list(parts.values())
     source, first = np.repeat(np.arange(len(batches)), copies), np.cumsum(copies) - copies
     starts, sizes, shapes = batches.starts[source], batches.sizes[source], batches.shapes[source]
-    closed_by = batches.closed_by[source]
+    closed_by = np.where(copies[source] > 1, "split", batches.closed_by[source])
     for b, count in parts.items():
         cuts = batches.starts[b] + np.arange(count + 1) * batches.sizes[b] // count
         for at, (start, stop) in enumerate(itertools.pairwise(cuts) if count > 1 else (), first[b]):
@@ -103,8 +112,8 @@ def _split(batches: Batches, items: Items, strategy: Strategy, parts: dict[int, 
                 items.input_widths[members].max(),
                 items.target_widths[members].max(),
             )
-            starts[at], sizes[at], closed_by[at] = start, stop - start, "split"
-            shapes[at] = strategy._part_shape(batches.shapes[b], own)
+            starts[at], sizes[at] = start, stop - start
+            shapes[at] = strategy.part_shape(batches.shapes[b], own)
     return Batches(batches.order, starts, sizes, shapes, closed_by)
 
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from workbench.arrays import Ints
 from workbench.batching.batches import Batches
-from workbench.batching.strategy import ATTENTION_LENGTH, added_tokens
+from workbench.batching.strategy import ATTENTION_LENGTH
 from workbench.corpus.corpus import Corpus
 
 Metrics = dict[str, Any]
@@ -15,8 +15,7 @@ Metrics = dict[str, Any]
 
 def bare_shapes(corpus: Corpus, batches: Batches) -> Ints:
     """(n, T, U) without BOS and EOS tokens, which are neither data nor padding."""
-    added = added_tokens(corpus)
-    bare: Ints = np.maximum(0, batches.shapes - np.array([0, added, added]))
+    bare: Ints = np.maximum(0, batches.shapes - np.array([0, *corpus.widths.added]))
     return bare
 
 

@@ -10,16 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.arrays import Ints, by_step
-from workbench.batching.batches import Batches
+from workbench.batching.batches import Batches, Items, Rows
 from workbench.batching.classic import FixedSize
-from workbench.batching.dealing import TAILS, deal, shard_items, split_some
+from workbench.batching.dealing import TAILS, shard_items, split_some
 from workbench.batching.metrics import Metrics, bare_shapes, measure
 from workbench.batching.sorting import EpochRng
+from workbench.batching.stages import draw, pack_and_form
 from workbench.batching.strategy import (
     Strategy,
-    added_tokens,
     default_cost,
-    form_batches,
     items_of,
     require_corpus,
     require_strategy,
@@ -84,10 +83,11 @@ def plan(
         raise WorkbenchError('start_index needs tail="repeat_items"; a Loader resumes any plan')
     if num_batches is not None:
         num_batches = max(0, require_int("num_batches", num_batches, -(2**62))) or None
+    world_size = require_int("world_size", world_size)
     return Plan(
         corpus,
-        strategy._on_ranks(require_int("world_size", world_size)),
-        int(world_size),
+        strategy if world_size == 1 else strategy.for_ranks(world_size),
+        world_size,
         require_int("seed", seed, 0),
         require_int("epoch", epoch, 0),
         shuffle,
@@ -126,44 +126,53 @@ class Plan:
     tail: str
     stretch: float
     start_index: int
-    #: What was done before this world size took over. The plan holds only the rest.
-    _after: tuple[EpochPart, ...] = ()
-    #: Split batches until they take as many steps as so many batches would.
-    _at_least: int = 0
-    #: The batches before they were dealt, which are the same for any world size.
-    _formed: Batches = dataclasses.field(init=False)
+    # What was done before this world size took over. The plan holds only the rest.
+    done_before: tuple[EpochPart, ...] = ()
+    # Split batches until they take as many steps as so many batches would.
+    min_count: int = 0
+    # The batches before they were dealt, which are the same for any world size.
+    formed: Batches = dataclasses.field(init=False)
     batches: Batches = dataclasses.field(init=False)
+    _rows: Rows = dataclasses.field(init=False)
+    _dealt: Batches = dataclasses.field(init=False)
 
     def __post_init__(self) -> None:
         strategy = self.strategy
         items = items_of(self.corpus, strategy, self.stretch)
-        former = strategy
         if isinstance(strategy, FixedSize) and self.tail == "repeat_items":
-            former = dataclasses.replace(strategy, drop_last=False)
-        batches = form_batches(self.corpus, former, items, EpochRng(self.seed, self.epoch))
-        batches = batches[: self.num_batches]
-        object.__setattr__(self, "_formed", batches)
-        least = self._at_least - (self._at_least - 1) % self.world_size
+            strategy = dataclasses.replace(strategy, drop_last=False)  # each rank drops its own
+        drawn = draw(self.corpus, strategy, items, self.seed, self.epoch)
+        rows, formed = pack_and_form(strategy, items, drawn, self.seed, self.epoch)
+        formed = formed[: self.num_batches]
+        dealt = self._deal(formed, rows.widths)
+        made = {"formed": rows.expand(formed), "batches": rows.expand(dealt)}
+        for name, value in (made | {"_rows": rows, "_dealt": dealt}).items():
+            object.__setattr__(self, name, value)
+
+    def _deal(self, batches: Batches, rows: Items) -> Batches:
+        """Each world size in turn deals what the ones before it left."""
+        strategy = self.strategy
+        least = self.min_count - (self.min_count - 1) % self.world_size
         if self.tail == "drop":
-            least = self._at_least - self._at_least % self.world_size
+            least = self.min_count - self.min_count % self.world_size
         if len(batches) < least:
-            batches = split_some(batches, items, strategy, least - len(batches))
-        for turn, (world, done) in enumerate([*self._after, (self.world_size, 0)], 1):
+            batches = split_some(batches, rows, strategy, least - len(batches))
+        for turn, (world, done) in enumerate([*self.done_before, (self.world_size, 0)], 1):
             if isinstance(strategy, FixedSize) and self.tail == "repeat_items":
                 skip = self.start_index if turn == 1 else 0
                 batches = shard_items(
-                    batches.flat(), items, world, strategy.batch_size, strategy.drop_last, skip
+                    batches.flat(), rows, world, strategy.batch_size, strategy.drop_last, skip
                 )
             else:
                 rng = EpochRng(self.seed, self.epoch, turn) if self.shuffle else None
-                batches = deal(batches, items, strategy, world, self.tail, rng)
+                batches = strategy.deal(batches, rows, world, self.tail, rng)
             if done > -(-len(batches) // world):
                 raise WorkbenchError(
                     f"the loader state is damaged: {len(batches):,} batches "
                     f"do not last {world} ranks for {done:,} steps"
                 )
             batches = batches[world * done :]
-        object.__setattr__(self, "batches", batches)
+        return batches
 
     def __len__(self) -> int:
         return len(self.batches)
@@ -180,6 +189,10 @@ class Plan:
     def shapes(self) -> Ints:
         """Each batch's (n, T, U) as the loader emits it, before LFR."""
         return self.batches.shapes
+
+    def rows(self, batch: int) -> list[Ints]:
+        """A batch as the rows of its tensor, each an array of the corpus indices that it holds."""
+        return [self._rows.items_in(row) for row in self._dealt[batch][:, None]]
 
     def for_rank(self, rank: int) -> list[Ints]:
         """That rank's batches, one a step. The last is empty if there were too few items."""
@@ -198,10 +211,10 @@ class Plan:
 
     @functools.cached_property
     def _metrics(self) -> Metrics:
-        return self._measure(dataclasses.replace(self, epoch=self.epoch + 1, _after=()))
+        return self._measure(dataclasses.replace(self, epoch=self.epoch + 1, done_before=()))
 
     def _measure(self, following: "Plan") -> Metrics:
-        budget = self.strategy._budget
+        budget = self.strategy.input_cap
         return measure(
             self.corpus, self.batches, self.rank_costs(), budget=budget, following=following.batches
         )
@@ -217,11 +230,11 @@ class Plan:
         if not len(self):
             return 0
         members = np.bincount(self.batches.flat(), minlength=len(self.corpus)) > 0
-        widths = self.corpus.input_lengths[members] + added_tokens(self.corpus)
+        widths = self.corpus.input_lengths[members] + self.corpus.widths.added[0]
         lengths, counts = (column[::-1] for column in np.unique(widths, return_counts=True))
-        budget = budget or self.strategy._budget or int(self.shapes[:, :2].prod(axis=1).max())
+        budget = budget or self.strategy.input_cap or int(self.shapes[:, :2].prod(axis=1).max())
         room = np.where(lengths > 0, budget // np.maximum(lengths, 1), len(widths))
-        room = room.clip(1, self.strategy._max_items)
+        room = room.clip(1, self.strategy.item_cap)
         strips, heads = cut_strips(lengths, counts, room, 0, 1, EpochRng(0, 0))
         return int((-(-strips // room[heads])).sum())
 
@@ -263,14 +276,18 @@ class Plan:
             name: {"size": w.size, "epoch": w.epoch, "batch": w.batch}
             | dict(zip("nTU", w.shape, strict=True))
             | {"longest": w.longest}
-            for name, w in self._worst(require_int("epochs", epochs)).items()
+            for name, w in self.worst_batches(require_int("epochs", epochs)).items()
         }
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("by")
 
-    def _worst(self, epochs: int) -> dict[str, Worst]:
+    def worst_batches(self, epochs: int) -> dict[str, Worst]:
         found: dict[str, Worst] = {}
         for epoch in progress(range(self.epoch, self.epoch + epochs), "planning epochs"):
-            one = self if epoch == self.epoch else dataclasses.replace(self, epoch=epoch, _after=())
+            one = (
+                self
+                if epoch == self.epoch
+                else dataclasses.replace(self, epoch=epoch, done_before=())
+            )
             n, t, u = one.shapes.T.astype(float)
             measures = {"n·T": n * t, "n·T²": n * t * t, "n·T·U": n * t * u, "n": n}
             if self.corpus.target_lengths is None:

@@ -10,11 +10,10 @@ import numpy as np
 
 from workbench.batching.balanced import Balanced
 from workbench.batching.plan import Plan, plan
-from workbench.batching.strategy import Strategy, items_of
+from workbench.batching.strategy import Strategy, items_of, require_strategy
 from workbench.corpus.corpus import Corpus
 from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError, plural, require_between, require_choice, some
-from workbench.toolkits.imported import Imported
 from workbench.units import format_bytes, format_seconds, parse_bytes
 
 _TARGET_WEIGHTS = (0.35, 1.0)
@@ -105,7 +104,7 @@ def recommend(
     for key in options:
         require_choice("option", key, known)
     base = Balanced(cost=cost, memory=limit, **options)
-    cost._require_unit(corpus)
+    cost.require_unit(corpus)
     items = items_of(corpus, base)
     needs = cost.bytes_at(base.round_to[0], items.input_widths, items.target_widths)
     order = np.argsort(-needs, kind="stable")
@@ -130,7 +129,7 @@ def recommend(
 
     # The costliest item against one at the 99th percentile.
     pair = order[[0, min(len(order) - 1, -(-len(order) // 100))]]
-    room, usual = base._limits.room(items.input_widths[pair], items.target_widths[pair], 2**31)
+    room, usual = base.limits.room(items.input_widths[pair], items.target_widths[pair], 2**31)
     limiting = str(corpus.ids[order[0]]) if len(unfit) or 2 * room <= usual else None
     skipped = tuple(corpus.ids[unfit].tolist()) if base.oversize == "skip" else ()
     notes = []
@@ -152,9 +151,10 @@ def recommend(
             f"batches go {reach:.1f}× beyond the measured shapes; profile with a larger budget"
         )
 
-    if isinstance(current, Imported):
-        current = dataclasses.replace(current, world_size=world_size)
-    present = None if current is None else plan(corpus, current, world_size=world_size)
+    present = None
+    if current is not None:
+        require_strategy(current)
+        present = plan(corpus, current.for_ranks(world_size), world_size=world_size)
     if present is not None and (missing := len(corpus) - len(np.unique(present.batches.flat()))):
         notes.append(f"the present setting leaves out {plural(missing, 'item')}")
     return Recommendation(

@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.arrays import Ints
-from workbench.batching.batches import Batches, Items
+from workbench.batching import dealing
+from workbench.batching.batches import Batches, Items, Rows
 from workbench.batching.sorting import EpochRng, round_up
 from workbench.corpus.corpus import Corpus
-from workbench.errors import WorkbenchError, plural, require_choice, require_int, some
+from workbench.errors import WorkbenchError, require_choice, require_int
 
 Mask = NDArray[np.bool_]
 #: The length at which attention is taken to cost as much as the rest of a model.
@@ -25,14 +26,11 @@ def default_cost(n: Any, t: Any, u: Any = None) -> Any:
     return n * (t * (1 + t / ATTENTION_LENGTH))
 
 
-def added_tokens(corpus: Corpus) -> int:
-    """Collation adds one BOS or EOS token to each side of a text item, and none to speech."""
-    return int(corpus.unit == "tokens")
-
-
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Strategy(ABC):
     """A rule that groups items into batches, without regard to the number of ranks.
+
+    A subclass is a frozen dataclass with `form`. The other members have defaults to override.
 
     Args:
         pad_to: fixed (input, target) widths for every batch, either of which may be None. Inputs
@@ -64,56 +62,66 @@ class Strategy(ABC):
         return f"{type(self).__name__}({', '.join(parts)})"
 
     @property
-    def _arguments(self) -> dict[str, str]:
+    def arguments(self) -> dict[str, str]:
         """Every argument as code, defaults included."""
         return {field.name: _code(getattr(self, field.name)) for field in dataclasses.fields(self)}
 
+    def pack(self, items: Items, rng: EpochRng) -> Rows:
+        """The rows that hold these items; by default, one for each."""
+        return Rows(items)
+
+    def deal(
+        self, batches: Batches, rows: Items, world: int, tail: str, rng: EpochRng | None
+    ) -> Batches:
+        """The batches in the order that ranks take them. Without `rng`, keep the rule's order."""
+        return dealing.deal(batches, rows, self, world, tail, rng)
+
     @abstractmethod
-    def _form(self, items: Items, rng: EpochRng) -> Batches:
-        """Batches of every one of `items`, of which there is at least one, in the rule's order."""
+    def form(self, items: Items, rng: EpochRng) -> Batches:
+        """Batches of all these rows, of which there is at least one, in the rule's order."""
 
     @property
-    def _budget(self) -> int | None:
+    def input_cap(self) -> int | None:
         """The padded input size that `peak` is measured against."""
         return None
 
     @property
-    def _max_items(self) -> int | None:
+    def item_cap(self) -> int | None:
         return None
 
     @property
-    def _multiples(self) -> tuple[int, int, int]:
+    def multiples(self) -> tuple[int, int, int]:
         """What n, T and U are rounded up to."""
         return 1, 1, 1
 
     @property
-    def _static(self) -> tuple[bool, bool]:
+    def static_widths(self) -> tuple[bool, bool]:
         """Whether inputs and targets are padded to the plan's width, not the longest item's."""
-        fixed, multiples = self.pad_to or (None, None), self._multiples
+        fixed, multiples = self.pad_to or (None, None), self.multiples
         return bool(fixed[0]) or multiples[1] > 1, bool(fixed[1]) or multiples[2] > 1
 
     @property
-    def _static_rows(self) -> bool:
+    def static_rows(self) -> bool:
         """Whether batches are filled up to the plan's n with rows of length 0."""
-        return self._multiples[0] > 1
+        return self.multiples[0] > 1
 
-    def _on_ranks(self, world_size: int) -> "Strategy":
+    def for_ranks(self, world_size: int) -> "Strategy":
         """Only another toolkit's setting means something else on another number of ranks."""
         return self
 
-    def _step_costs(self, shapes: Ints) -> NDArray[np.float64] | None:
+    def step_costs(self, shapes: Ints) -> NDArray[np.float64] | None:
         """Costs by which to give ranks like batches; None to deal them as they come."""
         return None
 
-    def _part_shape(self, whole: Ints, own: tuple[int, int, int]) -> tuple[int, ...]:
+    def part_shape(self, whole: Ints, own: tuple[int, int, int]) -> tuple[int, ...]:
         """The shape of part of a batch that was split to even out the last step."""
-        return round_up(own[0], self._multiples[0]), own[1], own[2]
+        return round_up(own[0], self.multiples[0]), own[1], own[2]
 
-    def _filter(self, items: Items) -> Mask | None:
+    def keeps(self, items: Items) -> Mask | None:
         """The items that the rule's own filter keeps; None for all."""
         return None
 
-    def _misfits(self, items: Items) -> Iterator[tuple[str, NDArray[Any], float]]:
+    def misfits(self, items: Items) -> Iterator[tuple[str, NDArray[Any], float]]:
         """For each limit: its argument's name, what each item needs of it alone, and its value."""
         for widths, fixed in zip(
             (items.input_widths, items.target_widths), self.pad_to or (), strict=False
@@ -145,55 +153,23 @@ def require_strategy(strategy: object) -> None:
 
 
 def items_of(corpus: Corpus, strategy: Strategy, stretch: float = 1.0) -> Items:
+    added, fixed = corpus.widths
+
     def widths(lengths: Ints, side: int) -> Ints:
-        if added_tokens(corpus):
-            lengths = lengths + 1
-        padded: Ints = round_up(lengths, strategy._multiples[1 + side])
-        if strategy.pad_to and (fixed := strategy.pad_to[side]):
-            padded = np.maximum(padded, fixed)
+        if added[side]:
+            lengths = lengths + added[side]
+        padded: Ints = round_up(lengths, strategy.multiples[1 + side])
+        if least := max(fixed[side], (strategy.pad_to or (0, 0))[side] or 0):
+            padded = np.maximum(padded, least)
         return padded
 
     inputs, targets = corpus.input_lengths, corpus.target_lengths
     stretched = inputs if stretch == 1 else np.ceil(inputs * stretch).astype(np.int64)
+    about = targets is not None, corpus.unit == "tokens", added
     if targets is None:
         nothing = np.broadcast_to(np.int64(0), len(inputs))
-        return Items(inputs, nothing, widths(stretched, 0), nothing, False, added_tokens(corpus))
-    return Items(
-        inputs, targets, widths(stretched, 0), widths(targets, 1), True, added_tokens(corpus)
-    )
-
-
-def form_batches(corpus: Corpus, strategy: Strategy, items: Items, rng: EpochRng) -> Batches:
-    """The strategy's batches of corpus indices, after its filter and its oversize policy."""
-    kept = strategy._filter(items)
-    oversize = np.zeros(len(items), bool)
-    for name, needs, limit in strategy._misfits(items):
-        over = needs > limit if kept is None else (needs > limit) & kept
-        if strategy.oversize == "error" and over.any():
-            raise _oversize_error(corpus, name, needs, limit, np.flatnonzero(over))
-        oversize |= over
-    if len(items) and kept is None and not oversize.any():
-        return strategy._form(items, rng)
-
-    chosen = np.flatnonzero(~oversize if kept is None else kept & ~oversize)
-    alone = np.flatnonzero(oversize & (strategy.oversize == "alone"))
-    singles = Batches.cut(items, alone, np.ones_like(alone), "oversize")
-    if not len(chosen):
-        return singles
-    formed = strategy._form(items.take(chosen), rng)
-    return dataclasses.replace(formed, order=chosen[formed.order]).join(singles)
-
-
-def _oversize_error(
-    corpus: Corpus, name: str, needs: NDArray[Any], limit: float, over: Ints
-) -> WorkbenchError:
-    over = over[np.argsort(-needs[over], kind="stable")]
-    listed = [f"{corpus.ids[i]} (needs {np.ceil(needs[i]):,.0f})" for i in over[:5]]
-    return WorkbenchError(
-        f"{plural(len(over), 'item')} cannot fit {name}={limit:,.0f} even alone: "
-        f"{some(listed, len(over))}. Raise {name} to {np.ceil(needs[over[0]]):,.0f}, or pass "
-        'oversize="skip" to leave such items out, or oversize="alone" to batch each alone'
-    )
+        return Items(inputs, nothing, widths(stretched, 0), nothing, *about)
+    return Items(inputs, targets, widths(stretched, 0), widths(targets, 1), *about)
 
 
 def _code(value: object) -> str:

@@ -10,10 +10,11 @@ import pandas as pd
 
 from workbench.batching.compare import compare, usual_budget, usual_strategies
 from workbench.batching.plan import Plan, plan
-from workbench.corpus.check import check
+from workbench.corpus.check import find_problems, problem_table
 from workbench.corpus.corpus import Corpus
 from workbench.corpus.read import read
-from workbench.errors import WorkbenchError, plural, require_int, some
+from workbench.errors import plural, require_int, some
+from workbench.messages import for_command
 
 #: Of the layout of --json.
 _VERSION = 1
@@ -30,15 +31,11 @@ _COLUMNS = {
 
 
 def inspect(given: Namespace) -> None:
-    try:
-        corpus = read(given.path, given.target, **{k: getattr(given, k) for k in _READ_OPTIONS})
-    except WorkbenchError as error:
-        raise WorkbenchError(_with_flags(str(error))) from error
+    corpus = read(given.path, given.target, **{k: getattr(given, k) for k in _READ_OPTIONS})
     world_size = require_int("--world-size", given.world_size)
     budget = usual_budget(corpus) if given.budget is None else require_int("--budget", given.budget)
-    problems = check(
-        corpus, lfr=tuple(given.lfr), subsampling=given.subsampling, files=not given.no_files
-    )
+    found = find_problems(corpus, tuple(given.lfr), given.subsampling, not given.no_files)
+    problems = problem_table(corpus, [f._replace(detail=_worded(f.detail)) for f in found])
     strategies = usual_strategies(corpus, budget)
     table = compare(corpus, strategies, world_size=world_size)
     recommended = plan(corpus, strategies["Balanced"], world_size=world_size)
@@ -49,7 +46,7 @@ def inspect(given: Namespace) -> None:
     if given.json:
         print(json.dumps(_as_data(corpus, problems, table, recommended), indent=1))
         return
-    print(_printable(_with_flags(repr(corpus))), "", *_problem_lines(problems, corpus), sep="\n")
+    print(_printable(_worded(corpus.summary())), "", *_problem_lines(problems, corpus), sep="\n")
     ranks = plural(world_size, "rank")
     print(f"\nStrategies, each set for about {budget:,} padded {corpus.unit} a batch, on {ranks}:")
     print(comparison_text(table), f"\nRecommended: wb.{recommended.strategy!r}", sep="\n")
@@ -70,12 +67,12 @@ def comparison_text(table: pd.DataFrame) -> str:
 def _problem_lines(problems: pd.DataFrame, corpus: Corpus) -> list[str]:
     if problems.empty:
         return ["No problems found."]
-    lines = ["Problems (--json lists them all, and wb.clean drops them):"]
+    lines = ["Problems (--json lists them all, and wb.clean drops the faulty items):"]
     for problem, rows in problems.groupby("problem", sort=False):
         hours = f", {rows['hours'].sum():.3g} h" if corpus.unit == "frames" else ""
         items = plural(len(rows), "item")
         lines.append(f"  {problem}: {items}{hours}: {some(rows['id'].head().tolist(), len(rows))}")
-        lines.append(f"    {rows['id'].iloc[0]}: {_with_flags(rows['detail'].iloc[0])}")
+        lines.append(f"    {rows['id'].iloc[0]}: {rows['detail'].iloc[0]}")
     return [_printable(line) for line in lines]
 
 
@@ -98,7 +95,7 @@ def _as_data(
             "target_unit": None if corpus.target_lengths is None else corpus.target_unit,
             "input_lengths": spread(corpus.input_lengths),
             "target_lengths": spread(corpus.target_lengths),
-            "notes": [_with_flags(note) for note in corpus.notes],
+            "notes": [_worded(note) for note in corpus.notes],
         },
         "problems": json.loads(problems.to_json(orient="records")),
         "strategies": json.loads(table.to_json(orient="index")),
@@ -111,13 +108,8 @@ def _as_data(
     }
 
 
-def _with_flags(text: str) -> str:
-    """The library's advice, such as `pass unit="seconds"`, in this command's words."""
-    return re.sub(
-        rf'(?<= )({"|".join(_READ_OPTIONS)})=(?:True|"([^"]*)"|(\d+))?',
-        lambda m: f"--{m[1].replace('_', '-')} {m[2] or m[3] or ''}".strip(),
-        text,
-    )
+def _worded(said: str) -> str:
+    return for_command(said, _READ_OPTIONS)
 
 
 def _printable(text: str) -> str:

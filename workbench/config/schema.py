@@ -75,9 +75,10 @@ class Joint(Section, frozen=True):
 
 
 class Model(Section, frozen=True):
-    type: Literal["CTC", "InterCTC", "Transducer", "LM", "EncoderDecoder"] = "CTC"
-    #: What an EncoderDecoder reads.
-    input: Literal["features", "tokens"] = "features"
+    #: A name in the table of models, such as "CTC", "Transducer", "LM" or "EncoderDecoder".
+    type: str = "CTC"
+    #: An EncoderDecoder may read "tokens", and a user's own speech model a "waveform".
+    input: Literal["features", "tokens", "waveform"] = "features"
     encoder: Encoder = Encoder()
     decoder: Decoder = Decoder()
     joint: Joint = Joint()
@@ -95,10 +96,8 @@ class Model(Section, frozen=True):
     source_vocab_size: Count | None = None
     #: An EncoderDecoder's BOS, EOS and padding ids.
     marks: tuple[Whole, Whole, Whole] | None = None
-
-    @property
-    def reads_text(self) -> bool:
-        return self.type == "LM" or (self.type == "EncoderDecoder" and self.input == "tokens")
+    #: The tokenizer's blank id, which also starts and ends a language model's sentences.
+    blank: Whole = 0
 
 
 class Tokens(Section, frozen=True):

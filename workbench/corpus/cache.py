@@ -60,7 +60,7 @@ def cache_features(
 
 
 def _fingerprint(corpus: Corpus, compress: bool) -> str:
-    digest = hashlib.sha256(f"{corpus._digest} {compress}".encode())
+    digest = hashlib.sha256(f"{corpus.digest} {compress}".encode())
     if corpus.texts is not None:
         digest.update(corpus.tokenizer.to_bytes())
     for i in range(0, len(corpus), len(corpus) // _SAMPLED_ITEMS + 1):

@@ -8,12 +8,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.arrays import Ints, Ragged
 from workbench.corpus.corpus import LENGTH_TOLERANCE, Corpus
+from workbench.corpus.labels import (
+    count_token,
+    counted_by,
+    ctc_frames_needed,
+    label_lengths,
+)
 from workbench.corpus.manifests.paths import NotAllowedError
-from workbench.corpus.sources import AudioSource, Header, MatrixSource
+from workbench.corpus.sources import Source
 from workbench.errors import WorkbenchError, require_choice, require_int, warn
 from workbench.features.lfr import checked_lfr
+from workbench.messages import Message
 from workbench.progress import progress
 from workbench.storage.reading import MissingFileError
 
@@ -34,14 +40,17 @@ PROBLEMS = (
     "token rate outlier",
     "length ratio outlier",
     "too short for CTC",
+    "unknown tokens",
 )
 #: An outlier has this many times more or fewer targets than the corpus's median pace predicts…
 _OUTLIER_FACTOR = 4
 #: …once both counts are raised by this, since one short word in silence is no fault.
 _OUTLIER_ALLOWANCE = 4
+#: An item is listed if more than this share of its tokens is unknown.
+_MOST_UNKNOWN = 0.2
 
 
-class _Finding(NamedTuple):
+class Finding(NamedTuple):
     item: int
     problem: str
     detail: str
@@ -57,18 +66,21 @@ def check(
         subsampling: the factor by which the encoder shortens its input, rounding up.
         files: also read every file's header, to compare it with the manifest.
     """
+    return problem_table(corpus, find_problems(corpus, lfr, subsampling, files))
+
+
+def problem_table(corpus: Corpus, found: list[Finding]) -> "pd.DataFrame":
     import pandas as pd
 
     from workbench.table import Table
 
-    found = _findings(corpus, lfr, subsampling, files)
     items = np.array([finding.item for finding in found], np.int64)
     hours = corpus.input_lengths[items] / 360_000
     return Table(
         {
             "id": pd.Series(corpus.ids[items].tolist(), dtype=str),
             "problem": pd.Series([finding.problem for finding in found], dtype=str),
-            "detail": pd.Series([finding.detail for finding in found], dtype=str),
+            "detail": pd.Series([str(finding.detail) for finding in found], dtype=str),
             "hours": hours if corpus.unit == "frames" else np.zeros(len(items)),
             "index": items,
         }
@@ -85,12 +97,14 @@ def clean(
 ) -> Corpus:
     """The corpus without the items that `check` lists. A warning and its notes say how many went.
 
-    `keep` names problems to put up with, such as "mixed sample rate".
+    `keep` names problems to put up with, such as "mixed sample rate". Items with "unknown tokens"
+    always stay, since it is their tokenizer that needs mending.
     """
     kept = [keep] if isinstance(keep, str) else list(keep)
+    kept.append("unknown tokens")
     for problem in kept:
         require_choice("problem", problem, PROBLEMS)
-    found = [f for f in _findings(corpus, lfr, subsampling, files) if f.problem not in kept]
+    found = [f for f in find_problems(corpus, lfr, subsampling, files) if f.problem not in kept]
     if not found:
         return corpus
     sound = np.ones(len(corpus), bool)
@@ -106,37 +120,7 @@ def clean(
     return dataclasses.replace(corpus.select(sound), notes=(*corpus.notes, note))
 
 
-def ctc_frames_needed(corpus: Corpus) -> Ints:
-    """The fewest encoder frames that can spell each target: its tokens plus its adjacent repeats.
-
-    Where only the targets' lengths are known, repeats cannot be counted.
-    """
-    if corpus.target_lengths is None:
-        return np.zeros(len(corpus), np.int64)
-    if corpus._target_ids is not None:
-        ids = corpus._target_ids
-        return corpus.target_lengths + _repeats(ids.values, ids.offsets)[corpus._row_numbers]
-    needed = corpus.target_lengths.copy()
-    for start in range(0, 0 if corpus.texts is None else len(corpus), 50_000):
-        assert corpus.texts is not None
-        texts = corpus.texts[start : start + 50_000].tolist()
-        if corpus.target_unit == "characters":
-            values = np.frombuffer("".join(texts).encode("utf-32-le"), np.int32)
-            ids = Ragged(values, np.cumsum([0, *map(len, texts)]))
-        else:
-            ids = Ragged.of(corpus.tokenizer.encode_all(texts))
-        needed[start : start + len(texts)] += _repeats(ids.values, ids.offsets)
-    return needed
-
-
-def _repeats(values: NDArray[np.int32], offsets: Ints) -> Ints:
-    """How many tokens of each row equal the one before them."""
-    places = np.flatnonzero(values[1:] == values[:-1]) + 1
-    rows = np.searchsorted(offsets, places, side="right") - 1
-    return np.bincount(rows[offsets[rows] != places], minlength=len(offsets) - 1)
-
-
-def _findings(corpus: Corpus, lfr: Any, subsampling: int, files: bool) -> list[_Finding]:
+def find_problems(corpus: Corpus, lfr: Any, subsampling: int, files: bool) -> list[Finding]:
     if not isinstance(corpus, Corpus):
         raise WorkbenchError(f"expected a corpus from wb.read, got {corpus!r:.60}")
     if not isinstance(lfr, tuple | list) or len(lfr) != 2:
@@ -147,6 +131,7 @@ def _findings(corpus: Corpus, lfr: Any, subsampling: int, files: bool) -> list[_
     unread = {f.item for f in found if f.problem in ("missing file", "unreadable file")}
     found += (f for f in _empty(corpus) if f.problem != "zero duration" or f.item not in unread)
     found += (*_duplicates(corpus), *_outliers(corpus), *_unalignable(corpus, stride))
+    found += _unknown(corpus)
     return sorted(found, key=lambda finding: (finding.item, PROBLEMS.index(finding.problem)))
 
 
@@ -154,32 +139,32 @@ def _where(mask: NDArray[np.bool_]) -> list[int]:
     return [int(i) for i in np.flatnonzero(mask)]
 
 
-def _duplicates(corpus: Corpus) -> Iterator[_Finding]:
+def _duplicates(corpus: Corpus) -> Iterator[Finding]:
     first: dict[str, int] = {}
     for i, name in enumerate(corpus.ids.tolist()):
         if first.setdefault(name, i) != i:
-            yield _Finding(i, "duplicate id", f"item {first[name]} has the same id")
+            yield Finding(i, "duplicate id", f"item {first[name]} has the same id")
 
 
-def _empty(corpus: Corpus) -> Iterator[_Finding]:
+def _empty(corpus: Corpus) -> Iterator[Finding]:
     rows = corpus._placeholders
     placeholder = np.isin(corpus._row_numbers, [] if rows is None else rows)
     for i in _where(corpus.input_lengths == 0):
         if corpus.unit == "tokens":
-            yield _Finding(i, "empty sentence", "the input has no tokens")
+            yield Finding(i, "empty sentence", "the input has no tokens")
         elif placeholder[i]:
-            yield _Finding(i, "placeholder duration", "it came from the header of a piped WAV")
+            yield Finding(i, "placeholder duration", "it came from the header of a piped WAV")
         else:
-            yield _Finding(i, "zero duration", "the input has no frames")
+            yield Finding(i, "zero duration", "the input has no frames")
     if corpus.target_lengths is not None:
         empty = corpus.target_lengths == 0
         if corpus.texts is not None:
             empty |= np.strings.isspace(corpus.texts)
         problem = "empty transcript" if corpus.unit == "frames" else "empty sentence"
-        yield from (_Finding(i, problem, "the target has no tokens") for i in _where(empty))
+        yield from (Finding(i, problem, "the target has no tokens") for i in _where(empty))
 
 
-def _outliers(corpus: Corpus) -> Iterator[_Finding]:
+def _outliers(corpus: Corpus) -> Iterator[Finding]:
     inputs, targets = corpus.input_lengths, corpus.target_lengths
     if targets is None or not (usable := (inputs > 0) & (targets > 0)).any():
         return
@@ -190,22 +175,33 @@ def _outliers(corpus: Corpus) -> Iterator[_Finding]:
         problem, scale, per = "length ratio outlier", 1, "for each input token"
     for i in _where(usable & (np.maximum(ratio, 1 / ratio) > _OUTLIER_FACTOR)):
         rate = f"{scale * targets[i] / inputs[i]:.3g} {corpus.target_unit} {per}"
-        yield _Finding(i, problem, f"{rate}; the median is {scale * pace:.3g}")
+        yield Finding(i, problem, f"{rate}; the median is {scale * pace:.3g}")
 
 
-def _unalignable(corpus: Corpus, stride: int) -> Iterator[_Finding]:
+def _unalignable(corpus: Corpus, stride: int) -> Iterator[Finding]:
     if corpus.unit != "frames":
         return
     inputs, needed = corpus.input_lengths, ctc_frames_needed(corpus)
     left = -(-inputs // stride)
     for i in _where((left < needed) & (inputs > 0)):
         detail = f"{inputs[i]} frames become {left[i]}, but its tokens and repeats need {needed[i]}"
-        yield _Finding(i, "too short for CTC", detail)
+        yield Finding(i, "too short for CTC", detail)
 
 
-def _in_files(corpus: Corpus) -> Iterator[_Finding]:
+def _unknown(corpus: Corpus) -> Iterator[Finding]:
+    sides = zip(("input", "target"), (corpus.input_lengths, label_lengths(corpus)), strict=True)
+    for (side, lengths), tokenizer in zip(sides, counted_by(corpus) or (), strict=False):
+        unknown = count_token(corpus, tokenizer.unknown, inputs=side == "input")
+        if lengths is not None and unknown.any():
+            overall = f"{unknown.sum() / lengths.sum():.1%} in the whole corpus"
+            for i in _where(unknown > _MOST_UNKNOWN * lengths):
+                detail = f"the tokenizer lacks {unknown[i]} of its {lengths[i]} {side} tokens"
+                yield Finding(i, "unknown tokens", f"{detail}, and {overall}")
+
+
+def _in_files(corpus: Corpus) -> Iterator[Finding]:
     source = corpus._source
-    if not isinstance(source, AudioSource | MatrixSource):
+    if source is None or source.kind == "text":
         return
     rates, widths = np.zeros((2, len(corpus)), np.int64)
     for i, row in enumerate(progress(corpus._row_numbers.tolist(), "Checking files")):
@@ -215,7 +211,7 @@ def _in_files(corpus: Corpus) -> Iterator[_Finding]:
             continue
         except WorkbenchError as error:
             missing = isinstance(error, MissingFileError)
-            yield _Finding(i, "missing file" if missing else "unreadable file", str(error))
+            yield Finding(i, "missing file" if missing else "unreadable file", Message(error))
             continue
         if header is not None:
             rates[i], widths[i] = header.rate, header.width if header.frames else 0
@@ -227,15 +223,15 @@ def _in_files(corpus: Corpus) -> Iterator[_Finding]:
         if counts := collections.Counter(values[values > 0].tolist()):
             usual = counts.most_common(1)[0][0]
             for i in _where((values > 0) & (values != usual)):
-                yield _Finding(i, problem, f"{values[i]:,} {unit}, where most have {usual:,}")
+                yield Finding(i, problem, f"{values[i]:,} {unit}, where most have {usual:,}")
 
 
-def _against_header(corpus: Corpus, i: int, header: Header) -> Iterator[_Finding]:
+def _against_header(corpus: Corpus, i: int, header: Source.Header) -> Iterator[Finding]:
     declared = int(corpus.input_lengths[i])
     if header.placeholder:
-        yield _Finding(i, "placeholder duration", "its WAV header does not hold its true size")
+        yield Finding(i, "placeholder duration", "its WAV header does not hold its true size")
     # Stored frames are exact, though a length taken from a duration is up to three above them.
     fewer, more = (LENGTH_TOLERANCE, LENGTH_TOLERANCE) if header.rate else (3, 0)
     if declared and not -fewer <= header.frames - declared <= more:
         detail = f"{declared:,} frames are declared, but the file has {header.frames:,}"
-        yield _Finding(i, "length mismatch", detail)
+        yield Finding(i, "length mismatch", detail)

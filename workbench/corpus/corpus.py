@@ -5,22 +5,25 @@ import functools
 import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from workbench.arrays import Floats, Ints, Ragged, Strings, strings
-from workbench.corpus.sources import AudioSource, MatrixSource, Source, TextSource
+from workbench.corpus.sources import Kind, Source, frames_in, read_checked, require_strings
 from workbench.corpus.tokenizer import Tokenizer
-from workbench.errors import WorkbenchError, require_choice
+from workbench.errors import WorkbenchError, require_choice, warn
 from workbench.features.fbank import Filterbank
 from workbench.files import PathLike
-from workbench.storage.kaldi_fast import OpenArchives, PlainMatrix
+from workbench.messages import Message
+from workbench.progress import progress
+from workbench.storage.kaldi_fast import UnreadMatrix, loaded
 
 if TYPE_CHECKING:
     import pandas as pd
 
+Features = NDArray[Any] | UnreadMatrix
 TokenizerLike = Tokenizer | PathLike
 #: One tokenizer, or a (source, target) pair for translation.
 Tokenizers = TokenizerLike | tuple[TokenizerLike, TokenizerLike]
@@ -28,11 +31,27 @@ Tokenizers = TokenizerLike | tuple[TokenizerLike, TokenizerLike]
 MAX_LENGTH = 2**31 - 1
 #: Frames by which an item may outrun its declared length and be cut to it, as rounding explains.
 LENGTH_TOLERANCE = 10
+#: `with_tokenizer` warns if more than this share of a side's tokens is unknown.
+_MOST_UNKNOWN = 0.1
+
+
+class Widths(NamedTuple):
+    """How collation widens an item's (input, target), which a plan has to allow for."""
+
+    #: Tokens that are added, such as BOS or EOS.
+    added: tuple[int, int] = (0, 0)
+    #: The width that every row is padded to; 0 for the longest item's.
+    fixed: tuple[int, int] = (0, 0)
+
+
+SPEECH_WIDTHS, TEXT_WIDTHS = Widths(), Widths(added=(1, 1))
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Corpus:
-    """Items in file order. Get one from `read` or `Corpus.from_lengths`; it never changes.
+    """Items in file order. Get one from `read`, `from_lengths` or `from_source`.
+
+    It never changes.
 
     Attributes:
         input_lengths: frames of 10 ms before LFR, or source tokens without BOS or EOS.
@@ -59,6 +78,7 @@ class Corpus:
     _target_ids: Ragged | None = None
     # Rows whose declared duration was a placeholder, and is taken as 0.
     _placeholders: Ints | None = None
+    _widths: Widths | None = None
 
     def __post_init__(self) -> None:
         require_choice("unit", self.unit, ("frames", "tokens"))
@@ -92,6 +112,41 @@ class Corpus:
             _ids=None if ids is None else strings(ids),
         )
 
+    @classmethod
+    def from_source(
+        cls,
+        source: Source,
+        input_lengths: ArrayLike | None = None,
+        *,
+        texts: Iterable[str] | None = None,
+        ids: Iterable[str] | None = None,
+        name: str | None = None,
+    ) -> "Corpus":
+        """A corpus whose inputs come from your own `Source`.
+
+        Args:
+            input_lengths: for speech, each row's frames of 10 ms. Without them, each row's header
+                is asked, or the row is read. Text is always counted.
+            texts: transcripts or target sentences.
+        """
+        if not isinstance(source, Source):
+            raise WorkbenchError(f"expected an instance of a wb.Source, got {source!r:.60}")
+        name = name or type(source).__name__
+        require_choice(f"kind of {name}", getattr(source, "kind", None), get_args(Kind))
+        text = source.kind == "text"
+        targets = None if texts is None else require_strings("texts", texts)
+        count = _words if text else np.strings.str_len
+        return cls(
+            input_lengths=_source_lengths(source, input_lengths, name),
+            target_lengths=None if targets is None else count(targets),
+            unit="tokens" if text else "frames",
+            target_unit="words" if text else "characters",
+            name=name,
+            texts=targets,
+            _ids=None if ids is None else strings(ids),
+            _source=source,
+        )
+
     def __len__(self) -> int:
         return len(self.input_lengths)
 
@@ -106,16 +161,24 @@ class Corpus:
         return float(self.input_lengths.sum()) / 360_000 if self.unit == "frames" else None
 
     @property
+    def kind(self) -> Kind | None:
+        """What it loads: "audio", "features" or "text"; None if it holds lengths only."""
+        return None if self._source is None else self._source.kind
+
+    @property
+    def widths(self) -> Widths:
+        """By default, text gets one BOS or EOS token on each side, and speech nothing."""
+        return self._widths or (TEXT_WIDTHS if self.unit == "tokens" else SPEECH_WIDTHS)
+
+    @property
     def has_audio(self) -> bool:
         """Whether the corpus points at audio, rather than at features, text or nothing."""
-        return isinstance(self._source, AudioSource)
+        return self.kind == "audio"
 
     @functools.cached_property
     def sentences(self) -> Strings | None:
         """The input sentences of a text corpus; None for any other."""
-        if not isinstance(self._source, TextSource):
-            return None
-        return self._source.sentences if self._rows is None else self._source.sentences[self._rows]
+        return self._read(np.arange(len(self))) if self.kind == "text" else None
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -129,40 +192,34 @@ class Corpus:
 
     def features(self, i: int) -> NDArray[Any]:
         """Item `i`'s input: frames × features for speech, token ids for text."""
-        row, source = self._row(i), self._source
-        if isinstance(source, TextSource):
-            if self._input_ids is not None:
-                return self._input_ids[row].astype(np.int64)
-            return self.source_tokenizer.encode_array(source.sentences[row])
-        if isinstance(source, MatrixSource):
-            try:
-                x = source.matrix(row)
-            except WorkbenchError as error:
-                raise self._about(i, error) from error
-        else:
-            x = self._filterbank(self.audio(i))
-        declared = self.input_lengths.item(i)
-        if len(x) > declared + LENGTH_TOLERANCE:
-            raise WorkbenchError(
-                f"item {self.ids[i]} has {len(x):,} frames, but {self.name} declares "
-                f"{declared:,}; correct its length, or drop it with wb.clean(corpus)"
-            )
-        return x[:declared]
+        return loaded(self.read_features(self._item(i))[0])
 
     def audio(self, i: int) -> Floats:
         """Item `i`'s samples: mono, 16 kHz, between −1 and 1."""
-        if self._source is None:
-            raise WorkbenchError(
-                f"{self.name} holds lengths only, so it can be planned but not loaded; "
-                "read a manifest that names audio, features or text"
-            )
-        if not isinstance(self._source, AudioSource):
+        return self.read_audio(self._item(i))[0]
+
+    def read_features(self, items: Ints) -> list[Features]:
+        """As `features`, for a batch. An uncompressed Kaldi matrix may be left to be read later."""
+        if self.kind == "text":
+            if self._input_ids is None:
+                return [*map(self.source_tokenizer.encode_array, self._read(items))]
+            return [self._input_ids[self._row(i)].astype(np.int64) for i in items.tolist()]
+        found, declared = self._read(items), self.input_lengths[items].tolist()
+        matrices = map(self._filterbank, found) if self.has_audio else found
+        return [
+            x if x.shape[0] <= most else self._cut(x, most, i)
+            for i, x, most in zip(items.tolist(), matrices, declared, strict=True)
+        ]
+
+    def read_audio(self, items: Ints) -> list[Floats]:
+        """As `audio`, for a batch."""
+        if self.kind in ("features", "text"):
             raise WorkbenchError(f"{self.name} holds features or text, not audio")
-        row = self._row(i)
-        try:
-            return self._source.audio(row)
-        except WorkbenchError as error:
-            raise self._about(i, error) from error
+        return list(self._read(items))
+
+    def draw(self, seed: int, epoch: int) -> Ints | None:
+        """The items of an epoch, which may repeat; None for each item once."""
+        return None
 
     def labels(self, i: int) -> NDArray[np.int64]:
         """Item `i`'s target ids, without BOS or EOS. Empty where the corpus has no targets."""
@@ -201,8 +258,8 @@ class Corpus:
             changes["_input_ids"], changes["input_lengths"] = self._encode(source, self.sentences)
         if self.texts is not None:
             changes["_target_ids"], changes["target_lengths"] = self._encode(target, self.texts)
-        if not changes:
-            return self
+        if not changes:  # it has no text, but a model's output can be decoded with it
+            return dataclasses.replace(self, _tokenizers=(source, target))
         return dataclasses.replace(
             self, target_unit="tokens", _tokenizers=(source, target), **changes
         )
@@ -215,6 +272,10 @@ class Corpus:
         extra = bank.extra_frames - self._filterbank.extra_frames
         lengths = self.input_lengths + extra * (self.input_lengths > 0)
         return dataclasses.replace(self, _filterbank=bank, input_lengths=lengths)
+
+    def with_widths(self, widths: Widths) -> "Corpus":
+        """The same items, planned for a collator that widens them in this way."""
+        return self if widths == self.widths else dataclasses.replace(self, _widths=widths)
 
     def to_frame(self) -> "pd.DataFrame":
         """A row an item: id, input_length, and target_length, source and text where known."""
@@ -236,6 +297,9 @@ class Corpus:
         )
 
     def __repr__(self) -> str:
+        return str(self.summary())
+
+    def summary(self) -> Message:
         size = f"{self.input_lengths.sum():,} tokens"
         if self.hours is not None:
             size = f"{self.hours:,.2f} h" if self.hours >= 0.1 else f"{self.hours * 3600:.0f} s"
@@ -249,7 +313,7 @@ class Corpus:
                     f"  {side}: {lengths.min():,} to {lengths.max():,} {unit}, "
                     f"median {np.median(lengths):,.0f}"
                 )
-        return "\n".join([*lines, *(f"  note: {note}" for note in self.notes)])
+        return Message("\n".join(lines), *(Message("\n  note: ", note) for note in self.notes))
 
     def _repr_html_(self) -> str:
         from workbench.views.html import corpus_html
@@ -257,7 +321,7 @@ class Corpus:
         return corpus_html(self)
 
     @functools.cached_property
-    def _digest(self) -> str:
+    def digest(self) -> str:
         """Changes with the items, their order or their lengths, but not with where they lie."""
         digest = hashlib.sha256(self.unit.encode())
         for numbers in (self.input_lengths, self.target_lengths):
@@ -290,22 +354,28 @@ class Corpus:
             raise WorkbenchError(f"there is no item {i}: {self.name} has {size:,} items")
         return int(i % size if self._rows is None else self._rows[i])
 
-    def _unread_features(self, items: Ints, archives: OpenArchives) -> list[Floats | PlainMatrix]:
-        """As `features`, but plain matrices of their declared length are left to be read later."""
-        source = self._source
-        if not isinstance(source, MatrixSource):
-            return [self.features(i) for i in items.tolist()]
-        rows = items if self._rows is None else self._rows[items]
-        found = [source.plain(row, archives) for row in rows.tolist()]
-        return [
-            x if x and x.shape[0] == frames else self.features(i)
-            for i, x, frames in zip(
-                items.tolist(), found, self.input_lengths[items].tolist(), strict=True
-            )
-        ]
+    def _item(self, i: int) -> Ints:
+        self._row(i)
+        return np.array([i % len(self)])
 
-    def _about(self, i: int, error: WorkbenchError) -> WorkbenchError:
-        return WorkbenchError(f"item {self.ids[i]} of {self.name}: {error}")
+    def _read(self, items: Ints) -> Any:
+        if self._source is None:
+            raise WorkbenchError(
+                f"{self.name} holds lengths only, so it can be planned but not loaded; "
+                "read a manifest that names audio, features or text"
+            )
+        rows = items if self._rows is None else self._rows[items]
+        return read_checked(
+            self._source, rows, lambda k: f"item {self.ids[items[k]]} of {self.name}"
+        )
+
+    def _cut(self, x: Features, declared: int, i: int) -> NDArray[Any]:
+        if x.shape[0] > declared + LENGTH_TOLERANCE:
+            raise WorkbenchError(
+                f"item {self.ids[i]} has {x.shape[0]:,} frames, but {self.name} declares "
+                f"{declared:,}; correct its length, or drop it with wb.clean(corpus)"
+            )
+        return loaded(x)[:declared]
 
     def _encode(self, tokenizer: Tokenizer, texts: Strings) -> tuple[Ragged, Ints]:
         """Token ids by row, with the rows that are not selected left empty; and lengths by item."""
@@ -313,7 +383,38 @@ class Corpus:
         by_row = np.zeros(rows.max(initial=-1) + 1, texts.dtype)
         by_row[rows] = texts
         ids = Ragged.of(tokenizer.encode_all(by_row.tolist()))
+        share = np.count_nonzero(ids.values == tokenizer.unknown) / max(1, len(ids.values))
+        if share > _MOST_UNKNOWN:
+            warn(
+                f"{share:.0%} of the tokens of {self.name} are unknown to its tokenizer, which may "
+                "be for another language, case or kind of token; wb.check lists the items"
+            )
         return ids, ids.lengths[rows]
+
+
+def _source_lengths(source: Source, given: ArrayLike | None, name: str) -> Ints:
+    """Lengths that are given are held against the first row, to catch another unit."""
+    rows = np.arange(len(source))
+    if source.kind == "text":
+        if given is not None:
+            raise WorkbenchError("the lengths of text are counted; leave input_lengths out")
+        return _words(read_checked(source, rows, lambda row: f"row {row} of {name}"))
+    if given is None:
+        given = [frames_in(source, row, name) for row in progress(rows.tolist(), "Reading lengths")]
+        return np.array(given, np.int64)
+    lengths = _lengths("input_lengths", _copied("input_lengths", given))
+    if len(lengths) != len(rows):
+        raise WorkbenchError(f"{len(lengths):,} input lengths for the {len(rows):,} rows of {name}")
+    if len(rows) and abs((frames := frames_in(source, 0, name)) - lengths[0]) > LENGTH_TOLERANCE:
+        raise WorkbenchError(
+            f"the first row of {name} has {frames:,} frames, but input_lengths[0] is "
+            f"{lengths[0]:,}; lengths count frames, which for audio are 160 samples at 16 kHz"
+        )
+    return lengths
+
+
+def _words(texts: Strings) -> Ints:
+    return np.fromiter(map(len, map(str.split, texts)), np.int64, len(texts))
 
 
 def _copied(name: str, values: ArrayLike) -> NDArray[Any]:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workbench.arrays import Floats, Strings, strings
+from workbench.arrays import Floats, Ints, Strings, strings
 from workbench.corpus.corpus import Corpus
-from workbench.corpus.sources import AudioSource, TextSource
+from workbench.corpus.sources import Source, TextSource
 from workbench.errors import require_choice, require_int
 from workbench.features.fbank import frames_of_samples
 from workbench.files import bundled
@@ -48,18 +48,15 @@ def translation(split: str = "train") -> Corpus:
         (bundled("data") / "translation" / f"{split}.{language}").read_text("utf-8").splitlines()
         for language in ("en", "de")
     )
-    return dataclasses.replace(
-        _sentences(f"demo translation, {split} (synthetic)", source),
-        target_lengths=np.array([len(line.split()) for line in target]),
-        texts=strings(target),
-    )
+    name = f"demo translation, {split} (synthetic)"
+    return Corpus.from_source(TextSource(strings(source)), texts=target, name=name)
 
 
 def text(split: str = "train") -> Corpus:
     """The transcripts of `speech`, for a language model."""
     texts = speech(split).texts
     assert texts is not None
-    return _sentences(f"demo text, {split} (synthetic)", texts.tolist())
+    return Corpus.from_source(TextSource(texts), name=f"demo text, {split} (synthetic)")
 
 
 def lengths(name: str, size: int | None = None, *, seed: int = 0) -> Corpus:
@@ -96,22 +93,19 @@ def named(name: str) -> Corpus:
     return corpora[name]() if name in corpora else lengths(name)
 
 
-def _sentences(name: str, lines: list[str]) -> Corpus:
-    return Corpus(
-        name=name,
-        unit="tokens",
-        target_unit="words",
-        input_lengths=np.array([len(line.split()) for line in lines]),
-        _source=TextSource(strings(lines)),
-    )
-
-
 @dataclass(frozen=True, eq=False)
-class _JoinedWords(AudioSource):
+class _JoinedWords(Source):
+    kind = "audio"
     voices: Strings
     texts: Strings
 
-    def audio(self, row: int) -> Floats:
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def read(self, rows: Ints) -> list[Floats]:
+        return [self._audio(row) for row in rows.tolist()]
+
+    def _audio(self, row: int) -> Floats:
         voice, rng = self.voices[row], np.random.default_rng(row)
         pause = np.zeros(_PAUSE, np.float32)
         parts = [pause]

@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from workbench.corpus.corpus import Corpus, Tokenizers
 from workbench.corpus.formats import audio_folder, kaldi, records, tables, text
@@ -12,25 +12,32 @@ from workbench.corpus.formats.guess.detect import detect
 from workbench.corpus.manifests.options import Options
 from workbench.errors import WorkbenchError, require_choice, suggest
 from workbench.files import PathLike
+from workbench.storage.audio import SUFFIXES as AUDIO_SUFFIXES
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_READERS: dict[str, Callable[[Path, Options], Corpus]] = {
-    "kaldi": kaldi.read_directory,
-    "ark": kaldi.read_archive,
-    "shape": kaldi.read_shapes,
-    "transcripts": kaldi.read_transcripts,
-    "json": records.read_json,
-    "table": tables.read_table,
-    "audio": audio_folder.read_folder,
-    "text": text.read_text,
-}
-_OTHER_NAMES = {
-    "scp": "kaldi",
-    "librispeech": "audio",
-    **dict.fromkeys(("jsonl", "espnet", "nemo", "wenet", "lhotse"), "json"),
-    **dict.fromkeys(("csv", "tsv", "fairseq", "commonvoice"), "table"),
+
+class Format(NamedTuple):
+    read: Callable[[Path, Options], Corpus]
+    #: File names that end in one of these need no `format=`.
+    suffixes: tuple[str, ...] = ()
+    other_names: tuple[str, ...] = ()
+
+
+FORMATS = {
+    "kaldi": Format(kaldi.read_directory, (".scp",), ("scp",)),
+    "ark": Format(kaldi.read_archive, (".ark",)),
+    "shape": Format(kaldi.read_shapes),
+    "transcripts": Format(kaldi.read_transcripts),
+    "json": Format(
+        records.read_json,
+        (".json", ".jsonl", ".ndjson"),
+        ("jsonl", "espnet", "nemo", "wenet", "lhotse"),
+    ),
+    "table": Format(tables.read_table, (".csv", ".tsv"), ("csv", "tsv", "fairseq", "commonvoice")),
+    "audio": Format(audio_folder.read_folder, AUDIO_SUFFIXES, ("librispeech",)),
+    "text": Format(text.read_text),
 }
 
 
@@ -73,8 +80,9 @@ def read(
         text_column=text_column,
     ).checked()
     if format is not None:
-        require_choice("format", format, (*_READERS, *_OTHER_NAMES))
-        format = _OTHER_NAMES.get(format, format)
+        others = {other: name for name, one in FORMATS.items() for other in one.other_names}
+        require_choice("format", format, (*FORMATS, *others))
+        format = others.get(format, format)
     try:
         corpus = _read(path, target, format, options)
     except OSError as error:
@@ -99,8 +107,9 @@ def _read(
         return tables.read_frame(path, options)
     found = _existing("path", path)
     if format is None:
-        format, found = detect(found, options)
-    return _READERS[format](found, options)
+        by_suffix = {suffix: name for name, one in FORMATS.items() for suffix in one.suffixes}
+        format, found = detect(found, options, by_suffix)
+    return FORMATS[format].read(found, options)
 
 
 def _absolute(name: str, path: object) -> Path:

@@ -1,54 +1,121 @@
-"""Where a corpus gets an item's input from. Readers subclass these; rows are in file order."""
+"""Where a corpus gets its items' inputs from."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
-from workbench.arrays import Floats, Strings
-from workbench.storage.kaldi_fast import OpenArchives, PlainMatrix
+import numpy as np
+
+from workbench.arrays import Ints, Strings, strings
+from workbench.errors import WorkbenchError
+from workbench.features.fbank import frames_of_samples
+from workbench.storage.kaldi_fast import UnreadMatrix
+
+Kind = Literal["audio", "features", "text"]
+#: For each kind of array: its axes, NumPy's kinds of number that it may have, and that in words.
+_ARRAYS = {
+    "audio": (1, "f", "a flat array of floats between −1 and 1"),
+    "features": (2, "fiub", "a matrix of frames × features"),
+}
 
 
-class Header(NamedTuple):
-    """What an item's header says. Audio has a `rate` in Hz, and a matrix has a `width`."""
+class Source(ABC):
+    """Subclass it, and give an instance to `Corpus.from_source`. Rows count from 0.
 
-    frames: int
-    rate: int = 0
-    width: int = 0
-    #: The header's own length is made up, so `frames` comes from the size of the file.
-    placeholder: bool = False
+    A source is pickled for a run's ranks and forked for a loader's workers, so it should open its
+    files or connections when it first reads.
 
+    Attributes:
+        kind: what a row is. "audio" is mono samples at 16 kHz between −1 and 1, "features" is a
+            matrix of frames × features, and "text" is a sentence.
+    """
 
-class _WithHeaders:
+    kind: ClassVar[Kind]
+
+    class Header(NamedTuple):
+        """A row's frames of 10 ms; the sample rate of audio as stored, or a matrix's width."""
+
+        frames: int
+        rate: int = 0
+        width: int = 0
+        #: The file states no true length, so `frames` comes from its size.
+        placeholder: bool = False
+
+    @abstractmethod
+    def __len__(self) -> int:
+        """The number of rows."""
+
+    @abstractmethod
+    def read(self, rows: Ints) -> Sequence[Any] | Strings:
+        """The inputs of these rows, in their order. A loader asks for a batch at a time."""
+
     def header(self, row: int) -> Header | None:
-        """The header of the item's file; None for a source that has no files."""
+        """What can be told of a row without reading it whole, for `check`; by default nothing."""
         return None
-
-
-class MatrixSource(_WithHeaders, ABC):
-    """Features that are stored as they are used."""
-
-    @abstractmethod
-    def matrix(self, row: int) -> Floats:
-        """Frames × features. It may be a read-only view."""
-
-    def plain(self, row: int, archives: OpenArchives) -> PlainMatrix | None:
-        """The same matrix, not yet read, if it is known to need no decoding."""
-        return None
-
-
-class AudioSource(_WithHeaders, ABC):
-    """Audio, of which the corpus computes filterbanks."""
-
-    @abstractmethod
-    def audio(self, row: int) -> Floats:
-        """Mono samples at 16 kHz, between −1 and 1."""
 
 
 @dataclass(frozen=True, eq=False)
-class TextSource:
+class TextSource(Source):
     """Source sentences of a translation corpus, or the sentences of a language model's."""
 
+    kind = "text"
     sentences: Strings
 
+    def __len__(self) -> int:
+        return len(self.sentences)
 
-Source = MatrixSource | AudioSource | TextSource
+    def read(self, rows: Ints) -> Strings:
+        whole = len(rows) == len(self) and np.array_equal(rows, np.arange(len(rows)))
+        return self.sentences if whole else self.sentences[rows]
+
+
+def read_checked(source: Source, rows: Ints, name_of: Callable[[int], str]) -> Any:
+    """The rows as strings or float32 arrays. `name_of(k)` names the item of rows[k] in an error."""
+    try:
+        found = source.read(rows) if len(rows) else []
+    except Exception as error:
+        if len(rows) > 1:  # one at a time, to tell which is at fault
+            for k in range(len(rows)):
+                read_checked(source, rows[k : k + 1], lambda _: name_of(k))  # noqa: B023
+            raise
+        if isinstance(error, WorkbenchError):
+            raise WorkbenchError(f"{name_of(0)}: ", error) from error
+        error.add_note(f"while reading {name_of(0)}")
+        raise
+    if not isinstance(found, Sized) or len(found) != len(rows):
+        raise WorkbenchError(
+            f"{type(source).__name__}.read(rows) must return a list with an input for each of its "
+            f"{len(rows):,} rows, got {found!r:.60}"
+        )
+    if source.kind == "text":
+        return require_strings(f"the rows of {type(source).__name__}", found)
+    axes, kinds, wanted = _ARRAYS[source.kind]
+    arrays = []
+    for k, x in enumerate(found):
+        if not isinstance(x, UnreadMatrix):
+            if (x := np.asarray(x)).ndim != axes or x.dtype.kind not in kinds:
+                raise WorkbenchError(
+                    f"{name_of(k)} is {x.dtype} of shape {x.shape}, but {source.kind} must be "
+                    + wanted
+                )
+            x = x.astype(np.float32, copy=False)
+        arrays.append(x)
+    return arrays
+
+
+def frames_in(source: Source, row: int, name: str) -> int:
+    """A row's length by its header, or else by reading it."""
+    if header := source.header(row):
+        return header.frames
+    (x,) = read_checked(source, np.array([row]), lambda _: f"row {row} of {name}")
+    return int(frames_of_samples(len(x)) if source.kind == "audio" else x.shape[0])
+
+
+def require_strings(name: str, values: Any) -> Strings:
+    """So that a missing value does not become the sentence "None"."""
+    if not (isinstance(values, np.ndarray) and values.dtype.kind in "TU"):
+        values = list(values)
+        if wrong := [value for value in values if not isinstance(value, str)]:
+            raise WorkbenchError(f"{name} must be strings, got {wrong[0]!r:.60}")
+    return strings(values)

@@ -5,50 +5,96 @@ import functools
 import io
 import itertools
 import json
+import os
 import re
-import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench.corpus.vocabulary import (
+    SPELLINGS,
+    WORD_START,
+    Vocabulary,
+    from_json,
+    from_lines,
+    spelt_id,
+)
 from workbench.errors import WorkbenchError, require_choice, require_int
-from workbench.files import PathLike, require_version, write_whole
+from workbench.files import PathLike, require_version, short_digest, write_whole
 
-_VERSION = 1
-_WORD_START = "▁"
+#: Version 2 adds the special ids. It is written only where the spellings do not give them.
+_VERSION = 2
 _LONGEST_PIECE = 32
-# Not str.split, since a no-break space can be a token.
-_FIELD = re.compile(r"[^ \t\r]+")
-_MARKS = {
-    "bos": ("<s>", "<bos>", "<sos>", "<sos/eos>"),
-    "eos": ("<e>", "</s>", "<eos>", "<sos/eos>"),
-    "pad": ("<pad>",),
-}
+
+
+class SpecialIds(NamedTuple):
+    bos: int = 0
+    eos: int = 0
+    pad: int = 0
+    unknown: int | None = None
+    blank: int = 0
 
 
 class Tokenizer(ABC):
-    """Text to ids and back. Get one from `Tokenizer.train` or `Tokenizer.load`.
+    """Text to ids and back. Get one from `train` or `load`, or subclass it.
 
-    ``len(tokenizer)`` is the size of the vocabulary. `bos`, `eos` and `pad` are the ids of the
-    start, end and padding marks of translation; those that the vocabulary lacks follow its last id.
+    A subclass gives its tokens and special ids to ``super().__init__``, and has `encode` and
+    `decode`. ``len(tokenizer)`` is the number of tokens.
+
+    Args:
+        tokens: the token of each id.
+        bos, eos, pad: the ids that start, end and pad a sentence for an encoder-decoder. One that
+            is left out is that of its usual spelling, such as ``</s>``, or else a new id.
+        unknown: the id for text that has no token, by default that of ``<unk>``.
+        blank: an id that no text has. It is the blank of CTC and transducers, and starts and ends
+            a language model's sentences. It may be ``len(tokens)``.
     """
 
-    def __init__(self, tokens: Sequence[str]) -> None:
+    def __init__(
+        self,
+        tokens: Sequence[str],
+        *,
+        bos: int | None = None,
+        eos: int | None = None,
+        pad: int | None = None,
+        unknown: int | None = None,
+        blank: int = 0,
+    ) -> None:
         self.tokens = tuple(tokens)
         self._ids = {token: i for i, token in reversed(list(enumerate(tokens)))}
-        #: Ids in use, the marks included.
-        self.size_with_marks = len(tokens)
-        self.bos, self.eos, self.pad = (self._mark(names) for names in _MARKS.values())
+        given = {"bos": bos, "eos": eos, "pad": pad, "unknown": unknown, "blank": blank}
+        ids = {k: require_int(f"the {k} id", i, 0) for k, i in given.items() if i is not None}
+        #: The number of ids in use, special ones included.
+        self.size_with_marks = max(len(tokens), 1 + max(ids.values(), default=0))
+        self.bos, self.eos, self.pad = (self._special(name, ids) for name in ("bos", "eos", "pad"))
+        self.unknown = ids.get("unknown", self._ids.get("<unk>"))
+        self.blank = ids.get("blank", 0)
 
-    def _mark(self, names: Sequence[str]) -> int:
-        for name in names:
-            if name in self._ids:
-                return self._ids[name]
+    def _special(self, name: str, declared: dict[str, int]) -> int:
+        if (found := declared.get(name, spelt_id(self.tokens, *SPELLINGS[name]))) is not None:
+            return found
         self.size_with_marks += 1
         return self.size_with_marks - 1
+
+    @property
+    def special_ids(self) -> SpecialIds:
+        return SpecialIds(self.bos, self.eos, self.pad, self.unknown, self.blank)
+
+    @property
+    def fingerprint(self) -> str:
+        """It changes with the kind of tokenizer, its tokens and its special ids.
+
+        A run is resumed and evaluated only with the fingerprint that it was trained with.
+        """
+        return short_digest(json.dumps([self._family, self.tokens, self.special_ids]))
+
+    @property
+    def _family(self) -> str:
+        return type(self).__name__
 
     @staticmethod
     def train(texts: Iterable[str], size: int | None = None, *, kind: str = "bpe") -> "Tokenizer":
@@ -77,24 +123,29 @@ class Tokenizer(ABC):
 
         A vocabulary file has one token a line, in the order of their ids. A second column of 0, 1,
         2… or 1, 2, 3… is taken as the ids (Kaldi, ESPnet); any other, such as counts, is ignored.
-        A ``.json`` vocabulary is a list of tokens, or an object of their ids.
+        A ``.json`` vocabulary is a list of tokens, or an object of their ids, as wav2vec2's is.
+        One that needs its model's own rules, such as Whisper's or BERT's, is refused.
         """
+        if not isinstance(path, str | os.PathLike):
+            raise WorkbenchError(
+                f"expected a wb.Tokenizer or its file, got a {type(path).__name__}; "
+                "wrap any other tokenizer in a subclass of wb.Tokenizer, as the manual shows"
+            )
+        file = Path(path).expanduser()
         try:
-            content = Path(path).expanduser().read_bytes()
+            content = file.read_bytes()
         except OSError as error:
             raise WorkbenchError(f"cannot open tokenizer {path}: {error.strerror}") from error
         try:
-            if content.startswith(b'{"version"'):
-                saved = json.loads(content)
-                require_version(path, saved["version"], _VERSION)
-                return _Vocabulary(saved["tokens"], saved["kind"])
-            if Path(path).suffix == ".json":
-                return vocabulary(_in_order_of_ids(json.loads(content)))
-            if Path(path).suffix == ".model" or (content.startswith(b"\n") and b"\x15" in content):
+            if re.match(rb'{"version": ?\d+(, ?"kind"|})', content):
+                return _saved(path, json.loads(content))
+            if file.suffix == ".json" or content.startswith(b'{"version"'):
+                return from_vocabulary(from_json(file, json.loads(content)))
+            if file.suffix == ".model" or (content.startswith(b"\n") and b"\x15" in content):
                 return _SentencePiece(content)
         except (RuntimeError, ValueError, KeyError, TypeError) as error:
             raise WorkbenchError(f"{path} is damaged or is not a tokenizer: {error}") from error
-        return _Vocabulary.from_file(Path(path).expanduser())
+        return from_vocabulary(from_lines(file))
 
     def save(self, path: PathLike) -> None:
         write_whole(path, self.to_bytes())
@@ -117,29 +168,41 @@ class Tokenizer(ABC):
 
     @abstractmethod
     def encode(self, text: str) -> list[int]:
-        """The ids of `text`, without start and end marks."""
+        """The ids of `text`, without BOS or EOS."""
 
     @abstractmethod
     def decode(self, ids: Iterable[int]) -> str:
-        """The text of `ids`. Marks and padding are left out."""
+        """The text of `ids`. BOS, EOS and padding are left out."""
 
-    @abstractmethod
     def to_bytes(self) -> bytes:
-        """What `save` writes."""
+        """What `save` writes. Of a subclass that is its tokens and ids, and none of its code."""
+        return self._as_json("own", name=self._family, fingerprint=self.fingerprint)
+
+    def _as_json(self, kind: str, **more: str) -> bytes:
+        saved = {"version": _VERSION, "kind": kind, "tokens": self.tokens}
+        return json.dumps(saved | {"special": self.special_ids._asdict()} | more).encode()
 
     def _real(self, ids: Iterable[int]) -> list[int]:
-        marks = (self.bos, self.eos, self.pad)
-        return [i for i in map(int, ids) if 0 <= i < len(self) and i not in marks]
+        special = (self.bos, self.eos, self.pad)
+        return [i for i in map(int, ids) if 0 <= i < len(self) and i not in special]
 
 
-def _in_order_of_ids(listed: object) -> list[str]:
-    if isinstance(listed, dict):
-        if sorted(listed.values()) != list(range(len(listed))):
-            raise ValueError("its ids must count from 0 without a gap")
-        listed = sorted(listed, key=listed.__getitem__)
-    if not (listed and isinstance(listed, list) and all(isinstance(t, str) for t in listed)):
-        raise ValueError("expected a list of tokens, or an object of their ids")
-    return listed
+def from_vocabulary(vocabulary: Vocabulary) -> Tokenizer:
+    return _Vocabulary(vocabulary.tokens, vocabulary.kind, **vocabulary.special)
+
+
+def with_spelt_ids(tokenizer: Tokenizer) -> Tokenizer:
+    """A SentencePiece model as runs took it before they stored its special ids."""
+    if isinstance(tokenizer, _SentencePiece):
+        return _SentencePiece(tokenizer.to_bytes(), declared=False)
+    return tokenizer
+
+
+def _saved(path: PathLike, saved: dict[str, Any]) -> Tokenizer:
+    require_version(path, saved["version"], _VERSION)
+    if saved["kind"] == "own":
+        return _WithoutCode(saved)
+    return _Vocabulary(saved["tokens"], saved["kind"], **saved.get("special", {}))
 
 
 def _code_points(text: str) -> NDArray[np.int32]:
@@ -151,40 +214,46 @@ def _characters(text: str) -> dict[str, int]:
     return {chr(code): int(counts[code]) for code in np.flatnonzero(counts)}
 
 
-def vocabulary(tokens: Sequence[str], kind: str | None = None) -> Tokenizer:
-    """A tokenizer with these tokens at these ids. They show whether they are letters or words."""
-    plain = [token for token in tokens if not (token.startswith("<") and token.endswith(">"))]
-    if kind is None and all(len(token) == 1 for token in plain):
-        space = next((s for s in (" ", "<space>", _WORD_START, "|") if s in tokens), None)
-        # Chinese and Japanese are spelt in characters without any token for a space.
-        if space or any(unicodedata.east_asian_width(token) == "W" for token in plain):
-            return _Vocabulary([" " if token == space else token for token in tokens], "char")
-    pieces = any(token.startswith(_WORD_START) for token in plain)
-    return _Vocabulary(tokens, kind or ("piece" if pieces else "word"))
+class _WithoutCode(Tokenizer):
+    """What was saved of a user's own subclass."""
+
+    def __init__(self, saved: dict[str, Any]) -> None:
+        super().__init__(saved["tokens"], **saved["special"])
+        self._name, self._fingerprint = str(saved["name"]), str(saved["fingerprint"])
+
+    @property
+    def fingerprint(self) -> str:
+        return self._fingerprint
+
+    @property
+    def _family(self) -> str:
+        return self._name
+
+    def encode(self, text: object) -> NoReturn:
+        raise WorkbenchError(
+            f"the tokenizer is your own {self._name}, whose code is not stored; give it with the "
+            f"data again, as in wb.read(path, tokenizer={self._name}(...))"
+        )
+
+    def decode(self, ids: Iterable[int]) -> NoReturn:
+        self.encode(ids)
 
 
 class _Vocabulary(Tokenizer):
-    def __init__(self, tokens: Sequence[str], kind: str) -> None:
-        super().__init__(tokens if "<unk>" in tokens else [*tokens, "<unk>"])
-        self._kind = kind
-        self._unknown = self._ids["<unk>"]
+    def __init__(self, tokens: Sequence[str], kind: str, **special: int) -> None:
+        complete = "unknown" in special or "<unk>" in tokens
+        super().__init__(tokens if complete else [*tokens, "<unk>"], **special)
+        assert self.unknown is not None
+        self._kind, self._unknown = kind, self.unknown
 
-    @classmethod
-    def from_file(cls, path: Path) -> Tokenizer:
-        from workbench.storage.lines import read_rows
-
-        rows = [fields for line in read_rows(path) if (fields := _FIELD.findall(line))]
-        if not rows:
-            raise WorkbenchError(f"{path} is empty; a vocabulary has one token a line")
-        tokens = [row[0] for row in rows]
-        if [row[1:] for row in rows] == [[str(i + 1)] for i in range(len(rows))]:
-            tokens.insert(0, "<blank>")
-        return vocabulary(tokens)
+    @property
+    def _family(self) -> str:
+        return self._kind
 
     def encode(self, text: str) -> list[int]:
         tokens: Iterable[str] = text if self._kind == "char" else text.split()
-        if self._kind == "piece" and _WORD_START not in text:
-            tokens = (piece for word in tokens for piece in self._pieces(_WORD_START + word))
+        if self._kind == "piece" and WORD_START not in text:
+            tokens = (piece for word in tokens for piece in self._pieces(WORD_START + word))
         return [self._ids.get(token, self._unknown) for token in tokens]
 
     def encode_array(self, text: str) -> NDArray[np.int64]:
@@ -210,21 +279,28 @@ class _Vocabulary(Tokenizer):
 
     def decode(self, ids: Iterable[int]) -> str:
         text = (" " if self._kind == "word" else "").join(self.tokens[i] for i in self._real(ids))
-        return text.replace(_WORD_START, " ").strip() if self._kind == "piece" else text
+        return text.replace(WORD_START, " ").strip() if self._kind == "piece" else text
 
     def to_bytes(self) -> bytes:
-        saved = {"version": _VERSION, "kind": self._kind, "tokens": self.tokens}
+        if self.special_ids != _Vocabulary(self.tokens, self._kind).special_ids:
+            return self._as_json(self._kind)
+        saved = {"version": 1, "kind": self._kind, "tokens": self.tokens}
         return json.dumps(saved, ensure_ascii=False).encode()
 
 
 class _SentencePiece(Tokenizer):
-    def __init__(self, model: bytes) -> None:
+    def __init__(self, model: bytes, declared: bool = True) -> None:
         import sentencepiece
 
-        self._model = model
+        self._model, self._declared = model, declared
         self._processor = sentencepiece.SentencePieceProcessor()
         self._processor.LoadFromSerializedProto(model)
-        super().__init__([self._processor.id_to_piece(i) for i in range(len(self._processor))])
+        own = self._processor
+        tokens = [own.id_to_piece(i) for i in range(len(own))]
+        special = {"bos": own.bos_id(), "eos": own.eos_id(), "pad": own.pad_id()}
+        special["blank"] = spelt_id(tokens, *SPELLINGS["blank"]) or 0
+        special = {name: i for name, i in special.items() if declared and i >= 0}
+        super().__init__(tokens, unknown=own.unk_id(), **special)
         # To a model without capitals, every capital would be an unknown token.
         self._lower = all(token == token.lower() for token in self.tokens if token[0] != "<")
 
@@ -259,8 +335,12 @@ class _SentencePiece(Tokenizer):
         )
         return cls(model.getvalue())
 
-    def __reduce__(self) -> tuple[type, tuple[bytes]]:
-        return type(self), (self._model,)
+    def __reduce__(self) -> tuple[type, tuple[bytes, bool]]:
+        return type(self), (self._model, self._declared)
+
+    @property
+    def _family(self) -> str:
+        return "sentencepiece"
 
     def normalize(self, text: str) -> str:
         return super().normalize(text.lower() if self._lower else text)
@@ -273,8 +353,7 @@ class _SentencePiece(Tokenizer):
             yield from self._processor.encode([*map(self.normalize, texts[start : start + 20_000])])
 
     def decode(self, ids: Iterable[int]) -> str:
-        unknown = self._processor.unk_id()
-        return str(self._processor.decode([i for i in self._real(ids) if i != unknown]))
+        return str(self._processor.decode([i for i in self._real(ids) if i != self.unknown]))
 
     def to_bytes(self) -> bytes:
         return self._model

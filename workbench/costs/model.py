@@ -4,7 +4,7 @@ import json
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Protocol
 
 import msgspec
 import numpy as np
@@ -19,8 +19,6 @@ from workbench.files import PathLike, require_version, write_whole
 if TYPE_CHECKING:
     import pandas as pd
 
-    from workbench.batching.plan import Plan
-
 FEWEST_SHAPES = 8
 
 _VERSION = 1
@@ -34,6 +32,17 @@ _Pieces = Annotated[
     ],
     msgspec.Meta(min_length=1, max_length=2),
 ]
+
+
+class Planned(Protocol):
+    """What is asked of a `Plan`."""
+
+    @property
+    def corpus(self) -> Corpus: ...
+    @property
+    def world_size(self) -> int: ...
+    @property
+    def shapes(self) -> Ints: ...
 
 
 class Measurement(NamedTuple):
@@ -115,16 +124,16 @@ class CostModel:
         """A step's peak memory with weights, gradients and optimiser state; as `seconds_at`."""
         return fitting.evaluate(self.memory_pieces, n, t, u)
 
-    def seconds(self, plan: "Plan") -> float:
+    def seconds(self, plan: Planned) -> float:
         """An epoch, each step as slow as its slowest rank. Loading and communication are extra."""
         times = self.seconds_at(*self._shapes(plan).T)
         return float(by_step(times, plan.world_size).max(axis=1, initial=0).sum())
 
-    def peak_bytes(self, plan: "Plan") -> int:
+    def peak_bytes(self, plan: Planned) -> int:
         """The most memory that any rank needs in the epoch."""
         return math.ceil(float(self.bytes_at(*self._shapes(plan).T).max(initial=0)))
 
-    def reach(self, plan: "Plan") -> float:
+    def reach(self, plan: Planned) -> float:
         """How far the plan's n, T, U or n·T goes beyond what was measured; up to 1 is within."""
 
         def extents(shapes: Ints) -> Ints:
@@ -191,13 +200,13 @@ class CostModel:
 
         return cost_html(self)
 
-    def _shapes(self, plan: "Plan") -> Ints:
+    def _shapes(self, plan: Planned) -> Ints:
         if not hasattr(plan, "batches"):
             raise WorkbenchError(f"expected wb.plan(corpus, strategy), got {plan!r}")
-        self._require_unit(plan.corpus)
+        self.require_unit(plan.corpus)
         return plan.shapes
 
-    def _require_unit(self, corpus: Corpus) -> None:
+    def require_unit(self, corpus: Corpus) -> None:
         if corpus.unit != self.unit:
             raise WorkbenchError(
                 f"{self!r} was measured on {self.unit}, but {corpus.name} counts {corpus.unit}; "

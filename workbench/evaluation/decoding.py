@@ -2,19 +2,16 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import msgspec
 import torch
 
 from workbench.config.schema import Decoding
 from workbench.errors import WorkbenchError
-from workbench.evaluation.scores import error_rates, joined_subwords, translation_scores
+from workbench.evaluation.scores import OF_LOSS, OF_TEXT, joined_subwords
 from workbench.loading.collate import Batch
 from workbench.loading.loader import Loader
 from workbench.models.base import Model
-from workbench.models.custom import Custom
-from workbench.models.lm import LanguageModel
 from workbench.models.search.prefixes import Fusion
 from workbench.progress import progress
 from workbench.training.evaluation import Evaluation
@@ -48,44 +45,37 @@ def batches_of(model: Model, job: BaseJob, one: EvaluationSet, group: Group) -> 
 def score(
     model: Model, job: BaseJob, name: str, group: Group, options: Decoding, fusion: Fusion | None
 ) -> Evaluation:
-    one, tokenizer, config = job.sets[name], job.preprocessor.target, job.config
-    group = group if one.data.shard else Group()
-    by_loss = config.model.type == "LM" or (isinstance(model, Custom) and not model.decodes)
+    one, tokenizer, scoring = job.sets[name], job.preprocessor.target, job.task.scoring(model)
+    corpus, group = one.corpus, group if one.data.shard else Group()
     texts: dict[int, str] = {}
-    losses: list[tuple[float, float]] = []
+    losses: list[list[float]] = []
     for batch in batches_of(model, job, one, group):
-        with autocast(config, batch.inputs.device):
-            found: list[Any] = [""] * len(batch.indices)
-            if by_loss:
-                losses.append(tuple(map(float, model.loss(batch))))  # type: ignore[arg-type]
-            if isinstance(model, LanguageModel):  # a sentence's result is its log probability
-                found = [f"{-value:.4f}" for value in model.surprisal(batch).tolist()]
-            elif not by_loss:
+        with autocast(job.config, batch.inputs.device):
+            if scoring in OF_LOSS:
+                losses.append([float(value) for value in model.loss(batch)])
+                found = model.item_results(batch)
+            else:
                 found = [tokenizer.decode(ids) for ids in model.decode(batch, options, fusion)]
-                sizes = one.corpus.input_lengths[batch.indices]  # a blank line stays blank
+                sizes = corpus.input_lengths[batch.indices]  # a blank line stays blank
                 found = [text if size else "" for text, size in zip(found, sizes, strict=False)]
         texts.update(zip(batch.indices.tolist(), found, strict=False))
     parts = group.gather((texts, losses))
     texts = dict(sorted(item for own, _ in parts for item in own.items()))
-    ids, hypotheses = one.corpus.ids[list(texts)].tolist(), list(texts.values())
-    column = one.corpus.sentences if config.model.type == "LM" else one.corpus.texts
+    ids, hypotheses = corpus.ids[list(texts)].tolist(), list(texts.values())
+    column = corpus.texts if job.task.has_targets else corpus.sentences
     references = None if column is None else column[list(texts)].tolist()
 
-    if by_loss:
+    if scoring in OF_LOSS:
         total, count = (math.fsum(pair[k] for _, own in parts for pair in own) for k in (0, 1))
         if not count:
-            raise WorkbenchError(f"{one.corpus.name} has nothing to score")
-        scores = {"loss": total / count}
-        if config.model.type == "LM":
-            scores = {"perplexity": math.exp(min(700, total / count))}
-        return Evaluation(name, scores, ids, hypotheses, references)
+            raise WorkbenchError(f"{corpus.name} has nothing to score")
+        return Evaluation(name, OF_LOSS[scoring](total / count), ids, hypotheses, references)
     hypotheses = joined_subwords(hypotheses, tokenizer)
     if references is None:
         return Evaluation(name, {}, ids, hypotheses)
-    references = joined_subwords(references, tokenizer)
-    if config.model.reads_text:
-        scores = translation_scores(references, hypotheses, options.bleu_tokenize)
-    else:
+    scorer, references = OF_TEXT[scoring], joined_subwords(references, tokenizer)
+    if scorer.normalizes:
         references = [tokenizer.normalize(text) for text in references]
-        scores = error_rates(references, hypotheses)
-    return Evaluation(name, scores, ids, hypotheses, references)
+    return Evaluation(
+        name, scorer.score(references, hypotheses, options), ids, hypotheses, references
+    )

@@ -11,6 +11,8 @@ import msgspec
 from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, warn
 from workbench.files import PathLike
+from workbench.messages import Option
+from workbench.models.build import task_of
 from workbench.runs.folder import RunFolder
 from workbench.training.data_paths import DataLike, section_for, splits_in
 from workbench.training.job import BaseJob
@@ -46,7 +48,11 @@ def prepare_evaluation(
     if msgspec.structs.replace(config.features, cache_mb=0) != trained:
         warn("the features that are set differ from those that the model was trained on")
     if isinstance(data, str | Path) and not mode and len(splits := splits_in(str(data))) > 1:
-        warn(f"all of {', '.join(splits)} in {data} are scored as one set; --mode picks a split")
+        warn(
+            f"all of {', '.join(splits)} in {data} are scored as one set; ",
+            Option("mode"),
+            " picks a split",
+        )
     if mode and trains(mode):
         raise WorkbenchError(f"mode {mode} trains; to evaluate, use one such as test-clean")
     if data is None and not mode:
@@ -65,8 +71,10 @@ def prepare_evaluation(
     if isinstance(data, Corpus):
         sections = {role: section_of(config, role)}
     if not sections:
-        raise WorkbenchError(f"the config of {folder.path} has no {role} data; pass --data PATH")
-    preprocessor, sets = Preprocessor.load(folder, config), {}
+        raise WorkbenchError(
+            f"the config of {folder.path} has no {role} data; pass ", Option("data")
+        )
+    preprocessor, sets = Preprocessor.load(folder, task_of(config, model), data), {}
     for name, section in sections.items():
         corpus = data if isinstance(data, Corpus) else read_set(section, role)
         sets[name] = evaluation_set(
@@ -76,7 +84,6 @@ def prepare_evaluation(
         folder=folder,
         preprocessor=preprocessor,
         sets=sets,
-        model=model,
         mode=mode or "test-clean",
         checkpoint=None if checkpoint is None else os.fspath(checkpoint),
     )

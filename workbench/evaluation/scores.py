@@ -1,10 +1,21 @@
-"""Corpus-level scores, from jiwer and sacrebleu."""
+"""Corpus-level scores, from jiwer and sacrebleu. A task names its scorer."""
 
+import math
 import re
+from collections.abc import Callable
+from typing import NamedTuple
 
+from workbench.config.schema import Decoding
 from workbench.corpus.tokenizer import Tokenizer
 
 _SUBWORD_JOINT = re.compile(r"@@( |$)")
+Scores = dict[str, float]
+
+
+class TextScorer(NamedTuple):
+    score: Callable[[list[str], list[str], Decoding], Scores]
+    #: Whether references are first written as the tokenizer would write them.
+    normalizes: bool
 
 
 def joined_subwords(texts: list[str], tokenizer: Tokenizer) -> list[str]:
@@ -15,7 +26,7 @@ def joined_subwords(texts: list[str], tokenizer: Tokenizer) -> list[str]:
     return texts
 
 
-def error_rates(references: list[str], hypotheses: list[str]) -> dict[str, float]:
+def _error_rates(references: list[str], hypotheses: list[str], _: Decoding) -> Scores:
     """In per cent. Whatever is heard where the reference is empty counts as inserted."""
     import jiwer
 
@@ -27,11 +38,21 @@ def error_rates(references: list[str], hypotheses: list[str]) -> dict[str, float
     }
 
 
-def translation_scores(
-    references: list[str], hypotheses: list[str], tokenize: str
-) -> dict[str, float]:
+def _translation(references: list[str], hypotheses: list[str], options: Decoding) -> Scores:
     from sacrebleu.metrics.bleu import BLEU
     from sacrebleu.metrics.chrf import CHRF
 
-    metrics = {"bleu": BLEU(tokenize=tokenize, force=True), "chrf": CHRF()}
+    metrics = {"bleu": BLEU(tokenize=options.bleu_tokenize, force=True), "chrf": CHRF()}
     return {name: m.corpus_score(hypotheses, [references]).score for name, m in metrics.items()}
+
+
+#: Scorers of decoded text.
+OF_TEXT = {
+    "error rates": TextScorer(_error_rates, normalizes=True),
+    "translation": TextScorer(_translation, normalizes=False),
+}
+#: Scorers of the mean loss.
+OF_LOSS: dict[str, Callable[[float], Scores]] = {
+    "loss": lambda loss: {"loss": loss},
+    "perplexity": lambda loss: {"perplexity": math.exp(min(700, loss))},
+}

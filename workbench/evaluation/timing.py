@@ -1,7 +1,6 @@
 """The timing modes: how long a model, its encoder or its decoder takes over a set."""
 
 import time
-from collections.abc import Callable
 
 import torch
 
@@ -9,12 +8,7 @@ from workbench.errors import WorkbenchError
 from workbench.evaluation.decoding import batches_of
 from workbench.evaluation.job import EvalJob
 from workbench.loading.collate import Batch
-from workbench.models.base import Model
-from workbench.models.ctc import CTC, real_labels
-from workbench.models.lm import LanguageModel
-from workbench.models.search.beam import ctc_greedy
-from workbench.models.seq2seq import EncoderDecoder
-from workbench.models.transducer import Transducer
+from workbench.models.base import Model, Work
 from workbench.training.evaluation import Evaluation
 from workbench.training.group import Group, autocast
 
@@ -49,28 +43,10 @@ def _now(device: torch.device) -> float:
     return time.perf_counter()
 
 
-def _work(model: Model, batch: Batch, part: str) -> Callable[[], object]:
-    """A decoder is stepped over the reference labels. CTC's is its output layer and search."""
-    given = batch.inputs, batch.input_lengths
+def _work(model: Model, batch: Batch, part: str) -> Work:
+    """A decoder is stepped over the reference labels."""
     if not part:
         return lambda: model.decode(batch)
-    if isinstance(model, LanguageModel) and part == "decoder":
-        return lambda: _stepped(model.decoder, batch.inputs)
-    if not isinstance(model, CTC | Transducer | EncoderDecoder):
+    if part not in (parts := model.timed_parts(batch)):
         raise WorkbenchError(f"{model.config.name} has no {part} to time; use mode eval_time")
-    encode = model.encode if isinstance(model, EncoderDecoder) else model.encoder
-    if part == "encoder":
-        return lambda: encode(*given)
-    encoded, lengths = encode(*given)
-    if isinstance(model, CTC):
-        return lambda: ctc_greedy(model.output(encoded), lengths)
-    if isinstance(model, Transducer):
-        return lambda: _stepped(model.decoder, real_labels(batch))
-    labels = real_labels(batch) if batch.decoder_inputs is None else batch.decoder_inputs[:, 1:]
-    return lambda: _stepped(model.decoder, labels, *model._sources(encoded, lengths))
-
-
-def _stepped(decoder: torch.nn.Module, labels: torch.Tensor, *sources: object) -> None:
-    state = None
-    for column in torch.nn.functional.pad(labels, (1, 0)).split(1, dim=1):
-        _, state = decoder(column, state, *sources)
+    return parts[part]

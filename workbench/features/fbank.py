@@ -21,6 +21,11 @@ def frames_of_samples(samples: ArrayLike, rate: ArrayLike = SAMPLE_RATE) -> NDAr
     return np.where(count > 0, np.maximum(1, 1 + (count - WINDOW) // HOP), 0)
 
 
+def most_samples(frames: int) -> int:
+    """The most samples that give no more than so many frames."""
+    return frames * HOP + WINDOW - 1
+
+
 def frames_of_seconds(seconds: ArrayLike) -> NDArray[np.int64]:
     """An upper bound on the frames of a duration, even one that was rounded to 10 ms."""
     frames: NDArray[np.int64] = np.ceil(np.round(np.asarray(seconds) * 100.0, 6)).astype(np.int64)

@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, warn, warnings_to
 from workbench.launching.supervisor import Supervisor
-from workbench.runs.folder import RunFolder
-from workbench.training.job import RunIdentity
+from workbench.runs.folder import RunFolder, RunIdentity
+from workbench.runs.records import Record, RecordFile
 
 READY = "ready"
 
@@ -32,6 +32,12 @@ def supervise(
             state=state, nproc=supervisor.nproc, restarts=supervisor.restarts, **more
         )
 
+    def pass_on(warning: Record) -> None:
+        with contextlib.suppress(OSError):
+            RecordFile(folder.warnings).append(warning)
+        warn(warning.message)
+
+    supervisor.on_warning = pass_on
     try:
         with folder.locked():
             folder.take(identity)
@@ -39,7 +45,7 @@ def supervise(
             on_ready()
             try:
                 finished = supervisor.run(
-                    identity.preprocessor.config.max_restarts,
+                    identity.config.max_restarts,
                     lambda pids: report("running", pids=pids),
                     folder.stop,
                 )
@@ -73,9 +79,11 @@ def stop_on_signals(supervisor: Supervisor) -> Iterator[list[int]]:
 
 
 def main(scratch: Path, nproc: int, detached: bool) -> None:
-    """The process behind `launch`. It answers with one line: READY, or why it cannot start."""
+    """The process behind `launch`. It answers with one line: READY, or an error's record."""
     supervisor = Supervisor(scratch, nproc)
     folder, identity, summary = pickle.loads((scratch / "identity").read_bytes())
+
+    ready = threading.Event()
 
     def follow_launcher() -> None:
         os.read(0, 1)  # returns when the launcher dies
@@ -87,14 +95,16 @@ def main(scratch: Path, nproc: int, detached: bool) -> None:
             for stream in (1, 2):
                 os.dup2(log.fileno(), stream)
         print(summary, flush=True)
+        ready.set()
 
     if not detached:
         threading.Thread(target=follow_launcher, daemon=True).start()
     try:
-        with stop_on_signals(supervisor):
+        log_warnings = warnings_to(lambda warning: print(f"warning: {warning}", flush=True))
+        with stop_on_signals(supervisor), log_warnings:
             supervise(supervisor, folder, identity, on_ready)
     except WorkbenchError as error:
-        sys.exit(str(error))
+        sys.exit(str(error) if ready.is_set() else Record.of("error", error).to_line().decode())
 
 
 if __name__ == "__main__":

@@ -13,13 +13,13 @@ from msgspec.structs import replace
 
 from workbench.batching.strategy import Strategy
 from workbench.config.load import ConfigLike, load_config
-from workbench.config.schema import Config
 from workbench.errors import WorkbenchError, require_int
 from workbench.files import PathLike
 from workbench.launching.background import READY
 from workbench.launching.run import Run
 from workbench.launching.supervisor import Process, Supervisor, child_environment
 from workbench.runs.folder import RunFolder
+from workbench.runs.records import Record, RecordFile
 from workbench.training.data_paths import DataLike
 from workbench.training.prepare import prepare
 
@@ -66,9 +66,10 @@ def launch(
     require_int("nproc", nproc)
     source: Any = config
     if callable(source):
-        own = getattr(source, "config", None)  # a model from `build_model` or `load_model`
-        model = source
-        source = replace(own, max_steps=None) if isinstance(own, Config) else "tiny-ctc"
+        from workbench.models.custom import config_of
+
+        model, own = source, config_of(source)
+        source = replace(own, max_steps=None) if own else "tiny-ctc"
     named = {"max_steps": max_steps, "seed": seed, "features.lfr": lfr}
     overrides = dict(set or {}) | {key: value for key, value in named.items() if value is not None}
     resolved = load_config(source, overrides)
@@ -84,7 +85,8 @@ def launch(
         model=model,
     )
     identity = pickle.dumps((job.folder, job.identity, job.summary(nproc)))
-    logged = job.folder.log.stat().st_size if job.folder.log.exists() else 0
+    warnings = RecordFile(job.folder.warnings)
+    warnings.read_new()  # those of earlier launches
     scratch = Supervisor.of(job, nproc).scratch
     (scratch / "identity").write_bytes(identity)
     module = [sys.executable, "-P", "-m", "workbench.launching.background"]
@@ -99,7 +101,8 @@ def launch(
     _PROCESSES[:] = [*(other for other in _PROCESSES if not _ended(other)), process]
     _await_ready(process)
     run = Run(job.folder.path)
-    run.plan, run._process, run._detached, run._logged = job.plan(nproc), process, detach, logged
+    run.plan, run._process, run._detached = job.plan(nproc), process, detach
+    run._warnings = warnings
     return run
 
 
@@ -111,6 +114,8 @@ def _await_ready(process: Process) -> None:
             for line in process.stdout:
                 if line.strip() == READY.encode():
                     return
+                if record := Record.from_line(line):
+                    raise record.exception()
                 said.append(line.decode(errors="replace"))
     except BaseException:
         process.terminate()

@@ -1,7 +1,6 @@
 """The handle of a run. It knows only what the run folder says, so any process can have one."""
 
 import contextlib
-import re
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -9,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from workbench.batching.plan import Plan
 from workbench.corpus.corpus import Corpus
-from workbench.errors import WorkbenchError, warn
+from workbench.errors import RankError, WorkbenchError, warn
 from workbench.files import PathLike, write_whole
-from workbench.launching.supervisor import Process, RankError
+from workbench.launching.supervisor import Process
 from workbench.runs.folder import RunFolder
+from workbench.runs.records import RecordFile
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -45,10 +45,9 @@ class Run:
         self.plan: Plan | None = None
         self._process: Process | None = None
         self._detached = True
-        #: The bytes of the log whose warnings were passed on.
-        self._logged = 0
-        #: Whether `wait` is blocking the kernel, which then hears no button.
-        self._waiting = False
+        self._warnings = RecordFile(self._files.warnings)
+        # Whether `wait` is blocking the kernel, which then hears no button.
+        self.waiting = False
         self._watchers: list[Callable[[], object]] = []
 
     @property
@@ -107,11 +106,11 @@ class Run:
     def wait(self, timeout: float | None = None, *, step: int | None = None) -> "Run":
         """Block until the run ends, or has logged update `step`. A failure raises its error.
 
-        The ranks' first warnings are repeated here; run.log has them all.
+        The ranks' first warnings are repeated here; warnings.jsonl has them all.
         Interrupting the wait stops the run too, unless it is detached. `timeout` is in seconds,
         and leaves the run going.
         """
-        self._waiting = True
+        self.waiting = True
         try:
             self._poll(timeout, step)
         except KeyboardInterrupt:
@@ -119,9 +118,10 @@ class Run:
                 self.stop()
             raise
         finally:
-            self._waiting = False
+            self.waiting = False
             self._notify()
-        self._pass_on_warnings()
+        for record in self._warnings.read_new()[:_MOST_WARNINGS]:
+            warn(record.message)
         if error := self.error:
             raise RankError(error)
         return self
@@ -181,12 +181,6 @@ class Run:
             if self._process:
                 with contextlib.suppress(OSError):
                     self._process.wait()
-
-    def _pass_on_warnings(self) -> None:
-        log = self._files.log.read_bytes() if self._files.log.exists() else b""
-        fresh, self._logged = log[self._logged :].decode(errors="replace"), len(log)
-        for message in re.findall(r"^warning: (.*)", fresh, re.M)[:_MOST_WARNINGS]:
-            warn(message)
 
     def _notify(self) -> None:
         for callback in self._watchers:

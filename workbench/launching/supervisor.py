@@ -1,7 +1,6 @@
 """The process that starts local ranks, restarts them when one is killed, and leaves none behind."""
 
 import contextlib
-import json
 import os
 import pickle
 import shutil
@@ -16,7 +15,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from workbench.errors import WorkbenchError
+from workbench.errors import RankError, WorkbenchError, warn
+from workbench.runs.records import Record, RecordFile
 
 if TYPE_CHECKING:
     from workbench.training.job import BaseJob
@@ -34,10 +34,6 @@ _TUNING = {
 Process = subprocess.Popen[bytes]
 
 
-class RankError(WorkbenchError):
-    """A rank crashed or was killed. The message holds its traceback, if it has one."""
-
-
 class Supervisor:
     """`scratch` holds the pickled job, and is removed at the end."""
 
@@ -46,6 +42,9 @@ class Supervisor:
         self.restarts = 0
         #: Set to ask the ranks for a checkpoint and an end, or to end them at once.
         self.stop, self.kill = threading.Event(), threading.Event()
+        #: Gets each warning of a rank. By default it is warned of again, in this process.
+        self.on_warning: Callable[[Record], None] = lambda record: warn(record.message)
+        self._errors: list[Record] = []
 
     @classmethod
     def of(cls, job: "BaseJob", nproc: int) -> "Supervisor":
@@ -55,8 +54,8 @@ class Supervisor:
             payload = cloudpickle.dumps(job)
         except (TypeError, pickle.PicklingError) as error:
             raise WorkbenchError(
-                f"cannot send the job to its ranks: {error}. A model or a cost function must not "
-                "refer to a widget, a run, an open file or the like"
+                f"cannot send the job to its ranks: {error}. A model, source, tokenizer or cost "
+                "function must not refer to a widget, a run, an open file or the like"
             ) from error
         scratch = Path(tempfile.mkdtemp(prefix="workbench-"))
         (scratch / "job").write_bytes(payload)
@@ -77,15 +76,10 @@ class Supervisor:
                 codes = self._attempt(attempt, on_start, stop_file)
                 if (attempt / "result").exists():
                     return pickle.loads((attempt / "result").read_bytes())
-                errors = {
-                    int(path.name.removeprefix("error-")): json.loads(text)
-                    for path in attempt.glob("error-*")
-                    if (text := path.read_text())
-                }
+                errors = {record.rank: record for record in self._errors}
                 killed = [rank for rank, code in enumerate(codes) if code and rank not in errors]
                 if errors and not killed:  # the later ones only lost touch with the first
-                    _, ours, text = min(errors.values())
-                    raise (WorkbenchError if ours else RankError)(text)
+                    raise min(errors.values(), key=lambda record: record.time).exception()
                 if self.stop.is_set():
                     return None
                 death = f"rank {killed[0]} {_fate(codes[killed[0]])}"
@@ -104,6 +98,7 @@ class Supervisor:
     ) -> list[Any]:
         """The ranks' exit codes, with None for those that had to be ended."""
         ranks: list[Process] = []
+        records, self._errors = RecordFile(attempt / "records"), []
         try:
             ranks.extend(self._start(rank, attempt) for rank in range(self.nproc))
             on_start([process.pid for process in ranks])
@@ -118,6 +113,7 @@ class Supervisor:
                             os.write(process.stdin.fileno(), b"s")  # type: ignore[union-attr]
                 if self.kill.is_set() or (deadline and time.monotonic() > deadline):
                     break
+                self._collect(records)
                 time.sleep(_POLL_SECONDS)
             if any(codes):  # a killed rank may be reaped only after its peers have failed
                 time.sleep(4 * _POLL_SECONDS)
@@ -125,6 +121,14 @@ class Supervisor:
         finally:
             for process in ranks:
                 _end(process)
+            self._collect(records)
+
+    def _collect(self, records: RecordFile) -> None:
+        for record in records.read_new():
+            if record.level == "warning":
+                self.on_warning(record)
+            else:
+                self._errors.append(record)
 
     def _start(self, rank: int, attempt: Path) -> Process:
         settings = _TUNING | {"OMP_NUM_THREADS": str(threads_for(self.nproc))} | child_environment()

@@ -1,20 +1,20 @@
 """One rank's process, started by a supervisor or by torchrun."""
 
 import contextlib
-import json
+import functools
 import os
 import pickle
 import shutil
 import signal
 import sys
 import threading
-import time
 import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from workbench.errors import WorkbenchError, warnings_as_lines
+from workbench.errors import WorkbenchError, warnings_to
+from workbench.runs.records import Level, Record, RecordFile
 
 if TYPE_CHECKING:
     from workbench.training.group import Group
@@ -25,6 +25,7 @@ def work(job: "BaseJob", group: "Group", stop: threading.Event) -> Any:
     """Whether a training finished, or an evaluation's results."""
     import torch
 
+    from workbench.evaluation.decoding import validate
     from workbench.evaluation.job import EvalJob
     from workbench.evaluation.run import evaluate_on_rank
     from workbench.training.job import Job
@@ -37,7 +38,7 @@ def work(job: "BaseJob", group: "Group", stop: threading.Event) -> Any:
     if isinstance(job, EvalJob):
         return evaluate_on_rank(job, group)
     assert isinstance(job, Job)
-    return Training(job, group, stop).run()
+    return Training(job, group, stop, validate).run()
 
 
 def under_torchrun() -> bool:
@@ -93,23 +94,28 @@ def _obey_supervisor(stop: threading.Event, scratch: Path) -> None:
 def main(job_file: Path, attempt: Path) -> None:
     stop, rank = _stop_on_signals(), int(os.environ["RANK"])
     threading.Thread(target=_obey_supervisor, args=(stop, job_file.parent), daemon=True).start()
-    warnings_as_lines()
-    code = 0
+    records, code = RecordFile(attempt / "records"), 0
+
+    def report(level: Level, said: object) -> None:
+        try:
+            records.append(Record.of(level, said, rank))
+        except OSError:  # the disk is full
+            print(f"{level}: {said}", file=sys.stderr)
+
     try:
         from workbench.training.group import joined
 
-        with joined((attempt / "store").as_uri()) as group:
+        store = (attempt / "store").as_uri()
+        with warnings_to(functools.partial(report, "warning")), joined(store) as group:
             result = work(pickle.loads(job_file.read_bytes()), group, stop)
             if not rank:
                 (attempt / "result").write_bytes(pickle.dumps(result))
-    except BaseException as error:
-        ours = isinstance(error, WorkbenchError)
-        text = str(error) if ours else f"rank {rank} failed:\n{traceback.format_exc()}"
+    except WorkbenchError as error:
         code = 1
-        try:
-            (attempt / f"error-{rank}").write_text(json.dumps([time.time(), ours, text]))
-        except OSError:  # the disk is full
-            print(text, file=sys.stderr)
+        report("error", error)
+    except BaseException:
+        code = 1
+        report("crash", f"rank {rank} failed:\n{traceback.format_exc()}")
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError):
             stream.flush()

@@ -1,25 +1,27 @@
-"""Padding items into tensors. Padding goes on the right, and every sort is stable."""
+"""A batch of tensors, and what a collator declares about the batches that it makes.
 
-import collections
-import contextlib
+torch is imported only once a tensor is made, so that a run is prepared without waiting for it.
+"""
+
 import dataclasses
-import math
-import weakref
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from workbench.arrays import Floats, Ints
-from workbench.errors import WorkbenchError
-from workbench.features.lfr import lfr_into
-from workbench.storage.kaldi_fast import PlainMatrix
+from workbench.arrays import Ints
+from workbench.corpus.corpus import SPEECH_WIDTHS, Corpus, Widths
 
-Rows = Sequence[NDArray[Any]]
+if TYPE_CHECKING:
+    from torch import Tensor, device
+
+Arrays = Sequence[NDArray[Any]]
+InputKind = Literal["features", "waveform", "tokens"]
+#: A plan's (n, T, U): T in frames before LFR, and text with its BOS or EOS token.
+Shape = tuple[int, int, int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,32 +32,32 @@ class Batch:
         indices: the corpus index of each real row. Rows after those are filler of length 0.
         inputs: features (n × T × m·D, after LFR), samples or token ids.
         targets: the labels.
-        decoder_inputs: for translation, the start mark and then the target.
+        decoder_inputs: for translation, BOS and then the target.
     """
 
     indices: Ints
-    inputs: Tensor
-    input_lengths: Tensor
-    targets: Tensor
-    target_lengths: Tensor
-    decoder_inputs: Tensor | None = None
+    inputs: "Tensor"
+    input_lengths: "Tensor"
+    targets: "Tensor"
+    target_lengths: "Tensor"
+    decoder_inputs: "Tensor | None" = None
 
-    def to(self, device: torch.device | str) -> "Batch":
+    def to(self, device: "device | str") -> "Batch":
         """The same batch on a device."""
         return self._map(lambda tensor: tensor.to(device, non_blocking=tensor.is_pinned()))
 
     def pin_memory(self) -> "Batch":
-        return self._map(Tensor.pin_memory)
+        return self._map(lambda tensor: tensor.pin_memory())
 
-    def _map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
+    def _map(self, change: "Callable[[Tensor], Tensor]") -> "Batch":
         tensors: dict[str, Any] = {
-            name: change(value) for name, value in vars(self).items() if isinstance(value, Tensor)
+            name: change(value) for name, value in vars(self).items() if hasattr(value, "is_pinned")
         }
         return dataclasses.replace(self, **tensors)
 
 
 class MinShape(NamedTuple):
-    """The least rows and widths to emit, for static shapes. Inputs count frames before LFR."""
+    """The least rows and widths to emit, for static shapes, in a plan's units."""
 
     rows: int = 0
     inputs: int = 0
@@ -63,119 +65,64 @@ class MinShape(NamedTuple):
 
 
 NO_MINIMUM = MinShape()
-_SPARE: collections.deque[Floats] = collections.deque(maxlen=2)
 
 
-def collate_features(
-    indices: Ints,
-    features: Sequence[NDArray[Any] | PlainMatrix],
-    labels: Rows,
-    lfr: tuple[int, int, int],
-    size: MinShape = NO_MINIMUM,
-    width: int = 0,
-) -> Batch:
-    """Longest first after LFR. Features are padded with 0 and labels with −1.
+class Collator(ABC):
+    """Pads items into a `Batch`. Padding goes on the right, and every sort is stable."""
 
-    `width` is that of the features, for a batch without any.
-    """
-    m, n, left = lfr
-    lengths = [-(-x.shape[0] // n) for x in features]
-    order = _longest_first(lengths)
-    shapes = [x.shape for x in features]
-    widths = {w for frames, w in shapes if frames} or {w for _, w in shapes} or {width}
-    if len(widths) > 1:
-        raise WorkbenchError(
-            f"one batch has features of widths {sorted(widths)}; wb.check(corpus) lists the items"
-        )
-    longest = max([-(-size.inputs // n), *lengths])
-    inputs = _recycled((max(size.rows, len(order)), longest, m * widths.pop()))
-    batch = Batch(
-        indices[order],
-        torch.from_numpy(inputs),
-        _lengths([lengths[i] for i in order], size.rows),
-        *_pad([labels[i] for i in order], -1, size.rows, size.targets),
-    )
-    # The copying comes last and in one stretch, since it empties the processor's caches. An unread
-    # matrix is stacked while it is still in them.
-    for padded, i in zip(inputs, order, strict=False):
-        x, length = features[i], lengths[i]
-        lfr_into(padded[:length], x.load() if isinstance(x, PlainMatrix) else x, m, n, left)
-        padded[length:] = 0
-    inputs[len(order) :] = 0
-    return batch
+    input_kind: ClassVar[InputKind]
+    #: The tokens that it adds and any fixed width, which the loader's plan allows for.
+    widths: Widths = SPEECH_WIDTHS
 
+    @abstractmethod
+    def __call__(
+        self, indices: Ints, inputs: Sequence[Any], labels: Arrays, size: MinShape = NO_MINIMUM
+    ) -> Batch: ...
 
-def collate_waveforms(
-    indices: Ints, audio: Rows, labels: Rows, size: MinShape = NO_MINIMUM
-) -> Batch:
-    """Longest first. Samples and labels are both padded with 0; `size.inputs` counts samples."""
-    order = _longest_first([len(x) for x in audio])
-    return Batch(
-        indices[order],
-        *_pad([audio[i] for i in order], 0, size.rows, size.inputs, np.float32),
-        *_pad([labels[i] for i in order], 0, size.rows, size.targets),
-    )
+    @property
+    def stride(self) -> float:
+        """The frames or tokens that one position of `Batch.inputs` stands for."""
+        return 1
+
+    def shape_of(self, batch: Batch) -> Shape:
+        rows, width = batch.inputs.shape[:2]
+        return rows, round(width * self.stride), batch.targets.shape[1]
+
+    def example(self, shape: Shape, vocab_size: int, blank: int = 0) -> Batch:
+        """A made-up batch of this shape, without padding."""
+
+        def tokens(count: int) -> Ints:  # without repeats, so that CTC can align them
+            return (blank + 1 + np.arange(count) % max(1, vocab_size - 1)) % vocab_size
+
+        (n, t, u), added = shape, self.widths.added
+        one = self._example_input(t - added[0], tokens)
+        batch = self(np.arange(n), [one] * n, [tokens(u - added[1])] * n)
+        return batch._map(lambda tensor: tensor.clone())  # into memory that torch accounts for
+
+    def _example_input(self, length: int, tokens: Callable[[int], Ints]) -> NDArray[Any]:
+        return tokens(length)
+
+    def for_empty_batch(self, corpus: Corpus) -> "Collator":
+        """Itself, knowing what it would otherwise learn from a batch's items."""
+        return self
 
 
-def collate_translation(
-    indices: Ints,
-    sources: Rows,
-    targets: Rows,
-    source_marks: tuple[int, int, int],
-    target_marks: tuple[int, int, int],
-    size: MinShape = NO_MINIMUM,
-) -> Batch:
-    """In the given order: source + end, start + target, and target + end as n × U × 1 labels.
+def as_tensor(array: NDArray[Any]) -> "Tensor":
+    import torch
 
-    Marks are the (start, end, padding) ids. Lengths count the one mark.
-    """
-    (_, source_end, source_pad), (start, end, pad) = source_marks, target_marks
-    inputs = _pad([np.append(x, source_end) for x in sources], source_pad, size.rows, size.inputs)
-    labels, lengths = _pad([np.append(y, end) for y in targets], pad, size.rows, size.targets)
-    shifted, _ = _pad([np.append(start, y) for y in targets], pad, size.rows, size.targets)
-    return Batch(indices, *inputs, labels[..., None], lengths, shifted)
+    return torch.from_numpy(array)
 
 
-def collate_lm(indices: Ints, sentences: Rows, size: MinShape = NO_MINIMUM) -> Batch:
-    """Longest first. Inputs are padded with 0; targets are the tokens and a 0, padded with −1."""
-    order = _longest_first([len(x) for x in sentences])
-    return Batch(
-        indices[order],
-        *_pad([sentences[i] for i in order], 0, size.rows, size.inputs - 1),
-        *_pad([np.append(sentences[i], 0) for i in order], -1, size.rows, size.inputs),
-    )
-
-
-def _recycled(shape: tuple[int, ...]) -> Floats:
-    """An uninitialised array, in the memory of an earlier batch that nothing refers to any more.
-
-    Fresh memory has to be mapped and zeroed by the system, which costs about as much as filling it.
-    """
-    size, memory = math.prod(shape), None
-    with contextlib.suppress(IndexError):
-        memory = _SPARE.pop()
-    if memory is None or not size <= len(memory) <= 2 * size:
-        memory = np.empty(size + size // 8 + 16, np.float32)
-        memory = memory[-memory.ctypes.data % 64 // 4 :]  # on a cache line, as torch's tensors are
-    # Through a memoryview, so that views of the array keep the array alive, not just its memory.
-    array = np.frombuffer(memory.data, np.float32, size)
-    weakref.finalize(array, _SPARE.append, memory)
-    return array.reshape(shape)
-
-
-def _longest_first(lengths: list[int]) -> list[int]:
-    return sorted(range(len(lengths)), key=lambda i: -lengths[i])
-
-
-def _pad(
-    rows: Rows, value: int, count: int, width: int, dtype: Any = np.int64
-) -> tuple[Tensor, Tensor]:
+def padded(
+    rows: Arrays, value: int, count: int, width: int, dtype: Any = np.int64
+) -> "tuple[Tensor, Tensor]":
+    """The rows as a tensor of at least `count` × `width`, and their lengths."""
     lengths = [len(row) for row in rows]
-    padded = np.full((max(count, len(rows)), max([0, width, *lengths])), value, dtype)
+    array = np.full((max(count, len(rows)), max([0, width, *lengths])), value, dtype)
     for at, row in enumerate(rows):
-        padded[at, : lengths[at]] = row
-    return torch.from_numpy(padded), _lengths(lengths, count)
+        array[at, : lengths[at]] = row
+    return as_tensor(array), lengths_tensor(lengths, count)
 
 
-def _lengths(lengths: list[int], count: int) -> Tensor:
-    return torch.from_numpy(np.array(lengths + [0] * (count - len(lengths)), np.int64))
+def lengths_tensor(lengths: list[int], count: int) -> "Tensor":
+    return as_tensor(np.array(lengths + [0] * (count - len(lengths)), np.int64))

@@ -1,7 +1,8 @@
-"""What `Sampler` and `Loader` share: a rank, an epoch, and that epoch's plan."""
+"""What `Sampler` and `Loader` share: a rank, an epoch's plan, and a position in it."""
 
 import dataclasses
 import inspect
+from collections.abc import Mapping
 from typing import Any
 
 import torch.distributed as dist
@@ -10,6 +11,7 @@ from workbench.batching.plan import EpochPart, Plan, plan
 from workbench.batching.strategy import Strategy
 from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, require_int
+from workbench.loading.state import position_in, require_same_batches
 
 _PLAN_OPTIONS = set(inspect.signature(plan).parameters) - {"corpus", "strategy"}
 
@@ -33,7 +35,11 @@ class Epochs:
             raise WorkbenchError(f"rank {self.rank} needs a world_size above it: {self.world_size}")
         self._plan = plan(corpus, strategy, world_size=self.world_size, **options)
         self._epoch = self._plan.epoch
-        self._after: tuple[EpochPart, ...] = ()
+        self._done_before: tuple[EpochPart, ...] = ()
+        # The step at which this pass starts, and the one after the last that was handed out.
+        self.first_step = self.steps_done = 0
+        # Whether the position was restored, and no pass has gone on from it yet.
+        self.resuming = False
 
     # Read on every use, since a framework may start the process group after this is built.
     @property
@@ -56,15 +62,39 @@ class Epochs:
     def plan(self) -> Plan:
         """The current epoch, for all ranks."""
         now = self._plan
-        if (now.epoch, now.world_size, now._after) != (self._epoch, self.world_size, self._after):
+        if (now.epoch, now.world_size, now.done_before) != (
+            self._epoch,
+            self.world_size,
+            self._done_before,
+        ):
             self._plan = dataclasses.replace(
-                now, epoch=self._epoch, world_size=self.world_size, _after=self._after
+                now, epoch=self._epoch, world_size=self.world_size, done_before=self._done_before
             )
         return self._plan
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch that the next pass yields. Without it, every pass is the same."""
-        self._epoch = require_int("epoch", epoch, 0)
+        if not (self.resuming and epoch == self._epoch):
+            self._epoch = require_int("epoch", epoch, 0)
+            self.rewind()
+
+    def rewind(self) -> None:
+        self._done_before, self.first_step, self.steps_done, self.resuming = (), 0, 0, False
+
+    def keep_position(self) -> None:
+        """Have the next pass go on after the last batch that was handed out."""
+        self.first_step, self.resuming = self.steps_done, True
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        before = self._epoch, self._done_before
+        self._epoch, self._done_before, steps = position_in(state, self._plan)
+        try:
+            require_same_batches(state, self.plan, steps)
+        except WorkbenchError:
+            self._epoch, self._done_before = before
+            raise
+        self.steps_done = steps
+        self.keep_position()
 
 
 def _in_group() -> bool:

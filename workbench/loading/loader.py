@@ -11,16 +11,18 @@ from torch.utils.data import DataLoader
 
 from workbench.arrays import Floats
 from workbench.batching.plan import Plan
-from workbench.batching.strategy import Strategy
+from workbench.batching.strategy import Strategy, require_corpus
 from workbench.corpus.corpus import Corpus
+from workbench.corpus.tokenizer import SpecialIds
 from workbench.errors import WorkbenchError, require_choice, require_int, some, warn
 from workbench.features.augment import Augment
 from workbench.features.cmvn import normalize_utterance
 from workbench.features.lfr import checked_lfr
-from workbench.loading.collate import Batch, MinShape
+from workbench.loading.collate import Batch, Collator, MinShape
+from workbench.loading.collators import COLLATORS
 from workbench.loading.epochs import Epochs
-from workbench.loading.reader import COLLATIONS, BatchReader, BatchRequest
-from workbench.loading.state import position_in, require_same_batches, state_of
+from workbench.loading.reader import BatchReader, BatchRequest
+from workbench.loading.state import state_of
 
 
 class Loader(Epochs):
@@ -55,7 +57,7 @@ class Loader(Epochs):
         seed: int = 0,
         normalize: str | Callable[[Floats], Floats] | None = None,
         augment: Augment | None = None,
-        collation: str | None = None,
+        collation: str | Collator | None = None,
         keep_empty: bool = False,
         cache_mb: int = 0,
         persistent_workers: bool = True,
@@ -67,7 +69,6 @@ class Loader(Epochs):
             raise WorkbenchError(f"augment must be a wb.Augment(...), got {augment!r}")
         if augment and options.setdefault("stretch", augment.stretch) < augment.stretch:
             raise WorkbenchError(f"stretch must be at least the augmentation's, {augment.stretch}")
-        super().__init__(corpus, strategy, rank, world_size, options | {"seed": seed})
         if np.array(lfr, object).shape not in ((2,), (3,)):
             raise WorkbenchError(f"lfr must be (m, n) or (m, n, left), got {lfr!r}")
         if isinstance(normalize, str):
@@ -78,16 +79,19 @@ class Loader(Epochs):
                 f'normalize must be "utterance", a wb.CMVN or a function, got {normalize!r}'
             )
         cache_bytes = require_int("cache_mb", cache_mb, 0) * 10**6
-        collation = _collation(corpus, collation)
+        require_corpus(corpus)
         stacking = checked_lfr(*lfr)
-        if collation != "features" and (stacking[:2] != (1, 1) or normalize or augment):
+        collator = _collator(corpus, collation, stacking)
+        corpus, features = corpus.with_widths(collator.widths), collator.input_kind == "features"
+        super().__init__(corpus, strategy, rank, world_size, options | {"seed": seed})
+        if not features and (stacking[:2] != (1, 1) or normalize or augment):
             raise WorkbenchError(
-                f"lfr, normalize and augment need features, not {collation} batches"
+                f"lfr, normalize and augment need features, not batches of {collator.input_kind}"
             )
         self._reader = BatchReader(
-            corpus, collation, stacking, normalize, augment, self._plan.seed, cache_bytes
+            corpus, collator, normalize, augment, self._plan.seed, cache_bytes
         )
-        drop_empty = collation == "features" and corpus.texts is not None and not keep_empty
+        drop_empty = features and corpus.texts is not None and not keep_empty
         self._requests = _Requests(self._plan, drop_empty)
         self._workers: DataLoader[Any] | None = None
         self._worker_options: dict[str, Any] = {
@@ -96,62 +100,49 @@ class Loader(Epochs):
             "pin_memory": pin_memory and torch.cuda.is_available(),
             "worker_init_fn": worker_init_fn,
         }
-        self._start = self._done = 0
-        self._resuming = self._finished = False
+        self._finished = False
         self._pass = object()
 
     def __len__(self) -> int:
         """The steps of the pass that is under way or comes next."""
         if not self._finished:
-            return self.plan.steps - self._start
-        return (dataclasses.replace(self.plan, _after=()) if self._after else self.plan).steps
-
-    def set_epoch(self, epoch: int) -> None:
-        if not (self._resuming and epoch == self._epoch):
-            super().set_epoch(epoch)
-            self._rewind()
+            return self.plan.steps - self.first_step
+        return (
+            dataclasses.replace(self.plan, done_before=()) if self._done_before else self.plan
+        ).steps
 
     def __iter__(self) -> Iterator[Batch]:
-        if not self._resuming:
-            self._rewind()
+        if not self.resuming:
+            self.rewind()
         self._pass = object()
         return self._run(self.plan, self._pass)
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that was handed out, whatever workers have read."""
-        return state_of(self.plan, self._done)
+        return state_of(self.plan, self.steps_done)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from the state of any rank, on any world size, without reading what was done."""
-        before = self._epoch, self._after
-        self._epoch, self._after, steps = position_in(state, self._plan)
-        try:
-            require_same_batches(state, self.plan, steps)
-        except WorkbenchError:
-            self._epoch, self._after = before
-            raise
-        self._start = self._done = steps
-        self._resuming, self._finished = True, False
-        self._pass = object()
+        self.restore(state)
+        self._finished, self._pass = False, object()
 
     def close(self) -> None:
         """End the workers now. The next pass starts new ones."""
         self._workers = None
 
-    def _rewind(self) -> None:
-        self._after, self._start, self._done = (), 0, 0
-        self._resuming = self._finished = False
-        self._pass = object()
+    def rewind(self) -> None:
+        super().rewind()
+        self._finished, self._pass = False, object()
 
     def _run(self, plan: Plan, this_pass: object) -> Iterator[Batch]:
         self._require_current(this_pass)
-        self._resuming = False
-        self._requests.first = self._start * plan.world_size + self.rank
+        self.resuming = False
+        self._requests.first = self.first_step * plan.world_size + self.rank
         self._requests.plan = plan
         for batch in self._source():
             if isinstance(batch, WorkbenchError):
                 raise batch
-            self._done += 1
+            self.steps_done += 1
             yield batch
             self._require_current(this_pass)
         self._finished = True
@@ -188,8 +179,9 @@ class _Requests:
 
     def __iter__(self) -> Iterator[BatchRequest]:
         plan, corpus = self.plan, self.plan.corpus
-        fixed_inputs, fixed_targets = plan.strategy._static
-        fixed_rows = plan.strategy._static_rows
+        static = zip(plan.strategy.static_widths, corpus.widths.fixed, strict=True)
+        fixed_inputs, fixed_targets = (any(pair) for pair in static)
+        fixed_rows = plan.strategy.static_rows
         for b in range(self.first, plan.steps * plan.world_size, plan.world_size):
             # A rank without a batch gets no rows, or all filler where shapes are static.
             indices = plan[b] if b < len(plan) else np.empty(0, np.int64)
@@ -208,11 +200,17 @@ def _unchanged(batch: Any) -> Any:
     return batch
 
 
-def _collation(corpus: Corpus, name: str | None) -> str:
+def _collator(corpus: Corpus, choice: str | Collator | None, lfr: tuple[int, int, int]) -> Collator:
     text = corpus.unit == "tokens"
-    if name is None:
-        return ("lm" if corpus.texts is None else "translation") if text else "features"
-    require_choice("collation", name, COLLATIONS)
-    if text != (name in ("translation", "lm")):
-        raise WorkbenchError(f"{name} collation does not apply to a corpus of {corpus.unit}")
-    return name
+    if choice is None:
+        choice = ("lm" if corpus.texts is None else "translation") if text else "features"
+    collator = choice
+    if not isinstance(collator, Collator):
+        require_choice("collation", collator, COLLATORS)
+        source = target = SpecialIds()
+        if corpus.kind == "text":
+            source, target = corpus.source_tokenizer.special_ids, corpus.tokenizer.special_ids
+        collator = COLLATORS[collator](lfr, source, target)
+    if text != (collator.input_kind == "tokens"):
+        raise WorkbenchError(f"{choice} collation does not apply to a corpus of {corpus.unit}")
+    return collator

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch.utils.data import Dataset
@@ -11,12 +11,9 @@ from workbench.arrays import Floats, Ints
 from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError
 from workbench.features.augment import Augment
-from workbench.features.fbank import HOP
-from workbench.loading import collate
-from workbench.loading.collate import Batch, MinShape
-from workbench.storage.kaldi_fast import OpenArchives
-
-COLLATIONS = ("features", "waveform", "translation", "lm")
+from workbench.features.fbank import most_samples
+from workbench.loading.collate import Batch, Collator, MinShape
+from workbench.storage.kaldi_fast import loaded
 
 
 class BatchRequest(NamedTuple):
@@ -28,8 +25,7 @@ class BatchRequest(NamedTuple):
 @dataclass(eq=False)
 class BatchReader(Dataset[Batch | WorkbenchError]):
     corpus: Corpus
-    collation: str
-    lfr: tuple[int, int, int]
+    collator: Collator
     normalize: Callable[[Floats], Floats] | None
     augment: Augment | None
     seed: int
@@ -45,44 +41,32 @@ class BatchReader(Dataset[Batch | WorkbenchError]):
             return error
 
     def read(self, request: BatchRequest) -> Batch:
-        corpus, (epoch, indices, size) = self.corpus, request
+        corpus, collator, (epoch, indices, size) = self.corpus, self.collator, request
+        items, inputs = indices.tolist(), list[Any]()
+        if not items:
+            collator = collator.for_empty_batch(corpus)
+        elif collator.input_kind == "waveform":
+            declared = zip(corpus.read_audio(indices), corpus.input_lengths[indices], strict=True)
+            inputs = [samples[: most_samples(frames)] for samples, frames in declared]
+        elif self.normalize or self.augment or self.cache_bytes or self._cache:
+            inputs = self._features(indices, epoch)
+        else:
+            inputs = corpus.read_features(indices)
+        return collator(indices, inputs, [corpus.labels(i) for i in items], size)
+
+    def _features(self, indices: Ints, epoch: int) -> list[Floats]:
         items = indices.tolist()
-        if self.collation == "lm":
-            return collate.collate_lm(indices, [corpus.features(i) for i in items], size)
-        labels = [corpus.labels(i) for i in items]
-        if self.collation == "translation":
-            source, target = (
-                (t.bos, t.eos, t.pad) for t in (corpus.source_tokenizer, corpus.tokenizer)
-            )
-            sources = [corpus.features(i) for i in items]
-            return collate.collate_translation(indices, sources, labels, source, target, size)
-        if self.collation == "waveform":
-            size = size._replace(inputs=size.inputs and _samples(size.inputs))
-            audio = [corpus.audio(i)[: _samples(corpus.input_lengths[i])] for i in items]
-            return collate.collate_waveforms(indices, audio, labels, size)
-        width = 0 if items else corpus.features(0).shape[1]
-        if self.normalize or self.augment or self.cache_bytes or self._cache:
-            features = [self._features(i, epoch) for i in items]
-            return collate.collate_features(indices, features, labels, self.lfr, size, width)
-        with OpenArchives() as archives:
-            unread = corpus._unread_features(indices, archives)
-            return collate.collate_features(indices, unread, labels, self.lfr, size, width)
-
-    def _features(self, i: int, epoch: int) -> Floats:
-        x = self._cache.get(i)
-        if x is None:
-            x = self.corpus.features(i)
-            if self.normalize:
-                x = self.normalize(x)
+        found = {i: self._cache[i] for i in items if i in self._cache}
+        unread = [i for i in items if i not in found]
+        for i, one in zip(unread, self.corpus.read_features(np.array(unread, int)), strict=True):
+            x = loaded(one)
+            found[i] = x = self.normalize(x) if self.normalize else x
             if x.nbytes < self.cache_bytes:
-                self._cache[i] = x = np.array(x)
+                self._cache[i] = np.array(x)
                 self.cache_bytes -= x.nbytes
-        if self.augment:
-            # Seeded by item, so it is the same whichever rank or worker reads it, and on resume.
-            return self.augment(x, np.random.default_rng([self.seed, epoch, i, 1]))
-        return x
-
-
-def _samples(frames: int) -> int:
-    """The most samples that give no more than so many frames."""
-    return frames * HOP + 399
+        if not self.augment:
+            return [found[i] for i in items]
+        # Seeded by item, so it is the same whichever rank or worker reads it, and on resume.
+        return [
+            self.augment(found[i], np.random.default_rng([self.seed, epoch, i, 1])) for i in items
+        ]

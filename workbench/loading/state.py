@@ -24,19 +24,21 @@ class _State(msgspec.Struct):
     batches: str
     #: The strategy's, by which a refusal names the one that changed.
     arguments: dict[str, str] = {}
+    #: What `Sampler`'s `epochs` evened the epochs out to.
+    min_count: int = 0
 
 
 def state_of(plan: Plan, steps_done: int) -> dict[str, Any]:
     return {
         "version": VERSION,
         "epoch": plan.epoch,
-        "done": [list(part) for part in (*plan._after, (plan.world_size, steps_done))],
+        "done": [list(part) for part in (*plan.done_before, (plan.world_size, steps_done))],
         "corpus": _corpus(plan),
         "strategy": repr(plan.strategy),
-        "arguments": plan.strategy._arguments,
+        "arguments": plan.strategy.arguments,
         "options": _options(plan),
         "batches": _batches(plan),
-    }
+    } | ({"min_count": plan.min_count} if plan.min_count else {})
 
 
 def position_in(state: Mapping[str, Any], plan: Plan) -> tuple[int, tuple[EpochPart, ...], int]:
@@ -64,6 +66,11 @@ def position_in(state: Mapping[str, Any], plan: Plan) -> tuple[int, tuple[EpochP
                 f"cannot resume: the {name} has changed from {value} to {now.get(name)}{which}. "
                 f"Restore it, or start an epoch afresh with set_epoch({saved.epoch + 1})"
             )
+    if saved.min_count != plan.min_count and any(steps for _, steps in saved.done):
+        raise WorkbenchError(
+            "cannot resume within an epoch: Sampler's epochs has changed, which splits other "
+            "batches. Restore it, or resume from the end of an epoch"
+        )
     done = list(saved.done)
     while done and done[-1][0] != plan.world_size and not done[-1][1]:
         done.pop()
@@ -82,14 +89,14 @@ def require_same_batches(state: Mapping[str, Any], plan: Plan, steps: int) -> No
 
 
 def _changed_arguments(saved: _State, plan: Plan) -> str:
-    now = plan.strategy._arguments
+    now = plan.strategy.arguments
     if saved.arguments.keys() != now.keys():
         return ""
     return f" (in {', '.join(name for name in now if now[name] != saved.arguments[name])})"
 
 
 def _corpus(plan: Plan) -> str:
-    return f"{len(plan.corpus)} items with digest {plan.corpus._digest}"
+    return f"{len(plan.corpus)} items with digest {plan.corpus.digest}"
 
 
 def _options(plan: Plan) -> dict[str, Any]:
@@ -99,10 +106,10 @@ def _options(plan: Plan) -> dict[str, Any]:
 
 def _batches(plan: Plan) -> str:
     """Catches what a strategy's repr does not show."""
-    formed = plan._formed
+    formed = plan.formed
     digest = hashlib.sha256(formed.sizes.astype("<i8").data)
     digest.update(formed.order[formed.starts].astype("<i8").data)
-    costs = plan.strategy._step_costs(formed.shapes)
+    costs = plan.strategy.step_costs(formed.shapes)
     if costs is not None:
         digest.update(costs.argsort(stable=True).astype("<i8").data)
     return digest.hexdigest()[:16]

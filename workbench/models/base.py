@@ -1,15 +1,16 @@
 """What training, evaluation and profiling need of any model."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 from torch import Tensor, nn
 
 from workbench.config.schema import Config, Decoding
 from workbench.loading.collate import Batch
+from workbench.models.search.prefixes import Fusion
 
-if TYPE_CHECKING:
-    from workbench.models.search.prefixes import Fusion
+Work = Callable[[], object]
 
 
 class Loss(NamedTuple):
@@ -20,22 +21,49 @@ class Loss(NamedTuple):
 
 
 class Model(nn.Module, ABC):
+    """A subclass has `loss` and `decode`. The other members have defaults to override."""
+
+    #: Whether every batch gives every weight a gradient, which saves DDP a search.
+    uses_all_weights = True
+
     def __init__(self, config: Config) -> None:
         super().__init__()
-        self.config = config
+        self.config, self.blank = config, config.model.blank
         #: The updates so far, which training keeps current.
         self.updates = 0
+        #: Corpus indices that `loss` left out for having too few frames, for training to report.
+        self.unaligned: set[int] = set()
 
     @abstractmethod
     def loss(self, batch: Batch) -> Loss: ...
 
     @abstractmethod
     def decode(
-        self, batch: Batch, options: Decoding | None = None, fusion: "Fusion | None" = None
+        self, batch: Batch, options: Decoding | None = None, fusion: Fusion | None = None
     ) -> list[list[int]]:
         """The best token ids for each real row; greedy unless `options` sets a beam."""
 
+    @property
+    def decodes(self) -> bool:
+        return True
+
+    def item_results(self, batch: Batch) -> list[str]:
+        """What stands for each row's hypothesis where the model is scored by its loss."""
+        return [""] * len(batch.indices)
+
+    def timed_parts(self, batch: Batch) -> dict[str, Work]:
+        """The work of its "encoder" and its "decoder" on this batch, each ready to be timed."""
+        return {}
+
+    def fusion(self, weight: float, temperature: float) -> Fusion | None:
+        """A language model as part of another model's search."""
+        return None
+
+    def unwrapped(self) -> nn.Module:
+        """The module as its user knows it."""
+        return self
+
 
 def vocab_size(config: Config) -> int:
-    assert config.model.vocab_size is not None  # build_model fills it in
+    assert config.model.vocab_size is not None  # the task fills it in
     return config.model.vocab_size

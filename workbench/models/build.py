@@ -1,61 +1,60 @@
-"""From a config to a model."""
+"""The table of models, and from a config to its task and its model."""
 
+import pkgutil
 from collections.abc import Mapping
-from typing import Any
-
-import msgspec
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from workbench.config.load import ConfigLike, load_config
 from workbench.config.schema import Config
-from workbench.errors import WorkbenchError
-from workbench.models.base import Model
-from workbench.models.ctc import CTC
-from workbench.models.custom import ModelLike, as_model
-from workbench.models.lm import LanguageModel
-from workbench.models.seq2seq import EncoderDecoder
-from workbench.models.transducer import Transducer
+from workbench.errors import WorkbenchError, require_choice
+from workbench.models.tasks import Builder, CTCTask, EncoderDecoderTask, LanguageModelTask, Task
 
-_CLASSES: dict[str, type[Model]] = {
-    "CTC": CTC,
-    "InterCTC": CTC,
-    "Transducer": Transducer,
-    "LM": LanguageModel,
-    "EncoderDecoder": EncoderDecoder,
+if TYPE_CHECKING:
+    from workbench.models.base import Model
+    from workbench.models.custom import ModelLike
+
+#: By `model.type`: its task, and its class. That is imported when it is built, and torch with it.
+MODELS: dict[str, tuple[type[Task], str]] = {
+    "CTC": (CTCTask, "workbench.models.ctc:CTC"),
+    "InterCTC": (CTCTask, "workbench.models.ctc:CTC"),
+    "Transducer": (Task, "workbench.models.transducer:Transducer"),
+    "LM": (LanguageModelTask, "workbench.models.lm:LanguageModel"),
+    "EncoderDecoder": (EncoderDecoderTask, "workbench.models.seq2seq:EncoderDecoder"),
 }
 
 
-def build_model(config_or_preset: ConfigLike, *, set: Mapping[str, Any] | None = None) -> Model:
+def build_model(config_or_preset: ConfigLike, *, set: Mapping[str, Any] | None = None) -> "Model":
     """An untrained torch module with `loss(batch)` and `decode(batch)`.
 
     Its sizes are the config's: `model.input_size`, else the mel bins × LFR's m; and
     `model.vocab_size`, else the tokenizer's size. `set` overrides dotted keys.
     """
-    return model_of(load_config(config_or_preset, set))
+    return task_of(load_config(config_or_preset, set)).build()
 
 
-def _adopted(model: Model, config: Config) -> Model:
-    """A model that was built beforehand keeps its weights, and takes the rest of the config."""
-    own, needed = model.config.model, config.model
-    for key in ("type", "input_size", "vocab_size", "source_vocab_size", "marks"):
-        has, wanted = getattr(own, key), getattr(needed, key)
-        if wanted is not None and has != wanted and not (key == "vocab_size" and has > wanted):
-            raise WorkbenchError(
-                f"the model was built with model.{key}={has}, but this run needs {wanted}; "
-                "pass its config instead, to have it built to fit with fresh weights"
-            )
-    model.config, model.updates = msgspec.structs.replace(config, model=own), 0
-    return model
+def task_of(config: Config, model: "ModelLike | None" = None) -> Task:
+    """The config's task, for its own model or for the one that is given."""
+    require_choice("model.type", config.model.type, MODELS)
+    builder: Builder = _FromConfig(MODELS[config.model.type][1])
+    if model is not None:
+        from workbench.models.custom import builder_of
+
+        builder = builder_of(model, [path for _, path in MODELS.values()])
+    config = builder.configure(config)
+    task = MODELS[config.model.type][0](config, builder)
+    if config.model.input == "waveform" and (builder.follows_config or not task.has_targets):
+        raise WorkbenchError(
+            f"waveforms are for a speech model of your own, not for {config.name}'s "
+            f"{config.model.type}; pass yours as model=, under a speech config such as tiny-ctc"
+        )
+    return task
 
 
-def model_of(config: Config, custom: ModelLike | None = None) -> Model:
-    model = config.model
-    input_size = model.input_size or config.features.bands * config.features.lfr[0]
-    size, marks = model.vocab_size or config.tokenizer.size, model.marks
-    if size is None:
-        raise WorkbenchError("the vocabulary's size is unknown; set model.vocab_size")
-    if custom is not None:
-        return _adopted(as_model(custom, input_size, size, config), config)
-    if model.type == "EncoderDecoder" and marks is None:
-        marks, size = (size, size + 1, size + 2), size + 3
-    model = msgspec.structs.replace(model, input_size=input_size, vocab_size=size, marks=marks)
-    return _CLASSES[model.type](msgspec.structs.replace(config, model=model))
+@dataclass(frozen=True)
+class _FromConfig(Builder):
+    path: str
+
+    def __call__(self, config: Config) -> "Model":
+        model: Model = pkgutil.resolve_name(self.path)(config)
+        return model

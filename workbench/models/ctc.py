@@ -1,4 +1,4 @@
-"""CTC and InterCTC. Id 0 is the blank."""
+"""CTC and InterCTC."""
 
 import torch
 from torch import Tensor, nn
@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from workbench.config.schema import Config, Decoding
 from workbench.errors import WorkbenchError
 from workbench.loading.collate import Batch
-from workbench.models.base import Loss, Model, vocab_size
+from workbench.models.base import Loss, Model, Work, vocab_size
 from workbench.models.layers.basic import real_frames
 from workbench.models.layers.encoder import Encoder
 from workbench.models.search.beam import ctc_beam, ctc_greedy
@@ -51,7 +51,8 @@ class CTC(Model):
 
     def loss(self, batch: Batch) -> Loss:
         *taps, total = (
-            ctc_loss(*found, batch) for found in self.predictions(batch.inputs, batch.input_lengths)
+            ctc_loss(*found, batch, self.blank)
+            for found in self.predictions(batch.inputs, batch.input_lengths)
         )
         if taps:
             total = total.lerp(torch.stack(taps).mean(), self.config.model.interctc_weight)
@@ -62,7 +63,15 @@ class CTC(Model):
         self, batch: Batch, options: Decoding | None = None, fusion: Fusion | None = None
     ) -> list[list[int]]:
         logits, lengths = self(batch.inputs, batch.input_lengths)
-        return ctc_decode(logits, lengths, options, fusion)[: len(batch.indices)]
+        return ctc_decode(logits, lengths, options, fusion, self.blank)[: len(batch.indices)]
+
+    def timed_parts(self, batch: Batch) -> dict[str, Work]:
+        """Its decoder is the output layer and the search."""
+        encoded, lengths = self.encoder(batch.inputs, batch.input_lengths)
+        return {
+            "encoder": lambda: self.encoder(batch.inputs, batch.input_lengths),
+            "decoder": lambda: ctc_greedy(self.output(encoded), lengths, self.blank),
+        }
 
 
 def utterances(batch: Batch) -> Tensor:
@@ -74,7 +83,7 @@ def real_labels(batch: Batch) -> Tensor:
     return torch.where(real_frames(batch.target_lengths, batch.targets.shape[1]), batch.targets, 0)
 
 
-def ctc_loss(logits: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
+def ctc_loss(logits: Tensor, lengths: Tensor, batch: Batch, blank: int) -> Tensor:
     """Summed over utterances. An utterance that cannot be aligned makes it infinite."""
     log_probs = logits.log_softmax(-1, dtype=torch.promote_types(logits.dtype, torch.float32))
     labels = F.pad(real_labels(batch), (0, 1))  # torch refuses a tensor without columns
@@ -83,14 +92,15 @@ def ctc_loss(logits: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
         labels,
         lengths.clamp(min=1),
         batch.target_lengths,
+        blank,
         reduction="none",
     )
     return (each * (lengths > 0)).sum()
 
 
 def ctc_decode(
-    logits: Tensor, lengths: Tensor, options: Decoding | None, fusion: Fusion | None
+    logits: Tensor, lengths: Tensor, options: Decoding | None, fusion: Fusion | None, blank: int
 ) -> list[list[int]]:
     if options is None or (options.beam_size == 1 and fusion is None):
-        return ctc_greedy(logits, lengths)
-    return ctc_beam((logits / options.temperature).log_softmax(-1), lengths, options, fusion)
+        return ctc_greedy(logits, lengths, blank)
+    return ctc_beam((logits / options.temperature).log_softmax(-1), lengths, options, fusion, blank)

@@ -1,20 +1,24 @@
-"""A user's own torch module, trained by the same loop as ours."""
+"""Models that are given as objects: a user's own torch module, or one of ours with its weights."""
 
 import dataclasses
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Collection
 from typing import Any
 
-import msgspec
 import torch
+from msgspec.structs import replace
 from torch import Tensor, nn
 
 from workbench.config.schema import Config, Decoding
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, require_choice
+from workbench.files import short_digest
 from workbench.loading.collate import Batch
-from workbench.models.base import Loss, Model
+from workbench.messages import Settings
+from workbench.models.base import Loss, Model, vocab_size
 from workbench.models.ctc import ctc_decode, ctc_loss
 from workbench.models.layers.basic import real_frames
 from workbench.models.search.prefixes import Fusion
+from workbench.models.tasks import Builder
 
 #: A module, or a class or function that builds one from (input_size, vocab_size).
 ModelLike = nn.Module | Callable[[int, int], nn.Module]
@@ -26,11 +30,15 @@ class Custom(Model):
     One without `loss` is a CTC model: ``forward(inputs, lengths) -> (logits, lengths)``.
     """
 
+    uses_all_weights = False
+
     def __init__(self, config: Config, module: nn.Module) -> None:
         super().__init__(config)
         self.module: Any = module
-        #: Corpus indices that CTC could not align, for the loop to report.
-        self.unaligned: set[int] = set()
+
+    def unwrapped(self) -> nn.Module:
+        module: nn.Module = self.module
+        return module
 
     @property
     def decodes(self) -> bool:
@@ -71,7 +79,7 @@ class Custom(Model):
             self.unaligned.update(batch.indices[~fits[: len(batch.indices)].cpu().numpy()].tolist())
         kept = fits & (batch.input_lengths > 0)
         batch = dataclasses.replace(batch, target_lengths=sizes * kept)
-        return Loss(ctc_loss(logits, lengths.to(kept.device) * kept, batch), kept.sum())
+        return Loss(ctc_loss(logits, lengths.to(kept.device) * kept, batch, self.blank), kept.sum())
 
     @torch.no_grad()
     def decode(
@@ -81,23 +89,90 @@ class Custom(Model):
             found = [[int(token) for token in row] for row in self.module.decode(batch)]
         else:
             logits, lengths = self(batch.inputs, batch.input_lengths)
-            found = ctc_decode(logits, lengths, options, fusion)
+            found = ctc_decode(logits, lengths, options, fusion, self.blank)
         return found[: len(batch.indices)]
 
 
-def as_model(
-    model: ModelLike, input_size: int, vocab_size: int = 32, config: Config | None = None
-) -> Model:
-    """Ours as it is; anyone else's wrapped, and built first if it is a class or a function."""
+def builder_of(model: ModelLike, classes: Collection[str]) -> Builder:
+    """`classes` are the paths of those that a config can rebuild."""
     if not callable(model):
         raise WorkbenchError(f"model must be a torch module or build one, got {model!r}")
-    module = model if isinstance(model, nn.Module) else model(input_size, vocab_size)
-    if not isinstance(module, nn.Module):
-        raise WorkbenchError(
-            f"model(input_size, vocab_size) must return a torch module: {module!r}"
-        )
-    if isinstance(module, Model):
-        return module
-    config = config or Config()
-    sized = msgspec.structs.replace(config.model, input_size=input_size, vocab_size=vocab_size)
-    return Custom(msgspec.structs.replace(config, model=sized), module)
+    if isinstance(model, Model) and f"{type(model).__module__}:{type(model).__name__}" in classes:
+        return _Prebuilt(model)
+    return _OwnCode(model)
+
+
+def config_of(model: object) -> Config | None:
+    """The config of a model from `build_model` or `load_model`."""
+    config = getattr(model, "config", None)
+    return config if isinstance(config, Config) else None
+
+
+class _Prebuilt(Builder):
+    """It keeps its layers and weights, and takes the rest of the config."""
+
+    def __init__(self, model: Model) -> None:
+        self._model, self.vocab_size = model, vocab_size(model.config)
+
+    def configure(self, config: Config) -> Config:
+        return replace(config, model=self._model.config.model)
+
+    def __call__(self, config: Config) -> Model:
+        model, own = self._model, self._model.config.model
+        for key in ("type", "input_size", "vocab_size", "source_vocab_size", "marks", "blank"):
+            has, wanted = getattr(own, key), getattr(config.model, key)
+            if wanted is not None and has != wanted and not (key == "vocab_size" and has > wanted):
+                raise WorkbenchError(
+                    f"the model was built with model.{key}={has}, but this run needs {wanted}; "
+                    "pass its config instead, to have it built to fit with fresh weights"
+                )
+        model.config, model.updates = replace(config, model=own), 0
+        return model
+
+
+class _OwnCode(Builder):
+    follows_config = False
+
+    def __init__(self, model: ModelLike) -> None:
+        self._model, self.code = model, _describe(model)
+
+    def configure(self, config: Config) -> Config:
+        if not _wants_waveforms(self._model):
+            return config
+        return replace(config, model=replace(config.model, input="waveform"))
+
+    def __call__(self, config: Config) -> Model:
+        module = self._model
+        if not isinstance(module, nn.Module):
+            assert config.model.input_size is not None  # the task fills it in
+            module = module(config.model.input_size, vocab_size(config))
+        if not isinstance(module, nn.Module):
+            raise WorkbenchError(
+                f"model(input_size, vocab_size) must return a torch module: {module!r}"
+            )
+        if _wants_waveforms(module) and config.model.input != "waveform":
+            raise WorkbenchError(
+                f"{type(module).__name__} asks for waveforms only once it is built; make "
+                "input_kind an attribute of the class that you pass, or pass ",
+                Settings({"model.input": "waveform"}),
+            )
+        return _Prebuilt(module)(config) if isinstance(module, Model) else Custom(config, module)
+
+
+def _wants_waveforms(model: object) -> bool:
+    kind = getattr(model, "input_kind", "features")
+    require_choice("input_kind", kind, ("features", "waveform"))
+    return kind == "waveform"
+
+
+def _describe(model: Any) -> str:
+    """Changes when the user edits the class or function, but not with a new kernel."""
+    owner = model if inspect.isclass(model) or inspect.isfunction(model) else type(model)
+    parts = []
+    for member in vars(owner).values() if inspect.isclass(owner) else [owner]:
+        if inspect.isfunction(member):
+            try:
+                parts.append(inspect.getsource(member))
+            except OSError:
+                parts.append(member.__code__.co_code.hex())
+    return f"{owner.__name__} with digest {short_digest(''.join(parts))}"

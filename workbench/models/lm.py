@@ -1,6 +1,4 @@
-"""LSTM and Transformer language models. Id 0 starts and ends a sentence."""
-
-from typing import TYPE_CHECKING
+"""LSTM and Transformer language models. The blank id starts and ends a sentence."""
 
 import torch
 from torch import Tensor, nn
@@ -8,12 +6,16 @@ from torch.nn import functional as F
 
 from workbench.config.schema import Config, Decoding
 from workbench.loading.collate import Batch
-from workbench.models.base import Loss, Model, vocab_size
+from workbench.models.base import Loss, Model, Work, vocab_size
 from workbench.models.layers.basic import real_frames
-from workbench.models.layers.decoder import Decoder, LSTMDecoder, TransformerDecoder, after_start
-
-if TYPE_CHECKING:
-    from workbench.models.search.prefixes import Fusion
+from workbench.models.layers.decoder import (
+    Decoder,
+    LSTMDecoder,
+    TransformerDecoder,
+    after_bos,
+    step_through,
+)
+from workbench.models.search.prefixes import Fusion, Prefixes
 
 
 class LanguageModel(Model):
@@ -26,7 +28,9 @@ class LanguageModel(Model):
 
     def forward(self, tokens: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Logits for each token and for the end, and their lengths."""
-        hidden, _ = self.decoder(after_start(tokens, real_frames(lengths, tokens.shape[1])))
+        hidden, _ = self.decoder(
+            after_bos(tokens, real_frames(lengths, tokens.shape[1]), self.blank)
+        )
         return self.output(hidden), lengths + 1
 
     def surprisal(self, batch: Batch) -> Tensor:
@@ -43,8 +47,21 @@ class LanguageModel(Model):
 
     @torch.no_grad()
     def decode(
-        self, batch: Batch, options: Decoding | None = None, fusion: "Fusion | None" = None
+        self, batch: Batch, options: Decoding | None = None, fusion: Fusion | None = None
     ) -> list[list[int]]:
         """The likeliest token at each position, given the true ones before it."""
         best = self(batch.inputs, batch.input_lengths)[0].argmax(-1).tolist()
         return [best[row][: batch.input_lengths[row]] for row in range(len(batch.indices))]
+
+    def item_results(self, batch: Batch) -> list[str]:
+        """Each sentence's log probability."""
+        return [f"{-value:.4f}" for value in self.surprisal(batch).tolist()]
+
+    def timed_parts(self, batch: Batch) -> dict[str, Work]:
+        return {"decoder": lambda: step_through(self.decoder, batch.inputs)}
+
+    def fusion(self, weight: float, temperature: float = 1.0) -> Fusion:
+        def scores(hidden: Tensor) -> Tensor:
+            return weight * F.log_softmax(self.output(hidden) / temperature, -1)
+
+        return lambda: Prefixes(self.decoder, scores, self.blank)

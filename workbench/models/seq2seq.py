@@ -7,10 +7,10 @@ from torch.nn import functional as F
 from workbench.config.schema import Config, Decoding, staged
 from workbench.errors import WorkbenchError
 from workbench.loading.collate import Batch
-from workbench.models.base import Loss, Model, vocab_size
+from workbench.models.base import Loss, Model, Work, vocab_size
 from workbench.models.ctc import ctc_loss, real_labels
 from workbench.models.layers.basic import real_frames, with_positions
-from workbench.models.layers.decoder import ScaledEmbedding, State, TransformerDecoder
+from workbench.models.layers.decoder import ScaledEmbedding, State, TransformerDecoder, step_through
 from workbench.models.layers.encoder import Encoder
 from workbench.models.search.ctc_prefixes import CTCPrefixes
 from workbench.models.search.prefixes import Fusion, Prefix
@@ -22,9 +22,10 @@ class EncoderDecoder(Model):
     def __init__(self, config: Config) -> None:
         super().__init__(config)
         model, size = config.model, vocab_size(config)
-        assert model.marks is not None  # build_model fills them in
-        self.bos, self.eos, self.pad = model.marks
-        self.encoder = Encoder(model.encoder, None if model.reads_text else model.input_size)
+        assert model.marks is not None  # the task fills them in
+        self.start, self.end, self.pad = model.marks
+        self.reads_text = model.input == "tokens"
+        self.encoder = Encoder(model.encoder, None if self.reads_text else model.input_size)
         width = model.decoder.width
         if model.decoder.arch != "transformer":
             raise WorkbenchError('an EncoderDecoder needs model.decoder.arch = "transformer"')
@@ -36,10 +37,10 @@ class EncoderDecoder(Model):
         self.source_embedding = (
             ScaledEmbedding(model.source_vocab_size, width) if model.source_vocab_size else None
         )
-        self.ctc = nn.Linear(width, size) if model.ctc_weight and not model.reads_text else None
+        self.ctc = nn.Linear(width, size) if model.ctc_weight and not self.reads_text else None
 
     def encode(self, inputs: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        if self.config.model.reads_text:
+        if self.reads_text:
             tokens = torch.where(real_frames(lengths, inputs.shape[1]), inputs, 0)
             inputs = (self.source_embedding or self.decoder.embedding)(tokens)
         encoded: tuple[Tensor, Tensor] = self.encoder(inputs, lengths)
@@ -55,7 +56,7 @@ class EncoderDecoder(Model):
     def _sources(self, encoded: Tensor, lengths: Tensor) -> tuple[list[Tensor], Tensor]:
         real = real_frames(lengths, encoded.shape[1])
         # Attention over speech finds its place far sooner if the frames say where they are.
-        placed = encoded if self.config.model.reads_text else with_positions(encoded)
+        placed = encoded if self.reads_text else with_positions(encoded)
         return self.decoder.sources(placed), real
 
     def _logits(self, hidden: Tensor) -> Tensor:
@@ -64,8 +65,8 @@ class EncoderDecoder(Model):
     def loss(self, batch: Batch) -> Loss:
         if batch.decoder_inputs is None:  # speech batches have no BOS or EOS tokens
             labels = real_labels(batch)
-            shifted = F.pad(labels, (1, 0), value=self.bos)
-            labels = F.pad(labels, (0, 1)).scatter(1, batch.target_lengths[:, None], self.eos)
+            shifted = F.pad(labels, (1, 0), value=self.start)
+            labels = F.pad(labels, (0, 1)).scatter(1, batch.target_lengths[:, None], self.end)
             counts = (batch.target_lengths + 1) * (batch.input_lengths > 0)
         else:
             shifted, labels, counts = (
@@ -85,7 +86,8 @@ class EncoderDecoder(Model):
         )
         if self.ctc is not None:
             total = total.lerp(
-                ctc_loss(self.ctc(encoded), lengths, batch), self.config.model.ctc_weight
+                ctc_loss(self.ctc(encoded), lengths, batch, self.blank),
+                self.config.model.ctc_weight,
             )
         return Loss(total, counts.sum())
 
@@ -96,8 +98,16 @@ class EncoderDecoder(Model):
         real = len(batch.indices)
         encoded, lengths = self.encode(batch.inputs[:real], batch.input_lengths[:real])
         # An item's limit is its own, so that its result does not depend on its neighbours.
-        most = 2 * lengths + 10 if self.config.model.reads_text else lengths
+        most = 2 * lengths + 10 if self.reads_text else lengths
         return self.search(encoded, lengths, most, options or Decoding(), fusion)
+
+    def timed_parts(self, batch: Batch) -> dict[str, Work]:
+        encoded, lengths = self.encode(batch.inputs, batch.input_lengths)
+        labels = real_labels(batch) if batch.decoder_inputs is None else batch.decoder_inputs[:, 1:]
+        return {
+            "encoder": lambda: self.encode(batch.inputs, batch.input_lengths),
+            "decoder": lambda: step_through(self.decoder, labels, *self._sources(encoded, lengths)),
+        }
 
     def search(
         self,
@@ -109,9 +119,9 @@ class EncoderDecoder(Model):
     ) -> list[list[int]]:
         """Beam search for at most most[i] tokens. A hypothesis that has ended keeps its place."""
         width, device = options.beam_size, encoded.device
-        lm = fusion.start() if fusion else None
+        lm = fusion() if fusion else None
         share = self.config.model.ctc_weight if options.ctc_weight is None else options.ctc_weight
-        ctc = CTCPrefixes(self.ctc(encoded), lengths) if self.ctc and share else None
+        ctc = CTCPrefixes(self.ctc(encoded), lengths, self.blank) if self.ctc and share else None
         sources, real = self._sources(encoded, lengths)
         growing: list[tuple[int, Prefix, float]] = [(item, (), 0.0) for item in range(len(encoded))]
         ended: list[list[tuple[float, Prefix]]] = [[] for _ in growing]
@@ -119,22 +129,24 @@ class EncoderDecoder(Model):
         while growing:
             owners, prefixes, scores = zip(*growing, strict=True)
             rows, length = torch.tensor(owners, device=device), len(prefixes[0])
-            last = torch.tensor([prefix[-1:] or (self.bos,) for prefix in prefixes], device=device)
+            last = torch.tensor(
+                [prefix[-1:] or (self.start,) for prefix in prefixes], device=device
+            )
             hidden, after = self.decoder(last, state, [part[rows] for part in sources], real[rows])
             step = (self._logits(hidden[:, 0]) / options.temperature).log_softmax(-1).double()
             if ctc:
-                heard = ctc.gains(self.eos)
+                heard = ctc.gains(self.end)
                 step = torch.where(heard.isfinite(), (1 - share) * step + share * heard, -torch.inf)
-            ending = step[:, self.eos].clone()
+            ending = step[:, self.end].clone()
             if lm:
                 fused = lm(prefixes)
                 lm.keep(prefixes)
-                ending += fused[:, 0]
+                ending += fused[:, self.blank]
                 step[:, : fused.shape[1]] += fused
-                step[:, 0] = -torch.inf  # to a language model, id 0 is only the end
+                step[:, self.blank] = -torch.inf  # to a language model, it is only the end
             step += options.token_bonus
-            step[:, [self.bos, self.pad]] = step[most[rows] <= length] = -torch.inf
-            step[:, self.eos] = ending
+            step[:, [self.start, self.pad]] = step[most[rows] <= length] = -torch.inf
+            step[:, self.end] = ending
             step += step.new_tensor(scores)[:, None]
 
             best, tokens = (part.tolist() for part in step.topk(min(width, step.shape[1])))
@@ -148,7 +160,7 @@ class EncoderDecoder(Model):
                 for score, row, token in sorted(own, reverse=True)[: width - len(ended[item])]:
                     if score == -torch.inf:
                         break
-                    if token == self.eos:
+                    if token == self.end:
                         ended[item].append(
                             (score / (length + 1) ** options.length_penalty, prefixes[row])
                         )

@@ -1,4 +1,4 @@
-"""The RNN transducer and its loss, in plain torch. Id 0 is the blank and starts a sentence."""
+"""The RNN transducer and its loss, in plain torch. The blank also starts a sentence."""
 
 import torch
 from torch import Tensor, nn
@@ -7,10 +7,10 @@ from torch.nn import functional as F
 from workbench.config.schema import Config, Decoding
 from workbench.errors import WorkbenchError
 from workbench.loading.collate import Batch
-from workbench.models.base import Loss, Model, vocab_size
+from workbench.models.base import Loss, Model, Work, vocab_size
 from workbench.models.ctc import ctc_loss, real_labels, utterances
 from workbench.models.layers.basic import ACTIVATIONS
-from workbench.models.layers.decoder import LSTMDecoder
+from workbench.models.layers.decoder import LSTMDecoder, step_through
 from workbench.models.layers.encoder import Encoder
 from workbench.models.search.beam import transducer_beam
 from workbench.models.search.prefixes import Fusion, Prefixes
@@ -50,7 +50,7 @@ class Transducer(Model):
         return F.linear(self.act(heard), first, self.output.bias) + F.linear(self.act(said), second)
 
     def _lattice(self, encoded: Tensor, labels: Tensor) -> Tensor:
-        model, tokens = self.config.model, F.pad(labels, (1, 0))
+        model, tokens = self.config.model, F.pad(labels, (1, 0), value=self.blank)
         if self.training and model.noise_start is not None and self.updates >= model.noise_start:
             noisy = {
                 name: weight + model.noise_std * torch.randn_like(weight)
@@ -67,11 +67,12 @@ class Transducer(Model):
         labels = real_labels(batch)
         encoded, lengths = self.encoder(batch.inputs, batch.input_lengths)
         total = rnnt_loss(
-            self._lattice(encoded, labels), lengths, labels, batch.target_lengths
+            self._lattice(encoded, labels), lengths, labels, batch.target_lengths, self.blank
         ).sum()
         if self.ctc is not None:
             total = total.lerp(
-                ctc_loss(self.ctc(encoded), lengths, batch), self.config.model.ctc_weight
+                ctc_loss(self.ctc(encoded), lengths, batch, self.blank),
+                self.config.model.ctc_weight,
             )
         return Loss(total, utterances(batch))
 
@@ -84,18 +85,24 @@ class Transducer(Model):
         heard, lengths = self.from_encoder(encoded[:real]), lengths[:real]
         if options.beam_size == 1 and fusion is None:
             return self._greedy(heard, lengths, options.max_symbols)
-        predictions = Prefixes(self.decoder, self.from_decoder)
-        return transducer_beam(heard, lengths, predictions, self.join, options, fusion)
+        predictions = Prefixes(self.decoder, self.from_decoder, self.blank)
+        return transducer_beam(heard, lengths, predictions, self.join, options, fusion, self.blank)
+
+    def timed_parts(self, batch: Batch) -> dict[str, Work]:
+        return {
+            "encoder": lambda: self.encoder(batch.inputs, batch.input_lengths),
+            "decoder": lambda: step_through(self.decoder, real_labels(batch)),
+        }
 
     def _greedy(self, heard: Tensor, lengths: Tensor, max_symbols: int) -> list[list[int]]:
         found: list[list[int]] = [[] for _ in lengths]
-        hidden, state = self.decoder(lengths.new_zeros(len(lengths), 1))
+        hidden, state = self.decoder(lengths.new_full((len(lengths), 1), self.blank))
         said = self.from_decoder(hidden[:, 0])
         for t in range(heard.shape[1]):
             rows = (t < lengths).nonzero()[:, 0]
             for _ in range(max_symbols):
                 best = self.join(heard[rows, t], said[rows]).argmax(-1)
-                rows, best = rows[best > 0], best[best > 0]
+                rows, best = rows[best != self.blank], best[best != self.blank]
                 if not len(rows):
                     break
                 hidden, after = self.decoder(best[:, None], tuple(part[rows] for part in state))
@@ -107,7 +114,9 @@ class Transducer(Model):
         return found
 
 
-def rnnt_loss(logits: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor) -> Tensor:
+def rnnt_loss(
+    logits: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor, blank: int = 0
+) -> Tensor:
     """Each row's negative log probability over all alignments; 0 for a row without frames.
 
     Within one label position a path only takes blanks, so a whole column of the lattice is one
@@ -116,13 +125,13 @@ def rnnt_loss(logits: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Te
     """
     rows, frames = logits.shape[:2]
     kind = torch.promote_types(logits.dtype, torch.float32)
-    wanted = torch.stack([F.pad(labels * 0, (0, 1)), F.pad(labels, (0, 1))], -1)
+    wanted = torch.stack([F.pad(labels * 0, (0, 1)) + blank, F.pad(labels, (0, 1))], -1)
     picked = logits.log_softmax(-1, dtype=kind).gather(
         -1, wanted[:, None].expand(-1, frames, -1, -1)
     )
-    blank, emit = picked.double().permute(3, 2, 0, 1)  # each is labels × rows × frames
-    through = blank.cumsum(-1)
-    before = through - blank
+    stay, emit = picked.double().permute(3, 2, 0, 1)  # each is labels × rows × frames
+    through = stay.cumsum(-1)
+    before = through - stay
     # Adding up gradients of single columns would cost a whole lattice for each; unbind does not.
     steps = (before[:-1] + emit[:-1] - before[1:]).unbind()
     columns = [torch.zeros_like(before[0])]

@@ -3,28 +3,27 @@
 import contextlib
 import copy
 import inspect
+import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
-import msgspec
 import numpy as np
 import torch
 from torch import nn
 
-from workbench.config.load import ConfigLike
-from workbench.config.schema import Config
+from workbench.config.load import ConfigLike, load_config
 from workbench.corpus.corpus import Corpus
 from workbench.costs.model import FEWEST_SHAPES, CostModel
 from workbench.errors import WorkbenchError, require_int, warn
-from workbench.models.base import Model
-from workbench.models.build import build_model
-from workbench.models.custom import as_model
+from workbench.models.build import task_of
+from workbench.models.custom import config_of
+from workbench.models.tasks import Task
 from workbench.profiling.shapes import choose_shapes
 from workbench.profiling.trial import Step, Trial
 from workbench.progress import progress
-from workbench.training.dry_run import synthetic_batch
-from workbench.training.optim import build_optimizer
+from workbench.training.group import Group
+from workbench.training.update import Updater
 
 
 def profile(
@@ -43,7 +42,7 @@ def profile(
 
     Args:
         step: `step(n, T, U)`, which trains on one batch of that shape; or a model, a preset or a
-            config. A model is copied, and the copy runs forward, back and through its optimiser.
+            config. A model is copied, and the copy runs training's own update.
         corpus: its lengths decide which shapes are tried. Nothing is loaded.
         budget: the largest padded input size, n·T, to try. Aim a little above what you will use:
             a shape that runs out of memory is halved and tried again.
@@ -61,7 +60,7 @@ def profile(
         corpus, require_int("budget", budget), require_int("shapes", shapes, FEWEST_SHAPES)
     )
     repeats = require_int("repeats", repeats)
-    with torch.random.fork_rng(range(torch.cuda.device_count())), torch.enable_grad():
+    with _random_state_kept(), torch.enable_grad():
         if callable(step) and not isinstance(step, nn.Module | type):
             if (device, input_size, vocab_size) != (None, None, None):
                 raise WorkbenchError(
@@ -69,8 +68,8 @@ def profile(
                 )
             name, run = _name_of(step), step
         else:
-            name, model = _own_copy(step, corpus, input_size, vocab_size)
-            run = _training_step(model, device)
+            name, task = _task_for(step, corpus, input_size, vocab_size)
+            run = _training_step(task, device)
         trial = Trial(run)
         for shape in progress(wanted, "measuring memory"):
             trial.measure(shape)
@@ -106,42 +105,42 @@ def _name_of(step: Step) -> str:
     return name
 
 
-def _own_copy(
+def _task_for(
     source: Any, corpus: Corpus, input_size: int | None, vocab_size: int | None
-) -> tuple[str, Model]:
+) -> tuple[str, Task]:
+    """The name and the task of a config, a class, or a copy of a module."""
     text = corpus.unit == "tokens"
-    if not isinstance(source, nn.Module | type):
-        source = build_model(source)
-    elif isinstance(source, nn.Module):
-        source = copy.deepcopy(source)
-    if isinstance(source, Model):
+    model = copy.deepcopy(source) if callable(source) else None
+    if config := (load_config(source) if model is None else config_of(model)):
         if input_size or vocab_size:
             raise WorkbenchError("input_size and vocab_size come from this model's config")
-        name, model = source.config.name, source
+        name, task = config.name, task_of(config, model)
     else:
-        name, config = getattr(source, "__name__", type(source).__name__), Config()
+        name, keys = getattr(source, "__name__", type(source).__name__), {}
         if text:
             kind = "LM" if corpus.target_lengths is None else "EncoderDecoder"
-            reading = msgspec.structs.replace(config.model, type=kind, input="tokens")
-            config = msgspec.structs.replace(config, model=reading)
-        if input_size is None:
-            input_size = 80 if text or corpus._source is None else corpus.features(0).shape[1]
-        if vocab_size is None:
-            # A module that is built already is given only ids that any vocabulary has.
-            vocab_size = len(corpus.tokenizer) if isinstance(source, type) else 3
-        sizes = require_int("input_size", input_size), require_int("vocab_size", vocab_size, 2)
-        model = as_model(source, *sizes, config)
-    if model.config.model.reads_text != text:
+            keys = {"type": kind, "input": "tokens"}
+        task = task_of(load_config({"model": keys}), model)
+        if input_size is None and task.input_kind == "features" and corpus.kind and not text:
+            input_size = corpus.features(0).shape[1]
+        if vocab_size is None and isinstance(source, type):
+            task = task.sized_for(corpus.tokenizer, corpus.tokenizer, None)
+        else:  # a module that is built already is given only ids that any vocabulary has
+            size = 3 if vocab_size is None else require_int("vocab_size", vocab_size, 2)
+            task = task.with_model(vocab_size=size)
+        if input_size is not None:
+            task = task.with_model(input_size=require_int("input_size", input_size))
+    if (task.input_kind == "tokens") != text:
         raise WorkbenchError(
             f"{name} reads {'speech' if text else 'text'}, but {corpus.name} counts {corpus.unit}"
         )
-    if corpus.target_lengths is None and model.config.model.type != "LM":
+    if corpus.target_lengths is None and task.has_targets:
         warn(f"{corpus.name} has no target lengths, so {name} is profiled with one label an item")
-    return name, model
+    return name, task
 
 
-def _training_step(model: Model, device: str | torch.device | None) -> Step:
-    config = model.config
+def _training_step(task: Task, device: str | torch.device | None) -> Step:
+    config = task.config
     if device is None:
         device = "cuda" if torch.cuda.is_available() and config.device != "cpu" else "cpu"
     place = str(device).partition(":")[0]
@@ -149,24 +148,30 @@ def _training_step(model: Model, device: str | torch.device | None) -> Step:
         raise WorkbenchError(
             f'cannot profile on device={device!r}; use "cpu", or "cuda" with a GPU'
         )
+    model = task.build().to(device).train()
     model.zero_grad()
-    optimizer = build_optimizer(model.to(device).train(), config.optimizer)
-    # The same work, without fitting the noise: a confident model slows a CPU with denormals.
-    optimizer.param_groups[0]["lr"] = 0.0
-    half = torch.float16 if config.precision == "fp16" else torch.bfloat16
+    # Made-up labels can be too many for CTC, and the optimiser has to be measured all the same.
+    update = Updater(model, Group(), skip_nonfinite=False)
 
     def step(n: int, t: int, u: int) -> None:
         try:
-            with torch.autocast(place, half, enabled=config.precision != "fp32"):
-                total, count = model.loss(synthetic_batch(model, n, t, max(1, u)))
-            (total / count).backward()
-            if not total.isfinite():  # as when CTC has too few frames for the labels
-                model.zero_grad(set_to_none=False)
-            if config.clip:
-                nn.utils.clip_grad_norm_(model.parameters(), config.clip)
-            optimizer.step()
+            if config.accumulate > 1:
+                update.allocate_gradients()
+            # The same work, without fitting the noise: a confident model slows a CPU down.
+            update([task.example((n, t, max(1, u)))], learning_rate=0.0)
         finally:
-            # All but the first batch of an accumulated update find the gradients in place.
-            model.zero_grad(set_to_none=config.accumulate == 1)
+            model.zero_grad()
 
     return step
+
+
+@contextlib.contextmanager
+def _random_state_kept() -> Iterator[None]:
+    """An update seeds every generator that a model might use."""
+    states = random.getstate(), np.random.get_state()  # noqa: NPY002
+    try:
+        with torch.random.fork_rng(range(torch.cuda.device_count())):
+            yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])  # noqa: NPY002

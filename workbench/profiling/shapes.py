@@ -5,7 +5,7 @@ import numpy as np
 from workbench.batching.classic import FixedSize
 from workbench.batching.strategy import items_of
 from workbench.corpus.corpus import Corpus
-from workbench.training.dry_run import Shape
+from workbench.loading.collate import Shape
 
 #: Shares of the budget. Full batches decide the peak; small ones show the overhead of a step.
 _FILLS = (1, 0.5, 1, 0.25, 0.8, 0.08, 1)

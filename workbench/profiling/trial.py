@@ -8,10 +8,11 @@ from collections.abc import Callable
 import numpy as np
 
 from workbench.costs import fitting
+from workbench.loading.collate import Shape
 from workbench.profiling.memory import Meter, host_memory
 from workbench.profiling.shapes import neighbour
 from workbench.progress import progress
-from workbench.training.dry_run import Shape, is_out_of_memory
+from workbench.training.update import is_out_of_memory
 
 Step = Callable[[int, int, int], object]
 

@@ -7,7 +7,7 @@ import platform
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import filelock
 import msgspec
@@ -15,17 +15,27 @@ import msgspec
 from workbench import __version__
 from workbench.config.load import load_config
 from workbench.config.schema import Config
+from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError, some
+from workbench.features.cmvn import CMVN
 from workbench.files import PathLike, require_version, write_whole
-
-if TYPE_CHECKING:
-    from workbench.training.job import RunIdentity
+from workbench.messages import Option
 
 #: Of the folder as a whole: its file names, run.json, status.json and metrics.jsonl.
 VERSION = 1
 _LONGER = (
     ". The OneCycle schedule is shaped by epochs; to train on, launch wb.load_model(folder) anew"
 )
+
+
+class RunIdentity(NamedTuple):
+    """What a training writes to its folder, and is compared by when it resumes."""
+
+    config: Config
+    settings: dict[str, str]
+    #: In padded input. Evaluation's batches are no larger, so they fit too.
+    largest_batch: int
+    files: dict[Path, bytes | CMVN | CostModel]
 
 
 class RunFolder:
@@ -38,6 +48,7 @@ class RunFolder:
         self.metrics, self.status = self.path / "metrics.jsonl", self.path / "status.json"
         self.log, self.stop = self.path / "run.log", self.path / "stop"
         self.cost = self.path / "batching-cost.json"
+        self.warnings = self.path / "warnings.jsonl"
         self._lock = self.path / "run.lock"
 
     def checkpoint(self, step: int) -> Path:
@@ -63,7 +74,8 @@ class RunFolder:
     def read_record(self) -> dict[str, Any]:
         if not self.record.is_file():
             raise WorkbenchError(
-                f"{self.path} is not a run folder: it has no run.json; give the --out of a training"
+                f"{self.path} is not a run folder: it has no run.json; "
+                "name the folder that a training wrote"
             )
         record = _read_json(self.record)
         require_version(self.record, record.get("version"), VERSION)
@@ -96,7 +108,8 @@ class RunFolder:
             lock.acquire(patience)
         except filelock.Timeout:
             raise _InUse(
-                f"{self.path} is in use by another run; stop that one, or choose another --out"
+                f"{self.path} is in use by another run; stop that one, or choose another ",
+                Option("out"),
             ) from None
         except OSError as error:
             raise WorkbenchError(f"cannot use {self.path}: {error.strerror}") from error
@@ -115,28 +128,31 @@ class RunFolder:
             return isinstance(error, _InUse)
         return False
 
-    def require_room_for(self, identity: "RunIdentity") -> None:
+    def require_room_for(self, identity: RunIdentity) -> None:
         """Refuse a folder that holds a different run, or someone's own files under our names."""
         if not self.record.is_file():
             ours = self.config, self.tokenizer, self.metrics, self.status, self.stop, self.cmvn
-            taken = [*ours, self.source_tokenizer, self.cost, *self.checkpoints().values()]
+            taken = [*ours, self.source_tokenizer, self.cost, self.warnings]
+            taken += self.checkpoints().values()
             if names := [path.name for path in taken if path.exists()]:
                 raise WorkbenchError(
                     f"{self.path} is not a run folder, and training would overwrite its "
-                    f"{some(names)}; choose another --out"
+                    f"{some(names)}; choose another ",
+                    Option("out"),
                 )
         elif self.started:
             then, now = self.read_record()["identity"], identity.settings
             changes = [f"{k} was {v}, now {now.get(k)}" for k, v in then.items() if now.get(k) != v]
             if changes:
+                more = f" (and {len(changes) - 3} more changes)" if len(changes) > 3 else ""
                 raise WorkbenchError(
-                    f"{self.path} holds a different run: {'; '.join(changes[:3])}"
-                    + (f" (and {len(changes) - 3} more changes)" if len(changes) > 3 else "")
-                    + ". Resume it with the same settings, or choose another --out"
-                    + _LONGER * changes[0].startswith("epochs ")
+                    f"{self.path} holds a different run: {'; '.join(changes[:3])}{more}. "
+                    "Resume it with the same settings, or choose another ",
+                    Option("out"),
+                    _LONGER if changes[0].startswith("epochs ") else "",
                 )
 
-    def take(self, identity: "RunIdentity") -> None:
+    def take(self, identity: RunIdentity) -> None:
         """Write what describes the job. The caller holds the lock."""
         self.require_room_for(identity)
         if not self.started:
@@ -148,10 +164,12 @@ class RunFolder:
                 | {name: importlib.metadata.version(name) for name in ("torch", "numpy")},
             }
             write_whole(self.record, json.dumps(record, indent=1, ensure_ascii=False))
-            identity.preprocessor.save(self)
-            if identity.cost:
-                identity.cost.save(self.cost)
-        config = msgspec.json.encode(identity.preprocessor.config)
+            for path, content in identity.files.items():
+                if isinstance(content, bytes):
+                    write_whole(path, content)
+                else:
+                    content.save(path)
+        config = msgspec.json.encode(identity.config)
         write_whole(self.config, msgspec.json.format(config, indent=1))
         for leftover in [self.stop, *self.path.glob(".*.partial"), *self.path.glob("*/.*.partial")]:
             leftover.unlink(missing_ok=True)

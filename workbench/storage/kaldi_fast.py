@@ -6,9 +6,10 @@ that shrinks kills the process.
 
 import os
 import struct
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from workbench.arrays import Floats
 from workbench.errors import WorkbenchError
@@ -20,17 +21,19 @@ _MOST_OPEN = 16
 _MOST_BYTES = 2**31 - 2**12
 
 
-class PlainMatrix(NamedTuple):
-    """A matrix of which only the header has been read. It is valid while its archive is open."""
+class UnreadMatrix(NamedTuple):
+    """A matrix of which only the header has been read."""
 
     shape: tuple[int, int]
     path: str
     descriptor: int
     start: int
+    #: Keeps the descriptor open.
+    archives: "OpenArchives"
 
     def load(self) -> Floats:
         """The values, read-only."""
-        (rows, columns), path, descriptor, start = self
+        (rows, columns), path, descriptor, start, _ = self
         try:
             return np.ndarray(self.shape, _VALUE, os.pread(descriptor, 4 * rows * columns, start))
         except (OSError, TypeError) as error:  # TypeError: the read fell short
@@ -40,20 +43,21 @@ class PlainMatrix(NamedTuple):
             ) from error
 
 
+def loaded(x: NDArray[Any] | UnreadMatrix) -> NDArray[Any]:
+    return x.load() if isinstance(x, UnreadMatrix) else x
+
+
 class OpenArchives:
-    """A few archives, each opened once for the length of a `with` block."""
+    """A few archives, each opened once, and closed when nothing refers to them any more."""
 
     def __init__(self) -> None:
         self._open: dict[str, tuple[int, int]] = {}
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def __del__(self) -> None:
         while self._open:
             os.close(self._open.popitem()[1][0])
 
-    def matrix(self, path: str, offset: int) -> PlainMatrix | None:
+    def matrix(self, path: str, offset: int) -> UnreadMatrix | None:
         """None if there is any doubt about it, or if too many archives are open."""
         try:
             if path not in self._open:
@@ -70,4 +74,4 @@ class OpenArchives:
         fits = 0 < 4 * rows * columns <= min(size - start, _MOST_BYTES)
         if mark != b"\0BFM \4" or width != 4 or not fits:
             return None
-        return PlainMatrix((rows, columns), path, descriptor, start)
+        return UnreadMatrix((rows, columns), path, descriptor, start, self)

@@ -10,7 +10,7 @@ from workbench.batching.batches import Items
 from workbench.batching.classic import Bucketed, FixedSize, TokenBudget
 from workbench.batching.limits import Limit, Limits
 from workbench.batching.plan import Plan
-from workbench.batching.strategy import added_tokens, items_of
+from workbench.batching.strategy import items_of
 from workbench.corpus.corpus import Corpus
 from workbench.toolkits.imported import Imported, bucket_limit, budget_limit, count_limit
 
@@ -36,17 +36,17 @@ class Caps:
         strategy, corpus = plan.strategy, plan.corpus
         # What a rule only leaves out of this epoch may well be in the next.
         every = items_of(corpus, strategy)
-        kept = strategy._filter(every)
+        kept = strategy.keeps(every)
         kept = np.ones(len(corpus), bool) if kept is None else kept.copy()
         if strategy.oversize == "skip":
-            for _, needs, limit in strategy._misfits(every):
+            for _, needs, limit in strategy.misfits(every):
                 kept &= needs <= limit
         corpus = corpus if kept.all() else corpus.select(kept)
         items = items_of(corpus, FixedSize(1))
         stated = _stated_limits(plan)
         limits = stated or [budget_limit(int(plan.shapes[:, :2].prod(axis=1).max()))]
         if isinstance(strategy, Bucketed) and num_buckets is None:
-            edges = np.array(strategy.edges) + added_tokens(corpus)
+            edges = np.array(strategy.edges) + corpus.widths.added[0]
             longest = items.input_widths.max()
             edges = edges if longest <= edges[-1] else np.append(edges, longest)
         else:
@@ -95,17 +95,19 @@ class Caps:
 def _stated_limits(plan: Plan) -> list[Limit]:
     strategy = plan.strategy
     if isinstance(strategy, Balanced):
-        return list(strategy._limits.limits)
+        return list(strategy.limits.limits)
     if isinstance(strategy, FixedSize):
         return [count_limit(strategy.batch_size)]
     if isinstance(strategy, Bucketed):
-        return [bucket_limit(np.array(strategy.edges) + added_tokens(plan.corpus), strategy.sizes)]
+        return [
+            bucket_limit(np.array(strategy.edges) + plan.corpus.widths.added[0], strategy.sizes)
+        ]
     if isinstance(strategy, TokenBudget):
         targets = Limit("target_budget", strategy.max_tokens, lambda n, t, u: n * u)
         return [budget_limit(strategy.max_tokens), targets]
     if isinstance(strategy, Imported):
         return strategy._intended()
-    return [budget_limit(strategy._budget)] if strategy._budget else []
+    return [budget_limit(strategy.input_cap)] if strategy.input_cap else []
 
 
 def least_padding_edges(widths: Ints, most: int) -> Ints:

@@ -15,7 +15,7 @@ from workbench.batching.limits import Limit
 from workbench.batching.sorting import EpochRng
 from workbench.errors import WorkbenchError, plural
 from workbench.toolkits.caps import Caps
-from workbench.toolkits.imported import Count, Imported, Meaning, batches_of, count_limit
+from workbench.toolkits.imported import Count, Imported, Meaning, count_limit
 from workbench.toolkits.snippets import (
     Written,
     yaml_lines,
@@ -136,7 +136,7 @@ class Espnet(Imported):
         return self.batch_type in ("length", "numel")
 
     @property
-    def _budget(self) -> int | None:
+    def input_cap(self) -> int | None:
         each = self.world_size * self._rows_a_frame * self._widths[0]
         return max(1, int(self.batch_bins / each)) if self._by_bins else None
 
@@ -150,14 +150,14 @@ class Espnet(Imported):
 
     def _streams(self, items: Items) -> list[Ints]:
         """The first column of each shape file."""
-        if self.feats_type == "raw" and items.added:
+        if self.feats_type == "raw" and items.is_text:
             raise WorkbenchError('feats_type="raw" counts audio samples, but the corpus is text')
         if self.streams == 2 and not items.has_targets:
             raise WorkbenchError("targets count here, but the corpus has none; pass streams=1")
         rows = np.round(items.input_lengths * self._rows_a_frame).astype(np.int64)
         return [rows, items.target_lengths][: self.streams or 1 + items.has_targets]
 
-    def _form(self, items: Items, rng: EpochRng) -> Batches:
+    def form(self, items: Items, rng: EpochRng) -> Batches:
         streams = self._streams(items)
         falling = self.sort_in_batch == "descending"
         if self.batch_type == "unsorted":
@@ -188,7 +188,7 @@ class Espnet(Imported):
         shares = np.bincount(batch)
         dealt = np.empty(len(step), np.int64)
         dealt[(np.cumsum(shares) - shares)[batch] + place // world] = order[: len(step)]
-        return batches_of(items, dealt, shares, np.repeat(reasons, world))
+        return Batches.cut(items, dealt, shares, np.repeat(reasons, world))
 
     def _sizes(self, streams: list[Ints]) -> tuple[Ints, bool]:
         """The sizes of global batches, and whether the last ran out of items."""
@@ -267,7 +267,7 @@ class Espnet(Imported):
                 f" × {self._widths[1]:,}" if self.batch_type == "numel" else ""
             )
         remarks.append(
-            f"without targets, a rank's part is {self._budget:,} padded frames or tokens"
+            f"without targets, a rank's part is {self.input_cap:,} padded frames or tokens"
         )
         return Meaning(
             f"batch_bins={self.batch_bins:,} is padded bins: items × ({each}) of the newest item",
@@ -297,7 +297,7 @@ def write(caps: Caps, *, feats_type: str | None = None, fs: int = 16_000) -> Wri
         rule = dataclasses.replace(base, **{key: value})  # type: ignore[arg-type]
         if kind == "raw" and not _holds_anywhere(caps, rule):
             return False
-        return caps.hold(rule._form(caps.items, EpochRng(0, 0)).shapes[skip:])
+        return caps.hold(rule.form(caps.items, EpochRng(0, 0)).shapes[skip:])
 
     # The leftovers swell the longest batches or not, as it happens. So bisect without those, and
     # then step down to a value that suits them too.

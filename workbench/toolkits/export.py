@@ -117,7 +117,7 @@ def to_toolkit(
 def _comparison(source: Plan, there: Plan) -> str:
     def figures(one: Plan) -> str:
         padded = max(1, int(one.shapes[:, :2].prod(axis=1).sum()))
-        added = one.batches.sizes.sum() * (one.corpus.unit == "tokens")
+        added = one.batches.sizes.sum() * one.corpus.widths.added[0]
         real = one.batches.sums(one.corpus.input_lengths).sum()
         return f"{one.steps:,} steps with {1 - real / max(1, padded - added):.1%} input padding"
 
@@ -137,7 +137,7 @@ def _losses(source: Plan, there: Plan, caps: Caps) -> list[str]:
     names = [limit.name for limit in caps.limits.limits]
     if indirect := [name for name in names if name not in ("budget", "max_items", "bucket size")]:
         notes.append(f"The sizes allow for {' and '.join(indirect)} on this corpus only.")
-    if any(strategy._static) or strategy._multiples != (1, 1, 1):
+    if any(strategy.static_widths) or strategy.multiples != (1, 1, 1):
         notes.append("Rounded and fixed shapes do not carry over: batches pad to their longest.")
     if getattr(strategy, "drop_last", False) or getattr(strategy, "drop_last_iter", False):
         notes.append("drop_last does not carry over: the setting keeps short batches.")

@@ -20,7 +20,6 @@ from workbench.toolkits.imported import (
     Count,
     Imported,
     Meaning,
-    batches_of,
     budget_limit,
     count_limit,
 )
@@ -92,11 +91,11 @@ class Fairseq(Imported):
         return HOP if self.task == "audio_finetuning" else 1
 
     @property
-    def _budget(self) -> int | None:
+    def input_cap(self) -> int | None:
         return self.max_tokens and max(1, self.max_tokens // self._scale)
 
     @property
-    def _max_items(self) -> int | None:
+    def item_cap(self) -> int | None:
         return self.batch_size
 
     @property
@@ -104,7 +103,7 @@ class Fairseq(Imported):
         return self.update_freq
 
     @property
-    def _static(self) -> tuple[bool, bool]:
+    def static_widths(self) -> tuple[bool, bool]:
         return (self.required_seq_len_multiple > 1,) * 2
 
     @property
@@ -115,18 +114,18 @@ class Fairseq(Imported):
         )
 
     def _intended(self) -> list[Limit]:
-        limits = [budget_limit(self._budget)] if self._budget else []
+        limits = [budget_limit(self.input_cap)] if self.input_cap else []
         return limits + ([count_limit(self.batch_size)] if self.batch_size else [])
 
-    def _step_costs(self, shapes: Ints) -> NDArray[np.float64] | None:
-        return super()._step_costs(shapes) if self.grouped_shuffling else None
+    def step_costs(self, shapes: Ints) -> NDArray[np.float64] | None:
+        return super().step_costs(shapes) if self.grouped_shuffling else None
 
-    def _part_shape(self, whole: Ints, own: tuple[int, int, int]) -> tuple[int, ...]:
+    def part_shape(self, whole: Ints, own: tuple[int, int, int]) -> tuple[int, ...]:
         return own[0], *(round_up(width, self.required_seq_len_multiple) for width in own[1:])
 
     def _sides(self, items: Items) -> tuple[Ints, Ints]:
         """Source and target sizes as fairseq's datasets give them."""
-        text = bool(items.added)
+        text = bool(items.is_text)
         if self.task and text != (self.task == "translation"):
             raise WorkbenchError(
                 f"fairseq's task is {self.task}, but the corpus is {'text' if text else 'speech'}"
@@ -134,23 +133,23 @@ class Fairseq(Imported):
         counted = items.has_targets and self.task != "audio_finetuning"
         return items.input_lengths * self._scale + text, (items.target_lengths + 1) * counted
 
-    def _filter(self, items: Items) -> Mask | None:
+    def keeps(self, items: Items) -> Mask | None:
         if not len(items):
             return None
         source, target = self._sides(items)
-        usual = 1024 if items.added else 6000 if self._scale == 1 else np.inf
+        usual = 1024 if items.is_text else 6000 if self._scale == 1 else np.inf
         most = self.max_tokens or np.inf
         kept: Mask = source <= min(most, self.max_source_positions or usual)
         return kept & (target <= min(most, self.max_target_positions))
 
-    def _form(self, items: Items, rng: EpochRng) -> Batches:
+    def form(self, items: Items, rng: EpochRng) -> Batches:
         source, target = self._sides(items)
         ties = (rng if self._reorders else EpochRng(0, 0)).permutation(len(items))
-        if items.added:
+        if items.is_text:
             order, lengths = np.lexsort((ties, target, source)), np.maximum(source, target)
         else:
             order, lengths = np.lexsort((ties, -source)), source
-        batches = batches_of(items, order, *self._cut(lengths[order]))
+        batches = Batches.cut(items, order, *self._cut(lengths[order]))
         if self.required_seq_len_multiple > 1:  # collation pads after the batch was sized
             widths = round_up(batches.shapes[:, 1:], self.required_seq_len_multiple)
             batches = dataclasses.replace(batches, shapes=np.column_stack([batches.sizes, widths]))

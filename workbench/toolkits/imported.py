@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from workbench.arrays import Ints
-from workbench.batching.batches import Batches, Items
+from workbench.batching.batches import Items
 from workbench.batching.limits import Limit
 from workbench.batching.plan import plan
 from workbench.batching.strategy import Strategy
@@ -81,8 +81,8 @@ class Imported(Strategy):
                     f"{self.title}'s {name} cannot be {given!r}: {fix[0].lower()}{fix[1:]}"
                 ) from error
 
-    def _on_ranks(self, world_size: int) -> Strategy:
-        return self if world_size == 1 else dataclasses.replace(self, world_size=world_size)
+    def for_ranks(self, world_size: int) -> Strategy:
+        return dataclasses.replace(self, world_size=world_size)
 
     @classmethod
     def _keys(cls) -> dict[str, Any]:
@@ -169,12 +169,12 @@ class Imported(Strategy):
         """Batches a rank in one update."""
         return 1
 
-    def _step_costs(self, shapes: Ints) -> NDArray[np.float64] | None:
-        # `_form` lists whole steps. Ranking batches by position keeps each step's together.
+    def step_costs(self, shapes: Ints) -> NDArray[np.float64] | None:
+        # `form` lists whole steps. Ranking batches by position keeps each step's together.
         return -np.arange(len(shapes), dtype=float)
 
     def _seconds(self, items: Items) -> NDArray[np.float64]:
-        if items.added:
+        if items.is_text:
             raise WorkbenchError(
                 f"this {self.title} setting counts seconds of audio, but the corpus is text; "
                 "use a fairseq or ESPnet2 setting"
@@ -206,13 +206,6 @@ def _plain(value: Any) -> Any:
 
 def number(value: float) -> str:
     return f"{value:,.2f}".rstrip("0").rstrip(".")
-
-
-def batches_of(items: Items, order: ArrayLike, sizes: ArrayLike, closed_by: ArrayLike) -> Batches:
-    """As `Batches.cut`, with room for the toolkits' long key names."""
-    batches = Batches.cut(items, np.array(order, np.int64), sizes, "")
-    reasons = np.broadcast_to(np.asarray(closed_by, "U32"), batches.sizes.shape)
-    return dataclasses.replace(batches, closed_by=reasons)
 
 
 def budget_limit(budget: int) -> Limit:

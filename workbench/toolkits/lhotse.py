@@ -94,11 +94,11 @@ class Lhotse(Imported):
         return self.sampler == "DynamicBucketingSampler"
 
     @property
-    def _budget(self) -> int | None:
+    def input_cap(self) -> int | None:
         return frames_of(self.max_duration)
 
     @property
-    def _max_items(self) -> int | None:
+    def item_cap(self) -> int | None:
         return self.max_cuts
 
     def _intended(self) -> list[Limit]:
@@ -107,18 +107,18 @@ class Lhotse(Imported):
             return [bucket_limit(edges, self.batch_sizes)]
         return duration_limits(self.max_duration, self.max_cuts, self.quadratic_duration)
 
-    def _misfits(self, items: Items) -> Iterator[tuple[str, NDArray[Any], float]]:
+    def misfits(self, items: Items) -> Iterator[tuple[str, NDArray[Any], float]]:
         if self.max_seq_len_buckets:
             last = frames_of(self.max_seq_len_buckets[-1]) or 0
             yield "the last bucket's frames", items.input_lengths, last
 
-    def _step_costs(self, shapes: Ints) -> NDArray[np.float64] | None:
+    def step_costs(self, shapes: Ints) -> NDArray[np.float64] | None:
         if self.world_size == 1 and self._has_buckets and self.sync_buckets:
             # Should it be planned for more ranks after all, they still share a bucket.
             return shapes[:, 1].astype(float)
-        return super()._step_costs(shapes)
+        return super().step_costs(shapes)
 
-    def _form(self, items: Items, rng: EpochRng) -> Batches:
+    def form(self, items: Items, rng: EpochRng) -> Batches:
         seconds, count = self._seconds(items), len(items)
         edges = self._inner_edges(seconds)
         rule = Rule(

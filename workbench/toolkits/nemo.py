@@ -122,11 +122,11 @@ class Nemo(Imported):
         return [e[0] if isinstance(e, tuple) else e for e in self.bucket_duration_bins or ()]
 
     @property
-    def _budget(self) -> int | None:
+    def input_cap(self) -> int | None:
         return None if self.bucket_batch_size else lhotse.frames_of(self.batch_duration)
 
     @property
-    def _max_items(self) -> int | None:
+    def item_cap(self) -> int | None:
         return None if self.bucket_batch_size else self.batch_size
 
     @property
@@ -141,12 +141,12 @@ class Nemo(Imported):
         edges = [lhotse.frames_of(edge) or 0 for edge in self._edges]
         return [] if self._is_2d else [bucket_limit(edges, self.bucket_batch_size)]
 
-    def _step_costs(self, shapes: Ints) -> NDArray[np.float64] | None:
+    def step_costs(self, shapes: Ints) -> NDArray[np.float64] | None:
         if self.world_size == 1 and self._has_buckets:
             return shapes[:, 1].astype(float)  # as for Lhotse
-        return super()._step_costs(shapes)
+        return super().step_costs(shapes)
 
-    def _filter(self, items: Items) -> Mask:
+    def keeps(self, items: Items) -> Mask:
         seconds = self._seconds(items)
         kept: Mask = seconds >= (self.min_duration or 0)
         kept &= seconds <= or_endless(self.max_duration)
@@ -187,7 +187,7 @@ class Nemo(Imported):
         sample = seconds[: self.num_cuts_for_bins_estimate]
         return streaming.estimate_edges(sample, self.num_buckets)
 
-    def _form(self, items: Items, rng: EpochRng) -> Batches:
+    def form(self, items: Items, rng: EpochRng) -> Batches:
         seconds, count, world = self._seconds(items), len(items), self.world_size
         if not (self.use_lhotse or self.batch_duration or self._has_buckets):
             order = rng.permutation(count) if self.shuffle else np.arange(count)

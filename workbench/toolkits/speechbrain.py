@@ -21,7 +21,6 @@ from workbench.toolkits.imported import (
     Imported,
     Meaning,
     Positive,
-    batches_of,
     budget_limit,
     count_limit,
     number,
@@ -101,14 +100,14 @@ class SpeechBrain(Imported):
         return self.max_batch_length is not None if given is None else given
 
     @property
-    def _budget(self) -> int | None:
+    def input_cap(self) -> int | None:
         if not (self._is_dynamic and self.max_batch_length):
             return None
         scale = FRAMES_A_SECOND if self.length_unit == "seconds" else 1
         return max(1, int(round(self.max_batch_length * scale, 6)))
 
     @property
-    def _max_items(self) -> int | None:
+    def item_cap(self) -> int | None:
         return self.max_batch_ex if self._is_dynamic else self.batch_size
 
     @property
@@ -116,13 +115,13 @@ class SpeechBrain(Imported):
         return self.grad_accumulation_factor
 
     def _intended(self) -> list[Limit]:
-        limits = [budget_limit(self._budget)] if self._budget else []
-        return limits + ([count_limit(self._max_items)] if self._max_items else [])
+        limits = [budget_limit(self.input_cap)] if self.input_cap else []
+        return limits + ([count_limit(self.item_cap)] if self.item_cap else [])
 
-    def _step_costs(self, shapes: Ints) -> NDArray[np.float64] | None:
-        return None if self._is_dynamic else super()._step_costs(shapes)
+    def step_costs(self, shapes: Ints) -> NDArray[np.float64] | None:
+        return None if self._is_dynamic else super().step_costs(shapes)
 
-    def _filter(self, items: Items) -> Mask | None:
+    def keeps(self, items: Items) -> Mask | None:
         if not (self.avoid_if_longer_than or self.avoid_if_shorter_than):
             return None
         seconds = self._seconds(items)
@@ -139,7 +138,7 @@ class SpeechBrain(Imported):
         sizes = (budget / edges).astype(np.int64).clip(1, self.max_batch_ex)
         return edges, np.append(sizes, 1)
 
-    def _form(self, items: Items, rng: EpochRng) -> Batches:
+    def form(self, items: Items, rng: EpochRng) -> Batches:
         count, world = len(items), self.world_size
         order = rng.permutation(count) if self.shuffle else np.arange(count)
         if not self._is_dynamic:
@@ -163,7 +162,7 @@ class SpeechBrain(Imported):
             ["oversize", "leftover", "max_batch_ex"],
             "max_batch_length",
         )
-        batches = batches_of(items, order, sizes, reasons).take(full | (not self.drop_last))
+        batches = Batches.cut(items, order, sizes, reasons).take(full | (not self.drop_last))
         if self.batch_ordering == "random" or world > 1:
             turns = rng.permutation(len(batches))
         else:

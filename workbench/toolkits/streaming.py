@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from workbench.batching.batches import Batches, Items
 from workbench.batching.sorting import EpochRng
 from workbench.errors import WorkbenchError
-from workbench.toolkits.imported import batches_of
 
 #: A batch's members, and what closed it.
 Drawn = tuple[list[int], str]
@@ -156,7 +155,7 @@ def in_steps(items: Items, stream: Iterable[Drawn], world: int, drop_last: bool)
         shares = np.array_split(np.resize(rest, max(world, len(rest))), world)
         drawn += [(share.tolist(), "split") for share in shares]
     order = [item for members, _ in drawn for item in members]
-    return batches_of(items, order, [len(m) for m, _ in drawn], [reason for _, reason in drawn])
+    return Batches.cut(items, order, [len(m) for m, _ in drawn], [reason for _, reason in drawn])
 
 
 def or_endless(limit: float | None) -> float:

@@ -13,6 +13,7 @@ from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, some
 from workbench.loading.loader import Loader
 from workbench.models.base import Model
+from workbench.models.build import task_of
 from workbench.models.custom import ModelLike
 from workbench.runs.folder import RunFolder
 from workbench.training import checkpoints
@@ -35,7 +36,7 @@ def average(
     train: Corpus | None,
     custom: ModelLike | None,
 ) -> Path:
-    config, kept = folder.read_config(), folder.epochs()
+    task, kept = task_of(folder.read_config(), custom), folder.epochs()
     if not kept:
         raise WorkbenchError(
             f"{folder.path} has nothing to average: no epoch has ended, or keep_epochs is 0"
@@ -53,9 +54,9 @@ def average(
             if value.is_floating_point():
                 value = mean.get(name, value).double().lerp(value.double(), share)
             mean[name] = value
-    model = load_trained(folder, config, kept[chosen[-1]], custom)
+    model = load_trained(folder, task, kept[chosen[-1]])
     model.load_state_dict(mean)
-    _refresh_statistics(model, Preprocessor.load(folder, config), folder, train)
+    _refresh_statistics(model, Preprocessor.load(folder, task, train), folder, train)
     made = {"epochs": chosen, "last_epoch": max(kept)}
     checkpoints.save(folder.average, {"model": model.state_dict()} | made)
     return folder.average

@@ -14,6 +14,7 @@ from torch.distributed.rendezvous import rendezvous
 
 from workbench.config.schema import Config
 from workbench.errors import WorkbenchError
+from workbench.messages import Message, Option, Settings
 
 T = TypeVar("T")
 #: Ranks wait this long while rank 0 reads a large corpus or writes a large checkpoint.
@@ -32,9 +33,10 @@ class Group:
             return torch.device("cpu")
         if self.local_rank >= count:
             raise WorkbenchError(
-                f"rank {self.rank} needs GPU {self.local_rank}, but this machine has {count}; "
-                + ("lower --nproc, or " if count else "")
-                + "--set device=cpu"
+                f"rank {self.rank} needs GPU {self.local_rank}, but this machine has {count}; ",
+                Message("lower ", Option("nproc"), ", or ") if count else "",
+                "pass ",
+                Settings({"device": "cpu"}),
             )
         torch.cuda.set_device(self.local_rank)
         return torch.device("cuda", self.local_rank)

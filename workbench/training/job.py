@@ -1,10 +1,8 @@
 """Everything that ranks need for a training or an evaluation, settled before any of them starts."""
 
 import functools
-import hashlib
-import inspect
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
@@ -15,13 +13,12 @@ from workbench.corpus.corpus import Corpus
 from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError, plural
 from workbench.features.augment import Augment
-from workbench.runs.folder import RunFolder
+from workbench.files import short_digest
+from workbench.models.tasks import Task
+from workbench.runs.folder import RunFolder, RunIdentity
 from workbench.training.preprocessor import Preprocessor
-from workbench.training.reuse import is_ours
 from workbench.training.strategies import plan_options
-
-if TYPE_CHECKING:
-    from workbench.models.custom import ModelLike
+from workbench.training.tokenizers import FINGERPRINTS
 
 #: Config keys that may change when a run resumes, since its updates do not depend on them. Data,
 #: tokenizer and batching are compared by what they hold rather than by where they lie.
@@ -40,23 +37,15 @@ class EvaluationSet:
     data: Data
 
 
-@dataclass(frozen=True)
-class RunIdentity:
-    """What a training writes to its folder, and is compared by when it resumes."""
-
-    preprocessor: Preprocessor
-    settings: dict[str, str]
-    #: In padded input. Evaluation's batches are no larger, so they fit too.
-    largest_batch: int
-    cost: CostModel | None
-
-
 @dataclass(frozen=True, kw_only=True)
 class BaseJob:
     folder: RunFolder
     preprocessor: Preprocessor
     sets: dict[str, EvaluationSet]
-    model: "ModelLike | None"
+
+    @property
+    def task(self) -> Task:
+        return self.preprocessor.task
 
     @property
     def config(self) -> Config:
@@ -84,12 +73,13 @@ class Job(BaseJob):
     def identity(self) -> RunIdentity:
         largest = int(self.plan(1).shapes[:, :2].prod(axis=1).max(initial=1))
         cost = getattr(self.strategy, "cost", None)
-        measured = cost if isinstance(cost, CostModel) else None
-        return RunIdentity(self.preprocessor, self._settings(), largest, measured)
+        measured = {self.folder.cost: cost} if isinstance(cost, CostModel) else {}
+        files = self.preprocessor.files(self.folder) | measured
+        return RunIdentity(self.config, self._settings(), largest, files)
 
     def _settings(self) -> dict[str, str]:
         """What a resumed run must have in common with the one before, as text."""
-        free = (*_FREE, *["epochs"] * (self.config.schedule.kind != "OneCycle"))
+        free = _FREE if self.config.schedule.kind == "OneCycle" else (*_FREE, "epochs")
         keys: dict[str, Any] = {}
         pending = list(msgspec.to_builtins(self.config).items())
         for name, value in pending:
@@ -99,14 +89,16 @@ class Job(BaseJob):
                 pending += [(f"{name}.{key}", inner) for key, inner in value.items()]
             else:
                 keys[name] = msgspec.json.encode(value, order="sorted").decode()
-        vocabulary = "\n".join([*self.preprocessor.source.tokens, *self.preprocessor.target.tokens])
-        built_in = self.model is None or is_ours(self.model)
+        source, target = self.preprocessor.source, self.preprocessor.target
+        keys[FINGERPRINTS[self.folder.tokenizer.name]] = target.fingerprint
+        if self.config.model.source_vocab_size:
+            keys[FINGERPRINTS[self.folder.source_tokenizer.name]] = source.fingerprint
         return keys | {
-            "the model's code": "built in" if built_in else _describe(self.model),
+            "the model's code": self.task.builder.code,
             "the strategy": repr(self.strategy),
             "the plan's options": repr(plan_options(self.config.batching)),
-            "the corpus": f"{len(self.corpus)} items with digest {self.corpus._digest}",
-            "the vocabulary": _digest(vocabulary),
+            "the corpus": f"{len(self.corpus)} items with digest {self.corpus.digest}",
+            "the vocabulary": short_digest("\n".join([*source.tokens, *target.tokens])),
         }
 
     def summary(self, world_size: int) -> str:
@@ -117,7 +109,7 @@ class Job(BaseJob):
                 'smaller batches, or batching.tail="split"'
             )
         sizes = f"{len(preprocessor.target):,} tokens"
-        if self.config.model.type == "EncoderDecoder" and self.config.model.reads_text:
+        if self.task.has_source_vocabulary:
             sizes = f"{len(preprocessor.source):,} source and {len(preprocessor.target):,} target"
             sizes += " tokens"
         lines = [
@@ -126,23 +118,8 @@ class Job(BaseJob):
             f"batching: {self.strategy!r}",
             f"vocabulary: {sizes}",
         ]
+        if self.task.input_kind == "waveform":
+            lines.append("input: waveforms at 16 kHz, so the features and augment keys are unused")
         for name, one in self.sets.items():
             lines.append(f"scoring on {name} ({one.corpus.name}): {len(one.corpus):,} items")
         return "\n".join(lines)
-
-
-def _describe(model: Any) -> str:
-    """Changes when the user edits the class or function, but not with a new kernel."""
-    owner = model if inspect.isclass(model) or inspect.isfunction(model) else type(model)
-    parts = []
-    for member in vars(owner).values() if inspect.isclass(owner) else [owner]:
-        if inspect.isfunction(member):
-            try:
-                parts.append(inspect.getsource(member))
-            except OSError:
-                parts.append(member.__code__.co_code.hex())
-    return f"{owner.__name__} with digest {_digest(''.join(parts))}"
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]

@@ -6,32 +6,37 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from workbench.evaluation.decoding import validate
+from workbench.errors import WorkbenchError, some, warn
 from workbench.loading.collate import Batch
 from workbench.loading.loader import Loader
-from workbench.models.build import model_of
+from workbench.models.base import Model
 from workbench.runs.metrics_log import MetricsLog
 from workbench.training import checkpoints
+from workbench.training.dry_run import DryRun
 from workbench.training.group import Group
 from workbench.training.job import Job
 from workbench.training.schedule import learning_rate_at
-from workbench.training.update import Updater, seed_all
+from workbench.training.update import BatchTooLarge, Outcome, Updater, seed_all
 
 #: The dry run looks through as many epochs as can be planned in a few seconds.
 _DRY_RUN_ITEMS = 50_000_000
+_MOST_SKIPS_IN_A_ROW = 10
+#: Scores a model on a job's sets, under names such as "valid/wer".
+Validate = Callable[[Model, Job, Group], dict[str, float]]
 
 
 class Training:
     """Built from the last checkpoint, if there is one."""
 
-    def __init__(self, job: Job, group: Group, stop: threading.Event) -> None:
+    def __init__(self, job: Job, group: Group, stop: threading.Event, validate: Validate) -> None:
         self.job, self.config, self.group, self.stop = job, job.config, group, stop
+        self.validate, self.collator = validate, job.preprocessor.collator
         device = group.device(self.config)
         seed_all(device, self.config.seed)
-        self.model = model_of(self.config, job.model).to(device).train()
+        self.model = job.task.build().to(device).train()
         self.loader = Loader(
             job.corpus,
             job.strategy,
@@ -42,7 +47,9 @@ class Training:
             **job.options,
             **job.preprocessor.loader_options(self.config.data),
         )
-        self.update = Updater(self.model, self.loader.plan, group)
+        self.update = Updater(self.model, group)
+        self.dry_run = DryRun(job.task, self.update)
+        self.skips, self.reported = 0, set[int]()
         self.seconds = self.learning_rate = self.epochs_done = 0.0
         self.scored_at, self.saved_at, logged = -1, -1, 0
         # Only rank 0 reads and writes the folder, so machines need not share a disk.
@@ -63,7 +70,7 @@ class Training:
         """Train until the end, or until any rank is asked to stop. Returns whether it finished."""
         config, loader = self.config, self.loader
         if config.dry_run and self.progress < 1:
-            self.dry_run()
+            self.try_worst_batches()
         self.update.start()
         stopping = False
         while self.progress < 1 and not stopping:
@@ -94,13 +101,13 @@ class Training:
         self.learning_rate = learning_rate_at(
             config.schedule, step, self.epochs_done / config.epochs
         )
-        loss, weight = self.update(batches, self.learning_rate)
+        loss, weight, *_ = self.checked_update(batches)
         self.model.updates = step
 
         plan = self.loader.plan
-        before = sum(world * steps for world, steps in plan._after) / plan.world_size
+        before = sum(world * steps for world, steps in plan.done_before) / plan.world_size
         self.epochs_done = plan.epoch + 1 - left / (before + plan.steps)
-        stride = 1 if config.model.reads_text else config.features.lfr[1]
+        stride = self.collator.stride
         frames = sum(int(batch.input_lengths.sum()) for batch in batches) * stride
         cells = sum(math.prod(batch.inputs.shape[:2]) for batch in batches) * stride
         frames_in_all, cells_in_all, wait, stops = self.group.total(
@@ -115,6 +122,51 @@ class Training:
                 self.metrics_log.write(self.place() | {"rate": self.learning_rate})
         return stops > 0
 
+    def checked_update(self, batches: list[Batch]) -> Outcome:
+        """The update, with whatever went wrong in it put in terms of the corpus."""
+        corpus, update = self.job.corpus, f"update {self.model.updates + 1:,}"
+        try:
+            outcome = self.update(batches, self.learning_rate)
+        except BatchTooLarge as error:
+            batch = batches[error.number]
+            items, shape = batch.indices, self.collator.shape_of(batch)
+            longest = corpus.ids[items[corpus.input_lengths[items].argmax()]]
+            where = f"{update} on rank {self.group.rank}"
+            raise self.dry_run.explain(shape, where, longest, self.loader.plan) from None
+        if unaligned := sorted(self.model.unaligned - self.reported):
+            self.reported.update(unaligned)
+            warn(
+                f"{type(self.model.unwrapped()).__name__} gives CTC too few frames for the labels "
+                f"of {some(corpus.ids[unaligned].tolist())}, which are left out of the loss; "
+                "subsample less, or use longer tokens"
+            )
+        if outcome.nonfinite:
+            self.skips += 1
+            self.report_skip(batches, outcome, f"{update} has a non-finite {outcome.nonfinite}")
+        elif outcome.stepped:
+            self.skips = 0
+        return outcome
+
+    def report_skip(self, batches: list[Batch], outcome: Outcome, problem: str) -> None:
+        """Every rank comes here alike, since they all see the same sums and gradients."""
+        own = [
+            str(name)
+            for batch, total in zip(batches, outcome.totals, strict=True)
+            if outcome.nonfinite == "gradient" or not math.isfinite(total)
+            for name in self.job.corpus.ids[batch.indices]
+        ]
+        names = [name for part in self.group.gather(own) for name in part]
+        items = f"its items: {some(names, most=200)}"
+        if self.config.nonfinite == "error":
+            raise WorkbenchError(f"{problem}; {items}")
+        if self.skips >= _MOST_SKIPS_IN_A_ROW:
+            raise WorkbenchError(
+                f"{problem}, for the {self.skips}th time in a row; lower the learning rate, or "
+                f"look for bad data with wb.check; {items}"
+            )
+        if not self.group.rank:
+            warn(f"{problem} and is skipped on all ranks; {items}")
+
     def end_epoch(self) -> None:
         config, folder, done = self.config, self.job.folder, self.loader.epoch + 1
         self.epochs_done = done
@@ -127,7 +179,7 @@ class Training:
         self.save()
 
     def score(self) -> None:
-        scores = validate(self.model, self.job, self.group)
+        scores = self.validate(self.model, self.job, self.group)
         self.scored_at, self.saved_at = self.model.updates, -1
         if self.metrics_log and scores:
             self.metrics_log.write(self.place(), scores)
@@ -150,7 +202,7 @@ class Training:
         checkpoints.save(self.job.folder.checkpoint(self.model.updates), state)
         checkpoints.prune(self.job.folder.checkpoints(), self.config.keep_checkpoints)
 
-    def dry_run(self) -> None:
+    def try_worst_batches(self) -> None:
         config, plan = self.config, self.loader.plan
         epochs = config.epochs - plan.epoch
         if config.max_steps:
@@ -160,7 +212,7 @@ class Training:
         moments = bool(config.optimizer.momentum) if config.optimizer.kind == "SGD" else 2
         # The optimiser's state is still to come on a fresh run, and DDP's copy of the gradients.
         copies = moments * (not self.model.updates) + (self.group.size > 1)
-        self.update.dry_run.try_worst(plan, epochs, copies)
+        self.dry_run.try_worst(plan, epochs, copies)
 
     @property
     def progress(self) -> float:

@@ -12,17 +12,20 @@ from workbench.batching.plan import plan
 from workbench.batching.strategy import Strategy, require_strategy
 from workbench.config.load import ConfigLike, load_config
 from workbench.config.schema import Config, Data
-from workbench.corpus.check import ctc_frames_needed
 from workbench.corpus.corpus import Corpus
+from workbench.corpus.labels import count_token
 from workbench.errors import WorkbenchError, require_choice, some, warn
 from workbench.features.augment import Augment
 from workbench.features.lfr import checked_lfr
 from workbench.files import PathLike
+from workbench.messages import Option
+from workbench.models.build import task_of
+from workbench.models.tasks import Task
 from workbench.runs.folder import RunFolder
 from workbench.training.data_paths import DataLike, with_data
 from workbench.training.job import EvaluationSet, Job
 from workbench.training.preprocessor import Preprocessor
-from workbench.training.reuse import inherited, is_ours
+from workbench.training.reuse import inherited
 from workbench.training.schedule import learning_rate_at
 from workbench.training.splits import (
     evaluation_data,
@@ -54,18 +57,19 @@ def prepare(
     if not trains(mode):
         raise WorkbenchError(f"mode {mode} does not train; pass it to evaluate")
     config = with_data(load_config(source, overrides), train, train_target, valid, valid_target)
-    config = inherited(config, model)
+    task = task_of(inherited(config, model), model)
+    config = task.config
     learning_rate_at(config.schedule, 1, 0)
     checked_lfr(*config.features.lfr)
-    augment = _augment(config)
+    augment = _augment(task)
 
     data = training_set(config, mode)
     seen = subset(train if isinstance(train, Corpus) else read_set(data, "train"), data)
-    _require_trainable(config, seen)
-    preprocessor = Preprocessor.learn(config, seen, folder)
-    corpus = _learnable(
-        config, preprocessor.limited(preprocessor.tokenized(seen), data), augment, model
-    )
+    if not len(seen):
+        raise WorkbenchError(f"{seen.name} has no items to train on")
+    _require_targets(task, seen, "train on", Option("train_target"))
+    preprocessor = Preprocessor.learn(task, seen, folder)
+    corpus = _learnable(task, preprocessor.limited(preprocessor.tokenized(seen), data), augment)
     previewed = isinstance(train, Corpus) and strategy is not None
     if previewed:
         corpus = _planned_as(seen, corpus)
@@ -74,17 +78,15 @@ def prepare(
     else:
         require_strategy(strategy)
         batching = keys_of(strategy, folder.cost) | plan_options(config.batching)
-        config = msgspec.structs.replace(config, batching=batching)
-    preprocessor = dataclasses.replace(
-        preprocessor, config=_sized(config, preprocessor, corpus, is_ours(model))
-    )
+        task = dataclasses.replace(task, config=msgspec.structs.replace(config, batching=batching))
+    task = task.sized_for(preprocessor.source, preprocessor.target, _input_size(task, corpus))
+    preprocessor = dataclasses.replace(preprocessor, task=task)
     job = Job(
         folder=folder,
         preprocessor=preprocessor,
         corpus=corpus,
         strategy=strategy,
         augment=augment,
-        model=model,
         sets={},
     )
     _require_batches(job, seen if previewed else None)
@@ -94,9 +96,7 @@ def prepare(
     for name, section in sections.items():
         held_out = valid if isinstance(valid, Corpus) else read_set(section, "valid")
         job.sets[name] = evaluation_set(preprocessor, held_out, section, job.identity.largest_batch)
-        if held_out.texts is None and config.model.type != "LM":
-            fix = "pass --valid-target" if config.model.reads_text else "it needs transcripts"
-            raise WorkbenchError(f"{held_out.name} has no targets to score; {fix}")
+        _require_targets(task, held_out, "score", Option("valid_target"))
     folder.require_room_for(job.identity)
     return job
 
@@ -124,55 +124,42 @@ def evaluation_set(
         raise WorkbenchError(f"{corpus.name} has no items to evaluate")
     if kept < len(whole):
         warn(f"the config's limits leave {len(whole) - kept:,} items of {corpus.name} unscored")
-    model = preprocessor.config.model
-    if (
-        not model.reads_text
-        and (width := _input_size(preprocessor.config, corpus)) != model.input_size
-    ):
+    wanted = preprocessor.config.model.input_size
+    if (width := _input_size(preprocessor.task, corpus)) not in (None, wanted):
         raise WorkbenchError(
             f"{corpus.name} has {width} features a step after LFR, but the model reads "
-            f"{model.input_size}; compute them as for the training data"
+            f"{wanted}; compute them as for the training data"
         )
     return EvaluationSet(corpus, strategy, data)
 
 
-def _augment(config: Config) -> Augment | None:
-    for key in config.augment:
+def _augment(task: Task) -> Augment | None:
+    keys = task.config.augment
+    for key in keys:
         require_choice("augment key", key, [field.name for field in dataclasses.fields(Augment)])
-    return Augment(**config.augment) if config.augment and not config.model.reads_text else None
+    return Augment(**keys) if keys and task.input_kind == "features" else None
 
 
-def _require_trainable(config: Config, corpus: Corpus) -> None:
-    if not len(corpus):
-        raise WorkbenchError(f"{corpus.name} has no items to train on")
-    if config.model.type != "LM" and corpus.texts is None:
-        fix = "pass --train-target" if corpus.sentences is not None else "it needs transcripts"
-        raise WorkbenchError(f"{corpus.name} has no targets to train on; {fix}")
+def _require_targets(task: Task, corpus: Corpus, use: str, second_file: Option) -> None:
+    if task.has_targets and corpus.texts is None:
+        fix = ("pass ", second_file) if corpus.kind == "text" else ("it needs transcripts",)
+        raise WorkbenchError(f"{corpus.name} has no targets to {use}; ", *fix)
 
 
-def _learnable(config: Config, corpus: Corpus, augment: Augment | None, custom: object) -> Corpus:
+def _learnable(task: Task, corpus: Corpus, augment: Augment | None) -> Corpus:
     """Without the items that have nothing to learn from, or whose loss would be infinite."""
-    model, lengths = config.model, corpus.input_lengths
-    empty = lengths == 0
-    if corpus.target_lengths is not None:
-        empty |= corpus.target_lengths == 0
-    reasons = {"an empty input or target": empty}
-    ctc = "CTC" in model.type or (model.ctc_weight and not model.reads_text)
-    if ctc and (custom is None or is_ours(custom)):
-        shortest = (lengths / (augment.stretch if augment else 1)).astype(np.int64).clip(1)
-        frames = model.encoder.output_lengths(-(-shortest // config.features.lfr[1]))
-        reasons["too few frames for CTC"] = (frames < ctc_frames_needed(corpus)) & ~empty
+    lengths, tokenizer = corpus.input_lengths, corpus.tokenizer
+    reasons = task.unlearnable(corpus, augment.stretch if augment else 1)
     for reason, mask in reasons.items():
         if mask.any():
             hours = f" ({lengths[mask].sum() / 360_000:.3g} h)" if corpus.unit == "frames" else ""
             names = some(corpus.ids[mask][:5].tolist(), int(mask.sum()))
             warn(f"left {mask.sum():,} of {len(corpus):,} items{hours} out for {reason}: {names}")
-    labels = corpus._target_ids
-    if labels is not None and model.type != "EncoderDecoder" and not labels.values.all():
+    if task.needs_free_blank and (lost := count_token(corpus, tokenizer.blank).sum()):
         warn(
-            f"{np.count_nonzero(labels.values == 0):,} target tokens have id 0 "
-            f"({corpus.tokenizer.tokens[0]!r}), which is the blank and cannot be learnt; "
-            "use a vocabulary that covers the transcripts and keeps id 0 free"
+            f"{lost:,} target tokens have id {tokenizer.blank} "
+            f"({tokenizer.tokens[tokenizer.blank]!r}), which is the blank and cannot be learnt; "
+            "use a vocabulary that covers the transcripts and keeps an id free for the blank"
         )
     unfit = np.any(list(reasons.values()), axis=0)
     if unfit.all():
@@ -220,24 +207,9 @@ def _require_batches(job: Job, seen: Corpus | None) -> None:
         )
 
 
-def _sized(config: Config, preprocessor: Preprocessor, corpus: Corpus, built: bool) -> Config:
-    """The config with the sizes that only the data can tell."""
-    model, source, target = config.model, preprocessor.source, preprocessor.target
-    sizes: dict[str, Any] = {"vocab_size": len(target), "source_vocab_size": None}
-    if model.type == "EncoderDecoder":
-        sizes |= {
-            "vocab_size": target.size_with_marks,
-            "marks": (target.bos, target.eos, target.pad),
-        }
-        if not preprocessor.shared:
-            sizes["source_vocab_size"] = source.size_with_marks
-    if built:  # it may have ids to spare
-        sizes["vocab_size"] = max(sizes["vocab_size"], model.vocab_size or 0)
-    if not model.reads_text:
-        sizes["input_size"] = _input_size(config, corpus)
-    return msgspec.structs.replace(config, model=msgspec.structs.replace(model, **sizes))
-
-
-def _input_size(config: Config, corpus: Corpus) -> int:
+def _input_size(task: Task, corpus: Corpus) -> int | None:
+    """The numbers in one step of the model's input; None for tokens."""
+    if task.input_kind != "features":
+        return 1 if task.input_kind == "waveform" else None
     first = int((corpus.input_lengths > 0).argmax())
-    return int(corpus.features(first).shape[1]) * config.features.lfr[0]
+    return int(corpus.features(first).shape[1]) * task.config.features.lfr[0]

@@ -1,4 +1,4 @@
-"""What a model that was built or trained beforehand brings to a new run."""
+"""What a model that was trained in one run brings to the next."""
 
 from typing import Any
 
@@ -8,19 +8,12 @@ from workbench.config.schema import Config
 from workbench.runs.folder import RunFolder
 
 
-def is_ours(model: object) -> bool:
-    """Whether it came from `build_model` or `load_model`, so that its config can rebuild it."""
-    return type(model).__module__.startswith("workbench.models.")
-
-
 def remember(model: Any, folder: RunFolder) -> None:
     model._trained_in = str(folder.path)
 
 
 def inherited(config: Config, model: Any) -> Config:
     """Trained weights mean something only with the vocabulary and statistics of their run."""
-    if is_ours(model):
-        config = replace(config, model=model.config.model)
     if not hasattr(model, "_trained_in"):
         return config
     before, tokenizer, features = RunFolder(model._trained_in), config.tokenizer, config.features

@@ -13,6 +13,7 @@ from workbench.corpus.formats.audio_folder import read_split
 from workbench.corpus.formats.dataset import read_dataset
 from workbench.corpus.read import read
 from workbench.errors import WorkbenchError, require_choice
+from workbench.messages import Option, Settings
 
 _TRAINING = {"training": "train", "training-clean": "train-clean"}
 _EVALUATION = {
@@ -93,7 +94,9 @@ def read_set(data: Data, role: str) -> Corpus:
     if data.dataset:
         return read_dataset(data, role)
     if not data.path:
-        raise WorkbenchError("there is no training data; pass --train PATH or set data.path")
+        raise WorkbenchError(
+            "there is no training data; pass ", Option("train"), " or set data.path"
+        )
     path = under_root(data, data.path)
     if data.layout == _TEXT:
         return _text_split(Path(path), str(data.split))
@@ -102,7 +105,9 @@ def read_set(data: Data, role: str) -> Corpus:
             return read_split(Path(path), str(data.split))
         except WorkbenchError as error:
             section = "data" if role == "train" else role
-            raise WorkbenchError(f"{error} (--set {section}.split=NAME picks another)") from error
+            raise WorkbenchError(
+                error, " (", Settings({f"{section}.split": "NAME"}), " picks another)"
+            ) from error
     return read(
         path,
         data.target and under_root(data, data.target),

@@ -18,8 +18,14 @@ from workbench.toolkits.keys import from_toolkit
 
 PLAN_KEYS = ("shuffle", "tail", "num_batches")
 _IMPORTED = "from_toolkit"
-_CLASSES: dict[str, type[Strategy]] = {
-    kind.__name__: kind for kind in (Balanced, FixedSize, Adaptive, FrameSum, TokenBudget, Bucketed)
+#: The strategies that a config can name.
+STRATEGIES: dict[str, type[Strategy]] = {
+    "Balanced": Balanced,
+    "FixedSize": FixedSize,
+    "Adaptive": Adaptive,
+    "FrameSum": FrameSum,
+    "TokenBudget": TokenBudget,
+    "Bucketed": Bucketed,
 }
 
 
@@ -27,14 +33,14 @@ def strategy_of(keys: Mapping[str, Any], corpus: Corpus) -> Strategy:
     """`Balanced` unless `strategy` names another; with no keys at all, at a usual budget."""
     arguments = {key: value for key, value in keys.items() if key not in PLAN_KEYS}
     name = arguments.pop("strategy", "Balanced")
-    require_choice("batching.strategy", name, [*_CLASSES, _IMPORTED])
+    require_choice("batching.strategy", name, [*STRATEGIES, _IMPORTED])
     if name == _IMPORTED:
         for key in arguments:
             require_choice(f"batching key of {name}", key, ["toolkit", "setting", "world_size"])
         if not arguments.keys() >= {"toolkit", "setting"}:
             raise WorkbenchError(f"{name} needs batching.toolkit and batching.setting")
         return from_toolkit(**arguments)
-    fields = dataclasses.fields(_CLASSES[name])
+    fields = dataclasses.fields(STRATEGIES[name])
     for key in arguments:
         require_choice(f"batching key of {name}", key, [*(f.name for f in fields), *PLAN_KEYS])
     for field in fields:
@@ -44,7 +50,7 @@ def strategy_of(keys: Mapping[str, Any], corpus: Corpus) -> Strategy:
         arguments["budget"] = usual_budget(corpus)
     if isinstance(arguments.get("cost"), str):
         arguments["cost"] = CostModel.load(arguments["cost"])
-    return _CLASSES[name](**arguments)
+    return STRATEGIES[name](**arguments)
 
 
 def plan_options(keys: Mapping[str, Any]) -> dict[str, Any]:

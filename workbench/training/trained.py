@@ -4,15 +4,17 @@ from pathlib import Path
 
 import torch
 
-from workbench.config.schema import Config
 from workbench.errors import WorkbenchError, some, warn
 from workbench.files import PathLike
 from workbench.models.base import Model
-from workbench.models.build import model_of
-from workbench.models.custom import Custom, ModelLike
+from workbench.models.build import task_of
+from workbench.models.custom import ModelLike
+from workbench.models.tasks import BUILT_IN, Task
 from workbench.runs.folder import RunFolder
 from workbench.training import checkpoints
 from workbench.training.reuse import remember
+
+_AVERAGE = "call Run.average(), or run the command workbench average"
 
 
 def load_model(
@@ -25,17 +27,15 @@ def load_model(
         model: the class or function that was given to `launch`, if any. A run folder holds no code.
     """
     folder = RunFolder(run_folder)
-    loaded = load_trained(folder, folder.read_config(), checkpoint, model)
-    module: torch.nn.Module = loaded.module if isinstance(loaded, Custom) else loaded
+    loaded = load_trained(folder, task_of(folder.read_config(), model), checkpoint)
+    module = loaded.unwrapped()
     remember(module, folder)
     return module
 
 
-def load_trained(
-    folder: RunFolder, config: Config, checkpoint: PathLike | None, custom: ModelLike | None
-) -> Model:
+def load_trained(folder: RunFolder, task: Task, checkpoint: PathLike | None = None) -> Model:
     code = folder.read_record()["identity"]["the model's code"]
-    if custom is None and code != "built in":
+    if code != BUILT_IN and task.builder.code == BUILT_IN:
         raise WorkbenchError(
             f"{folder.path} trained your own {code.split()[0]}, and a run folder holds no code; "
             f"pass it again, as in wb.load_model(folder, model={code.split()[0]})"
@@ -44,18 +44,18 @@ def load_trained(
         if (state := checkpoints.newest(folder)) is None:
             raise WorkbenchError(f"{folder.path} has no checkpoint yet")
     elif checkpoint == "average" and not folder.average.exists():
-        raise WorkbenchError(f"there is no average yet; run: workbench average {folder.path}")
+        raise WorkbenchError(f"{folder.path} has no average yet; {_AVERAGE}")
     elif checkpoint == "average":
         state = checkpoints.load(folder.average)
         if (last := max(folder.epochs(), default=0)) > state.get("last_epoch", last):
             warn(
                 f"the average is of epochs {state['epochs']}, and the run has since reached epoch "
-                f"{last}; to renew it, run: workbench average {folder.path}"
+                f"{last}; to renew it, {_AVERAGE}"
             )
     else:
         state = checkpoints.load(_find(folder, Path(checkpoint)))
     with torch.random.fork_rng([]):
-        model = model_of(config, custom)
+        model = task.build()
     try:
         model.load_state_dict(state["model"])
     except RuntimeError as error:

@@ -52,7 +52,7 @@ class RunView(Panel):
             said += f", {progress:.0%}" + (f", restarts: {run.restarts}" if run.restarts else "")
             self.status.value = html.block(html.heading(run.name, said))
             self.bar.value, self.bar.style.bar_color = progress, _COLOURS[state]
-            self.stop.disabled = self._stopping or run._waiting or not running
+            self.stop.disabled = self._stopping or run.waiting or not running
             self._curves = pictures.curves(metrics)
             parts = [html.tiles(_headlines(metrics, run.scores))]
             if len(metrics):
@@ -60,7 +60,7 @@ class RunView(Panel):
                 parts += [row([(c, 780 // len(line)) for c in line], 190) for line in lines]
             elif running:
                 parts.append(html.note("Waiting for the first update."))
-            if running and run._waiting:
+            if running and run.waiting:
                 parts.append(html.note("A cell is waiting for this run. To stop, interrupt it."))
             if run.error:
                 parts += [html.alert("The run failed."), html.code(run.error)]

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from workbench.arrays import Floats, strings
+from workbench.arrays import Floats, Ints, strings
 from workbench.config.schema import Data
 from workbench.corpus.corpus import Corpus
-from workbench.corpus.sources import MatrixSource
+from workbench.corpus.sources import Source
 from workbench.corpus.tokenizer import Tokenizer
 from workbench.errors import WorkbenchError
 from workbench.progress import progress
@@ -53,7 +53,8 @@ def _spelt(text: Any) -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class _DatasetSource(MatrixSource):
+class _DatasetSource(Source):
+    kind = "features"
     data: Data
     role: str
 
@@ -91,5 +92,8 @@ class _DatasetSource(MatrixSource):
         features, text = item
         return np.asarray(features, np.float32), text
 
-    def matrix(self, row: int) -> Floats:
-        return self.item(row)[0]
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def read(self, rows: Ints) -> list[Floats]:
+        return [self.item(row)[0] for row in rows.tolist()]

@@ -11,13 +11,14 @@ from workbench.arrays import Ragged, strings
 from workbench.corpus.corpus import Corpus
 from workbench.corpus.formats.guess.fields import names_audio
 from workbench.corpus.formats.guess.units import unit_of_shapes
-from workbench.corpus.manifests.builder import CorpusBuilder, text_corpus
+from workbench.corpus.manifests.builder import CorpusBuilder, assumed, text_corpus
 from workbench.corpus.manifests.lengths import first_rate, to_frames
 from workbench.corpus.manifests.manifest import Manifest, column_of
 from workbench.corpus.manifests.options import Options
 from workbench.corpus.manifests.paths import Locator
 from workbench.corpus.manifests.sources import StoredAudio, StoredMatrices
-from workbench.corpus.tokenizer import Tokenizer, vocabulary
+from workbench.corpus.tokenizer import Tokenizer, from_vocabulary
+from workbench.corpus.vocabulary import vocabulary_of
 from workbench.errors import WorkbenchError
 from workbench.files import require_version
 from workbench.storage.audio import SUFFIXES
@@ -77,9 +78,7 @@ def read_utterances(
         builder.source = (StoredAudio if sound else StoredMatrices)(entries, locator)
     if (unit := options.unit or unit) == "samples":
         rate = options.sample_rate or first_rate(builder.source) or SAMPLE_RATE
-        builder.notes.append(
-            f"shapes were read as samples at {rate:,} Hz; pass unit= if they are not"
-        )
+        builder.notes.append(assumed(f"shapes were read as samples at {rate:,} Hz", "unit"))
     builder.frames = to_frames(manifest, "input shape", builder.frames, unit, rate)
     if any("shape" in part for part in outputs):
         builder.target_lengths = np.nan_to_num(manifest.counts("output shape")).astype(np.int64)
@@ -170,4 +169,6 @@ def _tokenizer(manifest: Manifest, ids: Ragged) -> Tokenizer:
     tokens[:2] = "<blank>", "<unused1>" if "<unk>" in names else "<unk>"
     for number, name in zip(used.tolist(), names, strict=True):
         tokens[number] = name
-    return vocabulary(tokens, "word" if all(map(str.isdecimal, names)) else None)
+    return from_vocabulary(
+        vocabulary_of(tokens, "word" if all(map(str.isdecimal, names)) else None)
+    )

@@ -12,7 +12,7 @@ from workbench.arrays import Reals, Strings, strings
 from workbench.corpus.corpus import Corpus
 from workbench.corpus.formats.guess.fields import names_audio
 from workbench.corpus.formats.guess.units import unit_of_shapes
-from workbench.corpus.manifests.builder import CorpusBuilder, text_corpus
+from workbench.corpus.manifests.builder import CorpusBuilder, assumed, text_corpus
 from workbench.corpus.manifests.lengths import first_rate, to_frames
 from workbench.corpus.manifests.manifest import Manifest, by_line
 from workbench.corpus.manifests.options import Options
@@ -103,16 +103,16 @@ def read_shapes(path: Path, options: Options) -> Corpus:
     if listing is None:
         raise WorkbenchError(f"{path} has no shape file, such as {SHAPES[0]}")
     manifest, widths = _shapes(listing)
-    ids, notes = manifest.texts("id"), []
+    ids, notes = manifest.texts("id"), list[str]()
     lengths = manifest.numbers("length")
     unit = "tokens" if "text" in listing.name else unit_of_shapes(lengths, widths)
     unit, rate = options.unit or unit, options.sample_rate or SAMPLE_RATE
     if unit == "samples":
         notes.append(
-            f"{listing.name} was read as samples at {rate:,} Hz; pass sample_rate= or unit= if not"
+            assumed(f"{listing.name} was read as samples at {rate:,} Hz", "unit", "sample_rate")
         )
     elif options.unit is None:
-        notes.append(f"{listing.name} was read as {unit}; pass unit= if that is wrong")
+        notes.append(assumed(f"{listing.name} was read as {unit}", "unit"))
     builder = CorpusBuilder(
         path=path,
         ids=ids,
@@ -169,7 +169,7 @@ def _join(ids: Strings, manifest: Manifest, values: NDArray[Any], absent: object
 
 def _declared_lengths(builder: CorpusBuilder, folder: Path, options: Options) -> None:
     names = list(_LENGTH_FILES)
-    if isinstance(builder.source, StoredMatrices):
+    if builder.source is not None and builder.source.kind == "features":
         # Stored features need not have 100 frames a second, so their headers outrank durations.
         names = names[:1] if _readable(builder.source) else names
     elif isinstance(builder.source, StoredAudio):
@@ -184,14 +184,14 @@ def _fill_lengths(builder: CorpusBuilder, manifest: Manifest, name: str, options
     """Give the items that have no length yet the one in a list such as ``utt2dur``."""
     assert builder.ids is not None
     unit, rate = options.unit or _LENGTH_FILES.get(name, "seconds"), SAMPLE_RATE
-    said, fix = unit, "unit="
+    said, fix = unit, ["unit"]
     if unit == "samples":
         rate = options.sample_rate or first_rate(builder.source) or SAMPLE_RATE
-        said, fix = f"samples at {rate:,} Hz", "unit= or sample_rate="
+        said, fix = f"samples at {rate:,} Hz", ["unit", "sample_rate"]
     values = manifest.numbers("value", whole=unit not in ("seconds", "minutes"))
     frames = _join(builder.ids, manifest, to_frames(manifest, "value", values, unit, rate), np.nan)
     builder.frames = np.where(np.isnan(builder.frames), frames, builder.frames)
-    builder.notes.append(f"lengths come from {name}, in {said}; pass {fix} if that is wrong")
+    builder.notes.append(assumed(f"lengths come from {name}, in {said}", *fix))
 
 
 def _readable(source: Stored) -> bool:

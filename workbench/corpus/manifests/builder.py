@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from workbench.arrays import Ints, Ragged, Reals, Strings, strings
 from workbench.corpus.corpus import MAX_LENGTH, Corpus
 from workbench.corpus.manifests.paths import NotAllowedError, is_command
-from workbench.corpus.manifests.sources import Stored, StoredAudio
+from workbench.corpus.manifests.sources import Stored
 from workbench.corpus.sources import TextSource
 from workbench.corpus.tokenizer import Tokenizer
 from workbench.errors import WorkbenchError, some, warn
+from workbench.messages import Message, Option
 from workbench.progress import progress
 from workbench.storage.kaldi import Place
 from workbench.storage.reading import MissingFileError
@@ -27,6 +28,12 @@ _PLACEHOLDERS = np.outer([2**31, 2**32], 1 / _BYTES_A_SECOND).ravel()
 def short_name(path: Path | None) -> str:
     """The last two parts of a path, since most corpora are called train or data.json."""
     return "table" if path is None else "/".join(Path(os.path.abspath(path)).parts[1:][-2:])
+
+
+def assumed(what: str, *options: str) -> Message:
+    """The note of a guess, with the arguments of `read` that overrule it."""
+    either = [part for name in options for part in (" or ", Option(name))][1:]
+    return Message(f"{what}; pass ", *either, " if that is wrong")
 
 
 @dataclass(kw_only=True)
@@ -72,9 +79,9 @@ class CorpusBuilder:
     def _place(self, row: int) -> str:
         return self.where(row) if self.where else str(self.path)
 
-    def _caution(self, note: str) -> None:
-        self.notes.append(note)
-        warn(f"{short_name(self.path)}: {note}")
+    def _caution(self, *note: str) -> None:
+        self.notes.append(Message(*note))
+        warn(f"{short_name(self.path)}: ", *note)
 
     def _drop_placeholders(self) -> Ints | None:
         rows = np.flatnonzero(is_placeholder(self.frames / 100))
@@ -105,11 +112,11 @@ class CorpusBuilder:
                 if header.frames > MAX_LENGTH:
                     raise WorkbenchError(f"its header claims {header.frames:,} frames")
             except WorkbenchError as error:
-                message = f"item {self._names([row])}: {error}"
+                message = Message(f"item {self._names([row])}: ", error)
                 absent = isinstance(error, MissingFileError | NotAllowedError)
                 ran = is_command(self.source.entries[row])
-                if not absent and (ran or not isinstance(self.source, StoredAudio)):
-                    raise WorkbenchError(f"{self._place(row)}, {message}") from error
+                if not absent and (ran or self.source.kind != "audio"):
+                    raise WorkbenchError(f"{self._place(row)}, ", message) from error
                 failed.append(row)
                 reason = reason or message
                 self.frames[row] = 0
@@ -120,12 +127,14 @@ class CorpusBuilder:
         if len(failed) == len(rows):
             raise WorkbenchError(
                 f"{self._place(rows[0])}: no length or duration is given ({len(rows):,} in all), "
-                f"and no audio or features can be measured. Add lengths, or mend this: {reason}"
+                f"and no audio or features can be measured. Add lengths, or mend this: ",
+                reason,
             )
         if failed:
             self._caution(
                 f"{len(failed):,} items could not be measured and have length 0; "
-                f"wb.check lists them and wb.clean drops them. The first is {reason}"
+                f"wb.check lists them and wb.clean drops them. The first is ",
+                reason,
             )
         if piped:
             self._caution(
@@ -139,20 +148,31 @@ class CorpusBuilder:
         entry, locator = self.source.entries[0], self.source.locator
         if is_command(entry):
             if not locator.allow_commands:
-                self.notes.append("its entries are commands; loading needs allow_commands=True")
+                self.notes.append(
+                    Message(
+                        "its entries are commands; loading needs ", Option("allow_commands", True)
+                    )
+                )
             return
         try:
             written = Place.parse(entry).path
             found = locator.find(written)
         except WorkbenchError:
             self.notes.append(
-                "the first item's file is absent or ambiguous: planning works, loading needs root="
+                Message(
+                    "the first item's file is absent or ambiguous: planning works, loading needs ",
+                    Option("root"),
+                )
             )
             return
         if locator.is_stale(written):
             self.notes.append(
-                f"paths are stale, so {os.path.basename(found)} was taken from "
-                f"{short_name(Path(found).parent)}; pass root= to look elsewhere"
+                Message(
+                    f"paths are stale, so {os.path.basename(found)} was taken from "
+                    f"{short_name(Path(found).parent)}; pass ",
+                    Option("root"),
+                    " to look elsewhere",
+                )
             )
 
     def _settle_targets(self) -> str:
@@ -173,8 +193,12 @@ class CorpusBuilder:
             self.notes.append("target lengths are as declared; the texts were left out")
             return "tokens"
         self.notes.append(
-            f"target lengths count the labels' {unit}, which differ from the declared lengths; "
-            "pass tokenizer= to count other tokens"
+            Message(
+                f"target lengths count the labels' {unit}, which differ from the declared lengths; "
+                "pass ",
+                Option("tokenizer"),
+                " to count other tokens",
+            )
         )
         return unit
 
@@ -189,17 +213,5 @@ def is_placeholder(seconds: Reals) -> NDArray[np.bool_]:
 def text_corpus(
     path: Path | None, sources: list[str], targets: list[str] | None, ids: Strings | None = None
 ) -> Corpus:
-    return Corpus(
-        input_lengths=_words(sources),
-        target_lengths=None if targets is None else _words(targets),
-        unit="tokens",
-        target_unit="words",
-        name=short_name(path),
-        texts=None if targets is None else strings(targets),
-        _ids=ids,
-        _source=TextSource(strings(sources)),
-    )
-
-
-def _words(lines: list[str]) -> Ints:
-    return np.fromiter(map(len, map(str.split, lines)), np.int64, len(lines))
+    source = TextSource(strings(sources))
+    return Corpus.from_source(source, texts=targets, ids=ids, name=short_name(path))

@@ -5,9 +5,10 @@ import numpy as np
 from workbench.arrays import Reals
 from workbench.corpus.corpus import MAX_LENGTH
 from workbench.corpus.manifests.manifest import Manifest
-from workbench.corpus.manifests.sources import Stored, StoredAudio
+from workbench.corpus.manifests.sources import Stored
 from workbench.errors import WorkbenchError
 from workbench.features.fbank import frames_of_samples, frames_of_seconds
+from workbench.messages import Option
 
 
 def per_second(unit: str, rate: float | Reals) -> float | Reals:
@@ -20,12 +21,15 @@ def to_frames(
     """Lengths in frames or tokens, with NaN where the value is blank."""
     counts = unit in ("frames", "tokens", "samples")
     if counts and (fractions := values % 1 > 0).any():
-        fix = f"{unit} are whole numbers; if these are times, pass unit='seconds'"
-        raise manifest.bad(int(fractions.argmax()), name, fix)
+        fix = f"{unit} are whole numbers; if these are times, pass "
+        raise manifest.bad(int(fractions.argmax()), name, fix, Option("unit", "seconds"))
     seconds = values / (100 if unit == "tokens" else per_second(unit, rate))
     if (huge := seconds > MAX_LENGTH // 100).any():
         raise manifest.bad(
-            int(huge.argmax()), name, f"that is too many {unit}; correct it, or unit="
+            int(huge.argmax()),
+            name,
+            f"that is too many {unit}; correct it, or pass ",
+            Option("unit"),
         )
     if unit in ("frames", "tokens"):
         return values
@@ -38,8 +42,8 @@ def to_frames(
 
 def first_rate(source: Stored | None) -> int | None:
     """The sample rate in the first header that can be read."""
-    if isinstance(source, StoredAudio):
-        for row in range(min(3, len(source.entries))):
+    if source is not None and source.kind == "audio":
+        for row in range(min(3, len(source))):
             try:
                 return source.header(row).rate
             except WorkbenchError:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from workbench.arrays import Reals, Strings, strings
 from workbench.errors import WorkbenchError
+from workbench.messages import Option, Part
 
 _ABSENT = ("", "nan", "none", "null", "na", "n/a", "<na>", "#n/a")
 _GROUPED = {mark: re.compile(rf"[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ",."}
@@ -82,9 +83,9 @@ class Manifest:
             raise self.bad(int(wrong.argmax()), name, "it must be a whole number below 2**31")
         return parsed
 
-    def bad(self, row: int, name: str, fix: str) -> WorkbenchError:
+    def bad(self, row: int, name: str, *fix: Part) -> WorkbenchError:
         value = self.texts(name)[row]
-        return WorkbenchError(f"{self.where(row)}: {name} is {value[:60]!r}; {fix}")
+        return WorkbenchError(f"{self.where(row)}: {name} is {value[:60]!r}; ", *fix)
 
     def _as_typed(self, name: str, cells: list[str], whole: bool | None) -> Reals:
         """Numbers as a spreadsheet shows them: 4,35 or 1 234 or 1,234.5 or 0:04.35."""
@@ -118,8 +119,8 @@ class Manifest:
             if whole or hundreds or any(cells[row].count(mark) > 1 for row in rows):
                 return mark
             if whole is None and mark == ",":
-                fix = "its comma may mark thousands or decimals, so pass unit= to say what it is"
-                raise self.bad(rows[0], name, fix)
+                fix = "its comma may mark thousands or decimals, so say what it counts with "
+                raise self.bad(rows[0], name, fix, Option("unit"))
         return ""
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from workbench.corpus.manifests.options import Options
 from workbench.errors import WorkbenchError
+from workbench.messages import Option
 from workbench.storage.audio import run_command
 from workbench.storage.reading import MissingFileError
 
@@ -74,13 +75,15 @@ class Locator:
             if len(found) > 1 and not all(os.path.samefile(found[0], path) for path in found):
                 raise WorkbenchError(
                     f"{written} could be {' or '.join(found)}; "
-                    "pass root= the folder that the paths start from"
+                    "give the folder that the paths start from as ",
+                    Option("root"),
                 )
             if found:
                 return found[0]
         raise MissingFileError(
             f"cannot find {written or 'a path for it'} from {self.bases[0]}; "
-            "pass root= the folder that holds it"
+            "give the folder that holds it as ",
+            Option("root"),
         )
 
     def is_stale(self, written: str) -> bool:
@@ -92,7 +95,8 @@ class Locator:
         if not self.allow_commands:
             raise NotAllowedError(
                 f"`{entry}` is a command, and commands are not run unless you trust the corpus "
-                "and read it with allow_commands=True"
+                "and read it with ",
+                Option("allow_commands", True),
             )
         return run_command(entry[:-1].strip(), self.workdir)
 

@@ -8,32 +8,38 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from workbench.arrays import Floats, Reals, Strings
+from workbench.arrays import Floats, Ints, Reals, Strings
 from workbench.corpus.manifests.paths import Locator, NotAllowedError, is_command
-from workbench.corpus.sources import AudioSource, Header, MatrixSource
+from workbench.corpus.sources import Source
 from workbench.features.fbank import frames_of_samples
 from workbench.storage.audio import Sound, embedded, read_audio, read_header
 from workbench.storage.kaldi import Place, read_matrix, read_shape
-from workbench.storage.kaldi_fast import OpenArchives, PlainMatrix
+from workbench.storage.kaldi_fast import OpenArchives, UnreadMatrix
 from workbench.units import SAMPLE_RATE
 
 _MOST_ARCHIVES = 4096
 
 
 @dataclass(frozen=True, eq=False)
-class StoredMatrices(MatrixSource):
+class StoredMatrices(Source):
     """Matrices named as in a ``feats.scp``."""
 
+    kind = "features"
     entries: Strings
     locator: Locator
     # Archives that have given an uncompressed matrix, and where they were found.
     _archives: dict[str, str] = field(default_factory=dict, init=False)
 
-    def matrix(self, row: int) -> Floats:
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def read(self, rows: Ints) -> list[Floats | UnreadMatrix]:
+        """Matrices that need no decoding are left for the collator to read."""
+        archives = OpenArchives()
+        return [self._unread(row, archives) or self._matrix(row) for row in rows.tolist()]
+
+    def _matrix(self, row: int) -> Floats:
         entry = self.entries[row]
-        with OpenArchives() as archives:
-            if found := self.plain(row, archives):
-                return found.load()
         if is_command(entry):
             with self._output(entry) as path:
                 x = read_matrix(path, Place(path))
@@ -46,19 +52,19 @@ class StoredMatrices(MatrixSource):
                 self._archives[written] = path
         return x.astype(np.float32, copy=False)
 
-    def plain(self, row: int, archives: OpenArchives) -> PlainMatrix | None:
+    def _unread(self, row: int, archives: OpenArchives) -> UnreadMatrix | None:
         written, _, offset = self.entries[row].rpartition(":")
         path = self._archives.get(written)
         return archives.matrix(path, int(offset)) if path and offset.isdecimal() else None
 
-    def header(self, row: int) -> Header:
+    def header(self, row: int) -> Source.Header:
         entry = self.entries[row]
         if is_command(entry):
-            frames, width = self.matrix(row).shape
+            frames, width = self._matrix(row).shape
         else:
             place = Place.parse(entry)
             frames, width = read_shape(self.locator.find(place.path), place)
-        return Header(frames, width=width)
+        return Source.Header(frames, width=width)
 
     @contextlib.contextmanager
     def _output(self, command: str) -> Iterator[str]:
@@ -69,7 +75,7 @@ class StoredMatrices(MatrixSource):
 
 
 @dataclass(frozen=True, eq=False)
-class StoredAudio(AudioSource):
+class StoredAudio(Source):
     """Audio named as in a ``wav.scp``. Each optional column has a value a row; times are seconds.
 
     Attributes:
@@ -80,6 +86,7 @@ class StoredAudio(AudioSource):
         refusals: why a row cannot be loaded; empty where it can.
     """
 
+    kind = "audio"
     entries: Strings
     locator: Locator
     starts: Reals | None = None
@@ -90,7 +97,13 @@ class StoredAudio(AudioSource):
     silence_after: Reals | None = None
     refusals: Strings | None = None
 
-    def audio(self, row: int) -> Floats:
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def read(self, rows: Ints) -> list[Floats]:
+        return [self._audio(row) for row in rows.tolist()]
+
+    def _audio(self, row: int) -> Floats:
         samples = read_audio(
             self._sound(row),
             _value(self.starts, row, 0),
@@ -100,7 +113,7 @@ class StoredAudio(AudioSource):
         )
         return np.pad(samples, margin) if any(margin := self._margin(row)) else samples
 
-    def header(self, row: int) -> Header:
+    def header(self, row: int) -> Source.Header:
         stated = read_header(self._sound(row))
         rate = stated.rate * _value(self.speeds, row, 1)
         left = max(0, stated.samples - round(_value(self.starts, row, 0) * rate))
@@ -109,7 +122,7 @@ class StoredAudio(AudioSource):
         frames = int(frames_of_samples(resampled))
         # What a command writes to a pipe has been read to its end, so its header does not matter.
         placeholder = stated.placeholder and not is_command(self.entries[row])
-        return Header(frames, rate=stated.rate, placeholder=placeholder)
+        return Source.Header(frames, rate=stated.rate, placeholder=placeholder)
 
     def _margin(self, row: int) -> tuple[int, int]:
         before, after = _value(self.silence_before, row, 0), _value(self.silence_after, row, 0)

@@ -78,6 +78,13 @@ class TransformerDecoder(nn.Module):
 Decoder = LSTMDecoder | TransformerDecoder
 
 
-def after_start(tokens: Tensor, real: Tensor) -> Tensor:
-    """The start token 0, then the tokens, with 0 for whatever the padding held."""
-    return nn.functional.pad(torch.where(real, tokens, 0), (1, 0))
+def after_bos(tokens: Tensor, real: Tensor, bos: int) -> Tensor:
+    """BOS, then the tokens, with 0 for whatever the padding held."""
+    return nn.functional.pad(torch.where(real, tokens, 0), (1, 0), value=bos)
+
+
+def step_through(decoder: Decoder, labels: Tensor, *sources: object) -> None:
+    """The work of a search that happens to find these labels, for timing."""
+    state = None
+    for column in nn.functional.pad(labels, (1, 0)).split(1, dim=1):
+        _, state = decoder(column, state, *sources)

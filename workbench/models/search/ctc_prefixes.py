@@ -10,14 +10,14 @@ from workbench.models.layers.basic import real_frames
 class CTCPrefixes:
     """It starts with an empty hypothesis for each item, and follows the search through `extend`."""
 
-    def __init__(self, logits: Tensor, lengths: Tensor) -> None:
+    def __init__(self, logits: Tensor, lengths: Tensor, blank: int) -> None:
         real = real_frames(lengths, logits.shape[1])
         self._frames = logits.double().log_softmax(-1) * real[..., None]
-        self._lengths, self._real = lengths, real
+        self._lengths, self._real, self._blank_id = lengths, real, blank
         self._items = torch.arange(len(logits), device=logits.device)
-        self._last = torch.zeros_like(self._items)
+        self._last = torch.full_like(self._items, blank)
         # Column t scores the alignments of t frames that end in a blank, and those that do not.
-        self._blank = F.pad(self._frames[..., 0].cumsum(1), (1, 0))
+        self._blank = F.pad(self._frames[..., blank].cumsum(1), (1, 0))
         self._token = torch.full_like(self._blank, -torch.inf)
         self._scores = self._grown = torch.zeros_like(self._blank[:, 0])
 
@@ -29,7 +29,7 @@ class CTCPrefixes:
         grown = (either[:, :-1, None] + frames).logsumexp(1)
         # A repeat needs a blank between.
         grown[rows, self._last] = (self._blank[:, :-1] + frames[rows, :, self._last]).logsumexp(1)
-        grown[:, 0] = -torch.inf
+        grown[:, self._blank_id] = -torch.inf
         grown[:, end] = either[rows, self._lengths[items]]
         self._grown = grown
         return grown - self._scores[:, None]
@@ -41,7 +41,7 @@ class CTCPrefixes:
         repeats = (last == self._last[parents])[:, None]
         ready = torch.where(repeats, blank, blank.logaddexp(self._token[parents]))
         self._token = _staying(ready, self._frames[items, :, last])
-        self._blank = _staying(self._token, self._frames[items, :, 0])
+        self._blank = _staying(self._token, self._frames[items, :, self._blank_id])
         self._items, self._last, self._scores = items, last, self._grown[parents, last]
 
 

@@ -2,13 +2,11 @@
 
 import collections
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from workbench.models.layers.decoder import Decoder, State
-from workbench.models.lm import LanguageModel
 
 Prefix = tuple[int, ...]
 
@@ -16,10 +14,10 @@ Prefix = tuple[int, ...]
 class Prefixes:
     """A prefix can be asked for once its parent has been, and was not forgotten since."""
 
-    def __init__(self, decoder: Decoder, head: Callable[[Tensor], Tensor]) -> None:
+    def __init__(self, decoder: Decoder, head: Callable[[Tensor], Tensor], bos: int) -> None:
         self._decoder, self._head = decoder, head
         self._known: dict[Prefix, tuple[Tensor, State]] = {}
-        self._advance([()], [0], None)
+        self._advance([()], [bos], None)
 
     def __call__(self, prefixes: Sequence[Prefix]) -> Tensor:
         groups = collections.defaultdict(list)
@@ -45,19 +43,6 @@ class Prefixes:
         self._known.update(zip(prefixes, rows, strict=True))
 
 
-@dataclass(frozen=True)
-class Fusion:
-    """Shallow fusion: a language model's weighted log probabilities join a search's scores."""
-
-    lm: LanguageModel
-    weight: float
-    temperature: float = 1.0
-
-    def start(self) -> Prefixes:
-        """Scores of each next token, where column 0 is the end of the sentence."""
-        return Prefixes(
-            self.lm.decoder,
-            lambda hidden: (
-                self.weight * (self.lm.output(hidden) / self.temperature).log_softmax(-1)
-            ),
-        )
+#: Shallow fusion. It starts a language model's weighted log probabilities of each next token,
+#: which join a search's scores. The blank's column is the end of the sentence.
+Fusion = Callable[[], Prefixes]

@@ -92,7 +92,7 @@ class Tuner(Panel):
         budget = usual_budget(corpus)
         if strategy is not None:
             require_strategy(strategy)
-            budget = max(strategy._budget or budget, int(corpus.input_lengths.max()) + 1)
+            budget = max(strategy.input_cap or budget, int(corpus.input_lengths.max()) + 1)
         starts = usual_strategies(corpus, budget)
         starts = {"Balanced": starts.pop("Balanced")} | starts
         kind = "Balanced" if strategy is None else type(strategy).__name__

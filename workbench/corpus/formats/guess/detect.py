@@ -2,13 +2,14 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from workbench.corpus.formats import kaldi
 from workbench.corpus.formats.guess.header import looks_tabular
 from workbench.corpus.manifests.options import Options
 from workbench.errors import WorkbenchError, some
-from workbench.storage.audio import SUFFIXES
+from workbench.messages import Option
 from workbench.storage.lines import head
 
 #: Manifests that speak for the folder that they are in.
@@ -24,13 +25,6 @@ _LIKELY_MANIFESTS = tuple(
         r"metadata\.tsv|format\.data",
     )
 )
-_BY_SUFFIX = {
-    **dict.fromkeys((".json", ".jsonl", ".ndjson"), "json"),
-    **dict.fromkeys((".csv", ".tsv"), "table"),
-    **dict.fromkeys(SUFFIXES, "audio"),
-    ".scp": "kaldi",
-    ".ark": "ark",
-}
 _UNREAD = {
     **dict.fromkeys((".tar", ".tgz", ".zip"), "unpack it, since corpora are indexed, not streamed"),
     **dict.fromkeys((".bz2", ".xz", ".zst", ".7z"), "unpack it; only gzip is read in place"),
@@ -43,14 +37,14 @@ _SHARD_LINE = re.compile(r"\S+\.(tar|tar\.gz|tgz)")
 _SCRIPT_LINE = re.compile(r"\S+\s+(\S.*\.(ark(\.gz)?:\d+(\[.*\])?|wav|flac|sph|mp3|npy)|.* - ?\|)")
 
 
-def detect(path: Path, options: Options) -> tuple[str, Path]:
+def detect(path: Path, options: Options, by_suffix: Mapping[str, str]) -> tuple[str, Path]:
     """The format, and the path to hand to its reader."""
     if not path.is_dir():
-        return _file_format(path, options), path
+        return _file_format(path, options, by_suffix), path
     if kaldi.present(path, "feats.scp", "wav.scp") is None and (
         manifest := kaldi.present(path, *_MANIFESTS)
     ):
-        return _file_format(manifest, options), manifest
+        return _file_format(manifest, options, by_suffix), manifest
     if kaldi.present(path, *kaldi.LISTS):
         return "kaldi", path
     if _has_shapes(path):
@@ -59,7 +53,7 @@ def detect(path: Path, options: Options) -> tuple[str, Path]:
     groups = (list(filter(pattern.fullmatch, children)) for pattern in _LIKELY_MANIFESTS)
     likely = next(filter(None, groups), list[str]())
     if len(likely) == 1:
-        return _file_format(path / likely[0], options), path / likely[0]
+        return _file_format(path / likely[0], options, by_suffix), path / likely[0]
     # Reading a recipe's folder as loose audio would merge its training and test sets.
     inside = likely + [
         name
@@ -72,8 +66,9 @@ def detect(path: Path, options: Options) -> tuple[str, Path]:
     ]
     if inside:
         raise WorkbenchError(
-            f"{path} holds the corpora {some(inside, most=12)}; name one of them, "
-            "or pass format='audio' to read all the audio without transcripts"
+            f"{path} holds the corpora {some(inside, most=12)}; name one of them, or pass ",
+            Option("format", "audio"),
+            " to read all the audio without transcripts",
         )
     return "audio", path
 
@@ -82,15 +77,15 @@ def _has_shapes(folder: Path) -> bool:
     return any(name.partition(".")[0] in kaldi.SHAPES for name in os.listdir(folder))
 
 
-def _file_format(path: Path, options: Options) -> str:
+def _file_format(path: Path, options: Options, by_suffix: Mapping[str, str]) -> str:
     name = path.name.removesuffix(".gz")
     suffix = Path(name).suffix.lower()
-    if suffix in _UNREAD:
-        raise WorkbenchError(f"cannot read {path} as it is: {_UNREAD[suffix]}")
     if name in kaldi.LISTS:
         return "kaldi"
-    if suffix in _BY_SUFFIX:
-        return _BY_SUFFIX[suffix]
+    if suffix in by_suffix:
+        return by_suffix[suffix]
+    if suffix in _UNREAD:
+        raise WorkbenchError(f"cannot read {path} as it is: {_UNREAD[suffix]}")
     if kaldi.kind_of(path) in kaldi.LISTS:
         return "kaldi"
     if name.partition(".")[0].endswith("_shape"):

@@ -22,13 +22,14 @@ from workbench.corpus.formats.guess.names import (
     TEXTS,
 )
 from workbench.corpus.formats.guess.units import infer_unit, scale_between, usual_rate
-from workbench.corpus.manifests.builder import CorpusBuilder, text_corpus
+from workbench.corpus.manifests.builder import CorpusBuilder, assumed, text_corpus
 from workbench.corpus.manifests.lengths import first_rate, per_second, to_frames
 from workbench.corpus.manifests.manifest import Manifest, column_key
 from workbench.corpus.manifests.options import Options
 from workbench.corpus.manifests.paths import Locator, is_command
 from workbench.corpus.manifests.sources import Stored, StoredAudio, StoredMatrices
 from workbench.errors import WorkbenchError, some, suggest
+from workbench.messages import Message, Option
 from workbench.storage.audio import MAX_RATE, MIN_RATE, SUFFIXES
 from workbench.storage.kaldi import Place
 from workbench.storage.reading import StoredFile
@@ -138,10 +139,16 @@ def _text(manifest: Manifest, options: Options) -> Corpus:
     only_text = len(manifest.header) == 1 + (ids is not None)
     if text and (options.unit == "tokens" or (only_text and options.unit is None)):
         return text_corpus(manifest.path, manifest.texts(text).tolist(), None, ids)
+    as_text = Message(
+        ", or pass ", Option("unit", "tokens"), " to read its text for a language model"
+    )
     raise WorkbenchError(
         f"{manifest} has no length, duration or audio among its columns "
-        f"({some(manifest.header, most=20) or 'none'}); name one with length_column= and unit="
-        + (", or pass unit='tokens' to read its text for a language model" if text else "")
+        f"({some(manifest.header, most=20) or 'none'}); name one with ",
+        Option("length_column"),
+        " and ",
+        Option("unit"),
+        as_text if text else "",
     )
 
 
@@ -186,7 +193,7 @@ def _per_duration(manifest: Manifest, name: str | None) -> float | None:
 
 def _length_column(manifest: Manifest, options: Options, source: Stored | None) -> str | None:
     name = _chosen(manifest, options.length_column, LENGTHS)
-    if options.length_column or options.unit or not isinstance(source, StoredAudio):
+    if options.length_column or options.unit or source is None or source.kind != "audio":
         return name
     # Frames of 20 or 12.5 ms are another front end's, and fewer than this one will compute.
     return manifest.first(DURATIONS) if 20 < (_per_duration(manifest, name) or 0) < 90 else name
@@ -200,7 +207,9 @@ def _rates(
         return told or first_rate(source) or SAMPLE_RATE
     rates = np.nan_to_num(manifest.counts(name), nan=SAMPLE_RATE)
     if (wrong := (rates < MIN_RATE) | (rates > MAX_RATE)).any():
-        raise manifest.bad(int(wrong.argmax()), name, "give it in Hz, or pass sample_rate=")
+        raise manifest.bad(
+            int(wrong.argmax()), name, "give it in Hz, or pass ", Option("sample_rate")
+        )
     return rates
 
 
@@ -231,12 +240,12 @@ def _lengths(
     builder.frames = to_frames(manifest, name, values, unit, rate)
     if unit == "tokens":
         builder.unit, builder.source = "tokens", None
-    said, fix = "frames of 10 ms" if unit == "frames" else unit, "unit="
+    said, fix = "frames of 10 ms" if unit == "frames" else unit, ["unit"]
     if unit == "samples":
         said += f" at {rate:,} Hz" if np.ndim(rate) == 0 else " at each item's rate"
-        fix = "unit= or sample_rate="
+        fix.append("sample_rate")
     if options.unit is None or (unit == "samples" and options.sample_rate is None):
-        builder.notes.append(f"column {name} was read as {said}{why}; pass {fix} if that is wrong")
+        builder.notes.append(assumed(f"column {name} was read as {said}{why}", *fix))
     return values / per_second(unit, rate), unit
 
 

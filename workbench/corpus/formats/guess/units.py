@@ -12,6 +12,7 @@ from workbench.corpus.manifests.lengths import per_second
 from workbench.corpus.manifests.manifest import Manifest
 from workbench.corpus.manifests.sources import Stored
 from workbench.errors import WorkbenchError
+from workbench.messages import Option
 from workbench.units import USUAL_RATES
 
 #: Speech runs at about this many letters a second. A Chinese character or a kana counts as three.
@@ -87,8 +88,9 @@ def infer_unit(
     if named == "frames" or (named == "seconds" and not whole and median <= _LONGEST_RECORDING):
         return named, f", so the median item lasts {median / scales.get(named, 100) / 60:.0f} min"
     raise WorkbenchError(
-        f"{manifest}: cannot tell the unit of {name}, whose median is {median:,.0f}; "
-        "pass unit='seconds', 'milliseconds', 'frames' or 'samples'"
+        f"{manifest}: cannot tell the unit of {name}, whose median is {median:,.0f}; pass ",
+        Option("unit", "seconds"),
+        ", or milliseconds, frames or samples",
     )
 
 

@@ -1,0 +1,74 @@
+"""The stages of a plan up to dealing: draw an epoch's items, pack them into rows, form batches."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.arrays import Ints
+from workbench.batching.batches import Batches, Items, Rows
+from workbench.batching.sorting import EpochRng
+from workbench.batching.strategy import Strategy
+from workbench.corpus.corpus import Corpus
+from workbench.errors import WorkbenchError, plural, some
+
+#: Forming takes stream 0 and each dealing one from 1 up, so a new stage leaves their numbers alone.
+_PACKING_STREAM = 2**31
+
+
+class Drawn(NamedTuple):
+    #: The corpus indices to batch; None for every item once.
+    chosen: Ints | None
+    #: Those that fit no batch, and get one each.
+    alone: Ints
+
+
+def draw(corpus: Corpus, strategy: Strategy, items: Items, seed: int, epoch: int) -> Drawn:
+    """What the corpus draws for the epoch, after the strategy's filter and oversize policy."""
+    kept, drawn = strategy.keeps(items), corpus.draw(seed, epoch)
+    oversize = np.zeros(len(items), bool)
+    sides = zip((items.input_widths, items.target_widths), corpus.widths.fixed, strict=True)
+    fixed = [("the fixed width", widths, width) for widths, width in sides if width]
+    for name, needs, limit in (*strategy.misfits(items), *fixed):
+        over = needs > limit if kept is None else (needs > limit) & kept
+        if strategy.oversize == "error" and over.any():
+            raise _oversize_error(corpus, name, needs, limit, np.flatnonzero(over))
+        oversize |= over
+    if kept is None and not oversize.any():
+        return Drawn(drawn, np.empty(0, np.int64))
+    drawn = np.arange(len(items)) if drawn is None else drawn
+    fitting = ~oversize if kept is None else kept & ~oversize
+    return Drawn(drawn[fitting[drawn]], drawn[oversize[drawn] & (strategy.oversize == "alone")])
+
+
+def pack_and_form(
+    strategy: Strategy, items: Items, drawn: Drawn, seed: int, epoch: int
+) -> tuple[Rows, Batches]:
+    """The epoch's rows, whose members are corpus indices, and batches of those rows."""
+    chosen, alone = drawn
+    own = items if chosen is None else items.take(chosen)
+    rows, batches = Rows(own), Batches.cut(own, [], [], "")
+    if len(own):
+        rows = strategy.pack(own, EpochRng(seed, epoch, _PACKING_STREAM))
+        batches = strategy.form(rows.widths, EpochRng(seed, epoch))
+    if chosen is None:
+        return rows, batches
+    members = chosen if rows.members is None else chosen[rows.members]
+    if not len(alone):
+        return Rows(rows.widths, members, rows.sizes), batches
+    ones, widths = np.ones_like(alone), rows.widths.followed_by(items.take(alone))
+    singles = Batches.cut(widths, len(rows.widths) + np.arange(len(alone)), ones, "oversize")
+    sizes = None if rows.sizes is None else np.append(rows.sizes, ones)
+    return Rows(widths, np.append(members, alone), sizes), batches.join(singles)
+
+
+def _oversize_error(
+    corpus: Corpus, name: str, needs: NDArray[Any], limit: float, over: Ints
+) -> WorkbenchError:
+    over = over[np.argsort(-needs[over], kind="stable")]
+    listed = [f"{corpus.ids[i]} (needs {np.ceil(needs[i]):,.0f})" for i in over[:5]]
+    return WorkbenchError(
+        f"{plural(len(over), 'item')} cannot fit {name}={limit:,.0f} even alone: "
+        f"{some(listed, len(over))}. Raise {name} to {np.ceil(needs[over[0]]):,.0f}, or pass "
+        'oversize="skip" to leave such items out, or oversize="alone" to batch each alone'
+    )

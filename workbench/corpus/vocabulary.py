@@ -1,0 +1,100 @@
+"""Lists of tokens: reading them, and telling what kind they are and which ids are special."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from workbench.errors import WorkbenchError
+from workbench.storage.lines import read_rows
+
+WORD_START = "▁"
+#: A list of tokens can declare its special ones only by how it spells them.
+SPELLINGS = {
+    "bos": ("<s>", "<bos>", "<sos>", "<sos/eos>"),
+    "eos": ("<e>", "</s>", "<eos>", "<sos/eos>"),
+    "pad": ("<pad>",),
+    "unknown": ("<unk>",),
+    "blank": ("<blank>", "<blk>"),
+}
+# Not str.split, since a no-break space can be a token.
+_FIELD = re.compile(r"[^ \t\r]+")
+_SPECIAL = re.compile(r"<.*>|\[.+\]", re.DOTALL)
+_WRAP = "wrap the model's own tokenizer in a subclass of wb.Tokenizer, as the manual shows"
+
+
+class Vocabulary(NamedTuple):
+    tokens: Sequence[str]
+    #: "char", "word" or "piece".
+    kind: str
+    special: dict[str, int]
+
+
+def spelt_id(tokens: Sequence[str], *spellings: str) -> int | None:
+    return next((tokens.index(token) for token in spellings if token in tokens), None)
+
+
+def vocabulary_of(tokens: Sequence[str], kind: str | None = None) -> Vocabulary:
+    """These tokens at these ids. They show whether they are letters, pieces or words."""
+    plain = [token for token in tokens if not _SPECIAL.fullmatch(token)]
+    special = {"blank": spelt_id(tokens, *SPELLINGS["blank"])}
+    if kind is None and all(len(token) == 1 for token in plain):
+        space = next((s for s in (" ", "<space>", WORD_START, "|") if s in tokens), None)
+        # Chinese and Japanese are spelt in characters without any token for a space.
+        if space or any(unicodedata.east_asian_width(token) == "W" for token in plain):
+            special["unknown"] = spelt_id(tokens, "<unk>", "[UNK]")
+            special["pad"] = spelt_id(tokens, "<pad>", "[PAD]")
+            # wav2vec2's blank is its padding token. Other lists keep id 0 free for it.
+            if special["blank"] is None and not tokens[0].startswith("<"):
+                special["blank"] = special["pad"]
+            tokens, kind = [" " if token == space else token for token in tokens], "char"
+    kind = kind or ("piece" if any(token.startswith(WORD_START) for token in plain) else "word")
+    return Vocabulary(tokens, kind, {name: i for name, i in special.items() if i is not None})
+
+
+def from_lines(path: Path) -> Vocabulary:
+    rows = [fields for line in read_rows(path) if (fields := _FIELD.findall(line))]
+    if not rows:
+        raise WorkbenchError(f"{path} is empty; a vocabulary has one token a line")
+    tokens = [row[0] for row in rows]
+    _require_usable(path, tokens)
+    if [row[1:] for row in rows] == [[str(i + 1)] for i in range(len(rows))]:
+        tokens.insert(0, "<blank>")
+    return vocabulary_of(tokens)
+
+
+def from_json(path: Path, listed: object) -> Vocabulary:
+    """A list of tokens, or an object of their ids. Anything else is a ValueError."""
+    if isinstance(listed, dict):
+        if isinstance(listed.get("model"), dict):
+            raise WorkbenchError(f"{path} is a Hugging Face tokenizer.json; {_WRAP}")
+        if any(isinstance(ids, dict) for ids in listed.values()):
+            raise ValueError("it holds several objects, as MMS has one a language; save one alone")
+        _require_usable(path, list(listed))
+        if sorted(listed.values()) != list(range(len(listed))):
+            raise ValueError("its ids must count from 0 without a gap")
+        listed = sorted(listed, key=listed.__getitem__)
+    if not (listed and isinstance(listed, list) and all(isinstance(t, str) for t in listed)):
+        raise ValueError("expected a list of tokens, or an object of their ids")
+    _require_usable(path, listed)
+    return vocabulary_of(listed)
+
+
+def _require_usable(path: Path, tokens: list[str]) -> None:
+    """Refuse a list whose tokens cannot be found in a text without its model's own rules."""
+    held = set(tokens)
+    # Byte-level BPE spells the bytes with characters up to Ń: a space as Ġ, and a newline as Ċ.
+    of_bytes = {"Ġ", "Ċ", "Ā"} <= held and max(t for t in held if len(t) == 1) <= "Ń"
+    spaced = sum(token.startswith("Ġ") and len(token) > 1 for token in tokens)
+    if of_bytes or 10 * spaced > len(tokens):
+        what = "a byte-level BPE vocabulary, as GPT-2, Whisper and BART have"
+    elif tokens[:1] == ["#version:"]:
+        what = "a list of BPE merges"
+    elif {"[CLS]", "[SEP]"} <= held and any(token.startswith("##") for token in tokens):
+        what = "a WordPiece vocabulary, as BERT has"
+    elif "<|endoftext|>" in held and any(token.endswith("</w>") for token in tokens):
+        what = "a BPE vocabulary with </w> endings, as CLIP has"
+    else:
+        return
+    raise WorkbenchError(f"{path} is {what}, which cannot split a text by itself; {_WRAP}")

@@ -1,0 +1,54 @@
+"""The explicit way into Accelerate."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from torch.utils.data import DataLoader
+
+from workbench.errors import WorkbenchError
+from workbench.integrations.tracked import TrackedLoader
+
+
+class AccelerateLoader(TrackedLoader):
+    """Takes the place of ``accelerator.prepare(dataloader)``, for a DataLoader on a `Sampler`.
+
+    Batches go to the accelerator's device. A whole pass advances the epoch, and `set_epoch`, here
+    or on the sampler, chooses another. ``accelerator.save_state`` and ``load_state`` include the
+    position, so a run resumes within an epoch, on any number of ranks.
+    """
+
+    def __init__(self, accelerator: Any, dataloader: DataLoader[Any]) -> None:
+        from accelerate.data_loader import prepare_data_loader
+
+        super().__init__(dataloader)
+        ours = self._sampler.rank, self._sampler.world_size
+        if (theirs := (accelerator.process_index, accelerator.num_processes)) != ours:
+            raise WorkbenchError(
+                f"Accelerate's (rank, world size) is {theirs}, but the sampler's is {ours}; "
+                "pass Accelerate's to Sampler as rank= and world_size="
+            )
+        # As for one process, since the plan is sharded already. It still moves the batches, and
+        # tells `accelerator.accumulate` where an epoch ends.
+        self._prepared = prepare_data_loader(
+            dataloader,
+            accelerator.device,
+            num_processes=1,
+            process_index=0,
+            put_on_device=accelerator.device_placement,
+            dispatch_batches=False,
+            non_blocking=accelerator.non_blocking,
+        )
+        accelerator.register_for_checkpointing(self)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch of the next pass. A position that was restored in it is kept."""
+        self._sampler.set_epoch(epoch)
+
+    def __len__(self) -> int:
+        return len(self._sampler)
+
+    def __iter__(self) -> Iterator[Any]:
+        self._prepared.set_epoch(epoch := self.epoch)
+        yield from self._counted(self._prepared)
+        if self.epoch == epoch:
+            self.set_epoch(epoch + 1)

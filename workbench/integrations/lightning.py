@@ -1,0 +1,75 @@
+"""The explicit way into Lightning."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from torch.utils.data import DataLoader
+
+from workbench.batching.plan import Plan
+from workbench.errors import WorkbenchError, warn
+from workbench.integrations.tracked import TrackedLoader
+
+#: Each epoch that is evened out costs one planning before training starts.
+MOST_EPOCHS_UNASKED = 100
+
+
+class LightningLoader(TrackedLoader):
+    """Takes the place of a training DataLoader on a `Sampler`, in `fit` or `train_dataloader`.
+
+    Lightning's checkpoints include the position, so a run resumes exactly within an epoch. Unless
+    the sampler has its own `epochs`, the first 100 are given one length, since Lightning asks once.
+    """
+
+    def __init__(self, dataloader: DataLoader[Any]) -> None:
+        super().__init__(dataloader)
+        self._dataloader, self._started = dataloader, False
+        self._sampler.even_out(MOST_EPOCHS_UNASKED)
+        self._length: int | None = None
+
+    @property
+    def sampler(self) -> "LightningLoader":
+        """Where Lightning looks for `set_epoch`."""
+        return self
+
+    def set_epoch(self, epoch: int) -> None:
+        # After a resume, Lightning's own count of epochs can be one ahead of its batches.
+        if not self._started:
+            self._sampler.set_epoch(epoch)
+
+    def __len__(self) -> int:
+        """A whole epoch, also after a resume: Lightning counts on from the batches it has done."""
+        if self._length is None:
+            self._length = self._sampler.full_plan().steps
+        return self._length
+
+    def __iter__(self) -> Iterator[Any]:
+        # Lightning may cut a pass short, as it does once after some resumes, so none starts afresh.
+        if self._steps_left:
+            self._sampler.keep_position()
+        else:
+            self._sampler.set_epoch(self.epoch + 1)
+        self._started = True
+        warn_if_cut_short(self.plan, len(self))
+        yield from self._counted(self._dataloader)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._started = True
+        if self.plan.done_before and self._steps_left:
+            raise WorkbenchError(
+                f"this checkpoint is from within an epoch on {self.plan.done_before[0][0]} ranks, "
+                "and Lightning cannot count the rest on another number; resume on as many, or "
+                "from the end of an epoch"
+            )
+
+    @property
+    def _steps_left(self) -> int:
+        return self.plan.steps - self._sampler.steps_done
+
+
+def warn_if_cut_short(plan: Plan, told: int) -> None:
+    if told < plan.steps:
+        warn(
+            f"epoch {plan.epoch} has {plan.steps} steps, but Lightning was told {told} and cuts "
+            "longer epochs short; pass Sampler(..., epochs=max_epochs)"
+        )

@@ -1,0 +1,51 @@
+"""A user's DataLoader with a position that can be saved, which is what the adapters share."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from torch.utils.data import DataLoader
+
+from workbench.batching.plan import Plan
+from workbench.errors import WorkbenchError
+from workbench.loading.sampler import PlanSampler
+from workbench.loading.state import state_of
+
+
+class TrackedLoader:
+    """It counts the batches that the loop received, not those that workers read ahead."""
+
+    def __init__(self, dataloader: DataLoader[Any]) -> None:
+        sampler = getattr(dataloader, "batch_sampler", None)
+        if not isinstance(sampler, PlanSampler):
+            raise WorkbenchError(
+                f"{type(self).__name__} needs DataLoader(dataset, batch_sampler=wb.Sampler(...)) "
+                f"as you built it, not wrapped or prepared; got {sampler or dataloader!r:.80}"
+            )
+        if not getattr(dataloader, "in_order", True):
+            raise WorkbenchError("a position cannot be saved with in_order=False; leave it out")
+        self.dataset, self._sampler = dataloader.dataset, sampler
+
+    @property
+    def epoch(self) -> int:
+        return self._sampler.epoch
+
+    @property
+    def plan(self) -> Plan:
+        """The current epoch, for all ranks."""
+        return self._sampler.plan
+
+    def state_dict(self) -> dict[str, Any]:
+        return state_of(self.plan, self._sampler.steps_done)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._sampler.restore(state)
+
+    def _counted(self, batches: Iterable[Any]) -> Iterator[Any]:
+        sampler = self._sampler
+        if not sampler.resuming:
+            sampler.rewind()
+        for batch in batches:
+            sampler.resuming = False
+            sampler.steps_done += 1
+            yield batch
+        sampler.resuming = False

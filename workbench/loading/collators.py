@@ -1,0 +1,183 @@
+"""The collators for features, waveforms, translation and language models."""
+
+import collections
+import contextlib
+import dataclasses
+import math
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from workbench.arrays import Floats, Ints
+from workbench.corpus.corpus import TEXT_WIDTHS, Corpus, Features
+from workbench.corpus.tokenizer import SpecialIds
+from workbench.errors import WorkbenchError
+from workbench.features.fbank import HOP, frames_of_samples, most_samples
+from workbench.features.lfr import lfr_into
+from workbench.loading.collate import (
+    NO_MINIMUM,
+    Arrays,
+    Batch,
+    Collator,
+    MinShape,
+    Shape,
+    as_tensor,
+    lengths_tensor,
+    padded,
+)
+from workbench.storage.kaldi_fast import loaded
+
+_SPARE: collections.deque[Floats] = collections.deque(maxlen=2)
+
+
+@dataclass(frozen=True)
+class FeatureCollator(Collator):
+    """Longest first after LFR. Features are padded with 0 and labels with −1."""
+
+    input_kind = "features"
+    lfr: tuple[int, int, int] = (1, 1, 0)
+    #: The features of a frame, for a batch that has no item to tell them.
+    width: int = 0
+
+    def __call__(
+        self, indices: Ints, inputs: Sequence[Features], labels: Arrays, size: MinShape = NO_MINIMUM
+    ) -> Batch:
+        m, n, left = self.lfr
+        shapes = [x.shape for x in inputs]
+        lengths = [-(-frames // n) for frames, _ in shapes]
+        order = _longest_first(lengths)
+        widths = {w for frames, w in shapes if frames} or {w for _, w in shapes} or {self.width}
+        if len(widths) > 1:
+            raise WorkbenchError(
+                f"one batch has features of widths {sorted(widths)}; "
+                "wb.check(corpus) lists the items"
+            )
+        longest = max([-(-size.inputs // n), *lengths])
+        stacked = _recycled((max(size.rows, len(order)), longest, m * widths.pop()))
+        batch = Batch(
+            indices[order],
+            as_tensor(stacked),
+            lengths_tensor([lengths[i] for i in order], size.rows),
+            *padded([labels[i] for i in order], -1, size.rows, size.targets),
+        )
+        # The copying comes last and all at once, since it empties the processor's caches. An
+        # unread matrix is stacked while it is still in them.
+        for row, i in zip(stacked, order, strict=False):
+            length = lengths[i]
+            lfr_into(row[:length], loaded(inputs[i]), m, n, left)
+            row[length:] = 0
+        stacked[len(order) :] = 0
+        return batch
+
+    @property
+    def stride(self) -> float:
+        return self.lfr[1]
+
+    def for_empty_batch(self, corpus: Corpus) -> Collator:
+        return dataclasses.replace(self, width=self.width or corpus.features(0).shape[1])
+
+    def _example_input(self, length: int, tokens: Callable[[int], Ints]) -> Floats:
+        return np.random.default_rng(0).random((length, self.width), np.float32)
+
+
+@dataclass(frozen=True)
+class WaveformCollator(Collator):
+    """Longest first. Samples and labels are both padded with 0."""
+
+    input_kind = "waveform"
+
+    def __call__(
+        self, indices: Ints, inputs: Arrays, labels: Arrays, size: MinShape = NO_MINIMUM
+    ) -> Batch:
+        order = _longest_first([len(x) for x in inputs])
+        samples = size.inputs and most_samples(size.inputs)
+        return Batch(
+            indices[order],
+            *padded([inputs[i] for i in order], 0, size.rows, samples, np.float32),
+            *padded([labels[i] for i in order], 0, size.rows, size.targets),
+        )
+
+    @property
+    def stride(self) -> float:
+        return 1 / HOP
+
+    def shape_of(self, batch: Batch) -> Shape:
+        rows, samples = batch.inputs.shape
+        return rows, int(frames_of_samples(samples)), batch.targets.shape[1]
+
+    def _example_input(self, length: int, tokens: Callable[[int], Ints]) -> Floats:
+        return np.random.default_rng(0).random(most_samples(length), np.float32) - 0.5
+
+
+@dataclass(frozen=True)
+class TranslationCollator(Collator):
+    """In the given order: source + EOS, BOS + target, and target + EOS as n × U × 1 labels."""
+
+    input_kind = "tokens"
+    widths = TEXT_WIDTHS
+    source: SpecialIds
+    target: SpecialIds
+
+    def __call__(
+        self, indices: Ints, inputs: Arrays, labels: Arrays, size: MinShape = NO_MINIMUM
+    ) -> Batch:
+        source, target, (rows, t, u) = self.source, self.target, size
+        ended = padded([np.append(x, source.eos) for x in inputs], source.pad, rows, t)
+        targets, lengths = padded([np.append(y, target.eos) for y in labels], target.pad, rows, u)
+        shifted, _ = padded([np.append(target.bos, y) for y in labels], target.pad, rows, u)
+        return Batch(indices, *ended, targets[..., None], lengths, shifted)
+
+
+@dataclass(frozen=True)
+class LanguageModelCollator(Collator):
+    """Longest first. Inputs are padded with 0; targets are the tokens and `end`, padded with −1."""
+
+    input_kind = "tokens"
+    widths = TEXT_WIDTHS
+    end: int = 0
+
+    def __call__(
+        self, indices: Ints, inputs: Arrays, labels: Arrays = (), size: MinShape = NO_MINIMUM
+    ) -> Batch:
+        order = _longest_first([len(x) for x in inputs])
+        return Batch(
+            indices[order],
+            *padded([inputs[i] for i in order], 0, size.rows, size.inputs - 1),
+            *padded([np.append(inputs[i], self.end) for i in order], -1, size.rows, size.inputs),
+        )
+
+    def shape_of(self, batch: Batch) -> Shape:
+        rows, width = batch.targets.shape
+        return rows, width, width
+
+
+#: By `Loader`'s name for it, each collator from LFR's (m, n, left) and both sides' special ids.
+COLLATORS: dict[str, Callable[[tuple[int, int, int], SpecialIds, SpecialIds], Collator]] = {
+    "features": lambda lfr, source, target: FeatureCollator(lfr),
+    "waveform": lambda lfr, source, target: WaveformCollator(),
+    "translation": lambda lfr, source, target: TranslationCollator(source, target),
+    "lm": lambda lfr, source, target: LanguageModelCollator(source.blank),
+}
+
+
+def _recycled(shape: tuple[int, ...]) -> Floats:
+    """An uninitialised array, in the memory of an earlier batch that nothing refers to any more.
+
+    Fresh memory has to be mapped and zeroed by the system, which costs about as much as filling it.
+    """
+    size, memory = math.prod(shape), None
+    with contextlib.suppress(IndexError):
+        memory = _SPARE.pop()
+    if memory is None or not size <= len(memory) <= 2 * size:
+        memory = np.empty(size + size // 8 + 16, np.float32)
+        memory = memory[-memory.ctypes.data % 64 // 4 :]  # on a cache line, as torch's tensors are
+    # Through a memoryview, so that views of the array keep the array alive, not just its memory.
+    array = np.frombuffer(memory.data, np.float32, size)
+    weakref.finalize(array, _SPARE.append, memory)
+    return array.reshape(shape)
+
+
+def _longest_first(lengths: list[int]) -> list[int]:
+    return sorted(range(len(lengths)), key=lambda i: -lengths[i])

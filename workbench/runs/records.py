@@ -1,0 +1,71 @@
+"""Warnings and errors as records, which is how they pass from one process to another."""
+
+import json
+import time
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from workbench.errors import RankError, WorkbenchError
+from workbench.files import require_version
+from workbench.messages import Message, Part, parts_of
+
+VERSION = 1
+Level = Literal["warning", "error", "crash"]
+
+
+class Record(msgspec.Struct, frozen=True):
+    """An "error" is a mistake in the input, and a "crash" is any other exception."""
+
+    version: int
+    level: Level
+    parts: tuple[Part, ...]
+    rank: int | None
+    time: float
+
+    @classmethod
+    def of(cls, level: Level, said: object, rank: int | None = None) -> "Record":
+        return cls(VERSION, level, parts_of(said), rank, time.time())
+
+    @classmethod
+    def from_line(cls, line: bytes) -> "Record | None":
+        """None for any other text, such as a line that a full disk or a kill cut short."""
+        try:
+            fields = json.loads(line)
+            require_version("a record of a warning", fields["version"], VERSION)
+            return msgspec.convert(fields, cls)
+        except (ValueError, LookupError, TypeError):
+            return None
+
+    def to_line(self) -> bytes:
+        # The standard encoder, since a message may name a file whose name is not Unicode.
+        return json.dumps(msgspec.to_builtins(self)).encode() + b"\n"
+
+    @property
+    def message(self) -> Message:
+        return Message(*self.parts)
+
+    def exception(self) -> WorkbenchError:
+        return (RankError if self.level == "crash" else WorkbenchError)(self.message)
+
+
+class RecordFile:
+    """JSON Lines that any number of processes add to while another follows them."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._position = path, 0
+
+    def append(self, record: Record) -> None:
+        with self._path.open("ab", buffering=0) as file:  # one write, so that lines do not mix
+            file.write(record.to_line())
+
+    def read_new(self) -> list[Record]:
+        """The records that were added since the last call."""
+        if not self._path.exists():
+            return []
+        with self._path.open("rb") as file:
+            file.seek(self._position)
+            *lines, unfinished = file.read().split(b"\n")
+            self._position = file.tell() - len(unfinished)
+        return [record for line in lines if (record := Record.from_line(line))]

@@ -1,0 +1,88 @@
+"""Which tokenizers a run uses, and finding them again in its folder."""
+
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+
+from workbench.config.schema import Config
+from workbench.corpus.corpus import Corpus
+from workbench.corpus.labels import counted_by, tokenizers_of
+from workbench.corpus.tokenizer import Tokenizer, with_spelt_ids
+from workbench.errors import WorkbenchError
+from workbench.runs.folder import RunFolder
+from workbench.training.splits import under_root
+
+Pair = tuple[Tokenizer, Tokenizer]
+#: For each of a run's tokenizer files, the key of its fingerprint in the run's identity.
+FINGERPRINTS = {
+    "source_tokenizer.model": "the source tokenizer",
+    "tokenizer.model": "the tokenizer",
+}
+
+
+def stored_pair(folder: RunFolder, offered: Sequence[Tokenizer] = ()) -> Pair:
+    """A run's (source, target). One that was a user's own is taken from those `offered`."""
+    target = _open(folder.tokenizer, offered)
+    separate = folder.read_config().model.source_vocab_size
+    return _open(folder.source_tokenizer, offered) if separate else target, target
+
+
+def choose_pair(config: Config, corpus: Corpus, folder: RunFolder) -> Pair | None:
+    """The config's files, else the corpus's own, else the run's. None if there are none yet."""
+    keys, offered = config.tokenizer, tokenizers_of(corpus)
+    stored = stored_pair(folder, offered) if folder.started else None
+    # A run without fingerprints took its files' special ids by their spellings, and goes on so.
+    by_spelling = stored and _fingerprint(folder.tokenizer) is None
+    if keys.source_path and not keys.path:
+        raise WorkbenchError("tokenizer.source_path needs tokenizer.path, for the target side")
+    if not keys.path:
+        chosen = counted_by(corpus) or stored
+    elif by_spelling and keys == folder.read_config().tokenizer:
+        chosen = stored
+    else:
+        paths = [
+            under_root(config.data, path or keys.path) for path in (keys.source_path, keys.path)
+        ]
+        # A resumed run does not need the files any more.
+        source, target = (
+            stored[side] if stored and not Path(path).exists() else _open(Path(path), offered)
+            for side, path in enumerate(paths)
+        )
+        chosen = source if keys.source_path else target, target
+    if by_spelling and stored and chosen:
+        source, target = (
+            old if new.tokens == old.tokens and new.special_ids != old.special_ids else new
+            for new, old in zip(chosen, stored, strict=True)
+        )
+        return source, target
+    return chosen
+
+
+def train_on(corpus: Corpus, config: Config) -> Tokenizer:
+    sides = [side.tolist() for side in (corpus.sentences, corpus.texts) if side is not None]
+    return Tokenizer.train(
+        itertools.chain(*sides), config.tokenizer.size, kind=config.tokenizer.kind
+    )
+
+
+def _open(path: Path, offered: Sequence[Tokenizer]) -> Tokenizer:
+    """A tokenizer file. A run folder stands for its tokenizer, which is read as the run used it."""
+    path = RunFolder(path).tokenizer if path.is_dir() else path
+    if not (path.name in FINGERPRINTS and RunFolder(path.parent).record.is_file()):
+        return Tokenizer.load(path)
+    wanted = _fingerprint(path)
+    if own := [tokenizer for tokenizer in offered if tokenizer.fingerprint == wanted]:
+        return own[0]
+    loaded = Tokenizer.load(path)
+    for tokenizer in (with_spelt_ids(loaded), loaded):
+        if wanted in (None, tokenizer.fingerprint):
+            return tokenizer
+    raise WorkbenchError(
+        f"{path} is not the tokenizer that its run was trained with; if that was your own, give "
+        "it with the data again, as in wb.read(path, tokenizer=yours)"
+    )
+
+
+def _fingerprint(path: Path) -> str | None:
+    identity: dict[str, str] = RunFolder(path.parent).read_record()["identity"]
+    return identity.get(FINGERPRINTS[path.name])
