@@ -4,11 +4,15 @@ import doctest
 import importlib
 import re
 from pathlib import Path
+from unittest import mock
 
 import matplotlib.pyplot as plt
 import pytest
 
 import workbench as wb
+from workbench.corpus.read import FORMATS
+from workbench.models.build import MODELS
+from workbench.training.strategies import STRATEGIES
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.M | re.S)
@@ -25,9 +29,11 @@ def having(text, paths):
 @pytest.mark.filterwarnings("ignore::workbench.WorkbenchWarning")
 def test_a_pages_examples_run_in_order(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
     names = {"__name__": "__main__"}
-    for block in BLOCK.findall(path.read_text("utf-8")):
-        exec(compile(block, path.name, "exec"), names)
+    with mock.patch.dict(FORMATS), mock.patch.dict(STRATEGIES), mock.patch.dict(MODELS):
+        for block in BLOCK.findall(path.read_text("utf-8")):
+            exec(compile(block, path.name, "exec"), names)
     plt.close("all")
     assert names["wb"] is wb
 

@@ -13,6 +13,7 @@ import psutil
 import torch
 from torch import nn
 
+import workbench as wb
 from workbench.evaluation.decoding import validate
 from workbench.runs.folder import RunFolder
 from workbench.training import checkpoints
@@ -107,6 +108,37 @@ class Frames(nn.Module):
 
     def forward(self, inputs, lengths):
         return self.output(inputs), lengths
+
+
+class Tones(wb.Source):
+    """Audio in which each word is a tone of 0.1 s, between pauses."""
+
+    kind = "audio"
+
+    def __init__(self, items=32):
+        rng = np.random.default_rng(0)
+        self.words = [rng.integers(len(WORDS), size=rng.integers(1, 4)) for _ in range(items)]
+        self.texts = [" ".join(WORDS[word] for word in words) for words in self.words]
+
+    def __len__(self):
+        return len(self.words)
+
+    def read(self, rows):
+        tones = np.sin(np.outer([0.3, 0.8, 1.4, 2.2], np.arange(1600))) / 2
+        return [np.pad(tones[self.words[row]], [(0, 0), (480, 480)]).ravel() for row in rows]
+
+
+class Words(wb.Tokenizer):
+    """Its first id is a word, and its blank follows the last."""
+
+    def __init__(self, blank=4):
+        super().__init__(WORDS, blank=blank)
+
+    def encode(self, text):
+        return [WORDS.index(word) for word in text.split()]
+
+    def decode(self, ids):
+        return " ".join(WORDS[i] for i in ids if i < len(WORDS))
 
 
 class Witness(nn.Module):

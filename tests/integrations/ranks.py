@@ -12,6 +12,8 @@ import lightning
 import torch
 import torch.distributed as dist
 from accelerate import Accelerator
+from accelerate.data_loader import BatchSamplerShard
+from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from torch.utils.data import DataLoader
 
@@ -21,8 +23,8 @@ CORPUS, EPOCHS = wb.demo.lengths("ami", 90), 4
 STRATEGY = wb.Balanced(3000, randomness=1, oversize="alone")
 
 
-def dataloader(**options):
-    return DataLoader(range(len(CORPUS)), batch_sampler=wb.Sampler(CORPUS, STRATEGY, **options))
+def dataloader(kind=wb.Sampler, **options):
+    return DataLoader(range(len(CORPUS)), batch_sampler=kind(CORPUS, STRATEGY, **options))
 
 
 class Recorder(lightning.LightningModule):
@@ -69,6 +71,81 @@ def under_accelerate(loader):
     return epochs
 
 
+class Subclass(wb.Sampler):
+    def __iter__(self):
+        return super().__iter__()
+
+    def __len__(self):
+        return super().__len__()
+
+
+class GeneratorSubclass(wb.Sampler):
+    def __iter__(self):
+        yield from super().__iter__()
+
+
+class Wrapper:
+    def __init__(self, *arguments):
+        self.sampler = wb.Sampler(*arguments)
+
+    def __iter__(self):
+        return (list(batch) for batch in self.sampler)
+
+    def __len__(self):
+        return len(self.sampler)
+
+
+class Shard(BatchSamplerShard):
+    pass
+
+
+def sharded_by_a_subclass(rank):
+    sampler = wb.Sampler(CORPUS, STRATEGY)
+    shard = Shard(sampler, 2, rank)
+    return [sampler.set_epoch(epoch) or list(shard) for epoch in range(EPOCHS)]
+
+
+def adapted_to_accelerate(folder):
+    """Epochs 9 and 10, where they end an accumulation, and what follows a save in the first."""
+
+    def start():
+        accelerator = Accelerator(cpu=True, gradient_accumulation_steps=1000)
+        given = dataloader()
+        return (
+            accelerator,
+            given.batch_sampler,
+            wb.integrations.AccelerateLoader(accelerator, given),
+        )
+
+    (accelerator, sampler, loader), whole, ends = start(), [[], []], []
+    sampler.set_epoch(9)
+    for epoch in whole:
+        for batch in loader:
+            epoch.append(batch.tolist())
+            with accelerator.accumulate():
+                ends += [len(epoch)] * accelerator.sync_gradients
+            if epoch is whole[0] and len(epoch) == 3:
+                accelerator.save_state(folder / "accelerate")
+    accelerator.wait_for_everyone()
+    accelerator, _, loader = start()
+    accelerator.load_state(folder / "accelerate")
+    return {"whole": whole, "ends": ends, "resumed": [[b.tolist() for b in loader] for _ in whole]}
+
+
+class Adapted(Recorder):
+    def train_dataloader(self):
+        return wb.integrations.LightningLoader(dataloader())
+
+
+def adapted_to_lightning(folder):
+    two = {"devices": 2, "strategy": "ddp", "plugins": [LightningEnvironment()]}
+    saving = ModelCheckpoint(folder, "{step}", every_n_train_steps=13, save_top_k=-1)
+    whole, resumed = Adapted(), Adapted()
+    trainer(callbacks=[saving], enable_checkpointing=True, **two).fit(whole)
+    trainer(**two).fit(resumed, ckpt_path=folder / "step=13.ckpt")
+    return {"whole": list(whole.seen.values()), "resumed": list(resumed.seen.values())}
+
+
 def main(rank, folder):
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2", LOCAL_WORLD_SIZE="2")
     os.environ.update(
@@ -80,6 +157,12 @@ def main(rank, folder):
         "plain": [[batch.tolist() for batch in dataloader(epoch=epoch)] for epoch in range(EPOCHS)],
         "accelerate": under_accelerate(dataloader()),
         "accelerate, built early": under_accelerate(early[0]),
+        "accelerate, a subclass": under_accelerate(dataloader(Subclass)),
+        "accelerate, a generator subclass": under_accelerate(dataloader(GeneratorSubclass)),
+        "accelerate, a wrapper": under_accelerate(dataloader(Wrapper)),
+        "accelerate, a subclass of its shard": sharded_by_a_subclass(rank),
+        "accelerate's adapter": adapted_to_accelerate(folder),
+        "lightning's adapter": adapted_to_lightning(folder),
         "lightning, from the hook": under_lightning(),
         "lightning, passed to fit": under_lightning(early[1], use_distributed_sampler=False),
     }

@@ -100,7 +100,18 @@ def two_ranks(tmp_path_factory):
     return [json.loads((folder / f"{rank}.json").read_text()) for rank in (0, 1)]
 
 
-@pytest.mark.parametrize("how", ["plain", "accelerate", "accelerate, built early"])
+@pytest.mark.parametrize(
+    "how",
+    [
+        "plain",
+        "accelerate",
+        "accelerate, built early",
+        "accelerate, a subclass",
+        "accelerate, a generator subclass",
+        "accelerate, a wrapper",
+        "accelerate, a subclass of its shard",
+    ],
+)
 def test_two_ranks_get_exactly_their_share(two_ranks, how):
     for rank, seen in enumerate(two_ranks):
         assert seen[how] == [lists(plan.for_rank(rank)) for plan in planned(2)]
@@ -112,3 +123,23 @@ def test_two_ranks_of_lightning_see_every_item_once_an_epoch(two_ranks, how):
     assert [flat(a + b) for a, b in zip(first, second, strict=True)] == [EVERY] * EPOCHS
     assert set(map(len, first + second)) == {max(plan.steps for plan in planned(2))}
     assert len(set(map(str, first))) == EPOCHS
+
+
+def test_two_ranks_of_accelerate_s_adapter_keep_the_epoch_and_resume_within_it(two_ranks):
+    plans = [wb.plan(CORPUS, STRATEGY, world_size=2, epoch=epoch) for epoch in (9, 10)]
+    for rank, seen in enumerate(two_ranks):
+        first, second = (lists(plan.for_rank(rank)) for plan in plans)
+        assert seen["accelerate's adapter"] == {
+            "whole": [first, second],
+            "ends": [len(first), len(second)],
+            "resumed": [first[3:], second],
+        }
+
+
+def test_two_ranks_of_lightning_s_adapter_resume_within_an_epoch(two_ranks):
+    first, second = (seen["lightning's adapter"] for seen in two_ranks)
+    both = zip(first["whole"], second["whole"], strict=True)
+    assert [flat(a + b) for a, b in both] == [EVERY] * EPOCHS
+    for seen in (first, second):
+        assert 13 % len(seen["whole"][0]), "the checkpoint has to be within an epoch"
+        assert [*itertools.chain(*seen["resumed"])] == [*itertools.chain(*seen["whole"])][13:]

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import random
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ import workbench as wb
 from workbench.models.build import task_of
 from workbench.profiling import trial
 from workbench.training.optim import build_optimizer
+from workbench.training.update import Updater
 
 QUICK = {"shapes": 12, "repeats": 1}
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -127,14 +129,35 @@ def test_memory_counts_weights_gradients_and_optimiser_state_and_no_other_tensor
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_model_and_the_random_state_are_left_as_they_were(short, device):
     model = Small().to(device).eval()
-    before, random = copy.deepcopy(model.state_dict()), torch.get_rng_state()
+    before, state = copy.deepcopy(model.state_dict()), torch.get_rng_state()
     with torch.no_grad():
         cost = wb.profile(model, short, 1000, input_size=8, device=device, **QUICK)
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
     assert not model.training
     assert all(weight.grad is None for weight in model.parameters())
-    assert torch.get_rng_state().equal(random)
+    assert torch.get_rng_state().equal(state)
     assert cost.bytes_at(5, 200, 10) > cost.bytes_at(1, 40, 2)
+
+
+@pytest.mark.parametrize(
+    ("precision", "dtype"),
+    [("mixed", torch.float32), ("bf16", torch.bfloat16), ("fp16", torch.float16)],
+)
+def test_the_profiler_runs_training_s_update_at_its_precision(short, precision, dtype, monkeypatch):
+    model, seen, steps = wb.build_model("tiny-ctc", set={"precision": precision}), set(), []
+    model.output.register_forward_hook(lambda _, __, out: seen.add(out.dtype))
+    update = Updater.__call__
+    monkeypatch.setattr(Updater, "__call__", lambda *a, **k: steps.append(update(*a, **k)))
+    states = random.getstate(), np.random.get_state()[1].tolist()  # noqa: NPY002
+    cost = wb.profile(model, short, 400, device="cpu", shapes=8, repeats=1)
+    assert seen == {dtype} and len(steps) > 2 * len(cost.measurements)
+    assert states == (random.getstate(), np.random.get_state()[1].tolist())  # noqa: NPY002
+
+
+def test_the_optimiser_is_measured_even_if_no_made_up_batch_can_be_aligned(short):
+    crowded = wb.Corpus.from_lengths(short.input_lengths, short.input_lengths)
+    weights = sum(weight.nbytes for weight in wb.build_model("tiny-ctc").parameters())
+    assert wb.profile("tiny-ctc", crowded, 400, **QUICK).bytes_at(1, 40, 40) > 4 * weights
 
 
 def test_a_model_that_runs_out_of_memory_is_profiled_where_it_fits(short):

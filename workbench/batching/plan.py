@@ -190,6 +190,10 @@ class Plan:
         """Each batch's (n, T, U) as the loader emits it, before LFR."""
         return self.batches.shapes
 
+    @property
+    def is_packed(self) -> bool:
+        return self._rows.sizes is not None
+
     def rows(self, batch: int) -> list[Ints]:
         """A batch as the rows of its tensor, each an array of the corpus indices that it holds."""
         return [self._rows.items_in(row) for row in self._dealt[batch][:, None]]

@@ -14,6 +14,7 @@ from workbench.errors import WorkbenchError, plural, some
 
 #: Forming takes stream 0 and each dealing one from 1 up, so a new stage leaves their numbers alone.
 _PACKING_STREAM = 2**31
+_FIXED = "the fixed width"
 
 
 class Drawn(NamedTuple):
@@ -28,7 +29,7 @@ def draw(corpus: Corpus, strategy: Strategy, items: Items, seed: int, epoch: int
     kept, drawn = strategy.keeps(items), corpus.draw(seed, epoch)
     oversize = np.zeros(len(items), bool)
     sides = zip((items.input_widths, items.target_widths), corpus.widths.fixed, strict=True)
-    fixed = [("the fixed width", widths, width) for widths, width in sides if width]
+    fixed = [(_FIXED, widths, width) for widths, width in sides if width]
     for name, needs, limit in (*strategy.misfits(items), *fixed):
         over = needs > limit if kept is None else (needs > limit) & kept
         if strategy.oversize == "error" and over.any():
@@ -67,8 +68,9 @@ def _oversize_error(
 ) -> WorkbenchError:
     over = over[np.argsort(-needs[over], kind="stable")]
     listed = [f"{corpus.ids[i]} (needs {np.ceil(needs[i]):,.0f})" for i in over[:5]]
+    fix = "Shorten them" if name == _FIXED else f"Raise {name} to {np.ceil(needs[over[0]]):,.0f}"
     return WorkbenchError(
         f"{plural(len(over), 'item')} cannot fit {name}={limit:,.0f} even alone: "
-        f"{some(listed, len(over))}. Raise {name} to {np.ceil(needs[over[0]]):,.0f}, or pass "
+        f"{some(listed, len(over))}. {fix}, or pass "
         'oversize="skip" to leave such items out, or oversize="alone" to batch each alone'
     )

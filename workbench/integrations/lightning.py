@@ -55,7 +55,7 @@ class LightningLoader(TrackedLoader):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
         self._started = True
-        if self.plan.done_before and self._steps_left:
+        if self.plan.done_before:
             raise WorkbenchError(
                 f"this checkpoint is from within an epoch on {self.plan.done_before[0][0]} ranks, "
                 "and Lightning cannot count the rest on another number; resume on as many, or "

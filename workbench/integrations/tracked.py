@@ -1,5 +1,6 @@
 """A user's DataLoader with a position that can be saved, which is what the adapters share."""
 
+import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -35,7 +36,11 @@ class TrackedLoader:
         return self._sampler.plan
 
     def state_dict(self) -> dict[str, Any]:
-        return state_of(self.plan, self._sampler.steps_done)
+        """After an epoch's last batch, that is the start of the next."""
+        plan, done = self.plan, self._sampler.steps_done
+        if done == plan.steps:
+            plan, done = dataclasses.replace(plan, epoch=plan.epoch + 1, done_before=()), 0
+        return state_of(plan, done)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._sampler.restore(state)

@@ -84,6 +84,11 @@ class Loader(Epochs):
         collator = _collator(corpus, collation, stacking)
         corpus, features = corpus.with_widths(collator.widths), collator.input_kind == "features"
         super().__init__(corpus, strategy, rank, world_size, options | {"seed": seed})
+        if self._plan.is_packed:
+            raise WorkbenchError(
+                f"{strategy!r} puts several items in a row, and the collators put one; "
+                "use wb.Sampler, with plan.rows and a collate function of your own"
+            )
         if not features and (stacking[:2] != (1, 1) or normalize or augment):
             raise WorkbenchError(
                 f"lfr, normalize and augment need features, not batches of {collator.input_kind}"

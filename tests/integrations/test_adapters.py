@@ -1,0 +1,114 @@
+"""The adapters in one process. `test_sampler` has them on two ranks."""
+
+import itertools
+import json
+import warnings
+
+import pytest
+from accelerate import Accelerator
+from batching.cases import lists
+from integrations.ranks import CORPUS, STRATEGY, Adapted, dataloader, trainer
+from lightning.pytorch.callbacks import ModelCheckpoint
+from torch.utils.data import DataLoader
+
+import workbench as wb
+
+pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
+
+
+def in_order(model):
+    return list(itertools.chain(*model.seen.values()))
+
+
+class Validated(Adapted):
+    def validation_step(self, batch):
+        pass
+
+    def val_dataloader(self):
+        return DataLoader(range(2))
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        (Adapted, {}),
+        (Adapted, {"accumulate_grad_batches": 2}),
+        (Adapted, {"reload_dataloaders_every_n_epochs": 1}),
+        (Validated, {"val_check_interval": 3}),
+    ],
+    ids=["plain", "accumulating", "reloading", "validating"],
+)
+def test_lightning_resumes_exactly_from_within_an_epoch_and_from_its_end(tmp_path, kind, options):
+    whole, options = kind(), options | {"max_epochs": 2}
+    saving = ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=1, save_top_k=-1)
+    trainer(callbacks=[saving], enable_checkpointing=True, **options).fit(whole)
+    assert [sorted(itertools.chain(*e)) for e in whole.seen.values()] == [[*range(90)]] * 2
+    each = options.get("accumulate_grad_batches", 1)
+    end = len(whole.seen[0]) // each
+    for step in (3, end, end + 2):
+        trainer(**options).fit(resumed := kind(), ckpt_path=tmp_path / f"step={step}.ckpt")
+        assert in_order(resumed) == in_order(whole)[step * each :]
+        assert resumed.seen[1] == whole.seen[1][-len(resumed.seen[1]) :]
+
+
+def test_lightning_goes_on_exactly_after_max_steps(tmp_path):
+    options = {"max_epochs": -1, "max_steps": 45}
+    trainer(**options).fit(whole := Adapted())
+    for steps in (7, len(whole.seen[0])):
+        (first := trainer(**options | {"max_steps": steps})).fit(Adapted())
+        first.save_checkpoint(tmp_path / "last.ckpt")
+        trainer(**options).fit(resumed := Adapted(), ckpt_path=tmp_path / "last.ckpt")
+        assert in_order(resumed) == in_order(whole)[steps:]
+
+
+def test_lightning_takes_another_number_of_ranks_only_between_epochs():
+    def loader(**options):
+        return wb.integrations.LightningLoader(dataloader(rank=0, **options))
+
+    batches = iter(first := loader(world_size=2))
+    next(batches)
+    with pytest.raises(wb.WorkbenchError, match="within an epoch on 2 ranks"):
+        loader(world_size=3).load_state_dict(first.state_dict())
+    with pytest.raises(wb.WorkbenchError, match="Sampler's epochs has changed"):
+        loader(world_size=2, epochs=1).load_state_dict(first.state_dict())
+    list(batches)
+    (second := loader(world_size=3, epochs=2)).load_state_dict(first.state_dict())
+    assert len(list(second)) == len(second) and second.epoch == 1
+
+
+def test_accelerate_s_position_is_the_loop_s_and_moves_to_other_ranks():
+    sampler = wb.Sampler(CORPUS, STRATEGY, epoch=4)
+    given = DataLoader(range(len(CORPUS)), batch_sampler=sampler, num_workers=1)
+    loader = wb.integrations.AccelerateLoader(Accelerator(cpu=True), given)
+    seen = lists(itertools.islice(loader, 5))
+    assert seen == lists(wb.plan(CORPUS, STRATEGY, epoch=4).batches[:5])
+    state = json.loads(json.dumps(loader.state_dict()))
+    for rank in range(3):
+        (other := wb.Sampler(CORPUS, STRATEGY, rank=rank, world_size=3)).restore(state)
+        seen += list(other)
+    assert sorted(itertools.chain(*seen)) == list(range(len(CORPUS)))
+    loader.load_state_dict(state)
+    loader.set_epoch(4)
+    assert len(loader) == len(list(loader)) == len(wb.plan(CORPUS, STRATEGY, epoch=4)) - 5
+    assert loader.epoch == 5
+
+
+def test_an_epoch_that_accelerate_overrides_is_reported():
+    given = dataloader()
+    prepared = Accelerator(cpu=True).prepare(given)
+    with warnings.catch_warnings(action="error", category=wb.WorkbenchWarning):
+        for epoch in range(2):
+            given.batch_sampler.set_epoch(epoch)
+            list(prepared)
+        prepared.set_epoch(7)
+        assert lists(prepared) == lists(wb.plan(CORPUS, STRATEGY, epoch=7).batches)
+    given.batch_sampler.set_epoch(20)
+    with pytest.warns(wb.WorkbenchWarning, match="overrides the sampler's epoch 20 with 8"):
+        list(prepared)
+
+
+def test_an_adapter_refuses_what_it_cannot_count():
+    with pytest.raises(wb.WorkbenchError, match=r"batch_sampler=wb\.Sampler"):
+        wb.integrations.LightningLoader(DataLoader(range(4)))
+    with pytest.raises(wb.WorkbenchError, match=r"is \(0, 1\), but the sampler's is \(1, 2\)"):
+        wb.integrations.AccelerateLoader(Accelerator(cpu=True), dataloader(rank=1, world_size=2))

@@ -1,0 +1,130 @@
+"""A user's own source, tokenizer and waveform model, in a run."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+import toys
+from release.pins import STORED, stored_corpus
+from torch import nn
+from toys import SMALL, Tones, Words
+
+import workbench as wb
+
+
+class Listener(nn.Module):
+    input_kind = "waveform"
+
+    def __init__(self, input_size, vocab_size):
+        super().__init__()
+        assert input_size == 1
+        self.output = nn.Linear(2 * 161, vocab_size)
+
+    def forward(self, samples, lengths):
+        spectra = torch.fft.rfft(samples.unfold(1, 320, 320)).abs()
+        with_last = torch.cat([spectra, spectra.roll(1, 1)], -1)
+        return self.output(with_last.log1p()), lengths // 320
+
+
+def tones(**options):
+    source = Tones()
+    return wb.Corpus.from_source(source, **{"texts": source.texts} | options).with_tokenizer(
+        Words()
+    )
+
+
+def test_all_three_learn_resume_and_are_scored(tmp_path):
+    options = {"epochs": 30, "valid_every": 100, "schedule.lr_max": 0.1}
+    given = {"train": tones(), "valid": tones(), "model": Listener}
+    one = toys.train(SMALL, tmp_path / "whole", options, **given)
+    assert "waveforms at 16 kHz" in one.job.summary(1)
+    toys.train(SMALL, tmp_path / "cut", options | {"max_steps": 7}, **given)
+    toys.train(tmp_path / "cut/config.json", tmp_path / "cut", {"max_steps": None}, **given)
+    toys.assert_same_weights(tmp_path / "whole", tmp_path / "cut")
+
+    run = wb.Run(tmp_path / "whole")
+    assert run.scores["valid"]["wer"] < 10 and run.metrics()["padding"].between(0, 0.7).all()
+    result = wb.evaluate(run.folder, tones(texts=None), model=Listener)
+    assert "red" in " ".join(result.hypotheses) and result.references is None
+    plain = wb.Corpus.from_source(Tones(), texts=Tones().texts)
+    with pytest.raises(wb.WorkbenchError, match="your own Words"):
+        wb.evaluate(run.folder, plain, model=Listener)
+    with pytest.raises(wb.WorkbenchError, match=r"different run: .*blank was 4, now 5"):
+        toys.train(SMALL, run.folder, options, model=Listener, train=plain.with_tokenizer(Words(5)))
+
+
+def test_classes_from_a_script_reach_two_ranks(tmp_path):
+    script = f"""
+import toys, workbench as wb
+class Source(toys.Tones): pass
+class Tokenizer(toys.Words): pass
+corpus = wb.Corpus.from_source(Source(), texts=Source().texts).with_tokenizer(Tokenizer())
+run = wb.launch(toys.SMALL, train=corpus, valid=corpus, nproc=2, max_steps=2, out={str(tmp_path)!r})
+assert run.wait().scores["valid"] == wb.evaluate(run.folder, corpus).scores
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=STORED.parents[1])
+    assert done.returncode == 0
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        {},
+        {"type": "Transducer", "ctc_weight": 0.5, "decoder": {"width": 16}},
+        {
+            "type": "EncoderDecoder",
+            "ctc_weight": 0.5,
+            "decoder": {"arch": "transformer", "width": 16},
+        },
+    ],
+    ids=["CTC", "Transducer", "EncoderDecoder"],
+)
+def test_our_models_and_searches_take_the_tokenizer_s_blank(tmp_path, speech, model):
+    corpus = wb.read(speech, tokenizer=Words())
+    options = {"epochs": 20, "model": model, "augment": {"stretch": 1.0}}
+    toys.train(SMALL, tmp_path / "run", options, train=corpus)
+    lm = {"model": {"type": "LM", "decoder": {"width": 8}}, "tokenizer.path": str(tmp_path / "run")}
+    toys.train(SMALL, tmp_path / "lm", lm, train=corpus)
+    assert wb.evaluate(tmp_path / "lm", corpus).scores["perplexity"] < 6
+    for decoding in ({}, {"beam_size": 3, "lm": str(tmp_path / "lm"), "lm_weight": 0.1}):
+        assert wb.evaluate(tmp_path / "run", corpus, set={"decoding": decoding}).scores["wer"] < 20
+
+
+def test_a_waveform_model_is_profiled_on_waveforms():
+    cost = wb.profile(Listener, tones(), 400, shapes=10, repeats=1)
+    assert cost.bytes_at(8, 40, 2) > 8 * 40 * 160 * 4
+
+
+def test_waveforms_that_cannot_be_given_are_refused(tmp_path, speech):
+    class Misspelt(Listener):
+        input_kind = "waveforms"
+
+    for model, train, keys, message in (
+        (Listener, speech, {}, "reads waveforms, but .* holds no audio"),
+        (Misspelt, tones(), {}, "did you mean 'waveform'"),
+        (None, tones(), {"model.input": "waveform"}, "a speech model of your own"),
+        (lambda _, size: Listener(1, size), tones(), {}, '"model.input": "waveform"'),
+    ):
+        with pytest.raises(wb.WorkbenchError, match=message):
+            toys.train(SMALL, tmp_path, keys, train=train, model=model)
+    keys = {"model.input": "waveform", "max_steps": 1}
+    one = toys.train(SMALL, tmp_path, keys, train=tones(), model=lambda *sizes: Listener(*sizes))
+    assert one.model.updates == 1
+
+
+def test_a_run_that_took_special_ids_by_spelling_keeps_them(tmp_path):
+    """Through a resume with the same file, and through a new run from its weights."""
+    old = shutil.copytree(STORED / "run-renamed-specials", tmp_path / "old")
+    file = shutil.copy(old / "tokenizer.model", tmp_path / "own.model")
+    corpus, config = stored_corpus("text.en"), old / "config.json"
+    marks = json.loads(config.read_text())["model"]["marks"]
+    assert wb.Tokenizer.load(file).bos != marks[0]
+    resumed = toys.train(config, old, {"max_steps": 102}, train=corpus.with_tokenizer(file))
+    new = toys.train(
+        config, tmp_path / "new", {"max_steps": 1}, train=corpus, model=wb.load_model(old)
+    )
+    assert list(resumed.config.model.marks) == list(new.config.model.marks) == marks
+    assert wb.evaluate(tmp_path / "new", corpus).scores["chrf"] > 40
