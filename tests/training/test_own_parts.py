@@ -21,12 +21,12 @@ class Listener(nn.Module):
     def __init__(self, input_size, vocab_size):
         super().__init__()
         assert input_size == 1
-        self.output = nn.Linear(2 * 161, vocab_size)
+        self.output = nn.Linear(161, vocab_size)
 
     def forward(self, samples, lengths):
-        spectra = torch.fft.rfft(samples.unfold(1, 320, 320)).abs()
-        with_last = torch.cat([spectra, spectra.roll(1, 1)], -1)
-        return self.output(with_last.log1p()), lengths // 320
+        """Of each word's 2,560 samples, one frame from its pause and one from its tone."""
+        frames = nn.functional.pad(samples, (0, 320)).unfold(1, 320, 1280)
+        return self.output(torch.fft.rfft(frames).abs().log1p()), lengths // 1280
 
 
 def tones(**options):

@@ -13,7 +13,7 @@ class FakeRun:
     state: str = "running"
     progress: float = 0.0
     restarts: int = 0
-    _waiting: bool = False
+    waiting: bool = False
     error: str | None = None
     scores: dict = dataclasses.field(default_factory=dict)
     rows: list = dataclasses.field(default_factory=list)

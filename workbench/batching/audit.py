@@ -10,8 +10,8 @@ from workbench.arrays import Ints
 from workbench.batching.batches import Batches
 from workbench.batching.classic import FixedSize
 from workbench.batching.metrics import Metrics, bare_shapes, measure
-from workbench.batching.strategy import default_cost, items_of, require_corpus
-from workbench.corpus.corpus import Corpus
+from workbench.batching.strategy import default_cost, items_of
+from workbench.corpus.corpus import Corpus, require_corpus
 from workbench.errors import WorkbenchError, require_int, some
 
 

@@ -10,8 +10,8 @@ import numpy as np
 from workbench.batching.balanced import Balanced
 from workbench.batching.classic import Adaptive, Bucketed, FixedSize, FrameSum, TokenBudget
 from workbench.batching.plan import plan
-from workbench.batching.strategy import Strategy, require_corpus
-from workbench.corpus.corpus import Corpus
+from workbench.batching.strategy import Strategy
+from workbench.corpus.corpus import Corpus, require_corpus
 from workbench.errors import WorkbenchError, require_int
 from workbench.progress import progress
 

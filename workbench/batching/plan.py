@@ -16,15 +16,9 @@ from workbench.batching.dealing import TAILS, shard_items, split_some
 from workbench.batching.metrics import Metrics, bare_shapes, measure
 from workbench.batching.sorting import EpochRng
 from workbench.batching.stages import draw, pack_and_form
-from workbench.batching.strategy import (
-    Strategy,
-    default_cost,
-    items_of,
-    require_corpus,
-    require_strategy,
-)
+from workbench.batching.strategy import Strategy, default_cost, items_of, require_strategy
 from workbench.batching.strips import cut_strips
-from workbench.corpus.corpus import Corpus
+from workbench.corpus.corpus import Corpus, require_corpus
 from workbench.errors import WorkbenchError, plural, require_between, require_choice, require_int
 from workbench.progress import progress
 

@@ -139,14 +139,6 @@ class Strategy(ABC):
                 self._set(**{name: require_int(name, getattr(self, name))})
 
 
-def require_corpus(corpus: object) -> None:
-    if not isinstance(corpus, Corpus):
-        raise WorkbenchError(
-            f"expected a corpus, got {type(corpus).__name__}; "
-            "make one with wb.read or wb.Corpus.from_lengths"
-        )
-
-
 def require_strategy(strategy: object) -> None:
     if not isinstance(strategy, Strategy):
         raise WorkbenchError(f"expected a strategy such as wb.Balanced(20_000), got {strategy!r}")

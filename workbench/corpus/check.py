@@ -8,13 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.corpus.corpus import LENGTH_TOLERANCE, Corpus
-from workbench.corpus.labels import (
-    count_token,
-    counted_by,
-    ctc_frames_needed,
-    label_lengths,
-)
+from workbench.corpus.corpus import LENGTH_TOLERANCE, Corpus, require_corpus
+from workbench.corpus.labels import count_token, counted_by, ctc_frames_needed, label_lengths
 from workbench.corpus.manifests.paths import NotAllowedError
 from workbench.corpus.sources import Source
 from workbench.errors import WorkbenchError, require_choice, require_int, warn
@@ -121,8 +116,7 @@ def clean(
 
 
 def find_problems(corpus: Corpus, lfr: Any, subsampling: int, files: bool) -> list[Finding]:
-    if not isinstance(corpus, Corpus):
-        raise WorkbenchError(f"expected a corpus from wb.read, got {corpus!r:.60}")
+    require_corpus(corpus)
     if not isinstance(lfr, tuple | list) or len(lfr) != 2:
         raise WorkbenchError(f"lfr must be a pair (m, n), got {lfr!r}")
     stride = checked_lfr(lfr[0], lfr[1])[1] * require_int("subsampling", subsampling)

@@ -442,3 +442,11 @@ def _lengths(name: str, values: ArrayLike) -> Ints:
     lengths = array.astype(np.int64, copy=False)
     lengths.flags.writeable = False
     return lengths
+
+
+def require_corpus(corpus: object) -> None:
+    if not isinstance(corpus, Corpus):
+        raise WorkbenchError(
+            f"expected a corpus, got {type(corpus).__name__}; "
+            "make one with wb.read or wb.Corpus.from_lengths"
+        )

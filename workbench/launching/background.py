@@ -20,10 +20,7 @@ READY = "ready"
 
 
 def supervise(
-    supervisor: Supervisor,
-    folder: RunFolder,
-    identity: RunIdentity,
-    on_ready: Callable[[], None],
+    supervisor: Supervisor, folder: RunFolder, identity: RunIdentity, on_ready: Callable[[], None]
 ) -> bool:
     """Returns whether the run finished. `on_ready` is called once the folder is this run's."""
 

@@ -11,8 +11,8 @@ from torch.utils.data import DataLoader
 
 from workbench.arrays import Floats
 from workbench.batching.plan import Plan
-from workbench.batching.strategy import Strategy, require_corpus
-from workbench.corpus.corpus import Corpus
+from workbench.batching.strategy import Strategy
+from workbench.corpus.corpus import Corpus, require_corpus
 from workbench.corpus.tokenizer import SpecialIds
 from workbench.errors import WorkbenchError, require_choice, require_int, some, warn
 from workbench.features.augment import Augment

@@ -10,6 +10,7 @@ from workbench.batching.batches import Items
 from workbench.batching.classic import Bucketed, FixedSize, TokenBudget
 from workbench.batching.limits import Limit, Limits
 from workbench.batching.plan import Plan
+from workbench.batching.stages import draw
 from workbench.batching.strategy import items_of
 from workbench.corpus.corpus import Corpus
 from workbench.toolkits.imported import Imported, bucket_limit, budget_limit, count_limit
@@ -35,13 +36,8 @@ class Caps:
     def of(cls, plan: Plan, world_size: int, num_buckets: int | None) -> "Caps":
         strategy, corpus = plan.strategy, plan.corpus
         # What a rule only leaves out of this epoch may well be in the next.
-        every = items_of(corpus, strategy)
-        kept = strategy.keeps(every)
-        kept = np.ones(len(corpus), bool) if kept is None else kept.copy()
-        if strategy.oversize == "skip":
-            for _, needs, limit in strategy.misfits(every):
-                kept &= needs <= limit
-        corpus = corpus if kept.all() else corpus.select(kept)
+        chosen, alone = draw(corpus, strategy, items_of(corpus, strategy), plan.seed, plan.epoch)
+        corpus = corpus if chosen is None else corpus.select(np.union1d(chosen, alone))
         items = items_of(corpus, FixedSize(1))
         stated = _stated_limits(plan)
         limits = stated or [budget_limit(int(plan.shapes[:, :2].prod(axis=1).max()))]

@@ -16,10 +16,7 @@ from workbench.batching.sorting import EpochRng
 from workbench.errors import WorkbenchError, plural
 from workbench.toolkits.caps import Caps
 from workbench.toolkits.imported import Count, Imported, Meaning, count_limit
-from workbench.toolkits.snippets import (
-    Written,
-    yaml_lines,
-)
+from workbench.toolkits.snippets import Written, yaml_lines
 from workbench.units import FRAMES_A_SECOND
 
 Order = Literal["ascending", "descending"]

@@ -16,16 +16,8 @@ from workbench.batching.strategy import Mask
 from workbench.errors import WorkbenchError
 from workbench.features.fbank import HOP
 from workbench.toolkits.caps import Caps
-from workbench.toolkits.imported import (
-    Count,
-    Imported,
-    Meaning,
-    budget_limit,
-    count_limit,
-)
-from workbench.toolkits.snippets import (
-    Written,
-)
+from workbench.toolkits.imported import Count, Imported, Meaning, budget_limit, count_limit
+from workbench.toolkits.snippets import Written
 
 _COUNTS = {
     None: "padded tokens or frames: items × the longest. A sentence pair is as long as its longer "

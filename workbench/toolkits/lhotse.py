@@ -24,12 +24,7 @@ from workbench.toolkits.imported import (
     count_limit,
     number,
 )
-from workbench.toolkits.snippets import (
-    Written,
-    edges_in_seconds,
-    require_speech,
-    wrapped,
-)
+from workbench.toolkits.snippets import Written, edges_in_seconds, require_speech, wrapped
 from workbench.toolkits.streaming import Drawn, Rule, or_endless, weigh
 from workbench.units import FRAMES_A_SECOND
 

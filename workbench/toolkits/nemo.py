@@ -17,14 +17,7 @@ from workbench.batching.strategy import Mask
 from workbench.errors import WorkbenchError
 from workbench.toolkits import lhotse, streaming
 from workbench.toolkits.caps import Caps
-from workbench.toolkits.imported import (
-    Count,
-    Imported,
-    Meaning,
-    Positive,
-    bucket_limit,
-    number,
-)
+from workbench.toolkits.imported import Count, Imported, Meaning, Positive, bucket_limit, number
 from workbench.toolkits.snippets import (
     SLACK_FRAMES,
     Written,

@@ -25,11 +25,7 @@ from workbench.toolkits.imported import (
     count_limit,
     number,
 )
-from workbench.toolkits.snippets import (
-    Written,
-    edges_in_seconds,
-    yaml_lines,
-)
+from workbench.toolkits.snippets import Written, edges_in_seconds, yaml_lines
 from workbench.units import FRAMES_A_SECOND
 
 Ordering = Literal["random", "ascending", "descending"]

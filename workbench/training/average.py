@@ -20,10 +20,7 @@ from workbench.training import checkpoints
 from workbench.training.group import Group
 from workbench.training.prepare import subset
 from workbench.training.preprocessor import Preprocessor
-from workbench.training.splits import (
-    read_set,
-    training_set,
-)
+from workbench.training.splits import read_set, training_set
 from workbench.training.trained import load_trained
 
 _REFRESH_BATCHES = 200

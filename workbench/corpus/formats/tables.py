@@ -21,10 +21,7 @@ from workbench.corpus.formats.guess.header import (
     find_header,
     layout_without_header,
 )
-from workbench.corpus.formats.guess.no_header import (
-    Layout,
-    wav2vec_root,
-)
+from workbench.corpus.formats.guess.no_header import Layout, wav2vec_root
 from workbench.corpus.formats.kaldi import present
 from workbench.corpus.manifests.manifest import Manifest, by_line, column_key, column_of
 from workbench.corpus.manifests.options import Options
