@@ -20,7 +20,7 @@ class Threes(wb.FixedSize):
             rng.permutation(len(items)),
             split_runs(np.array([len(items)]), np.array([3])),
         )
-        return Rows(items.joined(order, sizes), order, sizes)
+        return Rows(items.joined(order, sizes), (order, sizes))
 
 
 def test_a_row_is_one_item_by_default():

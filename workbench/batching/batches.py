@@ -56,31 +56,29 @@ class Rows:
 
     #: The lengths and widths of the rows.
     widths: Items
-    #: The items, row after row; None if row r is item r.
-    members: Ints | None = None
-    #: How many items each row holds; None for one each.
-    sizes: Ints | None = None
+    #: The items, row after row, and how many each row holds; None if row r is item r.
+    packing: tuple[Ints, Ints] | None = None
 
     @functools.cached_property
     def _starts(self) -> Ints:
-        assert self.sizes is not None
-        return np.cumsum(self.sizes) - self.sizes
+        assert self.packing is not None
+        return np.cumsum(self.packing[1]) - self.packing[1]
 
     def items_in(self, rows: Ints) -> Ints:
         """The items of these rows, row after row."""
-        if self.sizes is not None:
-            rows = _runs(self._starts[rows], self.sizes[rows])
-        return rows if self.members is None else self.members[rows]
+        if self.packing is None:
+            return rows
+        members, sizes = self.packing
+        return members[_runs(self._starts[rows], sizes[rows])]
 
     def expand(self, batches: "Batches") -> "Batches":
         """Batches of rows as batches of their items."""
-        starts, sizes = batches.starts, batches.sizes
-        if self.sizes is not None:
-            bounds = np.concatenate([[0], np.cumsum(self.sizes[batches.order])])
-            starts, sizes = bounds[starts], bounds[starts + sizes] - bounds[starts]
-        return Batches(
-            self.items_in(batches.order), starts, sizes, batches.shapes, batches.closed_by
-        )
+        if self.packing is None:
+            return batches
+        bounds = np.concatenate([[0], np.cumsum(self.packing[1][batches.order])])
+        starts, ends = bounds[batches.starts], bounds[batches.starts + batches.sizes]
+        order = self.items_in(batches.order)
+        return Batches(order, starts, ends - starts, batches.shapes, batches.closed_by)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -186,7 +186,7 @@ class Plan:
 
     @property
     def is_packed(self) -> bool:
-        return self._rows.sizes is not None
+        return self._rows.packing is not None
 
     def rows(self, batch: int) -> list[Ints]:
         """A batch as the rows of its tensor, each an array of the corpus indices that it holds."""

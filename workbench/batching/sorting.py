@@ -4,6 +4,7 @@ Randomness comes from PCG64's raw output, which NumPy keeps the same in every ve
 `Generator` methods carry no such promise, and a stored loader state must find the same plan again.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -23,10 +24,17 @@ class EpochRng:
     """A stream of random numbers that depends on the seed and the epoch alone."""
 
     def __init__(self, seed: int, epoch: int, stream: int = 0) -> None:
-        self._bits = np.random.PCG64(np.random.SeedSequence([seed, epoch], spawn_key=[stream]))
-        #: From 0 to 1. It moves by the golden ratio each epoch, which keeps it as far as can be
-        #: from where it was in all recent ones.
-        self.phase = (int(np.random.PCG64(seed).random_raw()) / 2**64 + epoch * _GOLDEN) % 1
+        self._seed, self._epoch, self._stream = seed, epoch, stream
+
+    @functools.cached_property
+    def _bits(self) -> np.random.PCG64:
+        key = np.random.SeedSequence([self._seed, self._epoch], spawn_key=[self._stream])
+        return np.random.PCG64(key)
+
+    @functools.cached_property
+    def phase(self) -> float:
+        """From 0 to 1. Golden-ratio steps keep it far from where it was in all recent epochs."""
+        return (int(np.random.PCG64(self._seed).random_raw()) / 2**64 + self._epoch * _GOLDEN) % 1
 
     def bits(self, count: int, width: int) -> Ints:
         """`count` integers of `width` random bits, for a width from 1 to 63."""

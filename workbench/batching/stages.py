@@ -1,5 +1,6 @@
 """The stages of a plan up to dealing: draw an epoch's items, pack them into rows, form batches."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,19 +49,21 @@ def pack_and_form(
     """The epoch's rows, whose members are corpus indices, and batches of those rows."""
     chosen, alone = drawn
     own = items if chosen is None else items.take(chosen)
-    rows, batches = Rows(own), Batches.cut(own, [], [], "")
     if len(own):
         rows = strategy.pack(own, EpochRng(seed, epoch, _PACKING_STREAM))
         batches = strategy.form(rows.widths, EpochRng(seed, epoch))
+    else:
+        rows, batches = Rows(own), Batches.cut(own, [], [], "")
     if chosen is None:
         return rows, batches
-    members = chosen if rows.members is None else chosen[rows.members]
-    if not len(alone):
-        return Rows(rows.widths, members, rows.sizes), batches
-    ones, widths = np.ones_like(alone), rows.widths.followed_by(items.take(alone))
-    singles = Batches.cut(widths, len(rows.widths) + np.arange(len(alone)), ones, "oversize")
-    sizes = None if rows.sizes is None else np.append(rows.sizes, ones)
-    return Rows(widths, np.append(members, alone), sizes), batches.join(singles)
+    if rows.packing is None:  # rows go by their items' corpus indices
+        rows, singles = Rows(items), alone
+        batches = dataclasses.replace(batches, order=chosen[batches.order])
+    else:
+        (members, sizes), singles = rows.packing, len(rows.widths) + np.arange(len(alone))
+        packing = np.append(chosen[members], alone), np.append(sizes, np.ones_like(alone))
+        rows = Rows(rows.widths.followed_by(items.take(alone)), packing)
+    return rows, batches.join(Batches.cut(rows.widths, singles, np.ones_like(alone), "oversize"))
 
 
 def _oversize_error(
