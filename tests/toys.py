@@ -138,7 +138,7 @@ class Words(wb.Tokenizer):
         return [WORDS.index(word) for word in text.split()]
 
     def decode(self, ids):
-        return " ".join(WORDS[i] for i in ids if i < len(WORDS))
+        return " ".join(WORDS[i] for i in ids)
 
 
 class Witness(nn.Module):

@@ -56,6 +56,11 @@ def test_a_vocabulary_that_needs_its_models_rules_is_refused_by_name(put, name, 
         wb.Tokenizer.load(put(name, content))
 
 
+@pytest.mark.parametrize("name", ["VOCAB.JSON", "vocab"])
+def test_a_json_vocabulary_is_known_under_any_name(put, name):
+    assert wb.Tokenizer.load(put(name, numbered([*LETTERS, "[UNK]", "[PAD]"]))).pad == 29
+
+
 def test_maltese_is_not_taken_for_bytes(put):
     words = ["<unk>", "Ġ", "Ċ", "Ġanni", *(f"kelma{i}" for i in range(20))]
     assert wb.Tokenizer.load(put("words.txt", "\n".join(words))).encode("Ġanni") == [3]

@@ -29,6 +29,8 @@ from workbench.files import PathLike, require_version, short_digest, write_whole
 #: Version 2 adds the special ids. It is written only where the spellings do not give them.
 _VERSION = 2
 _LONGEST_PIECE = 32
+_SAVED = re.compile(rb'{"version": ?\d+(, ?"kind"|})')
+_JSON_OBJECT = re.compile(rb'\s*{\s*"[^\n]*":')
 
 
 class SpecialIds(NamedTuple):
@@ -131,17 +133,17 @@ class Tokenizer(ABC):
                 f"expected a wb.Tokenizer or its file, got a {type(path).__name__}; "
                 "wrap any other tokenizer in a subclass of wb.Tokenizer, as the manual shows"
             )
-        file = Path(path).expanduser()
+        file, suffix = Path(path).expanduser(), Path(path).suffix.lower()
         try:
             content = file.read_bytes()
         except OSError as error:
             raise WorkbenchError(f"cannot open tokenizer {path}: {error.strerror}") from error
         try:
-            if re.match(rb'{"version": ?\d+(, ?"kind"|})', content):
+            if _SAVED.match(content):
                 return _saved(path, json.loads(content))
-            if file.suffix == ".json" or content.startswith(b'{"version"'):
+            if suffix == ".json" or _JSON_OBJECT.match(content):
                 return from_vocabulary(from_json(file, json.loads(content)))
-            if file.suffix == ".model" or (content.startswith(b"\n") and b"\x15" in content):
+            if suffix == ".model" or (content.startswith(b"\n") and b"\x15" in content):
                 return _SentencePiece(content)
         except (RuntimeError, ValueError, KeyError, TypeError) as error:
             raise WorkbenchError(f"{path} is damaged or is not a tokenizer: {error}") from error

@@ -72,8 +72,8 @@ def from_json(path: Path, listed: object) -> Vocabulary:
         if any(isinstance(ids, dict) for ids in listed.values()):
             raise ValueError("it holds several objects, as MMS has one a language; save one alone")
         _require_usable(path, list(listed))
-        if sorted(listed.values()) != list(range(len(listed))):
-            raise ValueError("its ids must count from 0 without a gap")
+        if set(listed.values()) != set(range(len(listed))):
+            raise ValueError("its ids must be numbers that count from 0 without a gap")
         listed = sorted(listed, key=listed.__getitem__)
     if not (listed and isinstance(listed, list) and all(isinstance(t, str) for t in listed)):
         raise ValueError("expected a list of tokens, or an object of their ids")
@@ -87,10 +87,10 @@ def _require_usable(path: Path, tokens: list[str]) -> None:
     # Byte-level BPE spells the bytes with characters up to Ń: a space as Ġ, and a newline as Ċ.
     of_bytes = {"Ġ", "Ċ", "Ā"} <= held and max(t for t in held if len(t) == 1) <= "Ń"
     spaced = sum(token.startswith("Ġ") and len(token) > 1 for token in tokens)
-    if of_bytes or 10 * spaced > len(tokens):
-        what = "a byte-level BPE vocabulary, as GPT-2, Whisper and BART have"
-    elif tokens[:1] == ["#version:"]:
+    if tokens[:1] == ["#version:"]:
         what = "a list of BPE merges"
+    elif of_bytes or 10 * spaced > len(tokens):
+        what = "a byte-level BPE vocabulary, as GPT-2, Whisper and BART have"
     elif {"[CLS]", "[SEP]"} <= held and any(token.startswith("##") for token in tokens):
         what = "a WordPiece vocabulary, as BERT has"
     elif "<|endoftext|>" in held and any(token.endswith("</w>") for token in tokens):

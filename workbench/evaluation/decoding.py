@@ -55,7 +55,9 @@ def score(
                 losses.append([float(value) for value in model.loss(batch)])
                 found = model.item_results(batch)
             else:
-                found = [tokenizer.decode(ids) for ids in model.decode(batch, options, fusion)]
+                # A model can have ids beyond the tokenizer's, such as a BOS that it added.
+                rows = model.decode(batch, options, fusion)
+                found = [tokenizer.decode([i for i in ids if i < len(tokenizer)]) for ids in rows]
                 sizes = corpus.input_lengths[batch.indices]  # a blank line stays blank
                 found = [text if size else "" for text, size in zip(found, sizes, strict=False)]
         texts.update(zip(batch.indices.tolist(), found, strict=False))
