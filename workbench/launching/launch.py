@@ -60,7 +60,7 @@ def launch(
         set: dotted config keys to override, such as ``{"epochs": 20}``.
         strategy, seed, lfr: in place of the config's `batching`, `seed` and `features.lfr`.
         model: your own torch module, or a class or function of (input_size, vocab_size) that
-            builds one. See the manual's page on training.
+            builds one. The manual has a page on this.
         detach: let the run outlive this process. `Run(folder)` finds it again.
     """
     require_int("nproc", nproc)

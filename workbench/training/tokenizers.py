@@ -21,10 +21,10 @@ FINGERPRINTS = {
 
 
 def stored_pair(folder: RunFolder, offered: Sequence[Tokenizer] = ()) -> Pair:
-    """A run's (source, target). One that was a user's own is taken from those `offered`."""
-    target = _open(folder.tokenizer, offered)
+    """A run's (source, target). One that was a user's own is taken from the `offered` pair."""
     separate = folder.read_config().model.source_vocab_size
-    return _open(folder.source_tokenizer, offered) if separate else target, target
+    source = _open(folder.source_tokenizer if separate else folder.tokenizer, offered)
+    return source, _open(folder.tokenizer, offered[::-1])
 
 
 def choose_pair(config: Config, corpus: Corpus, folder: RunFolder) -> Pair | None:
