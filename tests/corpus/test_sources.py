@@ -61,7 +61,22 @@ def test_headers_give_lengths_and_are_checked():
     assert wb.Corpus.from_source(source).input_lengths.tolist() == [4, 5, 6]
     found = wb.check(wb.Corpus.from_source(source, [4, 50, 6]))
     assert found.problem.tolist() == ["length mismatch", "mixed feature width"]
-    assert source.asked == []
+    assert source.asked == [[0], [0]]
+    for header, message in (
+        (4, "must return a wb.Source.Header"),
+        (wb.Source.Header(0.5), "whole"),
+    ):
+        source.header = lambda row: header  # noqa: B023
+        with pytest.raises(wb.WorkbenchError, match=message):
+            wb.Corpus.from_source(source)
+
+
+def test_without_headers_rows_are_read_to_be_checked_and_nothing_is_cut_silently():
+    clips = {0: np.ones(8000), 1: np.ones(160_000), 2: np.full(8000, np.nan), 9: None}
+    corpus = wb.Corpus.from_source(Listed("audio", clips), [48] * 4)
+    assert wb.check(corpus).problem.tolist() == ["length mismatch", *["unreadable file"] * 2]
+    with pytest.raises(wb.WorkbenchError, match=r"item 1 has 998 frames, but Listed declares 48"):
+        list(wb.Loader(corpus.select([0, 1]), wb.FixedSize(2), collation="waveform"))
 
 
 @pytest.mark.parametrize(
@@ -71,10 +86,11 @@ def test_headers_give_lengths_and_are_checked():
         (Listed("sound", []), {}, "did you mean|choose from"),
         (Listed("audio", [np.ones(900, np.int16)]), {}, "row 0 .* int16 .* floats between"),
         (Listed("audio", [np.ones((2, 900))]), {}, r"shape \(2, 900\)"),
+        (Listed("audio", [np.full(900, 3e4)]), {}, "reaches 30000; scale"),
         (Listed("features", [np.ones(9)]), {}, "frames × features"),
         (Listed("audio", [np.ones(16_000)]), {"input_lengths": [16_000]}, "has 98 frames"),
         (Listed("audio", [np.ones(16_000)]), {"input_lengths": [98, 98]}, "2 input lengths"),
-        (Listed("audio", [np.ones(900)]), {"texts": ["a", "b"]}, "one for each item"),
+        (Listed("audio", [np.ones(900)]), {"texts": ["a", "b"]}, "2 texts; give one for each item"),
         (Listed("audio", [np.ones(900)]), {"texts": [None]}, "must be strings, got None"),
         (Listed("text", ["a", float("nan")]), {}, "must be strings, got nan"),
         (Listed("text", ["a"]), {"input_lengths": [1]}, "are counted"),

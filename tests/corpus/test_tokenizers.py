@@ -81,7 +81,8 @@ def test_sentencepiece_declares_its_special_ids_under_any_spelling(put):
     assert tokenizer.size_with_marks == len(tokenizer)
 
 
-def test_a_blank_is_where_a_list_puts_it_and_else_0(put):
+def test_a_list_s_blank_is_0_unless_that_is_a_real_token(put):
+    assert wb.Tokenizer.load(put("c.txt", "<unk>\na\n<space>\n<blank>\n")).blank == 0
     assert wb.Tokenizer.load(put("a.txt", "a\n<space>\n<unk>\n<blank>\n")).blank == 3
     assert wb.Tokenizer.load(put("b.txt", "<s>\n<pad>\n</s>\n<unk>\n|\na\n")).blank == 0
 
@@ -101,8 +102,28 @@ def test_a_subclass_is_saved_without_its_code(tmp_path):
 
 
 def test_another_library_s_tokenizer_is_pointed_to_the_subclass():
-    with pytest.raises(wb.WorkbenchError, match=r"got a dict.*subclass of wb\.Tokenizer"):
+    with pytest.raises(wb.WorkbenchError, match=r"got \{.*subclass of wb\.Tokenizer"):
         wb.demo.text("test").with_tokenizer({"a": 0})
+
+
+@pytest.mark.parametrize("wrong", [-1, 4])
+def test_an_id_without_a_token_is_refused_with_its_item(put, wrong):
+    class Careless(Words):
+        def encode(self, text):
+            return [wrong if word == "pink" else 0 for word in text.split()]
+
+    corpus = wb.read(put("a.txt", "red\n\nred pink\nred\n")).select([3, 2])
+    with pytest.raises(wb.WorkbenchError, match=f"Careless gives id {wrong} for item 2 .* 0 to 3"):
+        corpus.with_tokenizer(Careless())
+
+
+def test_a_subclass_has_to_list_its_tokens():
+    class Hasty(Words):
+        def __init__(self):
+            pass
+
+    with pytest.raises(wb.WorkbenchError, match=r"call super\(\)\.__init__"):
+        wb.demo.text("test").with_tokenizer(Hasty())
 
 
 def test_many_unknown_tokens_are_a_problem_that_clean_does_not_hide(put):

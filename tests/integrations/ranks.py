@@ -6,6 +6,7 @@ python ranks.py RANK FOLDER
 import json
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import lightning
@@ -84,6 +85,14 @@ class GeneratorSubclass(wb.Sampler):
         yield from super().__iter__()
 
 
+class WalkingSubclass(wb.Sampler):
+    def __iter__(self):
+        return (batch.tolist() for batch in self.plan.for_rank(self.rank))
+
+    def __len__(self):
+        return self.plan.steps
+
+
 class Wrapper:
     def __init__(self, *arguments):
         self.sampler = wb.Sampler(*arguments)
@@ -93,6 +102,12 @@ class Wrapper:
 
     def __len__(self):
         return len(self.sampler)
+
+
+class ThreadedWrapper(Wrapper):
+    def __iter__(self):
+        with ThreadPoolExecutor(1) as pool:
+            return iter(pool.submit(list, self.sampler).result())
 
 
 class Shard(BatchSamplerShard):
@@ -159,6 +174,8 @@ def main(rank, folder):
         "accelerate, built early": under_accelerate(early[0]),
         "accelerate, a subclass": under_accelerate(dataloader(Subclass)),
         "accelerate, a generator subclass": under_accelerate(dataloader(GeneratorSubclass)),
+        "accelerate, a subclass that walks the plan": under_accelerate(dataloader(WalkingSubclass)),
+        "accelerate, a threaded wrapper": under_accelerate(dataloader(ThreadedWrapper)),
         "accelerate, a wrapper": under_accelerate(dataloader(Wrapper)),
         "accelerate, a subclass of its shard": sharded_by_a_subclass(rank),
         "accelerate's adapter": adapted_to_accelerate(folder),

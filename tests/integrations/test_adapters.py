@@ -93,6 +93,24 @@ def test_accelerate_s_position_is_the_loop_s_and_moves_to_other_ranks():
     assert loader.epoch == 5
 
 
+def test_accelerate_advances_when_a_loop_takes_exactly_an_epoch():
+    loader = wb.integrations.AccelerateLoader(Accelerator(cpu=True), dataloader())
+    for epoch in range(3):
+        seen = lists(itertools.islice(loader, len(loader)))
+        assert seen == lists(wb.plan(CORPUS, STRATEGY, epoch=epoch).batches)
+
+
+def test_lightning_starts_afresh_after_a_look_at_a_batch_or_a_trial_run():
+    trainer(max_epochs=2).fit(whole := Adapted())
+    loader, held_out = (wb.integrations.LightningLoader(dataloader()) for _ in range(2))
+    next(iter(loader))
+    trainer(fast_dev_run=3).fit(Validated(), loader, held_out)
+    trainer(max_epochs=2).fit(model := Validated(), loader, held_out)
+    assert model.seen == whole.seen
+    with pytest.warns(wb.WorkbenchWarning, match="starts at 0, not 9"):
+        trainer(max_epochs=1).fit(Adapted(), wb.integrations.LightningLoader(dataloader(epoch=9)))
+
+
 def test_an_epoch_that_accelerate_overrides_is_reported():
     given = dataloader()
     prepared = Accelerator(cpu=True).prepare(given)

@@ -109,6 +109,8 @@ def two_ranks(tmp_path_factory):
         "accelerate, a subclass",
         "accelerate, a generator subclass",
         "accelerate, a wrapper",
+        "accelerate, a threaded wrapper",
+        "accelerate, a subclass that walks the plan",
         "accelerate, a subclass of its shard",
     ],
 )

@@ -49,6 +49,10 @@ def test_all_three_learn_resume_and_are_scored(tmp_path):
     assert run.scores["valid"]["wer"] < 10 and run.metrics()["padding"].between(0, 0.7).all()
     result = wb.evaluate(run.folder, tones(texts=None), model=Listener)
     assert "red" in " ".join(result.hypotheses) and result.references is None
+    with pytest.raises(wb.WorkbenchError, match="trained your own Listener"):
+        wb.evaluate(run.folder, tones())
+    run.average(train=tones(), model=Listener)
+    assert wb.evaluate(run.folder, tones(), model=Listener, checkpoint="average").scores["wer"] < 10
     plain = wb.Corpus.from_source(Tones(), texts=Tones().texts)
     with pytest.raises(wb.WorkbenchError, match="your own Words"):
         wb.evaluate(run.folder, plain, model=Listener)
@@ -91,6 +95,25 @@ def test_our_models_and_searches_take_the_tokenizer_s_blank(tmp_path, speech, mo
     assert wb.evaluate(tmp_path / "lm", corpus).scores["perplexity"] < 6
     for decoding in ({}, {"beam_size": 3, "lm": str(tmp_path / "lm"), "lm_weight": 0.1}):
         assert wb.evaluate(tmp_path / "run", corpus, set={"decoding": decoding}).scores["wer"] < 20
+
+
+def test_cached_features_keep_the_tokenizer_until_they_are_read_again(tmp_path):
+    cached = wb.cache_features(tones(), tmp_path / "cache")
+    toys.train(SMALL, tmp_path / "run", {"max_steps": 1}, train=cached, valid=cached)
+    assert "wer" in wb.Run(tmp_path / "run").scores["valid"]
+    again = wb.read(tmp_path / "cache")
+    with pytest.raises(wb.WorkbenchError, match="your own Words"):
+        toys.training(SMALL, tmp_path / "other", train=again, valid=again)
+
+
+def test_a_loaded_model_keeps_its_run_s_ids_when_the_same_file_is_named(tmp_path, speech, put):
+    keys = {"tokenizer.path": str(put("v.txt", "\n".join(["<unk>", *toys.WORDS]))), "max_steps": 1}
+    toys.train(SMALL, tmp_path / "first", keys, train=speech)
+    put("v.txt", "\n".join([*toys.WORDS, "<unk>", "<blank>"]))
+    one = toys.train(
+        SMALL, tmp_path / "next", keys, train=speech, model=wb.load_model(tmp_path / "first")
+    )
+    assert one.job.preprocessor.target.tokens[0] == "<unk>" and one.config.model.blank == 0
 
 
 def test_a_waveform_model_is_profiled_on_waveforms():

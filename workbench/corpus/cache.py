@@ -1,6 +1,7 @@
 """Computing a corpus's features once, and keeping them as Kaldi archives with a ``data.json``."""
 
 import collections
+import dataclasses
 import hashlib
 import json
 import os
@@ -56,7 +57,11 @@ def cache_features(
                 shutil.rmtree(scratch, ignore_errors=True)
     except OSError as error:
         raise WorkbenchError(f"cannot write {folder}: {error.strerror or error}") from error
-    return read(folder / "data.json")
+    cached = read(folder / "data.json")
+    if corpus.texts is None:
+        return cached
+    # The folder holds no code of a user's own tokenizer.
+    return dataclasses.replace(cached, _tokenizers=(corpus.tokenizer, corpus.tokenizer))
 
 
 def _fingerprint(corpus: Corpus, compress: bool) -> str:

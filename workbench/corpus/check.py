@@ -203,8 +203,8 @@ def _in_files(corpus: Corpus) -> Iterator[Finding]:
             header = source.header(row)
         except NotAllowedError:
             continue
-        except WorkbenchError as error:
-            missing = isinstance(error, MissingFileError)
+        except Exception as error:  # a user's source may raise anything
+            missing = isinstance(error, MissingFileError | FileNotFoundError)
             yield Finding(i, "missing file" if missing else "unreadable file", Message(error))
             continue
         if header is not None:

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from workbench.arrays import Floats, Ints, Ragged, Strings, strings
-from workbench.corpus.sources import Kind, Source, frames_in, read_checked, require_strings
+from workbench.corpus.sources import Kind, Source, measured, read_checked, require_strings
 from workbench.corpus.tokenizer import Tokenizer
 from workbench.errors import WorkbenchError, require_choice, warn
-from workbench.features.fbank import Filterbank
+from workbench.features.fbank import Filterbank, frames_of_samples, most_samples
 from workbench.files import PathLike
 from workbench.messages import Message
 from workbench.progress import progress
@@ -85,7 +85,7 @@ class Corpus:
         for column in ("input_lengths", "target_lengths"):
             if (values := getattr(self, column)) is not None:
                 object.__setattr__(self, column, _lengths(column, values))
-        for column in ("target_lengths", "texts", "_ids"):
+        for column in ("texts", "target_lengths", "_ids"):
             if (values := getattr(self, column)) is not None and len(values) != len(self):
                 raise WorkbenchError(
                     f"{len(self):,} input lengths but {len(values):,} {column.strip('_')}; "
@@ -196,7 +196,10 @@ class Corpus:
 
     def audio(self, i: int) -> Floats:
         """Item `i`'s samples: mono, 16 kHz, between −1 and 1."""
-        return self.read_audio(self._item(i))[0]
+        if self.kind in ("features", "text"):
+            raise WorkbenchError(f"{self.name} holds features or text, not audio")
+        samples: Floats = self._read(self._item(i))[0]
+        return samples
 
     def read_features(self, items: Ints) -> list[Features]:
         """As `features`, for a batch. An uncompressed Kaldi matrix may be left to be read later."""
@@ -207,15 +210,18 @@ class Corpus:
         found, declared = self._read(items), self.input_lengths[items].tolist()
         matrices = map(self._filterbank, found) if self.has_audio else found
         return [
-            x if x.shape[0] <= most else self._cut(x, most, i)
+            x if x.shape[0] <= most else loaded(x)[: self._declared(i, x.shape[0])]
             for i, x, most in zip(items.tolist(), matrices, declared, strict=True)
         ]
 
     def read_audio(self, items: Ints) -> list[Floats]:
-        """As `audio`, for a batch."""
+        """As `audio`, for a batch, and no longer than the items' declared frames allow."""
         if self.kind in ("features", "text"):
             raise WorkbenchError(f"{self.name} holds features or text, not audio")
-        return list(self._read(items))
+        return [
+            x[: most_samples(self._declared(i, int(frames_of_samples(len(x)))))]
+            for i, x in zip(items.tolist(), self._read(items), strict=True)
+        ]
 
     def draw(self, seed: int, epoch: int) -> Ints | None:
         """The items of an epoch, which may repeat; None for each item once."""
@@ -253,6 +259,8 @@ class Corpus:
         """The same items, with lengths that count this tokenizer's tokens."""
         pair = tokenizer if isinstance(tokenizer, tuple) else (tokenizer, tokenizer)
         source, target = (t if isinstance(t, Tokenizer) else Tokenizer.load(t) for t in pair)
+        if not all(hasattr(one, "blank") for one in (source, target)):
+            raise WorkbenchError("a tokenizer's __init__ has to call super().__init__(tokens)")
         changes: dict[str, Any] = {}
         if self.sentences is not None:
             changes["_input_ids"], changes["input_lengths"] = self._encode(source, self.sentences)
@@ -369,13 +377,14 @@ class Corpus:
             self._source, rows, lambda k: f"item {self.ids[items[k]]} of {self.name}"
         )
 
-    def _cut(self, x: Features, declared: int, i: int) -> NDArray[Any]:
-        if x.shape[0] > declared + LENGTH_TOLERANCE:
+    def _declared(self, i: int, frames: int) -> int:
+        """The frames to cut an item to. It may have only a few more."""
+        if frames > (declared := int(self.input_lengths[i])) + LENGTH_TOLERANCE:
             raise WorkbenchError(
-                f"item {self.ids[i]} has {x.shape[0]:,} frames, but {self.name} declares "
+                f"item {self.ids[i]} has {frames:,} frames, but {self.name} declares "
                 f"{declared:,}; correct its length, or drop it with wb.clean(corpus)"
             )
-        return loaded(x)[:declared]
+        return declared
 
     def _encode(self, tokenizer: Tokenizer, texts: Strings) -> tuple[Ragged, Ints]:
         """Token ids by row, with the rows that are not selected left empty; and lengths by item."""
@@ -383,6 +392,13 @@ class Corpus:
         by_row = np.zeros(rows.max(initial=-1) + 1, texts.dtype)
         by_row[rows] = texts
         ids = Ragged.of(tokenizer.encode_all(by_row.tolist()))
+        if (outside := (ids.values < 0) | (ids.values >= len(tokenizer))).any():
+            at = outside.argmax()
+            item = (rows == np.searchsorted(ids.offsets, at, side="right") - 1).argmax()
+            raise WorkbenchError(
+                f"{type(tokenizer).__name__} gives id {ids.values[at]} for item {self.ids[item]} "
+                f"of {self.name}, but the ids of its tokens run from 0 to {len(tokenizer) - 1}"
+            )
         share = np.count_nonzero(ids.values == tokenizer.unknown) / max(1, len(ids.values))
         if share > _MOST_UNKNOWN:
             warn(
@@ -393,21 +409,23 @@ class Corpus:
 
 
 def _source_lengths(source: Source, given: ArrayLike | None, name: str) -> Ints:
-    """Lengths that are given are held against the first row, to catch another unit."""
+    """Lengths are held against the first row, to catch another unit or sample rate."""
     rows = np.arange(len(source))
     if source.kind == "text":
         if given is not None:
             raise WorkbenchError("the lengths of text are counted; leave input_lengths out")
         return _words(read_checked(source, rows, lambda row: f"row {row} of {name}"))
     if given is None:
-        given = [frames_in(source, row, name) for row in progress(rows.tolist(), "Reading lengths")]
-        return np.array(given, np.int64)
+        headers = [source.header(row) for row in progress(rows.tolist(), "Reading lengths")]
+        if not all(isinstance(header, Source.Header) for header in headers):
+            raise WorkbenchError(f"{name}.header(row) must return a wb.Source.Header(frames)")
+        given = [header.frames for header in headers if header]
     lengths = _lengths("input_lengths", _copied("input_lengths", given))
     if len(lengths) != len(rows):
         raise WorkbenchError(f"{len(lengths):,} input lengths for the {len(rows):,} rows of {name}")
-    if len(rows) and abs((frames := frames_in(source, 0, name)) - lengths[0]) > LENGTH_TOLERANCE:
+    if len(rows) and abs((frames := measured(source, 0).frames) - lengths[0]) > LENGTH_TOLERANCE:
         raise WorkbenchError(
-            f"the first row of {name} has {frames:,} frames, but input_lengths[0] is "
+            f"the first row of {name} has {frames:,} frames, but its length is given as "
             f"{lengths[0]:,}; lengths count frames, which for audio are 160 samples at 16 kHz"
         )
     return lengths

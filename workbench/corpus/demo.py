@@ -102,6 +102,9 @@ class _JoinedWords(Source):
     def __len__(self) -> int:
         return len(self.texts)
 
+    def header(self, row: int) -> None:
+        """It is made, not stored, so there is nothing to check."""
+
     def read(self, rows: Ints) -> list[Floats]:
         return [self._audio(row) for row in rows.tolist()]
 

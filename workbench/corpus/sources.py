@@ -10,7 +10,8 @@ import numpy as np
 from workbench.arrays import Ints, Strings, strings
 from workbench.errors import WorkbenchError
 from workbench.features.fbank import frames_of_samples
-from workbench.storage.kaldi_fast import UnreadMatrix
+from workbench.storage.kaldi_fast import UnreadMatrix, loaded
+from workbench.units import SAMPLE_RATE
 
 Kind = Literal["audio", "features", "text"]
 #: For each kind of array: its axes, NumPy's kinds of number that it may have, and that in words.
@@ -18,6 +19,8 @@ _ARRAYS = {
     "audio": (1, "f", "a flat array of floats between −1 and 1"),
     "features": (2, "fiub", "a matrix of frames × features"),
 }
+#: Clipping and resampling overshoot 1 a little. Samples beyond this are on a scale of integers.
+_LOUDEST = 16
 
 
 class Source(ABC):
@@ -51,8 +54,8 @@ class Source(ABC):
         """The inputs of these rows, in their order. A loader asks for a batch at a time."""
 
     def header(self, row: int) -> Header | None:
-        """What can be told of a row without reading it whole, for `check`; by default nothing."""
-        return None
+        """A row's length, for `from_source` and `check`. By default the row is read for it."""
+        return measured(self, row)
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,12 +107,17 @@ def read_checked(source: Source, rows: Ints, name_of: Callable[[int], str]) -> A
     return arrays
 
 
-def frames_in(source: Source, row: int, name: str) -> int:
-    """A row's length by its header, or else by reading it."""
-    if header := source.header(row):
-        return header.frames
-    (x,) = read_checked(source, np.array([row]), lambda _: f"row {row} of {name}")
-    return int(frames_of_samples(len(x)) if source.kind == "audio" else x.shape[0])
+def measured(source: Source, row: int) -> Source.Header:
+    """The header of a row of audio or features, by reading it."""
+    name = f"row {row} of {type(source).__name__}"
+    x = loaded(read_checked(source, np.array([row]), lambda _: name)[0])
+    if not np.isfinite(x).all():
+        raise WorkbenchError(f"{name} holds NaN or infinity")
+    if source.kind == "features":
+        return Source.Header(len(x), width=x.shape[1])
+    if (peak := np.abs(x).max(initial=0)) > _LOUDEST:
+        raise WorkbenchError(f"{name} reaches {peak:g}; scale audio to between −1 and 1")
+    return Source.Header(int(frames_of_samples(len(x))), SAMPLE_RATE)
 
 
 def require_strings(name: str, values: Any) -> Strings:

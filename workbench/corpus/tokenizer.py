@@ -130,7 +130,7 @@ class Tokenizer(ABC):
         """
         if not isinstance(path, str | os.PathLike):
             raise WorkbenchError(
-                f"expected a wb.Tokenizer or its file, got a {type(path).__name__}; "
+                f"expected an instance of wb.Tokenizer or its file, got {path!r:.60}; "
                 "wrap any other tokenizer in a subclass of wb.Tokenizer, as the manual shows"
             )
         file, suffix = Path(path).expanduser(), Path(path).suffix.lower()
@@ -300,7 +300,6 @@ class _SentencePiece(Tokenizer):
         own = self._processor
         tokens = [own.id_to_piece(i) for i in range(len(own))]
         special = {"bos": own.bos_id(), "eos": own.eos_id(), "pad": own.pad_id()}
-        special["blank"] = spelt_id(tokens, *SPELLINGS["blank"]) or 0
         special = {name: i for name, i in special.items() if declared and i >= 0}
         super().__init__(tokens, unknown=own.unk_id(), **special)
         # To a model without capitals, every capital would be an unknown token.

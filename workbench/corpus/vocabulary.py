@@ -15,8 +15,6 @@ SPELLINGS = {
     "bos": ("<s>", "<bos>", "<sos>", "<sos/eos>"),
     "eos": ("<e>", "</s>", "<eos>", "<sos/eos>"),
     "pad": ("<pad>",),
-    "unknown": ("<unk>",),
-    "blank": ("<blank>", "<blk>"),
 }
 # Not str.split, since a no-break space can be a token.
 _FIELD = re.compile(r"[^ \t\r]+")
@@ -38,17 +36,16 @@ def spelt_id(tokens: Sequence[str], *spellings: str) -> int | None:
 def vocabulary_of(tokens: Sequence[str], kind: str | None = None) -> Vocabulary:
     """These tokens at these ids. They show whether they are letters, pieces or words."""
     plain = [token for token in tokens if not _SPECIAL.fullmatch(token)]
-    special = {"blank": spelt_id(tokens, *SPELLINGS["blank"])}
+    special: dict[str, int | None] = {}
     if kind is None and all(len(token) == 1 for token in plain):
         space = next((s for s in (" ", "<space>", WORD_START, "|") if s in tokens), None)
         # Chinese and Japanese are spelt in characters without any token for a space.
         if space or any(unicodedata.east_asian_width(token) == "W" for token in plain):
             special["unknown"] = spelt_id(tokens, "<unk>", "[UNK]")
             special["pad"] = spelt_id(tokens, "<pad>", "[PAD]")
-            # wav2vec2's blank is its padding token. Other lists keep id 0 free for it.
-            if special["blank"] is None and not tokens[0].startswith("<"):
-                special["blank"] = special["pad"]
             tokens, kind = [" " if token == space else token for token in tokens], "char"
+    if not tokens[0].startswith("<"):  # id 0 is not free; wav2vec2's blank is its padding token
+        special["blank"] = spelt_id(tokens, "<blank>", "<blk>") or special.get("pad")
     kind = kind or ("piece" if any(token.startswith(WORD_START) for token in plain) else "word")
     return Vocabulary(tokens, kind, {name: i for name, i in special.items() if i is not None})
 

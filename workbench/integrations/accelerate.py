@@ -48,7 +48,13 @@ class AccelerateLoader(TrackedLoader):
         return len(self._sampler)
 
     def __iter__(self) -> Iterator[Any]:
-        self._prepared.set_epoch(epoch := self.epoch)
-        yield from self._counted(self._prepared)
-        if self.epoch == epoch:
-            self.set_epoch(epoch + 1)
+        self._advance_if_done()
+        self._prepared.set_epoch(self.epoch)
+        try:
+            yield from self._counted(self._prepared)
+        finally:  # a loop may also leave after the last batch, without asking for another
+            self._advance_if_done()
+
+    def _advance_if_done(self) -> None:
+        if self._sampler.steps_done == self.plan.steps:
+            self.set_epoch(self.epoch + 1)

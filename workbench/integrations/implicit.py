@@ -15,6 +15,8 @@ from workbench.errors import WorkbenchError, require_int, warn
 from workbench.integrations.lightning import MOST_EPOCHS_UNASKED, warn_if_cut_short
 from workbench.loading.sampler import PlanSampler
 
+_SHARD = "BatchSamplerShard"
+
 
 class Sampler(PlanSampler):
     """This rank's batches as lists of corpus indices: ``DataLoader(dataset, batch_sampler=...)``.
@@ -47,6 +49,7 @@ class Sampler(PlanSampler):
         self._told: int | None = None
         #: The epoch that the user chose for the next pass, if any.
         self._chosen = self.epoch or None
+        self._switched_off: list[object] = []
         self.full_plan()
 
     @property
@@ -56,7 +59,9 @@ class Sampler(PlanSampler):
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch that the next pass yields. Without it, every pass is the same."""
-        by_accelerate = _caller("DataLoaderShard", "__iter__") is not None
+        prepared = _caller("DataLoaderShard", "__iter__")
+        if by_accelerate := prepared is not None:
+            self._switch_off(prepared.batch_sampler)
         if by_accelerate and self._chosen not in (None, epoch):
             warn(
                 f"Accelerate overrides the sampler's epoch {self._chosen} with {epoch}; call "
@@ -83,12 +88,21 @@ class Sampler(PlanSampler):
         else:
             yield from super().__iter__()
 
+    def _switch_off(self, shard: Any) -> None:
+        """Have Accelerate's wrapper pass every batch on, however a subclass comes by them."""
+        wraps_it = getattr(getattr(shard, "batch_sampler", None), "sampler", None) is self
+        place = getattr(shard, "process_index", None), getattr(shard, "num_processes", None)
+        if wraps_it and type(shard).__name__ == _SHARD and place == (self.rank, self.world_size):
+            shard.process_index, shard.num_processes = 0, 1
+            self._switched_off.append(shard)
+
     def _sharded_again(self) -> bool:
-        """Whether Accelerate's wrapper is asking, which keeps every W-th batch of any sampler.
+        """Whether Accelerate's wrapper is asking, and will keep only every W-th batch.
 
         It is then handed all ranks' batches in turn, and picks out this rank's.
         """
-        if self.world_size == 1 or (shard := _caller("BatchSamplerShard")) is None:
+        shard = _caller(_SHARD) if self.world_size > 1 else None
+        if shard is None or shard in self._switched_off:
             return False
         # A subclass may ask before it has called the wrapper's own __init__.
         if (wrapped := getattr(shard, "num_processes", self.world_size)) != self.world_size:

@@ -14,11 +14,13 @@ MOST_EPOCHS_UNASKED = 100
 
 
 class LightningLoader(TrackedLoader):
-    """Takes the place of a training DataLoader on a `Sampler`, in `fit` or `train_dataloader`.
+    """Takes the place of a DataLoader on a `Sampler`, in `fit` or `train_dataloader`.
 
     Lightning's checkpoints include the position, so a run resumes exactly within an epoch. Unless
     the sampler has its own `epochs`, the first 100 are given one length, since Lightning asks once.
     """
+
+    batch_sampler = None  # Lightning asks a validation loader for one
 
     def __init__(self, dataloader: DataLoader[Any]) -> None:
         super().__init__(dataloader)
@@ -32,9 +34,12 @@ class LightningLoader(TrackedLoader):
         return self
 
     def set_epoch(self, epoch: int) -> None:
-        # After a resume, Lightning's own count of epochs can be one ahead of its batches.
-        if not self._started:
-            self._sampler.set_epoch(epoch)
+        """Lightning's count runs ahead of its batches after some resumes; the batches go on."""
+        if self._sampler.resuming or (self._started and epoch > self.epoch):
+            return
+        if not self._started and epoch < self.epoch:
+            warn(f"Lightning chooses the epochs, and starts at {epoch}, not {self.epoch}")
+        self._sampler.set_epoch(epoch)
 
     def __len__(self) -> int:
         """A whole epoch, also after a resume: Lightning counts on from the batches it has done."""

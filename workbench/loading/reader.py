@@ -11,7 +11,6 @@ from workbench.arrays import Floats, Ints
 from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError
 from workbench.features.augment import Augment
-from workbench.features.fbank import most_samples
 from workbench.loading.collate import Batch, Collator, MinShape
 from workbench.storage.kaldi_fast import loaded
 
@@ -46,8 +45,7 @@ class BatchReader(Dataset[Batch | WorkbenchError]):
         if not items:
             collator = collator.for_empty_batch(corpus)
         elif collator.input_kind == "waveform":
-            declared = zip(corpus.read_audio(indices), corpus.input_lengths[indices], strict=True)
-            inputs = [samples[: most_samples(frames)] for samples, frames in declared]
+            inputs = corpus.read_audio(indices)
         elif self.normalize or self.augment or self.cache_bytes or self._cache:
             inputs = self._features(indices, epoch)
         else:

@@ -42,13 +42,7 @@ def task_of(config: Config, model: "ModelLike | None" = None) -> Task:
 
         builder = builder_of(model, [path for _, path in MODELS.values()])
     config = builder.configure(config)
-    task = MODELS[config.model.type][0](config, builder)
-    if config.model.input == "waveform" and (builder.follows_config or not task.has_targets):
-        raise WorkbenchError(
-            f"waveforms are for a speech model of your own, not for {config.name}'s "
-            f"{config.model.type}; pass yours as model=, under a speech config such as tiny-ctc"
-        )
-    return task
+    return MODELS[config.model.type][0](config, builder)
 
 
 @dataclass(frozen=True)
@@ -56,5 +50,9 @@ class _FromConfig(Builder):
     path: str
 
     def __call__(self, config: Config) -> "Model":
+        if config.model.input == "waveform":
+            raise WorkbenchError(
+                f"{config.name} reads no waveforms: they are for a speech model of your own"
+            )
         model: Model = pkgutil.resolve_name(self.path)(config)
         return model

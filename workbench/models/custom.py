@@ -124,7 +124,7 @@ class _Prebuilt(Builder):
             if wanted is not None and has != wanted and not (key == "vocab_size" and has > wanted):
                 raise WorkbenchError(
                     f"the model was built with model.{key}={has}, but this run needs {wanted}; "
-                    "pass its config instead, to have it built to fit with fresh weights"
+                    "build it with that, or pass its config to have it built with fresh weights"
                 )
         model.config, model.updates = replace(config, model=own), 0
         return model

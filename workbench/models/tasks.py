@@ -179,6 +179,8 @@ class LanguageModelTask(Task):
 
     @property
     def input_kind(self) -> InputKind:
+        if self.config.model.input == "waveform":
+            raise WorkbenchError(f"{self.config.name} reads text; waveforms need a speech config")
         return "tokens"
 
     def sides(self, sentences: Strings | None, texts: Strings | None) -> Sides:

@@ -114,6 +114,7 @@ def evaluation_set(
     preprocessor: Preprocessor, corpus: Corpus, data: Data, budget: int
 ) -> EvaluationSet:
     """Unless the section says otherwise, no item is left out, however long."""
+    preprocessor.target.decode([])  # a tokenizer without its code says so now, not on a rank
     whole = preprocessor.tokenized(subset(corpus, data))
     corpus = preprocessor.limited(whole, data)
     strategy: Strategy = Balanced(budget, randomness=0, target_weight=0, oversize="alone")

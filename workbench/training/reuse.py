@@ -17,7 +17,8 @@ def inherited(config: Config, model: Any) -> Config:
     if not hasattr(model, "_trained_in"):
         return config
     before, tokenizer, features = RunFolder(model._trained_in), config.tokenizer, config.features
-    if not tokenizer.path:
+    same_file = before.record.exists() and tokenizer.path == before.read_config().tokenizer.path
+    if same_file or not tokenizer.path:
         source = str(before.source_tokenizer) if before.source_tokenizer.exists() else None
         tokenizer = replace(tokenizer, path=str(before.tokenizer), source_path=source)
     if not features.cmvn and before.cmvn.exists():

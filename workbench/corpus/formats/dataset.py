@@ -95,5 +95,8 @@ class _DatasetSource(Source):
     def __len__(self) -> int:
         return len(self.dataset)
 
+    def header(self, row: int) -> None:
+        """A dataset is not read again to be checked."""
+
     def read(self, rows: Ints) -> list[Floats]:
         return [self.item(row)[0] for row in rows.tolist()]
