@@ -130,3 +130,53 @@ def test_an_adapter_refuses_what_it_cannot_count():
         wb.integrations.LightningLoader(DataLoader(range(4)))
     with pytest.raises(wb.WorkbenchError, match=r"is \(0, 1\), but the sampler's is \(1, 2\)"):
         wb.integrations.AccelerateLoader(Accelerator(cpu=True), dataloader(rank=1, world_size=2))
+
+
+def test_lightning_validates_on_every_item_and_limits_each_epoch_alike():
+    class Counting(Adapted):
+        def validation_step(self, batch):
+            if not self.trainer.sanity_checking:
+                scored.extend(batch.tolist())
+
+    scored, held_out = [], wb.integrations.LightningLoader(dataloader())
+    trainer(max_epochs=2).fit(whole := Adapted())
+    limit = len(whole.seen[0]) - 1
+    options = {"max_epochs": 2, "check_val_every_n_epoch": 2, "limit_train_batches": limit}
+    trainer(**options).fit(model := Counting(), val_dataloaders=held_out)
+    assert model.seen == {epoch: batches[:limit] for epoch, batches in whole.seen.items()}
+    assert sorted(scored) == list(range(len(CORPUS)))
+
+
+ADAPTERS = [
+    wb.integrations.LightningLoader,
+    lambda given: wb.integrations.AccelerateLoader(Accelerator(cpu=True), given),
+]
+
+
+@pytest.mark.parametrize("adapt", ADAPTERS, ids=["Lightning", "Accelerate"])
+def test_an_adapter_obeys_set_epoch_and_keeps_a_position_through_a_look(adapt):
+    loader, plain = adapt(dataloader(epochs=10)), dataloader(epochs=10)
+    for epoch in (0, 5, 9):
+        loader.set_epoch(epoch)
+        plain.batch_sampler.set_epoch(epoch)
+        assert lists(loader) == lists(plain)
+    loader.set_epoch(9)
+    list(itertools.islice(loader, 3))
+    (resumed := adapt(dataloader(epochs=10))).load_state_dict(loader.state_dict())
+    next(iter(resumed))
+    assert lists(resumed) == lists(plain)[3:]
+
+
+@pytest.mark.parametrize("adapt", ADAPTERS, ids=["Lightning", "Accelerate"])
+def test_an_adapter_takes_a_subclass_only_with_the_plan_s_batches(adapt):
+    class Sorting(wb.Sampler):
+        def __iter__(self):
+            return map(sorted, super().__iter__())
+
+    class Skipping(wb.Sampler):
+        def __iter__(self):
+            return itertools.islice(super().__iter__(), 1, None)
+
+    assert sorted(itertools.chain(*lists(adapt(dataloader(Sorting))))) == [*range(len(CORPUS))]
+    with pytest.raises(wb.WorkbenchError, match="Skipping gives other batches"):
+        list(adapt(dataloader(Skipping)))

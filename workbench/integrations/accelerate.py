@@ -54,7 +54,3 @@ class AccelerateLoader(TrackedLoader):
             yield from self._counted(self._prepared)
         finally:  # a loop may also leave after the last batch, without asking for another
             self._advance_if_done()
-
-    def _advance_if_done(self) -> None:
-        if self._sampler.steps_done == self.plan.steps:
-            self.set_epoch(self.epoch + 1)

@@ -27,6 +27,8 @@ class LightningLoader(TrackedLoader):
         self._dataloader, self._started = dataloader, False
         self._sampler.even_out(MOST_EPOCHS_UNASKED)
         self._length: int | None = None
+        #: How far Lightning's count is ahead: it takes an epoch that `max_steps` ended as done.
+        self._ahead = 0
 
     @property
     def sampler(self) -> "LightningLoader":
@@ -34,12 +36,17 @@ class LightningLoader(TrackedLoader):
         return self
 
     def set_epoch(self, epoch: int) -> None:
-        """Lightning's count runs ahead of its batches after some resumes; the batches go on."""
-        if self._sampler.resuming or (self._started and epoch > self.epoch):
+        """Choose the epoch of the next pass, unless a restored position is still to be used."""
+        sampler = self._sampler
+        # Resumed after `max_steps` at an epoch's end, Lightning takes one batch for a whole epoch.
+        one_taken = sampler.first_step == 0 and 1 == sampler.steps_done < self.plan.steps
+        if sampler.resuming and (one_taken or sampler.steps_done == sampler.first_step):
+            self._ahead = max(0, epoch - self.epoch)
+            sampler.keep_position()
             return
         if not self._started and epoch < self.epoch:
             warn(f"Lightning chooses the epochs, and starts at {epoch}, not {self.epoch}")
-        self._sampler.set_epoch(epoch)
+        sampler.set_epoch(max(0, epoch - self._ahead))
 
     def __len__(self) -> int:
         """A whole epoch, also after a resume: Lightning counts on from the batches it has done."""
@@ -48,11 +55,7 @@ class LightningLoader(TrackedLoader):
         return self._length
 
     def __iter__(self) -> Iterator[Any]:
-        # Lightning may cut a pass short, as it does once after some resumes, so none starts afresh.
-        if self._steps_left:
-            self._sampler.keep_position()
-        else:
-            self._sampler.set_epoch(self.epoch + 1)
+        self._advance_if_done()
         self._started = True
         warn_if_cut_short(self.plan, len(self))
         yield from self._counted(self._dataloader)
@@ -66,10 +69,6 @@ class LightningLoader(TrackedLoader):
                 "and Lightning cannot count the rest on another number; resume on as many, or "
                 "from the end of an epoch"
             )
-
-    @property
-    def _steps_left(self) -> int:
-        return self.plan.steps - self._sampler.steps_done
 
 
 def warn_if_cut_short(plan: Plan, told: int) -> None:

@@ -46,11 +46,19 @@ class TrackedLoader:
         self._sampler.restore(state)
 
     def _counted(self, batches: Iterable[Any]) -> Iterator[Any]:
+        """A pass starts at the restored position while that epoch lasts, and else at the first."""
         sampler = self._sampler
-        if not sampler.resuming:
-            sampler.rewind()
+        if list(map(sorted, sampler)) != list(map(sorted, PlanSampler.__iter__(sampler))):
+            raise WorkbenchError(
+                f"{type(self).__name__} keeps a position in the plan, but {type(sampler).__name__} "
+                "gives other batches than super().__iter__(); choose items with corpus.select, "
+                "or use that sampler without the adapter"
+            )
+        sampler.steps_done = sampler.first_step
         for batch in batches:
-            sampler.resuming = False
             sampler.steps_done += 1
             yield batch
-        sampler.resuming = False
+
+    def _advance_if_done(self) -> None:
+        if self._sampler.steps_done == self.plan.steps:
+            self._sampler.set_epoch(self.epoch + 1)
