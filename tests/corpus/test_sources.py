@@ -40,7 +40,7 @@ def test_a_batch_is_one_read_and_given_lengths_spare_the_rest(options):
     source = Listed("features", [torch.ones(n, 3, dtype=torch.float64) for n in (5, 9, 7, 8)])
     corpus = wb.Corpus.from_source(source, [5, 9, 7, 8], ids="abcd").select([3, 1, 2])
     (batch,) = wb.Loader(corpus, wb.FixedSize(3, shuffle_items=False), **options)
-    assert source.asked == [[0], [3, 1, 2]]
+    assert source.asked == [[0], [0], [3, 1, 2]]  # the first row, for its header and its length
     assert (batch.inputs.dtype, corpus.ids[batch.indices].tolist()) == (torch.float32, [*"bdc"])
 
 
@@ -69,14 +69,20 @@ def test_headers_give_lengths_and_are_checked():
         source.header = lambda row: header  # noqa: B023
         with pytest.raises(wb.WorkbenchError, match=message):
             wb.Corpus.from_source(source)
+    source.header = lambda row: 4
+    with pytest.raises(wb.WorkbenchError, match="must return"):
+        wb.Corpus.from_source(source, [4, 5, 6])
 
 
 def test_without_headers_rows_are_read_to_be_checked_and_nothing_is_cut_silently():
     clips = {0: np.ones(8000), 1: np.ones(160_000), 2: np.full(8000, np.nan), 9: None}
     corpus = wb.Corpus.from_source(Listed("audio", clips), [48] * 4)
     assert wb.check(corpus).problem.tolist() == ["length mismatch", *["unreadable file"] * 2]
+    with pytest.warns(wb.WorkbenchWarning, match="Listed has audio that is longer"):
+        (batch,) = wb.Loader(corpus.select([0, 1]), wb.FixedSize(2), collation="waveform")
+    assert batch.inputs.shape == (2, 48 * 160 + 399)
     with pytest.raises(wb.WorkbenchError, match=r"item 1 has 998 frames, but Listed declares 48"):
-        list(wb.Loader(corpus.select([0, 1]), wb.FixedSize(2), collation="waveform"))
+        list(wb.Loader(corpus.select([0, 1]), wb.FixedSize(2)))
 
 
 @pytest.mark.parametrize(
@@ -87,6 +93,7 @@ def test_without_headers_rows_are_read_to_be_checked_and_nothing_is_cut_silently
         (Listed("audio", [np.ones(900, np.int16)]), {}, "row 0 .* int16 .* floats between"),
         (Listed("audio", [np.ones((2, 900))]), {}, r"shape \(2, 900\)"),
         (Listed("audio", [np.full(900, 3e4)]), {}, "reaches 30000; scale"),
+        (Listed("audio", [(np.ones(900), 16_000)]), {}, "row 0 .* is a tuple"),
         (Listed("features", [np.ones(9)]), {}, "frames × features"),
         (Listed("audio", [np.ones(16_000)]), {"input_lengths": [16_000]}, "has 98 frames"),
         (Listed("audio", [np.ones(16_000)]), {"input_lengths": [98, 98]}, "2 input lengths"),

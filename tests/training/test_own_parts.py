@@ -106,14 +106,37 @@ def test_cached_features_keep_the_tokenizer_until_they_are_read_again(tmp_path):
         toys.training(SMALL, tmp_path / "other", train=again, valid=again)
 
 
-def test_a_loaded_model_keeps_its_run_s_ids_when_the_same_file_is_named(tmp_path, speech, put):
-    keys = {"tokenizer.path": str(put("v.txt", "\n".join(["<unk>", *toys.WORDS]))), "max_steps": 1}
-    toys.train(SMALL, tmp_path / "first", keys, train=speech)
-    put("v.txt", "\n".join([*toys.WORDS, "<unk>", "<blank>"]))
-    one = toys.train(
-        SMALL, tmp_path / "next", keys, train=speech, model=wb.load_model(tmp_path / "first")
-    )
-    assert one.job.preprocessor.target.tokens[0] == "<unk>" and one.config.model.blank == 0
+def test_a_loaded_model_keeps_its_run_s_ids_only_for_the_same_tokens(tmp_path, speech, put):
+    def train(out, content, model=None):
+        keys = {"tokenizer.path": str(put("vocabulary", content)), "max_steps": 1}
+        job = toys.train(SMALL, tmp_path / out, keys, train=speech, model=model).job
+        return list(job.preprocessor.target.tokens), job.config.model.blank
+
+    tokens = ["spare", *toys.WORDS, "<unk>", "<blank>"]
+    saved = json.dumps({"version": 1, "kind": "word", "tokens": tokens})
+    assert train("first", saved) == (tokens, 0)
+    assert train("same", "\n".join(tokens), wb.load_model(tmp_path / "first")) == (tokens, 0)
+    other = tokens[::-1]
+    assert train("other", "\n".join(other), wb.load_model(tmp_path / "first")) == (other, 0)
+
+
+def test_waveforms_for_a_config_that_reads_none_are_refused_before_the_run(tmp_path):
+    out, keys = tmp_path / "run", {"model.input": "waveform"}
+    with pytest.raises(wb.WorkbenchError, match="tiny-ctc reads no waveforms"):
+        wb.launch("tiny-ctc", train=tones(), valid=tones(), out=out, set=keys)
+    with pytest.raises(wb.WorkbenchError, match="tiny-translation reads text; waveforms need"):
+        wb.launch("tiny-translation", model=Listener, out=out)
+    assert not out.exists()
+
+
+def test_a_cache_is_found_again_when_only_the_blank_has_moved(tmp_path, speech, put):
+    tokens, corpus = ["spare", *toys.WORDS, "<unk>", "<blank>"], wb.read(speech)
+    saved = put("saved", json.dumps({"version": 1, "kind": "word", "tokens": tokens}))
+    caches = [
+        wb.cache_features(corpus.with_tokenizer(file), tmp_path / "cache")
+        for file in (saved, put("listed", "\n".join(tokens)))
+    ]
+    assert [cache.tokenizer.blank for cache in caches] == [0, len(tokens) - 1]
 
 
 def test_a_waveform_model_is_profiled_on_waveforms():

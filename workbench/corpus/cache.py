@@ -13,6 +13,7 @@ from typing import Any
 from workbench.corpus.corpus import Corpus
 from workbench.corpus.formats.espnet import CACHE_KEY, CACHE_TOKENIZER, CACHE_VERSION
 from workbench.corpus.read import read
+from workbench.corpus.tokenizer import with_spelt_ids
 from workbench.errors import WorkbenchError, require_int, some
 from workbench.files import PathLike, replacing, write_whole
 from workbench.progress import progress
@@ -67,7 +68,7 @@ def cache_features(
 def _fingerprint(corpus: Corpus, compress: bool) -> str:
     digest = hashlib.sha256(f"{corpus.digest} {compress}".encode())
     if corpus.texts is not None:
-        digest.update(corpus.tokenizer.to_bytes())
+        digest.update(with_spelt_ids(corpus.tokenizer).to_bytes())  # labels hold no special id
     for i in range(0, len(corpus), len(corpus) // _SAMPLED_ITEMS + 1):
         digest.update(corpus.features(i).tobytes())
     return digest.hexdigest()[:16]

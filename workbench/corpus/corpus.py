@@ -14,7 +14,7 @@ from workbench.arrays import Floats, Ints, Ragged, Strings, strings
 from workbench.corpus.sources import Kind, Source, measured, read_checked, require_strings
 from workbench.corpus.tokenizer import Tokenizer
 from workbench.errors import WorkbenchError, require_choice, warn
-from workbench.features.fbank import Filterbank, frames_of_samples, most_samples
+from workbench.features.fbank import Filterbank, most_samples
 from workbench.files import PathLike
 from workbench.messages import Message
 from workbench.progress import progress
@@ -218,10 +218,13 @@ class Corpus:
         """As `audio`, for a batch, and no longer than the items' declared frames allow."""
         if self.kind in ("features", "text"):
             raise WorkbenchError(f"{self.name} holds features or text, not audio")
-        return [
-            x[: most_samples(self._declared(i, int(frames_of_samples(len(x)))))]
-            for i, x in zip(items.tolist(), self._read(items), strict=True)
-        ]
+        clips = list(zip(self._read(items), self.input_lengths[items].tolist(), strict=True))
+        if any(len(x) > most_samples(frames + LENGTH_TOLERANCE) for x, frames in clips):
+            warn(
+                f"{self.name} has audio that is longer than it declares, which is cut and may no "
+                "longer match its transcript; wb.check lists the items"
+            )
+        return [x[: most_samples(frames)] for x, frames in clips]
 
     def draw(self, seed: int, epoch: int) -> Ints | None:
         """The items of an epoch, which may repeat; None for each item once."""
@@ -415,10 +418,11 @@ def _source_lengths(source: Source, given: ArrayLike | None, name: str) -> Ints:
         if given is not None:
             raise WorkbenchError("the lengths of text are counted; leave input_lengths out")
         return _words(read_checked(source, rows, lambda row: f"row {row} of {name}"))
+    asked = progress(rows.tolist(), "Reading lengths") if given is None else rows[:1].tolist()
+    headers = [source.header(row) for row in asked]
+    if not all(isinstance(header, Source.Header) for header in headers):
+        raise WorkbenchError(f"{name}.header(row) must return a wb.Source.Header(frames)")
     if given is None:
-        headers = [source.header(row) for row in progress(rows.tolist(), "Reading lengths")]
-        if not all(isinstance(header, Source.Header) for header in headers):
-            raise WorkbenchError(f"{name}.header(row) must return a wb.Source.Header(frames)")
         given = [header.frames for header in headers if header]
     lengths = _lengths("input_lengths", _copied("input_lengths", given))
     if len(lengths) != len(rows):

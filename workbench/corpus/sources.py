@@ -97,6 +97,8 @@ def read_checked(source: Source, rows: Ints, name_of: Callable[[int], str]) -> A
     arrays = []
     for k, x in enumerate(found):
         if not isinstance(x, UnreadMatrix):
+            if isinstance(x, tuple):
+                raise WorkbenchError(f"{name_of(k)} is a tuple, but {source.kind} must be {wanted}")
             if (x := np.asarray(x)).ndim != axes or x.dtype.kind not in kinds:
                 raise WorkbenchError(
                     f"{name_of(k)} is {x.dtype} of shape {x.shape}, but {source.kind} must be "

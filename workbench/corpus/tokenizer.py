@@ -194,7 +194,9 @@ def from_vocabulary(vocabulary: Vocabulary) -> Tokenizer:
 
 
 def with_spelt_ids(tokenizer: Tokenizer) -> Tokenizer:
-    """A SentencePiece model as runs took it before they stored its special ids."""
+    """The tokenizer as version 1 took it, with special ids that go by their spellings alone."""
+    if isinstance(tokenizer, _Vocabulary):
+        return _Vocabulary(tokenizer.tokens, tokenizer._kind)
     if isinstance(tokenizer, _SentencePiece):
         return _SentencePiece(tokenizer.to_bytes(), declared=False)
     return tokenizer
@@ -284,7 +286,7 @@ class _Vocabulary(Tokenizer):
         return text.replace(WORD_START, " ").strip() if self._kind == "piece" else text
 
     def to_bytes(self) -> bytes:
-        if self.special_ids != _Vocabulary(self.tokens, self._kind).special_ids:
+        if self.special_ids != with_spelt_ids(self).special_ids:
             return self._as_json(self._kind)
         saved = {"version": 1, "kind": self._kind, "tokens": self.tokens}
         return json.dumps(saved, ensure_ascii=False).encode()

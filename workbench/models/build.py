@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from workbench.config.load import ConfigLike, load_config
 from workbench.config.schema import Config
-from workbench.errors import WorkbenchError, require_choice
+from workbench.errors import require_choice
 from workbench.models.tasks import Builder, CTCTask, EncoderDecoderTask, LanguageModelTask, Task
 
 if TYPE_CHECKING:
@@ -50,9 +50,5 @@ class _FromConfig(Builder):
     path: str
 
     def __call__(self, config: Config) -> "Model":
-        if config.model.input == "waveform":
-            raise WorkbenchError(
-                f"{config.name} reads no waveforms: they are for a speech model of your own"
-            )
         model: Model = pkgutil.resolve_name(self.path)(config)
         return model

@@ -139,6 +139,8 @@ class _OwnCode(Builder):
     def configure(self, config: Config) -> Config:
         if not _wants_waveforms(self._model):
             return config
+        if config.model.input == "tokens":
+            raise WorkbenchError(f"{config.name} reads text; waveforms need a speech config")
         return replace(config, model=replace(config.model, input="waveform"))
 
     def __call__(self, config: Config) -> Model:

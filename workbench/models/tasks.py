@@ -103,6 +103,7 @@ class Task:
 
     def sized_for(self, source: Tokenizer, target: Tokenizer, input_size: int | None) -> Self:
         """The task with the sizes and ids that only the data can tell."""
+        self._require_readable_input()
         sizes: dict[str, Any] = {"source_vocab_size": None, "blank": target.blank}
         sizes |= self._vocabulary(source, target)
         sizes["vocab_size"] = max(sizes["vocab_size"], self.builder.vocab_size)
@@ -110,6 +111,7 @@ class Task:
 
     def completed(self) -> Self:
         """The task with the sizes that its config implies, where data has told none."""
+        self._require_readable_input()
         model, features = self.config.model, self.config.features
         if (size := model.vocab_size or self.config.tokenizer.size) is None:
             raise WorkbenchError("the vocabulary's size is unknown; set model.vocab_size")
@@ -129,6 +131,12 @@ class Task:
         model, ids = task.config.model, SpecialIds(blank=task.config.model.blank)
         size = min(size for size in (model.vocab_size, model.source_vocab_size) if size)
         return task.collator(ids, ids).example(shape, size, model.blank)
+
+    def _require_readable_input(self) -> None:
+        if self.input_kind == "waveform" and self.builder.follows_config:
+            raise WorkbenchError(
+                f"{self.config.name} reads no waveforms: they are for a speech model of your own"
+            )
 
     @property
     def _has_ctc(self) -> bool:

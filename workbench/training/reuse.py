@@ -5,7 +5,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from workbench.config.schema import Config
+from workbench.corpus.tokenizer import Tokenizer
+from workbench.errors import WorkbenchError
 from workbench.runs.folder import RunFolder
+from workbench.training.splits import under_root
 
 
 def remember(model: Any, folder: RunFolder) -> None:
@@ -17,10 +20,20 @@ def inherited(config: Config, model: Any) -> Config:
     if not hasattr(model, "_trained_in"):
         return config
     before, tokenizer, features = RunFolder(model._trained_in), config.tokenizer, config.features
-    same_file = before.record.exists() and tokenizer.path == before.read_config().tokenizer.path
-    if same_file or not tokenizer.path:
+    if not tokenizer.path or _names_its_tokens(config, before):
         source = str(before.source_tokenizer) if before.source_tokenizer.exists() else None
         tokenizer = replace(tokenizer, path=str(before.tokenizer), source_path=source)
     if not features.cmvn and before.cmvn.exists():
         features = replace(features, cmvn=str(before.cmvn))
     return replace(config, tokenizer=tokenizer, features=features)
+
+
+def _names_its_tokens(config: Config, before: RunFolder) -> bool:
+    """Whether the config's files list the run's tokens, which then keep the run's special ids."""
+    named = [path for path in (config.tokenizer.path, config.tokenizer.source_path) if path]
+    stored = [path for path in (before.tokenizer, before.source_tokenizer) if path.exists()]
+    try:
+        listed = [Tokenizer.load(under_root(config.data, path)).tokens for path in named]
+    except WorkbenchError:  # it may be a run folder; any fault is reported when it is opened
+        return False
+    return listed == [Tokenizer.load(path).tokens for path in stored]
