@@ -21,7 +21,7 @@ demo: setup  ## Compare, plot and train with no browser.
 
 test: setup  ## The unit tests, then the notebooks.
 	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal
-	$(BIN)/python -m pytest --nbval notebooks/
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --nbval notebooks/ --numprocesses=2 --dist=loadscope
 
 lint: setup
 	$(BIN)/ruff check .
