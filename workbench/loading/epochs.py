@@ -38,7 +38,7 @@ class Epochs:
         self._done_before: tuple[EpochPart, ...] = ()
         # The step at which this pass starts, and the one after the last that was handed out.
         self.first_step = self.steps_done = 0
-        # Whether the position was restored, and no pass has gone on from it yet.
+        # Whether the next pass starts at a restored position. An adapter keeps that for the epoch.
         self.resuming = False
 
     # Read on every use, since a framework may start the process group after this is built.
