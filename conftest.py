@@ -17,6 +17,9 @@ settings.load_profile("seeded")
 def pytest_configure(config):
     # An absolute path, so that the notebooks also pass when pytest starts in a subfolder.
     config.option.nbval_sanitize_with = str(ROOT / "tests" / "nbval.cfg")
+    # Tests ask for any number of ranks, and expect a CPU's bits, whatever GPUs the machine has.
+    if "gpu" not in config.option.markexpr.replace("not gpu", ""):
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
     # A progress bar appears only on a slow run, and nbval would compare it.
     if config.option.nbval:
         os.environ["TQDM_DISABLE"] = "1"
@@ -29,7 +32,7 @@ def pytest_runtest_setup(item):
         import torch
 
         if not torch.cuda.is_available():
-            pytest.skip("needs a CUDA device")
+            pytest.skip("needs a CUDA device, and pytest -m gpu")
 
 
 @pytest.fixture(scope="session")

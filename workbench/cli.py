@@ -113,7 +113,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--target", metavar="PATH", help="reference translations")
     add("--out", metavar="FILE", help="write id<TAB>hypothesis, a line an item, in corpus order")
     add("--mode", help="a LibriSpeech split such as test-clean, or eval_time[_encoder|_decoder]")
-    add("--checkpoint", metavar="FILE", help="or 'average'; by default the newest")
+    add("--checkpoint", metavar="FILE", help="or 'best' or 'average'; by default the newest")
 
     for add in (train.add_argument, evaluate.add_argument):
         add("--nproc", metavar="N", type=int, default=1, help="ranks on this machine")

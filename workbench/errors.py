@@ -21,8 +21,16 @@ class RankError(WorkbenchError):
     """A rank crashed or was killed. The message holds its traceback, if it has one."""
 
 
+class WorkerLost(RankError):
+    """A process that read ahead for a rank has died."""
+
+
 class WorkbenchWarning(UserWarning):
     """Something was left out or assumed, and the work went on."""
+
+
+def cause_of(error: Exception) -> str:
+    return str(error) if isinstance(error, WorkbenchError) else f"{type(error).__name__}: {error}"
 
 
 def warn(*parts: object) -> None:

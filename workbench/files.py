@@ -23,6 +23,8 @@ def bundled(name: str) -> Path:
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """Write a file that takes the place of `path` only once it is whole and on disk."""
     path = Path(path)
+    if os.path.isdir(path):
+        raise WorkbenchError(f"cannot write {path}: it is a folder; name a file")
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

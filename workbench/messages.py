@@ -28,7 +28,11 @@ class Settings(msgspec.Struct, frozen=True, tag=True):
     values: dict[str, Any]
 
     def __str__(self) -> str:
-        return f"set={json.dumps(self.values, ensure_ascii=False)}"
+        pairs = (
+            f'"{key}": {json.dumps(v, ensure_ascii=False) if isinstance(v, str) else v}'
+            for key, v in self.values.items()
+        )
+        return f"set={{{', '.join(pairs)}}}"
 
 
 Part = str | Option | Settings
@@ -63,9 +67,13 @@ def for_command(said: object, flags: Collection[str]) -> str:
     return "".join(_as_flag(part, flags) for part in parts_of(said))
 
 
+def _word(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
+
+
 def _as_flag(part: Part, flags: Collection[str]) -> str:
     if isinstance(part, Settings):
-        return "--set " + " ".join(shlex.quote(f"{k}={v}") for k, v in part.values.items())
+        return "--set " + " ".join(shlex.quote(f"{k}={_word(v)}") for k, v in part.values.items())
     if isinstance(part, Option) and part.name in flags:
         flag = "--" + part.name.replace("_", "-")
         return f"{flag} {part.value}" if isinstance(part.value, str) else flag

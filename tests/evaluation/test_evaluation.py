@@ -18,6 +18,7 @@ from workbench.evaluation.decoding import score
 from workbench.evaluation.job import prepare_evaluation
 from workbench.runs.folder import RunFolder
 from workbench.training import checkpoints
+from workbench.training.group import Group
 
 LM = {"epochs": 6, "model": {"type": "LM", "decoder": {"width": 16}}, "batching": {"budget": 60}}
 TRANSLATION = {
@@ -50,14 +51,18 @@ def test_each_item_is_scored_once_on_any_world_size(trained, held_out, size):
     )
     parts, meeting = [None] * size, threading.Barrier(size)
 
-    def one_rank(rank):
-        def gather(part):
-            parts[rank] = part
+    class Threads(Group):
+        def gather(self, part):
             meeting.wait(60)
-            return parts
+            parts[self.rank] = part
+            meeting.wait(60)
+            return list(parts)
 
-        group = types.SimpleNamespace(rank=rank, size=size, gather=gather)
-        return score(model, job, "test", group, job.config.decoding, None)
+        def total(self, values):
+            return [sum(column) for column in zip(*self.gather(values), strict=True)]
+
+    def one_rank(rank):
+        return score(model, job, "test", Threads(rank, size), job.config.decoding, None)
 
     with ThreadPoolExecutor(size) as pool:
         results = list(pool.map(one_rank, range(size)))

@@ -127,7 +127,7 @@ def test_a_ranks_traceback_reaches_the_caller_and_an_edited_model_runs(launch):
     assert isinstance(wb.load_model(run.folder, model=Model), Model)
     with pytest.raises(wb.WorkbenchError, match="your own Model"):
         wb.load_model(run.folder)
-    with pytest.raises(wb.WorkbenchError, match="the model's code was Model"):
+    with pytest.raises(wb.WorkbenchError, match="the model's code has changed"):
         launch(model=toys.Frames)
 
 
@@ -231,14 +231,29 @@ def test_a_race_trains_each_strategy_and_seed(speech):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["fp32", "mixed", "fp16"])
-def test_on_gpus_after_the_launcher_has_used_one(launch, held_out, precision):
+def test_on_a_gpu_after_the_launcher_has_used_it(launch, held_out, precision):
     torch.zeros(1, device="cuda")
-    options = {"epochs": 12, "precision": precision, "device": "cuda", "data.workers": 1}
-    ranks = min(2, torch.cuda.device_count())
-    launch(nproc=ranks, valid=held_out, set=options, max_steps=5).wait()
-    run = launch(nproc=ranks, valid=held_out, set=options).wait()
+    options = {"epochs": 12, "precision": precision, "device": "cuda", "tf32": True}
+    launch(valid=held_out, set=options, max_steps=5).wait()
+    run = launch(valid=held_out, set=options).wait()
     assert run.scores["valid"]["wer"] < 30
+    held = torch.cuda.memory_allocated()
     assert wb.evaluate(run.folder, held_out, set={"decoding.beam_size": 4}).scores["wer"] < 30
+    assert torch.cuda.memory_reserved() <= held + 2**27  # cuBLAS keeps a workspace
+
+
+@pytest.mark.gpu
+def test_over_nccl_a_run_learns_and_is_saved_though_a_rank_freezes(launch, held_out):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("NCCL needs two GPUs")
+
+    options = {"epochs": 200, "device": "cuda", "stall_seconds": 15, "valid_every": 200}
+    run = launch(nproc=2, valid=held_out, set=options).wait(step=3)
+    os.kill(run.pids[1], signal.SIGSTOP)
+    with pytest.warns(wb.WorkbenchWarning, match="rank 1 has not answered"):
+        run.wait(200)
+    assert run.restarts == 1 and set(run.metrics()["ranks"]) == {2}
+    assert run.scores["valid"]["wer"] < 30
 
 
 @pytest.mark.gpu

@@ -49,18 +49,19 @@ def frontier(
     corpus: Corpus,
     strategy: Balanced | int,
     *,
-    randomness: Sequence[float] = _TENTHS,
-    target_weight: Sequence[float] | None = None,
+    randomness: Sequence[float] | float = _TENTHS,
+    target_weight: Sequence[float] | float | None = None,
     **options: Any,
 ) -> "pd.DataFrame":
     """The metrics of `Balanced` over a grid of its two knobs. Other options are those of `plan`.
 
     `strategy` is a `Balanced` whose caps are kept, or a budget. `target_weight` defaults to
-    its own.
+    its own. A knob may be given as one number.
     """
     base = strategy if isinstance(strategy, Balanced) else Balanced(strategy)
-    weights = [base.target_weight] if target_weight is None else target_weight
-    grid = list(itertools.product(weights, randomness))
+    weights = base.target_weight if target_weight is None else target_weight
+    knobs: list[Any] = [k if np.iterable(k) else [k] for k in (weights, randomness)]
+    grid = list(itertools.product(*knobs))
     settings = {
         str(i): dataclasses.replace(base, randomness=r, target_weight=w)
         for i, (w, r) in enumerate(grid)

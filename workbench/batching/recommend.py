@@ -13,7 +13,14 @@ from workbench.batching.plan import Plan, plan
 from workbench.batching.strategy import Strategy, items_of, require_strategy
 from workbench.corpus.corpus import Corpus
 from workbench.costs.model import CostModel
-from workbench.errors import WorkbenchError, plural, require_between, require_choice, some
+from workbench.errors import (
+    WorkbenchError,
+    plural,
+    require_between,
+    require_choice,
+    require_int,
+    some,
+)
 from workbench.units import format_bytes, format_seconds, parse_bytes
 
 _TARGET_WEIGHTS = (0.35, 1.0)
@@ -92,6 +99,7 @@ def recommend(
         cost: the measured model, from `profile`.
         current: the present setting, to compare with.
         headroom: the share of `memory` to leave for fragmentation and the model's error.
+            `cost.overhead_bytes(world_size)` is set aside too.
         options: further arguments of `Balanced`, such as `max_items`.
     """
     if not isinstance(cost, CostModel):
@@ -99,7 +107,11 @@ def recommend(
     if not isinstance(corpus, Corpus) or not len(corpus):
         raise WorkbenchError(f"expected a corpus with items, got {corpus!r}")
     size = parse_bytes(memory)
-    limit = max(1, int(size * (1 - require_between("headroom", headroom, 0, 0.9))))
+    overhead = cost.overhead_bytes(require_int("world_size", world_size))
+    limit = max(1, int(size * (1 - require_between("headroom", headroom, 0, 0.9))) - overhead)
+    aside = f"{format_bytes(overhead)} for " + " and ".join(
+        use for use, due in (("CUDA", cost.context_bytes), ("DDP", world_size > 1)) if due
+    )
     known = [f.name for f in dataclasses.fields(Balanced) if f.name not in ("cost", "memory")]
     for key in options:
         require_choice("option", key, known)
@@ -112,7 +124,9 @@ def recommend(
     if len(unfit) == len(corpus):
         raise WorkbenchError(
             f"memory={memory!r} holds no item: the smallest needs {format_bytes(needs.min())} with "
-            f"the model, and {headroom:.0%} is kept as headroom; use more memory or a smaller model"
+            f"the model, and {headroom:.0%} is kept as headroom"
+            + (f", and {aside}" if overhead else "")
+            + "; use more memory or a smaller model"
         )
     if len(unfit) and "oversize" not in options:
         base = dataclasses.replace(base, oversize="skip")
@@ -132,7 +146,7 @@ def recommend(
     room, usual = base.limits.room(items.input_widths[pair], items.target_widths[pair], 2**31)
     limiting = str(corpus.ids[order[0]]) if len(unfit) or 2 * room <= usual else None
     skipped = tuple(corpus.ids[unfit].tolist()) if base.oversize == "skip" else ()
-    notes = []
+    notes = [f"besides the headroom, {aside} is set aside"] if overhead else []
     if limiting is not None:
         notes.append(
             f"limited by item {limiting} ({_lengths(corpus, order[0])}): "

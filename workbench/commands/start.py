@@ -25,7 +25,7 @@ def demo(given: Namespace) -> int:
     plots = wb.plot.save_all(corpus, strategies, out, world_size=ranks)
     print(f"\nPlots in {out}: {', '.join(path.name for path in plots)}\n")
 
-    if code := train_here(prepare("tiny-ctc", RunFolder(out / "run")), 1):
+    if code := train_here(lambda: prepare("tiny-ctc", RunFolder(out / "run")), 1):
         return code
     result = wb.evaluate(out / "run", wb.demo.speech("test"), out=out / "hypotheses.tsv")
     for said, heard in zip((result.references or [])[:3], result.hypotheses, strict=False):

@@ -4,6 +4,7 @@ import re
 import signal
 import sys
 from argparse import Namespace
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from workbench.launching.background import stop_on_signals, supervise
 from workbench.launching.evaluate import require_writable, run_evaluation, write_hypotheses
 from workbench.launching.run import Run
 from workbench.launching.supervisor import Supervisor
-from workbench.launching.worker import join_torchrun, under_torchrun
+from workbench.launching.torchrun import join_torchrun, under_torchrun
 from workbench.runs.folder import RunFolder
 from workbench.training.job import Job
 from workbench.training.prepare import prepare
@@ -49,15 +50,18 @@ def train(given: Namespace) -> int:
     if under_torchrun():
         finished, _ = join_torchrun(job)
         return 0 if finished else 128 + signal.SIGTERM
-    return train_here(job(), given.nproc)
+    return train_here(job, given.nproc)
 
 
-def train_here(job: Job, nproc: int) -> int:
-    summary, supervisor = job.summary(nproc), Supervisor.of(job, nproc)
-    with stop_on_signals(supervisor) as received:
-        finished = supervise(
-            supervisor, job.folder, job.identity, lambda: print(summary, flush=True)
-        )
+def train_here(prepared: Callable[[], Job], nproc: int) -> int:
+    with Supervisor(nproc) as supervisor:  # its ranks import torch while the data is read
+        job = prepared()
+        summary = job.summary(nproc)
+        supervisor.scratch.write("job", job.for_ranks())
+        with stop_on_signals(supervisor) as received:
+            finished = supervise(
+                supervisor, job.folder, job.identity, lambda: print(summary, flush=True)
+            )
     return 0 if finished else 128 + (received or [signal.SIGTERM])[0]
 
 

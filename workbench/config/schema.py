@@ -137,7 +137,11 @@ class Data(Section, frozen=True):
     subset: tuple[Whole, ...] | None = None
     max_input: Count | None = None
     max_target: Count | None = None
-    workers: Whole = 0
+    bad_items: Literal["error", "skip"] = "error"
+    #: Skipping more than this share of a set's items, rounded up, is an error.
+    max_bad_share: Share = 0.05
+    #: By default none on a CPU, and beside a GPU as many as there are spare cores.
+    workers: Whole | None = None
     persistent_workers: bool = True
     pin_memory: bool = True
     # These two apply to evaluation.
@@ -200,6 +204,7 @@ class Config(Section, frozen=True):
     max_steps: Count | None = None
     accumulate: Count = 1
     precision: Literal["fp32", "mixed", "bf16", "fp16"] = "fp32"
+    tf32: bool = False
     clip: Positive | None = 5.0
     compile: bool = False
     device: Literal["auto", "cpu", "cuda"] = "auto"
@@ -209,10 +214,19 @@ class Config(Section, frozen=True):
     dry_run: bool = True
     log_every: Count = 10
     valid_every: Count = 1
+    #: Validate every so many updates, instead of by epochs.
+    valid_steps: Count | None = None
+    #: The score that chooses best.pt, such as "cer" or "dev-other/wer".
+    best_by: str | None = None
+    #: End the run after so many validations in a row that do not better that score.
+    patience: Count | None = None
     checkpoint_every: Count = 500
     keep_checkpoints: Annotated[int, Meta(ge=2)] = 3
     keep_epochs: Whole = 5
     max_restarts: Whole = 3
+    stall_seconds: Annotated[float, Meta(ge=1)] | None = 600.0
+    #: Resume although the code of a user's own model has changed.
+    allow_changed_code: bool = False
     model: Model = Model()
     tokenizer: Tokens = Tokens()
     features: Features = Features()

@@ -339,9 +339,10 @@ class Corpus:
             if numbers is not None:
                 digest.update(numbers.astype("<i8").data)
         for column in (self._ids, self.texts):
-            for start in range(0, 0 if column is None else len(self), 100_000):
+            for start in range(0, 0 if column is None else len(self), 2000):
                 assert column is not None
-                digest.update("\n".join(column[start : start + 100_000].tolist()).encode())
+                digest.update(b"\n" if start % 100_000 else b"")  # as stored digests have it
+                digest.update("\n".join(column[start : start + 2000].tolist()).encode())
         return digest.hexdigest()[:16]
 
     @functools.cached_property
@@ -392,11 +393,13 @@ class Corpus:
     def _encode(self, tokenizer: Tokenizer, texts: Strings) -> tuple[Ragged, Ints]:
         """Token ids by row, with the rows that are not selected left empty; and lengths by item."""
         rows = self._row_numbers
-        by_row = np.zeros(rows.max(initial=-1) + 1, texts.dtype)
-        by_row[rows] = texts
-        ids = Ragged.of(tokenizer.encode_all(by_row.tolist()))
-        if (outside := (ids.values < 0) | (ids.values >= len(tokenizer))).any():
-            at = outside.argmax()
+        by_row = texts
+        if self._rows is not None:
+            by_row = np.zeros(rows.max(initial=-1) + 1, texts.dtype)
+            by_row[rows] = texts
+        ids = tokenizer._encode_column(by_row.tolist())
+        if ids.values.min(initial=0) < 0 or ids.values.max(initial=-1) >= len(tokenizer):
+            at = ((ids.values < 0) | (ids.values >= len(tokenizer))).argmax()
             item = (rows == np.searchsorted(ids.offsets, at, side="right") - 1).argmax()
             raise WorkbenchError(
                 f"{type(tokenizer).__name__} gives id {ids.values[at]} for item {self.ids[item]} "

@@ -1,5 +1,7 @@
 """What checking and training need to know of a corpus's token ids."""
 
+import copy
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -21,6 +23,15 @@ def counted_by(corpus: Corpus) -> tuple[Tokenizer, Tokenizer] | None:
 def is_encoded_by(corpus: Corpus, source: Tokenizer, target: Tokenizer) -> bool:
     """Whether it holds the labels of these very tokenizers already."""
     return corpus._target_ids is not None and corpus._tokenizers == (source, target)
+
+
+def without_texts(corpus: Corpus) -> Corpus:
+    """The same digest and labels, without the targets' texts, which are slow to send."""
+    if corpus._target_ids is None:
+        return corpus
+    bare = copy.copy(corpus)
+    vars(bare).update(digest=corpus.digest, texts=None)
+    return bare
 
 
 def label_lengths(corpus: Corpus) -> Ints | None:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench.arrays import Ragged
 from workbench.corpus.vocabulary import (
     SPELLINGS,
     WORD_START,
@@ -23,12 +24,15 @@ from workbench.corpus.vocabulary import (
     from_lines,
     spelt_id,
 )
+from workbench.corpus.wordwise import FEWEST_TEXTS, count_words, encode_by_word
 from workbench.errors import WorkbenchError, require_choice, require_int
 from workbench.files import PathLike, require_version, short_digest, write_whole
 
 #: Version 2 adds the special ids. It is written only where the spellings do not give them.
 _VERSION = 2
 _LONGEST_PIECE = 32
+#: SentencePiece learns from evenly spaced sentences, about so many at most.
+_MOST_SENTENCES = 2_000_000
 _SAVED = re.compile(rb'{"version": ?\d+(, ?"kind"|})')
 _JSON_OBJECT = re.compile(rb'\s*{\s*"[^\n]*":')
 
@@ -109,12 +113,7 @@ class Tokenizer(ABC):
         size = None if size is None else require_int("tokenizer size", size, 2)
         if kind in ("bpe", "unigram"):
             return _SentencePiece.learn(texts, size or 1000, kind)
-        counts: collections.Counter[str] = collections.Counter()
-        texts = iter(texts)
-        while chunk := list(itertools.islice(texts, 10_000)):
-            counts.update(
-                _characters("".join(chunk)) if kind == "char" else " ".join(chunk).split()
-            )
+        counts = count_words(texts) if kind == "word" else _count_characters(texts)
         counts.pop("<unk>", None)
         ranked = sorted(counts, key=lambda token: (-counts[token], token))
         return _Vocabulary(["<unk>", *ranked][:size], kind)
@@ -168,6 +167,15 @@ class Tokenizer(ABC):
     def encode_all(self, texts: Sequence[str]) -> Iterator[list[int]]:
         return map(self.encode, texts)
 
+    def _encode_column(self, texts: Sequence[str]) -> Ragged:
+        if len(texts) >= FEWEST_TEXTS and self._goes_by_word(texts):
+            return encode_by_word(texts, self.encode_all)
+        return Ragged.of(self.encode_all(texts))
+
+    def _goes_by_word(self, texts: Sequence[str]) -> bool:
+        """Whether the ids of each of these texts are those of its words in turn."""
+        return False
+
     @abstractmethod
     def encode(self, text: str) -> list[int]:
         """The ids of `text`, without BOS or EOS."""
@@ -187,6 +195,18 @@ class Tokenizer(ABC):
     def _real(self, ids: Iterable[int]) -> list[int]:
         special = (self.bos, self.eos, self.pad)
         return [i for i in map(int, ids) if 0 <= i < len(self) and i not in special]
+
+
+def train_bpe(texts: Sequence[str], size: int | None) -> Tokenizer:
+    """The tokens that `Tokenizer.train` learns, from word counts: far quicker, in other bytes."""
+    sentences = [text for text in texts if text and not text.isspace()]
+    counts = count_words(sentences[:: 1 + len(sentences) // _MOST_SENTENCES])
+    characters = set().union(*counts)
+    if characters & {WORD_START, "▅", "\0"}:  # for these, SentencePiece has rules of its own
+        return Tokenizer.train(sentences, size)
+    lines = [f"{word}\t{count}" for word, count in counts.items()]
+    size = require_int("tokenizer size", size or 1000, 2)
+    return _SentencePiece.from_lines(lines, characters, size, model_type="bpe", input_format="tsv")
 
 
 def from_vocabulary(vocabulary: Vocabulary) -> Tokenizer:
@@ -213,9 +233,13 @@ def _code_points(text: str) -> NDArray[np.int32]:
     return np.frombuffer(text.encode("utf-32", "replace"), np.int32, -1, 4)  # after the BOM
 
 
-def _characters(text: str) -> dict[str, int]:
-    counts = np.bincount(_code_points(text))
-    return {chr(code): int(counts[code]) for code in np.flatnonzero(counts)}
+def _count_characters(texts: Iterable[str]) -> collections.Counter[str]:
+    total: collections.Counter[str] = collections.Counter()
+    texts = iter(texts)
+    while chunk := list(itertools.islice(texts, 10_000)):
+        counts = np.bincount(_code_points("".join(chunk)))
+        total.update({chr(code): int(counts[code]) for code in np.flatnonzero(counts)})
+    return total
 
 
 class _WithoutCode(Tokenizer):
@@ -259,6 +283,16 @@ class _Vocabulary(Tokenizer):
         if self._kind == "piece" and WORD_START not in text:
             tokens = (piece for word in tokens for piece in self._pieces(WORD_START + word))
         return [self._ids.get(token, self._unknown) for token in tokens]
+
+    def _encode_column(self, texts: Sequence[str]) -> Ragged:
+        if self._kind != "char":
+            return super()._encode_column(texts)
+        chunks = ("".join(texts[start : start + 2000]) for start in range(0, len(texts) + 1, 2000))
+        values = np.concatenate([self.encode_array(chunk).astype(np.int32) for chunk in chunks])
+        return Ragged(values, np.cumsum([0, *map(len, texts)]))
+
+    def _goes_by_word(self, texts: Sequence[str]) -> bool:
+        return self._kind == "word" or not any(WORD_START in text for text in texts)
 
     def encode_array(self, text: str) -> NDArray[np.int64]:
         if self._kind != "char":
@@ -309,12 +343,19 @@ class _SentencePiece(Tokenizer):
 
     @classmethod
     def learn(cls, texts: Iterable[str], size: int, kind: str) -> "_SentencePiece":
+        sentences = [line for text in texts if (line := " ".join(text.split()))]
+        lines = sentences[:: 1 + len(sentences) // _MOST_SENTENCES]
+        return cls.from_lines(lines, set().union(*sentences), size, model_type=kind)
+
+    @classmethod
+    def from_lines(
+        cls, lines: list[str], characters: set[str], size: int, **options: Any
+    ) -> "_SentencePiece":
         import sentencepiece
 
-        sentences = [line for text in texts if (line := " ".join(text.split()))]
-        if not sentences:
+        if not lines:
             raise WorkbenchError("cannot train a tokenizer: every text is empty")
-        needed = len(set().union(" ", *sentences)) + 1
+        needed = len(characters | {" "}) + 1
         if size < needed:
             raise WorkbenchError(
                 f"a tokenizer of {size} tokens cannot hold the {needed - 1} distinct characters "
@@ -322,9 +363,8 @@ class _SentencePiece(Tokenizer):
             )
         model = io.BytesIO()
         sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=iter(sentences[:: 1 + len(sentences) // 2_000_000]),
+            sentence_iterator=iter(lines),
             model_writer=model,
-            model_type=kind,
             vocab_size=size,
             hard_vocab_limit=False,
             character_coverage=1.0,
@@ -335,6 +375,7 @@ class _SentencePiece(Tokenizer):
             eos_id=-1,
             num_threads=1,
             minloglevel=2,
+            **options,
         )
         return cls(model.getvalue())
 
@@ -354,6 +395,18 @@ class _SentencePiece(Tokenizer):
     def encode_all(self, texts: Sequence[str]) -> Iterator[list[int]]:
         for start in range(0, len(texts), 20_000):
             yield from self._processor.encode([*map(self.normalize, texts[start : start + 20_000])])
+
+    def _goes_by_word(self, texts: Sequence[str]) -> bool:
+        """So it is with BPE, whose scores are ranks, unless a model has unusual settings."""
+        ranked = all(self._processor.get_score(i).is_integer() for i in range(len(self)))
+        return (
+            ranked
+            and not any(WORD_START in text for text in (*texts, *(t[1:] for t in self.tokens)))
+            and all(
+                self.encode(text) == [i for word in text.split() for i in self.encode(word)]
+                for text in ("a b", *texts[:: 1 + len(texts) // 100])
+            )
+        )
 
     def decode(self, ids: Iterable[int]) -> str:
         return str(self._processor.decode([i for i in self._real(ids) if i != self.unknown]))

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 FEWEST_SHAPES = 8
 
 _VERSION = 1
+_NCCL_BYTES = 2**29
 _Pieces = Annotated[
     tuple[
         Annotated[
@@ -65,6 +66,8 @@ class CostModel:
         device: what it ran on.
         memory_source: how memory was measured.
         out_of_memory: the shapes that did not fit the device.
+        context_bytes: what a process holds of the GPU besides tensors; 0 on a CPU or if unknown.
+        gradient_bytes: the size of the weights that are trained; 0 if unknown.
     """
 
     name: str
@@ -75,6 +78,8 @@ class CostModel:
     out_of_memory: tuple[tuple[int, int, int], ...]
     time_pieces: _Pieces
     memory_pieces: _Pieces
+    context_bytes: int = 0
+    gradient_bytes: int = 0
 
     @classmethod
     def fit(
@@ -132,6 +137,15 @@ class CostModel:
     def peak_bytes(self, plan: Planned) -> int:
         """The most memory that any rank needs in the epoch."""
         return math.ceil(float(self.bytes_at(*self._shapes(plan).T).max(initial=0)))
+
+    def overhead_bytes(self, world_size: int = 1) -> int:
+        """What a rank's device needs besides `peak_bytes`.
+
+        That is the CUDA contexts of the rank and of the process that profiled; and with several
+        ranks, DDP's copy of the gradients and an allowance for NCCL's buffers.
+        """
+        exchange = self.gradient_bytes + (_NCCL_BYTES if self.context_bytes else 0)
+        return 2 * self.context_bytes + (exchange if world_size > 1 else 0)
 
     def reach(self, plan: Planned) -> float:
         """How far the plan's n, T, U or n·T goes beyond what was measured; up to 1 is within."""

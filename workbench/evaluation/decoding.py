@@ -1,6 +1,7 @@
 """Decoding and scoring a set. Each item counts once, on any number of ranks."""
 
 import math
+import threading
 from collections.abc import Iterator
 
 import msgspec
@@ -11,45 +12,73 @@ from workbench.errors import WorkbenchError
 from workbench.evaluation.scores import OF_LOSS, OF_TEXT, joined_subwords
 from workbench.loading.collate import Batch
 from workbench.loading.loader import Loader
+from workbench.loading.workers import outlast_sigterm
 from workbench.models.base import Model
 from workbench.models.search.prefixes import Fusion
 from workbench.progress import progress
+from workbench.runs.pulse import SLOW_SECONDS
+from workbench.training.bad_items import BadItems, advising
+from workbench.training.devices import autocast
 from workbench.training.evaluation import Evaluation
-from workbench.training.group import Group, autocast
-from workbench.training.job import BaseJob, EvaluationSet
+from workbench.training.group import Group
+from workbench.training.job import BaseJob
 
 
-def validate(model: Model, job: BaseJob, group: Group) -> dict[str, float]:
-    """Greedy scores of every set, under names such as "valid/wer"."""
+def validate(
+    model: Model, job: BaseJob, group: Group, stop: threading.Event
+) -> dict[str, float] | None:
+    """Greedy scores of every set, under names such as "valid/wer"; None if a stop cut it short."""
     greedy = msgspec.structs.replace(job.config.decoding, beam_size=1)
     group.share_buffers(model)
     model.eval()
-    results = [score(model, job, name, group, greedy, None) for name in job.sets]
+    scores: dict[str, float] = {}
+    for name in job.sets:
+        result = score(model, job, name, group, greedy, None, stop)
+        if group.total([result is None])[0] or result is None:  # on any rank
+            return None
+        scores |= {f"{name}/{key}": value for key, value in result.scores.items()}
     model.train()
-    return {f"{r.name}/{key}": value for r in results for key, value in r.scores.items()}
+    return scores
 
 
-def batches_of(model: Model, job: BaseJob, one: EvaluationSet, group: Group) -> Iterator[Batch]:
+def batches_of(
+    model: Model, job: BaseJob, name: str, group: Group, bad: BadItems
+) -> Iterator[Batch]:
     """No item's neighbours in its batch depend on the number of ranks."""
-    options = job.preprocessor.loader_options(one.data)
-    options |= {"cache_mb": 0, "persistent_workers": False}
+    one, device = job.sets[name], next(model.parameters()).device
+    group.pulse.at(f"the scoring of the {name} set", SLOW_SECONDS)
+    options = job.preprocessor.loader_options(one.data, device.type == "cuda")
+    options |= {"cache_mb": 0, "persistent_workers": False, "on_bad_item": bad.collector}
     options |= {"shuffle": False, "tail": "empty", "keep_empty": True}
-    loader = Loader(one.corpus, one.strategy, rank=group.rank, world_size=group.size, **options)
-    device = next(model.parameters()).device
-    for batch in loader if group.rank else progress(loader, "evaluating", len(loader)):
-        if len(batch.indices):
-            yield batch.to(device)
+    options |= {"rank": group.rank, "world_size": group.size, "worker_init_fn": outlast_sigterm}
+    loader = Loader(one.corpus, one.strategy, **options)
+    with advising(one.data):
+        for batch in loader if group.rank else progress(loader, "evaluating", len(loader)):
+            group.pulse.advance()
+            if len(batch.indices):
+                yield batch.to(device)
 
 
 @torch.no_grad()
 def score(
-    model: Model, job: BaseJob, name: str, group: Group, options: Decoding, fusion: Fusion | None
-) -> Evaluation:
+    model: Model,
+    job: BaseJob,
+    name: str,
+    group: Group,
+    options: Decoding,
+    fusion: Fusion | None,
+    stop: threading.Event | None = None,
+) -> Evaluation | None:
+    """None if `stop` cut it short. A training gives one, and lists bad items in its folder."""
     one, tokenizer, scoring = job.sets[name], job.preprocessor.target, job.task.scoring(model)
-    corpus, group = one.corpus, group if one.data.shard else Group()
+    listing = job.folder.bad_items if stop and not group.rank else None
+    corpus, group = one.corpus, group if one.data.shard else Group(pulse=group.pulse)
+    bad, cut = BadItems(corpus, one.data, group, name, listing), False
     texts: dict[int, str] = {}
     losses: list[list[float]] = []
-    for batch in batches_of(model, job, one, group):
+    for batch in batches_of(model, job, name, group, bad):
+        if cut := bool(stop and stop.is_set()):
+            break
         with autocast(job.config, batch.inputs.device):
             if scoring in OF_LOSS:
                 losses.append([float(value) for value in model.loss(batch)])
@@ -61,6 +90,9 @@ def score(
                 sizes = corpus.input_lengths[batch.indices]  # a blank line stays blank
                 found = [text if size else "" for text, size in zip(found, sizes, strict=False)]
         texts.update(zip(batch.indices.tolist(), found, strict=False))
+    if group.total([cut])[0]:
+        return None
+    bad.settle(model.updates)
     parts = group.gather((texts, losses))
     texts = dict(sorted(item for own, _ in parts for item in own.items()))
     ids, hypotheses = corpus.ids[list(texts)].tolist(), list(texts.values())

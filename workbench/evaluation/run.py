@@ -6,10 +6,14 @@ from workbench.errors import WorkbenchError
 from workbench.evaluation.decoding import score
 from workbench.evaluation.job import EvalJob
 from workbench.evaluation.timing import time_set
+from workbench.loading.workers import naming_lost_workers
 from workbench.messages import Settings
+from workbench.models.base import Model
 from workbench.models.build import task_of
 from workbench.models.search.prefixes import Fusion
 from workbench.runs.folder import RunFolder
+from workbench.runs.pulse import SLOW_SECONDS
+from workbench.training.devices import gpu_kernels, visiting
 from workbench.training.evaluation import Evaluation
 from workbench.training.group import Group
 from workbench.training.tokenizers import stored_pair
@@ -17,12 +21,19 @@ from workbench.training.trained import load_trained
 
 
 def evaluate_on_rank(job: EvalJob, group: Group) -> list[Evaluation]:
-    device = group.device(job.config)
-    model = load_trained(job.folder, job.task, job.checkpoint).to(device)
-    if job.mode.startswith("eval_time"):
-        return [time_set(model, job, name, group) for name in job.sets]
+    device, config = group.device(job.config), job.config
+    group.pulse.at("the loading of the model", SLOW_SECONDS)
+    model = load_trained(job.folder, job.task, job.checkpoint)
+    with naming_lost_workers(group.rank), gpu_kernels(config), visiting(model, device):
+        if job.mode.startswith("eval_time"):
+            return [time_set(model, job, name, group) for name in job.sets]
+        return _scores(model, job, group, device)
+
+
+def _scores(model: Model, job: EvalJob, group: Group, device: torch.device) -> list[Evaluation]:
     fusion = _fusion(job, device)
-    return [score(model, job, name, group, job.config.decoding, fusion) for name in job.sets]
+    results = (score(model, job, name, group, job.config.decoding, fusion) for name in job.sets)
+    return [result for result in results if result is not None]
 
 
 def _fusion(job: EvalJob, device: torch.device) -> Fusion | None:

@@ -9,8 +9,10 @@ from workbench.evaluation.decoding import batches_of
 from workbench.evaluation.job import EvalJob
 from workbench.loading.collate import Batch
 from workbench.models.base import Model, Work
+from workbench.training.bad_items import BadItems
+from workbench.training.devices import autocast
 from workbench.training.evaluation import Evaluation
-from workbench.training.group import Group, autocast
+from workbench.training.group import Group
 
 
 @torch.no_grad()
@@ -18,7 +20,8 @@ def time_set(model: Model, job: EvalJob, name: str, group: Group) -> Evaluation:
     """Seconds of computing, added over ranks, without loading. The first batch also warms up."""
     corpus, seconds = job.sets[name].corpus, 0.0
     items: list[int] = []
-    for batch in batches_of(model, job, job.sets[name], group):
+    bad = BadItems(corpus, job.sets[name].data, group, name)
+    for batch in batches_of(model, job, name, group, bad):
         device = batch.inputs.device
         with autocast(job.config, device):
             work = _work(model, batch, job.mode.removeprefix("eval_time").strip("_"))
@@ -28,6 +31,7 @@ def time_set(model: Model, job: EvalJob, name: str, group: Group) -> Evaluation:
             work()
             seconds += _now(device) - began
         items += batch.indices.tolist()
+    bad.settle(0)
     items = sorted(item for part in group.gather(items) for item in part)
     (seconds,), length = group.total([seconds]), max(1, int(corpus.input_lengths[items].sum()))
     scores = {"rtf": seconds / (length / 100)}

@@ -1,5 +1,6 @@
 """Mean and variance normalisation, by a corpus's statistics or by an utterance's own."""
 
+import os
 from collections.abc import Iterable
 from typing import Any, Protocol, runtime_checkable
 
@@ -40,8 +41,16 @@ class CMVN:
     """
 
     def __init__(self, data: _HasFeatures | Iterable[ArrayLike]) -> None:
-        if isinstance(data, _HasFeatures):
-            data = map(data.features, progress(range(len(data)), "Measuring features"))
+        if isinstance(data, str | os.PathLike):
+            raise WorkbenchError(
+                f"CMVN measures a corpus, not the path {os.fspath(data)!r}; open saved statistics "
+                "with wb.CMVN.load(path), or measure wb.CMVN(wb.read(path))"
+            )
+        if isinstance(corpus := data, _HasFeatures):
+            items = progress(range(len(corpus)), "Measuring features")
+            data = (finite_features(corpus, i) for i in items)
+        if not isinstance(data, Iterable):
+            raise WorkbenchError(f"CMVN needs a corpus or matrices, got {data!r:.60}")
         self._adopt(_total(map(_statistics, data), "the data"), "the data")
 
     def _adopt(self, statistics: NDArray[np.float64], origin: object) -> None:
@@ -90,6 +99,13 @@ class CMVN:
         return f"<CMVN: {len(self.mean)} features, {self.frames:,.0f} frames>"
 
 
+def finite_features(corpus: _HasFeatures, i: int) -> NDArray[Any]:
+    if not np.isfinite(x := corpus.features(i)).all():
+        name = corpus.ids[i] if hasattr(corpus, "ids") else i
+        raise WorkbenchError(f"item {name} holds NaN or infinity, which would spoil the statistics")
+    return x
+
+
 def normalize_utterance(x: ArrayLike) -> Floats:
     """`x` with zero mean and unit variance in each feature. One that never varies becomes 0."""
     x = np.asarray(x, np.float32)
@@ -115,6 +131,8 @@ def _total(parts: Iterable[NDArray[Any]], origin: object) -> NDArray[np.float64]
     for number, part in enumerate(parts):
         if not part[0, -1]:
             continue
+        if not np.isfinite(part).all():
+            raise WorkbenchError(f"matrix {number} of {origin} holds NaN or infinity")
         if total.shape[1] not in (1, part.shape[1]):
             raise WorkbenchError(
                 f"matrix {number} of {origin} has {part.shape[1] - 1} features, but earlier ones "

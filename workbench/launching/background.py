@@ -2,8 +2,6 @@
 
 import contextlib
 import os
-import pickle
-import shutil
 import signal
 import sys
 import threading
@@ -12,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench.errors import WorkbenchError, warn, warnings_to
+from workbench.launching.scratch import Scratch
 from workbench.launching.supervisor import Supervisor
 from workbench.runs.folder import RunFolder, RunIdentity
 from workbench.runs.records import Record, RecordFile
@@ -34,27 +33,33 @@ def supervise(
             RecordFile(folder.warnings).append(warning)
         warn(warning.message)
 
-    supervisor.on_warning = pass_on
-    try:
-        with folder.locked():
-            folder.take(identity)
-            report("running")
-            on_ready()
-            try:
-                finished = supervisor.run(
-                    identity.config.max_restarts,
-                    lambda pids: report("running", pids=pids),
-                    folder.stop,
-                )
-            except WorkbenchError as error:
-                with contextlib.suppress(WorkbenchError):  # the error may be a full disk
-                    report("failed", error=str(error))
-                raise
-            report("finished" if finished else "stopped")
-            folder.stop.unlink(missing_ok=True)
-            return bool(finished)
-    finally:
-        shutil.rmtree(supervisor.scratch, ignore_errors=True)
+    supervisor.on_warning, config = pass_on, identity.config
+    with folder.locked():
+        folder.take(identity)
+        report("running")
+        on_ready()
+        try:
+            finished = supervisor.run(
+                config.stall_seconds,
+                config.max_restarts,
+                lambda pids: report("running", pids=pids),
+                folder.stop,
+            )
+        except WorkbenchError as error:
+            failure = type(error)(error, _what_is_saved(folder, error))
+            with contextlib.suppress(WorkbenchError):  # the error may be a full disk
+                report("failed", error=str(failure))
+            raise failure from None
+        report("finished" if finished else "stopped")
+        folder.stop.unlink(missing_ok=True)
+        return bool(finished)
+
+
+def _what_is_saved(folder: RunFolder, error: WorkbenchError) -> str:
+    if not (step := max(folder.checkpoints(), default=0)):
+        return ""
+    after_traceback = str(error).endswith("\n")
+    return f"{'' if after_traceback else '. '}The run is saved up to update {step:,}."
 
 
 @contextlib.contextmanager
@@ -75,34 +80,39 @@ def stop_on_signals(supervisor: Supervisor) -> Iterator[list[int]]:
         yield received
 
 
-def main(scratch: Path, nproc: int, detached: bool) -> None:
-    """The process behind `launch`. It answers with one line: READY, or an error's record."""
-    supervisor = Supervisor(scratch, nproc)
-    folder, identity, summary = pickle.loads((scratch / "identity").read_bytes())
+def main(scratch: Scratch, nproc: int, detached: bool) -> None:
+    """The process behind `launch`.
 
-    ready = threading.Event()
+    It starts the ranks at once, and waits for a byte on stdin to say that the job is written. It
+    answers with one line: READY, or an error's record.
+    """
+    supervisor, ready = Supervisor(nproc, scratch), threading.Event()
 
     def follow_launcher() -> None:
         os.read(0, 1)  # returns when the launcher dies
         supervisor.stop.set()
 
     def on_ready() -> None:
-        with folder.log.open("ab") as log:
+        scratch.write("log", folder.log)
+        with folder.log.open("ab"):  # so that a failure is still the launcher's to hear
             print(READY, flush=True)
-            for stream in (1, 2):
-                os.dup2(log.fileno(), stream)
+        scratch.redirect_output()
         print(summary, flush=True)
         ready.set()
 
-    if not detached:
-        threading.Thread(target=follow_launcher, daemon=True).start()
     try:
-        log_warnings = warnings_to(lambda warning: print(f"warning: {warning}", flush=True))
-        with stop_on_signals(supervisor), log_warnings:
-            supervise(supervisor, folder, identity, on_ready)
+        with supervisor:
+            if not os.read(0, 1):
+                return
+            folder, identity, summary = scratch.read("identity")
+            if not detached:
+                threading.Thread(target=follow_launcher, daemon=True).start()
+            log_warnings = warnings_to(lambda warning: print(f"warning: {warning}", flush=True))
+            with stop_on_signals(supervisor), log_warnings:
+                supervise(supervisor, folder, identity, on_ready)
     except WorkbenchError as error:
         sys.exit(str(error) if ready.is_set() else Record.of("error", error).to_line().decode())
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3] == "detached")
+    main(Scratch(Path(sys.argv[1])), int(sys.argv[2]), sys.argv[3] == "detached")

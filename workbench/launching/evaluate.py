@@ -33,7 +33,7 @@ def evaluate(
         out: a file for ``id<TAB>hypothesis``, a line an item, in corpus order.
         mode: picks a split of a LibriSpeech root, such as "test-clean"; or "eval_time",
             "eval_time_encoder" or "eval_time_decoder" to time instead of score.
-        checkpoint: "average", or a checkpoint file. By default the newest.
+        checkpoint: "best", "average", or a checkpoint file. By default the newest.
         set: dotted config keys to override, such as ``{"decoding.beam_size": 8}``.
         model: the class or function that was given to `launch`, if any.
     """
@@ -47,7 +47,9 @@ def evaluate(
 
 def run_evaluation(job: EvalJob, nproc: int) -> list["Evaluation"]:
     if require_int("nproc", nproc) > 1:
-        results: list[Evaluation] = Supervisor.of(job, nproc).run()
+        with Supervisor(nproc) as supervisor:
+            supervisor.scratch.write("job", job)
+            results: list[Evaluation] = supervisor.run(job.config.stall_seconds)
         return results
     from workbench.evaluation.run import evaluate_on_rank
     from workbench.training.group import Group

@@ -1,11 +1,13 @@
 """`launch`: a training in processes of its own, from a notebook or a script."""
 
+import contextlib
 import itertools
-import pickle
+import os
 import re
+import shutil
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +19,8 @@ from workbench.errors import WorkbenchError, require_int
 from workbench.files import PathLike
 from workbench.launching.background import READY
 from workbench.launching.run import Run
-from workbench.launching.supervisor import Process, Supervisor, child_environment
+from workbench.launching.scratch import GO, Scratch
+from workbench.launching.supervisor import Process, child_environment
 from workbench.runs.folder import RunFolder
 from workbench.runs.records import Record, RecordFile
 from workbench.training.data_paths import DataLike
@@ -73,37 +76,54 @@ def launch(
     named = {"max_steps": max_steps, "seed": seed, "features.lfr": lfr}
     overrides = dict(set or {}) | {key: value for key, value in named.items() if value is not None}
     resolved = load_config(source, overrides)
-    job = prepare(
-        resolved,
-        RunFolder(_new_folder(resolved.name) if out is None else out),
-        train=train,
-        train_target=train_target,
-        valid=valid,
-        valid_target=valid_target,
-        mode=mode,
-        strategy=strategy,
-        model=model,
-    )
-    identity = pickle.dumps((job.folder, job.identity, job.summary(nproc)))
-    warnings = RecordFile(job.folder.warnings)
-    warnings.read_new()  # those of earlier launches
-    scratch = Supervisor.of(job, nproc).scratch
-    (scratch / "identity").write_bytes(identity)
+    folder = RunFolder(_new_folder(resolved.name) if out is None else out)
+    with _background(nproc, detach) as (process, scratch):
+        job = prepare(
+            resolved,
+            folder,
+            train=train,
+            train_target=train_target,
+            valid=valid,
+            valid_target=valid_target,
+            mode=mode,
+            strategy=strategy,
+            model=model,
+        )
+        warnings = RecordFile(folder.warnings)
+        warnings.read_new()  # those of earlier launches
+        scratch.write("identity", (folder, job.identity, job.summary(nproc)))
+        scratch.write("job", job.for_ranks())
+    _await_ready(process)
+    run = Run(job.folder.path)
+    run.plan, run._process, run._detached = job.plan(nproc), process, detach
+    run._warnings = warnings
+    return run
+
+
+@contextlib.contextmanager
+def _background(nproc: int, detach: bool) -> Iterator[tuple[Process, Scratch]]:
+    """It starts first, so that its ranks import torch while the data is read."""
+    scratch = Scratch.new()
     module = [sys.executable, "-P", "-m", "workbench.launching.background"]
     process = subprocess.Popen(
-        [*module, scratch, str(nproc), "detached" if detach else "attached"],
+        [*module, scratch.path, str(nproc), "detached" if detach else "attached"],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         env=child_environment(),
         start_new_session=True,  # interrupting some other cell must not end the run
     )
+    assert process.stdin is not None
+    try:
+        yield process, scratch
+    except BaseException:
+        process.kill()  # which ends its ranks
+        process.communicate()
+        shutil.rmtree(scratch.path, ignore_errors=True)
+        raise
     _PROCESSES[:] = [*(other for other in _PROCESSES if not _ended(other)), process]
-    _await_ready(process)
-    run = Run(job.folder.path)
-    run.plan, run._process, run._detached = job.plan(nproc), process, detach
-    run._warnings = warnings
-    return run
+    with contextlib.suppress(OSError):  # it has failed, and will say why
+        os.write(process.stdin.fileno(), GO)
 
 
 def _await_ready(process: Process) -> None:

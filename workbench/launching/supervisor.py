@@ -1,4 +1,4 @@
-"""The process that starts local ranks, restarts them when one is killed, and leaves none behind."""
+"""The process that starts local ranks, restarts them when one is lost, and leaves none behind."""
 
 import contextlib
 import os
@@ -8,22 +8,21 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 from workbench.errors import RankError, WorkbenchError, warn
-from workbench.runs.records import Record, RecordFile
-
-if TYPE_CHECKING:
-    from workbench.training.job import BaseJob
+from workbench.launching.scratch import GIVE_UP, GO, STOP, Scratch
+from workbench.launching.watchdog import STOP_SECONDS
+from workbench.loading.workers import cores
+from workbench.messages import Message, Settings
+from workbench.runs.pulse import SLOW_SECONDS, Watch
+from workbench.runs.records import Record
 
 _POLL_SECONDS = 0.05
-#: How long ranks may take to finish a step and save it once they are asked to stop.
-_GRACE_SECONDS = 300
 _TUNING = {
     # Idle threads that spin for long would slow a run many times over on a shared machine.
     "GOMP_SPINCOUNT": "5000",
@@ -35,131 +34,156 @@ Process = subprocess.Popen[bytes]
 
 
 class Supervisor:
-    """`scratch` holds the pickled job, and is removed at the end."""
+    """Entering it starts the ranks, which wait for `run`. Leaving it removes them and `scratch`."""
 
-    def __init__(self, scratch: Path, nproc: int) -> None:
-        self.scratch, self.nproc = scratch, nproc
+    def __init__(self, nproc: int, scratch: Scratch | None = None) -> None:
+        self.scratch, self.nproc = scratch or Scratch.new(), nproc
         self.restarts = 0
         #: Set to ask the ranks for a checkpoint and an end, or to end them at once.
         self.stop, self.kill = threading.Event(), threading.Event()
         #: Gets each warning of a rank. By default it is warned of again, in this process.
         self.on_warning: Callable[[Record], None] = lambda record: warn(record.message)
+        self._ranks: list[Process] = []
         self._errors: list[Record] = []
 
-    @classmethod
-    def of(cls, job: "BaseJob", nproc: int) -> "Supervisor":
-        import cloudpickle
-
+    def __enter__(self) -> Self:
         try:
-            payload = cloudpickle.dumps(job)
-        except (TypeError, pickle.PicklingError) as error:
-            raise WorkbenchError(
-                f"cannot send the job to its ranks: {error}. A model, source, tokenizer or cost "
-                "function must not refer to a widget, a run, an open file or the like"
-            ) from error
-        scratch = Path(tempfile.mkdtemp(prefix="workbench-"))
-        (scratch / "job").write_bytes(payload)
-        return cls(scratch, nproc)
+            self._start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._end()
+        shutil.rmtree(self.scratch.path, ignore_errors=True)
 
     def run(
         self,
+        stall_seconds: float | None,
         max_restarts: int = 0,
         on_start: Callable[[list[int]], None] = lambda pids: None,
         stop_file: Path | None = None,
     ) -> Any:
-        """Rank 0's result; None if the ranks were stopped before they had one."""
-        try:
-            while True:
-                # A store that dead ranks have used would send the new ones to their addresses.
-                attempt = self.scratch / f"attempt-{self.restarts}"
-                attempt.mkdir()
-                codes = self._attempt(attempt, on_start, stop_file)
-                if (attempt / "result").exists():
-                    return pickle.loads((attempt / "result").read_bytes())
-                errors = {record.rank: record for record in self._errors}
-                killed = [rank for rank, code in enumerate(codes) if code and rank not in errors]
-                if errors and not killed:  # the later ones only lost touch with the first
-                    raise min(errors.values(), key=lambda record: record.time).exception()
-                if self.stop.is_set():
-                    return None
-                death = f"rank {killed[0]} {_fate(codes[killed[0]])}"
-                if self.restarts >= max_restarts:
-                    raise RankError(
-                        f"{death}, and all {max_restarts} restarts (max_restarts) are used; "
-                        "if the system killed it for memory, lower the batch budget"
-                    )
-                self.restarts += 1
-                print(f"{death}; restart {self.restarts} of {max_restarts}", flush=True)
-        finally:
-            shutil.rmtree(self.scratch, ignore_errors=True)
+        """Rank 0's result of the job in `scratch`; None if the ranks were ended at once."""
+        while True:
+            try:
+                on_start([process.pid for process in self._ranks])
+                stall = self._follow(stall_seconds, stop_file)
+                codes = [process.poll() for process in self._ranks]
+            finally:
+                self._end()
+                self._collect()
+            if self._attempt.result.exists():
+                return pickle.loads(self._attempt.result.read_bytes())
+            if self.kill.is_set():
+                return None
+            loss, advice = (stall, _LONGER_WAIT) if stall else self._loss(codes)
+            if self.stop.is_set():
+                raise RankError(f"{loss}, so the run could not stop in good order")
+            if self.restarts >= max_restarts:
+                used = f"{loss}, and all {max_restarts} restarts (max_restarts) are used; "
+                raise RankError(used, advice)
+            self.restarts += 1
+            said = f"{loss}; restart {self.restarts} of {max_restarts}"
+            self.on_warning(Record.of("warning", said))
+            self._start()
 
-    def _attempt(
-        self, attempt: Path, on_start: Callable[[list[int]], None], stop_file: Path | None
-    ) -> list[Any]:
-        """The ranks' exit codes, with None for those that had to be ended."""
-        ranks: list[Process] = []
-        records, self._errors = RecordFile(attempt / "records"), []
-        try:
-            ranks.extend(self._start(rank, attempt) for rank in range(self.nproc))
-            on_start([process.pid for process in ranks])
-            deadline = None
-            while None in (codes := [process.poll() for process in ranks]) and not any(codes):
-                if stop_file and stop_file.exists():
-                    self.stop.set()
-                if self.stop.is_set() and deadline is None:
-                    deadline = time.monotonic() + _GRACE_SECONDS
-                    for process in ranks:
-                        with contextlib.suppress(OSError):
-                            os.write(process.stdin.fileno(), b"s")  # type: ignore[union-attr]
-                if self.kill.is_set() or (deadline and time.monotonic() > deadline):
-                    break
-                self._collect(records)
-                time.sleep(_POLL_SECONDS)
-            if any(codes):  # a killed rank may be reaped only after its peers have failed
-                time.sleep(4 * _POLL_SECONDS)
-            return [process.poll() for process in ranks]
-        finally:
-            for process in ranks:
-                _end(process)
-            self._collect(records)
+    def _loss(self, codes: list[int | None]) -> tuple[str, str]:
+        """What was killed, and the advice for it. An error of the run's own is raised."""
+        failed = {record.rank for record in self._errors}
+        if killed := [(rank, c) for rank, c in enumerate(codes) if c and rank not in failed]:
+            return f"rank {killed[0][0]} {_fate(killed[0][1])}", _LESS_MEMORY + "the batch budget"
+        if not self._errors:
+            raise WorkbenchError("rank 0 ended without a result; is the temporary folder full?")
+        first = min(self._errors, key=lambda record: record.time)  # the others only lost touch
+        if first.level != "lost":
+            raise first.exception()
+        return first.message, _LESS_MEMORY + "data.workers or features.cache_mb"
 
-    def _collect(self, records: RecordFile) -> None:
-        for record in records.read_new():
+    def _follow(self, stall_seconds: float | None, stop_file: Path | None) -> str | None:
+        """Until rank 0 ends, since it alone has anything to save. Returns the stall, if any."""
+        watch, stall, stopping, given_up = Watch(self.nproc), None, False, None
+        self._order(GO)
+        while self._ranks[0].poll() is None and not self.kill.is_set():
+            watch.see([self._attempt.beat(rank) for rank in range(self.nproc)])
+            if not stopping and (self.stop.is_set() or (stop_file and stop_file.exists())):
+                stopping = True
+                self.stop.set()
+                self._order(STOP)
+                self._wake()
+            if given_up is None:
+                stall = watch.stall(stall_seconds)
+                if stall or any(process.poll() for process in self._ranks):
+                    given_up = time.monotonic()
+                    self._order(GIVE_UP)
+            elif time.monotonic() - given_up > SLOW_SECONDS:
+                break
+            patience = min(STOP_SECONDS, stall_seconds or STOP_SECONDS)
+            if (stopping or given_up) and watch.is_silent(0, patience):
+                return stall or watch.stall(patience)
+            self._collect()
+            time.sleep(_POLL_SECONDS)
+        # The others' last output; and a killed rank may be reaped only after its peers have failed.
+        for process in self._ranks if not (stall or self.kill.is_set()) else ():
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(1 / self.nproc)
+        return stall
+
+    def _order(self, order: bytes) -> None:
+        for process in self._ranks:
+            with contextlib.suppress(OSError):
+                os.write(process.stdin.fileno(), order)  # type: ignore[union-attr]
+
+    def _wake(self) -> None:
+        """A suspended rank can then finish its step, as a shell lets a job that it signals."""
+        for process in self._ranks if os.name == "posix" else ():
+            with contextlib.suppress(OSError):
+                os.killpg(process.pid, signal.SIGCONT)
+
+    def _collect(self) -> None:
+        for record in self._attempt.records.read_new():
             if record.level == "warning":
                 self.on_warning(record)
             else:
                 self._errors.append(record)
 
-    def _start(self, rank: int, attempt: Path) -> Process:
+    def _start(self) -> None:
+        self._attempt, self._errors = self.scratch.attempt(self.restarts, self.nproc), []
         settings = _TUNING | {"OMP_NUM_THREADS": str(threads_for(self.nproc))} | child_environment()
-        settings |= {"RANK": str(rank), "LOCAL_RANK": str(rank), "WORLD_SIZE": str(self.nproc)}
+        settings |= dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(self.nproc))
         if loopback := next((n for _, n in socket.if_nameindex() if n in ("lo", "lo0")), None):
             settings |= {"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback}
-        module = [sys.executable, "-P", "-m", "workbench.launching.worker"]
-        return subprocess.Popen(
-            [*module, self.scratch / "job", attempt],
-            stdin=subprocess.PIPE,
-            env=settings,
-            start_new_session=True,  # a terminal's Ctrl-C is for the supervisor to pass on
-        )
+        for rank in range(self.nproc):
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "workbench.launching.worker", self._attempt.path],
+                stdin=subprocess.PIPE,
+                env=settings | dict.fromkeys(("RANK", "LOCAL_RANK"), str(rank)),
+                start_new_session=True,  # a terminal's Ctrl-C is for the supervisor to pass on
+            )
+            self._ranks.append(process)
+
+    def _end(self) -> None:
+        while self._ranks:
+            process = self._ranks.pop()
+            with contextlib.suppress(OSError):
+                if os.name == "posix":
+                    os.killpg(process.pid, signal.SIGKILL)
+                process.kill()
+            process.communicate()
+
+
+_LESS_MEMORY = "if the system killed it for memory, lower "
+_LONGER_WAIT = Message("if a step may take so long, pass ", Settings({"stall_seconds": 3600}))
 
 
 def threads_for(processes: int) -> int:
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    return max(1, cores // processes)
+    return max(1, cores() // processes)
 
 
 def child_environment() -> dict[str, str]:
     """A child can import whatever this process can, such as a module beside a notebook."""
     return dict(os.environ) | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
-
-
-def _end(process: Process) -> None:
-    with contextlib.suppress(OSError):
-        if os.name == "posix":
-            os.killpg(process.pid, signal.SIGKILL)
-        process.kill()
-    process.communicate()
 
 
 def _fate(code: int) -> str:

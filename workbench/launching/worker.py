@@ -1,4 +1,7 @@
-"""One rank's process, started by a supervisor or by torchrun."""
+"""One rank's process, as a supervisor starts it.
+
+It imports torch while its job is still being prepared, and takes its orders as bytes on stdin.
+"""
 
 import contextlib
 import functools
@@ -9,25 +12,28 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from workbench.errors import WorkbenchError, warnings_to
-from workbench.runs.records import Level, Record, RecordFile
+from workbench.errors import WorkbenchError, WorkerLost, warnings_to
+from workbench.files import write_whole
+from workbench.launching.scratch import GIVE_UP, GO, Attempt, Scratch
+from workbench.launching.watchdog import Watchdog, exit_now
+from workbench.runs.records import Level, Record
 
 if TYPE_CHECKING:
     from workbench.training.group import Group
     from workbench.training.job import BaseJob
 
 
-def work(job: "BaseJob", group: "Group", stop: threading.Event) -> Any:
+def work(job: "BaseJob", group: "Group", watchdog: Watchdog) -> Any:
     """Whether a training finished, or an evaluation's results."""
     import torch
 
     from workbench.evaluation.decoding import validate
     from workbench.evaluation.job import EvalJob
     from workbench.evaluation.run import evaluate_on_rank
+    from workbench.loading.workers import naming_lost_workers
     from workbench.training.job import Job
     from workbench.training.loop import Training
 
@@ -38,89 +44,69 @@ def work(job: "BaseJob", group: "Group", stop: threading.Event) -> Any:
     if isinstance(job, EvalJob):
         return evaluate_on_rank(job, group)
     assert isinstance(job, Job)
-    return Training(job, group, stop, validate).run()
+    with naming_lost_workers(group.rank):
+        training = Training(job, group, watchdog.stop, validate)
+        watchdog.rescue = training.abandon
+        return training.run()
 
 
-def under_torchrun() -> bool:
-    return all(name in os.environ for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "MASTER_ADDR"))
-
-
-def join_torchrun(prepare: Callable[[], "BaseJob"]) -> tuple[Any, bool]:
-    """Rank 0 prepares the job and holds its folder. Returns the result, and whether this is it."""
-    stop = _stop_on_signals()
-    import cloudpickle
-
-    from workbench.training.group import joined
-    from workbench.training.job import Job
-
-    with contextlib.ExitStack() as stack:
-        group, payload = stack.enter_context(joined()), None
-        if not group.rank:
-            try:
-                job = prepare()
-                if isinstance(job, Job):
-                    stack.enter_context(job.folder.locked(10))
-                    job.folder.take(job.identity)
-                    job.folder.write_status(state="running", nproc=group.size)
-                    print(job.summary(group.size), flush=True)
-                payload = cloudpickle.dumps(job)
-            except WorkbenchError as error:
-                payload = cloudpickle.dumps(error)
-        if isinstance(job := pickle.loads(group.share(payload)), WorkbenchError):
-            raise job
-        result = work(job, group, stop)
-        if isinstance(job, Job) and not group.rank:
-            job.folder.write_status(state="finished" if result else "stopped", nproc=group.size)
-        return result, not group.rank
-
-
-def _stop_on_signals() -> threading.Event:
-    stop = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stop.set())
-    return stop
-
-
-def _obey_supervisor(stop: threading.Event, scratch: Path) -> None:
-    """A byte on stdin asks for a stop. Its end means that the supervisor is dead."""
-    while os.read(0, 1):
-        stop.set()
-    shutil.rmtree(scratch, ignore_errors=True)
+def _obey_supervisor(watchdog: Watchdog, go: threading.Event, scratch: Scratch) -> None:
+    """The end of stdin means that the supervisor is dead."""
+    while order := os.read(0, 1):
+        if order == GO:
+            go.set()
+        elif order == GIVE_UP:
+            watchdog.give_up("another rank has failed")
+        else:
+            watchdog.stop.set()
+    shutil.rmtree(scratch.path, ignore_errors=True)
     if os.name == "posix":
         os.killpg(0, signal.SIGKILL)  # loader workers too
     os._exit(1)
 
 
-def main(job_file: Path, attempt: Path) -> None:
-    stop, rank = _stop_on_signals(), int(os.environ["RANK"])
-    threading.Thread(target=_obey_supervisor, args=(stop, job_file.parent), daemon=True).start()
-    records, code = RecordFile(attempt / "records"), 0
+def main(attempt: Attempt) -> None:
+    rank, scratch, code = int(os.environ["RANK"]), Scratch(attempt.path.parent), 0
 
-    def report(level: Level, said: object) -> None:
+    def report(level: Level, said: object) -> int:
         try:
-            records.append(Record.of(level, said, rank))
+            attempt.records.append(Record.of(level, said, rank))
         except OSError:  # the disk is full
             print(f"{level}: {said}", file=sys.stderr)
+        return 1
 
+    def conclude(reason: str | None) -> int:
+        if reason is None:
+            write_whole(attempt.result, pickle.dumps(False))
+        return 0  # the supervisor knows of any failure
+
+    watchdog, go = (
+        Watchdog(rank, functools.partial(attempt.post, rank), conclude),
+        threading.Event(),
+    )
+    watchdog.start()
+    threading.Thread(target=_obey_supervisor, args=(watchdog, go, scratch), daemon=True).start()
     try:
         from workbench.training.group import joined
 
-        store = (attempt / "store").as_uri()
-        with warnings_to(functools.partial(report, "warning")), joined(store) as group:
-            result = work(pickle.loads(job_file.read_bytes()), group, stop)
-            if not rank:
-                (attempt / "result").write_bytes(pickle.dumps(result))
+        if not go.is_set():  # an optimiser takes seconds to import it
+            import torch._dynamo  # noqa: F401
+        go.wait()
+        scratch.redirect_output()
+        with warnings_to(functools.partial(report, "warning")):
+            job = scratch.read("job")
+            with joined(attempt.store.as_uri(), watchdog.pulse) as group:
+                result = work(job, group, watchdog)
+                if not rank:
+                    write_whole(attempt.result, pickle.dumps(result))
     except WorkbenchError as error:
-        code = 1
-        report("error", error)
+        code = report("lost" if isinstance(error, WorkerLost) else "error", error)
     except BaseException:
-        code = 1
-        report("crash", f"rank {rank} failed:\n{traceback.format_exc()}")
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(OSError):
-            stream.flush()
-    os._exit(code)  # an orderly exit would wait for ranks that may never answer
+        code = report("crash", f"rank {rank} failed:\n{traceback.format_exc()}")
+    with contextlib.suppress(RuntimeError):  # of a data worker that ends meanwhile
+        watchdog.close()
+    exit_now(code)
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    main(Attempt(Path(sys.argv[1])))

@@ -44,16 +44,31 @@ class Batch:
 
     def to(self, device: "device | str") -> "Batch":
         """The same batch on a device."""
-        return self._map(lambda tensor: tensor.to(device, non_blocking=tensor.is_pinned()))
+        import torch
+
+        to_gpu = torch.device(device).type == "cuda"
+        moved = self._map(lambda tensor: tensor.to(device, non_blocking=to_gpu))
+        if to_gpu:
+            object.__setattr__(moved, "_host", self.host_target_lengths)
+        return moved
+
+    @property
+    def host_target_lengths(self) -> "Tensor":
+        """`target_lengths` as they were before `to`, so that reading them waits for no GPU."""
+        lengths: Tensor = getattr(self, "_host", self.target_lengths)
+        return lengths
+
+    @property
+    def tensors(self) -> dict[str, "Tensor"]:
+        values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return {name: value for name, value in values.items() if hasattr(value, "is_pinned")}
 
     def pin_memory(self) -> "Batch":
         return self._map(lambda tensor: tensor.pin_memory())
 
     def _map(self, change: "Callable[[Tensor], Tensor]") -> "Batch":
-        tensors: dict[str, Any] = {
-            name: change(value) for name, value in vars(self).items() if hasattr(value, "is_pinned")
-        }
-        return dataclasses.replace(self, **tensors)
+        changed: dict[str, Any] = {name: change(value) for name, value in self.tensors.items()}
+        return dataclasses.replace(self, **changed)
 
 
 class MinShape(NamedTuple):

@@ -38,7 +38,7 @@ class FeatureCollator(Collator):
 
     input_kind = "features"
     lfr: tuple[int, int, int] = (1, 1, 0)
-    #: The features of a frame, for a batch that has no item to tell them.
+    #: The features of a frame, if they are known. A batch may have no item to tell them.
     width: int = 0
 
     def __call__(
@@ -49,6 +49,8 @@ class FeatureCollator(Collator):
         lengths = [-(-frames // n) for frames, _ in shapes]
         order = _longest_first(lengths)
         widths = {w for frames, w in shapes if frames} or {w for _, w in shapes} or {self.width}
+        if self.width and len(widths) == 1 and widths != {self.width} and any(lengths):
+            raise WorkbenchError(f"found {widths.pop()} features a frame, not {self.width}")
         if len(widths) > 1:
             raise WorkbenchError(
                 f"one batch has features of widths {sorted(widths)}; "

@@ -21,7 +21,7 @@ from workbench.features.lfr import checked_lfr
 from workbench.loading.collate import Batch, Collator, MinShape
 from workbench.loading.collators import COLLATORS
 from workbench.loading.epochs import Epochs
-from workbench.loading.reader import BatchReader, BatchRequest
+from workbench.loading.reader import BatchReader, BatchRequest, Loaded
 from workbench.loading.state import state_of
 
 
@@ -43,6 +43,8 @@ class Loader(Epochs):
         cache_mb: keep up to so many megabytes of features in memory, in each process that reads.
         persistent_workers: keep workers alive from one epoch to the next.
         pin_memory: yield page-locked tensors, where there is a GPU to copy them to.
+        on_bad_item: with it, an item that cannot be read or is not finite is left out of its
+            batch, and this is called with its index and the cause. A batch may then be empty.
     """
 
     def __init__(
@@ -63,6 +65,7 @@ class Loader(Epochs):
         persistent_workers: bool = True,
         pin_memory: bool = False,
         worker_init_fn: Callable[[int], None] | None = None,
+        on_bad_item: Callable[[int, str], object] | None = None,
         **options: Any,
     ) -> None:
         if not (augment is None or isinstance(augment, Augment)):
@@ -94,8 +97,9 @@ class Loader(Epochs):
                 f"lfr, normalize and augment need features, not batches of {collator.input_kind}"
             )
         self._reader = BatchReader(
-            corpus, collator, normalize, augment, self._plan.seed, cache_bytes
+            corpus, collator, normalize, augment, self._plan.seed, cache_bytes, bool(on_bad_item)
         )
+        self._on_bad_item = on_bad_item
         drop_empty = features and corpus.texts is not None and not keep_empty
         self._requests = _Requests(self._plan, drop_empty)
         self._workers: DataLoader[Any] | None = None
@@ -144,15 +148,18 @@ class Loader(Epochs):
         self.resuming = False
         self._requests.first = self.first_step * plan.world_size + self.rank
         self._requests.plan = plan
-        for batch in self._source():
-            if isinstance(batch, WorkbenchError):
-                raise batch
+        for loaded in self._source():
+            if isinstance(loaded, WorkbenchError):
+                raise loaded
+            for item, cause in loaded.bad.items():
+                assert self._on_bad_item is not None
+                self._on_bad_item(item, cause)
             self.steps_done += 1
-            yield batch
+            yield loaded.batch
             self._require_current(this_pass)
         self._finished = True
 
-    def _source(self) -> Iterable[Batch | WorkbenchError]:
+    def _source(self) -> Iterable[Loaded | WorkbenchError]:
         if not (self._worker_options["num_workers"] or self._worker_options["pin_memory"]):
             return map(self._reader.read, self._requests)
         if self._workers is None:

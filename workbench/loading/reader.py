@@ -9,7 +9,7 @@ from torch.utils.data import Dataset
 
 from workbench.arrays import Floats, Ints
 from workbench.corpus.corpus import Corpus
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, cause_of
 from workbench.features.augment import Augment
 from workbench.loading.collate import Batch, Collator, MinShape
 from workbench.storage.kaldi_fast import loaded
@@ -21,8 +21,14 @@ class BatchRequest(NamedTuple):
     size: MinShape
 
 
+class Loaded(NamedTuple):
+    batch: Batch
+    #: The items that were left out of it, with the cause of each.
+    bad: dict[int, str]
+
+
 @dataclass(eq=False)
-class BatchReader(Dataset[Batch | WorkbenchError]):
+class BatchReader(Dataset[Loaded | WorkbenchError]):
     corpus: Corpus
     collator: Collator
     normalize: Callable[[Floats], Floats] | None
@@ -30,16 +36,39 @@ class BatchReader(Dataset[Batch | WorkbenchError]):
     seed: int
     #: What may still be added to the cache of normalised features.
     cache_bytes: int
+    skip_bad: bool
     _cache: dict[int, Floats] = field(default_factory=dict)
 
-    def __getitem__(self, request: BatchRequest) -> Batch | WorkbenchError:
+    def __getitem__(self, request: BatchRequest) -> Loaded | WorkbenchError:
         try:
             return self.read(request)
         except WorkbenchError as error:
             # Raised in a worker, its message would be buried in that worker's traceback.
             return error
 
-    def read(self, request: BatchRequest) -> Batch:
+    def read(self, request: BatchRequest) -> Loaded:
+        if not self.skip_bad:
+            return Loaded(self._collate(request), {})
+        if isinstance(batch := self._attempt(request), Batch):
+            return Loaded(batch, {})
+        bad = {}
+        for i in request.indices.tolist():
+            if isinstance(cause := self._attempt(request._replace(indices=np.array([i]))), str):
+                bad[i] = cause
+        rest = request.indices[~np.isin(request.indices, list(bad))]
+        return Loaded(self._collate(request._replace(indices=rest)), bad)
+
+    def _attempt(self, request: BatchRequest) -> Batch | str:
+        """The batch, or what is wrong with it."""
+        try:
+            batch = self._collate(request)
+        except MemoryError:
+            raise
+        except Exception as error:
+            return cause_of(error)
+        return batch if np.isfinite(batch.inputs.numpy()).all() else "it holds NaN or infinity"
+
+    def _collate(self, request: BatchRequest) -> Batch:
         corpus, collator, (epoch, indices, size) = self.corpus, self.collator, request
         items, inputs = indices.tolist(), list[Any]()
         if not items:

@@ -31,8 +31,8 @@ class Model(nn.Module, ABC):
         self.config, self.blank = config, config.model.blank
         #: The updates so far, which training keeps current.
         self.updates = 0
-        #: Corpus indices that `loss` left out for having too few frames, for training to report.
-        self.unaligned: set[int] = set()
+        #: The rows that the last `loss` left out for having too few frames, as a mask.
+        self.unaligned: Tensor | None = None
 
     @abstractmethod
     def loss(self, batch: Batch) -> Loss: ...

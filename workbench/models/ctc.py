@@ -84,18 +84,25 @@ def real_labels(batch: Batch) -> Tensor:
 
 
 def ctc_loss(logits: Tensor, lengths: Tensor, batch: Batch, blank: int) -> Tensor:
-    """Summed over utterances. An utterance that cannot be aligned makes it infinite."""
+    """Summed over utterances. An utterance that cannot be aligned makes it infinite.
+
+    One that is given a length of 0 has no part in it.
+    """
+    (rows, frames, size), counted = logits.shape, lengths > 0
+    if logits.is_cuda:
+        # torch wants the lengths on the host, and fetching them would wait for the GPU. So every
+        # row runs to the end, and what follows its own end is certain to be blanks.
+        certain = torch.where(torch.arange(size, device=logits.device) == blank, 0, -torch.inf)
+        real = real_frames(lengths, frames)[..., None]
+        logits = torch.where(real, logits, certain.to(logits.dtype))
+        sizes = torch.full((rows,), frames), batch.host_target_lengths
+    else:
+        sizes = lengths.clamp(min=1), batch.target_lengths * counted
     log_probs = logits.log_softmax(-1, dtype=torch.promote_types(logits.dtype, torch.float32))
     labels = F.pad(real_labels(batch), (0, 1))  # torch refuses a tensor without columns
-    each = F.ctc_loss(
-        log_probs.transpose(0, 1),
-        labels,
-        lengths.clamp(min=1),
-        batch.target_lengths,
-        blank,
-        reduction="none",
-    )
-    return (each * (lengths > 0)).sum()
+    # The kernel behind F.ctc_loss, which would first fetch the labels to see if a vendor's suits.
+    each, _ = torch._ctc_loss(log_probs.transpose(0, 1), labels, *sizes, blank)
+    return torch.where(counted, each, 0).sum()
 
 
 def ctc_decode(

@@ -1,7 +1,5 @@
 """Models that are given as objects: a user's own torch module, or one of ours with its weights."""
 
-import dataclasses
-import inspect
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -11,10 +9,10 @@ from torch import Tensor, nn
 
 from workbench.config.schema import Config, Decoding
 from workbench.errors import WorkbenchError, require_choice
-from workbench.files import short_digest
 from workbench.loading.collate import Batch
 from workbench.messages import Settings
 from workbench.models.base import Loss, Model, vocab_size
+from workbench.models.code import code_digests, name_and_digest
 from workbench.models.ctc import ctc_decode, ctc_loss
 from workbench.models.layers.basic import real_frames
 from workbench.models.search.prefixes import Fusion
@@ -75,10 +73,8 @@ class Custom(Model):
         labels, sizes = batch.targets, batch.target_lengths
         repeats = (labels[:, 1:] == labels[:, :-1]) & real_frames(sizes, labels.shape[1])[:, 1:]
         fits = lengths.to(sizes.device) >= sizes + repeats.sum(1)
-        if not fits.all():
-            self.unaligned.update(batch.indices[~fits[: len(batch.indices)].cpu().numpy()].tolist())
+        self.unaligned = ~fits
         kept = fits & (batch.input_lengths > 0)
-        batch = dataclasses.replace(batch, target_lengths=sizes * kept)
         return Loss(ctc_loss(logits, lengths.to(kept.device) * kept, batch, self.blank), kept.sum())
 
     @torch.no_grad()
@@ -134,7 +130,10 @@ class _OwnCode(Builder):
     follows_config = False
 
     def __init__(self, model: ModelLike) -> None:
-        self._model, self.code = model, _describe(model)
+        self._model, self.code = model, name_and_digest(model)
+
+    def code_digests(self) -> dict[str, str]:
+        return code_digests(self._model)
 
     def configure(self, config: Config) -> Config:
         if not _wants_waveforms(self._model):
@@ -165,16 +164,3 @@ def _wants_waveforms(model: object) -> bool:
     kind = getattr(model, "input_kind", "features")
     require_choice("input_kind", kind, ("features", "waveform"))
     return kind == "waveform"
-
-
-def _describe(model: Any) -> str:
-    """Changes when the user edits the class or function, but not with a new kernel."""
-    owner = model if inspect.isclass(model) or inspect.isfunction(model) else type(model)
-    parts = []
-    for member in vars(owner).values() if inspect.isclass(owner) else [owner]:
-        if inspect.isfunction(member):
-            try:
-                parts.append(inspect.getsource(member))
-            except OSError:
-                parts.append(member.__code__.co_code.hex())
-    return f"{owner.__name__} with digest {short_digest(''.join(parts))}"

@@ -37,12 +37,16 @@ Sides = tuple[Strings | None, Strings | None]
 class Builder(ABC):
     """Where a task's model comes from: its config, an earlier run, or the user's own code."""
 
-    #: What a resumed run compares. Any other text means that a run folder cannot rebuild it.
+    #: Any other text means that a run folder cannot rebuild it.
     code = BUILT_IN
     #: Whether the config describes the model's layers, and so its output lengths.
     follows_config = True
     #: The ids that the model has room for, whatever the tokenizer needs.
     vocab_size = 0
+
+    def code_digests(self) -> dict[str, str]:
+        """What a resumed run compares: a digest of each part of the user's code, by name."""
+        return {}
 
     def configure(self, config: Config) -> Config:
         """The config, with what the model itself has to say."""

@@ -1,4 +1,4 @@
-"""The RNN transducer and its loss, in plain torch. The blank also starts a sentence."""
+"""The RNN transducer. The blank also starts a sentence."""
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +12,7 @@ from workbench.models.ctc import ctc_loss, real_labels, utterances
 from workbench.models.layers.basic import ACTIVATIONS
 from workbench.models.layers.decoder import LSTMDecoder, step_through
 from workbench.models.layers.encoder import Encoder
+from workbench.models.rnnt_loss import rnnt_loss
 from workbench.models.search.beam import transducer_beam
 from workbench.models.search.prefixes import Fusion, Prefixes
 
@@ -36,6 +37,16 @@ class Transducer(Model):
         self.output = nn.Linear(first if joint.mode == "sum" else first + second, size)
         self.ctc = nn.Linear(self.encoder.width, size) if model.ctc_weight else None
 
+    @property
+    def updates(self) -> int:
+        return self._updates
+
+    @updates.setter
+    def updates(self, count: int) -> None:
+        # A compiled model that read the count would be compiled again for each value.
+        start = self.config.model.noise_start
+        self._updates, self._noisy = count, start is not None and count >= start
+
     def forward(self, inputs: Tensor, lengths: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """Logits (n × T′ × (U + 1) × vocabulary) and their lengths in time."""
         encoded, lengths = self.encoder(inputs, lengths)
@@ -51,7 +62,7 @@ class Transducer(Model):
 
     def _lattice(self, encoded: Tensor, labels: Tensor) -> Tensor:
         model, tokens = self.config.model, F.pad(labels, (1, 0), value=self.blank)
-        if self.training and model.noise_start is not None and self.updates >= model.noise_start:
+        if self.training and self._noisy:
             noisy = {
                 name: weight + model.noise_std * torch.randn_like(weight)
                 for name, weight in self.decoder.named_parameters()
@@ -112,31 +123,3 @@ class Transducer(Model):
                 for row, token in zip(rows.tolist(), best.tolist(), strict=True):
                     found[row].append(token)
         return found
-
-
-def rnnt_loss(
-    logits: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor, blank: int = 0
-) -> Tensor:
-    """Each row's negative log probability over all alignments; 0 for a row without frames.
-
-    Within one label position a path only takes blanks, so a whole column of the lattice is one
-    cumulative sum and the loop runs over labels alone. The sums are in double precision, since they
-    are differences of large numbers.
-    """
-    rows, frames = logits.shape[:2]
-    kind = torch.promote_types(logits.dtype, torch.float32)
-    wanted = torch.stack([F.pad(labels * 0, (0, 1)) + blank, F.pad(labels, (0, 1))], -1)
-    picked = logits.log_softmax(-1, dtype=kind).gather(
-        -1, wanted[:, None].expand(-1, frames, -1, -1)
-    )
-    stay, emit = picked.double().permute(3, 2, 0, 1)  # each is labels × rows × frames
-    through = stay.cumsum(-1)
-    before = through - stay
-    # Adding up gradients of single columns would cost a whole lattice for each; unbind does not.
-    steps = (before[:-1] + emit[:-1] - before[1:]).unbind()
-    columns = [torch.zeros_like(before[0])]
-    for step in steps:
-        columns.append((columns[-1] + step).logcumsumexp(-1))
-    last = label_lengths, torch.arange(rows, device=logits.device), (lengths - 1).clamp(min=0)
-    losses: Tensor = -(torch.stack(columns) + through)[last] * (lengths > 0)
-    return losses.to(kind)

@@ -16,6 +16,8 @@ from torch.utils._pytree import tree_leaves
 from workbench.errors import WorkbenchError
 
 Work = Callable[[], object]
+#: Whatever else of a GPU is in use is taken to be other programs'.
+_LARGEST_CONTEXT = 2**30
 
 
 class _Touched(TorchDispatchMode):
@@ -25,6 +27,8 @@ class _Touched(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self.storages: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self.gpus: list[torch.device] = []
+        #: The bytes of each weight that is trained.
+        self.weights: dict[int, int] = {}
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
@@ -32,6 +36,8 @@ class _Touched(TorchDispatchMode):
             if isinstance(value, torch.Tensor) and value.layout == torch.strided:
                 storage = value.untyped_storage()
                 self.storages[id(storage)] = storage
+                if isinstance(value, torch.nn.Parameter) and value.requires_grad:
+                    self.weights[id(value)] = value.nbytes
                 if value.is_cuda and value.device not in self.gpus:
                     self.gpus.append(value.device)
         return result
@@ -62,6 +68,7 @@ class Meter:
             for storage in list(touched.storages.values())
             if storage.device == self.device
         )
+        self.gradient_bytes = sum(touched.weights.values())
         self._allocated = torch.cuda.memory_allocated(self.device) if self.on_gpu else 0
 
     @property
@@ -94,11 +101,12 @@ class Meter:
         if self.on_gpu:
             torch.cuda.synchronize(self.device)
 
-    def release(self) -> None:
-        """Give back what a step that ran out of memory left behind."""
-        if self.on_gpu:
-            gc.collect()
-            torch.cuda.empty_cache()
+    def context_bytes(self) -> int:
+        """What this process holds of a GPU outside torch's allocator: kernels and libraries."""
+        if not (self.on_gpu and torch.cuda.is_initialized()):
+            return 0
+        free, total = torch.cuda.mem_get_info(self.device)
+        return min(_LARGEST_CONTEXT, total - free - torch.cuda.memory_reserved(self.device))
 
 
 def _cpu_changes(work: Work, changes: list[int] | None = None) -> None:

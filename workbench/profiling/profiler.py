@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import dataclasses
 import inspect
 import random
 import time
@@ -22,6 +23,7 @@ from workbench.models.tasks import Task
 from workbench.profiling.shapes import choose_shapes
 from workbench.profiling.trial import Step, Trial
 from workbench.progress import progress
+from workbench.training.devices import gpu_kernels, release_gpu_memory
 from workbench.training.group import Group
 from workbench.training.update import Updater
 
@@ -60,17 +62,19 @@ def profile(
         corpus, require_int("budget", budget), require_int("shapes", shapes, FEWEST_SHAPES)
     )
     repeats = require_int("repeats", repeats)
-    with _random_state_kept(), torch.enable_grad():
+    with contextlib.ExitStack() as stack:
+        stack.callback(release_gpu_memory)  # last, or the run that follows could not have it
+        stack.enter_context(_random_state_kept())
+        stack.enter_context(torch.enable_grad())
         if callable(step) and not isinstance(step, nn.Module | type):
             if (device, input_size, vocab_size) != (None, None, None):
                 raise WorkbenchError(
                     "device, input_size and vocab_size are for a model, not a step"
                 )
-            name, run = _name_of(step), step
+            name, trial = _name_of(step), Trial(step)
         else:
             name, task = _task_for(step, corpus, input_size, vocab_size)
-            run = _training_step(task, device)
-        trial = Trial(run)
+            trial = Trial(stack.enter_context(_training_step(task, device)))
         for shape in progress(wanted, "measuring memory"):
             trial.measure(shape)
         times = trial.time(repeats, clock)
@@ -80,7 +84,7 @@ def profile(
             f"of memory, but a fit needs {FEWEST_SHAPES}; "
             + ("free some memory or use a smaller model" if trial.failed else "raise the budget")
         )
-    return CostModel.fit(
+    cost = CostModel.fit(
         list(times),
         list(times.values()),
         [trial.peaks[shape] for shape in times],
@@ -90,6 +94,8 @@ def profile(
         memory_source=trial.meter.source,
         out_of_memory=np.array(trial.failed, np.int64),
     )
+    context, gradients = trial.meter.context_bytes(), trial.meter.gradient_bytes
+    return dataclasses.replace(cost, context_bytes=context, gradient_bytes=gradients)
 
 
 def _name_of(step: Step) -> str:
@@ -139,7 +145,8 @@ def _task_for(
     return name, task
 
 
-def _training_step(task: Task, device: str | torch.device | None) -> Step:
+@contextlib.contextmanager
+def _training_step(task: Task, device: str | torch.device | None) -> Iterator[Step]:
     config = task.config
     if device is None:
         device = "cuda" if torch.cuda.is_available() and config.device != "cpu" else "cpu"
@@ -162,7 +169,12 @@ def _training_step(task: Task, device: str | torch.device | None) -> Step:
         finally:
             model.zero_grad()
 
-    return step
+    try:
+        with gpu_kernels(config):
+            yield step
+    finally:  # a traceback, or the task of a copied module, may hold on to these
+        vars(update).clear()
+        model.cpu()
 
 
 @contextlib.contextmanager

@@ -12,6 +12,7 @@ from workbench.loading.collate import Shape
 from workbench.profiling.memory import Meter, host_memory
 from workbench.profiling.shapes import neighbour
 from workbench.progress import progress
+from workbench.training.devices import release_gpu_memory
 from workbench.training.update import is_out_of_memory
 
 Step = Callable[[int, int, int], object]
@@ -92,8 +93,7 @@ class Trial:
             if not is_out_of_memory(error):
                 raise
         self.failed.append(shape)
-        if self.meter:
-            self.meter.release()
+        release_gpu_memory()
         return False
 
     def _hopeless(self, shape: Shape) -> bool:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import filelock
 import msgspec
+from msgspec.structs import replace
 
 from workbench import __version__
 from workbench.config.load import load_config
@@ -19,10 +20,12 @@ from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError, some
 from workbench.features.cmvn import CMVN
 from workbench.files import PathLike, require_version, write_whole
-from workbench.messages import Option
+from workbench.messages import Option, Settings
+from workbench.models.tasks import BUILT_IN
 
 #: Of the folder as a whole: its file names, run.json, status.json and metrics.jsonl.
 VERSION = 1
+_CODE = "the model's code"
 _LONGER = (
     ". The OneCycle schedule is shaped by epochs; to train on, launch wb.load_model(folder) anew"
 )
@@ -33,9 +36,13 @@ class RunIdentity(NamedTuple):
 
     config: Config
     settings: dict[str, str]
+    #: By name, the digests of the code of a user's own model.
+    code: dict[str, str]
     #: In padded input. Evaluation's batches are no larger, so they fit too.
     largest_batch: int
+    #: For a new run; and those that a resumed one writes too.
     files: dict[Path, bytes | CMVN | CostModel]
+    kept: dict[Path, bytes]
 
 
 class RunFolder:
@@ -49,6 +56,8 @@ class RunFolder:
         self.log, self.stop = self.path / "run.log", self.path / "stop"
         self.cost = self.path / "batching-cost.json"
         self.warnings = self.path / "warnings.jsonl"
+        self.best, self.bad_items = self.path / "best.pt", self.path / "bad_items.jsonl"
+        self.items, self.labels = self.path / "items.npz", self.path / "labels.npz"
         self._lock = self.path / "run.lock"
 
     def checkpoint(self, step: int) -> Path:
@@ -67,9 +76,10 @@ class RunFolder:
 
     @property
     def started(self) -> bool:
-        """Whether any training has been done here."""
-        logged = self.metrics.is_file() and self.metrics.stat().st_size > 0
-        return self.record.is_file() and (logged or bool(self.checkpoints()))
+        """Whether it holds weights, or the metrics of a run that reached its end."""
+        weights = self.checkpoints() or self.epochs() or self.best.exists() or self.average.exists()
+        ended = weights or any(row.get("progress") == 1 for row in self.read_metrics())
+        return self.record.is_file() and bool(ended)
 
     def read_record(self) -> dict[str, Any]:
         if not self.record.is_file():
@@ -77,16 +87,18 @@ class RunFolder:
                 f"{self.path} is not a run folder: it has no run.json; "
                 "name the folder that a training wrote"
             )
-        record = _read_json(self.record)
+        record = _read_json(self.record, "restore it from a copy; the run cannot go on without it")
         require_version(self.record, record.get("version"), VERSION)
         return record
 
     def read_config(self, overrides: Mapping[str, Any] | None = None) -> Config:
         self.read_record()
-        return load_config(_read_json(self.config), overrides)
+        fix = "launch the run again with its original config and data, which writes it anew"
+        return load_config(_read_json(self.config, fix), overrides)
 
     def read_status(self) -> dict[str, Any]:
-        return _read_json(self.status) if self.status.is_file() else {}
+        fix = "delete it or launch the run again; nothing is lost"
+        return _read_json(self.status, fix) if self.status.is_file() else {}
 
     def write_status(self, **status: Any) -> None:
         write_whole(self.status, json.dumps(status, indent=1))
@@ -132,7 +144,8 @@ class RunFolder:
         """Refuse a folder that holds a different run, or someone's own files under our names."""
         if not self.record.is_file():
             ours = self.config, self.tokenizer, self.metrics, self.status, self.stop, self.cmvn
-            taken = [*ours, self.source_tokenizer, self.cost, self.warnings]
+            taken = [*ours, self.source_tokenizer, self.cost, self.warnings, self.best]
+            taken += [self.bad_items, self.items, self.labels]
             taken += self.checkpoints().values()
             if names := [path.name for path in taken if path.exists()]:
                 raise WorkbenchError(
@@ -142,7 +155,9 @@ class RunFolder:
                 )
         elif self.started:
             then, now = self.read_record()["identity"], identity.settings
-            changes = [f"{k} was {v}, now {now.get(k)}" for k, v in then.items() if now.get(k) != v]
+            own = BUILT_IN not in (then[_CODE], now[_CODE])  # which is compared by its parts
+            changed = [k for k in then if now.get(k) != then[k] and not (own and k == _CODE)]
+            changes = [f"{k} was {then[k]}, now {now.get(k)}" for k in changed]
             if changes:
                 more = f" (and {len(changes) - 3} more changes)" if len(changes) > 3 else ""
                 raise WorkbenchError(
@@ -151,11 +166,33 @@ class RunFolder:
                     Option("out"),
                     _LONGER if changes[0].startswith("epochs ") else "",
                 )
+            if (edits := self.edits(identity)) and not identity.config.allow_changed_code:
+                raise WorkbenchError(
+                    f"the model's code has changed since the run in {self.path} began, {edits}. "
+                    "To go on from its weights with the new code, pass ",
+                    Settings({"allow_changed_code": True}),
+                    "; to start afresh, choose another ",
+                    Option("out"),
+                )
+
+    def edits(self, identity: RunIdentity) -> str:
+        """The parts of a user's model that are not those which made the checkpoints."""
+        if not (self.record.is_file() and self.checkpoints()):
+            return ""
+        record, now = self.read_record(), identity.code
+        if (then := record.get("code")) is None:
+            same = record["identity"][_CODE] == identity.settings[_CODE]
+            return "" if same else "in the text of its methods"
+        names = sorted(name for name in then.keys() | now.keys() if then.get(name) != now.get(name))
+        return f"in {some(names)}" if names else ""
 
     def take(self, identity: RunIdentity) -> None:
         """Write what describes the job. The caller holds the lock."""
         self.require_room_for(identity)
-        if not self.started:
+        if self.started:
+            record, files = self.read_record(), {}
+        else:
+            self.bad_items.unlink(missing_ok=True)
             record = {
                 "version": VERSION,
                 "identity": identity.settings,
@@ -163,13 +200,17 @@ class RunFolder:
                 "versions": {"python": platform.python_version(), "batch-workbench": __version__}
                 | {name: importlib.metadata.version(name) for name in ("torch", "numpy")},
             }
+            files = identity.files
+        if record.get("code") != identity.code:
+            record["identity"][_CODE], record["code"] = identity.settings[_CODE], identity.code
             write_whole(self.record, json.dumps(record, indent=1, ensure_ascii=False))
-            for path, content in identity.files.items():
-                if isinstance(content, bytes):
-                    write_whole(path, content)
-                else:
-                    content.save(path)
-        config = msgspec.json.encode(identity.config)
+        for path, content in (files | identity.kept).items():
+            if isinstance(content, bytes):
+                write_whole(path, content)
+            else:
+                content.save(path)
+        # It holds for one launch, so that a later edit is noticed again.
+        config = msgspec.json.encode(replace(identity.config, allow_changed_code=False))
         write_whole(self.config, msgspec.json.format(config, indent=1))
         for leftover in [self.stop, *self.path.glob(".*.partial"), *self.path.glob("*/.*.partial")]:
             leftover.unlink(missing_ok=True)
@@ -184,8 +225,8 @@ def _numbered(folder: Path, prefix: str) -> dict[int, Path]:
     return dict(sorted((int(match[1]), path) for match, path in found if match))
 
 
-def _read_json(path: Path) -> dict[str, Any]:
+def _read_json(path: Path, fix: str) -> dict[str, Any]:
     try:
         return msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
     except (OSError, msgspec.DecodeError) as error:
-        raise WorkbenchError(f"cannot read {path}: {error}") from error
+        raise WorkbenchError(f"cannot read {path}: {error}; {fix}") from error

@@ -12,6 +12,18 @@ from workbench.errors import WorkbenchError
 from workbench.units import format_seconds
 
 _SECONDS_BETWEEN_LINES = 5
+#: Workers start, and caches fill, in a run's first seconds.
+_FEWEST_SECONDS = 5
+
+
+def data_advice(waited: float, seconds: float) -> str | None:
+    """For a run that has mostly waited for data over so many seconds."""
+    if seconds < _FEWEST_SECONDS or waited <= seconds / 2:
+        return None
+    return (
+        f"The run waits for data {min(1, waited / seconds):.0%} of the time. Raise data.workers if "
+        "there are cores to spare, or compute the features once with wb.cache_features."
+    )
 
 
 class MetricsLog:
@@ -22,12 +34,19 @@ class MetricsLog:
         self.size = min(size, path.stat().st_size) if path.exists() else 0
         self._sums: dict[str, float] = collections.defaultdict(float)
         self._printed = -math.inf
+        self._waited, self._seconds, self._advised = 0.0, 0.0, False
         self._append(b"")
 
     def add(self, **amounts: float) -> None:
         """One update's loss, count, frames, cells, wait and seconds, summed over ranks."""
         for name, amount in amounts.items():
             self._sums[name] += amount
+        self._waited += amounts.get("wait", 0)
+        self._seconds += amounts.get("seconds", 0)
+        if not self._advised and self._seconds > 60:
+            self._advised = True
+            if advice := data_advice(self._waited, self._seconds):
+                print(advice, flush=True)
 
     def write(self, place: dict[str, Any], scores: dict[str, float] | None = None) -> None:
         """A row of the updates since the last one, or of validation scores."""

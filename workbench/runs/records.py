@@ -12,11 +12,14 @@ from workbench.files import require_version
 from workbench.messages import Message, Part, parts_of
 
 VERSION = 1
-Level = Literal["warning", "error", "crash"]
+Level = Literal["warning", "error", "crash", "lost"]
 
 
 class Record(msgspec.Struct, frozen=True):
-    """An "error" is a mistake in the input, and a "crash" is any other exception."""
+    """An "error" is a mistake in the input, and a "crash" is any other exception.
+
+    A rank that "lost" a data worker is started again.
+    """
 
     version: int
     level: Level

@@ -17,6 +17,8 @@ from workbench.models.build import task_of
 from workbench.models.custom import ModelLike
 from workbench.runs.folder import RunFolder
 from workbench.training import checkpoints
+from workbench.training.bad_items import BadItems
+from workbench.training.devices import gpu_kernels, visiting
 from workbench.training.group import Group
 from workbench.training.prepare import subset
 from workbench.training.preprocessor import Preprocessor
@@ -68,23 +70,20 @@ def _refresh_statistics(
     if not norms:
         return
     corpus, strategy = training_corpus(preprocessor, train, folder.read_record()["largest_batch"])
-    loader = Loader(
-        corpus,
-        strategy,
-        rank=0,
-        world_size=1,
-        **preprocessor.loader_options(preprocessor.config.data),
-    )
-    device = Group().device(preprocessor.config)
-    model.to(device)
+    data, device = preprocessor.config.data, Group().device(preprocessor.config)
+    bad = BadItems(corpus, data, Group(), "train")
+    options = preprocessor.loader_options(data, device.type == "cuda")
+    loader = Loader(corpus, strategy, rank=0, world_size=1, on_bad_item=bad.collector, **options)
     for module in model.modules():  # in training mode, but without dropout
         module.training = module in norms or any(child in norms for child in module.children())
     for norm in norms:
         norm.reset_running_stats()
         norm.momentum = None
-    for batch in itertools.islice(loader, _REFRESH_BATCHES):
-        model.loss(batch.to(device))
-    model.cpu()
+    with gpu_kernels(preprocessor.config), visiting(model, device):
+        for batch in itertools.islice(loader, _REFRESH_BATCHES):
+            if len(batch.indices):
+                model.loss(batch.to(device))
+    bad.settle(0)
 
 
 def training_corpus(

@@ -72,3 +72,11 @@ def newest(folder: RunFolder, set_aside: bool = False) -> State | None:
             f"to start afresh, remove {folder.checkpoint(0).parent}"
         )
     return None
+
+
+def load_weights(model: torch.nn.Module, state: State, origin: object) -> None:
+    try:
+        model.load_state_dict(state["model"])
+    except RuntimeError as error:
+        detail = " ".join(str(error).split())[:300]
+        raise WorkbenchError(f"the weights in {origin} do not fit: {detail}") from error

@@ -2,18 +2,29 @@
 
 import bisect
 import contextlib
+import dataclasses
+import itertools
+import queue
+import threading
 from collections.abc import Iterator
 
+import numpy as np
 import torch
 from torch import nn
 
-from workbench.batching.plan import Plan
+from workbench.batching.plan import Plan, Worst
 from workbench.corpus.labels import label_lengths
 from workbench.errors import WorkbenchError
 from workbench.loading.collate import Shape
 from workbench.messages import Message, Option, Settings
 from workbench.models.tasks import Task
+from workbench.runs.pulse import SLOW_SECONDS, Pulse
+from workbench.training.devices import autocast, release_gpu_memory
+from workbench.training.group import Group
 from workbench.training.update import Updater, is_out_of_memory
+
+#: The dry run looks through the epochs that hold so many items, and these before the first update.
+_ITEMS, _ITEMS_AT_ONCE = 50_000_000, 1_500_000
 
 
 @contextlib.contextmanager
@@ -39,33 +50,78 @@ def _in_tokens(plan: Plan, shape: Shape) -> Shape:
 
 
 class DryRun:
-    def __init__(self, task: Task, updater: Updater) -> None:
-        self._task, self._updater, self._model = task, updater, updater.model
+    def __init__(self, task: Task, updater: Updater, pulse: Pulse) -> None:
+        self._task, self._updater, self._model, self._pulse = task, updater, updater.model, pulse
+        self._tried: set[Shape] = set()
+        self._later: queue.SimpleQueue[tuple[Plan, dict[str, Worst]]] = queue.SimpleQueue()
+        self._closed = threading.Event()
+        self._planner: threading.Thread | None = None
+
+    def start(self, plan: Plan, group: Group) -> None:
+        """Try the worst batches of the first epochs. The others are planned while training runs."""
+        config, updates = self._model.config, self._model.updates
+        self._pulse.at("the dry run", SLOW_SECONDS)
+        epochs = config.epochs - plan.epoch
+        if config.max_steps:
+            epochs = 1 + (config.max_steps - updates) * config.accumulate // max(1, plan.steps)
+        epochs = max(1, min(epochs, 1000, _ITEMS // len(plan.corpus)))
+        first = max(1, min(epochs, _ITEMS_AT_ONCE // len(plan.corpus)))
+        group.connect(next(self._model.parameters()).device)
+        moments = bool(config.optimizer.momentum) if config.optimizer.kind == "SGD" else 2
+        # The optimiser's state is still to come on a fresh run, and DDP's copy of the gradients.
+        self._try(plan, plan.worst_batches(first), moments * (not updates) + (group.size > 1))
+        if later := range(plan.epoch + first, plan.epoch + epochs):
+            self._planner = threading.Thread(target=self._plan, args=(plan, later), daemon=True)
+
+    def try_later_epochs(self) -> None:
+        """Between updates: the worst batches of the epochs that have been planned since."""
+        if self._planner and not self._planner.ident:
+            self._planner.start()
+        while not self._later.empty():
+            self._try(*self._later.get(), 0)
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def _plan(self, plan: Plan, epochs: range) -> None:
+        worst: dict[str, Worst] = {}
+        for epoch in itertools.takewhile(lambda _: not self._closed.is_set(), epochs):
+            own = dataclasses.replace(plan, epoch=epoch, done_before=()).worst_batches(1)
+            worst |= {k: w for k, w in own.items() if k not in worst or w.size > worst[k].size}
+        self._later.put((plan, worst))
+
+    def _try(self, plan: Plan, worst_batches: dict[str, Worst], state_copies: int) -> None:
+        """Beside so many more copies of the weights."""
+        weights = [weight for weight in self._model.parameters() if weight.requires_grad]
+        reserved = [torch.empty_like(weight) for weight in weights for _ in range(state_copies)]
+        for worst in worst_batches.values():
+            if (shape := _in_tokens(plan, worst.shape)) not in self._tried and not self.fits(shape):
+                where = f"the dry run of batch {worst.batch} of epoch {worst.epoch}"
+                raise self.explain(shape, where, worst.longest, plan)
+            self._tried.add(shape)
+        del reserved
+        torch.cuda.empty_cache()
 
     def fits(self, shape: Shape) -> bool:
+        self._pulse.at("the dry run", SLOW_SECONDS)
         with buffers_kept(self._model):
             try:
                 self._updater.allocate_gradients()
                 self._updater.try_batch(self._task.example(shape))
+                return True
             except Exception as error:
                 if not is_out_of_memory(error):
                     raise
-                return False
-            finally:
-                self._model.unaligned.clear()  # of a made-up batch
-        return True
+        release_gpu_memory()
+        return False
 
-    def try_worst(self, plan: Plan, epochs: int, state_copies: int) -> None:
-        """Try the worst batches of all epochs, beside the memory that the optimiser will take."""
-        reserved = [
-            torch.empty_like(w) for w in self._model.parameters() for _ in range(state_copies)
-        ]
-        worst_of = {_in_tokens(plan, w.shape): w for w in plan.worst_batches(epochs).values()}
-        for shape, worst in worst_of.items():
-            if not self.fits(shape):
-                where = f"the dry run of batch {worst.batch} of epoch {worst.epoch}"
-                raise self.explain(shape, where, worst.longest, plan)
-        del reserved
+    @torch.no_grad()
+    def loss_is_finite(self, plan: Plan) -> bool:
+        """On one made-up item of a usual length, with one label."""
+        added, device = plan.corpus.widths.added, next(self._model.parameters()).device
+        batch = self._task.example((1, int(np.median(plan.shapes[:, 1])), 1 + added[1]))
+        with buffers_kept(self._model), autocast(self._model.config, device):
+            return bool(self._model.loss(batch.to(device)).total.isfinite())
 
     def explain(self, shape: Shape, where: str, longest: str, plan: Plan) -> WorkbenchError:
         """The error for a shape that ran out of memory, with a budget that was tried and fits."""

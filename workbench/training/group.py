@@ -3,22 +3,26 @@
 import contextlib
 import datetime
 import os
+import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import nn
-from torch.distributed.rendezvous import rendezvous
 
 from workbench.config.schema import Config
 from workbench.errors import WorkbenchError
 from workbench.messages import Message, Option, Settings
+from workbench.runs.pulse import Pulse
+
+if TYPE_CHECKING:
+    from torch._C._distributed_c10d import Store
 
 T = TypeVar("T")
-#: Ranks wait this long while rank 0 reads a large corpus or writes a large checkpoint.
-_PATIENCE = datetime.timedelta(hours=2)
+#: torch's own limit on a wait. It cannot tell slow work from a stall, as the ranks' pulses can.
+_PATIENCE = datetime.timedelta(days=7)
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,10 @@ class Group:
     rank: int = 0
     size: int = 1
     local_rank: int = 0
+    pulse: Pulse = field(default_factory=Pulse)
+
+    def waiting(self) -> contextlib.AbstractContextManager[None]:
+        return self.pulse.waiting(self.size > 1)
 
     def device(self, config: Config) -> torch.device:
         count = torch.cuda.device_count() if config.device != "cpu" else 0
@@ -44,58 +52,53 @@ class Group:
     def total(self, values: Sequence[float]) -> list[float]:
         summed = torch.tensor(values, dtype=torch.float64)
         if self.size > 1:
-            dist.all_reduce(summed)
+            with self.waiting():
+                dist.all_reduce(summed)
         return summed.tolist()
 
     def gather(self, value: T) -> list[T]:
         values = [value] * self.size
         if self.size > 1:
-            dist.all_gather_object(values, value)
+            with self.waiting():
+                dist.all_gather_object(values, value)
         return values
 
     def share(self, value: Any) -> Any:
         """Rank 0's value."""
         box = [value]
         if self.size > 1:
-            dist.broadcast_object_list(box, 0, device=torch.device("cpu"))
+            with self.waiting():
+                dist.broadcast_object_list(box, 0, device=torch.device("cpu"))
         return box[0]
 
     def share_buffers(self, model: nn.Module) -> None:
         """Each rank keeps its own running statistics in training, and rank 0's are saved."""
-        for buffer in model.buffers() if self.size > 1 else ():
-            dist.broadcast(buffer, 0)
+        with self.waiting():
+            for buffer in model.buffers() if self.size > 1 else ():
+                dist.broadcast(buffer, 0)
+
+    def connect(self, device: torch.device) -> None:
+        """NCCL takes its share of a GPU's memory at the first exchange."""
+        if self.size > 1:
+            with self.waiting():
+                dist.all_reduce(torch.zeros(1, device=device))
 
 
 @contextlib.contextmanager
-def joined(store: str = "env://") -> Iterator[Group]:
+def joined(store: "str | Store", pulse: Pulse) -> Iterator[Group]:
     """The group that RANK and WORLD_SIZE describe: NCCL for tensors on GPUs, gloo for the rest."""
-    group = Group(*(int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK")))
-    if group.size > 1:
+    rank, size, local = (int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK"))
+    group = Group(rank, size, local, pulse)
+    if sys.platform == "linux" and "PYTORCH_ALLOC_CONF" not in os.environ:
+        # Batches of ever new shapes would otherwise leave a GPU's memory in fragments.
+        os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
+    if size > 1:
         nccl = torch.cuda.is_available() and dist.is_nccl_available()
         backend = "cpu:gloo,cuda:nccl" if nccl else "gloo"
-        own = None
-        if store == "env://":
-            # A restart that reused torchrun's keys would dial the addresses of dead ranks.
-            base, _, _ = next(rendezvous(store, group.rank, group.size, timeout=_PATIENCE))
-            attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-            own = dist.PrefixStore(f"workbench-{attempt}", base)  # type: ignore[attr-defined]
-        dist.init_process_group(
-            backend, None if own else store, _PATIENCE, group.size, group.rank, own
-        )
+        address, own = (store, None) if isinstance(store, str) else (None, store)
+        with group.waiting():
+            dist.init_process_group(backend, address, _PATIENCE, size, rank, own)
     yield group
-    if group.size > 1:
+    if size > 1:
         group.total([0])  # no rank hangs up while another still listens
         dist.destroy_process_group()
-
-
-def autocast(config: Config, device: torch.device) -> contextlib.AbstractContextManager[Any]:
-    half = half_type(config, device)
-    return torch.autocast(device.type, half) if half else contextlib.nullcontext()
-
-
-def half_type(config: Config, device: torch.device) -> torch.dtype | None:
-    """ "mixed" is whatever is quickest: bf16 on a GPU that has it, else fp16, and fp32 on a CPU."""
-    if config.precision == "mixed" and device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-        return torch.bfloat16 if native else torch.float16
-    return {"bf16": torch.bfloat16, "fp16": torch.float16}.get(config.precision)

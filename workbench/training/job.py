@@ -1,8 +1,10 @@
 """Everything that ranks need for a training or an evaluation, settled before any of them starts."""
 
+import dataclasses
 import functools
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import msgspec
 
@@ -10,6 +12,7 @@ from workbench.batching.plan import Plan, plan
 from workbench.batching.strategy import Strategy
 from workbench.config.schema import Config, Data
 from workbench.corpus.corpus import Corpus
+from workbench.corpus.labels import without_texts
 from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError, plural
 from workbench.features.augment import Augment
@@ -26,7 +29,8 @@ _FREE = (
     *("version", "name", "max_steps", "compile", "device", "dry_run", "nonfinite", "log_every"),
     *("valid_every", "checkpoint_every", "keep_checkpoints", "keep_epochs", "max_restarts"),
     *("decoding", "data", "valid", "test", "batching", "features.cache_mb", "features.cmvn"),
-    *("tokenizer.path", "tokenizer.source_path", "threads"),
+    *("tokenizer.path", "tokenizer.source_path", "threads", "tf32", "stall_seconds"),
+    *("valid_steps", "best_by", "patience", "allow_changed_code"),
 )
 
 
@@ -51,6 +55,10 @@ class BaseJob:
     def config(self) -> Config:
         return self.preprocessor.config
 
+    def for_ranks(self) -> Self:
+        """The job as it is sent to them."""
+        return self
+
 
 @dataclass(frozen=True, kw_only=True)
 class Job(BaseJob):
@@ -59,6 +67,8 @@ class Job(BaseJob):
     corpus: Corpus
     strategy: Strategy
     augment: Augment | None
+    #: Files about the corpus that the folder is still to get.
+    kept: dict[Path, bytes]
 
     @property
     def options(self) -> dict[str, Any]:
@@ -67,7 +77,17 @@ class Job(BaseJob):
         return plan_options(self.config.batching) | {"seed": self.config.seed, "stretch": stretch}
 
     def plan(self, world_size: int) -> Plan:
-        return plan(self.corpus, self.strategy, world_size=world_size, **self.options)
+        if world_size not in self._plans:
+            made = plan(self.corpus, self.strategy, world_size=world_size, **self.options)
+            self._plans[world_size] = made
+        return self._plans[world_size]
+
+    @functools.cached_property
+    def _plans(self) -> dict[int, Plan]:
+        return {}
+
+    def for_ranks(self) -> Self:
+        return dataclasses.replace(self, corpus=without_texts(self.corpus), kept={})
 
     @functools.cached_property
     def identity(self) -> RunIdentity:
@@ -75,7 +95,8 @@ class Job(BaseJob):
         cost = getattr(self.strategy, "cost", None)
         measured = {self.folder.cost: cost} if isinstance(cost, CostModel) else {}
         files = self.preprocessor.files(self.folder) | measured
-        return RunIdentity(self.config, self._settings(), largest, files)
+        code = self.task.builder.code_digests()
+        return RunIdentity(self.config, self._settings(), code, largest, files, self.kept)
 
     def _settings(self) -> dict[str, str]:
         """What a resumed run must have in common with the one before, as text."""

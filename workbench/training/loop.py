@@ -1,224 +1,301 @@
 """The training loop, the same for one rank or many."""
 
-import itertools
+import dataclasses
 import math
-import os
-import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
-from workbench.errors import WorkbenchError, some, warn
+import torch
+
+from workbench.errors import WorkbenchError, plural, some, warn
 from workbench.loading.collate import Batch
-from workbench.loading.loader import Loader
+from workbench.loading.state import state_of
 from workbench.models.base import Model
 from workbench.runs.metrics_log import MetricsLog
+from workbench.runs.pulse import SLOW_SECONDS
 from workbench.training import checkpoints
+from workbench.training.best import Best
+from workbench.training.devices import gpu_kernels
 from workbench.training.dry_run import DryRun
+from workbench.training.feed import Feed
 from workbench.training.group import Group
 from workbench.training.job import Job
 from workbench.training.schedule import learning_rate_at
+from workbench.training.skips import Skips, fail
 from workbench.training.update import BatchTooLarge, Outcome, Updater, seed_all
 
-#: The dry run looks through as many epochs as can be planned in a few seconds.
-_DRY_RUN_ITEMS = 50_000_000
-_MOST_SKIPS_IN_A_ROW = 10
-#: Scores a model on a job's sets, under names such as "valid/wer".
-Validate = Callable[[Model, Job, Group], dict[str, float]]
+#: Scores a model on a job's sets, under names such as "valid/wer"; None if a stop cut it short.
+Validate = Callable[[Model, Job, Group, threading.Event], dict[str, float] | None]
 
 
 class Training:
-    """Built from the last checkpoint, if there is one."""
+    """Built from the last checkpoint, if there is one.
+
+    Whatever a checkpoint holds changes only under `_lock`, and no other rank is waited for there.
+    So the last finished update can be saved at any time, also from another thread.
+    """
 
     def __init__(self, job: Job, group: Group, stop: threading.Event, validate: Validate) -> None:
         self.job, self.config, self.group, self.stop = job, job.config, group, stop
-        self.validate, self.collator = validate, job.preprocessor.collator
+        self.validate, self.collator, self.pulse = validate, job.preprocessor.collator, group.pulse
+        self.pulse.at("the building of the model", SLOW_SECONDS)
         device = group.device(self.config)
         seed_all(device, self.config.seed)
         self.model = job.task.build().to(device).train()
-        self.loader = Loader(
-            job.corpus,
-            job.strategy,
-            rank=group.rank,
-            world_size=group.size,
-            augment=job.augment,
-            worker_init_fn=_outlast_sigterm,
-            **job.options,
-            **job.preprocessor.loader_options(self.config.data),
-        )
-        self.update = Updater(self.model, group)
-        self.dry_run = DryRun(job.task, self.update)
-        self.skips, self.reported = 0, set[int]()
-        self.seconds = self.learning_rate = self.epochs_done = 0.0
-        self.scored_at, self.saved_at, logged = -1, -1, 0
+        self.feed = Feed(job, group, device)
+        self.loader, self.update = self.feed.loader, Updater(self.model, group)
+        self.dry_run = DryRun(job.task, self.update, self.pulse)
+        self.best, self.skips = Best.of(job, job.task.scoring(self.model)), Skips()
+        self.reported = set[int]()
+        self.seconds = self.epochs_done = 0.0
+        self.scored_at, self.score_due, self.saved, logged = -1, False, True, 0
+        self._lock, self._whole = threading.RLock(), True
         # Only rank 0 reads and writes the folder, so machines need not share a disk.
         if state := group.share(None if group.rank else checkpoints.newest(job.folder, True)):
-            self.model.load_state_dict(state["model"])
-            self.update.optimizer.load_state_dict(state["optimizer"])
-            self.update.scaler.load_state_dict(state["scaler"] or self.update.scaler.state_dict())
-            self.loader.load_state_dict(state["loader"])
-            self.model.updates = self.saved_at = state["step"]
-            self.seconds, self.epochs_done = state["seconds"], state["epochs_done"]
-            self.scored_at, logged = state["scored_at"], state["metrics_bytes"]
-            self.say(f"resuming after update {self.model.updates:,}")
+            self.restore(state)
+            logged = state["metrics_bytes"]
+        self.position = self.loader.plan, self.loader.steps_done
         self.metrics_log = (
             None if group.rank else MetricsLog(job.folder.metrics, logged, job.corpus.unit)
         )
 
     def run(self) -> bool:
         """Train until the end, or until any rank is asked to stop. Returns whether it finished."""
-        config, loader = self.config, self.loader
-        if config.dry_run and self.progress < 1:
-            self.try_worst_batches()
-        self.update.start()
-        stopping = False
-        while self.progress < 1 and not stopping:
-            left, batches = len(loader), iter(loader)
-            while left and self.progress < 1 and not stopping:
-                count = min(left, config.accumulate)
-                left -= count
-                stopping = self.step(batches, count, left)
-                if left and self.model.updates % config.checkpoint_every == 0:
-                    self.save()
-            if not left:
-                self.end_epoch()
-        finished = self.progress >= 1
-        if finished and self.scored_at != self.model.updates:
-            self.score()
-        if self.saved_at != self.model.updates:
+        try:
+            with gpu_kernels(self.config):
+                finished = self.train()
             self.save()
-        self.say(f"{'finished' if finished else 'stopped'} after update {self.model.updates:,}")
-        loader.close()
+            if finished:
+                self.require_success()
+        except BaseException:
+            self.rescue()
+            raise
+        finally:
+            self.dry_run.close()
+            self.loader.close()
+        self.say(self.last_words(finished))
         return finished
 
-    def step(self, source: Iterator[Batch], count: int, left: int) -> bool:
-        """One update of `count` batches, with `left` steps to go in the epoch."""
-        began, config = time.perf_counter(), self.config
-        batches = list(itertools.islice(source, count))
-        waited = time.perf_counter() - began
-        step = self.model.updates + 1
-        self.learning_rate = learning_rate_at(
-            config.schedule, step, self.epochs_done / config.epochs
-        )
-        loss, weight, *_ = self.checked_update(batches)
-        self.model.updates = step
+    def train(self) -> bool:
+        if self.config.dry_run and not self.done:
+            self.dry_run.start(self.loader.plan, self.group)
+        self.pulse.at("the joining of the ranks", SLOW_SECONDS)
+        self.update.start()
+        self.feed.start_epoch()
+        stopping = False
+        while True:
+            if not self.feed.left:
+                self.end_epoch()
+            if self.job.sets and self.scored_at != self.model.updates:
+                self.score_due |= self.done
+            if self.score_due and (stopping or not self.score()):
+                return False
+            if self.done or stopping:
+                return self.done
+            if self.model.updates % self.config.checkpoint_every == 0:
+                self.save()
+            if self.feed.left:
+                stopping = self.step()
 
-        plan = self.loader.plan
-        before = sum(world * steps for world, steps in plan.done_before) / plan.world_size
-        self.epochs_done = plan.epoch + 1 - left / (before + plan.steps)
-        stride = self.collator.stride
-        frames = sum(int(batch.input_lengths.sum()) for batch in batches) * stride
-        cells = sum(math.prod(batch.inputs.shape[:2]) for batch in batches) * stride
-        frames_in_all, cells_in_all, wait, stops = self.group.total(
-            [frames, cells, waited / self.group.size, self.stop.is_set()]
-        )
-        took = time.perf_counter() - began
-        self.seconds += took
-        if self.metrics_log:
-            self.metrics_log.add(loss=loss, count=weight, frames=frames_in_all, cells=cells_in_all)
-            self.metrics_log.add(wait=wait, seconds=took)
-            if step == 1 or step % config.log_every == 0 or stops or self.progress >= 1:
-                self.metrics_log.write(self.place() | {"rate": self.learning_rate})
+    def step(self) -> bool:
+        """One update. Returns whether any rank is asked to stop."""
+        began, config, feed = time.perf_counter(), self.config, self.feed
+        step, stride = self.model.updates + 1, self.collator.stride
+        self.dry_run.try_later_epochs()
+        self.pulse.at(f"the reading of update {step:,}")
+        batches, waited = feed.take(), feed.waited / self.group.size
+
+        def meanwhile() -> list[float]:
+            """While a GPU is still busy with this update."""
+            if step != config.max_steps and not self.stop.is_set():
+                self.pulse.at(f"the reading of update {step + 1:,}")
+                if following := feed.look_ahead():
+                    self.update.copier.start(following)
+                self.pulse.at(f"update {step:,}")
+            frames = sum(int(batch.input_lengths.sum()) for batch in batches) * stride
+            cells = sum(math.prod(batch.inputs.shape[:2]) for batch in batches) * stride
+            return [frames, cells, waited, len(feed.bad.found), self.stop.is_set()]
+
+        self.pulse.at(f"update {step:,}")
+        outcome = self.gradients(batches, meanwhile)
+        frames, cells, wait, bad, stops = outcome.sums
+        if bad:
+            feed.bad.settle(step)
+        if skipped := bool(outcome.nonfinite) or not frames:
+            self.report_skip(batches, outcome)
+        rate = learning_rate_at(config.schedule, step, self.epochs_done / config.epochs)
+        with self._lock:
+            self._whole = False
+            self.update.apply(outcome, rate)
+            self.skips.add(skipped, not outcome.count)
+            self.advance(len(batches))
+            self.seconds += (took := time.perf_counter() - began)
+            self._whole = True
+            if self.metrics_log:
+                self.metrics_log.add(frames=frames, cells=cells, wait=wait, seconds=took)
+                if outcome.usable:
+                    self.metrics_log.add(loss=outcome.loss, count=outcome.count)
+                if step == 1 or step % config.log_every == 0 or stops or self.done:
+                    self.metrics_log.write(self.place() | {"rate": rate})
         return stops > 0
 
-    def checked_update(self, batches: list[Batch]) -> Outcome:
-        """The update, with whatever went wrong in it put in terms of the corpus."""
-        corpus, update = self.job.corpus, f"update {self.model.updates + 1:,}"
+    def advance(self, steps: int) -> None:
+        plan, every = self.position[0], self.config.valid_steps
+        self.position, self.saved = (plan, self.position[1] + steps), False
+        self.model.updates += 1
+        before = sum(world * steps for world, steps in plan.done_before) / plan.world_size
+        self.epochs_done = plan.epoch + 1 - self.feed.left / (before + plan.steps)
+        self.score_due = bool(self.job.sets and every and self.model.updates % every == 0)
+
+    def gradients(self, batches: list[Batch], meanwhile: Callable[[], list[float]]) -> Outcome:
+        """With whatever went wrong put in terms of the corpus."""
+        corpus = self.job.corpus
         try:
-            outcome = self.update(batches, self.learning_rate)
+            outcome = self.update.gradients(batches, meanwhile)
         except BatchTooLarge as error:
             batch = batches[error.number]
             items, shape = batch.indices, self.collator.shape_of(batch)
             longest = corpus.ids[items[corpus.input_lengths[items].argmax()]]
-            where = f"{update} on rank {self.group.rank}"
+            where = f"update {self.model.updates + 1:,} on rank {self.group.rank}"
             raise self.dry_run.explain(shape, where, longest, self.loader.plan) from None
-        if unaligned := sorted(self.model.unaligned - self.reported):
+        if unaligned := sorted(set(outcome.unaligned) - self.reported):
             self.reported.update(unaligned)
             warn(
                 f"{type(self.model.unwrapped()).__name__} gives CTC too few frames for the labels "
                 f"of {some(corpus.ids[unaligned].tolist())}, which are left out of the loss; "
                 "subsample less, or use longer tokens"
             )
-        if outcome.nonfinite:
-            self.skips += 1
-            self.report_skip(batches, outcome, f"{update} has a non-finite {outcome.nonfinite}")
-        elif outcome.stepped:
-            self.skips = 0
         return outcome
 
-    def report_skip(self, batches: list[Batch], outcome: Outcome, problem: str) -> None:
-        """Every rank comes here alike, since they all see the same sums and gradients."""
+    def report_skip(self, batches: list[Batch], outcome: Outcome) -> None:
+        """Every rank comes here alike, since they all see the same sums."""
         own = [
             str(name)
             for batch, total in zip(batches, outcome.totals, strict=True)
-            if outcome.nonfinite == "gradient" or not math.isfinite(total)
+            if outcome.nonfinite != "loss" or not math.isfinite(total)
             for name in self.job.corpus.ids[batch.indices]
         ]
         names = [name for part in self.group.gather(own) for name in part]
-        items = f"its items: {some(names, most=200)}"
-        if self.config.nonfinite == "error":
+        items = f"its items: {some(names, most=200) or 'none could be read'}"
+        fault = f"a non-finite {outcome.nonfinite}" if outcome.nonfinite else "no readable item"
+        problem = f"update {self.model.updates + 1:,} has {fault}"
+        if outcome.nonfinite and self.config.nonfinite == "error":
             raise WorkbenchError(f"{problem}; {items}")
-        if self.skips >= _MOST_SKIPS_IN_A_ROW:
-            raise WorkbenchError(
-                f"{problem}, for the {self.skips}th time in a row; lower the learning rate, or "
-                f"look for bad data with wb.check; {items}"
-            )
-        if not self.group.rank:
+        self.skips.require_room_for_another(problem, items)
+        if outcome.nonfinite and not self.group.rank:
             warn(f"{problem} and is skipped on all ranks; {items}")
 
     def end_epoch(self) -> None:
         config, folder, done = self.config, self.job.folder, self.loader.epoch + 1
-        self.epochs_done = done
-        if done % config.valid_every == 0 or self.progress >= 1:
-            self.score()
-        if config.keep_epochs and not self.group.rank:
-            checkpoints.save(folder.epoch(done), {"model": self.model.state_dict()})
-            checkpoints.prune(folder.epochs(), config.keep_epochs)
+        self.pulse.at(f"the end of epoch {done}", SLOW_SECONDS)
         self.loader.set_epoch(done)
+        self.feed.start_epoch()
+        with self._lock:
+            if config.keep_epochs and not self.group.rank:
+                checkpoints.save(folder.epoch(done), {"model": self.update.weights()})
+                checkpoints.prune(folder.epochs(), config.keep_epochs)
+            self.position, self.epochs_done, self.saved = (self.loader.plan, 0), done, False
+            if self.job.sets and not config.valid_steps and done % config.valid_every == 0:
+                self.score_due = True
         self.save()
 
-    def score(self) -> None:
-        scores = self.validate(self.model, self.job, self.group)
-        self.scored_at, self.saved_at = self.model.updates, -1
-        if self.metrics_log and scores:
-            self.metrics_log.write(self.place(), scores)
+    def score(self) -> bool:
+        """After a checkpoint, which knows that this is still to do. False if it was cut short."""
+        self.save()
+        step = self.model.updates
+        if (scores := self.validate(self.model, self.job, self.group, self.stop)) is None:
+            return False
+        self.pulse.at(f"the saving of update {step:,}", SLOW_SECONDS)
+        assert self.best is not None
+        with self._lock:
+            best = dataclasses.replace(self.best)
+            if best.beaten_by(scores, step) and not self.group.rank:
+                about = {"step": step, "score": best.name, "value": best.value}
+                checkpoints.save(self.job.folder.best, {"model": self.update.weights()} | about)
+            self.best, self.scored_at, self.score_due, self.saved = best, step, False, False
+            if self.metrics_log and scores:
+                self.metrics_log.write(self.place(), scores)
+        return True
+
+    def require_success(self) -> None:
+        self.skips.require_few(self.model.updates)
+        weights = [weight.isfinite().all() for weight in self.model.parameters()]
+        # A skip at the very end may be one bad item's, or the first sign of ruined weights.
+        if not torch.stack(weights).all() or (
+            any(self.skips.recent[-1:]) and not self.dry_run.loss_is_finite(self.loader.plan)
+        ):
+            fail(f"the run has diverged: the weights after update {self.model.updates:,} give NaN")
+
+    def restore(self, state: checkpoints.State) -> None:
+        self.update.restore(state, self.job.folder.path)
+        self.loader.load_state_dict(state["loader"])
+        self.model.updates = state["step"]
+        self.seconds, self.epochs_done = state["seconds"], state["epochs_done"]
+        self.scored_at, self.skips = state["scored_at"], Skips(**state.get("skips", {}))
+        self.score_due = bool(self.job.sets) and state.get("score_due", False)
+        if self.best:
+            self.best.restore(state.get("best"))
+        self.say(f"resuming after update {self.model.updates:,}")
 
     def save(self) -> None:
-        self.saved_at = self.model.updates
-        if self.metrics_log is None:
-            return
-        state = {
-            "step": self.model.updates,
-            "model": self.model.state_dict(),
-            "optimizer": self.update.optimizer.state_dict(),
-            "scaler": self.update.scaler.state_dict(),
-            "loader": self.loader.state_dict(),
-            "seconds": self.seconds,
-            "epochs_done": self.epochs_done,
-            "scored_at": self.scored_at,
-            "metrics_bytes": self.metrics_log.size,
-        }
-        checkpoints.save(self.job.folder.checkpoint(self.model.updates), state)
-        checkpoints.prune(self.job.folder.checkpoints(), self.config.keep_checkpoints)
+        with self._lock:
+            if self.saved or self.metrics_log is None:
+                return
+            step = self.model.updates
+            self.pulse.at(f"the saving of update {step:,}", SLOW_SECONDS)
+            state = self.update.state() | {
+                "step": step,
+                "loader": state_of(*self.position),
+                "seconds": self.seconds,
+                "epochs_done": self.epochs_done,
+                "scored_at": self.scored_at,
+                "score_due": self.score_due,
+                "best": self.best and dataclasses.asdict(self.best),
+                "skips": dataclasses.asdict(self.skips),
+                "metrics_bytes": self.metrics_log.size,
+            }
+            checkpoints.save(self.job.folder.checkpoint(step), state)
+            checkpoints.prune(self.job.folder.checkpoints(), self.config.keep_checkpoints)
+            self.saved = True
 
-    def try_worst_batches(self) -> None:
-        config, plan = self.config, self.loader.plan
-        epochs = config.epochs - plan.epoch
-        if config.max_steps:
-            batches = (config.max_steps - self.model.updates) * config.accumulate
-            epochs = 1 + batches // max(1, plan.steps)
-        epochs = max(1, min(epochs, 1000, _DRY_RUN_ITEMS // len(plan.corpus)))
-        moments = bool(config.optimizer.momentum) if config.optimizer.kind == "SGD" else 2
-        # The optimiser's state is still to come on a fresh run, and DDP's copy of the gradients.
-        copies = moments * (not self.model.updates) + (self.group.size > 1)
-        self.dry_run.try_worst(plan, epochs, copies)
+    def rescue(self) -> bool:
+        """Save the finished updates of a run that cannot go on. Returns whether they are saved."""
+        with self._lock:
+            if self.saved or self.group.rank:
+                return True
+            try:
+                if not self._whole:
+                    raise WorkbenchError("the optimiser was interrupted halfway through a step")
+                self.save()
+            except Exception as error:
+                warn("the updates since the last checkpoint could not be saved: ", error)
+                return False
+            self.say(f"saved update {self.model.updates:,}")
+            return True
+
+    def abandon(self) -> bool:
+        """`rescue` from another thread, after which the training can never go on."""
+        self._lock.acquire()
+        with self.update.bookmark.branch():
+            return self.rescue()
+
+    @property
+    def out_of_patience(self) -> bool:
+        return bool(self.best and self.best.misses >= (self.config.patience or math.inf))
 
     @property
     def progress(self) -> float:
+        if self.out_of_patience:
+            return 1
         if self.config.max_steps:
             return min(1, self.model.updates / self.config.max_steps)
         return min(1, self.epochs_done / self.config.epochs)
+
+    @property
+    def done(self) -> bool:
+        return self.progress >= 1
 
     def place(self) -> dict[str, Any]:
         return {
@@ -229,12 +306,18 @@ class Training:
             "ranks": self.group.size,
         }
 
+    def last_words(self, finished: bool) -> str:
+        parts = [f"{'finished' if finished else 'stopped'} after update {self.model.updates:,}"]
+        if self.best and self.out_of_patience:
+            parts[0] += f", since {plural(self.best.misses, 'validation')} brought no gain"
+        if self.best and self.best.value is not None:
+            parts.append(str(self.best))
+        if idle := self.skips.total + self.skips.empty:
+            parts.append(f"skipped updates: {idle:,}")
+        if len(self.feed.bad):
+            parts.append(f"skipped items: {len(self.feed.bad):,}, listed in bad_items.jsonl")
+        return "; ".join(parts)
+
     def say(self, message: str) -> None:
         if not self.group.rank:
             print(message, flush=True)
-
-
-def _outlast_sigterm(worker: int) -> None:
-    """A scheduler signals all of a job's processes, but the rank's last step needs its workers."""
-    if os.name == "posix":
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)

@@ -22,9 +22,11 @@ from workbench.messages import Option
 from workbench.models.build import task_of
 from workbench.models.tasks import Task
 from workbench.runs.folder import RunFolder
+from workbench.training.bad_items import sound_features
 from workbench.training.data_paths import DataLike, with_data
 from workbench.training.job import EvaluationSet, Job
 from workbench.training.preprocessor import Preprocessor
+from workbench.training.resuming import Kept
 from workbench.training.reuse import inherited
 from workbench.training.schedule import learning_rate_at
 from workbench.training.splits import (
@@ -69,17 +71,21 @@ def prepare(
         raise WorkbenchError(f"{seen.name} has no items to train on")
     _require_targets(task, seen, "train on", Option("train_target"))
     preprocessor = Preprocessor.learn(task, seen, folder)
-    corpus = _learnable(task, preprocessor.limited(preprocessor.tokenized(seen), data), augment)
+    kept = Kept(folder)
+    corpus = preprocessor.limited(kept.tokenized(preprocessor, seen), data)
+    corpus = _learnable(task, corpus, augment)
     previewed = isinstance(train, Corpus) and strategy is not None
     if previewed:
         corpus = _planned_as(seen, corpus)
+    corpus = kept.as_planned(corpus, data)
     if strategy is None:
         strategy = strategy_of(config.batching, corpus)
     else:
         require_strategy(strategy)
         batching = keys_of(strategy, folder.cost) | plan_options(config.batching)
         task = dataclasses.replace(task, config=msgspec.structs.replace(config, batching=batching))
-    task = task.sized_for(preprocessor.source, preprocessor.target, _input_size(task, corpus))
+    size = _input_size(task, corpus, data)
+    task = task.sized_for(preprocessor.source, preprocessor.target, size)
     preprocessor = dataclasses.replace(preprocessor, task=task)
     job = Job(
         folder=folder,
@@ -88,6 +94,7 @@ def prepare(
         strategy=strategy,
         augment=augment,
         sets={},
+        kept=kept.files,
     )
     _require_batches(job, seen if previewed else None)
     sections = evaluation_sets(config, mode)
@@ -98,6 +105,8 @@ def prepare(
         job.sets[name] = evaluation_set(preprocessor, held_out, section, job.identity.largest_batch)
         _require_targets(task, held_out, "score", Option("valid_target"))
     folder.require_room_for(job.identity)
+    if edits := folder.edits(job.identity):
+        warn(f"going on from the checkpoint, though the model's code has changed {edits}")
     return job
 
 
@@ -126,7 +135,7 @@ def evaluation_set(
     if kept < len(whole):
         warn(f"the config's limits leave {len(whole) - kept:,} items of {corpus.name} unscored")
     wanted = preprocessor.config.model.input_size
-    if (width := _input_size(preprocessor.task, corpus)) not in (None, wanted):
+    if (width := _input_size(preprocessor.task, corpus, data)) not in (None, wanted):
         raise WorkbenchError(
             f"{corpus.name} has {width} features a step after LFR, but the model reads "
             f"{wanted}; compute them as for the training data"
@@ -208,9 +217,10 @@ def _require_batches(job: Job, seen: Corpus | None) -> None:
         )
 
 
-def _input_size(task: Task, corpus: Corpus) -> int | None:
+def _input_size(task: Task, corpus: Corpus, data: Data) -> int | None:
     """The numbers in one step of the model's input; None for tokens."""
     if task.input_kind != "features":
         return 1 if task.input_kind == "waveform" else None
-    first = int((corpus.input_lengths > 0).argmax())
-    return int(corpus.features(first).shape[1]) * task.config.features.lfr[0]
+    some_frames = corpus.input_lengths.any()
+    first = next(sound_features(corpus, data, finite=False)) if some_frames else corpus.features(0)
+    return int(first.shape[1]) * task.config.features.lfr[0]

@@ -18,10 +18,12 @@ from workbench.corpus.tokenizer import Tokenizer
 from workbench.errors import WorkbenchError
 from workbench.features.cmvn import CMVN
 from workbench.loading.collate import Collator
+from workbench.loading.workers import workers_beside_a_gpu
 from workbench.models.tasks import Task
 from workbench.runs.folder import RunFolder
+from workbench.training.bad_items import sound_features
 from workbench.training.splits import under_root
-from workbench.training.tokenizers import choose_pair, stored_pair, train_on
+from workbench.training.tokenizers import Pair, choose_pair, stored_pair, train_on
 
 #: Global statistics are measured on evenly spaced items, at most this many.
 _CMVN_ITEMS = 5000
@@ -54,7 +56,8 @@ class Preprocessor:
                 cmvn = CMVN.load(under_root(config.data, features.cmvn))
             else:
                 sample = corpus.select(slice(None, None, 1 + len(corpus) // _CMVN_ITEMS))
-                cmvn = CMVN(sample.with_filterbank(features.bands, features.kind))
+                sample = sample.with_filterbank(features.bands, features.kind)
+                cmvn = CMVN(sound_features(sample, config.data, finite=True))
         return cls(task, source if task.has_source_vocabulary else target, target, cmvn)
 
     @property
@@ -72,10 +75,12 @@ class Preprocessor:
             files[folder.source_tokenizer] = self.source.to_bytes()
         return files | ({folder.cmvn: self.cmvn} if self.cmvn else {})
 
-    def tokenized(self, corpus: Corpus) -> Corpus:
+    def tokenized(
+        self, corpus: Corpus, encode: Callable[[Corpus, Pair], Corpus] = Corpus.with_tokenizer
+    ) -> Corpus:
         plain = _as_texts(self.task, corpus)
         if not (plain is corpus and is_encoded_by(corpus, self.source, self.target)):
-            plain = plain.with_tokenizer((self.source, self.target))
+            plain = encode(plain, (self.source, self.target))
         return plain.with_widths(self.collator.widths)
 
     def limited(self, corpus: Corpus, data: Data) -> Corpus:
@@ -92,13 +97,13 @@ class Preprocessor:
             return corpus
         return corpus.with_filterbank(features.bands, features.kind)
 
-    def loader_options(self, data: Data) -> dict[str, Any]:
-        features = self.config.features
+    def loader_options(self, data: Data, gpu: bool) -> dict[str, Any]:
+        features, usual = self.config.features, workers_beside_a_gpu() if gpu else 0
         options = {
             "collation": self.collator,
-            "num_workers": data.workers,
+            "num_workers": usual if data.workers is None else data.workers,
             "persistent_workers": data.persistent_workers,
-            "pin_memory": data.pin_memory,
+            "pin_memory": data.pin_memory and gpu,
         }
         if self.task.input_kind != "features":
             return options

@@ -7,7 +7,7 @@ from pathlib import Path
 from workbench.config.schema import Config
 from workbench.corpus.corpus import Corpus
 from workbench.corpus.labels import counted_by, tokenizers_of
-from workbench.corpus.tokenizer import Tokenizer, with_spelt_ids
+from workbench.corpus.tokenizer import Tokenizer, train_bpe, with_spelt_ids
 from workbench.errors import WorkbenchError
 from workbench.runs.folder import RunFolder
 from workbench.training.splits import under_root
@@ -22,7 +22,7 @@ FINGERPRINTS = {
 
 def stored_pair(folder: RunFolder, offered: Sequence[Tokenizer] = ()) -> Pair:
     """A run's (source, target). One that was a user's own is taken from the `offered` pair."""
-    separate = folder.read_config().model.source_vocab_size
+    separate = folder.read_record()["identity"]["model.source_vocab_size"] != "null"
     source = _open(folder.source_tokenizer if separate else folder.tokenizer, offered)
     return source, _open(folder.tokenizer, offered[::-1])
 
@@ -60,9 +60,10 @@ def choose_pair(config: Config, corpus: Corpus, folder: RunFolder) -> Pair | Non
 
 def train_on(corpus: Corpus, config: Config) -> Tokenizer:
     sides = [side.tolist() for side in (corpus.sentences, corpus.texts) if side is not None]
-    return Tokenizer.train(
-        itertools.chain(*sides), config.tokenizer.size, kind=config.tokenizer.kind
-    )
+    texts, keys = list(itertools.chain(*sides)), config.tokenizer
+    if keys.kind == "bpe":
+        return train_bpe(texts, keys.size)
+    return Tokenizer.train(texts, keys.size, kind=keys.kind)
 
 
 def _open(path: Path, offered: Sequence[Tokenizer]) -> Tokenizer:

@@ -23,7 +23,7 @@ def load_model(
     """A run's trained model, on the CPU and in evaluation mode.
 
     Args:
-        checkpoint: "average", or a checkpoint file. By default the newest that loads.
+        checkpoint: "best", "average", or a checkpoint file. By default the newest that loads.
         model: the class or function that was given to `launch`, if any. A run folder holds no code.
     """
     folder = RunFolder(run_folder)
@@ -52,15 +52,15 @@ def load_trained(folder: RunFolder, task: Task, checkpoint: PathLike | None = No
                 f"the average is of epochs {state['epochs']}, and the run has since reached epoch "
                 f"{last}; to renew it, {_AVERAGE}"
             )
+    elif checkpoint == "best" and not folder.best.exists():
+        raise WorkbenchError(f"{folder.path} has no best checkpoint, since no validation has ended")
+    elif checkpoint == "best":
+        state = checkpoints.load(folder.best)
     else:
         state = checkpoints.load(_find(folder, Path(checkpoint)))
     with torch.random.fork_rng([]):
         model = task.build()
-    try:
-        model.load_state_dict(state["model"])
-    except RuntimeError as error:
-        detail = " ".join(str(error).split())[:300]
-        raise WorkbenchError(f"the weights in {folder.path} do not fit: {detail}") from error
+    checkpoints.load_weights(model, state, folder.path)
     return model.eval()
 
 

@@ -2,9 +2,10 @@
 
 import contextlib
 import inspect
+import itertools
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,22 +13,37 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from workbench.errors import WorkbenchError
 from workbench.loading.collate import Batch
 from workbench.models.base import Model
-from workbench.training.group import Group, autocast, half_type
+from workbench.training.checkpoints import load_weights
+from workbench.training.devices import Bookmark, Copier, autocast, read_together, uses_fp16
+from workbench.training.group import Group
 from workbench.training.optim import build_optimizer
+
+#: Losses are sums, so in fp16 they need less scaling than the usual means.
+_FIRST_SCALE = 2.0**8
+#: A gradient that is not finite even at this scale has not merely overflowed.
+_LEAST_SCALE = 2.0**-12
 
 
 class Outcome(NamedTuple):
     #: Sums over all ranks.
     loss: float
     count: float  # type: ignore[assignment]
-    #: This rank's loss of each batch.
+    #: This rank's loss of each batch, and the items that its model left out of them.
     totals: list[float]
-    #: "loss" or "gradient", if the update was skipped because that is not finite.
+    unaligned: list[int]
+    #: "loss" or "gradient", if that is not finite.
     nonfinite: str | None
-    #: Whether the weights changed.
-    stepped: bool = False
+    #: Of the gradients as they lie, which are the ranks' mean of summed losses.
+    norm: float
+    #: What the caller had to add, summed over all ranks.
+    sums: list[float]
+
+    @property
+    def usable(self) -> bool:
+        return self.nonfinite is None and self.count > 0
 
 
 class BatchTooLarge(MemoryError):
@@ -64,11 +80,13 @@ class Updater:
         self.model, self._group, self._skip_nonfinite = model, group, skip_nonfinite
         config, self._device = model.config, next(model.parameters()).device
         self.optimizer = build_optimizer(model, config.optimizer)
-        # Losses are sums, so they need less scaling than the usual means.
-        fp16 = half_type(config, self._device) == torch.float16
-        self.scaler = torch.amp.GradScaler(self._device.type, 2.0**8, enabled=fp16)
+        fp16 = uses_fp16(model, config, self._device)
+        self.scaler = torch.amp.GradScaler(self._device.type, _FIRST_SCALE, enabled=fp16)
+        self.copier = Copier(self._device)
+        self._parameters = dict(model.named_parameters(remove_duplicate=False))
         self._weights = [weight for weight in model.parameters() if weight.requires_grad]
         self._objective: Any = _Objective(model)
+        self._settle()
 
     def start(self) -> None:
         """Join the other ranks, and compile. Until then, batches can be tried alone."""
@@ -86,33 +104,103 @@ class Updater:
             self._objective.compile()
 
     def __call__(self, batches: Sequence[Batch], learning_rate: float) -> Outcome:
-        buffers = [buffer.clone() for buffer in self.model.buffers()]
-        last = len(batches) - 1
-        losses = [self._backward(batch, k, k == last) for k, batch in enumerate(batches)]
-        totals, counts = ([float(value) for value in side] for side in zip(*losses, strict=True))
-        loss, count = self._group.total([sum(totals), sum(counts)])
+        self.apply(outcome := self.gradients(batches), learning_rate)
+        return outcome
 
-        # The ranks have averaged their gradients of summed losses.
-        self.scaler.unscale_(self.optimizer)
-        gradients = [weight.grad for weight in self._weights if weight.grad is not None]
-        scale = self._group.size / max(count, 1e-9)
-        norm = float(nn.utils.get_total_norm(gradients)) * scale
-        finite = math.isfinite(loss) and math.isfinite(norm)
-        if finite and count:
-            clip = self.model.config.clip or math.inf
-            torch._foreach_mul_(gradients, scale * min(1, clip / (norm + 1e-6)))
+    def gradients(
+        self, batches: Sequence[Batch], meanwhile: Callable[[], list[float]] = list
+    ) -> Outcome:
+        """The part that needs the other ranks. It waits for a GPU once, after `meanwhile`."""
+        outcome = self._attempt(batches, meanwhile)
+        if not (outcome.nonfinite and self.scaler.is_enabled() and self._skip_nonfinite):
+            return outcome
+        # An overflow in fp16 goes away at a lower scale, so the update is tried again there.
+        first = scale = self.scaler.get_scale()
+        while outcome.nonfinite == "gradient" and scale > _LEAST_SCALE:
+            self._undo()
+            self._rescale(scale := scale / 2)
+            outcome = self._attempt(batches, list)._replace(sums=outcome.sums)
+        if outcome.nonfinite:
+            self._rescale(first)
+        return outcome
+
+    def apply(self, outcome: Outcome, learning_rate: float) -> None:
+        gradients = self._gradients()
+        if outcome.usable:
+            scale, clip = self._group.size / outcome.count, self.model.config.clip or math.inf
+            torch._foreach_mul_(gradients, scale * min(1, clip / (outcome.norm * scale + 1e-6)))
             self._step(learning_rate)
         elif not self._skip_nonfinite:
             torch._foreach_zero_(gradients)
             self._step(learning_rate)
-        self.scaler.update()
+        if not (outcome.nonfinite and self._skip_nonfinite):
+            self.scaler.update()
+        if outcome.nonfinite:
+            self._undo()
         self.model.zero_grad()
-        # In fp16, a gradient that overflows only tells the scaler to step down.
-        if finite or (math.isfinite(loss) and self.scaler.is_enabled()):
-            return Outcome(loss, count, totals, None, finite and count > 0)
-        for buffer, before in zip(self.model.buffers(), buffers, strict=True):
-            buffer.copy_(before)
-        return Outcome(0, 0, totals, "gradient" if math.isfinite(loss) else "loss")
+        self._settle()
+
+    def weights(self) -> dict[str, Any]:
+        """The model's state after the last `apply`, whatever forward passes have run since."""
+        state = self.model.state_dict()
+        for name, value in (self._parameters | self._buffers).items():
+            if name in state:
+                state[name] = value.detach()
+        return state
+
+    def state(self) -> dict[str, Any]:
+        optimizer, scaler = self.optimizer.state_dict(), self.scaler.state_dict()
+        return {"model": self.weights(), "optimizer": optimizer, "scaler": scaler}
+
+    def restore(self, state: dict[str, Any], origin: object) -> None:
+        load_weights(self.model, state, origin)
+        try:
+            self.optimizer.load_state_dict(state["optimizer"])
+        except ValueError as error:
+            raise WorkbenchError(
+                f"the model trains other weights than it did in {origin}, so its optimiser cannot "
+                "go on; launch wb.load_model(folder, model=...) as a new run"
+            ) from error
+        if state["scaler"].get("scale", 0) >= _LEAST_SCALE:
+            self.scaler.load_state_dict(state["scaler"])
+        self._settle()
+
+    def _attempt(self, batches: Sequence[Batch], meanwhile: Callable[[], list[float]]) -> Outcome:
+        found = [value for k in range(len(batches)) for value in self._backward(batches, k)]
+        self.scaler.unscale_(self.optimizer)
+        found.append(nn.utils.get_total_norm(self._gradients()))
+        own = meanwhile()
+        with self._group.waiting():
+            *values, (norm,) = read_together(found)
+        totals, counts = ([value for (value,) in values[k::3]] for k in (0, 1))
+        unaligned = [
+            int(index)
+            for batch, mask in zip(batches, values[2::3], strict=True)
+            for index in itertools.compress(batch.indices, mask)
+        ]
+        loss, count, norms, *sums = self._group.total([sum(totals), sum(counts), norm, *own])
+        nonfinite = "loss" if not math.isfinite(loss) else None
+        nonfinite = nonfinite or (None if math.isfinite(norms) else "gradient")
+        return Outcome(loss, count, totals, unaligned, nonfinite, norm, sums)
+
+    def _gradients(self) -> list[Tensor]:
+        return [weight.grad for weight in self._weights if weight.grad is not None]
+
+    def _settle(self) -> None:
+        """Running statistics change in every forward pass, so those of an update are kept."""
+        buffers = self.model.named_buffers(remove_duplicate=False)
+        self._buffers = {name: buffer.detach().clone() for name, buffer in buffers}
+        self.bookmark = Bookmark(self._device)
+
+    def _undo(self) -> None:
+        self.model.zero_grad()
+        for name, buffer in self.model.named_buffers():
+            if name in self._buffers and buffer.shape == self._buffers[name].shape:
+                buffer.detach().copy_(self._buffers[name])
+
+    def _rescale(self, scale: float) -> None:
+        self.scaler.update()  # which starts the count towards a higher scale anew
+        self.scaler.update(scale)
 
     def allocate_gradients(self) -> None:
         """As all but the first batch of an accumulated update find them."""
@@ -130,15 +218,23 @@ class Updater:
             settings["lr"] = learning_rate
         self.optimizer.step()
 
-    def _backward(self, batch: Batch, number: int, last: bool) -> tuple[Tensor, Tensor | int]:
+    def _backward(self, batches: Sequence[Batch], number: int) -> list[Tensor | float]:
+        """The batch's loss, its count, and which of its rows the model left out."""
         seed_all(self._device, self.model.config.seed, self.model.updates, number, self._group.rank)
+        self._group.pulse.advance()
+        last, self.model.unaligned = number == len(batches) - 1, None
         quiet = self._group.size > 1 and not last
         try:
             with self._objective.no_sync() if quiet else contextlib.nullcontext():
+                batch = self.copier.fetch(batches[number])
+                if not last:
+                    self.copier.start(batches[number + 1])
                 with autocast(self.model.config, self._device):
-                    total, count = self._objective(batch.to(self._device))
-                self.scaler.scale(total).backward()
-            return total.detach(), count
+                    total, count = self._objective(batch)
+                with contextlib.nullcontext() if quiet else self._group.waiting():
+                    self.scaler.scale(total).backward()
+            unaligned = self.model.unaligned
+            return [total.detach(), count, 0 if unaligned is None else unaligned]
         except Exception as error:
             if not is_out_of_memory(error):
                 raise

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import ipywidgets as widgets
 
+from workbench.runs.metrics_log import data_advice
 from workbench.units import format_seconds
 from workbench.views import html, pictures
 from workbench.views.chart import ACCENT, INK, REAL, TARGET, Chart
@@ -60,6 +61,8 @@ class RunView(Panel):
                 parts += [row([(c, 780 // len(line)) for c in line], 190) for line in lines]
             elif running:
                 parts.append(html.note("Waiting for the first update."))
+            if advice := _data_advice(metrics):
+                parts.append(html.note(advice))
             if running and run.waiting:
                 parts.append(html.note("A cell is waiting for this run. To stop, interrupt it."))
             if run.error:
@@ -78,6 +81,16 @@ class RunView(Panel):
         self._stopping = True
         self._run.stop(wait=False)
         self.refresh()
+
+
+def _data_advice(metrics: "pd.DataFrame") -> str | None:
+    """From the later half of the run so far, so that it goes once a resume has mended it."""
+    rows = metrics.dropna(subset="wait_seconds")
+    rows = rows.iloc[len(rows) // 2 :].tail(10 * _RECENT)
+    if len(rows) < 2:
+        return None
+    seconds = rows["seconds"].iloc[-1] - rows["seconds"].iloc[0]
+    return data_advice(rows["wait_seconds"].iloc[1:].sum(), seconds)
 
 
 def _headlines(metrics: "pd.DataFrame", scores: dict[str, dict[str, float]]) -> list[Headline]:

@@ -50,7 +50,7 @@ class Attention(nn.Module):
             # Finite, so that a filler row, which may attend to nothing, gives no NaN.
             bias = torch.where(allowed, key.new_zeros(()) if bias is None else bias, -1e4)
         query, key, value = (self._heads(part.to(key.dtype)) for part in (query, key, value))
-        mixed = F.scaled_dot_product_attention(query, key, value, attn_mask=bias)
+        mixed = _attend(query, key, value, bias)
         joined = mixed.transpose(1, 2).reshape(len(x), -1, self.width)
         out: Tensor = self.output(joined[:, : x.shape[1]])
         return out
@@ -82,6 +82,16 @@ class Attention(nn.Module):
             return scores
         band = scores.flatten(-2)[..., queries - 1 : queries - 1 + queries * (span - 1)]
         return torch.unflatten(band, -1, (queries, span - 1))[..., :keys]
+
+
+def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
+    """A GPU's fused kernels take only heads in multiples of 8. Added zeros change no score."""
+    size = query.shape[-1]
+    if not (query.is_cuda and size % 8):
+        return F.scaled_dot_product_attention(query, key, value, attn_mask=bias)
+    query, key, value = (F.pad(part, (0, -size % 8)) for part in (query, key, value))
+    mixed = F.scaled_dot_product_attention(query, key, value, attn_mask=bias, scale=size**-0.5)
+    return mixed[..., :size]
 
 
 class TransformerBlock(nn.Module):

@@ -58,35 +58,6 @@ class Dropout(nn.Module):
         return x * kept.to(x.dtype).div_(1 - self.share)
 
 
-class MaskedBatchNorm(nn.Module):
-    """Batch normalisation of the last axis, with statistics from real frames only."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.norm = nn.BatchNorm1d(width)
-
-    def forward(self, x: Tensor, real: Tensor) -> Tensor:
-        norm = self.norm
-        assert norm.running_mean is not None and norm.running_var is not None
-        assert norm.num_batches_tracked is not None
-        mean, variance = norm.running_mean, norm.running_var
-        if self.training:
-            # Sums over a mask, since picking out the real frames would make shapes vary.
-            kind = torch.promote_types(x.dtype, torch.float32)
-            frames = zero_padding(x, real).to(kind).reshape(-1, x.shape[-1])
-            count = (real.sum() * (x[0, 0].numel() // x.shape[-1])).clamp(min=1)
-            mean = frames.sum(0) / count
-            variance = ((frames * frames).sum(0) / count - mean * mean).clamp(min=0)
-            with torch.no_grad():
-                norm.num_batches_tracked += 1
-                rate = norm.momentum or 1 / norm.num_batches_tracked
-                norm.running_mean += rate * (mean - norm.running_mean)
-                unbiased = variance * count / (count - 1).clamp(min=1)
-                norm.running_var += rate * (unbiased - norm.running_var)
-        scale = norm.weight * (variance + norm.eps).rsqrt()
-        return torch.addcmul(norm.bias - mean * scale, x, scale)
-
-
 class TimeConv(nn.Conv1d):
     """A convolution along time that turns L frames into ⌈L/stride⌉."""
 

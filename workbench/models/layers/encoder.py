@@ -12,7 +12,6 @@ from workbench.models.layers.attention import Attention, TransformerBlock
 from workbench.models.layers.basic import (
     ACTIVATIONS,
     Dropout,
-    MaskedBatchNorm,
     TimeConv,
     feed_forward,
     layer_norm,
@@ -21,6 +20,7 @@ from workbench.models.layers.basic import (
     with_positions,
     zero_padding,
 )
+from workbench.models.layers.batch_norm import MaskedBatchNorm
 
 #: Called with a block's number, its output and their lengths; returns what the next block reads.
 Tap = Callable[[int, Tensor, Tensor], Tensor]

@@ -1,0 +1,138 @@
+"""What a run keeps of its corpus: its labels, to start sooner, and its items, to keep its plan."""
+
+import contextlib
+import dataclasses
+import io
+import json
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.arrays import Floats, Ints, Ragged, strings
+from workbench.corpus.corpus import Corpus, Features
+from workbench.corpus.labels import label_lengths
+from workbench.corpus.tokenizer import Tokenizer
+from workbench.errors import WorkbenchError
+from workbench.files import require_version
+
+VERSION = 1
+Arrays = dict[str, NDArray[Any]]
+_SIDES = {"_input_ids": "sentences", "_target_ids": "texts"}
+
+
+def _packed(arrays: dict[str, Any]) -> bytes:
+    np.savez(file := io.BytesIO(), version=VERSION, **arrays)
+    return file.getvalue()
+
+
+def _unpacked(path: Path) -> Arrays | None:
+    """None if it is absent or damaged, since a run can do without."""
+    damage = OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile
+    with contextlib.suppress(*damage), path.open("rb") as file, np.load(file) as stored:
+        require_version(path, int(stored["version"]), VERSION)
+        return dict(stored)
+    return None
+
+
+class StoredLabels:
+    """The token ids of a corpus's texts under a pair of tokenizers."""
+
+    def __init__(self, corpus: Corpus, tokenizers: tuple[Tokenizer, Tokenizer]) -> None:
+        self._corpus, self._tokenizers = corpus, tokenizers
+        checksum = zlib.crc32(corpus._row_numbers.data)
+        for column in (getattr(corpus, name) for name in _SIDES.values()):
+            for start in range(0, 0 if column is None else len(corpus), 2000):
+                text = "\0".join(column[start : start + 2000].tolist())
+                checksum = zlib.crc32(text.encode(), checksum)
+        self._key = " ".join([*(one.fingerprint for one in tokenizers), str(checksum)])
+
+    def to_bytes(self, encoded: Corpus) -> bytes:
+        arrays: dict[str, Any] = {"key": self._key}
+        for side, tokenizer in zip(_SIDES, self._tokenizers, strict=True):
+            if (ids := getattr(encoded, side)) is not None:
+                arrays[f"values{side}"] = ids.values.astype(np.min_scalar_type(len(tokenizer)))
+                arrays[f"offsets{side}"] = ids.offsets
+        return _packed(arrays)
+
+    def load(self, path: Path) -> Corpus | None:
+        """The corpus as `with_tokenizer` would give it; None if the file is of other texts."""
+        corpus, changes = self._corpus, dict[str, Any]()
+        if (stored := _unpacked(path)) is None or stored["key"] != self._key:
+            return None
+        sample = np.arange(len(corpus))[:: 1 + len(corpus) // 500]
+        for (side, name), tokenizer in zip(_SIDES.items(), self._tokenizers, strict=True):
+            if (texts := getattr(corpus, name)) is None:
+                continue
+            changes[side] = ids = Ragged(stored[f"values{side}"], stored[f"offsets{side}"])
+            rows = corpus._row_numbers
+            # A fingerprint does not cover the code of a user's own tokenizer.
+            if any(ids[rows[i]].tolist() != list(tokenizer.encode(texts[i])) for i in sample):
+                return None
+            changes[side.strip("_").replace("ids", "lengths")] = ids.lengths[rows]
+        changes |= {"target_unit": "tokens", "_tokenizers": self._tokenizers}
+        return dataclasses.replace(corpus, **changes)
+
+
+def items_to_bytes(corpus: Corpus) -> bytes:
+    ids = np.frombuffer(json.dumps(corpus.ids.tolist()).encode(), np.uint8)
+    lengths = {name: one.astype(np.int32) for name, one in _lengths(corpus).items()}
+    return _packed({"ids": ids, "digest": corpus.digest} | lengths)
+
+
+def _lengths(corpus: Corpus) -> dict[str, Ints]:
+    columns = corpus.input_lengths, corpus.target_lengths, label_lengths(corpus)
+    named = zip(("input_lengths", "target_lengths", "label_lengths"), columns, strict=True)
+    return {name: column for name, column in named if column is not None}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class WithGaps(Corpus):
+    """A corpus as it once was. The items that it has lost are planned, and cannot be read."""
+
+    lost: frozenset[int]
+    former_digest: str
+
+    @classmethod
+    def of(cls, corpus: Corpus, path: Path) -> "WithGaps | None":
+        """None unless it differs from the stored items only by having lost or damaged some."""
+        if (stored := _unpacked(path)) is None:
+            return None
+        ids = json.loads(stored["ids"].tobytes())
+        position = {name: i for i, name in enumerate(corpus.ids.tolist())}
+        if len(position) < len(corpus) or not position.keys() <= set(ids):
+            return None
+        found = np.array([position.get(name, -1) for name in ids])
+        lost = found < 0
+        for name, now in _lengths(corpus).items():
+            if name != "target_lengths":  # those may count characters
+                lost |= now[found] != stored.get(name)
+        if not lost.any() or (np.diff(found[found >= 0]) <= 0).any():
+            return None
+        whole = corpus.select(found.clip(0))
+        fields = {field.name: getattr(whole, field.name) for field in dataclasses.fields(whole)}
+        fields |= {name: stored.get(name) for name in ("input_lengths", "target_lengths")}
+        fields |= {"_ids": strings(ids), "former_digest": str(stored["digest"])}
+        return cls(**fields, lost=frozenset(np.flatnonzero(lost).tolist()))
+
+    @property
+    def digest(self) -> str:
+        return self.former_digest
+
+    def read_features(self, items: Ints) -> list[Features]:
+        return super().read_features(self._present(items))
+
+    def read_audio(self, items: Ints) -> list[Floats]:
+        return super().read_audio(self._present(items))
+
+    def _present(self, items: Ints) -> Ints:
+        if lost := self.lost.intersection(items.tolist()):
+            raise WorkbenchError(
+                f"item {self.ids[min(lost)]} has left {self.name}, or changed its length, since "
+                "the run began"
+            )
+        return items

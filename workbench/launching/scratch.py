@@ -1,0 +1,102 @@
+"""The temporary folder through which a launcher, its supervisor and the ranks pass their files."""
+
+import contextlib
+import os
+import pickle
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import msgspec
+import numpy as np
+
+from workbench.arrays import Strings, strings
+from workbench.errors import WorkbenchError
+from workbench.runs.pulse import Beat
+from workbench.runs.records import RecordFile
+
+#: Orders to a rank: the job is there; save and end after this step; save and end now.
+GO, STOP, GIVE_UP = b"g", b"s", b"e"
+_BEAT_BYTES = 2048
+
+
+@contextlib.contextmanager
+def _needing_room() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise WorkbenchError(
+            f"cannot write to the temporary folder {tempfile.tempdir or ''}: "
+            f"{error.strerror or error}; make room there, or set TMPDIR to another folder"
+        ) from error
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: object) -> Any:
+        """A column of text goes as one block, since pickle would keep track of every string."""
+        if isinstance(value, np.ndarray) and value.dtype.kind == "T" and value.ndim == 1:
+            return _column, (msgspec.msgpack.encode(value.tolist()),)
+        return super().reducer_override(value)
+
+
+def _column(packed: bytes) -> Strings:
+    return strings(msgspec.msgpack.decode(packed))
+
+
+class Scratch:
+    def __init__(self, path: Path) -> None:
+        self.path, self._log = path, path / "log"
+
+    @classmethod
+    def new(cls) -> "Scratch":
+        with _needing_room():
+            return cls(Path(tempfile.mkdtemp(prefix="workbench-")))
+
+    def write(self, name: str, value: object) -> None:
+        with _needing_room(), (self.path / name).open("wb") as file:
+            try:
+                _Pickler(file).dump(value)
+            except (TypeError, pickle.PicklingError) as error:
+                raise WorkbenchError(
+                    f"cannot send the job to its ranks: {error}. A model, source, tokenizer or "
+                    "cost function must not refer to a widget, a run, an open file or the like"
+                ) from error
+
+    def read(self, name: str) -> Any:
+        with (self.path / name).open("rb") as file:
+            return pickle.load(file)
+
+    def redirect_output(self) -> None:
+        """To the file that was written as "log", if there is one."""
+        if self._log.exists():
+            with Path(self.read("log")).open("ab") as log:
+                for stream in (1, 2):
+                    os.dup2(log.fileno(), stream)
+
+    def attempt(self, number: int, ranks: int) -> "Attempt":
+        """A store that dead ranks have used would send the new ones to their addresses."""
+        attempt = Attempt(self.path / f"attempt-{number}")
+        with _needing_room():
+            attempt.path.mkdir()
+            for rank in range(ranks):  # written over in place, so a full disk silences no rank
+                (attempt.path / f"beat-{rank}").write_bytes(b" " * _BEAT_BYTES)
+        return attempt
+
+
+class Attempt:
+    """The files of one start of the ranks."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.store, self.result = path, path / "store", path / "result"
+        self.records = RecordFile(path / "records")
+
+    def post(self, rank: int, beat: Beat) -> None:
+        with contextlib.suppress(OSError), (self.path / f"beat-{rank}").open("r+b") as file:
+            file.write(msgspec.json.encode(beat).ljust(_BEAT_BYTES))
+
+    def beat(self, rank: int) -> Beat | None:
+        with contextlib.suppress(OSError, msgspec.DecodeError):
+            return msgspec.json.decode((self.path / f"beat-{rank}").read_bytes(), type=Beat)
+        return None

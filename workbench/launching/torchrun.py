@@ -1,0 +1,187 @@
+"""One rank's process under torchrun. With no supervisor, the ranks watch each other."""
+
+import contextlib
+import datetime
+import os
+import pickle
+import secrets
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from workbench.config.schema import Config
+from workbench.errors import RankError, WorkbenchError, some
+from workbench.launching.watchdog import Watchdog
+from workbench.launching.worker import work
+from workbench.runs.folder import RunFolder
+from workbench.runs.pulse import SLOW_SECONDS, Beat, Watch
+from workbench.training.job import BaseJob, Job
+
+if TYPE_CHECKING:
+    from torch._C._distributed_c10d import Store
+
+_JOINING_SECONDS = 1800
+#: Ranks read each other's beats only once their own work has stood still for so many.
+_STILL_BEATS = 5
+
+
+def under_torchrun() -> bool:
+    return all(name in os.environ for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "MASTER_ADDR"))
+
+
+def join_torchrun(prepare: Callable[[], BaseJob]) -> tuple[Any, bool]:
+    """Rank 0 prepares the job and holds its folder. Returns the result, and whether this is it."""
+    peers = _Peers(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
+    watchdog = peers.watchdog
+    import cloudpickle
+
+    from workbench.training.group import joined
+
+    with contextlib.ExitStack() as stack:
+        group, payload = stack.enter_context(joined(peers.meet(), watchdog.pulse)), None
+        lock = stack.enter_context(contextlib.ExitStack())
+        stack.enter_context(peers.watching())
+        if not group.rank:
+            watchdog.pulse.at("the reading of the data", 24 * SLOW_SECONDS)
+            try:
+                job = prepare()
+                if isinstance(job, Job):
+                    summary = job.summary(group.size)
+                    lock.enter_context(job.folder.locked(10))
+                    job.folder.take(job.identity)
+                    peers.folder = job.folder
+                    peers.report("running")
+                    print(summary, flush=True)
+                payload = cloudpickle.dumps(job.for_ranks())
+            except WorkbenchError as error:
+                payload = cloudpickle.dumps(error)
+        if isinstance(job := pickle.loads(group.share(payload)), WorkbenchError):
+            raise job
+        peers.stall_seconds = job.config.stall_seconds
+        result = work(job, group, watchdog)
+        peers.report("finished" if result else "stopped")
+        return result, not group.rank
+
+
+class _Peers:
+    """The other ranks, as torchrun's store shows them."""
+
+    def __init__(self, rank: int, size: int) -> None:
+        self._rank, self._size = rank, size
+        self.watchdog = Watchdog(rank, self._post, self._conclude)
+        self.stall_seconds = Config().stall_seconds
+        #: Rank 0's, once it holds it.
+        self.folder: RunFolder | None = None
+        self._watch, self._last, self._still = Watch(size), Beat(), 0
+
+    def meet(self) -> "Store":
+        """A store whose keys no earlier start of the ranks has used."""
+        from torch.distributed import PrefixStore, TCPStore  # type: ignore[attr-defined]
+        from torch.distributed.rendezvous import rendezvous
+
+        patience = datetime.timedelta(seconds=_JOINING_SECONDS)
+        base, _, _ = next(rendezvous("env://", self._rank, self._size, timeout=patience))
+        prefix = f"workbench/{agree_on_name(base, self._rank, self._size, self._pause)}"
+        # A connection of its own, since the other blocks while the main thread waits on it.
+        address = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+        own = TCPStore(*address, timeout=datetime.timedelta(seconds=10))
+        self._board = PrefixStore(f"{prefix}/beats", own)
+        self._board.set(str(self._rank), msgspec.json.encode(Beat()).decode())
+        self.watchdog.start()
+        return PrefixStore(prefix, base)
+
+    def _pause(self) -> None:
+        if self.watchdog.stop.wait(0.05):
+            sys.exit(128 + signal.SIGTERM)
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """An error is made known to the other ranks, unless it only follows from one of theirs."""
+        try:
+            yield
+        except BaseException as error:
+            self.watchdog.close()
+            earlier = None if isinstance(error, WorkbenchError) else _first_end(self._read())
+            kind = "" if isinstance(error, WorkbenchError) else f"{type(error).__name__}: "
+            self._fail(earlier or f"rank {self._rank} failed: {kind}{error}")
+            if earlier:
+                raise RankError(earlier) from None
+            raise
+        self.watchdog.close()
+
+    def report(self, state: str, **more: str) -> None:
+        if self.folder:
+            self.folder.write_status(state=state, nproc=self._size, **more)
+
+    def _fail(self, reason: str) -> None:
+        with contextlib.suppress(WorkbenchError):  # the reason may be a full disk
+            self.report("failed", error=reason)
+        self._write(Beat(ended=reason.encode(errors="replace").decode()))
+
+    def _conclude(self, reason: str | None) -> int:
+        if reason is None:
+            self.report("stopped")
+            self._write(Beat(ended="rank 0 was stopped"))
+            return 128 + signal.SIGTERM
+        print(f"error: {reason}", file=sys.stderr)
+        self._fail(reason)
+        return 1
+
+    def _post(self, beat: Beat) -> str | None:
+        self._write(beat)
+        self._still, self._last = (self._still + 1) * (beat.steps == self._last.steps), beat
+        if self._still < _STILL_BEATS:
+            self._watch = Watch(self._size)
+            return None
+        beats = self._read()
+        beats[self._rank] = beat
+        self._watch.see(beats)
+        return _first_end(beats) or self._watch.stall(self.stall_seconds)
+
+    def _write(self, beat: Beat) -> None:
+        with contextlib.suppress(RuntimeError):  # the store's machine is lost, as silence will show
+            self._board.set(str(self._rank), msgspec.json.encode(beat).decode())
+
+    def _read(self) -> list[Beat | None]:
+        keys = [str(rank) for rank in range(self._size)]
+        with contextlib.suppress(RuntimeError):
+            if self._board.check(keys):
+                return [msgspec.json.decode(one, type=Beat) for one in self._board.multi_get(keys)]
+        return [None] * self._size
+
+
+def _first_end(beats: list[Beat | None]) -> str | None:
+    return next((beat.ended for beat in beats if beat and beat.ended), None)
+
+
+def agree_on_name(store: "Store", rank: int, size: int, pause: Callable[[], object]) -> str:
+    """A name for this start of the ranks, though the store still holds the keys of earlier ones.
+
+    torchrun's count of restarts cannot serve, since each machine keeps its own. So every rank asks
+    under a new random key, and rank 0 answers all that ask until each has confirmed.
+    """
+    own, deadline = secrets.token_hex(8), time.monotonic() + _JOINING_SECONDS
+
+    def wait_for(ranks: list[int]) -> None:
+        if time.monotonic() > deadline:
+            raise RankError(f"rank {some(ranks)} did not join within {_JOINING_SECONDS} s")
+        pause()
+
+    if rank:
+        store.set(f"workbench/asking/{rank}", own)
+        while not store.check([f"workbench/answer/{own}"]):
+            wait_for([0])
+        name = store.get(f"workbench/answer/{own}").decode()
+        store.set(f"workbench/{name}/joined/{rank}", "")
+        return name
+    missing = list(range(1, size))
+    while missing := [one for one in missing if not store.check([f"workbench/{own}/joined/{one}"])]:
+        for key in (f"workbench/asking/{one}" for one in missing):
+            if store.check([key]):
+                store.set(f"workbench/answer/{store.get(key).decode()}", own)
+        wait_for(missing)
+    return own

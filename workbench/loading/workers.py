@@ -1,0 +1,48 @@
+"""How many processes should read ahead, and what is said when one of them dies."""
+
+import contextlib
+import os
+import shutil
+import signal
+import sys
+from collections.abc import Iterator
+
+from workbench.errors import WorkerLost
+
+#: Each takes memory, and more seldom help one GPU.
+_MOST_WORKERS = 8
+#: A worker keeps two batches in shared memory, of which a container may have only 64 MB.
+_SHARED_BYTES_A_WORKER = 64 * 2**20
+_DEATHS = ("DataLoader worker (pid", "Pin memory thread exited unexpectedly")
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def workers_beside_a_gpu() -> int:
+    """This rank's share of the cores, less the one that drives its GPU."""
+    if sys.platform != "linux":  # elsewhere workers are not forked, and each needs the corpus sent
+        return 0
+    ranks, room = int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 0
+    with contextlib.suppress(OSError):
+        room = shutil.disk_usage("/dev/shm").total // ranks // _SHARED_BYTES_A_WORKER
+    return max(0, min(_MOST_WORKERS, cores() // ranks - 1, room))
+
+
+def outlast_sigterm(worker: int) -> None:
+    """A scheduler signals all of a job's processes, but the rank's last step needs its workers."""
+    if os.name == "posix":
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+
+
+@contextlib.contextmanager
+def naming_lost_workers(rank: int) -> Iterator[None]:
+    """torch raises a worker's death from a signal handler, and so in whatever code is running."""
+    try:
+        yield
+    except RuntimeError as error:
+        if not str(error).startswith(_DEATHS):
+            raise
+        said = " ".join(str(error).split()).rstrip(".")
+        raise WorkerLost(f"rank {rank} lost a data worker ({said})") from error
