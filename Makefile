@@ -2,7 +2,7 @@ PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: setup lab demo test lint docs peers
+.PHONY: setup lab demo test lint docs peers gpu-check
 
 setup: .venv/installed  ## Only install.
 
@@ -22,6 +22,11 @@ demo: setup  ## Compare, plot and train with no browser.
 test: setup  ## The unit tests, then the notebooks.
 	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --nbval notebooks/ --numprocesses=2 --dist=loadscope
+
+gpu-check: setup  ## The tests that need a GPU, then a table of the race and the cost model on it.
+	$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch finds no GPU")'
+	$(BIN)/python -m pytest -m gpu
+	$(BIN)/python benchmarks/gpu.py
 
 lint: setup
 	$(BIN)/ruff check .

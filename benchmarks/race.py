@@ -27,9 +27,11 @@ CONFORMER = {
 }
 
 
-def matched(corpus, model, budget, buckets, epochs):
-    cost = wb.profile(model, corpus, 2 * budget, shapes=16, device="cpu")
+def profiled(model, corpus, budget):
+    return wb.profile(model, corpus, 2 * budget, shapes=16, device="cpu")
 
+
+def matched(corpus, cost, budget, buckets, epochs):
     def peak(strategy):
         return max(cost.peak_bytes(wb.plan(corpus, strategy, epoch=e)) for e in range(epochs))
 
@@ -63,7 +65,8 @@ def speed(name, frames, samples=30):
     model = wb.build_model(CONFORMER)
     optimizer = build_optimizer(model, model.config.optimizer)
     optimizer.param_groups[0]["lr"] = 0.0
-    plans = {k: wb.plan(corpus, s) for k, s in matched(corpus, model, 20_000, 30, 2).items()}
+    strategies = matched(corpus, profiled(model, corpus, 20_000), 20_000, 30, 2)
+    plans = {name: wb.plan(corpus, strategy) for name, strategy in strategies.items()}
     seconds = dict.fromkeys(plans, 0.0)
     for share in np.random.default_rng(0).permutation((np.arange(samples) + 0.5) / samples):
         for key, plan in plans.items():
@@ -87,7 +90,7 @@ def race(name, preset, train, valid, budget, epochs, options, only=None):
     tokenizer = wb.Tokenizer.train(train.texts, kind="word")
     train, settings = train.with_tokenizer(tokenizer), {"epochs": epochs, "augment.stretch": 1}
     model = wb.build_model(preset, set={"model.vocab_size": len(tokenizer)})
-    strategies = matched(train, model, budget, 10, epochs)
+    strategies = matched(train, profiled(model, train, budget), budget, 10, epochs)
     if only:
         strategies = {only: strategies[only]}
     table = wb.race(

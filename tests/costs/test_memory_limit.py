@@ -117,3 +117,11 @@ def test_a_recommendation_still_fits_in_another_toolkit(cost, speech, toolkit):
 def test_a_bad_request_is_refused_with_the_fix(cost, speech, changes, message):
     with pytest.raises(wb.WorkbenchError, match=message):
         wb.recommend(**{"corpus": speech, "memory": GIB, "cost": cost} | changes)
+
+
+def test_a_recommendation_leaves_room_for_cuda_and_ddp(cost, speech):
+    on_gpu = dataclasses.replace(cost, context_bytes=400 * 2**20, gradient_bytes=100 * 2**20)
+    for ranks, aside in ((1, 800), (4, 800 + 100 + 512)):
+        advice = wb.recommend(speech, "10GiB", cost=on_gpu, world_size=ranks)
+        assert advice.strategy.memory == 9 * 2**30 - aside * 2**20
+        assert "is set aside" in repr(advice)

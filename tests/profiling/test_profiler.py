@@ -259,3 +259,14 @@ def test_a_bad_request_is_refused_with_the_fix(short, step, changes, message):
 def test_profiling_within_torch_s_profiler_is_refused(short):
     with torch.profiler.profile(), pytest.raises(wb.WorkbenchError, match="outside of it"):
         wb.profile(lambda n, t, u: None, short, 1000)
+
+
+def test_the_size_of_the_gradients_is_found_and_saved(short, tmp_path):
+    layer = torch.nn.Linear(8, 4)
+    layer.bias.requires_grad_(False)
+    cost = wb.profile(
+        lambda n, t, u: layer(torch.ones(n, t, 8)).sum().backward(), short, 500, **QUICK
+    )
+    cost.save(tmp_path / "cost.json")
+    assert wb.CostModel.load(tmp_path / "cost.json").overhead_bytes(2) == 8 * 4 * 4
+    assert cost.overhead_bytes(1) == 0

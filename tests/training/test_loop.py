@@ -1,6 +1,7 @@
 import json
 import math
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from torch import nn
 from toys import SMALL
 
 import workbench as wb
-from workbench.config.schema import Schedule
+from workbench.config.schema import Data, Schedule
 from workbench.training.schedule import learning_rate_at
 
 PLAIN = {"augment": {"band_masks": 0, "time_masks": 0, "stretch": 1.0}, "clip": None}
@@ -255,3 +256,34 @@ def test_one_cycle_follows_the_epochs():
 def test_a_plan_without_a_step_is_refused(tmp_path, speech):
     with pytest.raises(wb.WorkbenchError, match="leaves no step for 50 ranks"):
         wb.launch(SMALL, train=speech, out=tmp_path, nproc=50, set={"batching.tail": "drop"})
+
+
+@pytest.mark.parametrize("tf32", [False, True])
+def test_a_run_chooses_its_gpu_kernels_and_puts_the_settings_back(tmp_path, speech, tf32):
+    def settings():
+        return torch.backends.cuda.matmul.allow_tf32, torch.backends.cuda.cudnn_sdp_enabled()
+
+    before, seen = settings(), set()
+    one = toys.training(SMALL, tmp_path, {"tf32": tf32, "max_steps": 1}, train=speech, valid=speech)
+    one.model.output.register_forward_hook(lambda *_: seen.add(settings()))
+    one.run()
+    assert seen == {(tf32, False)} and settings() == before
+
+
+@pytest.mark.parametrize(
+    ("cores", "ranks", "shared_mb", "workers"),
+    [(32, 8, 10**5, 3), (64, 1, 10**5, 8), (2, 2, 10**5, 0), (16, 1, 64, 1)],
+)
+def test_beside_a_gpu_the_spare_cores_read_ahead(
+    tmp_path, speech, monkeypatch, cores, ranks, shared_mb, workers
+):
+    job = toys.training(SMALL, tmp_path, train=speech).job
+    monkeypatch.setattr("workbench.loading.workers.cores", lambda: cores)
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(total=shared_mb * 2**20))
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", str(ranks))
+    for data, gpu, wanted in (
+        (Data(), True, workers),
+        (Data(), False, 0),
+        (Data(workers=0), True, 0),
+    ):
+        assert job.preprocessor.loader_options(data, gpu)["num_workers"] == wanted

@@ -85,3 +85,10 @@ def test_its_text_is_constant_and_its_picture_is_not(run):
     run.rows = [{"step": 1, "loss": 4.0}]
     after = live.run_view(run)
     assert before["text/plain"] == after["text/plain"] and before["image/png"] != after["image/png"]
+
+
+@pytest.mark.parametrize(("waited", "said"), [(0.8, True), (0.3, False)])
+def test_it_says_when_a_run_mostly_waits_for_data(run, waited, said):
+    rows = [dict.fromkeys(("step", "seconds", "loss"), k) for k in range(1, 21)]
+    run.metrics = lambda: pd.DataFrame(rows).assign(wait_seconds=waited)
+    assert ("waits for data 80% of the time. Raise data.workers" in text(live.RunView(run))) == said

@@ -5,6 +5,7 @@ It imports torch while its job is still being prepared, and takes its orders as 
 
 import contextlib
 import functools
+import gc
 import os
 import pickle
 import shutil
@@ -12,6 +13,7 @@ import signal
 import sys
 import threading
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -48,6 +50,17 @@ def work(job: "BaseJob", group: "Group", watchdog: Watchdog) -> Any:
         training = Training(job, group, watchdog.stop, validate)
         watchdog.rescue = training.abandon
         return training.run()
+
+
+@contextlib.contextmanager
+def _importing() -> Iterator[None]:
+    """Collecting garbage takes a fifth of the time of importing torch, and finds none."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _obey_supervisor(watchdog: Watchdog, go: threading.Event, scratch: Scratch) -> None:
@@ -87,10 +100,10 @@ def main(attempt: Attempt) -> None:
     watchdog.start()
     threading.Thread(target=_obey_supervisor, args=(watchdog, go, scratch), daemon=True).start()
     try:
-        from workbench.training.group import joined
+        with _importing():
+            import torch._dynamo  # noqa: F401 (any optimiser would, and it takes seconds)
 
-        if not go.is_set():  # an optimiser takes seconds to import it
-            import torch._dynamo  # noqa: F401
+            from workbench.training.group import joined
         go.wait()
         scratch.redirect_output()
         with warnings_to(functools.partial(report, "warning")):

@@ -82,6 +82,7 @@ class Trial:
             # The traceback holds the step's tensors, which have to go while the meter still looks.
             if is_out_of_memory(error):
                 traceback.clear_frames(error.__traceback__)
+                error.__traceback__ = None  # a cleared frame still has its closure
             error.add_note(f"while profiling (n, T, U) = {shape}")
             raise
 

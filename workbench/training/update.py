@@ -86,6 +86,7 @@ class Updater:
         self._parameters = dict(model.named_parameters(remove_duplicate=False))
         self._weights = [weight for weight in model.parameters() if weight.requires_grad]
         self._objective: Any = _Objective(model)
+        self._buffers: dict[str, Tensor] = {}
         self._settle()
 
     def start(self) -> None:
@@ -188,8 +189,11 @@ class Updater:
 
     def _settle(self) -> None:
         """Running statistics change in every forward pass, so those of an update are kept."""
-        buffers = self.model.named_buffers(remove_duplicate=False)
-        self._buffers = {name: buffer.detach().clone() for name, buffer in buffers}
+        now = {k: one.detach() for k, one in self.model.named_buffers(remove_duplicate=False)}
+        if _layout(now) != _layout(self._buffers):
+            self._buffers = {name: buffer.clone() for name, buffer in now.items()}
+        elif now:
+            torch._foreach_copy_([*self._buffers.values()], [*now.values()])
         self.bookmark = Bookmark(self._device)
 
     def _undo(self) -> None:
@@ -240,6 +244,10 @@ class Updater:
                 raise
         total = None  # out here, the failed batch's tensors can be freed
         raise BatchTooLarge(number)
+
+
+def _layout(tensors: dict[str, Tensor]) -> list[object]:
+    return [(name, tensor.shape, tensor.dtype) for name, tensor in tensors.items()]
 
 
 def seed_all(device: torch.device, *key: int) -> None:

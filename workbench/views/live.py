@@ -85,7 +85,7 @@ class RunView(Panel):
 
 def _data_advice(metrics: "pd.DataFrame") -> str | None:
     """From the later half of the run so far, so that it goes once a resume has mended it."""
-    rows = metrics.dropna(subset="wait_seconds")
+    rows = metrics.reindex(columns=["seconds", "wait_seconds"]).dropna()
     rows = rows.iloc[len(rows) // 2 :].tail(10 * _RECENT)
     if len(rows) < 2:
         return None
