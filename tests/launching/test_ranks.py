@@ -250,8 +250,7 @@ def test_over_nccl_a_run_learns_and_is_saved_though_a_rank_freezes(launch, held_
     options = {"epochs": 200, "device": "cuda", "stall_seconds": 15, "valid_every": 200}
     run = launch(nproc=2, valid=held_out, set=options).wait(step=3)
     os.kill(run.pids[1], signal.SIGSTOP)
-    with pytest.warns(wb.WorkbenchWarning, match="rank 1 has not answered"):
-        run.wait(200)
+    assert "rank 1 has not answered" in (run.wait(200).folder / "run.log").read_text()
     assert run.restarts == 1 and set(run.metrics()["ranks"]) == {2}
     assert run.scores["valid"]["wer"] < 30
 

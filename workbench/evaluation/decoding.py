@@ -42,7 +42,7 @@ def validate(
 
 
 def batches_of(
-    model: Model, job: BaseJob, name: str, group: Group, bad: BadItems
+    model: Model, job: BaseJob, name: str, group: Group, bad: BadItems, stoppable: bool = False
 ) -> Iterator[Batch]:
     """No item's neighbours in its batch depend on the number of ranks."""
     one, device = job.sets[name], next(model.parameters()).device
@@ -50,8 +50,8 @@ def batches_of(
     options = job.preprocessor.loader_options(one.data, device.type == "cuda")
     options |= {"cache_mb": 0, "persistent_workers": False, "on_bad_item": bad.collector}
     options |= {"shuffle": False, "tail": "empty", "keep_empty": True}
-    options |= {"rank": group.rank, "world_size": group.size, "worker_init_fn": outlast_sigterm}
-    loader = Loader(one.corpus, one.strategy, **options)
+    options |= {"worker_init_fn": outlast_sigterm if stoppable else None}
+    loader = Loader(one.corpus, one.strategy, rank=group.rank, world_size=group.size, **options)
     with advising(one.data):
         for batch in loader if group.rank else progress(loader, "evaluating", len(loader)):
             group.pulse.advance()
@@ -76,7 +76,7 @@ def score(
     bad, cut = BadItems(corpus, one.data, group, name, listing), False
     texts: dict[int, str] = {}
     losses: list[list[float]] = []
-    for batch in batches_of(model, job, name, group, bad):
+    for batch in batches_of(model, job, name, group, bad, stop is not None):
         if cut := bool(stop and stop.is_set()):
             break
         with autocast(job.config, batch.inputs.device):

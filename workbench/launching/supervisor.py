@@ -85,8 +85,7 @@ class Supervisor:
                 used = f"{loss}, and all {max_restarts} restarts (max_restarts) are used; "
                 raise RankError(used, advice)
             self.restarts += 1
-            said = f"{loss}; restart {self.restarts} of {max_restarts}"
-            self.on_warning(Record.of("warning", said))
+            print(f"{loss}; restart {self.restarts} of {max_restarts}", flush=True)
             self._start()
 
     def _loss(self, codes: list[int | None]) -> tuple[str, str]:

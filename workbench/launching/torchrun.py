@@ -17,6 +17,7 @@ from workbench.config.schema import Config
 from workbench.errors import RankError, WorkbenchError, some
 from workbench.launching.watchdog import Watchdog
 from workbench.launching.worker import work
+from workbench.loading.workers import end_workers
 from workbench.runs.folder import RunFolder
 from workbench.runs.pulse import SLOW_SECONDS, Beat, Watch
 from workbench.training.job import BaseJob, Job
@@ -43,6 +44,7 @@ def join_torchrun(prepare: Callable[[], BaseJob]) -> tuple[Any, bool]:
 
     with contextlib.ExitStack() as stack:
         group, payload = stack.enter_context(joined(peers.meet(), watchdog.pulse)), None
+        stack.callback(end_workers)
         lock = stack.enter_context(contextlib.ExitStack())
         stack.enter_context(peers.watching())
         if not group.rank:

@@ -1,7 +1,6 @@
 """The thread that speaks for a rank, and saves and ends it when its main thread cannot."""
 
 import contextlib
-import multiprocessing
 import os
 import signal
 import sys
@@ -11,6 +10,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from workbench.errors import warn
+from workbench.loading.workers import end_workers
 from workbench.runs.pulse import Beat, Pulse
 
 POLL_SECONDS = 0.2
@@ -87,7 +87,6 @@ def exit_now(code: int) -> NoReturn:
         with contextlib.suppress(OSError, ValueError, RuntimeError):
             stream.flush()
     try:
-        for worker in multiprocessing.active_children():  # they hold this rank's sockets and lock
-            worker.kill()
+        end_workers()
     finally:
         os._exit(code)

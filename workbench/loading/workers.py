@@ -1,10 +1,12 @@
 """How many processes should read ahead, and what is said when one of them dies."""
 
 import contextlib
+import multiprocessing
 import os
 import shutil
 import signal
 import sys
+import threading
 from collections.abc import Iterator
 
 from workbench.errors import WorkerLost
@@ -34,6 +36,14 @@ def outlast_sigterm(worker: int) -> None:
     """A scheduler signals all of a job's processes, but the rank's last step needs its workers."""
     if os.name == "posix":
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
+
+
+def end_workers() -> None:
+    """For a rank that is about to exit. They ignore SIGTERM, and hold its sockets and its lock."""
+    if os.name == "posix" and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # or torch would report their deaths
+    for worker in multiprocessing.active_children():
+        worker.kill()
 
 
 @contextlib.contextmanager
