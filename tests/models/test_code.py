@@ -4,13 +4,14 @@ import importlib
 import json
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 import toys
 from toys import SMALL
 
 import workbench as wb
-from workbench.models.code import code_digests
+from workbench.models.code import code_digests, digests_for_ranks
 
 HELPERS = """
 GAIN = 2
@@ -22,7 +23,7 @@ def late(x):
     return x * 11
 """
 MODEL = '''
-import functools
+import dataclasses, functools, numpy, torch
 from types import SimpleNamespace
 from torch import nn
 from torch.nn.functional import relu as act
@@ -30,6 +31,26 @@ import edited_helpers
 
 OPTIONS = SimpleNamespace(shift=0.5)
 CALLS = 0
+CACHE = {}
+WEIGHTS, EPS = torch.tensor([1.0, 2.0]), numpy.float32(0.125)
+LOSS = nn.CrossEntropyLoss(label_smoothing=0.1)
+
+@dataclasses.dataclass(slots=True)
+class Sizes:
+    depth: int
+
+SIZES = Sizes(depth=3)
+
+class Flip(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return -gradient
+
+flip = Flip.apply
 
 @functools.cache
 def width():
@@ -57,9 +78,13 @@ class Mine(Base):
         """Logits."""
         global CALLS
         CALLS += 1
+        CACHE[len(x)] = flip(x), WEIGHTS, EPS, LOSS, SIZES
         from edited_helpers import late
         x = self.layers(edited_helpers.squash(x) + OPTIONS.shift)  # a comment
         return self.limit(self.output(late(x))), lengths
+
+    def plot(self):
+        print('x')
 
     def best(self, batch):
         return self.forward(batch.inputs, batch.input_lengths)[0].argmax(-1)
@@ -95,6 +120,8 @@ def edited(tmp_path, monkeypatch):
         ("self.limit(self.output(late(x)))", "self.limit(\n(self.output(late(x))))"),
         ("return x + 1", "return x + 2"),
         ("CALLS = 0", "CALLS = 7"),
+        ("CACHE = {}", "CACHE = {1: 2}"),
+        ("print('x')", "print('y')"),
         ("row.tolist()", "list(row)"),
         ("argmax(-1)", "argmax(2)"),
         ("for row in self.best(batch)]", "for row in self.best(batch)][:99]"),
@@ -109,6 +136,11 @@ def test_edits_that_cannot_change_an_update(edited, edit):
     [
         (("x.tanh()", "x.sin()"), "squash"),
         (("GAIN = 2", "GAIN = 3"), "GAIN"),
+        (("[1.0, 2.0]", "[1.0, 3.0]"), "WEIGHTS"),
+        (("0.125", "0.25"), "EPS"),
+        (("smoothing=0.1", "smoothing=0.2"), "LOSS"),
+        (("depth=3", "depth=4"), "SIZES"),
+        (("-gradient", "gradient"), "Flip.backward"),
         (("x * 11", "x * 12"), "late"),
         (("relu as act", "gelu as act"), "act"),
         (("shift=0.5", "shift=0.25"), "OPTIONS"),
@@ -132,6 +164,14 @@ def test_a_function_without_source_and_what_it_closes_over():
     assert made(" return i * scale", 2) == made("\n    # why\n    return i * scale", 2)
     assert made(" return i * scale", 2) != made(" return v * scale", 2)
     assert made(" return i * scale", 2) != made(" return i * scale", 3)
+
+
+def test_a_file_that_was_edited_since_its_import_is_read_as_the_ranks_will_read_it(edited):
+    wanted = code_digests(edited("GAIN = 2", "GAIN = 30"))
+    assert digests_for_ranks(model := edited()) != wanted
+    Path(sys.modules["edited_helpers"].__file__).write_text(HELPERS.replace("= 2", "= 30"))
+    Path(sys.modules["edited_model"].__file__).write_text(f"# two\n# lines\n{MODEL}")
+    assert digests_for_ranks(model) == wanted
 
 
 def test_decode_counts_where_the_loss_calls_it(edited):

@@ -81,3 +81,13 @@ def test_a_compiled_transducer_with_weight_noise_is_not_compiled_at_every_update
     options = {"model": model, "compile": True, "batching.max_shapes": 1, "max_steps": 6}
     (one := toys.training(toys.SMALL, tmp_path, options, train=speech)).run()
     assert 0 in graphs and set(graphs) <= {0, 2}
+
+
+def test_masked_batch_norm_compiles_as_one_graph():
+    x, real = torch.randn(2, 5, 4, requires_grad=True), real_frames(torch.tensor([5, 2]), 5)
+    norms = (
+        MaskedBatchNorm(4),
+        torch.compile(MaskedBatchNorm(4), fullgraph=True, backend="aot_eager"),
+    )
+    plain, compiled = (torch.autograd.grad(norm(x, real).sin().sum(), x) for norm in norms)
+    torch.testing.assert_close(plain, compiled)

@@ -1,5 +1,6 @@
 """Whatever ends a run, its finished updates are saved; and items that cannot be read."""
 
+import dataclasses
 import json
 import shutil
 import threading
@@ -139,12 +140,33 @@ def test_a_run_goes_on_past_a_damaged_clip_with_the_same_plan(tmp_path, clips, d
     assert name in row["cause"] and wb.Run(out).progress == 1
 
 
+def test_clips_that_are_missing_from_the_start_count_and_may_come_back(tmp_path, clips):
+    moved = [clip.rename(tmp_path / clip.name) for clip in sorted(clips.glob("*.flac"))[:3]]
+    with pytest.raises(wb.WorkbenchError, match=r"3 items .*max_bad_share"):
+        toys.training(SMALL, tmp_path / "run", SKIP, train=clips)
+    moved[0].rename(clips / moved[0].name)
+    toys.train(SMALL, tmp_path / "run", SKIP | {"max_steps": 1}, train=clips)
+    assert [row["id"] for row in listed(tmp_path / "run")] == ["c01", "c02"]
+    moved[1].rename(clips / moved[1].name)
+    with pytest.warns(wb.WorkbenchWarning, match="began without c01"):
+        assert len(toys.train(SMALL, tmp_path / "run", train=clips).job.corpus) == 38
+
+
+def test_a_lost_validation_clip_does_not_cost_the_best_checkpoint(tmp_path, clips):
+    data = {"train": wb.read(clips).select(slice(20)), "valid": clips}
+    before = toys.train(SMALL, tmp_path / "run", SKIP | {"max_steps": 1}, **data).best
+    (clips / "c39.flac").unlink()
+    assert toys.training(SMALL, tmp_path / "run", SKIP, **data).best == before
+
+
 def test_a_corpus_with_new_or_many_missing_items_is_another_run(tmp_path, speech):
     corpus = wb.read(speech)
     toys.train(SMALL, tmp_path, {"max_steps": 1}, train=corpus.select(slice(39)))
-    for other in (slice(1, 40), slice(30), slice(37, None, -1)):
+    swapped = dataclasses.replace(corpus, texts=np.strings.replace(corpus.texts, "red", "blue"))
+    parts = slice(1, 40), slice(30), slice(37, None, -1)
+    for other in (*map(corpus.select, parts), swapped.select(slice(38))):
         with pytest.raises(wb.WorkbenchError, match="holds a different run"):
-            toys.training(SMALL, tmp_path, SKIP, train=corpus.select(other))
+            toys.training(SMALL, tmp_path, SKIP, train=other)
 
 
 @pytest.mark.parametrize(

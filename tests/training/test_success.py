@@ -19,10 +19,11 @@ def test_a_run_whose_updates_were_mostly_skipped_fails_each_time_it_is_launched(
             toys.train(SMALL, tmp_path, {"schedule.lr_max": 1e30, "max_steps": 9}, train=speech)
 
 
-def test_a_run_that_diverges_in_its_last_updates_fails(tmp_path, speech):
+@pytest.mark.parametrize("steps", [16, 18])
+def test_a_run_that_diverges_in_its_last_updates_fails(tmp_path, speech, steps):
     rates = {"kind": "ConstantWithDecay", "lr_values": [0.01, 1e30], "decay_steps": [14]}
     with pytest.raises(wb.WorkbenchError, match="has diverged"):
-        toys.train(SMALL, tmp_path, {"schedule": rates, "max_steps": 18}, train=speech)
+        toys.train(SMALL, tmp_path, {"schedule": rates, "max_steps": steps}, train=speech)
 
 
 def test_one_bad_batch_at_the_end_is_no_failure(tmp_path, speech, capsys):
@@ -65,16 +66,15 @@ def test_in_fp16_a_nan_gradient_is_not_taken_for_overflow(tmp_path, speech, poli
 
 
 def test_in_fp16_an_overflow_costs_no_update(tmp_path, speech):
-    options = {"precision": "fp16", "nonfinite": "error", "max_steps": 1, "dry_run": False}
+    options = {"precision": "fp16", "nonfinite": "error", "max_steps": 1, "optimizer.kind": "SGD"}
+    options["schedule"] = {"kind": "Constant", "lr_value": 0.1}
     high = toys.training(SMALL, tmp_path / "high", options, train=speech)
     high.update.scaler.load_state_dict(high.update.scaler.state_dict() | {"scale": 2.0**24})
     high.run()
-    state = high.update.scaler.state_dict()
-    assert 1 <= state["scale"] < 2**16
-    low = toys.training(SMALL, tmp_path / "low", options, train=speech)
-    low.update.scaler.load_state_dict(state)
-    low.run()
-    toys.assert_same_weights(tmp_path / "high", tmp_path / "low")
+    assert high.update.scaler.get_scale() == 2**23 and not high.skips.total
+    toys.train(SMALL, tmp_path / "usual", options, train=speech)
+    first, second = (toys.weights(tmp_path / name) for name in ("high", "usual"))
+    torch.testing.assert_close(first, second, rtol=0, atol=1e-3)
 
 
 def scripted(out, speech, scores, options):
@@ -123,10 +123,18 @@ def test_the_score_is_named_and_a_change_of_it_starts_anew(tmp_path, speech):
     with pytest.warns(wb.WorkbenchWarning, match="another score"):
         one = scripted(tmp_path, speech, [1, 2], {"max_steps": 6, "best_by": "cer"})
     assert one.run() and (one.best.name, one.best.step) == ("valid/cer", 6)
+    assert torch.load(tmp_path / "best-3.pt")["score"] == "valid/wer"
     with pytest.raises(wb.WorkbenchError, match="did you mean 'valid/wer'"):
         scripted(tmp_path, speech, [], {"best_by": "WER"})
     with pytest.raises(wb.WorkbenchError, match="patience needs data"):
         toys.training(SMALL, tmp_path / "other", {"patience": 2}, train=speech)
+
+
+def test_a_nan_score_is_reported_and_costs_no_patience(tmp_path, speech):
+    one = scripted(tmp_path, speech, [math.nan] * 3, {"max_steps": 9, "patience": 1})
+    with pytest.warns(wb.WorkbenchWarning, match="valid/wer is nan after update 3"):
+        one.run()
+    assert one.model.updates == 9
 
 
 def test_for_translation_higher_is_better(tmp_path, put):

@@ -3,19 +3,18 @@
 import contextlib
 import dataclasses
 import io
-import json
 import zipfile
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from workbench.arrays import Floats, Ints, Ragged, strings
 from workbench.corpus.corpus import Corpus, Features
-from workbench.corpus.labels import label_lengths
 from workbench.corpus.tokenizer import Tokenizer
 from workbench.errors import WorkbenchError
 from workbench.files import require_version
@@ -78,16 +77,31 @@ class StoredLabels:
         return dataclasses.replace(corpus, **changes)
 
 
-def items_to_bytes(corpus: Corpus) -> bytes:
-    ids = np.frombuffer(json.dumps(corpus.ids.tolist()).encode(), np.uint8)
-    lengths = {name: one.astype(np.int32) for name, one in _lengths(corpus).items()}
-    return _packed({"ids": ids, "digest": corpus.digest} | lengths)
+def items_to_bytes(corpus: Corpus, unread: list[str]) -> bytes:
+    """`unread` are the ids of those that were left out for having no input."""
+    arrays: dict[str, Any] = {name: one.astype(np.int32) for name, one in _marks(corpus).items()}
+    if corpus.target_lengths is not None:
+        arrays["target_lengths"] = corpus.target_lengths.astype(np.int32)
+    for name, ids in (("ids", corpus.ids.tolist()), ("unread", unread)):
+        arrays[name] = np.frombuffer(msgspec.json.encode(ids), np.uint8)
+    return _packed(arrays | {"digest": corpus.digest})
 
 
-def _lengths(corpus: Corpus) -> dict[str, Ints]:
-    columns = corpus.input_lengths, corpus.target_lengths, label_lengths(corpus)
-    named = zip(("input_lengths", "target_lengths", "label_lengths"), columns, strict=True)
-    return {name: column for name, column in named if column is not None}
+def unread_ids(path: Path) -> list[str]:
+    stored = _unpacked(path)
+    return [] if stored is None else msgspec.json.decode(stored["unread"].data, type=list[str])
+
+
+def _marks(corpus: Corpus) -> dict[str, NDArray[Any]]:
+    """By which an item is known again: its input's length, and its tokens' count and sum."""
+    marks: Arrays = {"input_lengths": corpus.input_lengths}
+    rows = corpus._row_numbers
+    for side in _SIDES:
+        if (ids := getattr(corpus, side)) is not None:
+            sums, filled = np.zeros(len(ids.lengths), np.int32), ids.lengths > 0
+            sums[filled] = np.add.reduceat(ids.values, ids.offsets[:-1][filled], dtype=np.int32)
+            marks |= {f"counts{side}": ids.lengths[rows], f"sums{side}": sums[rows]}
+    return marks
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -102,15 +116,14 @@ class WithGaps(Corpus):
         """None unless it differs from the stored items only by having lost or damaged some."""
         if (stored := _unpacked(path)) is None:
             return None
-        ids = json.loads(stored["ids"].tobytes())
+        ids = msgspec.json.decode(stored["ids"].data, type=list[str])
         position = {name: i for i, name in enumerate(corpus.ids.tolist())}
         if len(position) < len(corpus) or not position.keys() <= set(ids):
             return None
         found = np.array([position.get(name, -1) for name in ids])
         lost = found < 0
-        for name, now in _lengths(corpus).items():
-            if name != "target_lengths":  # those may count characters
-                lost |= now[found] != stored.get(name)
+        for name, now in _marks(corpus).items():
+            lost |= now[found] != stored.get(name)
         if not lost.any() or (np.diff(found[found >= 0]) <= 0).any():
             return None
         whole = corpus.select(found.clip(0))
@@ -132,7 +145,6 @@ class WithGaps(Corpus):
     def _present(self, items: Ints) -> Ints:
         if lost := self.lost.intersection(items.tolist()):
             raise WorkbenchError(
-                f"item {self.ids[min(lost)]} has left {self.name}, or changed its length, since "
-                "the run began"
+                f"item {self.ids[min(lost)]} has left {self.name}, or changed, since the run began"
             )
         return items

@@ -25,7 +25,7 @@ from workbench.training.job import BaseJob, Job
 if TYPE_CHECKING:
     from torch._C._distributed_c10d import Store
 
-_JOINING_SECONDS = 1800
+_JOINING_SECONDS = 600
 #: Ranks read each other's beats only once their own work has stood still for so many.
 _STILL_BEATS = 5
 

@@ -2,36 +2,77 @@
 
 import ast
 import contextlib
-import dis
+import enum
 import functools
 import importlib.util
 import inspect
+import json
+import linecache
+import os
+import pickle
 import site
+import subprocess
 import sys
 import sysconfig
-import tokenize
 import types
+import zlib
 from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
 
+import cloudpickle
+import numpy as np
+import torch
 from torch import nn
 
 from workbench.files import short_digest
+from workbench.models.functions import (
+    containers_filled,
+    globals_read,
+    instructions_of,
+    names_in,
+    operands,
+    syntax_of,
+)
 
 _LIBRARIES = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
-_PLAIN = (bool, int, float, complex, str, bytes, type(None))
-_DEEPEST = 6
+_PLAIN = (bool, int, float, complex, str, bytes, type(None), slice, range, torch.dtype, enum.Enum)
+_DEEPEST = 8
+_FOR_DISPLAY = ("__repr__", "__str__", "extra_repr")
+#: When each of the user's files had last been changed, as this process first found it.
+_FIRST_SEEN: dict[str, float] = {}
+_AFRESH = """
+import json, linecache, pickle, sys
+sys.path[:], cells = pickle.load(sys.stdin.buffer)
+linecache.cache.update(cells)
+from workbench.models.code import code_digests
+print("\\n" + json.dumps(code_digests(pickle.load(sys.stdin.buffer))))
+"""
 
 
 def code_digests(model: Any) -> dict[str, str]:
     """By name: the user's functions, classes and constants that training can reach from a model.
 
-    Comments, docstrings, annotations and layout count for nothing. Nor does what only `decode`
-    uses, or an installed library.
+    Comments, docstrings, annotations and layout count for nothing, nor does an installed library.
     """
-    walk = _Walk(model)
-    return {name: short_digest("\n".join(sorted(texts))) for name, texts in walk.found.items()}
+    return _Walk(model).digests()
+
+
+def digests_for_ranks(model: Any) -> dict[str, str]:
+    """Ranks import the user's files anew, and a kernel may hold older versions than the disk's."""
+    walk, interactive = _Walk(model), hasattr(sys, "ps1")
+    times = {file: os.path.getmtime(file) for file in walk.files if os.path.exists(file)}
+    edited = [_FIRST_SEEN.setdefault(file, time) != time for file, time in times.items()]
+    if any(edited) or (interactive and times):
+        cells = {name: entry for name, entry in linecache.cache.items() if entry[1:2] == (None,)}
+        # Whatever fails here will fail in a rank too, and be reported from there.
+        with contextlib.suppress(TypeError, pickle.PicklingError, subprocess.CalledProcessError):
+            given = pickle.dumps((sys.path, cells)) + cloudpickle.dumps(model)
+            done = subprocess.run(
+                [sys.executable, "-c", _AFRESH], input=given, capture_output=True, check=True
+            )
+            return dict(json.loads(done.stdout.splitlines()[-1]))
+    return walk.digests()
 
 
 def name_and_digest(model: Any) -> str:
@@ -52,60 +93,71 @@ def _owner(model: Any) -> Any:
 
 class _Walk:
     def __init__(self, model: Any) -> None:
-        self.found: dict[str, set[str]] = {}
+        #: Of the user's own modules that it has reached.
+        self.files: set[str] = set()
+        self._found: dict[str, set[str]] = {}
         self._seen: dict[int, object] = {}
-        self._home = str(_owner(model).__module__).partition(".")[0]
-        #: The names in the functions so far; and the members that count only if one is theirs.
-        self._named: set[str] = set()
-        self._unless_named: list[tuple[str, str, Any]] = []
+        self._model, self._home = model, str(_owner(model).__module__).partition(".")[0]
+        #: The names that the functions so far use, and those of the containers that they fill.
+        self._named, self._filled = {"forward", "loss"}, set[str]()
+        #: Members of classes, which count once they are named.
+        self._members: list[tuple[str, str, Any]] = []
         self._note("what is passed as the model", self._text(model))
-        while entry := next((one for one in self._unless_named if one[0] in self._named), None):
-            self._unless_named = [one for one in self._unless_named if one is not entry]
+        while entry := next((one for one in self._members if one[0] in self._named), None):
+            self._members = [one for one in self._members if one is not entry]
             self._note(entry[1], self._text(entry[2]))
 
+    def digests(self) -> dict[str, str]:
+        """Without caches and logs, which a kernel may have filled."""
+        return {
+            name: short_digest("\n".join(sorted(texts)))
+            for name, texts in self._found.items()
+            if not (name.rpartition(".")[2] in self._filled and min(texts).startswith("["))
+        }
+
     def _note(self, name: str, text: str) -> None:
-        self.found.setdefault(name, set()).add(text)
+        self._found.setdefault(name, set()).add(text)
 
     def _is_own(self, module: str | None) -> bool:
         package = (module or "__main__").partition(".")[0]
         if package in ("workbench", "torch") or package in sys.stdlib_module_names:
             return False
         file = getattr(sys.modules.get(module or ""), "__file__", None) or ""
-        return package == self._home or not file.startswith(_LIBRARIES)
+        own = package == self._home or not file.startswith(_LIBRARIES)
+        if own and file and package != "__main__":
+            self.files.add(file)
+        return own
 
     def _text(self, value: Any, depth: int = 0) -> str:
         """What stands for a value. Any code of the user's that it leads to is noted."""
         inner = functools.partial(self._text, depth=depth + 1)
-        if isinstance(value, _PLAIN):
-            return repr(value)
         if depth > _DEEPEST:
             return ""
-        if isinstance(value, dict):
-            return repr(sorted((inner(key), inner(one)) for key, one in value.items()))
-        if isinstance(value, list | tuple):
-            return repr([*map(inner, value)])
-        if isinstance(value, set | frozenset):
-            return repr(sorted(map(inner, value)))
-        if isinstance(value, functools.partial):
-            return inner([value.func, value.args, value.keywords])
-        if isinstance(value, property):
-            return inner([value.fget, value.fset])
         if isinstance(value, functools.cached_property):
-            return inner(value.func)
-        if isinstance(value, nn.Module):  # its own numbers may be state, such as a count of calls
-            parts = [*value.modules()]
-            held = [one for part in parts for one in vars(part).values() if inspect.isroutine(one)]
-            return inner({*map(type, parts), *held})
+            value = value.func
+        if inspect.ismethod(value):
+            self._named.add(value.__name__)
+            held = type(value.__self__) if isinstance(value.__self__, nn.Module) else value.__self__
+            return inner([held, value.__func__])
         if inspect.isclass(value) or inspect.isroutine(value):
             return self._definition(value)
         if isinstance(value, types.ModuleType):
             return "" if self._is_own(value.__name__) else value.__name__
-        if inspect.getattr_static(value, "__wrapped__", None):  # as under functools.cache
-            return inner(value.__wrapped__)
-        settings = isinstance(value, Namespace | types.SimpleNamespace)
-        if settings or self._is_own(type(value).__module__):
-            return inner([type(value), getattr(value, "__dict__", None)])
-        return type(value).__name__
+        if isinstance(value, nn.Module):
+            return inner(_parts_of(value, settings=value is not self._model))
+        own = self._is_own(type(value).__module__)
+        kind = inner(type(value)) if own else ""
+        if isinstance(value, np.generic):
+            value = value.item()
+        if isinstance(value, _PLAIN):
+            return kind + repr(value)
+        if isinstance(value, dict):
+            return kind + repr(sorted((inner(key), inner(one)) for key, one in value.items()))
+        if isinstance(value, list | tuple):
+            return kind + repr([*map(inner, value)])
+        if isinstance(value, set | frozenset):
+            return kind + repr(sorted(map(inner, value)))
+        return kind + inner(_contents(value, own))
 
     def _definition(self, value: Any) -> str:
         value = getattr(value, "__func__", value)
@@ -118,29 +170,29 @@ class _Walk:
                 if inspect.isfunction(value) and self._is_own(value.__globals__.get("__name__")):
                     self._function(value)
                 self._text(getattr(value, "__wrapped__", None))
+                self._text([*getattr(value, "registry", {}).values()])  # of a singledispatch
         return _name(value) if self._is_own(getattr(value, "__module__", "torch")) else _last(value)
 
     def _class(self, owner: type) -> None:
         self._note(_name(owner), self._text(owner.__bases__))
-        members = {
-            name: value
-            for name, value in vars(owner).items()
-            if inspect.isroutine(value) or not name.startswith(("__", "_abc_"))
-        }
-        decoding = _reached({"decode"}, members) - {"forward", "loss"}
-        for name in members:
-            entry = name, f"{_name(owner)}.{name}", members[name]
-            if name in decoding:
-                self._unless_named.append(entry)
-            else:
-                self._note(entry[1], self._text(entry[2]))
+        bases = [base for base in owner.__mro__ if not self._is_own(base.__module__)]
+        for name, value in vars(owner).items():
+            special, entry = name.startswith("__"), (name, f"{_name(owner)}.{name}", value)
+            # Python calls special methods, and a library those that its own classes have.
+            called = inspect.isroutine(value) and (special or any(name in vars(b) for b in bases))
+            if called and name not in _FOR_DISPLAY:
+                self._note(entry[1], self._text(value))
+            elif not special:
+                self._members.append(entry)
 
     def _function(self, function: types.FunctionType) -> None:
         code, name = function.__code__, _name(function)
-        self._note(name, _essence(code))
+        syntax = syntax_of(code)
+        self._note(name, instructions_of(code) if syntax is None else ast.unparse(syntax))
+        self._filled.update(() if syntax is None else containers_filled(syntax, code.co_varnames))
         self._note(name, self._text([function.__defaults__, function.__kwdefaults__]))
-        self._named |= (names := _names(code))
-        scope = {key: function.__globals__[key] for key in _globals(code, function.__globals__)}
+        self._named |= (names := names_in(code))
+        scope = {key: function.__globals__[key] for key in globals_read(code, function.__globals__)}
         for key, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with contextlib.suppress(ValueError):  # not assigned yet
                 scope[key] = cell.cell_contents
@@ -166,79 +218,42 @@ def _last(value: Any) -> str:
     return str(getattr(value, "__name__", type(value).__name__))
 
 
-def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _nested(constant)
-
-
-def _names(code: types.CodeType) -> set[str]:
-    return {name for one in _nested(code) for name in one.co_names}
-
-
-def _operands(code: types.CodeType, *operations: str) -> set[str]:
-    steps = (step for one in _nested(code) for step in dis.get_instructions(one))
-    return {step.argval for step in steps if step.opname in operations}
-
-
-def _globals(code: types.CodeType, defined: dict[str, Any]) -> set[str]:
-    """Without those that it assigns, which are state, or Python's own such as `__file__`."""
-    read = _operands(code, "LOAD_GLOBAL", "LOAD_NAME") - _operands(code, "STORE_GLOBAL")
-    return {name for name in read if name in defined and not name.startswith("__")}
-
-
 def _imports(code: types.CodeType) -> Iterator[tuple[str, types.ModuleType]]:
     """The user's modules that it imports within its body."""
-    for name in _operands(code, "IMPORT_NAME"):
+    for name in operands(code, "IMPORT_NAME"):
         with contextlib.suppress(Exception):  # the function will say so itself
             spec = importlib.util.find_spec(name.partition(".")[0])
             if spec and spec.has_location and not str(spec.origin).startswith(_LIBRARIES):
                 yield name, importlib.import_module(name)
 
 
-def _reached(names: set[str], members: dict[str, Any]) -> set[str]:
-    """These members of a class, and those that they name in turn."""
-    found = [name for name in names if name in members]
-    for name in found:
-        function = inspect.unwrap(getattr(members[name], "__func__", members[name]))
-        if inspect.isfunction(function):
-            found += (_names(function.__code__) & members.keys()) - set(found)
-    return set(found)
+def _parts_of(module: nn.Module, settings: bool) -> list[object]:
+    """A model's own numbers may be state, but those of, say, a global loss object are settings."""
+    parts = [*module.modules()]
+    values = [pair for part in parts for pair in vars(part).items() if pair[0] != "training"]
+    held = {value for _, value in values if inspect.isroutine(value)}
+    plain = [
+        pair for pair in values if settings and pair[0][0] != "_" and isinstance(pair[1], _PLAIN)
+    ]
+    return [{*map(type, parts), *held}, plain]
 
 
-def _essence(code: types.CodeType) -> str:
-    """A function's syntax; or its instructions, where it has no source of its own."""
-    with contextlib.suppress(OSError, SyntaxError, tokenize.TokenError):
-        source = inspect.getsource(code)
-        tree = ast.parse(f"if 1:\n{source}" if source[0].isspace() else source)
-        nodes = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
-        if nodes and nodes[0].name == code.co_name:
-            return ast.unparse(_Bare().visit(nodes[0]))
-    steps = (step for one in _nested(code) for step in dis.get_instructions(one))
-    return repr([_instruction(step) for step in steps if step.opname != "NOP"])
-
-
-def _instruction(step: dis.Instruction) -> tuple[str, str]:
-    if isinstance(step.argval, types.CodeType):
-        return step.opname, ""
-    if isinstance(step.argval, frozenset):  # whose order differs between processes
-        return step.opname, repr(sorted(map(repr, step.argval)))
-    return step.opname, repr(step.argval)
-
-
-class _Bare(ast.NodeTransformer):
-    def visit_Expr(self, node: ast.Expr) -> ast.AST | None:
-        return None if isinstance(node.value, ast.Constant) else self.generic_visit(node)
-
-    def visit_arg(self, node: ast.arg) -> ast.AST:
-        return ast.arg(node.arg)
-
-    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-        node.returns = None
-        return self.generic_visit(node)
-
-    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST | None:
-        if node.value is None:
-            return None
-        return ast.copy_location(ast.Assign([node.target], self.visit(node.value)), node)
+def _contents(value: Any, own: bool) -> object:
+    """What matters of any other object."""
+    if isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_meta:
+        value = value.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy()
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
+        return zlib.crc32(np.ascontiguousarray(value).data)
+    if isinstance(value, torch.ScriptFunction):
+        return value.code
+    if isinstance(value, functools.partial):
+        return [value.func, value.args, value.keywords]
+    if isinstance(value, property):
+        return [value.fget, value.fset]
+    if inspect.getattr_static(value, "__wrapped__", None):  # as under functools.cache
+        return value.__wrapped__
+    if own or isinstance(value, Namespace | types.SimpleNamespace):
+        slots = (name for base in type(value).__mro__ for name in vars(base).get("__slots__", ()))
+        held = {name: getattr(value, name, None) for name in slots if not name.startswith("__")}
+        return held | getattr(value, "__dict__", {})
+    return type(value).__name__

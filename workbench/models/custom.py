@@ -12,7 +12,7 @@ from workbench.errors import WorkbenchError, require_choice
 from workbench.loading.collate import Batch
 from workbench.messages import Settings
 from workbench.models.base import Loss, Model, vocab_size
-from workbench.models.code import code_digests, name_and_digest
+from workbench.models.code import digests_for_ranks, name_and_digest
 from workbench.models.ctc import ctc_decode, ctc_loss
 from workbench.models.layers.basic import real_frames
 from workbench.models.search.prefixes import Fusion
@@ -133,7 +133,7 @@ class _OwnCode(Builder):
         self._model, self.code = model, name_and_digest(model)
 
     def code_digests(self) -> dict[str, str]:
-        return code_digests(self._model)
+        return digests_for_ranks(self._model)
 
     def configure(self, config: Config) -> Config:
         if not _wants_waveforms(self._model):

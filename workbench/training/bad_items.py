@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench.arrays import Ints
 from workbench.config.schema import Data
 from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, cause_of, plural, warn
@@ -37,9 +38,6 @@ class BadItems:
         #: What this rank has found since the last `settle`: each item's cause.
         self.found: dict[int, str] = {}
 
-    def __len__(self) -> int:
-        return len(self._known)
-
     @property
     def collector(self) -> Callable[[int, str], None] | None:
         """For a `Loader`."""
@@ -52,29 +50,48 @@ class BadItems:
         new = {i: cause for i, cause in sorted(found.items()) if i not in self._known}
         self._known.update(new)
         if new and not self._group.rank:
-            self._list(new, step)
-        if len(self) > math.ceil(self._data.max_bad_share * len(self._corpus)):
-            raise WorkbenchError(
-                f"{plural(len(self), 'item')} of {self._corpus.name} could not be read, which is "
-                f"more than data.max_bad_share ({self._data.max_bad_share:g}) of its "
-                f"{len(self._corpus):,}; mend them or raise that. The last: {[*found.values()][-1]}"
-            )
+            lines = _lines(self._corpus, self._name, new, step)
+            if self._file:
+                with contextlib.suppress(OSError), self._file.open("a+") as file:
+                    file.seek(0)
+                    listed = set(map(_without_step, file))
+                    file.writelines(line for line in lines if _without_step(line) not in listed)
+        _require_few(self._corpus, self._data, len(self._known), found)
 
-    def _list(self, new: dict[int, str], step: int) -> None:
-        rows = [
-            {"version": VERSION, "set": self._name, "id": self._corpus.ids[i], "cause": cause}
-            for i, cause in new.items()
-        ]
-        for row in rows:
-            warn(f"skipped {row['id']} of the {self._name} set: {row['cause']}")
-        if self._file is None:
-            return
-        with contextlib.suppress(OSError), self._file.open("a+") as file:
-            file.seek(0)
-            listed = {line.rpartition(', "step"')[0] for line in file}
-            for row in rows:
-                if json.dumps(row)[:-1] not in listed:
-                    print(json.dumps(row | {"step": step}), file=file)
+
+def listing_of_unread(corpus: Corpus, items: Ints, data: Data, file: Path) -> dict[Path, bytes]:
+    """The first lines of a new run's list: those of these items, without input, that are bad."""
+    causes = {}
+    for i in items.tolist():
+        try:
+            corpus.features(i)
+        except Exception as error:
+            causes[i] = cause_of(error)
+    _require_few(corpus, data, len(causes), causes)
+    return {file: "".join(_lines(corpus, "train", causes, 0)).encode()} if causes else {}
+
+
+def _lines(corpus: Corpus, name: str, causes: dict[int, str], step: int) -> list[str]:
+    """Each item is also warned of."""
+    lines = []
+    for i, cause in causes.items():
+        warn(f"skipped {corpus.ids[i]} of the {name} set: {cause}")
+        row = {"version": VERSION, "set": name, "id": corpus.ids[i], "cause": cause, "step": step}
+        lines.append(json.dumps(row) + "\n")
+    return lines
+
+
+def _without_step(line: str) -> str:
+    return line.rpartition(', "step"')[0]
+
+
+def _require_few(corpus: Corpus, data: Data, count: int, latest: dict[int, str]) -> None:
+    if count > math.ceil(data.max_bad_share * len(corpus)):
+        raise WorkbenchError(
+            f"{plural(count, 'item')} of {corpus.name} could not be read, which is more than "
+            f"data.max_bad_share ({data.max_bad_share:g}) of its {len(corpus):,}; mend them or "
+            f"raise that. The last: {[*latest.values()][-1]}"
+        )
 
 
 @contextlib.contextmanager

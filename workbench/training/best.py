@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from workbench.errors import WorkbenchError, suggest, warn
+from workbench.files import short_digest, write_whole
 from workbench.messages import Option
+from workbench.runs.folder import RunFolder
 from workbench.training.job import Job
 
 #: The names of each scorer's scores, the usual one first.
@@ -40,22 +42,29 @@ class Best:
         name = name if "/" in name else f"{next(iter(job.sets))}/{name}"
         if name not in names:
             raise WorkbenchError(f"best_by is {config.best_by!r}; {suggest(name, names)}")
-        return cls(name, job.sets[name.rpartition("/")[0]].corpus.digest)
+        corpus = job.sets[name.rpartition("/")[0]].corpus
+        columns = (one for one in (corpus.ids, corpus.sentences, corpus.texts) if one is not None)
+        # Without lengths, which change when a clip is lost.
+        return cls(name, short_digest("\n".join(text for one in columns for text in one.tolist())))
 
-    def restore(self, state: dict[str, Any] | None) -> None:
+    def restore(self, state: dict[str, Any] | None, folder: RunFolder | None) -> None:
+        """Only rank 0 has the folder."""
         if state and (state["name"], state["corpus"]) == (self.name, self.corpus):
             vars(self).update(state)
-        elif state and state["value"] is not None:
+        elif state and state["value"] is not None and folder and folder.best.exists():
+            if not (copy := folder.best.with_stem(f"best-{state['step']}")).exists():
+                write_whole(copy, folder.best.read_bytes())
             warn(
                 f"the best {state['name']} so far, {state['value']:.4g}, is of another score or "
-                "other data, so the next validation replaces best.pt"
+                f"other data, so the search starts anew; those weights are kept as {copy.name}"
             )
 
     def beaten_by(self, scores: dict[str, float], step: int) -> bool:
-        value = scores.get(self.name, math.nan)
+        """A score that is not finite says nothing, and is no miss either."""
+        if not math.isfinite(value := scores.get(self.name, math.nan)):
+            return False
         sign = -1 if self.name.endswith(_HIGHER_IS_BETTER) else 1
-        better = math.isfinite(value) and (self.value is None or sign * value < sign * self.value)
-        if better:
+        if better := self.value is None or sign * value < sign * self.value:
             self.value, self.step = value, step
         self.misses = 0 if better else self.misses + 1
         return better

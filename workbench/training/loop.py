@@ -26,6 +26,7 @@ from workbench.training.schedule import learning_rate_at
 from workbench.training.skips import Skips, fail
 from workbench.training.update import BatchTooLarge, Outcome, Updater, seed_all
 
+_HUGE_WEIGHT = 1e4
 #: Scores a model on a job's sets, under names such as "valid/wer"; None if a stop cut it short.
 Validate = Callable[[Model, Job, Group, threading.Event], dict[str, float] | None]
 
@@ -211,6 +212,10 @@ class Training:
         assert self.best is not None
         with self._lock:
             best = dataclasses.replace(self.best)
+            if not (math.isfinite(value := scores.get(best.name, math.nan)) or self.group.rank):
+                warn(
+                    f"{best.name} is {value} after update {step:,}; look for bad data with wb.check"
+                )
             if best.beaten_by(scores, step) and not self.group.rank:
                 about = {"step": step, "score": best.name, "value": best.value}
                 checkpoints.save(self.job.folder.best, {"model": self.update.weights()} | about)
@@ -221,11 +226,10 @@ class Training:
 
     def require_success(self) -> None:
         self.skips.require_few(self.model.updates)
-        weights = [weight.isfinite().all() for weight in self.model.parameters()]
+        largest = torch.nn.utils.get_total_norm(list(self.model.parameters()), math.inf)
         # A skip at the very end may be one bad item's, or the first sign of ruined weights.
-        if not torch.stack(weights).all() or (
-            any(self.skips.recent[-1:]) and not self.dry_run.loss_is_finite(self.loader.plan)
-        ):
+        suspect = any(self.skips.recent[-1:]) or not largest < _HUGE_WEIGHT
+        if suspect and not self.dry_run.loss_is_finite(self.loader.plan):
             fail(f"the run has diverged: the weights after update {self.model.updates:,} give NaN")
 
     def restore(self, state: checkpoints.State) -> None:
@@ -236,7 +240,7 @@ class Training:
         self.scored_at, self.skips = state["scored_at"], Skips(**state.get("skips", {}))
         self.score_due = bool(self.job.sets) and state.get("score_due", False)
         if self.best:
-            self.best.restore(state.get("best"))
+            self.best.restore(state.get("best"), None if self.group.rank else self.job.folder)
         self.say(f"resuming after update {self.model.updates:,}")
 
     def save(self) -> None:
@@ -314,8 +318,9 @@ class Training:
             parts.append(str(self.best))
         if idle := self.skips.total + self.skips.empty:
             parts.append(f"skipped updates: {idle:,}")
-        if len(self.feed.bad):
-            parts.append(f"skipped items: {len(self.feed.bad):,}, listed in bad_items.jsonl")
+        if not self.group.rank and (listing := self.job.folder.bad_items).exists():
+            bad = len(listing.read_bytes().splitlines())
+            parts.append(f"skipped items: {bad:,}, listed in {listing.name}")
         return "; ".join(parts)
 
     def say(self, message: str) -> None:

@@ -77,7 +77,7 @@ def prepare(
     previewed = isinstance(train, Corpus) and strategy is not None
     if previewed:
         corpus = _planned_as(seen, corpus)
-    corpus = kept.as_planned(corpus, data)
+    corpus = kept.as_planned(corpus, seen, data)
     if strategy is None:
         strategy = strategy_of(config.batching, corpus)
     else:

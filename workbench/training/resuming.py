@@ -3,13 +3,15 @@
 import math
 from pathlib import Path
 
+import numpy as np
+
 from workbench.config.schema import Data
 from workbench.corpus.corpus import Corpus
-from workbench.corpus.stored import StoredLabels, WithGaps, items_to_bytes
+from workbench.corpus.stored import StoredLabels, WithGaps, items_to_bytes, unread_ids
 from workbench.errors import WorkbenchError, plural, some, warn
 from workbench.messages import Option
 from workbench.runs.folder import RunFolder
-from workbench.training.bad_items import SKIPPING
+from workbench.training.bad_items import SKIPPING, listing_of_unread
 from workbench.training.preprocessor import Preprocessor
 from workbench.training.tokenizers import Pair
 
@@ -36,14 +38,25 @@ class Kept:
             self.files[self._folder.labels] = labels.to_bytes(encoded)
         return encoded
 
-    def as_planned(self, corpus: Corpus, data: Data) -> Corpus:
-        """The corpus, with a gap for each item that it has lost since the run began."""
-        folder = self._folder
+    def as_planned(self, corpus: Corpus, seen: Corpus, data: Data) -> Corpus:
+        """The items that the run began with, with a gap for each that has been lost since.
+
+        `seen` is the corpus as it was read, where a file that could not be measured has length 0.
+        """
+        folder, unread = self._folder, np.flatnonzero(seen.input_lengths == 0)
         then = folder.read_record()["identity"]["the corpus"] if folder.started else None
+        if then is None and data.bad_items == "skip" and seen.unit == "frames":
+            self.files |= listing_of_unread(seen, unread, data, folder.bad_items)
         if then is None or then.endswith(corpus.digest):
             if then is None or not folder.items.exists():
-                self.files[folder.items] = items_to_bytes(corpus)
+                self.files[folder.items] = items_to_bytes(corpus, seen.ids[unread].tolist())
             return corpus
+        absent = set(unread_ids(folder.items))
+        if (mended := np.array([name in absent for name in corpus.ids.tolist()])).any():
+            names = some(corpus.ids[mended].tolist())
+            warn(f"the run began without {names}, and goes on so; a new run would use them")
+            if then.endswith((corpus := corpus.select(~mended)).digest):
+                return corpus
         whole = WithGaps.of(corpus, folder.items)
         if whole is None or len(whole.lost) > math.ceil(data.max_bad_share * len(whole)):
             return corpus  # to be refused as another corpus

@@ -53,7 +53,9 @@ def load_trained(folder: RunFolder, task: Task, checkpoint: PathLike | None = No
                 f"{last}; to renew it, {_AVERAGE}"
             )
     elif checkpoint == "best" and not folder.best.exists():
-        raise WorkbenchError(f"{folder.path} has no best checkpoint, since no validation has ended")
+        raise WorkbenchError(
+            f"{folder.path} has no best checkpoint: no validation has given a score"
+        )
     elif checkpoint == "best":
         state = checkpoints.load(folder.best)
     else:

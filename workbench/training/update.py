@@ -87,6 +87,7 @@ class Updater:
         self._weights = [weight for weight in model.parameters() if weight.requires_grad]
         self._objective: Any = _Objective(model)
         self._buffers: dict[str, Tensor] = {}
+        self._rescaled = False
         self._settle()
 
     def start(self) -> None:
@@ -112,7 +113,7 @@ class Updater:
         self, batches: Sequence[Batch], meanwhile: Callable[[], list[float]] = list
     ) -> Outcome:
         """The part that needs the other ranks. It waits for a GPU once, after `meanwhile`."""
-        outcome = self._attempt(batches, meanwhile)
+        outcome, self._rescaled = self._attempt(batches, meanwhile), False
         if not (outcome.nonfinite and self.scaler.is_enabled() and self._skip_nonfinite):
             return outcome
         # An overflow in fp16 goes away at a lower scale, so the update is tried again there.
@@ -121,8 +122,8 @@ class Updater:
             self._undo()
             self._rescale(scale := scale / 2)
             outcome = self._attempt(batches, list)._replace(sums=outcome.sums)
-        if outcome.nonfinite:
-            self._rescale(first)
+        # One wild batch must not leave the scale so low that ordinary gradients underflow.
+        self._rescale(first if outcome.nonfinite else first / 2)
         return outcome
 
     def apply(self, outcome: Outcome, learning_rate: float) -> None:
@@ -134,7 +135,7 @@ class Updater:
         elif not self._skip_nonfinite:
             torch._foreach_zero_(gradients)
             self._step(learning_rate)
-        if not (outcome.nonfinite and self._skip_nonfinite):
+        if not self._rescaled:
             self.scaler.update()
         if outcome.nonfinite:
             self._undo()
@@ -203,8 +204,9 @@ class Updater:
                 buffer.detach().copy_(self._buffers[name])
 
     def _rescale(self, scale: float) -> None:
-        self.scaler.update()  # which starts the count towards a higher scale anew
+        self.scaler.update()  # which clears its record of this attempt
         self.scaler.update(scale)
+        self._rescaled = True
 
     def allocate_gradients(self) -> None:
         """As all but the first batch of an accumulated update find them."""

@@ -39,9 +39,11 @@ class MaskedBatchNorm(nn.Module):
 
 def _statistics(frames: Tensor, count: Tensor) -> tuple[Tensor, Tensor]:
     """The mean and variance of `count` real rows, where the other rows are 0."""
-    # Given running statistics, torch's kernel sums half precision in theirs, without a copy.
-    unused = count.new_zeros(2, frames.shape[1])
-    mean, variance = torch.batch_norm_update_stats(frames, unused[0], unused[1], 0)
+    if torch.compiler.is_compiling():  # which fuses the conversion, and cannot trace the kernel
+        variance, mean = torch.var_mean(frames.to(count.dtype), 0, correction=0)
+    else:  # given running statistics, the kernel sums half precision in theirs, without a copy
+        unused = count.new_zeros(2, frames.shape[1])
+        mean, variance = torch.batch_norm_update_stats(frames, unused[0], unused[1], 0)
     share = count / len(frames)
     squares, mean = torch.addcmul(variance, mean, mean) / share, mean / share
     return mean, torch.addcmul(squares, mean, mean, value=-1).clamp(min=0)

@@ -1,0 +1,89 @@
+"""What one function says and uses, whatever its comments and layout."""
+
+import ast
+import contextlib
+import dis
+import inspect
+import tokenize
+import types
+from collections.abc import Iterator
+from typing import Any
+
+_FILLING = ("append", "extend", "add", "update", "setdefault")
+
+
+def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _nested(constant)
+
+
+def names_in(code: types.CodeType) -> set[str]:
+    """Its strings too, which may be given to `getattr`. A docstring is no name."""
+    used = (name for one in _nested(code) for name in (*one.co_names, *one.co_consts))
+    return {name for name in used if isinstance(name, str) and name.isidentifier()}
+
+
+def operands(code: types.CodeType, *operations: str) -> set[str]:
+    steps = (step for one in _nested(code) for step in dis.get_instructions(one))
+    return {step.argval for step in steps if step.opname in operations}
+
+
+def globals_read(code: types.CodeType, defined: dict[str, Any]) -> set[str]:
+    """Without those that it assigns, which are state, or Python's own such as `__file__`."""
+    read = operands(code, "LOAD_GLOBAL", "LOAD_NAME") - operands(code, "STORE_GLOBAL")
+    return {name for name in read if name in defined and not name.startswith("__")}
+
+
+def syntax_of(code: types.CodeType) -> ast.AST | None:
+    """None where a function has no source of its own."""
+    with contextlib.suppress(OSError, SyntaxError, tokenize.TokenError):
+        source = inspect.getsource(code)
+        tree = ast.parse(f"if 1:\n{source}" if source[0].isspace() else source)
+        nodes = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
+        if nodes and nodes[0].name == code.co_name:
+            bare: ast.AST = _Bare().visit(nodes[0])
+            return bare
+    return None
+
+
+def containers_filled(syntax: ast.AST, local: tuple[str, ...]) -> Iterator[str]:
+    for node in ast.walk(syntax):
+        stores = isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)
+        if stores or (isinstance(node, ast.Attribute) and node.attr in _FILLING):
+            target = getattr(node, "value", None)
+            if isinstance(target, ast.Attribute):
+                yield target.attr
+            elif isinstance(target, ast.Name) and target.id not in local:
+                yield target.id
+
+
+def instructions_of(code: types.CodeType) -> str:
+    steps = (step for one in _nested(code) for step in dis.get_instructions(one))
+    return repr([_instruction(step) for step in steps if step.opname != "NOP"])
+
+
+def _instruction(step: dis.Instruction) -> tuple[str, str]:
+    if isinstance(step.argval, types.CodeType):
+        return step.opname, ""
+    if isinstance(step.argval, frozenset):  # whose order differs between processes
+        return step.opname, repr(sorted(map(repr, step.argval)))
+    return step.opname, repr(step.argval)
+
+
+class _Bare(ast.NodeTransformer):
+    def visit_Expr(self, node: ast.Expr) -> ast.AST | None:
+        return None if isinstance(node.value, ast.Constant) else self.generic_visit(node)
+
+    def visit_arg(self, node: ast.arg) -> ast.AST:
+        return ast.arg(node.arg)
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        node.returns = None
+        return self.generic_visit(node)
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST | None:
+        if node.value is None:
+            return None
+        return ast.copy_location(ast.Assign([node.target], self.visit(node.value)), node)
