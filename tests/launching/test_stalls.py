@@ -27,7 +27,7 @@ def verdict(monkeypatch):
         one = Watch(len(beats))
         for now in range(1, seconds, gap):
             numbers = [1 if rank in frozen else now for rank in range(len(beats))]
-            steps = [now if rank in advancing else 1 for rank in range(len(beats))]
+            steps = [now if rank in advancing else beat.steps for rank, beat in enumerate(beats)]
             one.see(
                 [
                     replace(b, number=n, steps=s)
@@ -55,6 +55,11 @@ def test_slow_work_is_no_stall_until_it_has_taken_an_hour(verdict):
     assert verdict([WAITING, AT_WORK], 9000, advancing=[1]) is None
     assert verdict([WAITING, SLOW], 3600) is None
     assert "rank 1 has stood" in verdict([WAITING, SLOW], 3700)
+
+
+def test_a_rank_may_be_silent_for_longer_only_until_any_has_begun(verdict):
+    assert verdict([Beat(), Beat()], 100, frozen=[1]) is None
+    assert "rank 1 has not answered for 21 s" in verdict([WAITING, Beat()], 30, frozen=[1])
 
 
 def test_a_machine_that_slept_has_not_stalled(verdict):

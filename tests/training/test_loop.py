@@ -117,6 +117,7 @@ def test_a_compiled_model_trains_as_the_plain_one_does(tmp_path, speech, monkeyp
 
     monkeypatch.setattr(torch, "compile", lambda f, **_: compile_(f, backend=backend))
     options = {"max_steps": 3, "batching.max_shapes": 1, "model.encoder.dropout": 0}
+    options["optimizer.kind"] = "SGD"  # Adam would magnify the rounding of gradients that are 0
     for name in ("plain", "compiled"):
         toys.train(SMALL, tmp_path / name, options | {"compile": name != "plain"}, train=speech)
     assert graphs

@@ -21,6 +21,7 @@ _COMPILERS = (
 )
 #: A watcher that was itself suspended for longer counts no more than this.
 _LONGEST_GAP = 2.0
+_STARTING_SECONDS = 120
 
 
 class Beat(msgspec.Struct, frozen=True):
@@ -104,8 +105,9 @@ class Watch:
                 self._still = 0
 
     def is_silent(self, rank: int, seconds: float) -> bool:
-        # Importing torch can keep a rank's other threads from running.
-        return self._silent[rank] > seconds + (0 if self._beats[rank].steps else 120)
+        # Importing torch can keep a rank's other threads from running. Work begins once all have.
+        begun = any(beat.steps for beat in self._beats)
+        return self._silent[rank] > seconds + (0 if begun else _STARTING_SECONDS)
 
     def stall(self, seconds: float | None) -> str | None:
         """Which ranks have held the run up for so long, and where they stand."""
