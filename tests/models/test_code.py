@@ -167,8 +167,15 @@ def test_a_function_without_source_and_what_it_closes_over():
 
 
 def test_a_file_that_was_edited_since_its_import_is_read_as_the_ranks_will_read_it(edited):
-    wanted = code_digests(edited("GAIN = 2", "GAIN = 30"))
-    assert digests_for_ranks(model := edited()) != wanted
+    def in_a_cell(base):
+        class Wider(base):
+            def forward(self, x, lengths):
+                return super().forward(2 * x, lengths)
+
+        return Wider
+
+    wanted = code_digests(in_a_cell(edited("GAIN = 2", "GAIN = 30")))
+    assert digests_for_ranks(model := in_a_cell(edited())) != wanted
     Path(sys.modules["edited_helpers"].__file__).write_text(HELPERS.replace("= 2", "= 30"))
     Path(sys.modules["edited_model"].__file__).write_text(f"# two\n# lines\n{MODEL}")
     assert digests_for_ranks(model) == wanted

@@ -77,6 +77,17 @@ def test_in_fp16_an_overflow_costs_no_update(tmp_path, speech):
     torch.testing.assert_close(first, second, rtol=0, atol=1e-3)
 
 
+def test_in_fp16_a_wild_batch_in_each_epoch_leaves_the_scale_alone(tmp_path, speech):
+    class Wild(toys.Frames):
+        def loss(self, batch):
+            total = self.output(batch.inputs).float().square().mean()
+            return total * (1e7 if 7 in batch.indices else 1), 1
+
+    options = {"precision": "fp16", "epochs": 4, "schedule.lr_max": 1e-4}
+    one = toys.train(SMALL, tmp_path, options, train=speech, model=Wild)
+    assert one.update.scaler.get_scale() >= 128 and not one.skips.total
+
+
 def scripted(out, speech, scores, options):
     """A training whose validation after update 3·k gives scores[k − 1]."""
     options = {"valid_steps": 3, "epochs": 5, "keep_epochs": 1} | options

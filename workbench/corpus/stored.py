@@ -29,12 +29,12 @@ def _packed(arrays: dict[str, Any]) -> bytes:
     return file.getvalue()
 
 
-def _unpacked(path: Path) -> Arrays | None:
+def _unpacked(path: Path, *names: str) -> Arrays | None:
     """None if it is absent or damaged, since a run can do without."""
     damage = OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile
     with contextlib.suppress(*damage), path.open("rb") as file, np.load(file) as stored:
         require_version(path, int(stored["version"]), VERSION)
-        return dict(stored)
+        return {name: stored[name] for name in names or stored}
     return None
 
 
@@ -88,18 +88,19 @@ def items_to_bytes(corpus: Corpus, unread: list[str]) -> bytes:
 
 
 def unread_ids(path: Path) -> list[str]:
-    stored = _unpacked(path)
+    stored = _unpacked(path, "unread")
     return [] if stored is None else msgspec.json.decode(stored["unread"].data, type=list[str])
 
 
 def _marks(corpus: Corpus) -> dict[str, NDArray[Any]]:
-    """By which an item is known again: its input's length, and its tokens' count and sum."""
+    """By which an item is known again: its input's length, and its tokens' count and a sum."""
     marks: Arrays = {"input_lengths": corpus.input_lengths}
     rows = corpus._row_numbers
     for side in _SIDES:
         if (ids := getattr(corpus, side)) is not None:
             sums, filled = np.zeros(len(ids.lengths), np.int32), ids.lengths > 0
             sums[filled] = np.add.reduceat(ids.values, ids.offsets[:-1][filled], dtype=np.int32)
+            sums[filled] += ids.values[ids.offsets[:-1][filled]].astype(np.int32) << 12  # the first
             marks |= {f"counts{side}": ids.lengths[rows], f"sums{side}": sums[rows]}
     return marks
 

@@ -7,7 +7,6 @@ import functools
 import importlib.util
 import inspect
 import json
-import linecache
 import os
 import pickle
 import site
@@ -27,6 +26,7 @@ from torch import nn
 
 from workbench.files import short_digest
 from workbench.models.functions import (
+    Sources,
     containers_filled,
     globals_read,
     instructions_of,
@@ -42,32 +42,30 @@ _FOR_DISPLAY = ("__repr__", "__str__", "extra_repr")
 #: When each of the user's files had last been changed, as this process first found it.
 _FIRST_SEEN: dict[str, float] = {}
 _AFRESH = """
-import json, linecache, pickle, sys
-sys.path[:], cells = pickle.load(sys.stdin.buffer)
-linecache.cache.update(cells)
+import json, pickle, sys
+sys.path[:], sources = pickle.load(sys.stdin.buffer)
 from workbench.models.code import code_digests
-print("\\n" + json.dumps(code_digests(pickle.load(sys.stdin.buffer))))
+print("\\n" + json.dumps(code_digests(pickle.load(sys.stdin.buffer), sources)))
 """
 
 
-def code_digests(model: Any) -> dict[str, str]:
+def code_digests(model: Any, sources: Sources | None = None) -> dict[str, str]:
     """By name: the user's functions, classes and constants that training can reach from a model.
 
     Comments, docstrings, annotations and layout count for nothing, nor does an installed library.
     """
-    return _Walk(model).digests()
+    return _Walk(model, sources or {}).digests()
 
 
 def digests_for_ranks(model: Any) -> dict[str, str]:
     """Ranks import the user's files anew, and a kernel may hold older versions than the disk's."""
-    walk, interactive = _Walk(model), hasattr(sys, "ps1")
+    walk, interactive = _Walk(model, {}), hasattr(sys, "ps1")
     times = {file: os.path.getmtime(file) for file in walk.files if os.path.exists(file)}
     edited = [_FIRST_SEEN.setdefault(file, time) != time for file, time in times.items()]
     if any(edited) or (interactive and times):
-        cells = {name: entry for name, entry in linecache.cache.items() if entry[1:2] == (None,)}
         # Whatever fails here will fail in a rank too, and be reported from there.
         with contextlib.suppress(TypeError, pickle.PicklingError, subprocess.CalledProcessError):
-            given = pickle.dumps((sys.path, cells)) + cloudpickle.dumps(model)
+            given = pickle.dumps((sys.path, walk.sources)) + cloudpickle.dumps(model)
             done = subprocess.run(
                 [sys.executable, "-c", _AFRESH], input=given, capture_output=True, check=True
             )
@@ -92,7 +90,8 @@ def _owner(model: Any) -> Any:
 
 
 class _Walk:
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, sources: Sources) -> None:
+        self.sources = sources
         #: Of the user's own modules that it has reached.
         self.files: set[str] = set()
         self._found: dict[str, set[str]] = {}
@@ -187,7 +186,7 @@ class _Walk:
 
     def _function(self, function: types.FunctionType) -> None:
         code, name = function.__code__, _name(function)
-        syntax = syntax_of(code)
+        syntax = syntax_of(code, self.sources)
         self._note(name, instructions_of(code) if syntax is None else ast.unparse(syntax))
         self._filled.update(() if syntax is None else containers_filled(syntax, code.co_varnames))
         self._note(name, self._text([function.__defaults__, function.__kwdefaults__]))
@@ -240,8 +239,10 @@ def _parts_of(module: nn.Module, settings: bool) -> list[object]:
 
 def _contents(value: Any, own: bool) -> object:
     """What matters of any other object."""
-    if isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_meta:
-        value = value.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy()
+    if isinstance(value, torch.Tensor):
+        with contextlib.suppress(RuntimeError, TypeError, ValueError):  # it may hold no numbers yet
+            value = value.detach().cpu().to(torch.promote_types(value.dtype, torch.float32))
+            value = value.numpy(force=True)
     if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
         return zlib.crc32(np.ascontiguousarray(value).data)
     if isinstance(value, torch.ScriptFunction):

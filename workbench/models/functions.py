@@ -9,6 +9,8 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
+#: The text of functions, for a process that gets them pickled, without their files or cells.
+Sources = dict[tuple[str, int, bytes], str]
 _FILLING = ("append", "extend", "add", "update", "setdefault")
 
 
@@ -36,10 +38,13 @@ def globals_read(code: types.CodeType, defined: dict[str, Any]) -> set[str]:
     return {name for name in read if name in defined and not name.startswith("__")}
 
 
-def syntax_of(code: types.CodeType) -> ast.AST | None:
-    """None where a function has no source of its own."""
-    with contextlib.suppress(OSError, SyntaxError, tokenize.TokenError):
-        source = inspect.getsource(code)
+def syntax_of(code: types.CodeType, sources: Sources) -> ast.AST | None:
+    """None where a function has no source of its own. What is read is added to `sources`."""
+    key = code.co_name, code.co_firstlineno, code.co_code
+    with contextlib.suppress(KeyError, SyntaxError, tokenize.TokenError):
+        with contextlib.suppress(OSError):
+            sources[key] = inspect.getsource(code)
+        source = sources[key]
         tree = ast.parse(f"if 1:\n{source}" if source[0].isspace() else source)
         nodes = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
         if nodes and nodes[0].name == code.co_name:

@@ -25,6 +25,7 @@ from workbench.training.update import Updater, is_out_of_memory
 
 #: The dry run looks through the epochs that hold so many items, and these before the first update.
 _ITEMS, _ITEMS_AT_ONCE = 50_000_000, 1_500_000
+_ABSURD_LOSS = 1e12
 
 
 @contextlib.contextmanager
@@ -116,12 +117,12 @@ class DryRun:
         return False
 
     @torch.no_grad()
-    def loss_is_finite(self, plan: Plan) -> bool:
+    def loss_is_sound(self, plan: Plan) -> bool:
         """On one made-up item of a usual length, with one label."""
         added, device = plan.corpus.widths.added, next(self._model.parameters()).device
         batch = self._task.example((1, int(np.median(plan.shapes[:, 1])), 1 + added[1]))
         with buffers_kept(self._model), autocast(self._model.config, device):
-            return bool(self._model.loss(batch.to(device)).total.isfinite())
+            return bool(self._model.loss(batch.to(device)).total.abs() < _ABSURD_LOSS)
 
     def explain(self, shape: Shape, where: str, longest: str, plan: Plan) -> WorkbenchError:
         """The error for a shape that ran out of memory, with a budget that was tried and fits."""

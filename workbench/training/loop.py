@@ -229,8 +229,10 @@ class Training:
         largest = torch.nn.utils.get_total_norm(list(self.model.parameters()), math.inf)
         # A skip at the very end may be one bad item's, or the first sign of ruined weights.
         suspect = any(self.skips.recent[-1:]) or not largest < _HUGE_WEIGHT
-        if suspect and not self.dry_run.loss_is_finite(self.loader.plan):
-            fail(f"the run has diverged: the weights after update {self.model.updates:,} give NaN")
+        if suspect and not self.dry_run.loss_is_sound(self.loader.plan):
+            fail(
+                f"the run has diverged: its loss after update {self.model.updates:,} is NaN or huge"
+            )
 
     def restore(self, state: checkpoints.State) -> None:
         self.update.restore(state, self.job.folder.path)

@@ -75,7 +75,7 @@ def prepare(
     corpus = preprocessor.limited(kept.tokenized(preprocessor, seen), data)
     corpus = _learnable(task, corpus, augment)
     previewed = isinstance(train, Corpus) and strategy is not None
-    if previewed:
+    if previewed and not kept.began_without():
         corpus = _planned_as(seen, corpus)
     corpus = kept.as_planned(corpus, seen, data)
     if strategy is None:

@@ -38,6 +38,10 @@ class Kept:
             self.files[self._folder.labels] = labels.to_bytes(encoded)
         return encoded
 
+    def began_without(self) -> set[str]:
+        """The ids of the items that had no input when the run began."""
+        return set(unread_ids(self._folder.items)) if self._folder.started else set()
+
     def as_planned(self, corpus: Corpus, seen: Corpus, data: Data) -> Corpus:
         """The items that the run began with, with a gap for each that has been lost since.
 
@@ -51,7 +55,7 @@ class Kept:
             if then is None or not folder.items.exists():
                 self.files[folder.items] = items_to_bytes(corpus, seen.ids[unread].tolist())
             return corpus
-        absent = set(unread_ids(folder.items))
+        absent = self.began_without()
         if (mended := np.array([name in absent for name in corpus.ids.tolist()])).any():
             names = some(corpus.ids[mended].tolist())
             warn(f"the run began without {names}, and goes on so; a new run would use them")

@@ -118,12 +118,14 @@ class Updater:
             return outcome
         # An overflow in fp16 goes away at a lower scale, so the update is tried again there.
         first = scale = self.scaler.get_scale()
+        calm_before = self.scaler.state_dict()["_growth_tracker"] > 0
         while outcome.nonfinite == "gradient" and scale > _LEAST_SCALE:
             self._undo()
             self._rescale(scale := scale / 2)
             outcome = self._attempt(batches, list)._replace(sums=outcome.sums)
-        # One wild batch must not leave the scale so low that ordinary gradients underflow.
-        self._rescale(first if outcome.nonfinite else first / 2)
+        # A wild batch must not leave the scale so low that ordinary gradients underflow.
+        wild = calm_before and scale < first / 8
+        self._rescale(first if outcome.nonfinite or wild else first / 2)
         return outcome
 
     def apply(self, outcome: Outcome, learning_rate: float) -> None:
