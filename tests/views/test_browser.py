@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from toys import until
 from views.lab import find_browser, handle, jupyter_lab
 
 import workbench as wb
@@ -33,7 +34,9 @@ def tile(page, name):
 def test_sliders_change_the_figures_and_the_picture(lab):
     with lab.notebook(TUNE) as page:
         picture = page.get_by_role("img", name="Batches as tensors")
-        before = picture.screenshot()
+        # By its place, since the element is replaced whenever the tuner draws.
+        place = until(picture.bounding_box)
+        before = page.screenshot(clip=place)
         panel = page.locator(".wb-panel").bounding_box()
         assert panel["height"] <= page.locator(".jp-Notebook").bounding_box()["height"]
         clipped = """labels => labels.filter(label => label.scrollWidth > label.clientWidth)
@@ -45,7 +48,7 @@ def test_sliders_change_the_figures_and_the_picture(lab):
         plan = wb.plan(wb.demo.speech(), wb.Balanced(9000, target_weight=0), world_size=2)
         expect(page.locator(".wb-code")).to_contain_text(repr(plan.strategy))
         expect(tile(page, "input padding")).to_have_text(f"{plan.metrics()['input_padding']:.1%}")
-        assert picture.screenshot() != before
+        assert page.screenshot(clip=place) != before
 
         handle(page, "budget").press("Home")
         expect(page.locator(".wb-alert")).to_contain_text("needs a cap")
