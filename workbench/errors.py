@@ -29,7 +29,7 @@ class WorkbenchWarning(UserWarning):
     """Something was left out or assumed, and the work went on."""
 
 
-def cause_of(error: Exception) -> str:
+def cause_of(error: BaseException) -> str:
     return str(error) if isinstance(error, WorkbenchError) else f"{type(error).__name__}: {error}"
 
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from workbench.config.schema import Config
-from workbench.errors import RankError, WorkbenchError, some
+from workbench.errors import RankError, WorkbenchError, cause_of, some
 from workbench.launching.watchdog import Watchdog
 from workbench.launching.worker import work
 from workbench.loading.workers import end_workers
@@ -108,8 +108,7 @@ class _Peers:
         except BaseException as error:
             self.watchdog.close()
             earlier = None if isinstance(error, WorkbenchError) else _first_end(self._read())
-            kind = "" if isinstance(error, WorkbenchError) else f"{type(error).__name__}: "
-            self._fail(earlier or f"rank {self._rank} failed: {kind}{error}")
+            self._fail(earlier or f"rank {self._rank} failed: {cause_of(error)}")
             if earlier:
                 raise RankError(earlier) from None
             raise

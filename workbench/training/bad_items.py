@@ -100,10 +100,11 @@ def advising(data: Data) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if data.bad_items == "error" and isinstance(error, WorkbenchError):
+        if data.bad_items == "skip":
+            raise
+        if isinstance(error, WorkbenchError):
             raise WorkbenchError(error, "; ", SKIPPING) from error
-        if data.bad_items == "error":
-            error.add_note(SKIPPING)
+        error.add_note(SKIPPING)
         raise
 
 
