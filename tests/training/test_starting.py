@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from toys import SMALL
 
 import workbench as wb
-from workbench.corpus import tokenizer, wordwise
+from workbench.corpus import learning, tokenizer, wordwise
 from workbench.training import dry_run, resuming
 
 TEXTS = st.lists(st.text("aab é日\t\n\u3000\0Σ ", max_size=40), min_size=1, max_size=12)
@@ -26,6 +26,7 @@ def small_is_large():
         patch.setattr(wordwise, "FEWEST_TEXTS", 1)
         patch.setattr(tokenizer, "FEWEST_TEXTS", 1)
         patch.setattr(wordwise, "_TEXTS_AT_A_TIME", 5)
+        patch.setattr(learning, "_FOR_WORDS", 7)
         patch.setattr(resuming, "_FEWEST_TO_STORE", 1)
         yield
 
@@ -34,6 +35,8 @@ def small_is_large():
 def test_words_are_counted_as_split_counts_them(texts):
     words = " ".join(texts).split()
     assert wordwise.count_words(texts) == {word: words.count(word) for word in words}
+    ranked = sorted(set(words), key=lambda word: (-words.count(word), word))
+    assert wb.Tokenizer.train(iter(texts), kind="word").tokens == ("<unk>", *ranked)
 
 
 @given(TEXTS, st.sampled_from(TOKENIZERS), st.sampled_from(["", "a▁ b", SENTENCES[-2]]))

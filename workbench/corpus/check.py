@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.corpus.corpus import LENGTH_TOLERANCE, Corpus, require_corpus
+from workbench.corpus.corpus import Corpus, require_corpus
 from workbench.corpus.labels import count_token, counted_by, ctc_frames_needed, label_lengths
+from workbench.corpus.lengths import LENGTH_TOLERANCE
 from workbench.corpus.manifests.paths import NotAllowedError
 from workbench.corpus.sources import Source
 from workbench.errors import WorkbenchError, require_choice, require_int, warn

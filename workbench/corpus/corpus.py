@@ -11,13 +11,19 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from workbench.arrays import Floats, Ints, Ragged, Strings, strings
-from workbench.corpus.sources import Kind, Source, measured, read_checked, require_strings
+from workbench.corpus.lengths import (
+    LENGTH_TOLERANCE,
+    checked_lengths,
+    copied,
+    source_lengths,
+    word_counts,
+)
+from workbench.corpus.sources import Kind, Source, read_checked, require_strings
 from workbench.corpus.tokenizer import Tokenizer
 from workbench.errors import WorkbenchError, require_choice, warn
 from workbench.features.fbank import Filterbank, most_samples
 from workbench.files import PathLike
 from workbench.messages import Message
-from workbench.progress import progress
 from workbench.storage.kaldi_fast import UnreadMatrix, loaded
 
 if TYPE_CHECKING:
@@ -28,9 +34,6 @@ TokenizerLike = Tokenizer | PathLike
 #: One tokenizer, or a (source, target) pair for translation.
 Tokenizers = TokenizerLike | tuple[TokenizerLike, TokenizerLike]
 
-MAX_LENGTH = 2**31 - 1
-#: Frames by which an item may outrun its declared length and be cut to it, as rounding explains.
-LENGTH_TOLERANCE = 10
 #: `with_tokenizer` warns if more than this share of a side's tokens is unknown.
 _MOST_UNKNOWN = 0.1
 
@@ -84,7 +87,7 @@ class Corpus:
         require_choice("unit", self.unit, ("frames", "tokens"))
         for column in ("input_lengths", "target_lengths"):
             if (values := getattr(self, column)) is not None:
-                object.__setattr__(self, column, _lengths(column, values))
+                object.__setattr__(self, column, checked_lengths(column, values))
         for column in ("texts", "target_lengths", "_ids"):
             if (values := getattr(self, column)) is not None and len(values) != len(self):
                 raise WorkbenchError(
@@ -103,10 +106,10 @@ class Corpus:
     ) -> "Corpus":
         """A corpus that can be planned and plotted, but not loaded. Ids default to "0", "1"…"""
         return cls(
-            input_lengths=_copied("input_lengths", input_lengths),
+            input_lengths=copied("input_lengths", input_lengths),
             target_lengths=None
             if target_lengths is None
-            else _copied("target_lengths", target_lengths),
+            else copied("target_lengths", target_lengths),
             unit=unit,
             name="lengths",
             _ids=None if ids is None else strings(ids),
@@ -135,9 +138,9 @@ class Corpus:
         require_choice(f"kind of {name}", getattr(source, "kind", None), get_args(Kind))
         text = source.kind == "text"
         targets = None if texts is None else require_strings("texts", texts)
-        count = _words if text else np.strings.str_len
+        count = word_counts if text else np.strings.str_len
         return cls(
-            input_lengths=_source_lengths(source, input_lengths, name),
+            input_lengths=source_lengths(source, input_lengths, name),
             target_lengths=None if targets is None else count(targets),
             unit="tokens" if text else "frames",
             target_unit="words" if text else "characters",
@@ -412,61 +415,6 @@ class Corpus:
                 "be for another language, case or kind of token; wb.check lists the items"
             )
         return ids, ids.lengths[rows]
-
-
-def _source_lengths(source: Source, given: ArrayLike | None, name: str) -> Ints:
-    """Lengths are held against the first row, to catch another unit or sample rate."""
-    rows = np.arange(len(source))
-    if source.kind == "text":
-        if given is not None:
-            raise WorkbenchError("the lengths of text are counted; leave input_lengths out")
-        return _words(read_checked(source, rows, lambda row: f"row {row} of {name}"))
-    asked = progress(rows.tolist(), "Reading lengths") if given is None else rows[:1].tolist()
-    headers = [source.header(row) for row in asked]
-    if not all(isinstance(header, Source.Header) for header in headers):
-        raise WorkbenchError(f"{name}.header(row) must return a wb.Source.Header(frames)")
-    if given is None:
-        given = [header.frames for header in headers if header]
-    lengths = _lengths("input_lengths", _copied("input_lengths", given))
-    if len(lengths) != len(rows):
-        raise WorkbenchError(f"{len(lengths):,} input lengths for the {len(rows):,} rows of {name}")
-    if len(rows) and abs((frames := measured(source, 0).frames) - lengths[0]) > LENGTH_TOLERANCE:
-        raise WorkbenchError(
-            f"the first row of {name} has {frames:,} frames, but its length is given as "
-            f"{lengths[0]:,}; lengths count frames, which for audio are 160 samples at 16 kHz"
-        )
-    return lengths
-
-
-def _words(texts: Strings) -> Ints:
-    return np.fromiter(map(len, map(str.split, texts)), np.int64, len(texts))
-
-
-def _copied(name: str, values: ArrayLike) -> NDArray[Any]:
-    try:
-        return np.array(values)
-    except ValueError as error:
-        raise WorkbenchError(f"{name} must be a flat list of numbers: {error}") from error
-
-
-def _lengths(name: str, values: ArrayLike) -> Ints:
-    array = np.asarray(values)
-    if array.ndim != 1 or (array.size and array.dtype.kind not in "iuf"):
-        raise WorkbenchError(
-            f"{name} must be a flat list of numbers, got shape {array.shape} of {array.dtype}"
-        )
-    wrong = ~((array >= 0) & (array <= MAX_LENGTH))
-    if array.dtype.kind == "f":
-        wrong |= array != np.floor(array)
-    if wrong.any():
-        at = int(wrong.argmax())
-        raise WorkbenchError(
-            f"{name}[{at}] is {array[at]}; lengths are whole numbers of frames or tokens, "
-            f"from 0 to {MAX_LENGTH:,} (a second is 100 frames)"
-        )
-    lengths = array.astype(np.int64, copy=False)
-    lengths.flags.writeable = False
-    return lengths
 
 
 def require_corpus(corpus: object) -> None:

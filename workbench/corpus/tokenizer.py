@@ -1,9 +1,6 @@
 """Tokenizers: SentencePiece models, and plain vocabularies of words or characters."""
 
-import collections
 import functools
-import io
-import itertools
 import json
 import os
 import re
@@ -16,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.arrays import Ragged
+from workbench.corpus import learning
 from workbench.corpus.vocabulary import (
     SPELLINGS,
     WORD_START,
@@ -24,15 +22,14 @@ from workbench.corpus.vocabulary import (
     from_lines,
     spelt_id,
 )
-from workbench.corpus.wordwise import FEWEST_TEXTS, count_words, encode_by_word
+from workbench.corpus.wordwise import FEWEST_TEXTS, encode_by_word
 from workbench.errors import WorkbenchError, require_choice, require_int
 from workbench.files import PathLike, require_version, short_digest, write_whole
 
 #: Version 2 adds the special ids. It is written only where the spellings do not give them.
 _VERSION = 2
 _LONGEST_PIECE = 32
-#: SentencePiece learns from evenly spaced sentences, about so many at most.
-_MOST_SENTENCES = 2_000_000
+_USUAL_SIZE = 1000
 _SAVED = re.compile(rb'{"version": ?\d+(, ?"kind"|})')
 _JSON_OBJECT = re.compile(rb'\s*{\s*"[^\n]*":')
 
@@ -112,11 +109,8 @@ class Tokenizer(ABC):
         require_choice("tokenizer kind", kind, ("bpe", "unigram", "word", "char"))
         size = None if size is None else require_int("tokenizer size", size, 2)
         if kind in ("bpe", "unigram"):
-            return _SentencePiece.learn(texts, size or 1000, kind)
-        counts = count_words(texts) if kind == "word" else _count_characters(texts)
-        counts.pop("<unk>", None)
-        ranked = sorted(counts, key=lambda token: (-counts[token], token))
-        return _Vocabulary(["<unk>", *ranked][:size], kind)
+            return _SentencePiece(learning.model_from_sentences(texts, size or _USUAL_SIZE, kind))
+        return _Vocabulary(learning.by_frequency(texts, kind)[:size], kind)
 
     @staticmethod
     def load(path: PathLike) -> "Tokenizer":
@@ -199,14 +193,8 @@ class Tokenizer(ABC):
 
 def train_bpe(texts: Sequence[str], size: int | None) -> Tokenizer:
     """The tokens that `Tokenizer.train` learns, from word counts: far quicker, in other bytes."""
-    sentences = [text for text in texts if text and not text.isspace()]
-    counts = count_words(sentences[:: 1 + len(sentences) // _MOST_SENTENCES])
-    characters = set().union(*counts)
-    if characters & {WORD_START, "▅", "\0"}:  # for these, SentencePiece has rules of its own
-        return Tokenizer.train(sentences, size)
-    lines = [f"{word}\t{count}" for word, count in counts.items()]
-    size = require_int("tokenizer size", size or 1000, 2)
-    return _SentencePiece.from_lines(lines, characters, size, model_type="bpe", input_format="tsv")
+    size = require_int("tokenizer size", size or _USUAL_SIZE, 2)
+    return _SentencePiece(learning.bpe_from_word_counts(texts, size))
 
 
 def from_vocabulary(vocabulary: Vocabulary) -> Tokenizer:
@@ -227,19 +215,6 @@ def _saved(path: PathLike, saved: dict[str, Any]) -> Tokenizer:
     if saved["kind"] == "own":
         return _WithoutCode(saved)
     return _Vocabulary(saved["tokens"], saved["kind"], **saved.get("special", {}))
-
-
-def _code_points(text: str) -> NDArray[np.int32]:
-    return np.frombuffer(text.encode("utf-32", "replace"), np.int32, -1, 4)  # after the BOM
-
-
-def _count_characters(texts: Iterable[str]) -> collections.Counter[str]:
-    total: collections.Counter[str] = collections.Counter()
-    texts = iter(texts)
-    while chunk := list(itertools.islice(texts, 10_000)):
-        counts = np.bincount(_code_points("".join(chunk)))
-        total.update({chr(code): int(counts[code]) for code in np.flatnonzero(counts)})
-    return total
 
 
 class _WithoutCode(Tokenizer):
@@ -297,7 +272,7 @@ class _Vocabulary(Tokenizer):
     def encode_array(self, text: str) -> NDArray[np.int64]:
         if self._kind != "char":
             return super().encode_array(text)
-        return self._by_code_point.take(_code_points(text), mode="clip")
+        return self._by_code_point.take(learning.code_points(text), mode="clip")
 
     @functools.cached_property
     def _by_code_point(self) -> NDArray[np.int64]:
@@ -340,44 +315,6 @@ class _SentencePiece(Tokenizer):
         super().__init__(tokens, unknown=own.unk_id(), **special)
         # To a model without capitals, every capital would be an unknown token.
         self._lower = all(token == token.lower() for token in self.tokens if token[0] != "<")
-
-    @classmethod
-    def learn(cls, texts: Iterable[str], size: int, kind: str) -> "_SentencePiece":
-        sentences = [line for text in texts if (line := " ".join(text.split()))]
-        lines = sentences[:: 1 + len(sentences) // _MOST_SENTENCES]
-        return cls.from_lines(lines, set().union(*sentences), size, model_type=kind)
-
-    @classmethod
-    def from_lines(
-        cls, lines: list[str], characters: set[str], size: int, **options: Any
-    ) -> "_SentencePiece":
-        import sentencepiece
-
-        if not lines:
-            raise WorkbenchError("cannot train a tokenizer: every text is empty")
-        needed = len(characters | {" "}) + 1
-        if size < needed:
-            raise WorkbenchError(
-                f"a tokenizer of {size} tokens cannot hold the {needed - 1} distinct characters "
-                f"of these texts; raise its size to at least {needed}"
-            )
-        model = io.BytesIO()
-        sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=iter(lines),
-            model_writer=model,
-            vocab_size=size,
-            hard_vocab_limit=False,
-            character_coverage=1.0,
-            normalization_rule_name="identity",
-            max_sentence_length=1 << 20,
-            unk_id=0,
-            bos_id=-1,
-            eos_id=-1,
-            num_threads=1,
-            minloglevel=2,
-            **options,
-        )
-        return cls(model.getvalue())
 
     def __reduce__(self) -> tuple[type, tuple[bytes, bool]]:
         return type(self), (self._model, self._declared)

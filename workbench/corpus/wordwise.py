@@ -35,8 +35,7 @@ def encode_by_word(
     return Ragged(np.concatenate(values), np.cumsum(np.concatenate([[0], *sizes])))
 
 
-def count_words(texts: Iterable[str]) -> collections.Counter[str]:
-    texts = list(texts)
+def count_words(texts: Sequence[str]) -> collections.Counter[str]:
     if len(texts) < FEWEST_TEXTS:
         return collections.Counter(" ".join(texts).split())
     words, parts = _numbered_words(texts)

@@ -9,11 +9,11 @@ import torch
 
 from workbench.config.schema import Decoding
 from workbench.errors import WorkbenchError
-from workbench.evaluation.scores import OF_LOSS, OF_TEXT, joined_subwords
 from workbench.loading.collate import Batch
 from workbench.loading.loader import Loader
 from workbench.loading.workers import outlast_sigterm
 from workbench.models.base import Model
+from workbench.models.scores import SCORERS, LossScorer, joined_subwords
 from workbench.models.search.prefixes import Fusion
 from workbench.progress import progress
 from workbench.runs.pulse import SLOW_SECONDS
@@ -70,7 +70,8 @@ def score(
     stop: threading.Event | None = None,
 ) -> Evaluation | None:
     """None if `stop` cut it short. A training gives one, and lists bad items in its folder."""
-    one, tokenizer, scoring = job.sets[name], job.preprocessor.target, job.task.scoring(model)
+    one, tokenizer = job.sets[name], job.preprocessor.target
+    scorer = SCORERS[job.task.scoring(model)]
     listing = job.folder.bad_items if stop and not group.rank else None
     corpus, group = one.corpus, group if one.data.shard else Group(pulse=group.pulse)
     bad, cut = BadItems(corpus, one.data, group, name, listing), False
@@ -80,7 +81,7 @@ def score(
         if cut := bool(stop and stop.is_set()):
             break
         with autocast(job.config, batch.inputs.device):
-            if scoring in OF_LOSS:
+            if isinstance(scorer, LossScorer):
                 losses.append([float(value) for value in model.loss(batch)])
                 found = model.item_results(batch)
             else:
@@ -99,15 +100,15 @@ def score(
     column = corpus.texts if job.task.has_targets else corpus.sentences
     references = None if column is None else column[list(texts)].tolist()
 
-    if scoring in OF_LOSS:
+    if isinstance(scorer, LossScorer):
         total, count = (math.fsum(pair[k] for _, own in parts for pair in own) for k in (0, 1))
         if not count:
             raise WorkbenchError(f"{corpus.name} has nothing to score")
-        return Evaluation(name, OF_LOSS[scoring](total / count), ids, hypotheses, references)
+        return Evaluation(name, scorer.score(total / count), ids, hypotheses, references)
     hypotheses = joined_subwords(hypotheses, tokenizer)
     if references is None:
         return Evaluation(name, {}, ids, hypotheses)
-    scorer, references = OF_TEXT[scoring], joined_subwords(references, tokenizer)
+    references = joined_subwords(references, tokenizer)
     if scorer.normalizes:
         references = [tokenizer.normalize(text) for text in references]
     return Evaluation(

@@ -7,17 +7,9 @@ from typing import Any
 from workbench.errors import WorkbenchError, suggest, warn
 from workbench.files import short_digest, write_whole
 from workbench.messages import Option
+from workbench.models.scores import SCORERS
 from workbench.runs.folder import RunFolder
 from workbench.training.job import Job
-
-#: The names of each scorer's scores, the usual one first.
-SCORES = {
-    "error rates": ("wer", "cer"),
-    "translation": ("bleu", "chrf"),
-    "loss": ("loss",),
-    "perplexity": ("perplexity",),
-}
-_HIGHER_IS_BETTER = SCORES["translation"]
 
 
 @dataclass
@@ -37,7 +29,7 @@ class Best:
             if config.patience:
                 raise WorkbenchError("patience needs data to score on; pass ", Option("valid"))
             return None
-        names = [f"{one}/{score}" for one in job.sets for score in SCORES[scoring]]
+        names = [f"{one}/{score}" for one in job.sets for score in SCORERS[scoring].names]
         name = config.best_by or names[0]
         name = name if "/" in name else f"{next(iter(job.sets))}/{name}"
         if name not in names:
@@ -63,7 +55,9 @@ class Best:
         """A score that is not finite says nothing, and is no miss either."""
         if not math.isfinite(value := scores.get(self.name, math.nan)):
             return False
-        sign = -1 if self.name.endswith(_HIGHER_IS_BETTER) else 1
+        score = self.name.rpartition("/")[2]
+        higher = any(one.higher_is_better and score in one.names for one in SCORERS.values())
+        sign = -1 if higher else 1
         if better := self.value is None or sign * value < sign * self.value:
             self.value, self.step = value, step
         self.misses = 0 if better else self.misses + 1

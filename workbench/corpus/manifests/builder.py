@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.arrays import Ints, Ragged, Reals, Strings, strings
-from workbench.corpus.corpus import MAX_LENGTH, Corpus
+from workbench.corpus.corpus import Corpus
+from workbench.corpus.lengths import MAX_LENGTH
 from workbench.corpus.manifests.paths import NotAllowedError, is_command
 from workbench.corpus.manifests.sources import Stored
 from workbench.corpus.sources import TextSource

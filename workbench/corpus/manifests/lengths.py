@@ -3,7 +3,7 @@
 import numpy as np
 
 from workbench.arrays import Reals
-from workbench.corpus.corpus import MAX_LENGTH
+from workbench.corpus.lengths import MAX_LENGTH
 from workbench.corpus.manifests.manifest import Manifest
 from workbench.corpus.manifests.sources import Stored
 from workbench.errors import WorkbenchError

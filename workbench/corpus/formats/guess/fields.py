@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from workbench.arrays import Reals, Strings, strings
-from workbench.corpus.corpus import LENGTH_TOLERANCE, Corpus
+from workbench.corpus.corpus import Corpus
 from workbench.corpus.formats.guess.names import (
     DURATIONS,
     ENDS,
@@ -22,6 +22,7 @@ from workbench.corpus.formats.guess.names import (
     TEXTS,
 )
 from workbench.corpus.formats.guess.units import infer_unit, scale_between, usual_rate
+from workbench.corpus.lengths import LENGTH_TOLERANCE
 from workbench.corpus.manifests.builder import CorpusBuilder, assumed, text_corpus
 from workbench.corpus.manifests.lengths import first_rate, per_second, to_frames
 from workbench.corpus.manifests.manifest import Manifest, column_key

@@ -13,9 +13,19 @@ Scores = dict[str, float]
 
 
 class TextScorer(NamedTuple):
+    #: Of its scores, the usual one first.
+    names: tuple[str, ...]
     score: Callable[[list[str], list[str], Decoding], Scores]
+    higher_is_better: bool = False
     #: Whether references are first written as the tokenizer would write them.
-    normalizes: bool
+    normalizes: bool = False
+
+
+class LossScorer(NamedTuple):
+    names: tuple[str, ...]
+    #: Of the mean loss.
+    score: Callable[[float], Scores]
+    higher_is_better: bool = False
 
 
 def joined_subwords(texts: list[str], tokenizer: Tokenizer) -> list[str]:
@@ -46,13 +56,14 @@ def _translation(references: list[str], hypotheses: list[str], options: Decoding
     return {name: m.corpus_score(hypotheses, [references]).score for name, m in metrics.items()}
 
 
-#: Scorers of decoded text.
-OF_TEXT = {
-    "error rates": TextScorer(_error_rates, normalizes=True),
-    "translation": TextScorer(_translation, normalizes=False),
-}
-#: Scorers of the mean loss.
-OF_LOSS: dict[str, Callable[[float], Scores]] = {
-    "loss": lambda loss: {"loss": loss},
-    "perplexity": lambda loss: {"perplexity": math.exp(min(700, loss))},
+def _perplexity(loss: float) -> Scores:
+    return {"perplexity": math.exp(min(700, loss))}
+
+
+#: By the name that a task's `scoring` gives.
+SCORERS: dict[str, TextScorer | LossScorer] = {
+    "error rates": TextScorer(("wer", "cer"), _error_rates, normalizes=True),
+    "translation": TextScorer(("bleu", "chrf"), _translation, higher_is_better=True),
+    "loss": LossScorer(("loss",), lambda loss: {"loss": loss}),
+    "perplexity": LossScorer(("perplexity",), _perplexity),
 }

@@ -1,0 +1,89 @@
+"""Learning a tokenizer's tokens from texts: by frequency, or as a SentencePiece model."""
+
+import collections
+import io
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.corpus.vocabulary import WORD_START
+from workbench.corpus.wordwise import count_words
+from workbench.errors import WorkbenchError
+
+#: SentencePiece learns from evenly spaced sentences, about so many at most.
+_MOST_SENTENCES = 2_000_000
+#: Texts are counted so many at a time, so that they need never all be in memory.
+_FOR_WORDS, _FOR_CHARACTERS = 200_000, 10_000
+
+
+def by_frequency(texts: Iterable[str], kind: str) -> list[str]:
+    """The unknown token, then each "word" or "char" of `texts`, the most frequent first."""
+    count, size = (count_words, _FOR_WORDS) if kind == "word" else (_count_chars, _FOR_CHARACTERS)
+    counts: collections.Counter[str] = collections.Counter()
+    texts = iter(texts)
+    while chunk := list(itertools.islice(texts, size)):
+        counts.update(count(chunk))
+    counts.pop("<unk>", None)
+    return ["<unk>", *sorted(counts, key=lambda token: (-counts[token], token))]
+
+
+def code_points(text: str) -> NDArray[np.int32]:
+    return np.frombuffer(text.encode("utf-32", "replace"), np.int32, -1, 4)  # after the BOM
+
+
+def _count_chars(texts: Sequence[str]) -> dict[str, int]:
+    counts = np.bincount(code_points("".join(texts)))
+    return {chr(code): int(counts[code]) for code in np.flatnonzero(counts)}
+
+
+def model_from_sentences(texts: Iterable[str], size: int, kind: str) -> bytes:
+    sentences = [line for text in texts if (line := " ".join(text.split()))]
+    return _model(_sample(sentences), set().union(*sentences), size, model_type=kind)
+
+
+def bpe_from_word_counts(texts: Sequence[str], size: int) -> bytes:
+    """The tokens of `model_from_sentences`, far sooner, though the model's bytes differ."""
+    sentences = [text for text in texts if text and not text.isspace()]
+    counts = count_words(_sample(sentences))
+    characters = set().union(*counts)
+    if characters & {WORD_START, "▅", "\0"}:  # for these, SentencePiece has rules of its own
+        return model_from_sentences(sentences, size, "bpe")
+    lines = [f"{word}\t{count}" for word, count in counts.items()]
+    return _model(lines, characters, size, model_type="bpe", input_format="tsv")
+
+
+def _sample(sentences: list[str]) -> list[str]:
+    return sentences[:: 1 + len(sentences) // _MOST_SENTENCES]
+
+
+def _model(lines: list[str], characters: set[str], size: int, **options: Any) -> bytes:
+    import sentencepiece
+
+    if not lines:
+        raise WorkbenchError("cannot train a tokenizer: every text is empty")
+    needed = len(characters | {" "}) + 1
+    if size < needed:
+        raise WorkbenchError(
+            f"a tokenizer of {size} tokens cannot hold the {needed - 1} distinct characters "
+            f"of these texts; raise its size to at least {needed}"
+        )
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(lines),
+        model_writer=model,
+        vocab_size=size,
+        hard_vocab_limit=False,
+        character_coverage=1.0,
+        normalization_rule_name="identity",
+        max_sentence_length=1 << 20,
+        unk_id=0,
+        bos_id=-1,
+        eos_id=-1,
+        num_threads=1,
+        minloglevel=2,
+        **options,
+    )
+    return model.getvalue()
