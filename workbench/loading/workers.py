@@ -7,6 +7,7 @@ import shutil
 import signal
 import sys
 import threading
+import traceback
 from collections.abc import Iterator
 
 from workbench.errors import WorkerLost
@@ -16,6 +17,7 @@ _MOST_WORKERS = 8
 #: A worker keeps two batches in shared memory, of which a container may have only 64 MB.
 _SHARED_BYTES_A_WORKER = 64 * 2**20
 _DEATHS = ("DataLoader worker (pid", "Pin memory thread exited unexpectedly")
+_HUNG_UP = (ConnectionError, EOFError, FileNotFoundError)
 
 
 def cores() -> int:
@@ -40,19 +42,47 @@ def outlast_sigterm(worker: int) -> None:
 
 def end_workers() -> None:
     """For a rank that is about to exit. They ignore SIGTERM, and hold its sockets and its lock."""
-    if os.name == "posix" and threading.current_thread() is threading.main_thread():
+    if _hears_deaths():
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # or torch would report their deaths
     for worker in multiprocessing.active_children():
         worker.kill()
 
 
+def _hears_deaths() -> bool:
+    return os.name == "posix" and threading.current_thread() is threading.main_thread()
+
+
 @contextlib.contextmanager
-def naming_lost_workers(rank: int) -> Iterator[None]:
-    """torch raises a worker's death from a signal handler, and so in whatever code is running."""
+def deaths_deferred() -> Iterator[None]:
+    """torch raises a worker's death from a signal handler. This block ends before it does."""
+    if not (_hears_deaths() and callable(handler := signal.getsignal(signal.SIGCHLD))):
+        yield
+        return
+    came = []
+    signal.signal(signal.SIGCHLD, lambda number, _: came.append(number))
     try:
         yield
-    except RuntimeError as error:
-        if not str(error).startswith(_DEATHS):
+    finally:
+        signal.signal(signal.SIGCHLD, handler)
+        if came:
+            handler(signal.SIGCHLD, None)
+
+
+def _while_handing_over(error: Exception) -> bool:
+    """A batch's memory is fetched from its worker, which hangs up before it is known to be dead."""
+    modules = {
+        frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__)
+    }
+    return isinstance(error, _HUNG_UP) and "multiprocessing.resource_sharer" in modules
+
+
+@contextlib.contextmanager
+def naming_lost_workers(rank: int) -> Iterator[None]:
+    """A worker's death may be raised in whatever code is running."""
+    try:
+        yield
+    except (RuntimeError, *_HUNG_UP) as error:
+        if not (str(error).startswith(_DEATHS) or _while_handing_over(error)):
             raise
-        said = " ".join(str(error).split()).rstrip(".")
+        said = " ".join(str(error).split()).rstrip(".") or "it hung up"
         raise WorkerLost(f"rank {rank} lost a data worker ({said})") from error

@@ -1,10 +1,11 @@
 """The training loop, the same for one rank or many."""
 
+import contextlib
 import dataclasses
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ import torch
 from workbench.errors import WorkbenchError, plural, some, warn
 from workbench.loading.collate import Batch
 from workbench.loading.state import state_of
+from workbench.loading.workers import deaths_deferred
 from workbench.models.base import Model
 from workbench.runs.metrics_log import MetricsLog
 from workbench.runs.pulse import SLOW_SECONDS
@@ -34,7 +36,7 @@ Validate = Callable[[Model, Job, Group, threading.Event], dict[str, float] | Non
 class Training:
     """Built from the last checkpoint, if there is one.
 
-    Whatever a checkpoint holds changes only under `_lock`, and no other rank is waited for there.
+    Whatever a checkpoint holds changes only in `_undisturbed`, where no other rank is waited for.
     So the last finished update can be saved at any time, also from another thread.
     """
 
@@ -61,6 +63,11 @@ class Training:
         self.metrics_log = (
             None if group.rank else MetricsLog(job.folder.metrics, logged, job.corpus.unit)
         )
+
+    @contextlib.contextmanager
+    def _undisturbed(self) -> Iterator[None]:
+        with self._lock, deaths_deferred():
+            yield
 
     def run(self) -> bool:
         """Train until the end, or until any rank is asked to stop. Returns whether it finished."""
@@ -127,7 +134,7 @@ class Training:
         if skipped := bool(outcome.nonfinite) or not frames:
             self.report_skip(batches, outcome)
         rate = learning_rate_at(config.schedule, step, self.epochs_done / config.epochs)
-        with self._lock:
+        with self._undisturbed():
             self._whole = False
             self.update.apply(outcome, rate)
             self.skips.add(skipped, not outcome.count)
@@ -193,7 +200,7 @@ class Training:
         self.pulse.at(f"the end of epoch {done}", SLOW_SECONDS)
         self.loader.set_epoch(done)
         self.feed.start_epoch()
-        with self._lock:
+        with self._undisturbed():
             if config.keep_epochs and not self.group.rank:
                 checkpoints.save(folder.epoch(done), {"model": self.update.weights()})
                 checkpoints.prune(folder.epochs(), config.keep_epochs)
@@ -210,7 +217,7 @@ class Training:
             return False
         self.pulse.at(f"the saving of update {step:,}", SLOW_SECONDS)
         assert self.best is not None
-        with self._lock:
+        with self._undisturbed():
             best = dataclasses.replace(self.best)
             if not (math.isfinite(value := scores.get(best.name, math.nan)) or self.group.rank):
                 warn(
@@ -246,7 +253,7 @@ class Training:
         self.say(f"resuming after update {self.model.updates:,}")
 
     def save(self) -> None:
-        with self._lock:
+        with self._undisturbed():
             if self.saved or self.metrics_log is None:
                 return
             step = self.model.updates
@@ -268,7 +275,7 @@ class Training:
 
     def rescue(self) -> bool:
         """Save the finished updates of a run that cannot go on. Returns whether they are saved."""
-        with self._lock:
+        with self._undisturbed():
             if self.saved or self.group.rank:
                 return True
             try:
