@@ -114,6 +114,24 @@ def test_the_best_weights_outlast_later_epochs_and_resumes(tmp_path, speech):
         wb.evaluate(tmp_path / "six", speech, checkpoint="best")
 
 
+def test_the_best_weights_outlast_a_launch_without_validation(tmp_path, speech):
+    scripted(tmp_path, speech, [1], {"max_steps": 3}).run()
+    toys.train(SMALL, tmp_path, {"max_steps": 6, "epochs": 5}, train=speech)
+    scripted(tmp_path, speech, [1, 2, 3], {"max_steps": 9}).run()
+    assert torch.load(tmp_path / "best.pt")["step"] == 3
+
+
+def test_a_lower_rate_goes_on_from_the_weights_as_the_refusal_says(tmp_path, speech):
+    toys.train(SMALL, tmp_path / "old", {"max_steps": 3}, train=speech)
+    lower = {"max_steps": 1, "schedule.lr_max": 1e-9}
+    with pytest.raises(wb.WorkbenchError, match=r"lr_max was .* model=wb.load_model\(folder\)"):
+        toys.training(SMALL, tmp_path / "old", lower, train=speech)
+    model = wb.load_model(tmp_path / "old")
+    toys.train(SMALL, tmp_path / "new", lower, train=speech, model=model)
+    before, after = (toys.weights(tmp_path / name)["output.weight"] for name in ("old", "new"))
+    torch.testing.assert_close(before, after)
+
+
 def test_the_best_checkpoint_scores_the_best(trained, held_out):
     lowest = wb.Run(trained).metrics()["valid/wer"].min()
     assert wb.evaluate(trained, held_out, checkpoint="best").scores["wer"] == lowest

@@ -26,9 +26,8 @@ from workbench.models.tasks import BUILT_IN
 #: Of the folder as a whole: its file names, run.json, status.json and metrics.jsonl.
 VERSION = 1
 _CODE = "the model's code"
-_LONGER = (
-    ". The OneCycle schedule is shaped by epochs; to train on, launch wb.load_model(folder) anew"
-)
+_FROM_WEIGHTS = ". To start that from this run's weights, launch with model=wb.load_model(folder)"
+_LONGER = ". The OneCycle schedule is shaped by epochs"
 
 
 class RunIdentity(NamedTuple):
@@ -159,12 +158,14 @@ class RunFolder:
             changed = [k for k in then if now.get(k) != then[k] and not (own and k == _CODE)]
             changes = [f"{k} was {then[k]}, now {now.get(k)}" for k in changed]
             if changes:
+                same_model = not any(key.startswith(("model.", _CODE)) for key in changed)
                 more = f" (and {len(changes) - 3} more changes)" if len(changes) > 3 else ""
                 raise WorkbenchError(
                     f"{self.path} holds a different run: {'; '.join(changes[:3])}{more}. "
                     "Resume it with the same settings, or choose another ",
                     Option("out"),
-                    _LONGER if changes[0].startswith("epochs ") else "",
+                    _FROM_WEIGHTS if same_model else "",
+                    _LONGER if "epochs" in changed else "",
                 )
             if (edits := self.edits(identity)) and not identity.config.allow_changed_code:
                 raise WorkbenchError(

@@ -51,6 +51,8 @@ class Training:
         self.loader, self.update = self.feed.loader, Updater(self.model, group)
         self.dry_run = DryRun(job.task, self.update, self.pulse)
         self.best, self.skips = Best.of(job, job.task.scoring(self.model)), Skips()
+        #: As the checkpoint had it. A launch without validation passes it on.
+        self.earlier_best: dict[str, Any] | None = None
         self.reported = set[int]()
         self.seconds = self.epochs_done = 0.0
         self.scored_at, self.score_due, self.saved, logged = -1, False, True, 0
@@ -248,8 +250,9 @@ class Training:
         self.seconds, self.epochs_done = state["seconds"], state["epochs_done"]
         self.scored_at, self.skips = state["scored_at"], Skips(**state.get("skips", {}))
         self.score_due = bool(self.job.sets) and state.get("score_due", False)
+        self.earlier_best = state.get("best")
         if self.best:
-            self.best.restore(state.get("best"), None if self.group.rank else self.job.folder)
+            self.best.restore(self.earlier_best, None if self.group.rank else self.job.folder)
         self.say(f"resuming after update {self.model.updates:,}")
 
     def save(self) -> None:
@@ -265,7 +268,7 @@ class Training:
                 "epochs_done": self.epochs_done,
                 "scored_at": self.scored_at,
                 "score_due": self.score_due,
-                "best": self.best and dataclasses.asdict(self.best),
+                "best": dataclasses.asdict(self.best) if self.best else self.earlier_best,
                 "skips": dataclasses.asdict(self.skips),
                 "metrics_bytes": self.metrics_log.size,
             }

@@ -42,5 +42,5 @@ class Skips:
 
 def fail(problem: str, more: str = "") -> NoReturn:
     raise WorkbenchError(
-        f"{problem}; lower the learning rate, or look for bad data with wb.check{more}"
+        f"{problem}; look for bad data with wb.check, or lower the learning rate in a new run{more}"
     )
