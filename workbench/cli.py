@@ -1,11 +1,9 @@
 """The `workbench` command: its arguments, and how it ends."""
 
 import argparse
-import contextlib
 import functools
 import importlib
 import io
-import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -13,6 +11,7 @@ from typing import NoReturn
 from workbench import __version__
 from workbench.errors import RankError, WorkbenchError, warnings_to
 from workbench.messages import for_command
+from workbench.progress import say, silence
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -22,25 +21,24 @@ def main(arguments: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="backslashreplace")
     flags: set[str] = set()
 
-    def say(level: str, message: object) -> None:
+    def tell(level: str, message: object) -> None:
         text = for_command(message, flags)
         text = text if isinstance(message, RankError) else " ".join(text.split("\n"))
-        print(f"{level}: {text}", file=sys.stderr, flush=True)
+        say(f"{level}: {text}", sys.stderr)
 
     try:
         given = _parser().parse_args(arguments)
         flags.update(vars(given))
         module = importlib.import_module(f"workbench.commands.{given.module}")
-        with warnings_to(functools.partial(say, "warning")):
+        with warnings_to(functools.partial(tell, "warning")):
             return int(getattr(module, given.command)(given) or 0)
     except WorkbenchError as error:
-        say("error", error)
+        tell("error", error)
         return 1 if isinstance(error, RankError) else 2
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # as with `| head`
-        with contextlib.suppress(OSError):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        silence(sys.stdout)
         return 141
 
 

@@ -140,3 +140,12 @@ class Dataset:
     run = wb.Run(tmp_path / "run")
     assert run.state == "finished" and run.metrics()["step"].tolist() == list(range(1, 11))
     assert "bad sector" in json.loads((run.folder / "bad_items.jsonl").read_text())["cause"]
+
+
+def test_a_run_goes_on_when_nobody_reads_its_output(tmp_path, speech):
+    config = toys.write_config(tmp_path / "config.json", max_steps=3)
+    command = toys.command("train", config, "--train", speech, "--out", tmp_path / "run")
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        process.stdout.read(1)
+        process.stdout.close()
+    assert (process.returncode, wb.Run(tmp_path / "run").state) == (0, "finished")

@@ -169,6 +169,16 @@ def test_a_corpus_with_new_or_many_missing_items_is_another_run(tmp_path, speech
             toys.training(SMALL, tmp_path, SKIP, train=other)
 
 
+def test_the_refusal_of_a_corpus_that_lost_many_items_says_how_to_go_on(tmp_path, speech):
+    toys.train(SMALL, tmp_path, {"max_steps": 1}, train=speech)
+    fewer, longer = wb.read(speech).select(slice(37)), SKIP | {"max_steps": 2}
+    with pytest.raises(wb.WorkbenchError, match=r"higher data\.max_bad_share"):
+        toys.training(SMALL, tmp_path, longer, train=fewer)
+    with pytest.warns(wb.WorkbenchWarning, match="lost or changed 3 items"):
+        one = toys.train(SMALL, tmp_path, longer | {"data.max_bad_share": 0.1}, train=fewer)
+    assert one.model.updates == 2
+
+
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [

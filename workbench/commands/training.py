@@ -16,6 +16,7 @@ from workbench.launching.evaluate import require_writable, run_evaluation, write
 from workbench.launching.run import Run
 from workbench.launching.supervisor import Supervisor
 from workbench.launching.torchrun import join_torchrun, under_torchrun
+from workbench.progress import say
 from workbench.runs.folder import RunFolder
 from workbench.training.job import Job
 from workbench.training.prepare import prepare
@@ -59,9 +60,7 @@ def train_here(prepared: Callable[[], Job], nproc: int) -> int:
         summary = job.summary(nproc)
         supervisor.scratch.write("job", job.for_ranks())
         with stop_on_signals(supervisor) as received:
-            finished = supervise(
-                supervisor, job.folder, job.identity, lambda: print(summary, flush=True)
-            )
+            finished = supervise(supervisor, job.folder, job.identity, lambda: say(summary))
     return 0 if finished else 128 + (received or [signal.SIGTERM])[0]
 
 

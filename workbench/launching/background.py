@@ -12,6 +12,7 @@ from typing import Any
 from workbench.errors import WorkbenchError, warn, warnings_to
 from workbench.launching.scratch import Scratch
 from workbench.launching.supervisor import Supervisor
+from workbench.progress import say
 from workbench.runs.folder import RunFolder, RunIdentity
 from workbench.runs.records import Record, RecordFile
 
@@ -107,7 +108,7 @@ def main(scratch: Scratch, nproc: int, detached: bool) -> None:
             folder, identity, summary = scratch.read("identity")
             if not detached:
                 threading.Thread(target=follow_launcher, daemon=True).start()
-            log_warnings = warnings_to(lambda warning: print(f"warning: {warning}", flush=True))
+            log_warnings = warnings_to(lambda warning: say(f"warning: {warning}"))
             with stop_on_signals(supervisor), log_warnings:
                 supervise(supervisor, folder, identity, on_ready)
     except WorkbenchError as error:

@@ -19,6 +19,7 @@ from workbench.launching.scratch import GIVE_UP, GO, STOP, Scratch
 from workbench.launching.watchdog import STOP_SECONDS
 from workbench.loading.workers import cores
 from workbench.messages import Message, Settings
+from workbench.progress import say
 from workbench.runs.pulse import SLOW_SECONDS, Watch
 from workbench.runs.records import Record
 
@@ -85,7 +86,7 @@ class Supervisor:
                 used = f"{loss}, and all {max_restarts} restarts (max_restarts) are used; "
                 raise RankError(used, advice)
             self.restarts += 1
-            print(f"{loss}; restart {self.restarts} of {max_restarts}", flush=True)
+            say(f"{loss}; restart {self.restarts} of {max_restarts}")
             self._start()
 
     def _loss(self, codes: list[int | None]) -> tuple[str, str]:

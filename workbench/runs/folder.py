@@ -27,6 +27,7 @@ from workbench.models.tasks import BUILT_IN
 VERSION = 1
 _CODE = "the model's code"
 _FROM_WEIGHTS = ". To start that from this run's weights, launch with model=wb.load_model(folder)"
+_LOST = ". If the corpus has only lost items, skip them with a higher data.max_bad_share"
 _LONGER = ". The OneCycle schedule is shaped by epochs"
 
 
@@ -165,6 +166,7 @@ class RunFolder:
                     "Resume it with the same settings, or choose another ",
                     Option("out"),
                     _FROM_WEIGHTS if same_model else "",
+                    _LOST if changed == ["the corpus"] else "",
                     _LONGER if "epochs" in changed else "",
                 )
             if (edits := self.edits(identity)) and not identity.config.allow_changed_code:

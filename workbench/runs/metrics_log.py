@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from workbench.errors import WorkbenchError
+from workbench.progress import say
 from workbench.units import format_seconds
 
 _SECONDS_BETWEEN_LINES = 5
@@ -46,7 +47,7 @@ class MetricsLog:
         if not self._advised and self._seconds > 60:
             self._advised = True
             if advice := data_advice(self._waited, self._seconds):
-                print(advice, flush=True)
+                say(advice)
 
     def write(self, place: dict[str, Any], scores: dict[str, float] | None = None) -> None:
         """A row of the updates since the last one, or of validation scores."""
@@ -71,10 +72,9 @@ class MetricsLog:
         self._append(msgspec.json.encode(row) + b"\n")
         if scores is not None or time.monotonic() - self._printed > _SECONDS_BETWEEN_LINES:
             self._printed = time.monotonic()
-            print(
+            say(
                 f"{row['progress']:4.0%} {format_seconds(row['seconds']):>8}  "
-                f"epoch {row['epoch']}, update {row['step']:,}: {said}",
-                flush=True,
+                f"epoch {row['epoch']}, update {row['step']:,}: {said}"
             )
 
     def _append(self, line: bytes) -> None:

@@ -15,6 +15,7 @@ from workbench.loading.collate import Batch
 from workbench.loading.state import state_of
 from workbench.loading.workers import deaths_deferred
 from workbench.models.base import Model
+from workbench.progress import say
 from workbench.runs.metrics_log import MetricsLog
 from workbench.runs.pulse import SLOW_SECONDS
 from workbench.training import checkpoints
@@ -337,4 +338,4 @@ class Training:
 
     def say(self, message: str) -> None:
         if not self.group.rank:
-            print(message, flush=True)
+            say(message)
