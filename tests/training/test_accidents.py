@@ -210,6 +210,19 @@ def test_too_many_bad_items_end_the_run(tmp_path, speech):
     assert len(listed(tmp_path)) == 3
 
 
+def test_launching_again_does_not_wear_the_share_down_but_mended_items_leave_it(tmp_path, speech):
+    faults, options = {}, SKIP | {"epochs": 1}
+    corpus = with_faults(speech, faults)
+    plan = toys.train(SMALL, tmp_path, options | {"max_steps": 1}, train=corpus).loader.plan
+    first, *later = (int(plan[step][0]) for step in (1, 3, 5))
+    faults.update(dict.fromkeys((first, *later), unreadable))
+    for _ in range(2):
+        with pytest.raises(wb.WorkbenchError, match=r"3 items .*max_bad_share"):
+            toys.train(SMALL, tmp_path, options, train=corpus)
+    del faults[first]
+    assert toys.training(SMALL, tmp_path, options, train=corpus).run()
+
+
 def test_data_that_vanishes_ends_the_run_whatever_the_share(tmp_path, speech):
     corpus = with_faults(speech, faults := {})
     one = toys.training(SMALL, tmp_path, SKIP | {"data.max_bad_share": 1}, train=corpus)

@@ -208,6 +208,11 @@ class _Requests:
             yield BatchRequest(plan.epoch, indices, size)
 
 
+def is_bad(loader: Loader, item: int) -> bool:
+    """Whether a loader with `on_bad_item` would leave the item out now."""
+    return bool(loader._reader.read(BatchRequest(0, np.array([item]), MinShape(0, 0, 0))).bad)
+
+
 def _unchanged(batch: Any) -> Any:
     return batch
 

@@ -17,6 +17,7 @@ from workbench.errors import WorkbenchError, cause_of, plural, warn
 from workbench.features.cmvn import finite_features
 from workbench.messages import Message, Settings
 from workbench.progress import progress
+from workbench.runs.pulse import SLOW_SECONDS
 
 if TYPE_CHECKING:
     from workbench.training.group import Group
@@ -27,7 +28,7 @@ SKIPPING = Message("to go on without such items, pass ", Settings({"data.bad_ite
 
 
 class BadItems:
-    """Those of one set, since this process started. Rank 0 lists them in any `file`."""
+    """Those of one set. Rank 0 lists them in any `file`."""
 
     def __init__(
         self, corpus: Corpus, data: Data, group: "Group", name: str, file: Path | None = None
@@ -37,6 +38,15 @@ class BadItems:
         self._known: set[int] = set()
         #: What this rank has found since the last `settle`: each item's cause.
         self.found: dict[int, str] = {}
+        #: Those of earlier launches, which may have been mended since, and the test of that.
+        self._earlier: set[int] = set()
+        self._is_bad: Callable[[int], bool] = lambda item: True
+
+    def state(self) -> list[int]:
+        return sorted(self._known | self._earlier)
+
+    def restore(self, items: list[int], is_bad: Callable[[int], bool]) -> None:
+        self._earlier, self._is_bad = set(items), is_bad
 
     @property
     def collector(self) -> Callable[[int, str], None] | None:
@@ -56,7 +66,16 @@ class BadItems:
                     file.seek(0)
                     listed = set(map(_without_step, file))
                     file.writelines(line for line in lines if _without_step(line) not in listed)
+        if self._earlier and len(self.state()) > _most(self._corpus, self._data):
+            self._try_earlier_again()
         _require_few(self._corpus, self._data, len(self._known), found)
+
+    def _try_earlier_again(self) -> None:
+        group = self._group
+        group.pulse.at("the checking of items that were bad before", SLOW_SECONDS)
+        own = sorted(self._earlier - self._known)[group.rank :: group.size]
+        self._known = self._known.union(*group.gather(list(filter(self._is_bad, own))))
+        self._earlier = set()
 
 
 def listing_of_unread(corpus: Corpus, items: Ints, data: Data, file: Path) -> dict[Path, bytes]:
@@ -85,8 +104,12 @@ def _without_step(line: str) -> str:
     return line.rpartition(', "step"')[0]
 
 
+def _most(corpus: Corpus, data: Data) -> int:
+    return math.ceil(data.max_bad_share * len(corpus))
+
+
 def _require_few(corpus: Corpus, data: Data, count: int, latest: dict[int, str]) -> None:
-    if count > math.ceil(data.max_bad_share * len(corpus)):
+    if count > _most(corpus, data):
         raise WorkbenchError(
             f"{plural(count, 'item')} of {corpus.name} could not be read, which is more than "
             f"data.max_bad_share ({data.max_bad_share:g}) of its {len(corpus):,}; mend them or "

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 import threading
 import time
@@ -12,6 +13,7 @@ import torch
 
 from workbench.errors import WorkbenchError, plural, some, warn
 from workbench.loading.collate import Batch
+from workbench.loading.loader import is_bad
 from workbench.loading.state import state_of
 from workbench.loading.workers import deaths_deferred
 from workbench.models.base import Model
@@ -247,6 +249,7 @@ class Training:
     def restore(self, state: checkpoints.State) -> None:
         self.update.restore(state, self.job.folder.path)
         self.loader.load_state_dict(state["loader"])
+        self.feed.bad.restore(state.get("bad_items", []), functools.partial(is_bad, self.loader))
         self.model.updates = state["step"]
         self.seconds, self.epochs_done = state["seconds"], state["epochs_done"]
         self.scored_at, self.skips = state["scored_at"], Skips(**state.get("skips", {}))
@@ -271,6 +274,7 @@ class Training:
                 "score_due": self.score_due,
                 "best": dataclasses.asdict(self.best) if self.best else self.earlier_best,
                 "skips": dataclasses.asdict(self.skips),
+                "bad_items": self.feed.bad.state(),
                 "metrics_bytes": self.metrics_log.size,
             }
             checkpoints.save(self.job.folder.checkpoint(step), state)
