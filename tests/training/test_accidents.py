@@ -202,9 +202,16 @@ def test_a_skipped_item_has_no_weight(tmp_path, speech, fault, cause, workers):
     ]
 
 
+def test_by_default_a_nan_item_costs_its_update_and_is_singled_out(tmp_path, speech):
+    corpus = with_faults(speech, {3: lambda x: x * np.nan})
+    with pytest.warns(wb.WorkbenchWarning, match=r"input of u003 spoils .*bad_items"):
+        one = toys.train(SMALL, tmp_path, {"epochs": 1, "features.normalize": "none"}, train=corpus)
+    assert one.skips.total == 1
+
+
 def test_too_many_bad_items_end_the_run(tmp_path, speech):
     corpus = with_faults(speech, dict.fromkeys((0, 1, 2), unreadable))
-    with pytest.raises(wb.WorkbenchError, match=r"3 items .*max_bad_share \(0.05\).*bad sector"):
+    with pytest.raises(wb.WorkbenchError, match=r"3 items .*share \(0.05\).*u00\d: .*bad sector"):
         toys.train(SMALL, tmp_path, SKIP, train=corpus)
     assert toys.training(SMALL, tmp_path, SKIP | {"data.max_bad_share": 0.1}, train=corpus).run()
     assert len(listed(tmp_path)) == 3

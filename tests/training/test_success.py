@@ -124,7 +124,7 @@ def test_the_best_weights_outlast_a_launch_without_validation(tmp_path, speech):
 def test_a_lower_rate_goes_on_from_the_weights_as_the_refusal_says(tmp_path, speech):
     toys.train(SMALL, tmp_path / "old", {"max_steps": 3}, train=speech)
     lower = {"max_steps": 1, "schedule.lr_max": 1e-9}
-    with pytest.raises(wb.WorkbenchError, match=r"lr_max was .* model=wb.load_model\(folder\)"):
+    with pytest.raises(wb.WorkbenchError, match=r"lr_max was .* model=wb.load_model\(folder"):
         toys.training(SMALL, tmp_path / "old", lower, train=speech)
     model = wb.load_model(tmp_path / "old")
     toys.train(SMALL, tmp_path / "new", lower, train=speech, model=model)

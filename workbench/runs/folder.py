@@ -26,7 +26,7 @@ from workbench.models.tasks import BUILT_IN
 #: Of the folder as a whole: its file names, run.json, status.json and metrics.jsonl.
 VERSION = 1
 _CODE = "the model's code"
-_FROM_WEIGHTS = ". To start that from this run's weights, launch with model=wb.load_model(folder)"
+_FROM_WEIGHTS = ". A new run can start from a sound checkpoint, as model=wb.load_model(folder, ...)"
 _LOST = ". If the corpus has only lost items, skip them with a higher data.max_bad_share"
 _LONGER = ". The OneCycle schedule is shaped by epochs"
 
@@ -165,8 +165,8 @@ class RunFolder:
                     f"{self.path} holds a different run: {'; '.join(changes[:3])}{more}. "
                     "Resume it with the same settings, or choose another ",
                     Option("out"),
-                    _FROM_WEIGHTS if same_model else "",
                     _LOST if changed == ["the corpus"] else "",
+                    _FROM_WEIGHTS if same_model else "",
                     _LONGER if "epochs" in changed else "",
                 )
             if (edits := self.edits(identity)) and not identity.config.allow_changed_code:

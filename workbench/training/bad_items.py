@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 from workbench.arrays import Ints
 from workbench.config.schema import Data
 from workbench.corpus.corpus import Corpus
-from workbench.errors import WorkbenchError, cause_of, plural, warn
+from workbench.errors import WorkbenchError, cause_of, plural, some, warn
 from workbench.features.cmvn import finite_features
 from workbench.messages import Message, Settings
 from workbench.progress import progress
 from workbench.runs.pulse import SLOW_SECONDS
 
 if TYPE_CHECKING:
+    from workbench.loading.collate import Batch
     from workbench.training.group import Group
 
 #: Of a line of bad_items.jsonl.
@@ -110,11 +111,23 @@ def _most(corpus: Corpus, data: Data) -> int:
 
 def _require_few(corpus: Corpus, data: Data, count: int, latest: dict[int, str]) -> None:
     if count > _most(corpus, data):
+        last, cause = [*latest.items()][-1]
         raise WorkbenchError(
             f"{plural(count, 'item')} of {corpus.name} could not be read, which is more than "
             f"data.max_bad_share ({data.max_bad_share:g}) of its {len(corpus):,}; mend them or "
-            f"raise that. The last: {[*latest.values()][-1]}"
+            f"raise that. The last was {corpus.ids[last]}: {cause}"
         )
+
+
+def warn_of_nonfinite_inputs(corpus: Corpus, batches: "list[Batch]") -> None:
+    """Inputs are looked at only after an update has failed, unless bad items are skipped."""
+    if names := [
+        corpus.ids[i]
+        for batch in batches
+        for i, row in zip(batch.indices, batch.inputs, strict=False)
+        if not row.isfinite().all()
+    ]:
+        warn(f"NaN or infinity in the input of {some(names)} spoils a whole update; ", SKIPPING)
 
 
 @contextlib.contextmanager
