@@ -2,6 +2,7 @@
 
 import dataclasses
 import time
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -45,8 +46,21 @@ def test_a_column_is_encoded_as_each_text_is(texts, one, last):
     assert [ids[row].tolist() for row in range(len(texts))] == [*map(one.encode, texts)]
 
 
+@given(TEXTS, TEXTS, st.booleans())
+def test_counted_words_serve_the_same_texts_and_no_others(counted, other, same):
+    texts, one = list(counted if same else other), TOKENIZERS[0]
+    spy = mock.patch.object(wordwise, "_numbered_words", wraps=wordwise._numbered_words)
+    with spy as finding, wordwise.finding_words_once():
+        wordwise.count_words(counted)
+        ids = wordwise.encode_by_word(texts, one.encode_all)
+    assert [ids[row].tolist() for row in range(len(texts))] == [*map(one.encode, texts)]
+    assert finding.call_count == (1 if texts == counted else 2)
+
+
 def test_bpe_from_word_counts_has_the_same_tokens():
     assert tokenizer.train_bpe(SENTENCES, 90).fingerprint == TOKENIZERS[0].fingerprint
+    with pytest.raises(wb.WorkbenchError, match="every text is empty"):
+        tokenizer.train_bpe(["", " \t"], 90)
     assert TOKENIZERS[0]._goes_by_word(SENTENCES) and not TOKENIZERS[1]._goes_by_word(SENTENCES)
 
 

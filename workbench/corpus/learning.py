@@ -46,17 +46,18 @@ def model_from_sentences(texts: Iterable[str], size: int, kind: str) -> bytes:
 
 def bpe_from_word_counts(texts: Sequence[str], size: int) -> bytes:
     """The tokens of `model_from_sentences`, far sooner, though the model's bytes differ."""
-    sentences = [text for text in texts if text and not text.isspace()]
-    counts = count_words(_sample(sentences))
+    if len(texts) >= _MOST_SENTENCES:  # blank ones have no words, but would shift the sample
+        texts = [text for text in texts if text and not text.isspace()]
+    counts = count_words(_sample(texts))
     characters = set().union(*counts)
     if characters & {WORD_START, "▅", "\0"}:  # for these, SentencePiece has rules of its own
-        return model_from_sentences(sentences, size, "bpe")
+        return model_from_sentences(texts, size, "bpe")
     lines = [f"{word}\t{count}" for word, count in counts.items()]
     return _model(lines, characters, size, model_type="bpe", input_format="tsv")
 
 
-def _sample(sentences: list[str]) -> list[str]:
-    return sentences[:: 1 + len(sentences) // _MOST_SENTENCES]
+def _sample(sentences: Sequence[str]) -> list[str]:
+    return list(sentences[:: 1 + len(sentences) // _MOST_SENTENCES])
 
 
 def _model(lines: list[str], characters: set[str], size: int, **options: Any) -> bytes:

@@ -1,8 +1,10 @@
 """Tokenizing a large corpus a distinct word at a time, since most of its words are repeats."""
 
 import collections
-from collections.abc import Callable, Iterable, Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -15,13 +17,26 @@ _TEXTS_AT_A_TIME, _THREADS = 40_000, 4
 FEWEST_TEXTS = 20_000
 #: For a piece of 0 to 8 bytes, ones in the bytes after its end. No UTF-8 has such a byte.
 _BEYOND = np.array([2**64 - 2 ** (8 * size) for size in range(9)], np.uint64)
+#: The distinct words; and for some texts at a time, their words' numbers and each text's last.
+_Numbered = tuple[list[str], list[tuple[NDArray[Any], Ints]]]
+_counted: ContextVar[list[tuple[Sequence[str], _Numbered]]] = ContextVar("counted")
+
+
+@contextlib.contextmanager
+def finding_words_once() -> Iterator[None]:
+    """Within it, encoding the texts that were last counted takes the words that were found then."""
+    token = _counted.set([])
+    try:
+        yield
+    finally:
+        _counted.reset(token)
 
 
 def encode_by_word(
     texts: Sequence[str], encode_all: Callable[[list[str]], Iterable[list[int]]]
 ) -> Ragged:
     """For a tokenizer whose ids of a text are those of its words in turn."""
-    words, parts = _numbered_words(texts)
+    words, parts = _as_counted(texts) or _numbered_words(texts)
     table = Ragged.of(encode_all(words))
     lengths = table.lengths
 
@@ -38,7 +53,8 @@ def encode_by_word(
 def count_words(texts: Sequence[str]) -> collections.Counter[str]:
     if len(texts) < FEWEST_TEXTS:
         return collections.Counter(" ".join(texts).split())
-    words, parts = _numbered_words(texts)
+    words, parts = numbered = _numbered_words(texts)
+    _counted.get([])[:] = [(texts, numbered)]
     totals = np.zeros(len(words), np.int64)
     for numbers, _ in parts:
         totals += np.bincount(numbers, minlength=len(words))
@@ -49,11 +65,15 @@ def count_words(texts: Sequence[str]) -> collections.Counter[str]:
     return counts
 
 
-def _numbered_words(texts: Sequence[str]) -> tuple[list[str], list[tuple[NDArray[Any], Ints]]]:
-    """The distinct words; and for some texts at a time, their words' numbers and each text's last.
+def _as_counted(texts: Sequence[str]) -> _Numbered | None:
+    if not (last := _counted.get([])):
+        return None
+    counted, numbered = last.pop()
+    return numbered if counted == texts else None
 
-    A word is whatever lies between two spaces, so it may be empty or hold other white space.
-    """
+
+def _numbered_words(texts: Sequence[str]) -> _Numbered:
+    """A word is whatever lies between two spaces, so it may be empty or hold other white space."""
 
     def number(start: int) -> tuple[bytes, NDArray[Any], Ints]:
         chunk = [t.encode(errors="surrogatepass") for t in texts[start : start + _TEXTS_AT_A_TIME]]

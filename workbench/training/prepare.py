@@ -14,6 +14,7 @@ from workbench.config.load import ConfigLike, load_config
 from workbench.config.schema import Config, Data
 from workbench.corpus.corpus import Corpus
 from workbench.corpus.labels import count_token
+from workbench.corpus.wordwise import finding_words_once
 from workbench.errors import WorkbenchError, require_choice, some, warn
 from workbench.features.augment import Augment
 from workbench.features.lfr import checked_lfr
@@ -70,9 +71,10 @@ def prepare(
     if not len(seen):
         raise WorkbenchError(f"{seen.name} has no items to train on")
     _require_targets(task, seen, "train on", Option("train_target"))
-    preprocessor = Preprocessor.learn(task, seen, folder)
     kept = Kept(folder)
-    corpus = preprocessor.limited(kept.tokenized(preprocessor, seen), data)
+    with finding_words_once():
+        preprocessor = Preprocessor.learn(task, seen, folder)
+        corpus = preprocessor.limited(kept.tokenized(preprocessor, seen), data)
     corpus = _learnable(task, corpus, augment)
     previewed = isinstance(train, Corpus) and strategy is not None
     if previewed and not kept.began_without():
