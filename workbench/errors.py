@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import importlib
 import numbers
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -53,6 +54,17 @@ def warnings_to(handle: Callable[[Warning], object]) -> Iterator[None]:
         yield
     finally:
         warnings.showwarning = usual
+
+
+def from_extra(module: str, extra: str) -> Any:
+    """Import a library that the base install leaves out."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise WorkbenchError(
+            f"{error.name} is not installed; in the folder of batch-workbench, run "
+            f'pip install ".[{extra}]"'
+        ) from error
 
 
 def require_int(name: str, value: object, minimum: int = 1) -> int:
