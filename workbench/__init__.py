@@ -42,6 +42,7 @@ _HOMES = {
     "from_toolkit": "toolkits.keys",
     "to_toolkit": "toolkits.export",
     "Sampler": "integrations.implicit",
+    "use_batches": "integrations.trainer",
     "Loader": "loading.loader",
     "build_model": "models.build",
     "load_model": "training.trained",

@@ -20,6 +20,7 @@ from workbench.features.augment import Augment
 from workbench.features.cmvn import CMVN
 from workbench.features.lfr import lfr
 from workbench.integrations.implicit import Sampler
+from workbench.integrations.trainer import use_batches
 from workbench.launching.evaluate import evaluate
 from workbench.launching.launch import launch
 from workbench.launching.race import race
@@ -74,6 +75,7 @@ __all__ = [
     "recommend",
     "to_toolkit",
     "tune",
+    "use_batches",
     "usual_budget",
     "usual_strategies",
 ]

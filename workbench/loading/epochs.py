@@ -13,7 +13,7 @@ from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, require_int
 from workbench.loading.state import position_in, require_same_batches
 
-_PLAN_OPTIONS = set(inspect.signature(plan).parameters) - {"corpus", "strategy"}
+PLAN_OPTIONS = set(inspect.signature(plan).parameters) - {"corpus", "strategy"}
 
 
 class Epochs:
@@ -25,7 +25,7 @@ class Epochs:
         world_size: int | None,
         options: dict[str, Any],
     ) -> None:
-        if unknown := sorted(set(options) - _PLAN_OPTIONS):
+        if unknown := sorted(set(options) - PLAN_OPTIONS):
             raise TypeError(f"{type(self).__name__} got an unexpected argument {unknown[0]!r}")
         self._rank = None if rank is None else require_int("rank", rank, 0)
         self._world_size = None if world_size is None else require_int("world_size", world_size)
@@ -85,9 +85,9 @@ class Epochs:
         """Have the next pass go on after the last batch that was handed out."""
         self.first_step, self.resuming = self.steps_done, True
 
-    def restore(self, state: Mapping[str, Any]) -> None:
+    def restore(self, state: Mapping[str, Any], way_out: str | None = None) -> None:
         before = self._epoch, self._done_before
-        self._epoch, self._done_before, steps = position_in(state, self._plan)
+        self._epoch, self._done_before, steps = position_in(state, self._plan, way_out)
         try:
             require_same_batches(state, self.plan, steps)
         except WorkbenchError:

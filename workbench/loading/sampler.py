@@ -20,11 +20,16 @@ class PlanSampler(Epochs, BatchSampler):
         for batch in self.full_plan().for_rank(self.rank)[self.first_step :]:
             yield batch.tolist()
 
-    def even_out(self, epochs: int) -> None:
-        """Give each of the first so many epochs the same length, unless that was done already."""
+    def even_out(self, epochs: int, first: int = 0) -> None:
+        """Give so many epochs from the `first` on the same length, unless that was done already."""
         if not self._plan.min_count:
-            plans = (dataclasses.replace(self._plan, epoch=e, world_size=1) for e in range(epochs))
-            self._plan = dataclasses.replace(self._plan, min_count=max(map(len, plans)))
+            numbers = range(first, first + epochs)
+            plans = (dataclasses.replace(self._plan, epoch=e, world_size=1) for e in numbers)
+            self.even_out_to(max(map(len, plans)))
+
+    def even_out_to(self, batches: int) -> None:
+        """Split batches until every epoch takes at least the steps that so many would."""
+        self._plan = dataclasses.replace(self._plan, min_count=batches)
 
     def full_plan(self) -> Plan:
         """The plan, which has to have a batch for every rank in every step."""

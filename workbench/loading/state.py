@@ -41,8 +41,13 @@ def state_of(plan: Plan, steps_done: int) -> dict[str, Any]:
     } | ({"min_count": plan.min_count} if plan.min_count else {})
 
 
-def position_in(state: Mapping[str, Any], plan: Plan) -> tuple[int, tuple[EpochPart, ...], int]:
-    """The epoch, what earlier world sizes did, and the steps done on this plan's."""
+def position_in(
+    state: Mapping[str, Any], plan: Plan, way_out: str | None = None
+) -> tuple[int, tuple[EpochPart, ...], int]:
+    """The epoch, what earlier world sizes did, and the steps done on this plan's.
+
+    `way_out` is what a refusal advises where there is no `set_epoch` to call.
+    """
     if not isinstance(state, Mapping):
         raise WorkbenchError(
             f"expected the dict of Loader.state_dict(), got {type(state).__name__}"
@@ -62,9 +67,10 @@ def position_in(state: Mapping[str, Any], plan: Plan) -> tuple[int, tuple[EpochP
     for name, value in then.items():
         if value != now.get(name):
             which = _changed_arguments(saved, plan) if name == "strategy" else ""
+            way_out = way_out or f"start an epoch afresh with set_epoch({saved.epoch + 1})"
             raise WorkbenchError(
                 f"cannot resume: the {name} has changed from {value} to {now.get(name)}{which}. "
-                f"Restore it, or start an epoch afresh with set_epoch({saved.epoch + 1})"
+                f"Restore it, or {way_out}"
             )
     if saved.min_count != plan.min_count and any(steps for _, steps in saved.done):
         raise WorkbenchError(
