@@ -35,7 +35,7 @@ def test_a_snippet_read_back_keeps_the_cap_and_every_item(
     assert len(np.unique(plan.batches.flat())) == len(speech)
 
 
-@pytest.mark.parametrize("toolkit", ["espnet2", "speechbrain", "fairseq"])
+@pytest.mark.parametrize("toolkit", ["espnet2", "speechbrain", "fairseq", "transformers"])
 def test_an_export_of_text_caps_both_sides(text, toolkit):
     export = wb.to_toolkit(wb.TokenBudget(1024), text, toolkit)
     n, t, u = read_back(export, text).shapes.T

@@ -1,1 +1,1 @@
-"""Batch settings in and out of Lhotse, NeMo, ESPnet2, SpeechBrain and fairseq."""
+"""Batch settings in and out of Lhotse, NeMo, ESPnet2, SpeechBrain, fairseq and transformers."""

@@ -90,6 +90,11 @@ class Imported(Strategy):
         return _types(cls)
 
     @classmethod
+    def _keys_of(cls, setting: Any) -> Any:
+        """The toolkit's own settings object as a mapping; anything else as it is."""
+        return setting
+
+    @classmethod
     def _normalise(cls, keys: dict[str, Any]) -> dict[str, Any]:
         """Turn the keys that only imply others into those."""
         return keys

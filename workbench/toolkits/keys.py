@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from workbench.errors import WorkbenchError, require_choice, require_int, some, suggest, warn
-from workbench.toolkits import espnet, fairseq, lhotse, nemo, speechbrain
+from workbench.toolkits import espnet, fairseq, lhotse, nemo, speechbrain, transformers
 from workbench.toolkits.imported import Imported
 from workbench.toolkits.parse import Setting, parse
 from workbench.toolkits.snippets import Written
@@ -23,6 +23,7 @@ TOOLKITS = {
     "espnet2": Toolkit(espnet.Espnet, espnet.write),
     "speechbrain": Toolkit(speechbrain.SpeechBrain, speechbrain.write),
     "fairseq": Toolkit(fairseq.Fairseq, fairseq.write),
+    "transformers": Toolkit(transformers.Transformers, transformers.write),
 }
 
 _FOR_EVALUATION = re.compile(r"(^|_)(val|valid|validation|test|dev|eval|inference|decode)(_|$)")
@@ -42,9 +43,9 @@ def from_toolkit(
     """Another toolkit's batch setting as a strategy, whose plan previews what it would do.
 
     Args:
-        toolkit: "lhotse", "nemo", "espnet2", "speechbrain" or "fairseq".
+        toolkit: "lhotse", "nemo", "espnet2", "speechbrain", "fairseq" or "transformers".
         setting: a mapping, a YAML or JSON file, or pasted YAML, command line or constructor call.
-            Missing keys take the toolkit's own defaults.
+            For transformers, also a `TrainingArguments`. Missing keys take the toolkit's defaults.
         world_size: the number of ranks, by default the setting's own or else 1. Plan with the same.
         keys: further keys, which override the setting's.
 
@@ -54,7 +55,7 @@ def from_toolkit(
     """
     kind = kind_of(toolkit)
     known = kind._keys()
-    given = dict(_training_keys(parse(setting), kind))
+    given = dict(_training_keys(parse(kind._keys_of(setting)), kind))
     added = dict(_training_keys(keys, kind))
     found = kind._normalise(given | added)
 

@@ -23,6 +23,7 @@ _FILE_NAME = re.compile(r"[^\s=]+\.(ya?ml|json|sh|py|conf|txt)")
 _FLAG = re.compile(r"--[A-Za-z]")
 _OVERRIDE = re.compile(r"\+{0,2}[A-Za-z_][\w.]*=")
 _SAMPLER_CALL = re.compile(r"Sampler\(")
+_ARGUMENTS_CALL = re.compile(r"TrainingArguments\(")
 _REFERENCE = re.compile(r"<([\w.\[\]]+)>|\$\{([\w.]+)\}")
 
 
@@ -70,13 +71,17 @@ def _parse_text(text: str, name: str) -> Mapping[str, Any]:
     fault = "it holds no keys"
     try:
         tree = yaml.load(text, _Untagged)
-        if isinstance(tree, Mapping) and not any(" " in str(key) for key in tree):
+        if isinstance(tree, Mapping) and not any(
+            " " in key or _ARGUMENTS_CALL.search(key) for key in map(str, tree)
+        ):
             return tree
     except yaml.YAMLError as error:
         fault = " ".join(str(error).split())
     try:
+        if _ARGUMENTS_CALL.search(text):
+            return _keywords(text, "TrainingArguments", "training_arguments")
         if _SAMPLER_CALL.search(text):
-            return _keywords(text)
+            return _keywords(text, "Sampler", "sampler")
         words = shlex.split(text.replace("\\\n", " "), comments=True)
         if any(_FLAG.match(word) or _OVERRIDE.match(word) for word in words):
             return _flags(words)
@@ -87,26 +92,27 @@ def _parse_text(text: str, name: str) -> Mapping[str, Any]:
     )
 
 
-def _keywords(text: str) -> dict[str, Any]:
-    """The keyword arguments of a sampler's constructor and of the calls within it."""
-    samplers = [
+def _keywords(text: str, ending: str, key: str) -> dict[str, Any]:
+    """The keyword arguments of a constructor and of the calls within it, and its name as `key`."""
+    calls = [
         (node, name)
         for node in ast.walk(ast.parse(text))
         if isinstance(node, ast.Call)
-        and (name := ast.unparse(node.func).rpartition(".")[2]).endswith("Sampler")
+        and (name := ast.unparse(node.func).rpartition(".")[2]).endswith(ending)
     ]
-    if len(samplers) != 1:
-        raise ValueError(f"it builds {len(samplers)} samplers, so paste the training one alone")
-    call, name = samplers[0]
-    found: dict[str, Any] = {"sampler": name}
+    if len(calls) != 1:
+        what = "samplers" if key == "sampler" else ending
+        raise ValueError(f"it builds {len(calls)} {what}, so paste the training one alone")
+    call, name = calls[0]
+    found: dict[str, Any] = {key: name}
     for node in ast.walk(call):
         if not isinstance(node, ast.keyword):
             continue
         if node.arg is None:
             raise ValueError(f"{ast.unparse(node)} hides its keys")
-        if node.arg == "constraint" and isinstance(node.value, ast.Call):
+        if node.arg in ("constraint", "accelerator_config") and isinstance(node.value, ast.Call):
             if node.value.args:
-                raise ValueError("the constraint's arguments need their names")
+                raise ValueError(f"the {node.arg}'s arguments need their names")
             continue
         try:
             found[node.arg] = ast.literal_eval(node.value)

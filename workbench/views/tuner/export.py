@@ -21,6 +21,7 @@ _TOOLKITS = {
     "ESPnet2": "espnet2",
     "SpeechBrain": "speechbrain",
     "fairseq": "fairseq",
+    "transformers": "transformers",
 }
 
 
