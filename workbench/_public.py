@@ -6,7 +6,6 @@ from workbench.batching.balanced import Balanced
 from workbench.batching.classic import Adaptive, Bucketed, FixedSize, FrameSum, TokenBudget
 from workbench.batching.compare import compare, frontier, usual_budget, usual_strategies
 from workbench.batching.plan import Plan, plan
-from workbench.batching.recommend import recommend
 from workbench.corpus import demo
 from workbench.corpus.cache import cache_features
 from workbench.corpus.check import check, clean
@@ -23,11 +22,14 @@ from workbench.integrations.implicit import Sampler
 from workbench.integrations.trainer import use_batches
 from workbench.launching.evaluate import evaluate
 from workbench.launching.launch import launch
+from workbench.launching.predict import predict
 from workbench.launching.race import race
 from workbench.launching.run import Run
 from workbench.loading.loader import Loader
 from workbench.models.build import build_model
+from workbench.models.pretrained.model import pretrained
 from workbench.profiling.profiler import profile
+from workbench.profiling.recommend import recommend
 from workbench.toolkits.export import to_toolkit
 from workbench.toolkits.keys import from_toolkit
 from workbench.training.trained import load_model
@@ -69,6 +71,8 @@ __all__ = [
     "load_model",
     "plan",
     "plot",
+    "predict",
+    "pretrained",
     "profile",
     "race",
     "read",

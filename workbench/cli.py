@@ -74,7 +74,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--no-browser", action="store_true", help="only print the address")
     add("--port", type=int, help="default: the first free one from 8888")
 
-    add = command("inspect", "inspection", "summarise, check and plan a corpus").add_argument
+    inspect = command("inspect", "inspection", "summarise, check and plan a corpus")
+    add = inspect.add_argument
     add("path", metavar="PATH", help="a folder, a manifest, a text file, or demo:speech")
     add("--target", metavar="PATH", help="the second file of parallel text")
     add("--budget", metavar="N", type=_number, help="padded frames or tokens a batch, per rank")
@@ -86,6 +87,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--sample-rate", metavar="HZ", type=int, help="for lengths in samples")
     add("--root", metavar="DIR", help="the folder that the manifest's paths start from")
     add("--tokenizer", metavar="FILE", help="count this tokenizer's tokens")
+    add("--model", metavar="NAME", help="count what this pretrained model will get")
     add("--length-column", metavar="NAME", help="the column of lengths, if its name is unusual")
     add("--text-column", metavar="NAME", help="likewise for transcripts")
     add("--lfr", metavar=("M", "N"), type=int, nargs=2, default=(1, 1), help="for the CTC check")
@@ -116,13 +118,26 @@ def _parser() -> argparse.ArgumentParser:
     for add in (train.add_argument, evaluate.add_argument):
         add("--nproc", metavar="N", type=int, default=1, help="ranks on this machine")
         add(
+            "--pretrained",
+            action="store_true",
+            help="the first argument is a model's name or folder",
+        )
+    for add in (inspect.add_argument, train.add_argument, evaluate.add_argument):
+        add(
             "--set",
             metavar="KEY=VALUE",
             nargs="+",
             action="extend",
             default=[],
-            help="override config keys, as in batching.budget=8000",
+            help="override config keys, as in batching.budget=8000 or model.language=de",
         )
+
+    add = command("export", "training", "write a fine-tuned model for transformers").add_argument
+    add("dir", metavar="DIR", help="the run folder")
+    add("--out", metavar="DIR", required=True, help="a new folder")
+    add("--checkpoint", metavar="FILE", help="or 'best' or 'average'; by default the newest")
+    add("--adapter", action="store_true", help="write a LoRA adapter alone, not merged weights")
+    add("--trust-remote-code", action="store_true", help="run the code that comes with the model")
 
     add = command("average", "training", "average the weights of a run's last epochs").add_argument
     add("dir", metavar="DIR", help="the run folder")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from workbench.arrays import Ints
 from workbench.batching.balanced import Balanced
 from workbench.batching.classic import Adaptive, Bucketed, FixedSize, FrameSum, TokenBudget
 from workbench.batching.plan import plan
@@ -74,11 +75,11 @@ def frontier(
 
 def usual_budget(corpus: Corpus) -> int:
     """A starting point: the field's usual size, less for a small corpus, and never too little."""
-    usual = min(20_000 if corpus.unit == "frames" else 4096, int(corpus.input_lengths.sum()) // 40)
-    sides = [corpus.input_lengths]
+    sides = [_planned_lengths(corpus)]
+    usual = min(20_000 if corpus.unit == "frames" else 4096, int(sides[0].sum()) // 40)
     if corpus.unit == "tokens" and corpus.target_lengths is not None:
         sides.append(corpus.target_lengths)
-    added = max(1, *corpus.widths.added)
+    added = 0 if corpus.widths.fixed[0] else max(1, *corpus.widths.added)
     needed = max(usual, *(int(side.max(initial=0)) + added for side in sides))
     step = 10 ** (len(str(needed)) - 1)
     return needed if needed == 4096 else int(-(-needed // step) * step)
@@ -86,7 +87,7 @@ def usual_budget(corpus: Corpus) -> int:
 
 def usual_strategies(corpus: Corpus, budget: int) -> dict[str, Strategy]:
     """Each kind of strategy, set as its users would for about `budget` padded input a rank."""
-    lengths, added = corpus.input_lengths, corpus.widths.added[0]
+    lengths, added = _planned_lengths(corpus), corpus.widths.added[0]
     if not len(lengths):
         raise WorkbenchError(f"{corpus.name} has no items")
     long, median = (max(1, int(q)) for q in np.quantile(lengths, [0.99, 0.5]))
@@ -106,4 +107,12 @@ def usual_strategies(corpus: Corpus, budget: int) -> dict[str, Strategy]:
     usual["Bucketed"] = Bucketed(edges, [max(1, budget // (edge + added)) for edge in edges])
     both = corpus.unit == "tokens" and corpus.target_lengths is not None
     usual["Balanced"] = Balanced(budget, target_budget=budget if both else None)
+    if corpus.input_lengths.max() > corpus.widths.fixed[0] > 0:  # no budget would hold these
+        return {name: dataclasses.replace(one, oversize="skip") for name, one in usual.items()}
     return usual
+
+
+def _planned_lengths(corpus: Corpus) -> Ints:
+    """Under a fixed window, every item costs that."""
+    window = corpus.widths.fixed[0]
+    return np.full(len(corpus), window) if window else corpus.input_lengths

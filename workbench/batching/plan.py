@@ -228,7 +228,7 @@ class Plan:
         if not len(self):
             return 0
         members = np.bincount(self.batches.flat(), minlength=len(self.corpus)) > 0
-        widths = self.corpus.input_lengths[members] + self.corpus.widths.added[0]
+        widths = items_of(self.corpus, FixedSize(1)).input_widths[members]
         lengths, counts = (column[::-1] for column in np.unique(widths, return_counts=True))
         budget = budget or self.strategy.input_cap or int(self.shapes[:, :2].prod(axis=1).max())
         room = np.where(lengths > 0, budget // np.maximum(lengths, 1), len(widths))

@@ -10,11 +10,13 @@ import pandas as pd
 
 from workbench.batching.compare import compare, usual_budget, usual_strategies
 from workbench.batching.plan import Plan, plan
+from workbench.config.load import load_config, parse_overrides
 from workbench.corpus.check import find_problems, problem_table
-from workbench.corpus.corpus import Corpus
+from workbench.corpus.corpus import Corpus, model_of
 from workbench.corpus.read import read
-from workbench.errors import plural, require_int, some
+from workbench.errors import WorkbenchError, plural, require_int, some
 from workbench.messages import for_command
+from workbench.models.build import task_of
 
 #: Of the layout of --json.
 _VERSION = 1
@@ -32,6 +34,7 @@ _COLUMNS = {
 
 def inspect(given: Namespace) -> None:
     corpus = read(given.path, given.target, **{k: getattr(given, k) for k in _READ_OPTIONS})
+    corpus = _counted(corpus, given)
     world_size = require_int("--world-size", given.world_size)
     budget = usual_budget(corpus) if given.budget is None else require_int("--budget", given.budget)
     found = find_problems(corpus, tuple(given.lfr), given.subsampling, not given.no_files)
@@ -53,6 +56,20 @@ def inspect(given: Namespace) -> None:
     print(repr(recommended).partition("\n")[2])
     if given.html:
         print(f"\nWrote {given.html}")
+
+
+def _counted(corpus: Corpus, given: Namespace) -> Corpus:
+    overrides = parse_overrides(given.set)
+    if other := [key for key in overrides if not (given.model and key.startswith("model."))]:
+        raise WorkbenchError(
+            f"--set takes the options of --model, as in model.task; got {other[0]}"
+        )
+    if given.model is None:
+        return corpus
+    if given.tokenizer:
+        overrides["tokenizer.path"] = given.tokenizer
+    config = load_config({"model": {"pretrained": given.model}}, overrides)
+    return corpus.for_model(task_of(config).builder)
 
 
 def comparison_text(table: pd.DataFrame) -> str:
@@ -95,6 +112,7 @@ def _as_data(
             "target_unit": None if corpus.target_lengths is None else corpus.target_unit,
             "input_lengths": spread(corpus.input_lengths),
             "target_lengths": spread(corpus.target_lengths),
+            "counted_for": str(inputs) if (inputs := model_of(corpus)) else None,
             "notes": [_worded(note) for note in corpus.notes],
         },
         "problems": json.loads(problems.to_json(orient="records")),

@@ -38,7 +38,7 @@ def train(given: Namespace) -> int:
 
     def job() -> Job:
         return prepare(
-            given.config,
+            _named(given, given.config),
             RunFolder(given.out),
             train=given.train,
             train_target=given.train_target,
@@ -68,7 +68,13 @@ def evaluate(given: Namespace) -> int:
     overrides = _overrides(given)
     require_writable(given.out)
     return _evaluate(
-        given, given.dir, given.data, given.target, given.checkpoint, overrides, given.out
+        given,
+        _named(given, given.dir),
+        given.data,
+        given.target,
+        given.checkpoint,
+        overrides,
+        given.out,
     )
 
 
@@ -86,6 +92,19 @@ def average(given: Namespace) -> None:
     print(f"wrote {path} from epochs {used}; evaluate it with --checkpoint average")
 
 
+def export(given: Namespace) -> None:
+    model = None
+    if given.trust_remote_code:
+        model = RunFolder(given.dir).read_task(None, {"model.trust_remote_code": True}).builder
+    options = {"checkpoint": given.checkpoint, "merge": not given.adapter, "model": model}
+    print(f"wrote {Run(given.dir).export(given.out, **options)}")
+
+
+def _named(given: Namespace, name: str) -> Any:
+    """Under --pretrained, the config of the model of that name."""
+    return {"model": {"pretrained": name}} if given.pretrained else name
+
+
 def _overrides(given: Namespace) -> dict[str, Any]:
     if require_int("--nproc", given.nproc) > 1 and under_torchrun():
         raise WorkbenchError("torchrun starts the ranks itself; use its --nproc-per-node")
@@ -95,7 +114,7 @@ def _overrides(given: Namespace) -> dict[str, Any]:
 
 def _evaluate(
     given: Namespace,
-    folder: str,
+    source: Any,
     data: str | None,
     target: str | None,
     checkpoint: str | None,
@@ -103,7 +122,7 @@ def _evaluate(
     out: str | None,
 ) -> int:
     def job() -> EvalJob:
-        return prepare_evaluation(folder, data, target, given.mode, checkpoint, overrides)
+        return prepare_evaluation(source, data, target, given.mode, checkpoint, overrides)
 
     results, first = (
         join_torchrun(job) if under_torchrun() else (run_evaluation(job(), given.nproc), True)

@@ -17,6 +17,7 @@ from workbench.files import PathLike, bundled, require_version
 
 ConfigLike = Config | Mapping[str, Any] | PathLike
 Keys = dict[str, Any]
+AS_PRETRAINED = "A pretrained model goes in as wb.pretrained(name), or with --pretrained"
 _SECTIONS = [name for name, usual in msgspec.to_builtins(Config()).items() if type(usual) is dict]
 
 
@@ -30,6 +31,7 @@ def load_config(source: ConfigLike, overrides: Mapping[str, Any] | None = None) 
         keys = efficient_conformer.translate(keys)
     for key, value in sorted(overrides.items(), key=lambda item: item[0] != "batching.strategy"):
         _put(keys, key, value)
+    keys = _with_fine_tuning_defaults(keys)
     require_version("the config", keys.get("version", VERSION), VERSION)
     # Recipes write "None" for a root or a seed that is not set.
     if keys.get("seed") in (None, "None"):
@@ -41,6 +43,25 @@ def load_config(source: ConfigLike, overrides: Mapping[str, Any] | None = None) 
     for role in ("valid", "test"):
         convert({k: v for k, v in getattr(config, role).items() if k != "sets"}, Data, role)
     return config
+
+
+def _with_fine_tuning_defaults(keys: Keys) -> Keys:
+    """The schema's defaults are for training from scratch, and would ruin pretrained weights."""
+    model = keys.get("model")
+    if not (isinstance(model, dict) and model.get("pretrained")):
+        return keys
+    if isinstance(model.get("freeze"), str):
+        model["freeze"] = [model["freeze"]]
+    if isinstance(model.get("lora"), bool):
+        model["lora"] = {} if model["lora"] else None
+    defaults = _keys_of("_full" if model.get("lora") is None else "_lora")
+    if (
+        isinstance(keys.get("schedule"), dict)
+        and keys["schedule"].get("kind", "Linear") != "Linear"
+    ):
+        del defaults["schedule"]["warmup_steps"]
+    keys.setdefault("name", Path(str(model["pretrained"])).name)
+    return _merge(defaults, keys)
 
 
 def parse_overrides(settings: Iterable[str]) -> Keys:
@@ -81,6 +102,7 @@ def _keys_of(source: ConfigLike, depth: int = 0) -> Keys:
             raise WorkbenchError(
                 f"{str(source)!r} is neither a config file nor a preset; "
                 + suggest(str(source), preset_names())
+                + (f". {AS_PRETRAINED}" if "/" in str(source) else "")
             )
         keys = copy.deepcopy(_presets()[name]) | {"name": name}
     for section in _SECTIONS:  # YAML reads a heading with no keys as null

@@ -89,6 +89,18 @@ class Model(Section, frozen=True):
     label_smoothing: Share = 0.1
     noise_start: Whole | None = None
     noise_std: Amount = 0.0
+    #: A hub name or a folder, whose model takes the place of the one that the keys above describe.
+    pretrained: str | None = None
+    # Its options, as `wb.pretrained` has them.
+    revision: str | None = None
+    language: str | None = None
+    source_language: str | None = None
+    task: str | None = None
+    prefix: str | None = None
+    freeze: tuple[str, ...] = ()
+    lora: dict[str, Any] | None = None
+    gradient_checkpointing: bool = False
+    trust_remote_code: bool = False
     # Training fills in the rest from the data.
     input_size: Count | None = None
     vocab_size: Count | None = None
@@ -98,6 +110,12 @@ class Model(Section, frozen=True):
     marks: tuple[Whole, Whole, Whole] | None = None
     #: The tokenizer's blank id, which also starts and ends a language model's sentences.
     blank: Whole = 0
+
+
+PRETRAINED_OPTIONS = (
+    *("revision", "language", "source_language", "task", "prefix", "freeze", "lora"),
+    *("gradient_checkpointing", "trust_remote_code"),
+)
 
 
 class Tokens(Section, frozen=True):
@@ -162,7 +180,13 @@ class Optimizer(Section, frozen=True):
 
 class Schedule(Section, frozen=True):
     kind: Literal[
-        "OneCycle", "Constant", "ConstantWithDecay", "Transformer", "ExpDecayTransformer", "Cosine"
+        "OneCycle",
+        "Constant",
+        "ConstantWithDecay",
+        "Transformer",
+        "ExpDecayTransformer",
+        "Cosine",
+        "Linear",
     ] = "OneCycle"
     lr_max: Amount | None = None
     lr_min: Amount = 0.0
@@ -193,6 +217,8 @@ class Decoding(Section, frozen=True):
     #: The share of an EncoderDecoder's CTC layer in its search; by default, that in its loss.
     ctc_weight: Share | None = None
     bleu_tokenize: Literal["13a", "none", "intl", "zh", "char"] = "13a"
+    #: Of both texts, before a pretrained model's WER is counted. "usual" is the model's own.
+    text_normalization: Literal["usual", "basic", "none"] = "usual"
 
 
 class Config(Section, frozen=True):

@@ -3,13 +3,20 @@
 import collections
 import dataclasses
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.corpus.corpus import Corpus, require_corpus
-from workbench.corpus.labels import count_token, counted_by, ctc_frames_needed, label_lengths
+from workbench.corpus.corpus import Corpus, counted_for, model_of
+from workbench.corpus.counting import TOO_LONG, TOO_SHORT, Finding
+from workbench.corpus.labels import (
+    blank_texts,
+    count_token,
+    counted_by,
+    label_lengths,
+    too_short_for_ctc,
+)
 from workbench.corpus.lengths import LENGTH_TOLERANCE
 from workbench.corpus.manifests.paths import NotAllowedError
 from workbench.corpus.sources import Source
@@ -35,7 +42,8 @@ PROBLEMS = (
     "mixed feature width",
     "token rate outlier",
     "length ratio outlier",
-    "too short for CTC",
+    TOO_SHORT,
+    TOO_LONG,
     "unknown tokens",
 )
 #: An outlier has this many times more or fewer targets than the corpus's median pace predicts…
@@ -46,14 +54,13 @@ _OUTLIER_ALLOWANCE = 4
 _MOST_UNKNOWN = 0.2
 
 
-class Finding(NamedTuple):
-    item: int
-    problem: str
-    detail: str
-
-
 def check(
-    corpus: Corpus, *, lfr: tuple[int, int] = (1, 1), subsampling: int = 1, files: bool = True
+    corpus: Corpus,
+    *,
+    lfr: tuple[int, int] = (1, 1),
+    subsampling: int = 1,
+    files: bool = True,
+    model: Any = None,
 ) -> "pd.DataFrame":
     """A row for each problem of each item: id, problem, detail, hours and index.
 
@@ -61,7 +68,10 @@ def check(
         lfr: the (m, n) that training will use.
         subsampling: the factor by which the encoder shortens its input, rounding up.
         files: also read every file's header, to compare it with the manifest.
+        model: from `pretrained`, in place of `lfr` and `subsampling`. It also finds what is too
+            long for that model. A corpus from `for_model` brings its own.
     """
+    corpus = counted_for(corpus, model)
     return problem_table(corpus, find_problems(corpus, lfr, subsampling, files))
 
 
@@ -90,12 +100,14 @@ def clean(
     subsampling: int = 1,
     files: bool = True,
     keep: Iterable[str] = (),
+    model: Any = None,
 ) -> Corpus:
     """The corpus without the items that `check` lists. A warning and its notes say how many went.
 
     `keep` names problems to put up with, such as "mixed sample rate". Items with "unknown tokens"
     always stay, since it is their tokenizer that needs mending.
     """
+    corpus = counted_for(corpus, model)
     kept = [keep] if isinstance(keep, str) else list(keep)
     kept.append("unknown tokens")
     for problem in kept:
@@ -117,7 +129,6 @@ def clean(
 
 
 def find_problems(corpus: Corpus, lfr: Any, subsampling: int, files: bool) -> list[Finding]:
-    require_corpus(corpus)
     if not isinstance(lfr, tuple | list) or len(lfr) != 2:
         raise WorkbenchError(f"lfr must be a pair (m, n), got {lfr!r}")
     stride = checked_lfr(lfr[0], lfr[1])[1] * require_int("subsampling", subsampling)
@@ -125,8 +136,11 @@ def find_problems(corpus: Corpus, lfr: Any, subsampling: int, files: bool) -> li
     # An item without a readable file has no length either, which is not a second problem.
     unread = {f.item for f in found if f.problem in ("missing file", "unreadable file")}
     found += (f for f in _empty(corpus) if f.problem != "zero duration" or f.item not in unread)
-    found += (*_duplicates(corpus), *_outliers(corpus), *_unalignable(corpus, stride))
-    found += _unknown(corpus)
+    found += (*_duplicates(corpus), *_outliers(corpus), *_unknown(corpus))
+    if model := model_of(corpus):
+        found += model.misfits(corpus)
+    elif corpus.unit == "frames":
+        found += too_short_for_ctc(corpus, -(-corpus.input_lengths // stride))
     return sorted(found, key=lambda finding: (finding.item, PROBLEMS.index(finding.problem)))
 
 
@@ -144,19 +158,16 @@ def _duplicates(corpus: Corpus) -> Iterator[Finding]:
 def _empty(corpus: Corpus) -> Iterator[Finding]:
     rows = corpus._placeholders
     placeholder = np.isin(corpus._row_numbers, [] if rows is None else rows)
-    for i in _where(corpus.input_lengths == 0):
+    for i in _where(blank_texts(corpus, inputs=True)):
         if corpus.unit == "tokens":
             yield Finding(i, "empty sentence", "the input has no tokens")
         elif placeholder[i]:
             yield Finding(i, "placeholder duration", "it came from the header of a piped WAV")
         else:
             yield Finding(i, "zero duration", "the input has no frames")
-    if corpus.target_lengths is not None:
-        empty = corpus.target_lengths == 0
-        if corpus.texts is not None:
-            empty |= np.strings.isspace(corpus.texts)
-        problem = "empty transcript" if corpus.unit == "frames" else "empty sentence"
-        yield from (Finding(i, problem, "the target has no tokens") for i in _where(empty))
+    problem = "empty transcript" if corpus.unit == "frames" else "empty sentence"
+    for i in _where(blank_texts(corpus)):
+        yield Finding(i, problem, "the target has no tokens")
 
 
 def _outliers(corpus: Corpus) -> Iterator[Finding]:
@@ -171,16 +182,6 @@ def _outliers(corpus: Corpus) -> Iterator[Finding]:
     for i in _where(usable & (np.maximum(ratio, 1 / ratio) > _OUTLIER_FACTOR)):
         rate = f"{scale * targets[i] / inputs[i]:.3g} {corpus.target_unit} {per}"
         yield Finding(i, problem, f"{rate}; the median is {scale * pace:.3g}")
-
-
-def _unalignable(corpus: Corpus, stride: int) -> Iterator[Finding]:
-    if corpus.unit != "frames":
-        return
-    inputs, needed = corpus.input_lengths, ctc_frames_needed(corpus)
-    left = -(-inputs // stride)
-    for i in _where((left < needed) & (inputs > 0)):
-        detail = f"{inputs[i]} frames become {left[i]}, but its tokens and repeats need {needed[i]}"
-        yield Finding(i, "too short for CTC", detail)
 
 
 def _unknown(corpus: Corpus) -> Iterator[Finding]:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from workbench.arrays import Floats, Ints, Ragged, Strings, strings
+from workbench.corpus.counting import ModelInputs
 from workbench.corpus.lengths import (
     LENGTH_TOLERANCE,
     checked_lengths,
@@ -19,7 +20,7 @@ from workbench.corpus.lengths import (
     word_counts,
 )
 from workbench.corpus.sources import Kind, Source, read_checked, require_strings
-from workbench.corpus.tokenizer import Tokenizer
+from workbench.corpus.tokenizer import Tokenizer, pair_of
 from workbench.errors import WorkbenchError, require_choice, warn
 from workbench.features.fbank import Filterbank, most_samples
 from workbench.files import PathLike
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 
 Features = NDArray[Any] | UnreadMatrix
 TokenizerLike = Tokenizer | PathLike
-#: One tokenizer, or a (source, target) pair for translation.
+#: One tokenizer, or a (source, target) pair for translation. Hugging Face objects are taken too.
 Tokenizers = TokenizerLike | tuple[TokenizerLike, TokenizerLike]
 
 #: `with_tokenizer` warns if more than this share of a side's tokens is unknown.
@@ -82,6 +83,7 @@ class Corpus:
     # Rows whose declared duration was a placeholder, and is taken as 0.
     _placeholders: Ints | None = None
     _widths: Widths | None = None
+    _model: ModelInputs | None = None
 
     def __post_init__(self) -> None:
         require_choice("unit", self.unit, ("frames", "tokens"))
@@ -263,10 +265,11 @@ class Corpus:
 
     def with_tokenizer(self, tokenizer: Tokenizers) -> "Corpus":
         """The same items, with lengths that count this tokenizer's tokens."""
-        pair = tokenizer if isinstance(tokenizer, tuple) else (tokenizer, tokenizer)
-        source, target = (t if isinstance(t, Tokenizer) else Tokenizer.load(t) for t in pair)
+        source, target = pair_of(tokenizer)
         if not all(hasattr(one, "blank") for one in (source, target)):
             raise WorkbenchError("a tokenizer's __init__ has to call super().__init__(tokens)")
+        if self._model:
+            return with_model(self, None).with_tokenizer((source, target))
         changes: dict[str, Any] = {}
         if self.sentences is not None:
             changes["_input_ids"], changes["input_lengths"] = self._encode(source, self.sentences)
@@ -277,6 +280,19 @@ class Corpus:
         return dataclasses.replace(
             self, target_unit="tokens", _tokenizers=(source, target), **changes
         )
+
+    def for_model(self, model: Any) -> "Corpus":
+        """The same items, with lengths and widths as this model from `pretrained` will get them.
+
+        Lengths count its tokens, with its prompt, prefix and special ones. Speech stays in frames
+        of 10 ms, and is planned at the model's fixed window where it has one.
+        """
+        if not isinstance(inputs := getattr(model, "inputs", None), ModelInputs):
+            raise WorkbenchError(
+                f"expected a model from wb.pretrained(name_or_model), got {type(model).__name__}"
+            )
+        counted: Corpus = inputs.count(self)
+        return counted
 
     def with_filterbank(self, bands: int = 80, kind: Any = "kaldi") -> "Corpus":
         """The same audio under another filterbank. Stored features stay as they are."""
@@ -327,6 +343,8 @@ class Corpus:
                     f"  {side}: {lengths.min():,} to {lengths.max():,} {unit}, "
                     f"median {np.median(lengths):,.0f}"
                 )
+        if self._model:
+            lines.append(f"  counted for {self._model}")
         return Message("\n".join(lines), *(Message("\n  note: ", note) for note in self.notes))
 
     def _repr_html_(self) -> str:
@@ -415,6 +433,22 @@ class Corpus:
                 "be for another language, case or kind of token; wb.check lists the items"
             )
         return ids, ids.lengths[rows]
+
+
+def model_of(corpus: Corpus) -> ModelInputs | None:
+    """What `for_model` counted it for."""
+    return corpus._model
+
+
+def with_model(corpus: Corpus, model: ModelInputs | None) -> Corpus:
+    widths = model.collator.widths if model else None
+    return dataclasses.replace(corpus, _model=model, _widths=widths)
+
+
+def counted_for(corpus: Corpus, model: Any) -> Corpus:
+    """For the functions that take a corpus and, optionally, a model."""
+    require_corpus(corpus)
+    return corpus if model is None else corpus.for_model(model)
 
 
 def require_corpus(corpus: object) -> None:

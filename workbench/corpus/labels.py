@@ -1,12 +1,14 @@
 """What checking and training need to know of a corpus's token ids."""
 
 import copy
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
 from workbench.arrays import Ints, Ragged
 from workbench.corpus.corpus import Corpus
+from workbench.corpus.counting import TOO_SHORT, Finding
 from workbench.corpus.tokenizer import Tokenizer
 
 
@@ -40,6 +42,15 @@ def label_lengths(corpus: Corpus) -> Ints | None:
     return corpus.target_lengths if ids is None else ids.lengths[corpus._row_numbers]
 
 
+def blank_texts(corpus: Corpus, *, inputs: bool = False) -> NDArray[np.bool_]:
+    """The items whose target, or input, is empty, whatever tokens a model adds to it."""
+    lengths, texts = corpus.target_lengths, corpus.texts
+    if inputs:
+        lengths, texts = corpus.input_lengths, corpus.sentences if corpus._model else None
+    blank = np.zeros(len(corpus), bool) if lengths is None else lengths == 0
+    return blank if texts is None else blank | (texts == "") | np.strings.isspace(texts)
+
+
 def count_token(corpus: Corpus, token: int | None, *, inputs: bool = False) -> Ints:
     """How often each item's target, or its input, holds this id. Unencoded text holds none."""
     ids = corpus._input_ids if inputs else corpus._target_ids
@@ -70,6 +81,14 @@ def ctc_frames_needed(corpus: Corpus) -> Ints:
             ids = Ragged.of(corpus.tokenizer.encode_all(texts))
         needed[start : start + len(texts)] += _repeats(ids.values, ids.offsets)
     return needed
+
+
+def too_short_for_ctc(corpus: Corpus, left: Ints) -> Iterator[Finding]:
+    """`left` are the frames that an encoder leaves of each item."""
+    inputs, needed = corpus.input_lengths, ctc_frames_needed(corpus)
+    for i in np.flatnonzero((left < needed) & (inputs > 0)).tolist():
+        detail = f"{inputs[i]} frames become {left[i]}, but its tokens and repeats need {needed[i]}"
+        yield Finding(i, TOO_SHORT, detail)
 
 
 def _repeats(values: NDArray[np.int32], offsets: Ints) -> Ints:

@@ -1,4 +1,4 @@
-"""Tokenizers: SentencePiece models, and plain vocabularies of words or characters."""
+"""Tokenizers: SentencePiece models, Hugging Face's, and vocabularies of words or characters."""
 
 import functools
 import json
@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.arrays import Ragged
-from workbench.corpus import learning
+from workbench.corpus import hugging_face, learning
 from workbench.corpus.vocabulary import (
     SPELLINGS,
     WORD_START,
@@ -26,8 +26,8 @@ from workbench.corpus.wordwise import FEWEST_TEXTS, encode_by_word
 from workbench.errors import WorkbenchError, require_choice, require_int
 from workbench.files import PathLike, require_version, short_digest, write_whole
 
-#: Version 2 adds the special ids. It is written only where the spellings do not give them.
-_VERSION = 2
+#: Version 2 adds the special ids, and 3 Hugging Face tokenizers. The lowest that does is written.
+_VERSION = 3
 _LONGEST_PIECE = 32
 _USUAL_SIZE = 1000
 _SAVED = re.compile(rb'{"version": ?\d+(, ?"kind"|})')
@@ -114,17 +114,20 @@ class Tokenizer(ABC):
 
     @staticmethod
     def load(path: PathLike) -> "Tokenizer":
-        """Open a SentencePiece model, a saved tokenizer, or a vocabulary file.
+        """Open a SentencePiece model, a ``tokenizer.json``, a saved tokenizer, or a vocabulary.
 
         A vocabulary file has one token a line, in the order of their ids. A second column of 0, 1,
         2… or 1, 2, 3… is taken as the ids (Kaldi, ESPnet); any other, such as counts, is ignored.
         A ``.json`` vocabulary is a list of tokens, or an object of their ids, as wav2vec2's is.
-        One that needs its model's own rules, such as Whisper's or BERT's, is refused.
+        One that needs its model's own rules, such as Whisper's or BERT's, is refused. A Hugging
+        Face tokenizer object is taken too.
         """
+        if splitters := hugging_face.splitters_of(path):
+            return _HuggingFace(splitters[1])
         if not isinstance(path, str | os.PathLike):
             raise WorkbenchError(
-                f"expected an instance of wb.Tokenizer or its file, got {path!r:.60}; "
-                "wrap any other tokenizer in a subclass of wb.Tokenizer, as the manual shows"
+                "expected an instance of wb.Tokenizer, a Hugging Face tokenizer or a file, got "
+                f"{path!r:.60}; wrap any other in a subclass of wb.Tokenizer, as the manual shows"
             )
         file, suffix = Path(path).expanduser(), Path(path).suffix.lower()
         try:
@@ -135,7 +138,10 @@ class Tokenizer(ABC):
             if _SAVED.match(content):
                 return _saved(path, json.loads(content))
             if suffix == ".json" or _JSON_OBJECT.match(content):
-                return from_vocabulary(from_json(file, json.loads(content)))
+                listed = json.loads(content)
+                if isinstance(listed, dict) and isinstance(listed.get("model"), dict):
+                    return _HuggingFace(hugging_face.restored({"json": json.dumps(listed)}))
+                return from_vocabulary(from_json(file, listed))
             if suffix == ".model" or (content.startswith(b"\n") and b"\x15" in content):
                 return _SentencePiece(content)
         except (RuntimeError, ValueError, KeyError, TypeError) as error:
@@ -182,8 +188,8 @@ class Tokenizer(ABC):
         """What `save` writes. Of a subclass that is its tokens and ids, and none of its code."""
         return self._as_json("own", name=self._family, fingerprint=self.fingerprint)
 
-    def _as_json(self, kind: str, **more: str) -> bytes:
-        saved = {"version": _VERSION, "kind": kind, "tokens": self.tokens}
+    def _as_json(self, kind: str, **more: Any) -> bytes:
+        saved = {"version": 2, "kind": kind, "tokens": self.tokens}
         return json.dumps(saved | {"special": self.special_ids._asdict()} | more).encode()
 
     def _real(self, ids: Iterable[int]) -> list[int]:
@@ -195,6 +201,16 @@ def train_bpe(texts: Sequence[str], size: int | None) -> Tokenizer:
     """The tokens that `Tokenizer.train` learns, from word counts: far quicker, in other bytes."""
     size = require_int("tokenizer size", size or _USUAL_SIZE, 2)
     return _SentencePiece(learning.bpe_from_word_counts(texts, size))
+
+
+def pair_of(given: Any) -> tuple[Tokenizer, Tokenizer]:
+    """(source, target), from a pair, or from one tokenizer, file or Hugging Face object."""
+    if isinstance(given, tuple) and len(given) == 2:
+        return pair_of(given[0])[0], pair_of(given[1])[1]
+    if splitters := hugging_face.splitters_of(given):
+        return _HuggingFace(splitters[0]), _HuggingFace(splitters[1])
+    one = given if isinstance(given, Tokenizer) else Tokenizer.load(given)
+    return one, one
 
 
 def from_vocabulary(vocabulary: Vocabulary) -> Tokenizer:
@@ -214,6 +230,8 @@ def _saved(path: PathLike, saved: dict[str, Any]) -> Tokenizer:
     require_version(path, saved["version"], _VERSION)
     if saved["kind"] == "own":
         return _WithoutCode(saved)
+    if saved["kind"] == "hugging face":
+        return _HuggingFace(hugging_face.restored(saved))
     return _Vocabulary(saved["tokens"], saved["kind"], **saved.get("special", {}))
 
 
@@ -240,6 +258,35 @@ class _WithoutCode(Tokenizer):
 
     def decode(self, ids: Iterable[int]) -> NoReturn:
         self.encode(ids)
+
+
+class _HuggingFace(Tokenizer):
+    def __init__(self, splitter: hugging_face.Splitter) -> None:
+        super().__init__(splitter.tokens, **splitter.special)
+        self._splitter = splitter
+
+    @property
+    def _family(self) -> str:
+        return "hugging face"
+
+    def encode(self, text: str) -> list[int]:
+        return self._splitter.encode([text])[0]
+
+    def encode_all(self, texts: Sequence[str]) -> Iterator[list[int]]:
+        for start in range(0, len(texts), 20_000):
+            yield from self._splitter.encode(texts[start : start + 20_000])
+
+    def decode(self, ids: Iterable[int]) -> str:
+        return self._splitter.decode(self._real(ids))
+
+    def normalize(self, text: str) -> str:
+        """What it cannot write stays in a reference, to count as an error."""
+        if self.unknown in (ids := self.encode(text)):
+            return super().normalize(self._splitter.in_its_case(text))
+        return super().normalize(self.decode(ids))
+
+    def to_bytes(self) -> bytes:
+        return self._as_json(self._family, version=3, **self._splitter.saved())
 
 
 class _Vocabulary(Tokenizer):

@@ -19,7 +19,7 @@ SPELLINGS = {
 # Not str.split, since a no-break space can be a token.
 _FIELD = re.compile(r"[^ \t\r]+")
 _SPECIAL = re.compile(r"<.*>|\[.+\]", re.DOTALL)
-_WRAP = "wrap the model's own tokenizer in a subclass of wb.Tokenizer, as the manual shows"
+_WRAP = "pass the model's tokenizer.json, or its Hugging Face tokenizer object"
 
 
 class Vocabulary(NamedTuple):
@@ -64,8 +64,6 @@ def from_lines(path: Path) -> Vocabulary:
 def from_json(path: Path, listed: object) -> Vocabulary:
     """A list of tokens, or an object of their ids. Anything else is a ValueError."""
     if isinstance(listed, dict):
-        if isinstance(listed.get("model"), dict):
-            raise WorkbenchError(f"{path} is a Hugging Face tokenizer.json; {_WRAP}")
         if any(isinstance(ids, dict) for ids in listed.values()):
             raise ValueError("it holds several objects, as MMS has one a language; save one alone")
         _require_usable(path, list(listed))

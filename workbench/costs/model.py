@@ -1,5 +1,6 @@
 """Time and memory of a training step as functions of its shape, fitted to measurements."""
 
+import dataclasses
 import json
 import math
 from dataclasses import dataclass
@@ -11,9 +12,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from workbench.arrays import Ints, by_step
-from workbench.corpus.corpus import Corpus
+from workbench.corpus.corpus import Corpus, model_of
+from workbench.corpus.counting import ModelInputs
 from workbench.costs import fitting
-from workbench.errors import WorkbenchError, require_choice
+from workbench.errors import WorkbenchError, require_choice, warn
 from workbench.files import PathLike, require_version, write_whole
 
 if TYPE_CHECKING:
@@ -68,6 +70,7 @@ class CostModel:
         out_of_memory: the shapes that did not fit the device.
         context_bytes: what a process holds of the GPU besides tensors; 0 on a CPU or if unknown.
         gradient_bytes: the size of the weights that are trained; 0 if unknown.
+        counted_for: the pretrained model, if its shapes are those of `Corpus.for_model`.
     """
 
     name: str
@@ -80,6 +83,7 @@ class CostModel:
     memory_pieces: _Pieces
     context_bytes: int = 0
     gradient_bytes: int = 0
+    counted_for: str = ""
 
     @classmethod
     def fit(
@@ -226,6 +230,21 @@ class CostModel:
                 f"{self!r} was measured on {self.unit}, but {corpus.name} counts {corpus.unit}; "
                 "profile with a corpus of that kind"
             )
+        if self.counted_for and not model_of(corpus):
+            warn(
+                f"{self!r} goes by the shapes that {self.counted_for} is given, and {corpus.name} "
+                "was not counted for it; plan corpus.for_model(model)"
+            )
+
+    def counted(self, corpus: Corpus) -> Corpus:
+        """The corpus as the profiled model counts it, unless this was loaded from a file."""
+        inputs: ModelInputs | None = vars(self).get("_inputs")
+        return corpus if inputs is None or model_of(corpus) else inputs.count(corpus)
+
+    def of_model(self, inputs: ModelInputs) -> "CostModel":
+        own = dataclasses.replace(self, counted_for=inputs.name)
+        vars(own)["_inputs"] = inputs  # beside its fields, since it is not stored
+        return own
 
 
 def _table(shapes: ArrayLike, seconds: ArrayLike, peak_bytes: ArrayLike) -> fitting.Doubles:

@@ -1,5 +1,6 @@
 """Decoding and scoring a set. Each item counts once, on any number of ranks."""
 
+import dataclasses
 import math
 import threading
 from collections.abc import Iterator
@@ -8,12 +9,13 @@ import msgspec
 import torch
 
 from workbench.config.schema import Decoding
+from workbench.corpus.labels import blank_texts
 from workbench.errors import WorkbenchError
 from workbench.loading.collate import Batch
 from workbench.loading.loader import Loader
 from workbench.loading.workers import outlast_sigterm
 from workbench.models.base import Model
-from workbench.models.scores import SCORERS, LossScorer, joined_subwords
+from workbench.models.scores import SCORERS, LossScorer, Normalization, TextScorer, joined_subwords
 from workbench.models.search.prefixes import Fusion
 from workbench.progress import progress
 from workbench.runs.pulse import SLOW_SECONDS
@@ -21,7 +23,7 @@ from workbench.training.bad_items import BadItems, advising
 from workbench.training.devices import autocast
 from workbench.training.evaluation import Evaluation
 from workbench.training.group import Group
-from workbench.training.job import BaseJob
+from workbench.training.job import BaseJob, Job
 
 
 def validate(
@@ -69,12 +71,13 @@ def score(
     fusion: Fusion | None,
     stop: threading.Event | None = None,
 ) -> Evaluation | None:
-    """None if `stop` cut it short. A training gives one, and lists bad items in its folder."""
+    """None if `stop` cut it short. A training lists bad items in its folder."""
     one, tokenizer = job.sets[name], job.preprocessor.target
     scorer = SCORERS[job.task.scoring(model)]
-    listing = job.folder.bad_items if stop and not group.rank else None
+    listing = job.folder.bad_items if isinstance(job, Job) and not group.rank else None
     corpus, group = one.corpus, group if one.data.shard else Group(pulse=group.pulse)
     bad, cut = BadItems(corpus, one.data, group, name, listing), False
+    blank = blank_texts(corpus, inputs=True)  # a blank line stays blank
     texts: dict[int, str] = {}
     losses: list[list[float]] = []
     for batch in batches_of(model, job, name, group, bad, stop is not None):
@@ -88,8 +91,7 @@ def score(
                 # A model can have ids beyond the tokenizer's, such as a BOS that it added.
                 rows = model.decode(batch, options, fusion)
                 found = [tokenizer.decode([i for i in ids if i < len(tokenizer)]) for ids in rows]
-                sizes = corpus.input_lengths[batch.indices]  # a blank line stays blank
-                found = [text if size else "" for text, size in zip(found, sizes, strict=False)]
+                found = ["" if blank[i] else x for i, x in zip(batch.indices, found, strict=False)]
         texts.update(zip(batch.indices.tolist(), found, strict=False))
     if group.total([cut])[0]:
         return None
@@ -105,6 +107,10 @@ def score(
         if not count:
             raise WorkbenchError(f"{corpus.name} has nothing to score")
         return Evaluation(name, scorer.score(total / count), ids, hypotheses, references)
+    if normalization := job.task.normalization():
+        return _normalized(
+            Evaluation(name, {}, ids, hypotheses, references), normalization, scorer, options
+        )
     hypotheses = joined_subwords(hypotheses, tokenizer)
     if references is None:
         return Evaluation(name, {}, ids, hypotheses)
@@ -113,4 +119,21 @@ def score(
         references = [tokenizer.normalize(text) for text in references]
     return Evaluation(
         name, scorer.score(references, hypotheses, options), ids, hypotheses, references
+    )
+
+
+def _normalized(
+    found: Evaluation, how: Normalization, scorer: TextScorer, options: Decoding
+) -> Evaluation:
+    """Scored after a model's own normalisation. The texts stay as they were written."""
+    found = dataclasses.replace(found, hypotheses=[" ".join(x.split()) for x in found.hypotheses])
+    if found.references is None:
+        return found
+    references, hypotheses = (
+        [" ".join(how.apply(text).split()) for text in side]
+        for side in (found.references, found.hypotheses)
+    )
+    scores = scorer.score(references, hypotheses, options)
+    return dataclasses.replace(
+        found, scores=scores, normalization=how.name, normalized=(references, hypotheses)
     )

@@ -1,5 +1,6 @@
 """From a run folder and data to what the ranks of an evaluation need."""
 
+import dataclasses
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,11 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from workbench.config.load import AS_PRETRAINED
 from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, warn
 from workbench.files import PathLike
 from workbench.messages import Option
-from workbench.models.build import task_of
+from workbench.models.build import config_and_model, task_of
+from workbench.models.tasks import Task
 from workbench.runs.folder import RunFolder
 from workbench.training.data_paths import DataLike, section_for, splits_in
 from workbench.training.job import BaseJob
@@ -28,12 +31,14 @@ if TYPE_CHECKING:
 class EvalJob(BaseJob):
     """An evaluation."""
 
+    #: None for a pretrained model as it is.
+    folder: RunFolder | None
     mode: str
     checkpoint: str | None
 
 
 def prepare_evaluation(
-    run_folder: PathLike,
+    run_folder: "PathLike | ModelLike | Mapping[str, Any]",
     data: DataLike | None,
     target: PathLike | None,
     mode: str | None,
@@ -41,12 +46,50 @@ def prepare_evaluation(
     overrides: Mapping[str, Any] | None,
     model: "ModelLike | None" = None,
 ) -> EvalJob:
-    """Without `data`, the sets are those that the run's config has for the mode."""
-    folder = RunFolder(run_folder)
-    config = folder.read_config(overrides)
+    return evaluation_of(
+        *opened(run_folder, overrides, model), data, target, mode, checkpoint, overrides
+    )
+
+
+def opened(
+    source: "PathLike | ModelLike | Mapping[str, Any]",
+    overrides: Mapping[str, Any] | None,
+    model: "ModelLike | None",
+) -> tuple[RunFolder | None, Task]:
+    """A run's folder and task; or no folder, and the task of a pretrained model as it is."""
+    if not isinstance(source, str | os.PathLike):
+        if not (task := task_of(*config_and_model(source, None, overrides))).model_inputs:
+            raise WorkbenchError(
+                f"expected a run folder or a pretrained model, got {type(source).__name__}"
+            )
+        return None, task.completed()
+    folder = RunFolder(source)
+    if not folder.record.exists():
+        raise WorkbenchError(
+            f"{folder.path} is not a run folder: it has no run.json; name the folder that a "
+            "training wrote. ",
+            AS_PRETRAINED,
+        )
+    task = folder.read_task(model, overrides)
     trained = msgspec.structs.replace(folder.read_config().features, cache_mb=0)
-    if msgspec.structs.replace(config.features, cache_mb=0) != trained:
+    if msgspec.structs.replace(task.config.features, cache_mb=0) != trained:
         warn("the features that are set differ from those that the model was trained on")
+    return folder, task
+
+
+def evaluation_of(
+    folder: RunFolder | None,
+    task: Task,
+    data: DataLike | None,
+    target: PathLike | None,
+    mode: str | None,
+    checkpoint: PathLike | None,
+    overrides: Mapping[str, Any] | None,
+) -> EvalJob:
+    """Without `data`, the sets are those that the config has for the mode."""
+    config = task.config
+    if checkpoint is not None and not folder:
+        raise WorkbenchError(f"{config.name} is no run folder, so it has no checkpoints")
     if isinstance(data, str | Path) and not mode and len(splits := splits_in(str(data))) > 1:
         warn(
             f"all of {', '.join(splits)} in {data} are scored as one set; ",
@@ -71,15 +114,14 @@ def prepare_evaluation(
     if isinstance(data, Corpus):
         sections = {role: section_of(config, role)}
     if not sections:
-        raise WorkbenchError(
-            f"the config of {folder.path} has no {role} data; pass ", Option("data")
-        )
-    preprocessor, sets = Preprocessor.load(folder, task_of(config, model), data), {}
+        owner = folder.path if folder else config.name
+        raise WorkbenchError(f"the config of {owner} has no {role} data; pass ", Option("data"))
+    task, sets = dataclasses.replace(task, config=config), {}
+    preprocessor = Preprocessor.load(folder, task, data) if folder else Preprocessor.of_model(task)
+    budget = folder.read_record()["largest_batch"] if folder else None
     for name, section in sections.items():
         corpus = data if isinstance(data, Corpus) else read_set(section, role)
-        sets[name] = evaluation_set(
-            preprocessor, corpus, section, folder.read_record()["largest_batch"]
-        )
+        sets[name] = evaluation_set(preprocessor, corpus, section, budget)
     return EvalJob(
         folder=folder,
         preprocessor=preprocessor,

@@ -9,7 +9,6 @@ from workbench.evaluation.timing import time_set
 from workbench.loading.workers import naming_lost_workers
 from workbench.messages import Settings
 from workbench.models.base import Model
-from workbench.models.build import task_of
 from workbench.models.search.prefixes import Fusion
 from workbench.runs.folder import RunFolder
 from workbench.runs.pulse import SLOW_SECONDS
@@ -23,7 +22,12 @@ from workbench.training.trained import load_trained
 def evaluate_on_rank(job: EvalJob, group: Group) -> list[Evaluation]:
     device, config = group.device(job.config), job.config
     group.pulse.at("the loading of the model", SLOW_SECONDS)
-    model = load_trained(job.folder, job.task, job.checkpoint)
+    if job.folder:
+        model = load_trained(job.folder, job.task, job.checkpoint)
+    else:
+        with torch.random.fork_rng([]):  # for weights that the model lacks
+            torch.default_generator.manual_seed(config.seed)
+            model = job.task.build().eval()
     with naming_lost_workers(group.rank), gpu_kernels(config), visiting(model, device):
         if job.mode.startswith("eval_time"):
             return [time_set(model, job, name, group) for name in job.sets]
@@ -46,7 +50,7 @@ def _fusion(job: EvalJob, device: torch.device) -> Fusion | None:
             f"decoding.lm is the file {options.lm}, but n-gram files are not used; "
             "give the run folder of a trained language model"
         )
-    lm = load_trained(folder, task_of(folder.read_config())).to(device)
+    lm = load_trained(folder, folder.read_task()).to(device)
     if (fusion := lm.fusion(options.lm_weight, options.lm_temperature)) is None:
         raise WorkbenchError(f"decoding.lm: {folder.path} holds no language model")
     ours = job.preprocessor.target
@@ -54,6 +58,6 @@ def _fusion(job: EvalJob, device: torch.device) -> Fusion | None:
     if (theirs.tokens, theirs.blank) != (ours.tokens, ours.blank):
         raise WorkbenchError(
             f"the language model in {folder.path} has another vocabulary; train it with ",
-            Settings({"tokenizer.path": str(job.folder.path)}),
+            Settings({"tokenizer.path": str(job.folder.path) if job.folder else "VOCABULARY"}),
         )
     return fusion

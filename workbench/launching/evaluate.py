@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def evaluate(
-    run_folder: PathLike,
+    run_folder: "PathLike | ModelLike",
     data: DataLike,
     target: PathLike | None = None,
     *,
@@ -30,6 +30,7 @@ def evaluate(
     """Decode and score a corpus or a path with a run's model, alike on any `nproc`.
 
     Args:
+        run_folder: or a model from `pretrained`, to score it as it is.
         out: a file for ``id<TAB>hypothesis``, a line an item, in corpus order.
         mode: picks a split of a LibriSpeech root, such as "test-clean"; or "eval_time",
             "eval_time_encoder" or "eval_time_decoder" to time instead of score.

@@ -11,16 +11,15 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from msgspec.structs import replace
-
 from workbench.batching.strategy import Strategy
-from workbench.config.load import ConfigLike, load_config
+from workbench.config.load import ConfigLike
 from workbench.errors import WorkbenchError, require_int
 from workbench.files import PathLike
 from workbench.launching.background import READY
 from workbench.launching.run import Run
 from workbench.launching.scratch import GO, Scratch
 from workbench.launching.supervisor import Process, child_environment
+from workbench.models.build import config_and_model
 from workbench.runs.folder import RunFolder
 from workbench.runs.records import Record, RecordFile
 from workbench.training.data_paths import DataLike
@@ -55,7 +54,8 @@ def launch(
 
     Args:
         config: a preset's name, a config file or a dict. A model alone is trained under the
-            config that it was built from, or else under "tiny-ctc".
+            config that it was built from, or else under "tiny-ctc"; one from `pretrained`, under
+            the defaults for fine-tuning.
         nproc: the number of ranks, each on a GPU of its own if there are any.
         train, valid: a corpus or a path, in place of the config's.
         out: the run folder, by default a new one under ``runs``. A run that is there resumes.
@@ -67,15 +67,9 @@ def launch(
         detach: let the run outlive this process. `Run(folder)` finds it again.
     """
     require_int("nproc", nproc)
-    source: Any = config
-    if callable(source):
-        from workbench.models.custom import config_of
-
-        model, own = source, config_of(source)
-        source = replace(own, max_steps=None) if own else "tiny-ctc"
     named = {"max_steps": max_steps, "seed": seed, "features.lfr": lfr}
     overrides = dict(set or {}) | {key: value for key, value in named.items() if value is not None}
-    resolved = load_config(source, overrides)
+    resolved, model = config_and_model(config, model, overrides)
     folder = RunFolder(_new_folder(resolved.name) if out is None else out)
     with _background(nproc, detach) as (process, scratch):
         job = prepare(

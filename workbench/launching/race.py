@@ -19,12 +19,14 @@ from workbench.progress import progress
 if TYPE_CHECKING:
     import pandas as pd
 
+    from workbench.models.custom import ModelLike
+
 #: The first of these that a model has is its error. BLEU counts as 100 − BLEU.
 _ERRORS = {"wer": "WER (%)", "bleu": "100 − BLEU", "perplexity": "perplexity", "loss": "loss"}
 
 
 def race(
-    config: ConfigLike,
+    config: "ConfigLike | ModelLike",
     strategies: Mapping[str, Strategy],
     *,
     seeds: Iterable[int] = (0, 1, 2),

@@ -155,6 +155,25 @@ class Run:
 
         return average(self._files, epochs, exponential, train, model)
 
+    def export(
+        self,
+        folder: PathLike,
+        *,
+        checkpoint: PathLike | None = None,
+        merge: bool = True,
+        model: "ModelLike | None" = None,
+    ) -> Path:
+        """Write a fine-tuned model to a new folder, for ``from_pretrained`` and ``pipeline``.
+
+        Args:
+            checkpoint: "best", "average", or a checkpoint file. By default the newest.
+            merge: add an adapter into the weights. False writes the adapter alone, for peft.
+            model: what was given to `launch`, if it has code of its own.
+        """
+        from workbench.training.trained import export
+
+        return export(self._files, Path(folder).expanduser().absolute(), checkpoint, merge, model)
+
     def __repr__(self) -> str:
         return f"<Run {self.name}: {self.state}>"
 

@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 from workbench.arrays import Floats
 from workbench.batching.plan import Plan
 from workbench.batching.strategy import Strategy
-from workbench.corpus.corpus import Corpus, require_corpus
+from workbench.corpus.corpus import Corpus, model_of, require_corpus
 from workbench.corpus.tokenizer import SpecialIds
 from workbench.errors import WorkbenchError, require_choice, require_int, some, warn
 from workbench.features.augment import Augment
@@ -37,7 +37,8 @@ class Loader(Epochs):
         normalize: "utterance", a `CMVN`, or any function of a matrix. It comes before `augment`,
             which comes before LFR.
         collation: "features", "waveform", "translation" or "lm". By default, features for speech,
-            translation for parallel text and lm for other text.
+            translation for parallel text and lm for other text; and for a corpus from
+            `for_model`, what that model takes.
         keep_empty: keep utterances whose transcript is empty, as evaluation must. By default they
             are left out of their batch, with a warning.
         cache_mb: keep up to so many megabytes of features in memory, in each process that reads.
@@ -219,6 +220,8 @@ def _unchanged(batch: Any) -> Any:
 
 def _collator(corpus: Corpus, choice: str | Collator | None, lfr: tuple[int, int, int]) -> Collator:
     text = corpus.unit == "tokens"
+    if choice is None and (model := model_of(corpus)):
+        choice = model.collator
     if choice is None:
         choice = ("lm" if corpus.texts is None else "translation") if text else "features"
     collator = choice

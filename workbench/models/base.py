@@ -1,12 +1,15 @@
 """What training, evaluation and profiling need of any model."""
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 from torch import Tensor, nn
 
 from workbench.config.schema import Config, Decoding
+from workbench.errors import WorkbenchError
 from workbench.loading.collate import Batch
 from workbench.models.search.prefixes import Fusion
 
@@ -58,6 +61,17 @@ class Model(nn.Module, ABC):
     def fusion(self, weight: float, temperature: float) -> Fusion | None:
         """A language model as part of another model's search."""
         return None
+
+    def heaviest(self) -> contextlib.AbstractContextManager[None]:
+        """For measuring: meanwhile it skips no layer at random."""
+        return contextlib.nullcontext()
+
+    def export(self, folder: Path, merge: bool) -> None:
+        """Write what its own library loads."""
+        raise WorkbenchError(
+            f"{self.config.name} is no pretrained model, so transformers could not load it; "
+            "wb.load_model gives its torch module"
+        )
 
     def unwrapped(self) -> nn.Module:
         """The module as its user knows it."""

@@ -3,11 +3,17 @@
 import pkgutil
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from workbench.config.load import ConfigLike, load_config
-from workbench.config.schema import Config
-from workbench.errors import require_choice
+from workbench.config.schema import PRETRAINED_OPTIONS, Config
+from workbench.config.schema import Model as ModelKeys
+from workbench.errors import WorkbenchError, require_choice
+from workbench.models.pretrained.model import Pretrained, adopted
+from workbench.models.pretrained.task import pretrained_task
 from workbench.models.tasks import Builder, CTCTask, EncoderDecoderTask, LanguageModelTask, Task
 
 if TYPE_CHECKING:
@@ -30,11 +36,33 @@ def build_model(config_or_preset: ConfigLike, *, set: Mapping[str, Any] | None =
     Its sizes are the config's: `model.input_size`, else the mel bins × LFR's m; and
     `model.vocab_size`, else the tokenizer's size. `set` overrides dotted keys.
     """
-    return task_of(load_config(config_or_preset, set)).build()
+    return task_of(*config_and_model(config_or_preset, None, set)).build()
 
 
-def task_of(config: Config, model: "ModelLike | None" = None) -> Task:
-    """The config's task, for its own model or for the one that is given."""
+def config_and_model(
+    source: Any, model: "ModelLike | None", overrides: Mapping[str, Any] | None = None
+) -> "tuple[Config, ModelLike | None]":
+    """From the arguments of a call whose first may be either. A model alone brings a config."""
+    if callable(source):
+        from workbench.models.custom import config_of
+
+        model, own = adopted(source), config_of(source)
+        source = {} if isinstance(model, Pretrained) else "tiny-ctc"
+        source = replace(own, max_steps=None) if own else source
+    settings = model.settings if isinstance(model := adopted(model), Pretrained) else {}
+    return load_config(source, settings | dict(overrides or {})), model
+
+
+def task_of(config: Config, model: "ModelLike | None" = None, stored: Path | None = None) -> Task:
+    """The config's task, for its own model or for the one that is given.
+
+    `stored` is where a run has kept its builder's `files`.
+    """
+    if isinstance(model := adopted(model), Pretrained) or config.model.pretrained:
+        return pretrained_task(config, model, stored)
+    for key in PRETRAINED_OPTIONS:
+        if getattr(config.model, key) != getattr(ModelKeys(), key):
+            raise WorkbenchError(f"model.{key} is for a pretrained model; set model.pretrained too")
     require_choice("model.type", config.model.type, MODELS)
     builder: Builder = _FromConfig(MODELS[config.model.type][1])
     if model is not None:

@@ -83,11 +83,19 @@ def real_labels(batch: Batch) -> Tensor:
     return torch.where(real_frames(batch.target_lengths, batch.targets.shape[1]), batch.targets, 0)
 
 
-def ctc_loss(logits: Tensor, lengths: Tensor, batch: Batch, blank: int) -> Tensor:
-    """Summed over utterances. An utterance that cannot be aligned makes it infinite.
+def alignable(lengths: Tensor, batch: Batch) -> Tensor:
+    """The rows whose labels fit into so many frames."""
+    labels, sizes = batch.targets, batch.target_lengths
+    repeats = (labels[:, 1:] == labels[:, :-1]) & real_frames(sizes, labels.shape[1])[:, 1:]
+    return lengths.to(sizes.device) >= sizes + repeats.sum(1)
 
-    One that is given a length of 0 has no part in it.
-    """
+
+def ctc_loss(logits: Tensor, lengths: Tensor, batch: Batch, blank: int) -> Tensor:
+    return ctc_losses(logits, lengths, batch, blank).sum()
+
+
+def ctc_losses(logits: Tensor, lengths: Tensor, batch: Batch, blank: int) -> Tensor:
+    """Of each utterance: infinite if it cannot be aligned, and 0 if it is given a length of 0."""
     (rows, frames, size), counted = logits.shape, lengths > 0
     if logits.is_cuda:
         # torch wants the lengths on the host, and fetching them would wait for the GPU. So every
@@ -102,7 +110,7 @@ def ctc_loss(logits: Tensor, lengths: Tensor, batch: Batch, blank: int) -> Tenso
     labels = F.pad(real_labels(batch), (0, 1))  # torch refuses a tensor without columns
     # The kernel behind F.ctc_loss, which would first fetch the labels to see if a vendor's suits.
     each, _ = torch._ctc_loss(log_probs.transpose(0, 1), labels, *sizes, blank)
-    return torch.where(counted, each, 0).sum()
+    return torch.where(counted, each, 0)
 
 
 def ctc_decode(

@@ -13,13 +13,12 @@ from workbench.loading.collate import Batch
 from workbench.messages import Settings
 from workbench.models.base import Loss, Model, vocab_size
 from workbench.models.code import digests_for_ranks, name_and_digest
-from workbench.models.ctc import ctc_decode, ctc_loss
-from workbench.models.layers.basic import real_frames
+from workbench.models.ctc import alignable, ctc_decode, ctc_loss
 from workbench.models.search.prefixes import Fusion
 from workbench.models.tasks import Builder
 
-#: A module, or a class or function that builds one from (input_size, vocab_size).
-ModelLike = nn.Module | Callable[[int, int], nn.Module]
+#: A module, a pretrained model, or a class or function of (input_size, vocab_size) that builds one.
+ModelLike = nn.Module | Builder | Callable[[int, int], nn.Module]
 
 
 class Custom(Model):
@@ -70,9 +69,7 @@ class Custom(Model):
     def _ctc_loss(self, batch: Batch) -> Loss:
         """Its output lengths are known only now, so items with too few frames are left out here."""
         logits, lengths = self(batch.inputs, batch.input_lengths)
-        labels, sizes = batch.targets, batch.target_lengths
-        repeats = (labels[:, 1:] == labels[:, :-1]) & real_frames(sizes, labels.shape[1])[:, 1:]
-        fits = lengths.to(sizes.device) >= sizes + repeats.sum(1)
+        fits = alignable(lengths, batch)
         self.unaligned = ~fits
         kept = fits & (batch.input_lengths > 0)
         return Loss(ctc_loss(logits, lengths.to(kept.device) * kept, batch, self.blank), kept.sum())
@@ -91,7 +88,7 @@ class Custom(Model):
 
 def builder_of(model: ModelLike, classes: Collection[str]) -> Builder:
     """`classes` are the paths of those that a config can rebuild."""
-    if not callable(model):
+    if isinstance(model, Builder) or not callable(model):
         raise WorkbenchError(f"model must be a torch module or build one, got {model!r}")
     if isinstance(model, Model) and f"{type(model).__module__}:{type(model).__name__}" in classes:
         return _Prebuilt(model)
@@ -129,7 +126,7 @@ class _Prebuilt(Builder):
 class _OwnCode(Builder):
     follows_config = False
 
-    def __init__(self, model: ModelLike) -> None:
+    def __init__(self, model: nn.Module | Callable[[int, int], nn.Module]) -> None:
         self._model, self.code = model, name_and_digest(model)
 
     def code_digests(self) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from workbench.config.schema import Decoding
 from workbench.corpus.tokenizer import Tokenizer
 
 _SUBWORD_JOINT = re.compile(r"@@( |$)")
+_ASIDE = re.compile(r"[<\[][^>\]]*[>\]]|\([^)]+\)")
 Scores = dict[str, float]
 
 
@@ -26,6 +28,24 @@ class LossScorer(NamedTuple):
     #: Of the mean loss.
     score: Callable[[float], Scores]
     higher_is_better: bool = False
+
+
+class Normalization(NamedTuple):
+    name: str
+    apply: Callable[[str], str]
+
+
+UNCHANGED = Normalization("no text normalisation", str)
+
+
+def basic_normalization() -> Normalization:
+    """As Whisper's basic one, which however also takes the vowel signs out of Indic scripts."""
+
+    def apply(text: str) -> str:
+        text = unicodedata.normalize("NFKC", _ASIDE.sub("", text)).lower()
+        return "".join(" " if unicodedata.category(c)[0] in "PS" else c for c in text)
+
+    return Normalization("lower case, without punctuation or bracketed asides", apply)
 
 
 def joined_subwords(texts: list[str], tokenizer: Tokenizer) -> list[str]:

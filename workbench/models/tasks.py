@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from workbench.arrays import Strings
 from workbench.config.schema import Config
 from workbench.corpus.corpus import Corpus
+from workbench.corpus.counting import ModelInputs
 from workbench.corpus.labels import ctc_frames_needed
 from workbench.corpus.tokenizer import SpecialIds, Tokenizer
 from workbench.errors import WorkbenchError
@@ -26,6 +27,7 @@ from workbench.loading.collators import (
     TranslationCollator,
     WaveformCollator,
 )
+from workbench.models.scores import Normalization
 
 if TYPE_CHECKING:
     from workbench.models.base import Model
@@ -46,6 +48,10 @@ class Builder(ABC):
 
     def code_digests(self) -> dict[str, str]:
         """What a resumed run compares: a digest of each part of the user's code, by name."""
+        return {}
+
+    def files(self) -> dict[str, bytes]:
+        """By name, what a run folder needs beside a checkpoint to build the model again."""
         return {}
 
     def configure(self, config: Config) -> Config:
@@ -73,6 +79,11 @@ class Task:
         return "waveform" if self.config.model.input == "waveform" else "features"
 
     @property
+    def model_inputs(self) -> ModelInputs | None:
+        """Where the model brings its own tokenizers and counts a corpus itself."""
+        return None
+
+    @property
     def has_source_vocabulary(self) -> bool:
         return self.has_targets and self.input_kind == "tokens"
 
@@ -98,6 +109,13 @@ class Task:
             frames = config.model.encoder.output_lengths(-(-shortest // config.features.lfr[1]))
             reasons["too few frames for CTC"] = (frames < ctc_frames_needed(corpus)) & ~empty
         return reasons
+
+    def require_decodable(self, corpus: Corpus) -> None:
+        """Refuse a set to be scored that holds what the model cannot take."""
+
+    def normalization(self) -> Normalization | None:
+        """Of both texts before they are scored; None to write references as the tokenizer does."""
+        return None
 
     def scoring(self, model: "Model") -> str:
         """The name of the scorer of its results."""

@@ -17,9 +17,10 @@ from workbench.config.load import ConfigLike, load_config
 from workbench.corpus.corpus import Corpus
 from workbench.costs.model import FEWEST_SHAPES, CostModel
 from workbench.errors import WorkbenchError, require_int, warn
-from workbench.models.build import task_of
+from workbench.models.build import config_and_model, task_of
 from workbench.models.custom import config_of
-from workbench.models.tasks import Task
+from workbench.models.pretrained.model import adopted
+from workbench.models.tasks import Builder, Task
 from workbench.profiling.shapes import choose_shapes
 from workbench.profiling.trial import Step, Trial
 from workbench.progress import progress
@@ -29,7 +30,7 @@ from workbench.training.update import Updater
 
 
 def profile(
-    step: Step | nn.Module | type[nn.Module] | ConfigLike,
+    step: Step | nn.Module | type[nn.Module] | Builder | ConfigLike,
     corpus: Corpus,
     budget: int,
     *,
@@ -45,7 +46,8 @@ def profile(
     Args:
         step: `step(n, T, U)`, which trains on one batch of that shape; or a model, a preset or a
             config. A model is copied, and the copy runs training's own update.
-        corpus: its lengths decide which shapes are tried. Nothing is loaded.
+        corpus: its lengths decide which shapes are tried, as a model from `pretrained` counts
+            them. Nothing is loaded.
         budget: the largest padded input size, n·T, to try. Aim a little above what you will use:
             a shape that runs out of memory is halved and tried again.
         shapes: how many to measure. A quarter is held out of the fit, to tell its error.
@@ -58,15 +60,13 @@ def profile(
     """
     if not isinstance(corpus, Corpus) or not len(corpus):
         raise WorkbenchError(f"expected a corpus with items, got {corpus!r}")
-    wanted = choose_shapes(
-        corpus, require_int("budget", budget), require_int("shapes", shapes, FEWEST_SHAPES)
-    )
-    repeats = require_int("repeats", repeats)
+    budget, shapes = require_int("budget", budget), require_int("shapes", shapes, FEWEST_SHAPES)
+    repeats, step, inputs = require_int("repeats", repeats), adopted(step), None
     with contextlib.ExitStack() as stack:
         stack.callback(release_gpu_memory)  # last, or the run that follows could not have it
         stack.enter_context(_random_state_kept())
         stack.enter_context(torch.enable_grad())
-        if callable(step) and not isinstance(step, nn.Module | type):
+        if callable(step) and not isinstance(step, nn.Module | type | Builder):
             if (device, input_size, vocab_size) != (None, None, None):
                 raise WorkbenchError(
                     "device, input_size and vocab_size are for a model, not a step"
@@ -74,8 +74,13 @@ def profile(
             name, trial = _name_of(step), Trial(step)
         else:
             name, task = _task_for(step, corpus, input_size, vocab_size)
+            if inputs := task.model_inputs:
+                corpus = inputs.count(corpus)
+                fit = np.setdiff1d(range(len(corpus)), [one.item for one in inputs.misfits(corpus)])
+                corpus = corpus.select(fit) if len(fit) else corpus
             trial = Trial(stack.enter_context(_training_step(task, device)))
-        for shape in progress(wanted, "measuring memory"):
+        trial.fixed_width = bool(corpus.widths.fixed[0])
+        for shape in progress(choose_shapes(corpus, budget, shapes), "measuring memory"):
             trial.measure(shape)
         times = trial.time(repeats, clock)
     if trial.meter is None or len(times) < FEWEST_SHAPES:
@@ -95,7 +100,8 @@ def profile(
         out_of_memory=np.array(trial.failed, np.int64),
     )
     context, gradients = trial.meter.context_bytes(), trial.meter.gradient_bytes
-    return dataclasses.replace(cost, context_bytes=context, gradient_bytes=gradients)
+    cost = dataclasses.replace(cost, context_bytes=context, gradient_bytes=gradients)
+    return cost.of_model(inputs) if inputs else cost
 
 
 def _name_of(step: Step) -> str:
@@ -116,11 +122,13 @@ def _task_for(
 ) -> tuple[str, Task]:
     """The name and the task of a config, a class, or a copy of a module."""
     text = corpus.unit == "tokens"
-    model = copy.deepcopy(source) if callable(source) else None
-    if config := (load_config(source) if model is None else config_of(model)):
+    own_code = callable(source) and not isinstance(source, Builder)
+    model = copy.deepcopy(source) if own_code else None
+    if not own_code or config_of(model):
         if input_size or vocab_size:
             raise WorkbenchError("input_size and vocab_size come from this model's config")
-        name, task = config.name, task_of(config, model)
+        task = task_of(*config_and_model(model if own_code else source, None))
+        name = task.config.name
     else:
         name, keys = getattr(source, "__name__", type(source).__name__), {}
         if text:
@@ -170,7 +178,7 @@ def _training_step(task: Task, device: str | torch.device | None) -> Iterator[St
             model.zero_grad()
 
     try:
-        with gpu_kernels(config):
+        with gpu_kernels(config), model.heaviest():
             yield step
     finally:  # a traceback, or the task of a copied module, may hold on to these
         vars(update).clear()

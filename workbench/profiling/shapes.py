@@ -5,12 +5,14 @@ import numpy as np
 from workbench.batching.classic import FixedSize
 from workbench.batching.strategy import items_of
 from workbench.corpus.corpus import Corpus
+from workbench.errors import WorkbenchError
 from workbench.loading.collate import Shape
 
 #: Shares of the budget. Full batches decide the peak; small ones show the overhead of a step.
 _FILLS = (1, 0.5, 1, 0.25, 0.8, 0.08, 1)
 #: Lengths this far apart still differ after the usual subsampling.
 _STRIDE = 8
+_MOST_IN_A_WINDOW = 12
 
 
 def choose_shapes(corpus: Corpus, budget: int, count: int) -> list[Shape]:
@@ -20,6 +22,8 @@ def choose_shapes(corpus: Corpus, budget: int, count: int) -> list[Shape]:
     typical item, of the longest in such a batch, or of the longest that could be in it.
     """
     items = items_of(corpus, FixedSize(1))
+    if window := corpus.widths.fixed[0]:
+        return _in_a_window(window, int(items.target_widths.max()), budget, count)
     order = np.argsort(items.input_widths, kind="stable")
     inputs, targets = items.input_widths[order].clip(1), items.target_widths[order]
     longest, third = min(int(inputs[-1]), budget), count // 3
@@ -46,9 +50,21 @@ def choose_shapes(corpus: Corpus, budget: int, count: int) -> list[Shape]:
     return sorted(chosen, key=lambda shape: (shape[0] * shape[1], shape))
 
 
-def neighbour(shape: Shape, distance: int) -> Shape:
+def _in_a_window(window: int, labels: int, budget: int, count: int) -> list[Shape]:
+    """Only n and U vary, so a grid of a few of each will do."""
+    if budget < window:
+        raise WorkbenchError(f"a budget of {budget:,} holds no row: each is {window:,} frames")
+    rows = np.unique(np.linspace(1, budget // window, 4).round().astype(int)).tolist()
+    each = -(-min(count, _MOST_IN_A_WINDOW) // len(rows))
+    widths = np.linspace(1, max(labels, each), each).round().astype(int).tolist()
+    return [(n, window, u) for n in rows for u in widths]
+
+
+def neighbour(shape: Shape, distance: int, fixed_width: bool = False) -> Shape:
     """A slightly smaller shape that still differs after an encoder's subsampling."""
     n, t, u = shape
+    if fixed_width:
+        return n, t, max(1, u - distance)
     if n * _STRIDE > t and n > distance:
         return n - distance, t, u
     shorter = max(t - distance * _STRIDE, -(-t // 2), min(t, 2))

@@ -23,6 +23,8 @@ class Trial:
 
     def __init__(self, step: Step) -> None:
         self._step = step
+        #: Whether T is the same in every batch.
+        self.fixed_width = False
         self.meter: Meter | None = None
         self.peaks: dict[Shape, int] = {}
         self.failed: list[Shape] = []
@@ -33,7 +35,7 @@ class Trial:
             if not self._hopeless(shape) and self._survives(shape, self._measure):
                 return
             n, t, u = shape
-            if n == 1 and t < 8:
+            if n == 1 and (t < 8 or self.fixed_width):
                 return
             shape = (n // 2, t, u) if n > 1 else (1, t // 2, -(-u // 2))
 
@@ -46,7 +48,10 @@ class Trial:
         # A CPU builds kernels for each shape and keeps few, so most steps of an epoch pay for
         # that. Running a shape again would hide it. A GPU keeps them for the whole run.
         tried = [
-            [shape if meter.on_gpu else neighbour(shape, turn + 1) for shape in shapes]
+            [
+                shape if meter.on_gpu else neighbour(shape, turn + 1, self.fixed_width)
+                for shape in shapes
+            ]
             for turn in range(repeats)
         ]
 

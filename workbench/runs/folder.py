@@ -5,6 +5,7 @@ import importlib.metadata
 import json
 import platform
 import re
+import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,14 +22,15 @@ from workbench.errors import WorkbenchError, some
 from workbench.features.cmvn import CMVN
 from workbench.files import PathLike, require_version, write_whole
 from workbench.messages import Option, Settings
-from workbench.models.tasks import BUILT_IN
+from workbench.models.build import task_of
+from workbench.models.tasks import BUILT_IN, Task
 
 #: Of the folder as a whole: its file names, run.json, status.json and metrics.jsonl.
 VERSION = 1
 _CODE = "the model's code"
 _FROM_WEIGHTS = ". A new run can start from a sound checkpoint, as model=wb.load_model(folder, ...)"
 _LOST = ". If the corpus has only lost items, skip them with a higher data.max_bad_share"
-_LONGER = ". The OneCycle schedule is shaped by epochs"
+_LONGER = ". The OneCycle and Linear schedules are shaped by epochs"
 
 
 class RunIdentity(NamedTuple):
@@ -58,6 +60,7 @@ class RunFolder:
         self.warnings = self.path / "warnings.jsonl"
         self.best, self.bad_items = self.path / "best.pt", self.path / "bad_items.jsonl"
         self.items, self.labels = self.path / "items.npz", self.path / "labels.npz"
+        self.pretrained = self.path / "pretrained"
         self._lock = self.path / "run.lock"
 
     def checkpoint(self, step: int) -> Path:
@@ -95,6 +98,10 @@ class RunFolder:
         self.read_record()
         fix = "launch the run again with its original config and data, which writes it anew"
         return load_config(_read_json(self.config, fix), overrides)
+
+    def read_task(self, model: Any = None, overrides: Mapping[str, Any] | None = None) -> Task:
+        """For the run's weights. `model` is the user's own, whose code is not stored."""
+        return task_of(self.read_config(overrides), model, self.pretrained)
 
     def read_status(self) -> dict[str, Any]:
         fix = "delete it or launch the run again; nothing is lost"
@@ -145,7 +152,7 @@ class RunFolder:
         if not self.record.is_file():
             ours = self.config, self.tokenizer, self.metrics, self.status, self.stop, self.cmvn
             taken = [*ours, self.source_tokenizer, self.cost, self.warnings, self.best]
-            taken += [self.bad_items, self.items, self.labels]
+            taken += [self.bad_items, self.items, self.labels, self.pretrained]
             taken += self.checkpoints().values()
             if names := [path.name for path in taken if path.exists()]:
                 raise WorkbenchError(
@@ -196,6 +203,7 @@ class RunFolder:
             record, files = self.read_record(), {}
         else:
             self.bad_items.unlink(missing_ok=True)
+            shutil.rmtree(self.pretrained, ignore_errors=True)  # of a launch that saved nothing
             record = {
                 "version": VERSION,
                 "identity": identity.settings,
@@ -212,8 +220,12 @@ class RunFolder:
                 write_whole(path, content)
             else:
                 content.save(path)
-        # It holds for one launch, so that a later edit is noticed again.
-        config = msgspec.json.encode(replace(identity.config, allow_changed_code=False))
+        # These hold for one launch, so that a later edit is noticed again, and so that whoever
+        # opens the folder runs no remote code unasked.
+        model = replace(identity.config.model, trust_remote_code=False)
+        config = msgspec.json.encode(
+            replace(identity.config, allow_changed_code=False, model=model)
+        )
         write_whole(self.config, msgspec.json.format(config, indent=1))
         for leftover in [self.stop, *self.path.glob(".*.partial"), *self.path.glob("*/.*.partial")]:
             leftover.unlink(missing_ok=True)

@@ -13,7 +13,6 @@ from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, some
 from workbench.loading.loader import Loader
 from workbench.models.base import Model
-from workbench.models.build import task_of
 from workbench.models.custom import ModelLike
 from workbench.runs.folder import RunFolder
 from workbench.training import checkpoints
@@ -35,7 +34,7 @@ def average(
     train: Corpus | None,
     custom: ModelLike | None,
 ) -> Path:
-    task, kept = task_of(folder.read_config(), custom), folder.epochs()
+    task, kept = folder.read_task(custom), folder.epochs()
     if not kept:
         raise WorkbenchError(
             f"{folder.path} has nothing to average: no epoch has ended, or keep_epochs is 0"

@@ -105,7 +105,7 @@ class DryRun:
 
     def fits(self, shape: Shape) -> bool:
         self._pulse.at("the dry run", SLOW_SECONDS)
-        with buffers_kept(self._model):
+        with buffers_kept(self._model), self._model.heaviest():
             try:
                 self._updater.allocate_gradients()
                 self._updater.try_batch(self._task.example(shape))

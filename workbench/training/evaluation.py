@@ -14,6 +14,8 @@ class Evaluation:
     Attributes:
         scores: "wer" and "cer" in per cent, "bleu" and "chrf", "perplexity", or timings.
         ids, hypotheses, references: in corpus order. `references` is None if the set has none.
+        normalization: for a pretrained model, how both texts were normalised for the scores.
+        normalized: its (references, hypotheses) after that.
     """
 
     name: str
@@ -21,6 +23,8 @@ class Evaluation:
     ids: list[str]
     hypotheses: list[str]
     references: list[str] | None = None
+    normalization: str | None = None
+    normalized: tuple[list[str], list[str]] | None = None
 
     def to_frame(self) -> "pd.DataFrame":
         """A row an item: id, reference and hypothesis."""
@@ -36,4 +40,7 @@ class Evaluation:
             forms.get(key, key.replace("_", " ") + " {:.4g}").format(value)
             for key, value in self.scores.items()
         ]
-        return f"{self.name}: {', '.join(scores) or 'no references'} ({len(self.ids):,} items)"
+        about = f"{len(self.ids):,} items" + (
+            f"; {self.normalization}" if self.normalization else ""
+        )
+        return f"{self.name}: {', '.join(scores) or 'no references'} ({about})"

@@ -31,6 +31,7 @@ _FREE = (
     *("decoding", "data", "valid", "test", "batching", "features.cache_mb", "features.cmvn"),
     *("tokenizer.path", "tokenizer.source_path", "threads", "tf32", "stall_seconds"),
     *("valid_steps", "best_by", "patience", "allow_changed_code"),
+    *("model.gradient_checkpointing", "model.trust_remote_code"),
 )
 
 
@@ -43,7 +44,6 @@ class EvaluationSet:
 
 @dataclass(frozen=True, kw_only=True)
 class BaseJob:
-    folder: RunFolder
     preprocessor: Preprocessor
     sets: dict[str, EvaluationSet]
 
@@ -64,6 +64,7 @@ class BaseJob:
 class Job(BaseJob):
     """A training."""
 
+    folder: RunFolder
     corpus: Corpus
     strategy: Strategy
     augment: Augment | None
@@ -100,7 +101,7 @@ class Job(BaseJob):
 
     def _settings(self) -> dict[str, str]:
         """What a resumed run must have in common with the one before, as text."""
-        free = _FREE if self.config.schedule.kind == "OneCycle" else (*_FREE, "epochs")
+        free = _FREE if self.config.schedule.kind in ("OneCycle", "Linear") else (*_FREE, "epochs")
         keys: dict[str, Any] = {}
         pending = list(msgspec.to_builtins(self.config).items())
         for name, value in pending:
@@ -139,6 +140,10 @@ class Job(BaseJob):
             f"batching: {self.strategy!r}",
             f"vocabulary: {sizes}",
         ]
+        if inputs := self.task.model_inputs:
+            lines.append(f"fine-tuning {inputs}")
+        if self.sets and (normalization := self.task.normalization()):
+            lines.append(f"scores: {normalization.name}")
         if self.task.input_kind == "waveform":
             lines.append("input: waveforms at 16 kHz, so the features and augment keys are unused")
         for name, one in self.sets.items():

@@ -8,9 +8,10 @@ import msgspec
 import numpy as np
 
 from workbench.batching.balanced import Balanced
+from workbench.batching.compare import usual_budget
 from workbench.batching.plan import plan
 from workbench.batching.strategy import Strategy, require_strategy
-from workbench.config.load import ConfigLike, load_config
+from workbench.config.load import ConfigLike
 from workbench.config.schema import Config, Data
 from workbench.corpus.corpus import Corpus
 from workbench.corpus.labels import count_token
@@ -20,7 +21,7 @@ from workbench.features.augment import Augment
 from workbench.features.lfr import checked_lfr
 from workbench.files import PathLike
 from workbench.messages import Option
-from workbench.models.build import task_of
+from workbench.models.build import config_and_model, task_of
 from workbench.models.tasks import Task
 from workbench.runs.folder import RunFolder
 from workbench.training.bad_items import sound_features
@@ -59,8 +60,11 @@ def prepare(
     """Nothing is written, so a mistake leaves no trace."""
     if not trains(mode):
         raise WorkbenchError(f"mode {mode} does not train; pass it to evaluate")
-    config = with_data(load_config(source, overrides), train, train_target, valid, valid_target)
-    task = task_of(inherited(config, model), model)
+    config, model = config_and_model(source, model, overrides)
+    config = with_data(config, train, train_target, valid, valid_target)
+    # Without a checkpoint, a pretrained model's weights have to come from its source again.
+    stored = folder.pretrained if folder.checkpoints() and folder.pretrained.is_dir() else None
+    task = task_of(inherited(config, model), model, stored)
     config = task.config
     learning_rate_at(config.schedule, 1, 0)
     checked_lfr(*config.features.lfr)
@@ -77,7 +81,7 @@ def prepare(
         corpus = preprocessor.limited(kept.tokenized(preprocessor, seen), data)
     corpus = _learnable(task, corpus, augment)
     previewed = isinstance(train, Corpus) and strategy is not None
-    if previewed and not kept.began_without():
+    if previewed and not (kept.began_without() or task.model_inputs):
         corpus = _planned_as(seen, corpus)
     corpus = kept.as_planned(corpus, seen, data)
     if strategy is None:
@@ -122,12 +126,14 @@ def subset(corpus: Corpus, data: Data) -> Corpus:
 
 
 def evaluation_set(
-    preprocessor: Preprocessor, corpus: Corpus, data: Data, budget: int
+    preprocessor: Preprocessor, corpus: Corpus, data: Data, budget: int | None
 ) -> EvaluationSet:
     """Unless the section says otherwise, no item is left out, however long."""
     preprocessor.target.decode([])  # a tokenizer without its code says so now, not on a rank
     whole = preprocessor.tokenized(subset(corpus, data))
     corpus = preprocessor.limited(whole, data)
+    preprocessor.task.require_decodable(corpus)
+    budget = budget or usual_budget(corpus)
     strategy: Strategy = Balanced(budget, randomness=0, target_weight=0, oversize="alone")
     if data.batching:
         strategy = strategy_of({"oversize": "alone"} | data.batching, corpus)
@@ -205,7 +211,7 @@ def _require_batches(job: Job, seen: Corpus | None) -> None:
     causes = []
     if len(seen) != len(job.corpus):
         causes.append("items were left out")
-    elif any(
+    elif seen.widths.fixed != job.corpus.widths.fixed or any(
         not np.array_equal(getattr(seen, side), getattr(job.corpus, side))
         for side in ("input_lengths", "target_lengths")
     ):
@@ -213,9 +219,10 @@ def _require_batches(job: Job, seen: Corpus | None) -> None:
     if (stretch := job.options["stretch"]) > 1:
         causes.append(f"augmentation needs room, as with wb.plan(..., stretch={stretch})")
     if causes:
+        exact = "from for_model" if job.task.model_inputs else "that was read with tokenizer="
         warn(
             f"the run's batches (run.plan) differ from a preview: {' and '.join(causes)}. A corpus "
-            "that was read with tokenizer= keeps its lengths"
+            f"{exact} keeps its lengths"
         )
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from workbench.arrays import Floats
 from workbench.config.schema import Config, Data
-from workbench.corpus.corpus import Corpus
+from workbench.corpus.corpus import Corpus, model_of, with_model
 from workbench.corpus.labels import is_encoded_by, tokenizers_of
 from workbench.corpus.sources import TextSource
 from workbench.corpus.tokenizer import Tokenizer
@@ -39,13 +39,23 @@ class Preprocessor:
     @classmethod
     def load(cls, folder: RunFolder, task: Task, data: object = None) -> "Preprocessor":
         """A user's own tokenizer is not in the folder, and has to come with the `data`."""
+        if task.model_inputs:
+            return cls.of_model(task)
         offered = tokenizers_of(data) if isinstance(data, Corpus) else ()
         cmvn = CMVN.load(folder.cmvn) if _needs_cmvn(task) else None
         return cls(task, *stored_pair(folder, offered), cmvn)
 
     @classmethod
+    def of_model(cls, task: Task) -> "Preprocessor":
+        """For a model that brings its own tokenizers."""
+        assert task.model_inputs is not None
+        return cls(task, task.model_inputs.source, task.model_inputs.target)
+
+    @classmethod
     def learn(cls, task: Task, corpus: Corpus, folder: RunFolder) -> "Preprocessor":
         """What neither the config, the corpus nor the run's folder has is made from the corpus."""
+        if task.model_inputs:
+            return cls.of_model(task)
         config, features, cmvn = task.config, task.config.features, None
         pair = choose_pair(config, corpus, folder)
         source, target = pair or [train_on(_as_texts(task, corpus), config)] * 2
@@ -73,12 +83,16 @@ class Preprocessor:
         files: dict[Path, bytes | CMVN] = {folder.tokenizer: self.target.to_bytes()}
         if self.config.model.source_vocab_size:
             files[folder.source_tokenizer] = self.source.to_bytes()
+        files |= {folder.pretrained / k: v for k, v in self.task.builder.files().items()}
         return files | ({folder.cmvn: self.cmvn} if self.cmvn else {})
 
     def tokenized(
         self, corpus: Corpus, encode: Callable[[Corpus, Pair], Corpus] = Corpus.with_tokenizer
     ) -> Corpus:
         plain = _as_texts(self.task, corpus)
+        if self.task.model_inputs:
+            counted: Corpus = self.task.model_inputs.count(plain)
+            return counted
         if not (plain is corpus and is_encoded_by(corpus, self.source, self.target)):
             plain = encode(plain, (self.source, self.target))
         return plain.with_widths(self.collator.widths)
@@ -128,6 +142,10 @@ def _needs_cmvn(task: Task) -> bool:
 def _as_texts(task: Task, corpus: Corpus) -> Corpus:
     """The corpus with the texts that this model reads and writes, in the case that it wants."""
     name, (sentences, texts) = task.config.name, task.sides(corpus.sentences, corpus.texts)
+    if (other := model_of(corpus)) and not task.model_inputs:
+        raise WorkbenchError(
+            f"{corpus.name} was counted for {other.name}, not {name}; pass it as it was read"
+        )
     if task.input_kind == "tokens" and sentences is None:
         raise WorkbenchError(f"{name} reads text, but {corpus.name} holds no sentences")
     if task.input_kind != "tokens" and corpus.unit != "frames":
@@ -143,5 +161,5 @@ def _as_texts(task: Task, corpus: Corpus) -> Corpus:
     if sentences is corpus.sentences and texts is corpus.texts:
         return corpus
     if sentences is None:
-        return dataclasses.replace(corpus, texts=texts)
+        return dataclasses.replace(with_model(corpus, None), texts=texts)
     return Corpus.from_source(TextSource(sentences), texts=texts, ids=corpus.ids, name=corpus.name)

@@ -17,7 +17,7 @@ def remember(model: Any, folder: RunFolder) -> None:
 
 def inherited(config: Config, model: Any) -> Config:
     """Trained weights mean something only with the vocabulary and statistics of their run."""
-    if not hasattr(model, "_trained_in"):
+    if config.model.pretrained or not hasattr(model, "_trained_in"):
         return config
     before, tokenizer, features = RunFolder(model._trained_in), config.tokenizer, config.features
     if not tokenizer.path or _names_its_tokens(config, before):

@@ -10,7 +10,7 @@ from workbench.errors import WorkbenchError
 def learning_rate_at(schedule: Schedule, step: int, progress: float) -> float:
     """`step` counts updates from 1. `progress` is the share of the run's epochs that is done.
 
-    OneCycle follows `progress`, so neither `max_steps` nor the number of ranks changes its shape.
+    OneCycle and Linear follow `progress`, which neither `max_steps` nor the rank count changes.
     """
 
     def need(key: str) -> Any:
@@ -41,6 +41,9 @@ def learning_rate_at(schedule: Schedule, step: int, progress: float) -> float:
             return peak * (0.04 + 0.96 * progress / rising)
         falling = (progress - rising) / max(1e-9, 1 - rising)
         return _cosine(peak, schedule.lr_min or peak / 200, falling)
+    if schedule.kind == "Linear":
+        low = schedule.lr_min or peak / 10
+        return min(1, step / max(1, warmup)) * (peak + (low - peak) * min(1, progress))
     if need("end_step") <= warmup:
         raise WorkbenchError(f"schedule.end_step must come after the {warmup} warm-up steps")
     share = (step - warmup) / (need("end_step") - warmup)

@@ -1,5 +1,6 @@
-"""The model of a run folder: loading it from a checkpoint."""
+"""The model of a run folder: loading it from a checkpoint, and exporting it."""
 
+import tempfile
 from pathlib import Path
 
 import torch
@@ -7,7 +8,6 @@ import torch
 from workbench.errors import WorkbenchError, some, warn
 from workbench.files import PathLike
 from workbench.models.base import Model
-from workbench.models.build import task_of
 from workbench.models.custom import ModelLike
 from workbench.models.tasks import BUILT_IN, Task
 from workbench.runs.folder import RunFolder
@@ -27,7 +27,7 @@ def load_model(
         model: the class or function that was given to `launch`, if any. A run folder holds no code.
     """
     folder = RunFolder(run_folder)
-    loaded = load_trained(folder, task_of(folder.read_config(), model), checkpoint)
+    loaded = load_trained(folder, folder.read_task(model), checkpoint)
     module = loaded.unwrapped()
     remember(module, folder)
     return module
@@ -64,6 +64,23 @@ def load_trained(folder: RunFolder, task: Task, checkpoint: PathLike | None = No
         model = task.build()
     checkpoints.load_weights(model, state, folder.path)
     return model.eval()
+
+
+def export(
+    folder: RunFolder, out: Path, checkpoint: PathLike | None, merge: bool, model: ModelLike | None
+) -> Path:
+    """The folder appears only once it is whole."""
+    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
+        raise WorkbenchError(f"{out} exists already; remove it, or name a new folder")
+    loaded = load_trained(folder, folder.read_task(model), checkpoint)
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=out.parent, prefix=f".{out.name}.") as scratch:
+            loaded.export(partial := Path(scratch, "model"), merge)
+            partial.replace(out)
+    except OSError as error:
+        raise WorkbenchError(f"cannot write {out}: {error.strerror or error}") from error
+    return out
 
 
 def _find(folder: RunFolder, path: Path) -> Path:

@@ -11,7 +11,7 @@ from html import escape
 from typing import TYPE_CHECKING
 
 from workbench.batching.plan import Plan
-from workbench.corpus.corpus import Corpus
+from workbench.corpus.corpus import Corpus, model_of
 from workbench.costs.model import CostModel
 from workbench.errors import plural, some
 from workbench.views import headlines, pictures
@@ -118,6 +118,8 @@ def corpus_html(corpus: Corpus) -> str:
     if len(corpus):
         charts = (pictures.histogram(corpus, side) for side in pictures.sides_of(corpus))
         parts.append(f"<div>{''.join(picture(chart, 340, 140) for chart in charts)}</div>")
+    if inputs := model_of(corpus):
+        parts.append(note(f"Counted for {inputs}."))
     return block(*parts, *(note(f"Note: {text}") for text in corpus.notes))
 
 

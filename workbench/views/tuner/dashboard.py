@@ -14,7 +14,7 @@ from workbench.batching.balanced import Balanced
 from workbench.batching.compare import usual_budget, usual_strategies
 from workbench.batching.plan import Plan, measured_plan
 from workbench.batching.strategy import Strategy, require_strategy
-from workbench.corpus.corpus import Corpus
+from workbench.corpus.corpus import Corpus, counted_for, model_of
 from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError, plural, require_int
 from workbench.features.lfr import checked_lfr
@@ -46,6 +46,7 @@ def tune(
     cost: CostModel | None = None,
     seed: int = 0,
     epoch: int = 0,
+    model: Any = None,
 ) -> "Tuner":
     """Open a dashboard for tuning a corpus's batches. The arguments are its first setting.
 
@@ -53,15 +54,20 @@ def tune(
         strategy: defaults to `Balanced` at a usual budget for the corpus.
         lfr: (m, n), to stack m frames and advance by n.
         cost: from `wb.profile`, to show predicted hours and peak memory.
+        model: from `wb.pretrained`, to show the tensors that it will get.
     """
     pictures.sides_of(corpus)
+    if cost is not None and not isinstance(cost, CostModel):
+        raise WorkbenchError(f"cost must be a cost model from wb.profile, got {cost!r}")
+    corpus = counted_for(corpus, model)
+    corpus = cost.counted(corpus) if cost else corpus
     if not isinstance(lfr, tuple | list) or len(lfr) != 2:
         raise WorkbenchError(f"lfr must be (m, n), as in (4, 3), got {lfr!r}")
     m, n, _ = checked_lfr(*lfr)
     if corpus.unit != "frames" and (m, n) != (1, 1):
         raise WorkbenchError(f"LFR stacks frames, but {corpus.name} holds tokens; leave lfr out")
-    if cost is not None and not isinstance(cost, CostModel):
-        raise WorkbenchError(f"cost must be a cost model from wb.profile, got {cost!r}")
+    if (inputs := model_of(corpus)) and (m, n) != (1, 1):
+        raise WorkbenchError(f"{inputs.name} makes its own features; leave lfr out")
     shared = {
         "m": slider("LFR stack m", m, 1, 10, tooltip="Frames stacked in a row."),
         "n": slider("LFR step n", n, 1, 10, tooltip="Frames from one row to the next."),
@@ -69,7 +75,7 @@ def tune(
         "seed": slider("seed", require_int("seed", seed, 0), 0, 20),
         "epoch": slider("epoch", require_int("epoch", epoch, 0), 0, 20),
     }
-    if corpus.unit != "frames":
+    if corpus.unit != "frames" or inputs:
         del shared["m"], shared["n"]
     return Tuner(corpus, strategy, shared, cost)
 
@@ -177,6 +183,8 @@ class Tuner(Panel):
             layout={"margin": "2px 0", "min_height": "380px"},
         )
         size = f"{len(self._corpus):,} items"
+        if inputs := model_of(self._corpus):
+            size += f", counted for {inputs}"
         title = html.block(html.heading(shorten(self._corpus.name, 70)), html.note(size))
         shared = widgets.VBox(list(self._shared.values()), layout={"margin": "10px 0"})
         pin = button("Pin as baseline", self.pin, "Measure changes against this setting.")

@@ -8,6 +8,7 @@ import numpy as np
 
 import workbench
 from workbench.batching.plan import Plan
+from workbench.corpus.corpus import model_of
 from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, write_whole
@@ -36,6 +37,8 @@ def python_of(plan: Plan, lfr: tuple[int, int]) -> str:
         f"strategy = wb.{strategy}",
         f"plan = wb.plan(corpus, strategy{''.join(given.values())})",
     ]
+    if model_of(plan.corpus):
+        lines.insert(0, "corpus = corpus.for_model(model)")
     if lfr != (1, 1):
         lines.append(f"loader = wb.Loader(corpus, strategy, lfr={lfr}{given['seed']})")
     return "\n".join(lines)
@@ -46,7 +49,8 @@ def launch_of(plan: Plan, lfr: tuple[int, int]) -> str:
     options = f"nproc={plan.world_size}, seed={plan.seed}" + (
         f", lfr={lfr}" if lfr != (1, 1) else ""
     )
-    return f"run = wb.launch(config, train=corpus, strategy=strategy, {options})"
+    trained = "model" if model_of(plan.corpus) else "config"
+    return f"run = wb.launch({trained}, train=corpus, strategy=strategy, {options})"
 
 
 def write_csv(plan: Plan, path: PathLike) -> Path:

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from workbench.batching.balanced import Balanced
+from workbench.batching.compare import usual_budget
 from workbench.batching.plan import Plan, plan
 from workbench.batching.strategy import Strategy, items_of, require_strategy
-from workbench.corpus.corpus import Corpus
+from workbench.corpus.corpus import Corpus, counted_for
 from workbench.costs.model import CostModel
 from workbench.errors import (
     WorkbenchError,
@@ -21,6 +22,7 @@ from workbench.errors import (
     require_int,
     some,
 )
+from workbench.models.pretrained.model import Pretrained
 from workbench.units import format_bytes, format_seconds, parse_bytes
 
 _TARGET_WEIGHTS = (0.35, 1.0)
@@ -28,6 +30,7 @@ _TARGET_WEIGHTS = (0.35, 1.0)
 _WORTHWHILE = 0.01
 #: A prediction this far beyond the measured shapes is pointed out.
 _TRUSTED_REACH = 1.5
+_FEW_SHAPES = 16
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -86,27 +89,36 @@ def recommend(
     corpus: Corpus,
     memory: int | str,
     *,
-    cost: CostModel,
+    cost: CostModel | Pretrained,
     world_size: int = 1,
     current: Strategy | None = None,
     headroom: float = 0.1,
+    model: Pretrained | None = None,
     **options: Any,
 ) -> Recommendation:
     """A `Balanced` whose every batch is as large as fits, with its predicted epoch time.
 
     Args:
         memory: one rank's memory, in bytes or as in "24GiB".
-        cost: the measured model, from `profile`.
+        cost: the measured model, from `profile`; or one from `pretrained`, to have a few shapes of
+            it measured now, up to a usual budget.
         current: the present setting, to compare with.
         headroom: the share of `memory` to leave for fragmentation and the model's error.
             `cost.overhead_bytes(world_size)` is set aside too.
+        model: from `pretrained`, to count the corpus for, where `cost` was loaded from a file.
         options: further arguments of `Balanced`, such as `max_items`.
     """
-    if not isinstance(cost, CostModel):
+    if not isinstance(cost, CostModel | Pretrained):
         raise WorkbenchError(f"cost must come from wb.profile or wb.CostModel.load, got {cost!r}")
     if not isinstance(corpus, Corpus) or not len(corpus):
         raise WorkbenchError(f"expected a corpus with items, got {corpus!r}")
     size = parse_bytes(memory)
+    if isinstance(cost, Pretrained):
+        from workbench.profiling.profiler import profile
+
+        corpus = corpus.for_model(cost)
+        cost = profile(cost, corpus, usual_budget(corpus), shapes=_FEW_SHAPES, repeats=1)
+    corpus = cost.counted(counted_for(corpus, model))
     overhead = cost.overhead_bytes(require_int("world_size", world_size))
     limit = max(1, int(size * (1 - require_between("headroom", headroom, 0, 0.9))) - overhead)
     aside = f"{format_bytes(overhead)} for " + " and ".join(
@@ -121,6 +133,7 @@ def recommend(
     needs = cost.bytes_at(base.round_to[0], items.input_widths, items.target_widths)
     order = np.argsort(-needs, kind="stable")
     unfit = order[needs[order] > limit]
+    beyond = np.flatnonzero(items.input_widths > (corpus.widths.fixed[0] or np.inf))
     if len(unfit) == len(corpus):
         raise WorkbenchError(
             f"memory={memory!r} holds no item: the smallest needs {format_bytes(needs.min())} with "
@@ -128,7 +141,7 @@ def recommend(
             + (f", and {aside}" if overhead else "")
             + "; use more memory or a smaller model"
         )
-    if len(unfit) and "oversize" not in options:
+    if (len(unfit) or len(beyond)) and "oversize" not in options:
         base = dataclasses.replace(base, oversize="skip")
 
     best = plan(corpus, base, world_size=world_size)
@@ -145,7 +158,11 @@ def recommend(
     pair = order[[0, min(len(order) - 1, -(-len(order) // 100))]]
     room, usual = base.limits.room(items.input_widths[pair], items.target_widths[pair], 2**31)
     limiting = str(corpus.ids[order[0]]) if len(unfit) or 2 * room <= usual else None
-    skipped = tuple(corpus.ids[unfit].tolist()) if base.oversize == "skip" else ()
+    skipped = (
+        tuple(corpus.ids[np.append(unfit, np.setdiff1d(beyond, unfit))].tolist())
+        if base.oversize == "skip"
+        else ()
+    )
     notes = [f"besides the headroom, {aside} is set aside"] if overhead else []
     if limiting is not None:
         notes.append(

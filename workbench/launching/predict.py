@@ -1,0 +1,82 @@
+"""`predict`: transcripts or translations of new files and sentences."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from workbench.arrays import Floats, Ints
+from workbench.corpus.corpus import Corpus
+from workbench.corpus.read import read
+from workbench.corpus.sources import Source, TextSource, require_strings
+from workbench.errors import WorkbenchError
+from workbench.evaluation.job import evaluation_of, opened
+from workbench.files import PathLike
+from workbench.launching.evaluate import run_evaluation
+
+if TYPE_CHECKING:
+    from workbench.models.custom import ModelLike
+
+
+def predict(
+    run_folder: "PathLike | ModelLike",
+    inputs: Any,
+    *,
+    checkpoint: PathLike | None = None,
+    set: Mapping[str, Any] | None = None,
+    model: "ModelLike | None" = None,
+) -> list[str]:
+    """The transcript or translation of each input. The other arguments are those of `evaluate`.
+
+    Args:
+        run_folder: or a model from `pretrained`.
+        inputs: a corpus; or a list of audio files, of arrays of samples at 16 kHz, or of sentences.
+    """
+    # Every input needs its place in the result.
+    overrides = dict(set or {}) | {"test.bad_items": "error", "test.batching": None}
+    folder, task = opened(run_folder, overrides, model)
+    if not task.has_targets:
+        raise WorkbenchError(f"{task.config.name} is a language model; wb.evaluate scores text")
+    corpus = _corpus(inputs, task.input_kind == "tokens")
+    job = evaluation_of(folder, task, corpus, None, None, checkpoint, overrides)
+    return run_evaluation(job, 1)[0].hypotheses
+
+
+def _corpus(inputs: Any, text: bool) -> Corpus:
+    if isinstance(inputs, Corpus):
+        return inputs
+    single = isinstance(inputs, str | os.PathLike) or (not text and getattr(inputs, "ndim", 0) == 1)
+    if not (items := [inputs] if single else list(inputs)):
+        raise WorkbenchError("there are no inputs")
+    if text:
+        return Corpus.from_source(
+            TextSource(require_strings("sentences", items)), name="the inputs"
+        )
+    clips = [_clip(item) for item in items]
+    lengths = [int(clip.input_lengths[0]) for clip in clips]
+    return Corpus.from_source(_Clips(clips), lengths, name="the inputs")
+
+
+def _clip(item: Any) -> Corpus:
+    if not isinstance(item, str | os.PathLike):
+        return Corpus.from_source(_Clips([item]), name="the inputs")
+    if len(corpus := read(item)) != 1 or not corpus.has_audio:
+        raise WorkbenchError(f"{item} is not one audio file; pass wb.read(path) for a corpus")
+    return corpus
+
+
+@dataclass(frozen=True, eq=False)
+class _Clips(Source):
+    """Arrays of samples, or corpora of one item each."""
+
+    kind = "audio"
+    clips: Sequence[Any]
+
+    def __len__(self) -> int:
+        return len(self.clips)
+
+    def read(self, rows: Ints) -> list[Floats]:
+        chosen = (self.clips[row] for row in rows.tolist())
+        return [one.audio(0) if isinstance(one, Corpus) else np.asarray(one) for one in chosen]

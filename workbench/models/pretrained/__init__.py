@@ -1,0 +1,1 @@
+"""Models from transformers, which is imported only once one is asked for."""

@@ -1,0 +1,138 @@
+"""Batches as a pretrained model takes them. Labels hold its special tokens already."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from workbench.arrays import Floats, Ints
+from workbench.corpus.corpus import Widths
+from workbench.errors import warn
+from workbench.features.fbank import HOP, WINDOW, frames_of_samples, most_samples
+from workbench.loading.collate import (
+    NO_MINIMUM,
+    Arrays,
+    Batch,
+    Collator,
+    MinShape,
+    Shape,
+    as_tensor,
+    lengths_tensor,
+    padded,
+)
+from workbench.units import SAMPLE_RATE
+
+#: The label that transformers' losses pass over.
+IGNORED = -100
+
+
+@dataclass(frozen=True)
+class TokenCollator(Collator):
+    input_kind = "tokens"
+    pad: int
+
+    def __call__(
+        self, indices: Ints, inputs: Arrays, labels: Arrays, size: MinShape = NO_MINIMUM
+    ) -> Batch:
+        sources = padded(inputs, self.pad, size.rows, size.inputs)
+        return Batch(indices, *sources, *padded(labels, IGNORED, size.rows, size.targets))
+
+
+@dataclass(frozen=True)
+class ExtractorCollator(Collator):
+    """The model's feature extractor takes each clip alone, so that no padding is normalised.
+
+    Inputs are n × T × features. The subclasses are for the other two layouts.
+    """
+
+    input_kind = "waveform"
+    extractor: Any
+    #: The frames of 10 ms that one position of the inputs stands for.
+    step: int = 1
+
+    def __call__(
+        self, indices: Ints, inputs: Arrays, labels: Arrays, size: MinShape = NO_MINIMUM
+    ) -> Batch:
+        rows = [self.extract(clip) for clip in inputs]
+        like = rows[0] if rows else self.extract(np.zeros(SAMPLE_RATE, np.float32))
+        width = max([self._least_width(size.inputs), *map(len, rows)])
+        shape = max(size.rows, len(rows)), width, *like.shape[1:]
+        stacked = np.full(shape, self.extractor.padding_value, np.float32)
+        for into, row in zip(stacked, rows, strict=False):
+            into[: len(row)] = row
+        lengths = [self._real_length(*pair) for pair in zip(inputs, rows, strict=True)]
+        targets = padded(labels, IGNORED, size.rows, size.targets)
+        return Batch(indices, as_tensor(stacked), lengths_tensor(lengths, size.rows), *targets)
+
+    def extract(self, clip: Floats, **options: Any) -> Floats:
+        if len(clip) < WINDOW:
+            clip = np.pad(clip, (0, WINDOW - len(clip)))
+        made = self.extractor(clip, sampling_rate=SAMPLE_RATE, **options)
+        return np.asarray(made[self.extractor.model_input_names[0]][0], np.float32)
+
+    @property
+    def stride(self) -> float:
+        return self.step
+
+    def _least_width(self, frames: int) -> int:
+        return -(-frames // self.step)
+
+    def _real_length(self, clip: Floats, row: Floats) -> int:
+        return len(row)
+
+    def _example_input(self, length: int, tokens: Callable[[int], Ints]) -> Floats:
+        return np.random.default_rng(0).random(most_samples(length), np.float32) - 0.5
+
+
+class SampleCollator(ExtractorCollator):
+    """Inputs are n × samples."""
+
+    @property
+    def stride(self) -> float:
+        return 1 / HOP
+
+    def shape_of(self, batch: Batch) -> Shape:
+        rows, samples = batch.inputs.shape
+        return rows, int(frames_of_samples(samples)), batch.targets.shape[1]
+
+    def _least_width(self, frames: int) -> int:
+        return frames and most_samples(frames)
+
+
+class WindowCollator(ExtractorCollator):
+    """Inputs are n × the window's frames × mel bins. A longer clip stays whole, for decoding."""
+
+    @property
+    def widths(self) -> Widths:  # type: ignore[override]
+        return Widths(fixed=(self.extractor.n_samples // HOP, 0))
+
+    def extract(self, clip: Floats, **options: Any) -> Floats:
+        over = len(clip) - self.extractor.n_samples
+        if over >= WINDOW:
+            options = {"truncation": False, "padding": "longest"}
+        elif over > 0:  # lengths are known to a frame, and these samples make none
+            warn("a clip outlasts the model's window by under 25 ms, and loses that much")
+        return super().extract(clip, **options).T
+
+    def _least_width(self, frames: int) -> int:
+        return self.widths.fixed[0]
+
+    def _real_length(self, clip: Floats, row: Floats) -> int:
+        return min(len(row), -(-len(clip) // HOP))
+
+    def _example_input(self, length: int, tokens: Callable[[int], Ints]) -> Floats:
+        return super()._example_input(length, tokens)[: self.extractor.n_samples]
+
+
+def collator_for(extractor: Any) -> ExtractorCollator | None:
+    """By what it makes of one second and of two. None for any other layout than these three."""
+    noise = np.random.default_rng(0).random(2 * SAMPLE_RATE, np.float32) - 0.5
+    one, two = (ExtractorCollator(extractor).extract(x) for x in (noise[:SAMPLE_RATE], noise))
+    if one.shape == (SAMPLE_RATE,):
+        return SampleCollator(extractor)
+    if one.shape == two.shape and one.shape[-1] * HOP == getattr(extractor, "n_samples", None):
+        return WindowCollator(extractor)
+    if one.ndim == 2 and len(two) > len(one) and 100 % (len(two) - len(one)) == 0:
+        return ExtractorCollator(extractor, 100 // (len(two) - len(one)))
+    return None

@@ -1,0 +1,84 @@
+"""Calls into transformers that read a hub or a folder: quiet, and with errors that name a fix."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from workbench.errors import WorkbenchError, from_extra
+from workbench.messages import Message, Settings
+
+
+def library() -> Any:
+    return from_extra("transformers", "pretrained")
+
+
+def option(name: str, value: Any = True) -> Message:
+    """How to give one of `pretrained`'s options, for a message."""
+    return Message(
+        f"pass {name}={value!r} to wb.pretrained, or ", Settings({f"model.{name}": value})
+    )
+
+
+@contextlib.contextmanager
+def quiet() -> Iterator[None]:
+    """Its load reports and generation hints are about choices that are made here."""
+    logging = library().utils.logging
+    level = logging.get_verbosity()
+    logging.set_verbosity_error()
+    hook = logging.set_tqdm_hook(lambda make, args, keys: make(*args, **keys | {"disable": True}))
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module=r"(peft|transformers)\.")
+            yield
+    finally:
+        logging.set_verbosity(level)
+        logging.set_tqdm_hook(hook)
+
+
+@contextlib.contextmanager
+def reading(what: str, name: str) -> Iterator[None]:
+    try:
+        with quiet():
+            yield
+    except (WorkbenchError, MemoryError):
+        raise
+    except Exception as error:  # the hub's client, safetensors and tokenizers each have their own
+        said = " ".join(str(error).split())
+        if "trust_remote_code" in said:
+            raise WorkbenchError(
+                f"{name} needs code of its own, which is not run unasked; if you trust its "
+                "authors, ",
+                option("trust_remote_code"),
+            ) from None
+        if isinstance(error, OSError) and not Path(name).is_dir():
+            raise WorkbenchError(
+                f"cannot get {what} of {name}: it is no folder, and the Hugging Face hub cannot be "
+                "reached or does not give it out. Check the name, the network and your login, or "
+                f"name a folder that holds the model. ({said:.200})"
+            ) from error
+        raise WorkbenchError(f"cannot load {what} of {name}: {said:.300}") from error
+
+
+def located(name: str) -> str:
+    """A folder's absolute path, or a hub name as it is."""
+    path = Path(name).expanduser()
+    if (path / "run.json").is_file():
+        raise WorkbenchError(
+            f"{name} is a run folder; give it to wb.evaluate or wb.predict as it is, or make a "
+            "model of it with wb.Run(folder).export(path)"
+        )
+    if (path / "adapter_config.json").is_file():
+        raise WorkbenchError(
+            f"{name} holds an adapter; load it with peft.PeftModel.from_pretrained(base, folder, "
+            "is_trainable=True), and pass that model"
+        )
+    if (path / "config.json").is_file():
+        return str(path.absolute())
+    if not name or path.exists() or name.startswith(("/", ".", "~")):
+        state = "has no config.json" if path.exists() else "does not exist"
+        raise WorkbenchError(
+            f"{name!r} {state}; name a model on the hub, or a folder that save_pretrained wrote"
+        )
+    return name

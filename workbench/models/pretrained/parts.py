@@ -1,0 +1,199 @@
+"""All of a model but its weights: its class, configs, tokenizer and feature extractor."""
+
+import copy
+import dataclasses
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from workbench.config import schema
+from workbench.corpus.hugging_face import files_of
+from workbench.errors import WorkbenchError
+from workbench.models.pretrained.hub import library, quiet, reading
+
+#: transformers' Auto class for each family, in the order in which they are tried.
+CTC, SPEECH, TEXT, CAUSAL = AUTO_CLASSES = (
+    "AutoModelForCTC",
+    "AutoModelForSpeechSeq2Seq",
+    "AutoModelForSeq2SeqLM",
+    "AutoModelForCausalLM",
+)
+
+
+class Given(NamedTuple):
+    """What the user brings in place of the model's own."""
+
+    tokenizer: Any = None
+    extractor: Any = None
+
+
+@dataclass(frozen=True, eq=False)
+class Parts:
+    name: str
+    auto: str
+    model_class: Any
+    config: Any
+    #: None for CTC.
+    generation: Any
+    tokenizer: Any
+    #: None for text.
+    extractor: Any
+
+    @property
+    def has_remote_code(self) -> bool:
+        return str(self.model_class.__module__).startswith("transformers_modules")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _empty_parts, (self.has_remote_code,), vars(self)
+
+    def copy(self) -> "Parts":
+        names = ("config", "generation", "tokenizer")
+        return dataclasses.replace(self, **{k: copy.deepcopy(getattr(self, k)) for k in names})
+
+    def fresh(self) -> Any:
+        """The module, with random weights."""
+        with quiet():
+            return self.model_class._from_config(copy.deepcopy(self.config))
+
+    def skeleton(self) -> Any:
+        """The module without any memory for its weights."""
+        import torch
+
+        with torch.device("meta"):
+            return self.fresh()
+
+    def files(self) -> dict[str, bytes]:
+        parts = self.config, self.generation, self.tokenizer, self.extractor
+        with quiet():
+            files = files_of(part for part in parts if part is not None)
+        if spellings := getattr(self.tokenizer, "english_spelling_normalizer", None):
+            files["normalizer.json"] = json.dumps(spellings).encode()  # Whisper's does not save it
+        return files
+
+
+def _empty_parts(remote: bool) -> Parts:
+    if remote:  # a rank has to find the model's code before it unpickles its classes
+        library().dynamic_module_utils.init_hf_modules()
+    return object.__new__(Parts)
+
+
+def read_parts(keys: schema.Model, given: Given, stored: Path | None = None) -> Parts:
+    """Of a hub name or a folder; or from `stored`, where a run has kept them."""
+    import torch
+
+    own, name = library(), str(keys.pretrained)
+    place = name if stored is None else str(stored)
+    with reading("the config", name):
+        config = own.AutoConfig.from_pretrained(place, **hub_options(keys))
+        auto = _family_of(config, name)
+        if stored and auto in getattr(config, "auto_map", {}) and keys.trust_remote_code:
+            config.name_or_path = name  # where its code is
+        if stored is None:
+            config.dtype = torch.float32  # most updates would be lost in rounding to 16 bits
+        with torch.device("meta"):
+            skeleton = getattr(own, auto).from_config(
+                copy.deepcopy(config), trust_remote_code=keys.trust_remote_code
+            )
+        generation = getattr(skeleton, "generation_config", None)
+        if generation and own.utils.cached_file(
+            place,
+            "generation_config.json",
+            revision=keys.revision,
+            _raise_exceptions_for_missing_entries=False,
+            _raise_exceptions_for_connection_errors=False,
+        ):
+            generation = own.GenerationConfig.from_pretrained(place, revision=keys.revision)
+    tokenizer, extractor = _processing(place, auto, keys, given)
+    if given.tokenizer is not None and auto == CTC:  # the output layer is for this vocabulary
+        config.vocab_size = max(config.vocab_size or 0, len(tokenizer))
+        config.pad_token_id = tokenizer.pad_token_id
+    return Parts(name, auto, type(skeleton), config, generation, tokenizer, extractor)
+
+
+def parts_of(module: Any, keys: schema.Model, given: Given) -> Parts:
+    """Of a model that is loaded, without any peft wrapper."""
+    name, config = str(keys.pretrained), copy.deepcopy(module.config)
+    auto = _family_of(config, name, module)
+    tokenizer, extractor = _processing(module.name_or_path, auto, keys, given)
+    generation = copy.deepcopy(getattr(module, "generation_config", None))
+    return Parts(name, auto, type(module), config, generation, tokenizer, extractor)
+
+
+def hub_options(keys: schema.Model) -> dict[str, Any]:
+    return {"revision": keys.revision, "trust_remote_code": keys.trust_remote_code}
+
+
+def _family_of(config: Any, name: str, module: Any = None) -> str:
+    own, remote = library(), getattr(config, "auto_map", {})
+    # BERT and its like are listed as causal models too, but look ahead unless they are decoders.
+    masked = type(config) in own.MODEL_FOR_MASKED_LM_MAPPING
+    looks_ahead = masked and not getattr(config, "is_decoder", False)
+    for auto in AUTO_CLASSES:
+        known = getattr(own, auto)._model_mapping.get(type(config), None)
+        if module is not None and not isinstance(module, known or ()):
+            listed = remote.get(auto, "").endswith(f".{type(module).__name__}")
+        else:
+            listed = known is not None or auto in remote
+        two_parts = getattr(config, "is_encoder_decoder", False)
+        if (
+            listed
+            and two_parts == (auto in (SPEECH, TEXT))
+            and not (auto == CAUSAL and looks_ahead)
+        ):
+            return auto
+    kind = config.model_type if module is None else type(module).__name__
+    raise WorkbenchError(
+        f"the architecture of {name} ({kind}) is not supported; it has to be a CTC model, a speech "
+        f"or text encoder-decoder, or a causal language model, as {', '.join(AUTO_CLASSES)} load"
+    )
+
+
+def _processing(place: str, auto: str, keys: schema.Model, given: Given) -> tuple[Any, Any]:
+    """The tokenizer and the feature extractor."""
+    own, (tokenizer, extractor), speech = library(), given, auto in (CTC, SPEECH)
+    if not place and (tokenizer is None or (speech and extractor is None)):
+        argument = "processor" if speech else "tokenizer"
+        raise WorkbenchError(
+            f"{keys.pretrained} was not loaded from a folder or the hub, so its {argument} cannot "
+            f"be found; pass wb.pretrained(model, {argument}=...)"
+        )
+    if not isinstance(tokenizer, own.PreTrainedTokenizerBase):
+        tokenizer = _tokenizer(place if tokenizer is None else tokenizer, auto, keys)
+    if speech and extractor is None:
+        with reading("the feature extractor", place):
+            extractor = own.AutoFeatureExtractor.from_pretrained(place, **hub_options(keys))
+    return tokenizer, extractor if speech else None
+
+
+def _tokenizer(place: Any, auto: str, keys: schema.Model) -> Any:
+    if not isinstance(place, str | os.PathLike):
+        raise WorkbenchError(
+            f"the tokenizer of {keys.pretrained} must be one from transformers, or its name or "
+            f"folder; got {type(place).__name__}"
+        )
+    own, path = library(), Path(place).expanduser()
+    try:
+        with reading("the tokenizer", str(place)):
+            if auto == CTC and path.is_file():
+                return _spelling_tokenizer(path)
+            found = own.AutoTokenizer.from_pretrained(
+                path.parent if path.is_file() else path if path.exists() else place,
+                **hub_options(keys),
+            )
+    except WorkbenchError as error:
+        raise WorkbenchError(error, "; if it has none, pass tokenizer=") from error
+    # Where there are no files, transformers makes up a tokenizer of the special tokens alone.
+    if len(found) <= len(found.all_special_tokens) + 2:
+        raise WorkbenchError(f"{place} has no tokenizer; pass tokenizer=")
+    return found
+
+
+def _spelling_tokenizer(vocabulary: Path) -> Any:
+    """From a vocab.json, in either of the usual spellings of its special tokens."""
+    tokens = json.loads(vocabulary.read_bytes())
+    special = {"pad_token": "[PAD]", "unk_token": "[UNK]"}
+    return library().Wav2Vec2CTCTokenizer(
+        str(vocabulary), **{key: token for key, token in special.items() if token in tokens}
+    )

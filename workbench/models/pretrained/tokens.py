@@ -1,0 +1,63 @@
+"""A model's tokenizer for one side, with all that the model adds to a text."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from workbench.corpus.tokenizer import Tokenizer, pair_of
+from workbench.errors import WorkbenchError
+from workbench.models.pretrained.hub import quiet
+
+
+class SideTokenizer(Tokenizer):
+    """A text's ids are `head`, those of `prefix` and the text, and `tail`.
+
+    It is stored as the plain tokenizer, since the rest follows from the config.
+    """
+
+    def __init__(self, own: Any, plain: Tokenizer, target: bool, prefix: str = "") -> None:
+        special = {k: i for k, i in plain.special_ids._asdict().items() if i is not None}
+        super().__init__(plain.tokens, **special)
+        self._own, self._plain, self._prefix = own, plain, prefix
+        self.head, self.tail = _special_tokens(own, "text_target" if target else "text")
+
+    @classmethod
+    def pair(cls, own: Any, prefix: str = "") -> "tuple[SideTokenizer, SideTokenizer]":
+        source, target = pair_of(own)
+        return cls(own, source, False, prefix), cls(own, target, True)
+
+    def end_with_eos(self) -> None:
+        """Or the model could not learn where to stop."""
+        if self._own.eos_token_id not in (None, *self.tail):
+            self.tail.append(self._own.eos_token_id)
+
+    def encode(self, text: str) -> list[int]:
+        return next(self.encode_all([text]))
+
+    def encode_all(self, texts: Sequence[str]) -> Iterator[list[int]]:
+        for ids in self._plain.encode_all([self._prefix + text for text in texts]):
+            yield [*self.head, *ids, *self.tail]
+
+    def decode(self, ids: Iterable[int]) -> str:
+        if hasattr(self._own, "word_delimiter_token"):  # its own would merge double letters
+            return self._plain.decode(ids)
+        with quiet():
+            return str(self._own.decode(list(ids), skip_special_tokens=True))
+
+    def normalize(self, text: str) -> str:
+        return self._plain.normalize(text)
+
+    @property
+    def fingerprint(self) -> str:
+        return self._plain.fingerprint
+
+    def to_bytes(self) -> bytes:
+        return self._plain.to_bytes()
+
+
+def _special_tokens(own: Any, side: str) -> tuple[list[int], list[int]]:
+    """Those that it puts before and after a text."""
+    bare, whole = (own(**{side: "a"}, add_special_tokens=add)["input_ids"] for add in (False, True))
+    for start in range(len(whole) - len(bare) + 1):
+        if whole[start : start + len(bare)] == bare:
+            return whole[:start], whole[start + len(bare) :]
+    raise WorkbenchError(f"{type(own).__name__} does more to a text than to add special tokens")

@@ -1,0 +1,172 @@
+"""A transformers module with its weights, adapters and frozen parts."""
+
+import copy
+import dataclasses
+import io
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+import torch
+from torch import Tensor, nn
+
+from workbench.config import schema
+from workbench.errors import WorkbenchError, from_extra, require_choice, some, suggest, warn
+from workbench.files import require_version
+from workbench.models.pretrained.hub import quiet, reading
+from workbench.models.pretrained.parts import CTC, Parts
+
+_VERSION = 1
+#: What a peft config notes of its origin, rather than of its adapter.
+_ABOUT = ("base_model_name_or_path", "revision", "inference_mode", "auto_mapping", "peft_version")
+
+
+class Snapshot(NamedTuple):
+    """A loaded model's weights. A new module is built from them, so the user's never changes."""
+
+    state: dict[str, Tensor]
+    trained: list[str]
+    #: Whether the names are those within a peft wrapper.
+    wrapped: bool
+
+    @classmethod
+    def of(cls, module: nn.Module) -> "Snapshot":
+        state = {name: value.cpu() for name, value in module.state_dict().items()}
+        trained = [name for name, weight in module.named_parameters() if weight.requires_grad]
+        return cls(state, trained, base_of(module) is not module)
+
+    def to_bytes(self) -> bytes:
+        torch.save({"version": _VERSION, **self._asdict()}, file := io.BytesIO())
+        return file.getvalue()
+
+    @classmethod
+    def load(cls, path: Path) -> "Snapshot":
+        with reading("the frozen weights", str(path.parent)):
+            stored = torch.load(path, weights_only=True, mmap=True)
+        require_version(path, stored.pop("version"), _VERSION)
+        return cls(**stored)
+
+
+def base_of(module: Any) -> Any:
+    """Within any peft wrapper. Its layers hold the adapters all the same."""
+    return module.get_base_model() if hasattr(module, "get_base_model") else module
+
+
+def adapter_of(module: Any) -> dict[str, Any] | None:
+    """The `lora` option that rebuilds a loaded model's peft wrapper, if it has one."""
+    if not (configs := getattr(module, "peft_config", None)):
+        return None
+    if base_of(module) is module or list(configs) != ["default"]:
+        raise WorkbenchError('a model may have one adapter, "default", from peft.get_peft_model')
+    own = configs["default"]
+    usual, now = dataclasses.asdict(type(own)()), dataclasses.asdict(own)
+    keys = {k: v for k, v in now.items() if k not in _ABOUT and (v != usual[k] or k == "peft_type")}
+    return dict(msgspec.json.decode(msgspec.json.encode(keys, order="sorted")))
+
+
+def require_rebuildable(module: nn.Module, parts: Parts, keys: schema.Model) -> None:
+    """So that a layer which was replaced by hand is not silently put back."""
+    rebuilt = parts.skeleton()
+    if base_of(module) is not module:
+        rebuilt = _adapted(rebuilt, keys)
+    has, gets = _layers(module), _layers(rebuilt)
+    if odd := [name for name in has | gets if has.get(name) != gets.get(name)]:
+        raise WorkbenchError(
+            f"{parts.name} differs from what its config builds, in {some(odd, most=3)}; make such "
+            "changes through its config. Quantised models are not supported"
+        )
+
+
+def _layers(module: nn.Module) -> dict[str, object]:
+    kinds = {name: (type(m).__name__, m.extra_repr()) for name, m in module.named_modules()}
+    return kinds | {name: w.shape for name, w in module.named_parameters(remove_duplicate=False)}
+
+
+def from_snapshot(parts: Parts, keys: schema.Model, snapshot: Snapshot) -> Any:
+    module = _adapted(parts.fresh(), keys) if snapshot.wrapped else parts.fresh()
+    module.load_state_dict(snapshot.state)
+    trained = set(snapshot.trained)
+    for name, weight in module.named_parameters():
+        weight.requires_grad_(name in trained)
+    return _readied(module if snapshot.wrapped else _adapted(module, keys), parts, keys)
+
+
+def from_source(parts: Parts, keys: schema.Model) -> Any:
+    """With the weights on the hub, or in the folder."""
+    with reading("the weights", parts.name):
+        module, report = parts.model_class.from_pretrained(
+            parts.name,
+            config=copy.deepcopy(parts.config),
+            revision=keys.revision,
+            dtype=torch.float32,
+            ignore_mismatched_sizes=parts.auto == CTC,  # for a new vocabulary
+            output_loading_info=True,
+        )
+    absent = {*report["missing_keys"], *(key[0] for key in report["mismatched_keys"])}
+    new = [weight for name, weight in module.named_parameters() if name in absent]
+    # wav2vec2's vector for masked frames is missing from most of its checkpoints.
+    if names := sorted(name for name in absent if not name.endswith("masked_spec_embed")):
+        warn(f"{parts.name} has no weights that fit {some(names)}, which start at random")
+    module = _adapted(module, keys)
+    for weight in new:
+        weight.requires_grad_()
+    return _readied(module, parts, keys)
+
+
+def without_weights(parts: Parts, keys: schema.Model, *, meta: bool = False) -> Any:
+    """For a checkpoint that holds them all; or, with `meta`, to try the options on."""
+    module = parts.skeleton() if meta else parts.fresh()
+    return _readied(_adapted(module.requires_grad_(), keys), parts, keys)
+
+
+def _adapted(module: Any, keys: schema.Model) -> Any:
+    if keys.lora is None:
+        return module
+    peft = from_extra("peft", "pretrained")
+    options = {"peft_type": "LORA"} | keys.lora
+    require_choice("lora.peft_type", options["peft_type"], [kind.value for kind in peft.PeftType])
+    kind = peft.PEFT_TYPE_TO_CONFIG_MAPPING[options["peft_type"]]
+    for key in options:
+        require_choice("lora key", key, [field.name for field in dataclasses.fields(kind)])
+    if kind is peft.LoraConfig and not options.keys() & {"target_modules", "target_parameters"}:
+        options["target_modules"] = "all-linear"
+    try:
+        with quiet(), next(module.parameters()).device:
+            if not (config := kind.from_peft_type(**options)).is_prompt_learning:
+                return peft.get_peft_model(module, config)
+    except (ValueError, TypeError) as error:
+        raise WorkbenchError(
+            f"peft cannot add this adapter to {keys.pretrained}: {error}"
+        ) from error
+    raise WorkbenchError(f"{options['peft_type']} adds tokens that no plan counts; use LoRA")
+
+
+def _readied(module: Any, parts: Parts, keys: schema.Model) -> Any:
+    base = base_of(module)
+    if parts.generation is not None:
+        base.generation_config = copy.deepcopy(parts.generation)
+    for part in keys.freeze:
+        _freeze(base, part)
+    if not any(weight.requires_grad for weight in module.parameters()):
+        raise WorkbenchError(f"every weight of {parts.name} is frozen, so nothing would be trained")
+    for layer in base.modules():  # wav2vec2's convolutions would compute gradients all the same
+        if hasattr(layer, "_requires_grad"):
+            layer._requires_grad = any(weight.requires_grad for weight in layer.parameters())
+    if keys.gradient_checkpointing:
+        if not base.supports_gradient_checkpointing:
+            raise WorkbenchError(f"{parts.name} does not support gradient_checkpointing")
+        base.activation_checkpointing_enable({"use_reentrant": False})
+    return module
+
+
+def _freeze(base: Any, part: str) -> None:
+    """By the model's own freeze_… method, or by any run of names in a weight's path."""
+    if own := getattr(base, f"freeze_{part}", None):
+        own()
+    elif found := [w for name, w in base.named_parameters() if f".{part}." in f".{name}."]:
+        for weight in found:
+            weight.requires_grad_(False)
+    else:
+        names = [name.removeprefix("freeze_") for name in dir(base) if name.startswith("freeze_")]
+        names += [name for name, _ in base.named_modules() if name and name.count(".") < 2]
+        raise WorkbenchError(f"the model has no part {part!r} to freeze; {suggest(part, names)}")
