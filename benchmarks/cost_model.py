@@ -77,22 +77,26 @@ def measured_seconds(kind, plan, clock):
 
 def measured_bytes(kind, plan):
     """The model is built under the profiler too, so every byte is one that it saw allocated."""
+    tally = Tally()
+    train = tally.record(trainer, kind)
+    for k in [0, *range(len(plan))]:
+        tally.record(train, plan, k)
+    return tally.peak
+
+
+class Tally:
+    """The bytes that torch's profiler has seen allocated, and not yet released."""
+
     held = peak = 0
 
-    def record(work, *arguments):
-        nonlocal held, peak
+    def record(self, work, *arguments):
         with torch.profiler.profile(profile_memory=True) as profiler:
             result = work(*arguments)
         events = [e for e in profiler.profiler.kineto_results.events() if e.name() == "[memory]"]
         for event in sorted(events, key=lambda e: e.start_ns()):
-            held += event.nbytes()
-            peak = max(peak, held)
+            self.held += event.nbytes()
+            self.peak = max(self.peak, self.held)
         return result
-
-    train = record(trainer, kind)
-    for k in [0, *range(len(plan))]:
-        record(train, plan, k)
-    return peak
 
 
 def main():

@@ -51,6 +51,12 @@ def blank_texts(corpus: Corpus, *, inputs: bool = False) -> NDArray[np.bool_]:
     return blank if texts is None else blank | (texts == "") | np.strings.isspace(texts)
 
 
+def highest_label(corpus: Corpus) -> int:
+    """The highest id in its targets, or in its inputs if it has none; −1 if it has no ids."""
+    ids = corpus._input_ids if corpus._target_ids is None else corpus._target_ids
+    return -1 if ids is None else int(ids.values.max(initial=-1))
+
+
 def count_token(corpus: Corpus, token: int | None, *, inputs: bool = False) -> Ints:
     """How often each item's target, or its input, holds this id. Unencoded text holds none."""
     ids = corpus._input_ids if inputs else corpus._target_ids

@@ -9,7 +9,7 @@ import numpy as np
 from workbench.config import schema
 from workbench.corpus.corpus import Corpus, model_of, with_model
 from workbench.corpus.counting import TOO_LONG, Finding, ModelInputs
-from workbench.corpus.labels import too_short_for_ctc
+from workbench.corpus.labels import highest_label, too_short_for_ctc
 from workbench.corpus.sources import TextSource
 from workbench.errors import WorkbenchError, require_choice, warn
 from workbench.features.fbank import HOP, WINDOW
@@ -101,10 +101,11 @@ class Family(ModelInputs):
         if corpus.texts is None and corpus.target_lengths is not None:
             warn(f"{corpus.name} has no texts, so its target lengths are not {self.name}'s")
         counted = with_model(corpus.with_tokenizer((self.source, self.target)), self)
-        if len(self.target) > self.vocab_size and self.collator.input_kind == "tokens":
-            warn(
-                f"the tokenizer has {len(self.target):,} tokens, and {self.name} only "
-                f"{self.vocab_size:,}; call resize_token_embeddings on the loaded model"
+        if (highest := highest_label(counted)) >= self.vocab_size:
+            raise WorkbenchError(
+                f"{corpus.name} has the token {self.target.tokens[highest]!r}, whose id is "
+                f"{highest:,}, but {self.name} has only {self.vocab_size:,}; remove it from the "
+                "texts, or call resize_token_embeddings on the loaded model"
             )
         return counted
 

@@ -106,9 +106,8 @@ def read_parts(keys: schema.Model, given: Given, stored: Path | None = None) -> 
         ):
             generation = own.GenerationConfig.from_pretrained(place, revision=keys.revision)
     tokenizer, extractor = _processing(place, auto, keys, given)
-    if given.tokenizer is not None and auto == CTC:  # the output layer is for this vocabulary
-        config.vocab_size = max(config.vocab_size or 0, len(tokenizer))
-        config.pad_token_id = tokenizer.pad_token_id
+    if given.tokenizer is not None and auto == CTC and _is_new(tokenizer, config, keys):
+        config.vocab_size, config.pad_token_id = len(tokenizer), tokenizer.pad_token_id
     return Parts(name, auto, type(skeleton), config, generation, tokenizer, extractor)
 
 
@@ -188,6 +187,15 @@ def _tokenizer(place: Any, auto: str, keys: schema.Model) -> Any:
     if len(found) <= len(found.all_special_tokens) + 2:
         raise WorkbenchError(f"{place} has no tokenizer; pass tokenizer=")
     return found
+
+
+def _is_new(tokenizer: Any, config: Any, keys: schema.Model) -> bool:
+    """Whether a CTC model's output layer was made for another vocabulary."""
+    try:
+        return bool(_tokenizer(keys.pretrained, CTC, keys).get_vocab() != tokenizer.get_vocab())
+    except WorkbenchError:  # it has none to compare; a tokenizer may add tokens that go unused
+        fits = tokenizer.vocab_size <= (config.vocab_size or 0) <= len(tokenizer)
+        return not (fits and config.pad_token_id == tokenizer.pad_token_id)
 
 
 def _spelling_tokenizer(vocabulary: Path) -> Any:

@@ -78,7 +78,8 @@ def require_rebuildable(module: nn.Module, parts: Parts, keys: schema.Model) -> 
 
 
 def _layers(module: nn.Module) -> dict[str, object]:
-    kinds = {name: (type(m).__name__, m.extra_repr()) for name, m in module.named_modules()}
+    layers = [(k, m) for k, m in module.named_modules() if not isinstance(m, nn.ParameterDict)]
+    kinds = {name: (type(layer).__name__, layer.extra_repr()) for name, layer in layers}
     return kinds | {name: w.shape for name, w in module.named_parameters(remove_duplicate=False)}
 
 

@@ -1,0 +1,44 @@
+"""Real models, which need the Hugging Face hub."""
+
+import numpy as np
+import pytest
+import transformers as hf
+
+import workbench as wb
+
+
+def from_hub(name, **options):
+    try:
+        return wb.pretrained(name, **options)
+    except wb.WorkbenchError as error:
+        if "hub cannot be reached" not in str(error):
+            raise
+        pytest.skip(f"the Hugging Face hub cannot be reached for {name}")
+
+
+def test_whisper_pays_for_its_window_and_hears_as_its_pipeline_does(shared):
+    model, corpus = (
+        from_hub("openai/whisper-tiny", language="en"),
+        wb.read(shared / "corpora/an4/test"),
+    )
+    plan = wb.plan(corpus.for_model(model), wb.Balanced(12_000))
+    assert set(plan.shapes[:, 1]) == {3000} and 0.9 < plan.metrics()["input_padding"] < 0.92
+    speech = wb.read(shared / "corpora/LibriSpeech/test-clean")
+    first, second = speech.audio(0), speech.audio(1)
+    long = np.concatenate([first, np.zeros(480_000 - len(first), np.float32), second])
+    pipeline = hf.pipeline("automatic-speech-recognition", "openai/whisper-tiny")
+    options = {"generate_kwargs": {"language": "en", "num_beams": 1}}
+    theirs = pipeline(first, **options), pipeline(long, return_timestamps=True, **options)
+    assert wb.predict(model, [first, long]) == [one["text"].strip() for one in theirs]
+
+
+def test_a_t5_prefix_counts_against_the_cap(shared):
+    model = from_hub("google-t5/t5-small", task="translation_en_to_de")
+    corpus = wb.read(*(shared / f"corpora/multi30k/val.{side}" for side in ("en", "de")))
+    own = hf.AutoTokenizer.from_pretrained("google-t5/t5-small")
+    plan = wb.plan(corpus.for_model(model), wb.Balanced(1000))
+    for batch, (n, t, u) in zip(plan.batches, plan.shapes, strict=True):
+        sources = ["translate English to German: " + one for one in corpus.sentences[batch]]
+        made = own(sources, text_target=corpus.texts[batch].tolist(), padding=True)
+        assert (np.shape(made.input_ids), np.shape(made.labels)) == ((n, t), (n, u))
+    assert plan.metrics()["max_padded"] <= 1000
