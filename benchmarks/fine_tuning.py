@@ -83,7 +83,7 @@ def bare_loop(model):
 
 
 def memory(model, corpus, case, _):
-    cost = wb.profile(model, corpus, case.budget, shapes=16, repeats=1)
+    cost = wb.profile(model, corpus, case.budget, repeats=1)
     for budget in (case.budget, case.budget * 2 // 3):
         loader = wb.Loader(corpus, wb.Balanced(budget))
         plan = loader.plan

@@ -201,5 +201,5 @@ def test_the_wrong_corpus_or_config_is_refused(tmp_path):
         tiny.speech().for_model(model)
     with pytest.raises(wb.WorkbenchError, match="was counted for"):
         toys.training("tiny-translation", tmp_path, train=corpus.for_model(model))
-    with pytest.raises(wb.WorkbenchError, match="model.freeze is for a pretrained model"):
+    with pytest.raises(wb.WorkbenchError, match=r"model\.freeze is for a pretrained model"):
         wb.build_model("tiny-ctc", set={"model.freeze": ["encoder"]})

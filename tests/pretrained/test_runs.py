@@ -96,7 +96,8 @@ found = {k: hf.pipeline(asr, k)(clip, **more)["text"] for k, more in [
     ("wav2vec2", {}), ("whisper", {"generate_kwargs": {"num_beams": 1, "max_new_tokens": 8}})]}
 found["gpt2"] = hf.pipeline("text-generation", "gpt2")("red", max_new_tokens=2)[0]["generated_text"]
 hf.AutoProcessor.from_pretrained("whisper"), hf.AutoModelForSeq2SeqLM.from_pretrained("t5")
-model, words = hf.AutoModelForSeq2SeqLM.from_pretrained("nllb"), hf.AutoTokenizer.from_pretrained("nllb")
+model = hf.AutoModelForSeq2SeqLM.from_pretrained("nllb")
+words = hf.AutoTokenizer.from_pretrained("nllb")
 found["nllb"] = words.decode(model.generate(**words("red", return_tensors="pt"))[0, 1])
 print(json.dumps(found))
 """
@@ -205,7 +206,7 @@ def test_peak_memory_is_predicted_for_a_plans_batches(name):
     model, corpus = tiny.opened(name, **NOISY[name])
     counted = corpus.for_model(model)
     budget = 6 * max(counted.widths.fixed[0], counted.input_lengths.max())
-    cost = wb.profile(model, corpus, budget, shapes=16, repeats=1)
+    cost = wb.profile(model, corpus, budget, shapes=24, repeats=1)
     assert cost.error["worst_bytes"] < 0.1
     advice = wb.recommend(corpus, int(cost.measurements[-1].bytes), cost=cost, headroom=0)
     assert advice.plan.corpus.digest == counted.digest and advice.peak_bytes <= advice.memory

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from workbench.arrays import Ints
 from workbench.batching.classic import FixedSize
 from workbench.batching.strategy import items_of
 from workbench.corpus.corpus import Corpus
@@ -12,7 +13,8 @@ from workbench.loading.collate import Shape
 _FILLS = (1, 0.5, 1, 0.25, 0.8, 0.08, 1)
 #: Lengths this far apart still differ after the usual subsampling.
 _STRIDE = 8
-_MOST_IN_A_WINDOW = 12
+#: Enough for a fit in two pieces: the peak is in the encoder or, with many labels, in the loss.
+_MOST_IN_A_WINDOW = 24
 
 
 def choose_shapes(corpus: Corpus, budget: int, count: int) -> list[Shape]:
@@ -23,7 +25,7 @@ def choose_shapes(corpus: Corpus, budget: int, count: int) -> list[Shape]:
     """
     items = items_of(corpus, FixedSize(1))
     if window := corpus.widths.fixed[0]:
-        return _in_a_window(window, int(items.target_widths.max()), budget, count)
+        return _in_a_window(window, items.target_widths, budget, count)
     order = np.argsort(items.input_widths, kind="stable")
     inputs, targets = items.input_widths[order].clip(1), items.target_widths[order]
     longest, third = min(int(inputs[-1]), budget), count // 3
@@ -50,13 +52,16 @@ def choose_shapes(corpus: Corpus, budget: int, count: int) -> list[Shape]:
     return sorted(chosen, key=lambda shape: (shape[0] * shape[1], shape))
 
 
-def _in_a_window(window: int, labels: int, budget: int, count: int) -> list[Shape]:
+def _in_a_window(window: int, labels: Ints, budget: int, count: int) -> list[Shape]:
     """Only n and U vary, so a grid of a few of each will do."""
     if budget < window:
         raise WorkbenchError(f"a budget of {budget:,} holds no row: each is {window:,} frames")
     rows = np.unique(np.linspace(1, budget // window, 4).round().astype(int)).tolist()
     each = -(-min(count, _MOST_IN_A_WINDOW) // len(rows))
-    widths = np.linspace(1, max(labels, each), each).round().astype(int).tolist()
+    fewest = max(1, int(labels.min()))
+    widths = (
+        np.linspace(fewest, max(labels.max(), fewest + each), each).round().astype(int).tolist()
+    )
     return [(n, window, u) for n in rows for u in widths]
 
 
