@@ -1,5 +1,6 @@
 """Settings shared by the unit tests and the notebooks."""
 
+import functools
 import os
 from pathlib import Path
 
@@ -27,7 +28,20 @@ def pytest_configure(config):
         os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
+@functools.cache
+def hub_is_reachable():
+    import huggingface_hub
+
+    try:
+        return bool(huggingface_hub.hf_hub_download("openai/whisper-tiny", "config.json"))
+    except OSError:
+        return False
+
+
 def pytest_runtest_setup(item):
+    needs_hub = item.get_closest_marker("hub") or item.path.name == "14_fine_tuning.ipynb"
+    if needs_hub and not hub_is_reachable():
+        pytest.skip("the Hugging Face hub cannot be reached")
     if item.get_closest_marker("gpu"):
         import torch
 

@@ -8,7 +8,6 @@ steps: the time of updates through `launch`, against a bare loop over the same b
 """
 
 import argparse
-import copy
 import os
 import statistics
 import tempfile
@@ -63,8 +62,9 @@ def scores(model, corpus, case, _):
 
 def bare_loop(model):
     """A function that takes one update as transformers' guides do."""
-    # A copy, since weights are otherwise mapped from their file, where no profiler sees them.
-    ours = copy.deepcopy(wb.build_model(model).train())
+    ours = wb.build_model(model).train()
+    for weight in ours.parameters():  # they are mapped from their file, where no profiler sees them
+        weight.data = weight.data.clone()
     module, weights = ours.unwrapped(), [w for w in ours.parameters() if w.requires_grad]
     optimizer = torch.optim.AdamW(weights, 3e-5, weight_decay=0, fused=True)
 

@@ -38,6 +38,7 @@ RUNS_ON = {
     "11_memory": ["an4"],
     "12_toolkits": ["an4", "librispeech"],
     "13_does_it_matter": ["a little an4"],
+    "14_fine_tuning": ["a little an4"],
 }
 
 every_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
@@ -106,7 +107,12 @@ def test_links_to_other_notebooks_lead_somewhere(path):
 
 
 @pytest.mark.parametrize(
-    ("name", "corpus"), [(name, corpus) for name, corpora in RUNS_ON.items() for corpus in corpora]
+    ("name", "corpus"),
+    [
+        pytest.param(name, corpus, marks=[pytest.mark.hub] if name == "14_fine_tuning" else [])
+        for name, corpora in RUNS_ON.items()
+        for corpus in corpora
+    ],
 )
 def test_runs_on_a_real_corpus_by_changing_its_first_cell(name, corpus, shared, tmp_path):
     book = read(name)

@@ -6,21 +6,12 @@ import transformers as hf
 
 import workbench as wb
 
-
-def from_hub(name, **options):
-    try:
-        return wb.pretrained(name, **options)
-    except wb.WorkbenchError as error:
-        if "hub cannot be reached" not in str(error):
-            raise
-        pytest.skip(f"the Hugging Face hub cannot be reached for {name}")
+pytestmark = pytest.mark.hub
 
 
 def test_whisper_pays_for_its_window_and_hears_as_its_pipeline_does(shared):
-    model, corpus = (
-        from_hub("openai/whisper-tiny", language="en"),
-        wb.read(shared / "corpora/an4/test"),
-    )
+    model = wb.pretrained("openai/whisper-tiny", language="en")
+    corpus = wb.read(shared / "corpora/an4/test")
     plan = wb.plan(corpus.for_model(model), wb.Balanced(12_000))
     assert set(plan.shapes[:, 1]) == {3000} and 0.9 < plan.metrics()["input_padding"] < 0.92
     speech = wb.read(shared / "corpora/LibriSpeech/test-clean")
@@ -33,7 +24,7 @@ def test_whisper_pays_for_its_window_and_hears_as_its_pipeline_does(shared):
 
 
 def test_a_t5_prefix_counts_against_the_cap(shared):
-    model = from_hub("google-t5/t5-small", task="translation_en_to_de")
+    model = wb.pretrained("google-t5/t5-small", task="translation_en_to_de")
     corpus = wb.read(*(shared / f"corpora/multi30k/val.{side}" for side in ("en", "de")))
     own = hf.AutoTokenizer.from_pretrained("google-t5/t5-small")
     plan = wb.plan(corpus.for_model(model), wb.Balanced(1000))
