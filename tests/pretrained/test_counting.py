@@ -68,8 +68,10 @@ def test_what_does_not_fit_is_listed_left_out_and_never_cut(tmp_path):
         empty,
         (4, "too short for CTC"),
     }
-    with pytest.raises(wb.WorkbenchError, match=r"1 \(needs 108\)"):
-        wb.plan(corpus.for_model(whisper), wb.Balanced(500))
+    with pytest.warns(wb.WorkbenchWarning, match="2 items too long to train .* on: 1, 2"):
+        counted = corpus.for_model(whisper)
+    with pytest.raises(wb.WorkbenchError, match=r"1 \(needs 108\). Shorten"):
+        wb.plan(counted, wb.Balanced(100))
     with pytest.warns(wb.WorkbenchWarning) as said:
         assert toys.training(whisper, tmp_path, train=corpus).job.corpus.ids.tolist() == ["0", "4"]
     assert any(f"being {long}: 1, 2" in str(one.message) for one in said)
@@ -116,6 +118,10 @@ def test_predict_takes_files_and_arrays_in_their_order(clip, trained, held_out):
     alone = [wb.predict(model, file)[0] for file in files]
     assert wb.predict(model, [files[0], wb.read(files[1]).audio(0), files[2]]) == alone
     assert len(set(alone)) == 3
+    with pytest.raises(wb.WorkbenchError, match=r"row 1 of Inputs is float64 of shape \(800, 2\)"):
+        wb.predict(model, [files[0], np.zeros((800, 2))])
+    with pytest.raises(wb.WorkbenchError, match="is a dict"):
+        wb.predict(model, {"array": np.zeros(800), "sampling_rate": 8000})
     assert wb.predict(trained, wb.read(held_out)) == wb.evaluate(trained, held_out).hypotheses
 
 

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+import warnings
 
 import peft
 import pytest
@@ -110,6 +111,18 @@ print(json.dumps(found))
     assert found["gpt2"].startswith("red") and found["nllb"] == "deu_Latn"
 
 
+def test_an_export_names_the_prefix_that_transformers_will_not_add(tmp_path):
+    train(*tiny.opened("t5"), tmp_path / "run", max_steps=1)
+    with pytest.warns(wb.WorkbenchWarning, match=f"start each input with '{tiny.PREFIX}'"):
+        wb.Run(tmp_path / "run").export(tmp_path / "out")
+
+
+def test_a_model_is_measured_for_advice_however_small_the_corpus():
+    model, corpus = tiny.opened("t5")
+    advice = wb.recommend(corpus, "2GiB", cost=model)
+    assert max(one.n for one in advice.strategy.cost.measurements) >= 4
+
+
 def test_an_export_overwrites_nothing_and_is_only_of_a_pretrained_model(trained, tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(wb.WorkbenchError, match="exists already"):
@@ -151,7 +164,8 @@ def test_a_model_that_peft_has_wrapped_keeps_only_its_adapter_in_checkpoints(ada
 
 
 def test_an_adapter_is_refused_on_other_frozen_weights(tmp_path):
-    model = wb.pretrained(tiny.saved("gpt2", tmp_path / "base"), lora={"r": 2})
+    model = wb.pretrained(tiny.saved("gpt2", tmp_path / "base"), lora=peft.LoraConfig(r=2))
+    assert model.settings["model.lora"] == {"peft_type": "LORA", "r": 2}
     train(model, tiny.text(), tmp_path / "run")
     assert not list((tmp_path / "run/pretrained").glob("*.pt"))
     assert wb.evaluate(tmp_path / "run", tiny.text()).scores["perplexity"] > 1
@@ -196,7 +210,10 @@ def test_a_new_vocabulary_gets_a_new_output_layer(tmp_path, put):
         wb.WorkbenchWarning, match="no weights that fit lm_head.bias, lm_head.weight"
     ):
         train(model, tiny.speech(), tmp_path / "run")
+    with warnings.catch_warnings(action="error", category=wb.WorkbenchWarning):
         exported = wb.Run(tmp_path / "run").export(tmp_path / "out")
+    with pytest.raises(wb.WorkbenchError, match="also trained lm_head"):
+        wb.Run(tmp_path / "run").export(tmp_path / "adapter", merge=False)
     size = len(hf.AutoTokenizer.from_pretrained(exported))
     assert hf.AutoModelForCTC.from_pretrained(exported).lm_head.out_features == size < 20
 

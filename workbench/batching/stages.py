@@ -31,7 +31,7 @@ def draw(corpus: Corpus, strategy: Strategy, items: Items, seed: int, epoch: int
     oversize = np.zeros(len(items), bool)
     sides = zip((items.input_widths, items.target_widths), corpus.widths.fixed, strict=True)
     fixed = [(_FIXED, widths, width) for widths, width in sides if width]
-    for name, needs, limit in (*strategy.misfits(items), *fixed):
+    for name, needs, limit in (*fixed, *strategy.misfits(items)):
         over = needs > limit if kept is None else (needs > limit) & kept
         if strategy.oversize == "error" and over.any():
             raise _oversize_error(corpus, name, needs, limit, np.flatnonzero(over))

@@ -12,7 +12,7 @@ from workbench.batching.compare import compare, usual_budget, usual_strategies
 from workbench.batching.plan import Plan, plan
 from workbench.config.load import load_config, parse_overrides
 from workbench.corpus.check import find_problems, problem_table
-from workbench.corpus.corpus import Corpus, model_of
+from workbench.corpus.corpus import Corpus, counted_for, model_of
 from workbench.corpus.read import read
 from workbench.errors import WorkbenchError, plural, require_int, some
 from workbench.messages import for_command
@@ -69,7 +69,7 @@ def _counted(corpus: Corpus, given: Namespace) -> Corpus:
     if given.tokenizer:
         overrides["tokenizer.path"] = given.tokenizer
     config = load_config({"model": {"pretrained": given.model}}, overrides)
-    return corpus.for_model(task_of(config).builder)
+    return counted_for(corpus, task_of(config).builder)
 
 
 def comparison_text(table: pd.DataFrame) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from workbench.arrays import Floats, Ints, Ragged, Strings, strings
-from workbench.corpus.counting import ModelInputs
+from workbench.corpus.counting import ModelInputs, inputs_of
 from workbench.corpus.lengths import (
     LENGTH_TOLERANCE,
     checked_lengths,
@@ -287,11 +287,10 @@ class Corpus:
         Lengths count its tokens, with its prompt, prefix and special ones. Speech stays in frames
         of 10 ms, and is planned at the model's fixed window where it has one.
         """
-        if not isinstance(inputs := getattr(model, "inputs", None), ModelInputs):
-            raise WorkbenchError(
-                f"expected a model from wb.pretrained(name_or_model), got {type(model).__name__}"
-            )
+        inputs = inputs_of(model)
         counted: Corpus = inputs.count(self)
+        if counted is not self:
+            inputs.warn_of_long_items(counted)
         return counted
 
     def with_filterbank(self, bands: int = 80, kind: Any = "kaldi") -> "Corpus":
@@ -448,7 +447,7 @@ def with_model(corpus: Corpus, model: ModelInputs | None) -> Corpus:
 def counted_for(corpus: Corpus, model: Any) -> Corpus:
     """For the functions that take a corpus and, optionally, a model."""
     require_corpus(corpus)
-    return corpus if model is None else corpus.for_model(model)
+    return corpus if model is None else inputs_of(model).count(corpus)
 
 
 def require_corpus(corpus: object) -> None:

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from workbench.errors import WorkbenchError, plural, some, warn
+
 TOO_LONG, TOO_SHORT = "too long for the model", "too short for CTC"
 
 
@@ -30,3 +32,20 @@ class ModelInputs(ABC):
     @abstractmethod
     def misfits(self, corpus: Any) -> Iterator[Finding]:
         """The items of a counted corpus that the model cannot train on."""
+
+    def warn_of_long_items(self, corpus: Any) -> None:
+        """A run leaves them out, but a loop of the user's own would meet them late."""
+        if long := sorted({one.item for one in self.misfits(corpus) if one.problem == TOO_LONG}):
+            warn(
+                f"{corpus.name} has {plural(len(long), 'item')} too long to train {self.name} on: "
+                f"{some([corpus.ids[i] for i in long[:5]], len(long))}; wb.check(corpus, "
+                "model=model) says why, and wb.clean drops them"
+            )
+
+
+def inputs_of(model: Any) -> ModelInputs:
+    if not isinstance(inputs := getattr(model, "inputs", None), ModelInputs):
+        raise WorkbenchError(
+            f"expected a model from wb.pretrained(name_or_model), got {type(model).__name__}"
+        )
+    return inputs

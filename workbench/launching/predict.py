@@ -5,8 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from workbench.arrays import Floats, Ints
 from workbench.corpus.corpus import Corpus
 from workbench.corpus.read import read
@@ -15,6 +13,7 @@ from workbench.errors import WorkbenchError
 from workbench.evaluation.job import evaluation_of, opened
 from workbench.files import PathLike
 from workbench.launching.evaluate import run_evaluation
+from workbench.units import SAMPLE_RATE
 
 if TYPE_CHECKING:
     from workbench.models.custom import ModelLike
@@ -47,28 +46,29 @@ def predict(
 def _corpus(inputs: Any, text: bool) -> Corpus:
     if isinstance(inputs, Corpus):
         return inputs
-    single = isinstance(inputs, str | os.PathLike) or (not text and getattr(inputs, "ndim", 0) == 1)
+    single = isinstance(inputs, str | os.PathLike | Mapping)
+    single = single or (not text and getattr(inputs, "ndim", 0) == 1)
     if not (items := [inputs] if single else list(inputs)):
         raise WorkbenchError("there are no inputs")
     if text:
         return Corpus.from_source(
             TextSource(require_strings("sentences", items)), name="the inputs"
         )
-    clips = [_clip(item) for item in items]
-    lengths = [int(clip.input_lengths[0]) for clip in clips]
-    return Corpus.from_source(_Clips(clips), lengths, name="the inputs")
+    return Corpus.from_source(Inputs([_clip(item) for item in items]), name="the inputs")
 
 
-def _clip(item: Any) -> Corpus:
+def _clip(item: Any) -> Any:
+    if isinstance(item, Mapping):
+        raise WorkbenchError("an input is a dict; pass its file, or its samples at 16 kHz")
     if not isinstance(item, str | os.PathLike):
-        return Corpus.from_source(_Clips([item]), name="the inputs")
+        return item
     if len(corpus := read(item)) != 1 or not corpus.has_audio:
         raise WorkbenchError(f"{item} is not one audio file; pass wb.read(path) for a corpus")
     return corpus
 
 
 @dataclass(frozen=True, eq=False)
-class _Clips(Source):
+class Inputs(Source):
     """Arrays of samples, or corpora of one item each."""
 
     kind = "audio"
@@ -79,4 +79,9 @@ class _Clips(Source):
 
     def read(self, rows: Ints) -> list[Floats]:
         chosen = (self.clips[row] for row in rows.tolist())
-        return [one.audio(0) if isinstance(one, Corpus) else np.asarray(one) for one in chosen]
+        return [one.audio(0) if isinstance(one, Corpus) else one for one in chosen]
+
+    def header(self, row: int) -> Source.Header | None:
+        if isinstance(one := self.clips[row], Corpus):
+            return self.Header(int(one.input_lengths[0]), SAMPLE_RATE)
+        return super().header(row)

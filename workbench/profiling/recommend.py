@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from workbench.batching.balanced import Balanced
+from workbench.batching.classic import FixedSize
 from workbench.batching.compare import usual_budget
 from workbench.batching.plan import Plan, plan
 from workbench.batching.strategy import Strategy, items_of, require_strategy
@@ -31,6 +32,8 @@ _WORTHWHILE = 0.01
 #: A prediction this far beyond the measured shapes is pointed out.
 _TRUSTED_REACH = 1.5
 _FEW_SHAPES = 16
+#: However small the corpus, batches of this many items are measured, to show what a row adds.
+_FEWEST_ROWS = 6
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -116,8 +119,10 @@ def recommend(
     if isinstance(cost, Pretrained):
         from workbench.profiling.profiler import profile
 
-        corpus = corpus.for_model(cost)
-        cost = profile(cost, corpus, usual_budget(corpus), shapes=_FEW_SHAPES, repeats=1)
+        corpus = counted_for(corpus, cost)
+        typical = int(np.median(items_of(corpus, FixedSize(1)).input_widths))
+        budget = max(usual_budget(corpus), _FEWEST_ROWS * typical)
+        cost = profile(cost, corpus, budget, shapes=_FEW_SHAPES, repeats=1)
     corpus = cost.counted(counted_for(corpus, model))
     overhead = cost.overhead_bytes(require_int("world_size", world_size))
     limit = max(1, int(size * (1 - require_between("headroom", headroom, 0, 0.9))) - overhead)

@@ -215,15 +215,14 @@ def _require_batches(job: Job, seen: Corpus | None) -> None:
         not np.array_equal(getattr(seen, side), getattr(job.corpus, side))
         for side in ("input_lengths", "target_lengths")
     ):
-        causes.append("the run's tokenizer or filterbank gives other lengths")
+        exact = "from for_model" if job.task.model_inputs else "that was read with tokenizer="
+        causes.append(
+            f"the run's tokenizer or filterbank gives other lengths (a corpus {exact} keeps them)"
+        )
     if (stretch := job.options["stretch"]) > 1:
         causes.append(f"augmentation needs room, as with wb.plan(..., stretch={stretch})")
     if causes:
-        exact = "from for_model" if job.task.model_inputs else "that was read with tokenizer="
-        warn(
-            f"the run's batches (run.plan) differ from a preview: {' and '.join(causes)}. A corpus "
-            f"{exact} keeps its lengths"
-        )
+        warn(f"the run's batches (run.plan) differ from a preview: {' and '.join(causes)}")
 
 
 def _input_size(task: Task, corpus: Corpus, data: Data) -> int | None:

@@ -137,7 +137,8 @@ def place_names(chart: Chart, width: float, height: float) -> list[tuple[Point, 
     placed = []
     for point, (x, y) in zip(points, spots, strict=True):
         half = 3.0 * len(point.name)
-        beside = [(side * (half + 8), up) for up in (0, 12, -12, 24, 36) for side in (1, -1)]
+        heights = 0, 12, -12, 24, 36, -24, -36
+        beside = [(side * (half + 8), up) for up in heights for side in (1, -1)]
         clashes = [
             9 * (not (half <= x + dx <= width - half and 4 <= y + dy <= height))
             + sum(abs(x + dx - u) < half + w and abs(y + dy - v) < 11 for u, v, w in taken)

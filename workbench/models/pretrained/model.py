@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -33,7 +33,7 @@ def pretrained(
     task: str | None = None,
     prefix: str | None = None,
     freeze: str | Sequence[str] = (),
-    lora: bool | Mapping[str, Any] | None = None,
+    lora: Any = None,
     gradient_checkpointing: bool = False,
     processor: Any = None,
     tokenizer: Any = None,
@@ -52,13 +52,17 @@ def pretrained(
         task: Whisper's "transcribe" or "translate"; or one that T5's config has a prefix for.
         prefix: put before every source sentence.
         freeze: parts that are not trained, such as "feature_encoder" or "encoder.layers.0".
-        lora: train a LoRA adapter instead: True, or the arguments of peft's ``LoraConfig``.
+        lora: train a LoRA adapter instead: True, or peft's ``LoraConfig`` or its arguments.
         gradient_checkpointing: compute activations again in the backward pass, to save memory.
         processor, tokenizer: in place of the model's own. For CTC, a ``vocab.json`` will do.
         revision: a branch, tag or commit on the hub.
         trust_remote_code: run the code that comes with the model.
     """
+    from workbench.models.pretrained.weights import adapter_options
+
     given = _given(processor, tokenizer)
+    if hasattr(lora, "peft_type"):
+        lora = adapter_options(lora)
     options = {"language": language, "source_language": source_language, "task": task}
     keys: dict[str, Any] = options | {"prefix": prefix, "freeze": freeze, "lora": lora}
     keys |= {"gradient_checkpointing": gradient_checkpointing, "revision": revision}
@@ -76,11 +80,11 @@ class Pretrained(Builder):
     follows_config = False
 
     def __init__(
-        self, parts: Parts, keys: schema.Model, snapshot: "Snapshot | None", in_checkpoint: bool
+        self, parts: Parts, keys: schema.Model, snapshot: "Snapshot | None", of_run: bool
     ) -> None:
         from workbench.models.code import name_and_digest
 
-        self._parts, self._snapshot, self._in_checkpoint = parts, snapshot, in_checkpoint
+        self._parts, self._snapshot, self._of_run = parts, snapshot, of_run
         self.inputs = FAMILIES[parts.auto](parts, keys)
         self._keys = replace(keys, **self.inputs.options)
         if not parts.model_class.__module__.startswith("transformers"):
@@ -98,7 +102,7 @@ class Pretrained(Builder):
         if not (stored / "config.json").is_file():
             raise WorkbenchError(f"{stored} is missing; restore it from a copy of the run")
         snapshot = Snapshot.load(stored / _SNAPSHOT) if (stored / _SNAPSHOT).exists() else None
-        return cls(read_parts(keys, Given(), stored), keys, snapshot, keys.lora is None)
+        return cls(read_parts(keys, Given(), stored), keys, snapshot, True)
 
     def __repr__(self) -> str:
         return f"<{self.inputs}: {self.inputs.title}>"
@@ -117,7 +121,7 @@ class Pretrained(Builder):
             same._keys = keys
             same._try_options()
             return same
-        return Pretrained(self._parts, keys, self._snapshot, self._in_checkpoint)
+        return Pretrained(self._parts, keys, self._snapshot, self._of_run)
 
     def configure(self, config: Config) -> Config:
         return replace(config, model=self._keys)
@@ -140,10 +144,10 @@ class Pretrained(Builder):
         parts, keys = self.inputs.parts, config.model
         if self._snapshot:
             module = weights.from_snapshot(parts, keys, self._snapshot)
-        elif self._in_checkpoint:
+        elif self._of_run and keys.lora is None:
             module = weights.without_weights(parts, keys)
         else:
-            module = weights.from_source(parts, keys)
+            module = weights.from_source(parts, keys, of_run=self._of_run)
         built: Model = getattr(modules, self.inputs.module)(config, self.inputs, module)
         return built
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from workbench.config.schema import Config, Decoding
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, warn
 from workbench.features.fbank import WINDOW
 from workbench.loading.collate import Batch
 from workbench.models.base import Loss, Model
@@ -21,7 +21,7 @@ from workbench.models.layers.basic import real_frames
 from workbench.models.pretrained.collators import IGNORED
 from workbench.models.pretrained.families import Family
 from workbench.models.pretrained.hub import library, quiet
-from workbench.models.pretrained.weights import base_of
+from workbench.models.pretrained.weights import base_of, require_all_in_adapter
 from workbench.models.search.prefixes import Fusion
 
 #: In an adapter's checkpoint, what stands for the weights that are left out.
@@ -81,6 +81,7 @@ class PretrainedModule(Model):
         if self.net is not module and merge:
             module = module.merge_and_unload()
         elif self.net is not module:
+            require_all_in_adapter(module)
             module.active_peft_config.base_model_name_or_path = self.family.name
         with quiet():
             module.save_pretrained(folder)
@@ -88,6 +89,8 @@ class PretrainedModule(Model):
             if name != "config.json":
                 (folder / name).parent.mkdir(exist_ok=True)
                 (folder / name).write_bytes(content)
+        if prefix := self.family.options.get("prefix"):
+            warn(f"transformers adds no prefix by itself: start each input with {prefix!r}")
 
     def arguments(self, batch: Batch) -> dict[str, Tensor]:
         """The inputs under the model's names. A mask goes only to a model that wants one."""

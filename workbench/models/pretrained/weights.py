@@ -19,6 +19,8 @@ from workbench.models.pretrained.parts import CTC, Parts
 _VERSION = 1
 #: What a peft config notes of its origin, rather than of its adapter.
 _ABOUT = ("base_model_name_or_path", "revision", "inference_mode", "auto_mapping", "peft_version")
+#: What wav2vec2 puts in place of masked frames in training. Most of its checkpoints lack it.
+_MASK_VECTOR = "masked_spec_embed"
 
 
 class Snapshot(NamedTuple):
@@ -58,10 +60,27 @@ def adapter_of(module: Any) -> dict[str, Any] | None:
         return None
     if base_of(module) is module or list(configs) != ["default"]:
         raise WorkbenchError('a model may have one adapter, "default", from peft.get_peft_model')
-    own = configs["default"]
+    return adapter_options(configs["default"])
+
+
+def adapter_options(own: Any) -> dict[str, Any]:
+    """A peft config as the `lora` option."""
     usual, now = dataclasses.asdict(type(own)()), dataclasses.asdict(own)
     keys = {k: v for k, v in now.items() if k not in _ABOUT and (v != usual[k] or k == "peft_type")}
     return dict(msgspec.json.decode(msgspec.json.encode(keys, order="sorted")))
+
+
+def require_all_in_adapter(module: nn.Module) -> None:
+    """peft saves no other trained weights, such as the output layer of a new vocabulary."""
+    peft = from_extra("peft", "pretrained")
+    saved = peft.get_peft_model_state_dict(module, save_embedding_layers=False)
+    trained = [name for name, weight in module.named_parameters() if weight.requires_grad]
+    outside = [name for name in trained if ".default" not in name and name not in saved]
+    if lost := [name for name in outside if not name.endswith(_MASK_VECTOR)]:
+        names = some([name.removeprefix("base_model.model.") for name in lost])
+        raise WorkbenchError(
+            f"the run also trained {names}, which the adapter alone would lack; export it merged"
+        )
 
 
 def require_rebuildable(module: nn.Module, parts: Parts, keys: schema.Model) -> None:
@@ -92,8 +111,8 @@ def from_snapshot(parts: Parts, keys: schema.Model, snapshot: Snapshot) -> Any:
     return _readied(module if snapshot.wrapped else _adapted(module, keys), parts, keys)
 
 
-def from_source(parts: Parts, keys: schema.Model) -> Any:
-    """With the weights on the hub, or in the folder."""
+def from_source(parts: Parts, keys: schema.Model, *, of_run: bool) -> Any:
+    """With the weights on the hub, or in the folder. A run's checkpoint has any that they lack."""
     with reading("the weights", parts.name):
         module, report = parts.model_class.from_pretrained(
             parts.name,
@@ -105,8 +124,7 @@ def from_source(parts: Parts, keys: schema.Model) -> Any:
         )
     absent = {*report["missing_keys"], *(key[0] for key in report["mismatched_keys"])}
     new = [weight for name, weight in module.named_parameters() if name in absent]
-    # wav2vec2's vector for masked frames is missing from most of its checkpoints.
-    if names := sorted(name for name in absent if not name.endswith("masked_spec_embed")):
+    if not of_run and (names := sorted(name for name in absent if not name.endswith(_MASK_VECTOR))):
         warn(f"{parts.name} has no weights that fit {some(names)}, which start at random")
     module = _adapted(module, keys)
     for weight in new:
