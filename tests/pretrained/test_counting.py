@@ -141,6 +141,20 @@ def test_a_tokenizer_object_counts_and_is_stored(name, tmp_path):
     assert again.decode(again.encode("schwarz blau")) == case("schwarz blau")
 
 
+def test_a_model_takes_a_tokenizer_json_or_its_object(tmp_path):
+    (module, own), corpus = tiny.built("t5"), tiny.pairs()
+    own.backend_tokenizer.save(str(tmp_path / "tokenizer.json"))
+    expected, *others = (
+        next(
+            iter(wb.Loader(corpus.for_model(wb.pretrained(module, tokenizer=one)), wb.FixedSize(9)))
+        )
+        for one in (own, own.backend_tokenizer, tmp_path / "tokenizer.json")
+    )
+    for batch in others:
+        assert batch.inputs.equal(expected.inputs) and batch.targets.equal(expected.targets)
+    assert wb.Tokenizer.load(tmp_path).encode("red") == own.encode("red", add_special_tokens=False)
+
+
 def test_a_tokenizer_json_cuts_nothing_and_needs_no_torch(tmp_path, speech):
     own = tiny.words().backend_tokenizer
     own.enable_truncation(2)

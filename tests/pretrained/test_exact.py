@@ -33,8 +33,10 @@ def documented_batch(name, module, processor, corpus, items):
         texts = [corpus.sentences[i] + processor.eos_token for i in items]
         made = processor(texts, padding=True, return_tensors="pt")
         return {**made, "labels": made.input_ids.masked_fill(made.attention_mask == 0, -100)}
-    processor.src_lang, processor.tgt_lang = "eng_Latn", "deu_Latn"
-    prefix = tiny.MODELS[name][2].get("prefix", "")
+    options = tiny.MODELS[name][2]
+    if "language" in options:
+        processor.src_lang, processor.tgt_lang = map(options.get, ("source_language", "language"))
+    prefix = options.get("prefix", "")
     rows = [processor(prefix + corpus.sentences[i], text_target=corpus.texts[i]) for i in items]
     return hf.DataCollatorForSeq2Seq(processor, module)(rows)
 
@@ -123,6 +125,7 @@ def test_decoding_in_batches_gives_what_the_model_gives_each_item_alone(name):
         "whisper": {"language": "de", "task": "transcribe"},
         "bart": {"forced_bos_token_id": 0},
         "nllb": {"forced_bos_token_id": processor_id(processor, "deu_Latn")},
+        "mbart": {"decoder_start_token_id": processor_id(processor, "de_DE")},
     }.get(name, {})
     for i, ours in enumerate(found):
         batch = documented_batch(name, own, processor, corpus, [i])

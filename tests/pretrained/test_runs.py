@@ -78,7 +78,7 @@ def test_two_ranks_take_the_updates_of_one_that_accumulates(tmp_path):
 
 def test_exports_load_and_answer_alike_without_the_workbench(tmp_path):
     expected = {}
-    for name in (*tiny.ONE_OF_EACH, "nllb"):
+    for name in (*tiny.ONE_OF_EACH, "nllb", "mbart"):
         changes = {"init_std": 1.0} if name == "whisper" else {}
         model, corpus = tiny.opened(name, {"lora": name == "t5"}, **changes)
         train(model, corpus, run := tmp_path / f"{name}-run")
@@ -97,9 +97,10 @@ found = {k: hf.pipeline(asr, k)(clip, **more)["text"] for k, more in [
     ("wav2vec2", {}), ("whisper", {"generate_kwargs": {"num_beams": 1, "max_new_tokens": 8}})]}
 found["gpt2"] = hf.pipeline("text-generation", "gpt2")("red", max_new_tokens=2)[0]["generated_text"]
 hf.AutoProcessor.from_pretrained("whisper"), hf.AutoModelForSeq2SeqLM.from_pretrained("t5")
-model = hf.AutoModelForSeq2SeqLM.from_pretrained("nllb")
-words = hf.AutoTokenizer.from_pretrained("nllb")
-found["nllb"] = words.decode(model.generate(**words("red", return_tensors="pt"))[0, 1])
+for name, place in ("nllb", 1), ("mbart", 0):
+    model = hf.AutoModelForSeq2SeqLM.from_pretrained(name)
+    words = hf.AutoTokenizer.from_pretrained(name)
+    found[name] = words.decode(model.generate(**words("red", return_tensors="pt"))[0, place])
 print(json.dumps(found))
 """
     found = json.loads(subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path))
@@ -108,7 +109,10 @@ print(json.dumps(found))
         == expected["wav2vec2"].split()
     )
     assert expected["whisper"].startswith(" ".join(found["whisper"].split())[:4])
-    assert found["gpt2"].startswith("red") and found["nllb"] == "deu_Latn"
+    assert found["gpt2"].startswith("red") and (found["nllb"], found["mbart"]) == (
+        "deu_Latn",
+        "de_DE",
+    )
 
 
 def test_an_export_names_the_prefix_that_transformers_will_not_add(tmp_path):
@@ -172,6 +176,42 @@ def test_an_adapter_is_refused_on_other_frozen_weights(tmp_path):
     tiny.gpt2()[0].save_pretrained(tmp_path / "base")
     with pytest.raises(wb.WorkbenchError, match="not those that the adapter was trained on"):
         wb.evaluate(tmp_path / "run", tiny.text())
+    (tmp_path / "base").rename(tmp_path / "moved")
+    with pytest.raises(wb.WorkbenchError, match="which is gone; if it has moved"):
+        wb.evaluate(tmp_path / "run", tiny.text())
+
+
+def test_a_second_model_is_refused_and_not_passed_over(tmp_path):
+    (model, corpus), (other, _) = tiny.opened("gpt2"), tiny.opened("llama")
+    with pytest.raises(wb.WorkbenchError, match="two models"):
+        wb.launch(model, model=other, train=corpus, out=tmp_path)
+    with pytest.raises(wb.WorkbenchError, match="two models"):
+        wb.evaluate(model, corpus, model=other)
+
+
+def test_updates_beyond_the_schedule_are_warned_of(tmp_path):
+    model, corpus = tiny.opened("gpt2")
+    with pytest.warns(wb.WorkbenchWarning, match="6 of the 9 updates .* with epochs=3"):
+        keys = {"batching": {"strategy": "FixedSize", "batch_size": 4}, "epochs": 1, "max_steps": 9}
+        toys.training(model, tmp_path, keys, train=corpus)
+
+
+def test_a_ctc_adapter_is_exported_alone(tmp_path):
+    model, corpus = tiny.opened("wav2vec2", {"lora": True})
+    done, clip = train(model, corpus, tmp_path / "run"), torch.randn(1, 4000)
+    folder = wb.Run(tmp_path / "run").export(tmp_path / "out", merge=False)
+    alone = peft.PeftModel.from_pretrained(tiny.built("wav2vec2")[0], folder)
+    torch.testing.assert_close(alone(clip).logits, done.model.unwrapped().eval()(clip).logits)
+
+
+def test_a_new_vocabulary_of_the_old_size_gets_a_new_output_layer_too(tmp_path, put):
+    old = wb.pretrained(folder := tiny.saved("wav2vec2", tmp_path / "base"))
+    ids = hf.AutoTokenizer.from_pretrained(folder).get_vocab()
+    swapped = put("vocab.json", ids | {"A": ids["B"], "B": ids["A"]})
+    with pytest.warns(wb.WorkbenchWarning, match="no weights that fit lm_head"):
+        new = wb.build_model(wb.pretrained(folder, tokenizer=swapped))
+    weights = [one.unwrapped().lm_head.weight for one in (wb.build_model(old), new)]
+    assert weights[0].shape == weights[1].shape and not torch.equal(*weights)
 
 
 def test_a_resume_with_another_language_is_refused(tmp_path):
@@ -230,6 +270,8 @@ def test_peak_memory_is_predicted_for_a_plans_batches(name):
     assert name != "whisper" or {one.t for one in cost.measurements} == {100}
     with pytest.warns(wb.WorkbenchWarning, match="plan corpus.for_model"):
         cost.peak_bytes(wb.plan(corpus, wb.FixedSize(2)))
+    with pytest.warns(wb.WorkbenchWarning, match="plan corpus.for_model"):
+        wb.plan(corpus, advice.strategy)
 
 
 def test_recommend_measures_a_model_and_profile_takes_a_bare_one(tmp_path):

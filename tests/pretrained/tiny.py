@@ -121,6 +121,14 @@ def nllb():
     return hf.M2M100ForConditionalGeneration(config), tokenizer
 
 
+def mbart():
+    """As mBART-25, whose language code follows the text."""
+    pieces = ["<s>", "<pad>", "</s>", "<unk>", "▁", *string.ascii_lowercase, "ü"]
+    tokenizer = hf.MBartTokenizer(vocab=[(piece, -1.0) for piece in pieces])
+    config = hf.MBartConfig(**TWO_PARTS, vocab_size=len(tokenizer), init_std=1.0)
+    return hf.MBartForConditionalGeneration(config), tokenizer
+
+
 def marian():
     """Each side has a SentencePiece model of its own."""
     folder, tokens = Path(tempfile.mkdtemp()), ["</s>", "<unk>"]
@@ -166,6 +174,7 @@ MODELS = {
     "bart": (bart, pairs, {}),
     "marian": (marian, pairs, {}),
     "nllb": (nllb, pairs, {"source_language": "eng_Latn", "language": "deu_Latn"}),
+    "mbart": (mbart, pairs, {"source_language": "en_XX", "language": "de_DE"}),
     "gpt2": (gpt2, text, {}),
     "llama": (llama, text, {}),
 }

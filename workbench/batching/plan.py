@@ -19,6 +19,7 @@ from workbench.batching.stages import draw, pack_and_form
 from workbench.batching.strategy import Strategy, default_cost, items_of, require_strategy
 from workbench.batching.strips import cut_strips
 from workbench.corpus.corpus import Corpus, require_corpus
+from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError, plural, require_between, require_choice, require_int
 from workbench.progress import progress
 
@@ -70,6 +71,8 @@ def plan(
     """
     require_corpus(corpus)
     require_strategy(strategy)
+    if isinstance(cost := getattr(strategy, "cost", None), CostModel) and cost.counted_for:
+        cost.require_unit(corpus)
     require_choice("tail policy", tail, TAILS)
     if tail == "repeat_items" and not isinstance(strategy, FixedSize):
         raise WorkbenchError(f'tail="repeat_items" needs FixedSize, got {strategy!r}')

@@ -129,7 +129,9 @@ class Tokenizer(ABC):
                 "expected an instance of wb.Tokenizer, a Hugging Face tokenizer or a file, got "
                 f"{path!r:.60}; wrap any other in a subclass of wb.Tokenizer, as the manual shows"
             )
-        file, suffix = Path(path).expanduser(), Path(path).suffix.lower()
+        if ((file := Path(path).expanduser()) / "tokenizer.json").is_file():
+            file /= "tokenizer.json"
+        suffix = file.suffix.lower()
         try:
             content = file.read_bytes()
         except OSError as error:

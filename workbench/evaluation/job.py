@@ -58,7 +58,7 @@ def opened(
 ) -> tuple[RunFolder | None, Task]:
     """A run's folder and task; or no folder, and the task of a pretrained model as it is."""
     if not isinstance(source, str | os.PathLike):
-        if not (task := task_of(*config_and_model(source, None, overrides))).model_inputs:
+        if not (task := task_of(*config_and_model(source, model, overrides))).model_inputs:
             raise WorkbenchError(
                 f"expected a run folder or a pretrained model, got {type(source).__name__}"
             )

@@ -46,11 +46,19 @@ def config_and_model(
     if callable(source):
         from workbench.models.custom import config_of
 
-        model, own = adopted(source), config_of(source)
+        other, model, own = model, adopted(source), config_of(source)
+        if other is not None and other is not source and _any_pretrained(model, other):
+            raise WorkbenchError(
+                "there are two models; give one as the first argument, and leave model= out"
+            )
         source = {} if isinstance(model, Pretrained) else "tiny-ctc"
         source = replace(own, max_steps=None) if own else source
     settings = model.settings if isinstance(model := adopted(model), Pretrained) else {}
     return load_config(source, settings | dict(overrides or {})), model
+
+
+def _any_pretrained(*models: Any) -> bool:
+    return any(isinstance(adopted(model), Pretrained) for model in models)
 
 
 def task_of(config: Config, model: "ModelLike | None" = None, stored: Path | None = None) -> Task:

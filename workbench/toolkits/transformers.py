@@ -42,7 +42,7 @@ class Transformers(Imported):
     )
     _unsupported: ClassVar[tuple[str, ...]] = (
         *("auto_find_batch_size", "dispatch_batches", "parallelism_config"),
-        *("packing", "padding_free"),
+        *("packing", "padding_free", "pad_to_max_length"),
     )
 
     per_device_train_batch_size: Count = 8

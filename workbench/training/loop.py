@@ -28,7 +28,7 @@ from workbench.training.dry_run import DryRun
 from workbench.training.feed import Feed
 from workbench.training.group import Group
 from workbench.training.job import Job
-from workbench.training.schedule import learning_rate_at
+from workbench.training.schedule import learning_rate_at, warn_of_early_end
 from workbench.training.skips import Skips, fail
 from workbench.training.update import BatchTooLarge, Outcome, Updater, seed_all
 
@@ -53,6 +53,8 @@ class Training:
         self.model = job.task.build().to(device).train()
         self.feed = Feed(job, group, device)
         self.loader, self.update = self.feed.loader, Updater(self.model, group)
+        if not group.rank:
+            warn_of_early_end(self.config, self.loader.plan.steps)
         self.dry_run = DryRun(job.task, self.update, self.pulse)
         self.best, self.skips = Best.of(job, job.task.scoring(self.model)), Skips()
         #: As the checkpoint had it. A launch without validation passes it on.

@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
-from workbench.config.schema import Schedule
-from workbench.errors import WorkbenchError
+from workbench.config.schema import Config, Schedule
+from workbench.errors import WorkbenchError, warn
 
 
 def learning_rate_at(schedule: Schedule, step: int, progress: float) -> float:
@@ -50,6 +50,18 @@ def learning_rate_at(schedule: Schedule, step: int, progress: float) -> float:
     if schedule.kind == "ExpDecayTransformer":
         return float(peak * min(step / warmup if warmup else math.inf, need("alpha") ** share))
     return peak * step / warmup if step <= warmup else _cosine(peak, schedule.lr_min, share)
+
+
+def warn_of_early_end(config: Config, steps_an_epoch: int) -> None:
+    """In transformers `max_steps` shapes the schedule, so users may expect that here."""
+    updates = math.ceil(steps_an_epoch / config.accumulate)
+    shaped, most = updates * config.epochs, config.max_steps or 0
+    if config.schedule.kind in ("OneCycle", "Linear") and most > shaped + updates:
+        warn(
+            f"the {config.schedule.kind} schedule follows epochs={config.epochs}, so about "
+            f"{most - shaped:,} of the {most:,} updates take its lowest learning rate; to spread "
+            f"it over all, start a run with epochs={math.ceil(most / updates)}"
+        )
 
 
 def _cosine(high: float, low: float, share: float) -> float:

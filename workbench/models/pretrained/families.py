@@ -249,6 +249,8 @@ class TextFamily(_EncoderDecoder):
         super()._finish()
         if "language" in self.options and self.target.head:
             self.parts.generation.forced_bos_token_id = self.target.head[0]
+        elif "language" in self.options:  # mBART-25's code ends its labels and starts its decoder
+            self.parts.generation.decoder_start_token_id = self.target.tail[-1]
 
 
 class CausalFamily(Family):

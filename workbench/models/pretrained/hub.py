@@ -52,6 +52,11 @@ def reading(what: str, name: str) -> Iterator[None]:
                 "authors, ",
                 option("trust_remote_code"),
             ) from None
+        if Path(name).is_absolute() and not Path(name).exists():
+            raise WorkbenchError(
+                f"cannot get {what} of {name}, which is gone; if it has moved, pass ",
+                Settings({"model.pretrained": "NEW_FOLDER"}),
+            ) from error
         if isinstance(error, OSError) and not Path(name).is_dir():
             raise WorkbenchError(
                 f"cannot get {what} of {name}: it is no folder, and the Hugging Face hub cannot be "

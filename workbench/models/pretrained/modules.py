@@ -78,13 +78,16 @@ class PretrainedModule(Model):
 
     def export(self, folder: Path, merge: bool) -> None:
         module: Any = self.module
+        options = {}
         if self.net is not module and merge:
             module = module.merge_and_unload()
         elif self.net is not module:
             require_all_in_adapter(module)
             module.active_peft_config.base_model_name_or_path = self.family.name
+            if not self.net.can_generate():  # peft would look for embeddings, which CTC lacks
+                options["save_embedding_layers"] = False
         with quiet():
-            module.save_pretrained(folder)
+            module.save_pretrained(folder, **options)
         for name, content in self.family.parts.files().items():
             if name != "config.json":
                 (folder / name).parent.mkdir(exist_ok=True)
@@ -158,7 +161,12 @@ class CTCModule(PretrainedModule):
 class EncoderDecoderModule(PretrainedModule):
     def loss(self, batch: Batch) -> Loss:
         labels, count = batch.targets, batch.target_lengths.sum()
-        mean = self.net(**self.arguments(batch), labels=labels, use_cache=False).loss
+        given = self.arguments(batch)
+        if shift := getattr(self.net, "prepare_decoder_input_ids_from_labels", None):
+            filled = labels.clone()  # mBART starts from a row's last label, which fillers lack
+            filled[:, 0].masked_fill_(batch.target_lengths == 0, self.family.target.tail[-1])
+            given["decoder_input_ids"] = shift(filled)
+        mean = self.net(**given, labels=labels, use_cache=False).loss
         return Loss(mean * count, count)
 
     @torch.no_grad()
@@ -175,10 +183,13 @@ class EncoderDecoderModule(PretrainedModule):
         if batch.inputs.shape[1] > self.family.collator.widths.fixed[0] > 0:
             return self._decode_long(given, batch.input_lengths[:rows], search)
         prompt = self._prompt().to(batch.inputs.device).expand(rows, -1)
-        most = [(self.family.positions(True) or _MOST_TOKENS) - prompt.shape[1]] * rows
+        search.decoder_start_token_id = int(prompt[0, 0])  # or it would put its own before that
+        limit = (self.family.positions(True) or _MOST_TOKENS) - prompt.shape[1]
+        most = [limit] * rows
         if "input_ids" in given:  # each item's own, so that its neighbours make no difference
-            most = (4 * batch.input_lengths[:rows] + 32).clamp(max=most[0]).tolist()
-        search.max_new_tokens, search.max_length = max(most), None
+            most = (4 * batch.input_lengths[:rows] + 32).clamp(max=limit).tolist()
+        # One more, since a model may force an EOS token in the last place.
+        search.max_new_tokens, search.max_length = min(max(most) + 1, limit), None
         with quiet():  # not the model's own method, which for Whisper would choose a prompt
             found = library().GenerationMixin.generate(
                 self.net, **given, decoder_input_ids=prompt, generation_config=search

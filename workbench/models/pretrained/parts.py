@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from workbench.config import schema
 from workbench.corpus.hugging_face import files_of
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, from_extra
 from workbench.models.pretrained.hub import library, quiet, reading
 
 #: transformers' Auto class for each family, in the order in which they are tried.
@@ -105,8 +105,8 @@ def read_parts(keys: schema.Model, given: Given, stored: Path | None = None) -> 
             _raise_exceptions_for_connection_errors=False,
         ):
             generation = own.GenerationConfig.from_pretrained(place, revision=keys.revision)
-    tokenizer, extractor = _processing(place, auto, keys, given)
-    if given.tokenizer is not None and auto == CTC and _is_new(tokenizer, config, keys):
+    tokenizer, extractor = _processing(place, auto, config, keys, given)
+    if given.tokenizer is not None and auto == CTC and has_new_vocabulary(tokenizer, config, keys):
         config.vocab_size, config.pad_token_id = len(tokenizer), tokenizer.pad_token_id
     return Parts(name, auto, type(skeleton), config, generation, tokenizer, extractor)
 
@@ -115,7 +115,7 @@ def parts_of(module: Any, keys: schema.Model, given: Given) -> Parts:
     """Of a model that is loaded, without any peft wrapper."""
     name, config = str(keys.pretrained), copy.deepcopy(module.config)
     auto = _family_of(config, name, module)
-    tokenizer, extractor = _processing(module.name_or_path, auto, keys, given)
+    tokenizer, extractor = _processing(module.name_or_path, auto, config, keys, given)
     generation = copy.deepcopy(getattr(module, "generation_config", None))
     return Parts(name, auto, type(module), config, generation, tokenizer, extractor)
 
@@ -149,7 +149,9 @@ def _family_of(config: Any, name: str, module: Any = None) -> str:
     )
 
 
-def _processing(place: str, auto: str, keys: schema.Model, given: Given) -> tuple[Any, Any]:
+def _processing(
+    place: str, auto: str, config: Any, keys: schema.Model, given: Given
+) -> tuple[Any, Any]:
     """The tokenizer and the feature extractor."""
     own, (tokenizer, extractor), speech = library(), given, auto in (CTC, SPEECH)
     if not place and (tokenizer is None or (speech and extractor is None)):
@@ -158,12 +160,34 @@ def _processing(place: str, auto: str, keys: schema.Model, given: Given) -> tupl
             f"{keys.pretrained} was not loaded from a folder or the hub, so its {argument} cannot "
             f"be found; pass wb.pretrained(model, {argument}=...)"
         )
+    if auto != CTC and (rules := _bare_rules(tokenizer)):
+        tokenizer = _with_special_tokens(rules, config.get_text_config())
     if not isinstance(tokenizer, own.PreTrainedTokenizerBase):
         tokenizer = _tokenizer(place if tokenizer is None else tokenizer, auto, keys)
     if speech and extractor is None:
         with reading("the feature extractor", place):
             extractor = own.AutoFeatureExtractor.from_pretrained(place, **hub_options(keys))
     return tokenizer, extractor if speech else None
+
+
+def _bare_rules(given: Any) -> Any:
+    """A `tokenizers.Tokenizer`, also from a file that is not that of a saved model."""
+    kind = from_extra("tokenizers", "pretrained").Tokenizer
+    if not isinstance(given, str | os.PathLike):
+        return given if isinstance(given, kind) else None
+    path = Path(given).expanduser()
+    in_a_model = any(path.parent.glob("*config.json")) and path.name == "tokenizer.json"
+    if in_a_model or not path.is_file():
+        return None
+    with reading("the tokenizer", str(path.parent)):
+        return kind.from_file(str(path))
+
+
+def _with_special_tokens(rules: Any, config: Any) -> Any:
+    """Such rules do not say which token pads or ends a text; the model's config does."""
+    ids = {name: getattr(config, f"{name}_id", None) for name in ("pad_token", "eos_token")}
+    special = {name: rules.id_to_token(i) for name, i in ids.items() if isinstance(i, int)}
+    return library().PreTrainedTokenizerFast(tokenizer_object=rules, **special)
 
 
 def _tokenizer(place: Any, auto: str, keys: schema.Model) -> Any:
@@ -189,7 +213,7 @@ def _tokenizer(place: Any, auto: str, keys: schema.Model) -> Any:
     return found
 
 
-def _is_new(tokenizer: Any, config: Any, keys: schema.Model) -> bool:
+def has_new_vocabulary(tokenizer: Any, config: Any, keys: schema.Model) -> bool:
     """Whether a CTC model's output layer was made for another vocabulary."""
     try:
         return bool(_tokenizer(keys.pretrained, CTC, keys).get_vocab() != tokenizer.get_vocab())

@@ -14,7 +14,7 @@ from workbench.config import schema
 from workbench.errors import WorkbenchError, from_extra, require_choice, some, suggest, warn
 from workbench.files import require_version
 from workbench.models.pretrained.hub import quiet, reading
-from workbench.models.pretrained.parts import CTC, Parts
+from workbench.models.pretrained.parts import CTC, Parts, has_new_vocabulary
 
 _VERSION = 1
 #: What a peft config notes of its origin, rather than of its adapter.
@@ -123,6 +123,11 @@ def from_source(parts: Parts, keys: schema.Model, *, of_run: bool) -> Any:
             output_loading_info=True,
         )
     absent = {*report["missing_keys"], *(key[0] for key in report["mismatched_keys"])}
+    if parts.auto == CTC and has_new_vocabulary(parts.tokenizer, parts.config, keys):
+        # Also where it happens to be as large as the old one.
+        nn.init.normal_(module.lm_head.weight, std=module.config.initializer_range)
+        nn.init.zeros_(module.lm_head.bias)
+        absent |= {"lm_head.weight", "lm_head.bias"}
     new = [weight for name, weight in module.named_parameters() if name in absent]
     if not of_run and (names := sorted(name for name in absent if not name.endswith(_MASK_VECTOR))):
         warn(f"{parts.name} has no weights that fit {some(names)}, which start at random")
