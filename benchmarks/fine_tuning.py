@@ -92,7 +92,8 @@ def memory(model, corpus, case, _):
         tally = Tally()
         update = tally.record(bare_loop, model)
         tally.peak = tally.held
-        for number, batch in enumerate(batches):
+        # The first comes twice, since the optimiser has no state yet in the first update.
+        for number, batch in enumerate(batches[:1] + batches):
             tally.record(update, batch, number)
         measured, predicted = tally.peak, cost.peak_bytes(plan)
         print(
