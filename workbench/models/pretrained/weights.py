@@ -14,7 +14,7 @@ from workbench.config import schema
 from workbench.errors import WorkbenchError, from_extra, require_choice, some, suggest, warn
 from workbench.files import require_version
 from workbench.models.pretrained.hub import quiet, reading
-from workbench.models.pretrained.parts import CTC, Parts, has_new_vocabulary
+from workbench.models.pretrained.parts import CAUSAL, CTC, Parts, has_new_vocabulary
 
 _VERSION = 1
 #: What a peft config notes of its origin, rather than of its adapter.
@@ -169,6 +169,8 @@ def _readied(module: Any, parts: Parts, keys: schema.Model) -> Any:
     base = base_of(module)
     if parts.generation is not None:
         base.generation_config = copy.deepcopy(parts.generation)
+    if parts.auto == CAUSAL:  # or GPT-2 logs that it falls back on this
+        base.loss_type = base.loss_type or "ForCausalLM"
     for part in keys.freeze:
         _freeze(base, part)
     if not any(weight.requires_grad for weight in module.parameters()):
