@@ -141,6 +141,18 @@ def test_decoding_in_batches_gives_what_the_model_gives_each_item_alone(name):
         assert ours.strip(" �").startswith(" ".join(theirs.split()))
 
 
+@pytest.mark.parametrize("kind", [hf.Wav2Vec2ConformerForCTC, hf.HubertForCTC])
+def test_only_a_model_that_hears_padding_in_spite_of_its_mask_decodes_clips_alone(kind):
+    torch.manual_seed(0)
+    module, processor = tiny.ctc(kind, masked=True, initializer_range=1.0)
+    model, corpus = wb.pretrained(module, processor=processor), tiny.speech()
+    built, calls = wb.build_model(model).eval(), []
+    alone = [built.decode(one)[0] for one in batches_of(model, corpus, wb.FixedSize(1))]
+    built.unwrapped().register_forward_hook(lambda *_: calls.append(1))
+    assert built.decode(batches_of(model, corpus, wb.FixedSize(12))[0]) == alone
+    assert len(calls) == (1 if kind is hf.HubertForCTC else 12)
+
+
 def processor_id(processor, token):
     return getattr(processor, "tokenizer", processor).convert_tokens_to_ids(token)
 

@@ -233,6 +233,28 @@ def test_training_lowers_the_score_that_the_model_had_before(tmp_path):
     assert {w.dtype for w in toys.weights(tmp_path / "second").values()} == {torch.float32}
 
 
+def test_a_loaded_run_keeps_its_tokenizer_and_options(tmp_path):
+    options = {"source_language": "fra_Latn", "language": "deu_Latn", "freeze": "encoder"}
+    folder = tiny.saved("nllb", tmp_path / "base")
+    model = wb.pretrained(folder, lora=True, gradient_checkpointing=True, **options)
+    train(model, tiny.pairs(), tmp_path / "run")
+    again = wb.pretrained(loaded := wb.load_model(tmp_path / "run"))
+    assert again.settings | {"model.lora": {}} == model.settings
+    assert "model.freeze" not in wb.pretrained(loaded.requires_grad_()).settings
+
+
+def test_a_run_is_not_decoded_with_another_vocabulary(tmp_path, put):
+    folder, corpus = tiny.saved("wav2vec2", tmp_path / "base"), tiny.speech()
+    ids = hf.AutoTokenizer.from_pretrained(folder).get_vocab()
+    letters = [token for token in ids if token.isalpha()]
+    turned = put("vocab.json", ids | dict(zip(letters, map(ids.get, letters[::-1]), strict=True)))
+    with pytest.warns(wb.WorkbenchWarning, match="start at random"):
+        train(wb.pretrained(folder, tokenizer=turned, lora=True), corpus, run := tmp_path / "run")
+    assert wb.predict(wb.load_model(run), corpus) == wb.predict(run, corpus)
+    with pytest.raises(wb.WorkbenchError, match="another tokenizer"):
+        wb.predict(run, corpus, model=wb.pretrained(folder))
+
+
 def test_a_presets_learning_rate_is_warned_of(tmp_path):
     model, corpus = tiny.opened("gpt2")
     with pytest.warns(wb.WorkbenchWarning, match="0.01 is likely to ruin"):

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from workbench import __version__
 from workbench.config.load import load_config
 from workbench.config.schema import Config
+from workbench.corpus.tokenizer import Tokenizer
 from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError, some
 from workbench.features.cmvn import CMVN
@@ -101,7 +102,14 @@ class RunFolder:
 
     def read_task(self, model: Any = None, overrides: Mapping[str, Any] | None = None) -> Task:
         """For the run's weights. `model` is the user's own, whose code is not stored."""
-        return task_of(self.read_config(overrides), model, self.pretrained)
+        task = task_of(self.read_config(overrides), model, self.pretrained)
+        given = None if model is None else task.model_inputs
+        if given and given.target.fingerprint != Tokenizer.load(self.tokenizer).fingerprint:
+            raise WorkbenchError(
+                f"{self.path} was trained with another tokenizer than that of {given.name}; "
+                "leave model= out, or pass the model that was launched"
+            )
+        return task
 
     def read_status(self) -> dict[str, Any]:
         fix = "delete it or launch the run again; nothing is lost"

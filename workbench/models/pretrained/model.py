@@ -200,6 +200,11 @@ def _loaded(model: Any, options: dict[str, Any], given: Given) -> Pretrained:
     if adapter and options["lora"]:
         raise WorkbenchError("the model has an adapter already; leave lora out")
     name = base.name_or_path or type(base).__name__
+    earlier, frozen = weights.built_with(base)
+    given = Given(*(old if new is None else new for new, old in zip(given, earlier, strict=True)))
+    options["freeze"] = options["freeze"] or frozen
+    if base.is_activation_checkpointing:
+        options["gradient_checkpointing"] = True
     keys = _checked(options | {"pretrained": name} | ({"lora": adapter} if adapter else {}))
     parts = parts_of(base, keys, given)
     # Most updates would be lost in rounding to 16 bits, but weights that are frozen get none.

@@ -1,132 +1,83 @@
 """Each family's loss as a sum, and its decoding."""
 
-import contextlib
 import copy
-import zlib
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+import functools
+from abc import abstractmethod
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
-from workbench.config.schema import Config, Decoding
-from workbench.errors import WorkbenchError, warn
+from workbench.config.schema import Decoding
+from workbench.errors import WorkbenchError
 from workbench.features.fbank import WINDOW
 from workbench.loading.collate import Batch
-from workbench.models.base import Loss, Model
+from workbench.models.base import Loss
 from workbench.models.ctc import alignable, ctc_decode, ctc_losses
 from workbench.models.layers.basic import real_frames
+from workbench.models.pretrained.base import PretrainedModule, overridden
 from workbench.models.pretrained.collators import IGNORED
-from workbench.models.pretrained.families import Family
 from workbench.models.pretrained.hub import library, quiet
-from workbench.models.pretrained.weights import base_of, require_all_in_adapter
 from workbench.models.search.prefixes import Fusion
+from workbench.units import SAMPLE_RATE
 
-#: In an adapter's checkpoint, what stands for the weights that are left out.
-_FROZEN = "checksum of the frozen weights"
 #: The longest transcript, where a model has no limit of its own.
 _MOST_TOKENS = 1024
+#: Outputs that differ by less than this share of the largest count as the same.
+_ROUNDING = 1e-3
 
 
-class PretrainedModule(Model):
-    uses_all_weights = False  # layers may be dropped at random
+class _Searching(PretrainedModule):
+    """A clip's transcript does not depend on its neighbours in a batch."""
 
-    def __init__(self, config: Config, family: Family, module: nn.Module) -> None:
-        super().__init__(config)
-        self.family, self.module = family, module
-        weights = module.named_parameters("module", remove_duplicate=False)
-        adapted = config.model.lora is not None
-        frozen = {name: w for name, w in weights if adapted and not w.requires_grad}
-        self._left_out, self._checksum = set(frozen), 0
-        for name in sorted(frozen):
-            content = frozen[name].detach().flatten().view(torch.uint8).numpy()
-            self._checksum = zlib.crc32(content.data, self._checksum)
+    @abstractmethod
+    def _search(
+        self, batch: Batch, options: Decoding, fusion: Fusion | None
+    ) -> list[list[int]]: ...
 
-    @property
-    def net(self) -> Any:
-        return base_of(self.module)
+    @abstractmethod
+    def _encoded(self, batch: Batch) -> Tensor: ...
 
-    def unwrapped(self) -> nn.Module:
-        return self.module
+    @torch.no_grad()
+    def decode(
+        self, batch: Batch, options: Decoding | None = None, fusion: Fusion | None = None
+    ) -> list[list[int]]:
+        parts = [batch]
+        if self._hears_padding:
+            parts = [self._alone(batch, row) for row in range(len(batch.indices))]
+        return [ids for part in parts for ids in self._search(part, options or Decoding(), fusion)]
 
-    def state_dict(self, *args: Any, **options: Any) -> Any:
-        state = super().state_dict(*args, **options)
-        if not self._left_out:
-            return state
-        kept = {name: value for name, value in state.items() if name not in self._left_out}
-        return kept | {_FROZEN: torch.tensor(self._checksum)}
+    @functools.cached_property
+    def _hears_padding(self) -> bool:
+        """As a model that takes no mask does, and one whose convolutions or norms pass it over."""
+        collator, device = self.family.collator, self.net.device
+        if collator.input_kind == "tokens" or collator.widths.fixed[0]:
+            return False
+        noise = np.random.default_rng(0).random(2 * SAMPLE_RATE, np.float32) - 0.5
+        pair = collator(np.arange(2), [noise[:SAMPLE_RATE], noise], [np.zeros(1, np.int64)] * 2)
+        with torch.autocast(device.type, enabled=False):
+            padded, alone = (self._encoded(x.to(device))[0] for x in (pair, self._alone(pair, 0)))
+        return bool((padded[: len(alone)] - alone).abs().max() > _ROUNDING * alone.abs().max())
 
-    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **options: Any) -> Any:
-        state, own = dict(state_dict), super().state_dict()
-        if state.pop(_FROZEN, 0) != self._checksum:
-            raise RuntimeError(
-                f"the frozen weights of {self.family.name} are not those that the adapter was "
-                "trained on; restore them, or name their revision"
-            )
-        state |= {name: own[name] for name in self._left_out}
-        return super().load_state_dict(state, *args, **options)
-
-    @contextlib.contextmanager
-    def heaviest(self) -> Iterator[None]:
-        owners = [m for m in self.net.modules() if "layerdrop" in vars(m)]
-        configs = (getattr(m, "config", None) for m in self.net.modules())
-        owners += [config for config in configs if hasattr(config, "layerdrop")]
-        with _setting(owners, "layerdrop", 0.0):
-            yield
-
-    def export(self, folder: Path, merge: bool) -> None:
-        module: Any = self.module
-        options = {}
-        if self.net is not module and merge:
-            module = module.merge_and_unload()
-        elif self.net is not module:
-            require_all_in_adapter(module)
-            module.active_peft_config.base_model_name_or_path = self.family.name
-            if not self.net.can_generate():  # peft would look for embeddings, which CTC lacks
-                options["save_embedding_layers"] = False
-        with quiet():
-            module.save_pretrained(folder, **options)
-        for name, content in self.family.parts.files().items():
-            if name != "config.json":
-                (folder / name).parent.mkdir(exist_ok=True)
-                (folder / name).write_bytes(content)
-        if prefix := self.family.options.get("prefix"):
-            warn(f"transformers adds no prefix by itself: start each input with {prefix!r}")
-
-    def arguments(self, batch: Batch) -> dict[str, Tensor]:
-        """The inputs under the model's names. A mask goes only to a model that wants one."""
-        inputs, extractor = batch.inputs, self.family.parts.extractor
-        # Filler rows have no labels, but attention needs something to attend to.
-        lengths = batch.input_lengths.where(batch.input_lengths > 0, inputs.shape[1])
-        mask = real_frames(lengths, inputs.shape[1]).long()
-        if extractor is None:
-            return {"input_ids": inputs, "attention_mask": mask}
-        masked = extractor.return_attention_mask
-        if self.family.collator.widths.fixed[0]:
-            # Whisper has the mel bins first, and looks at a mask only to place SpecAugment's.
-            inputs, masked = inputs.mT, masked or self.net.config.apply_spec_augment
-        named = {extractor.model_input_names[0]: inputs.to(self.net.dtype)}
-        return named | ({"attention_mask": mask} if masked else {})
+    @staticmethod
+    def _alone(batch: Batch, row: int) -> Batch:
+        one, fewest = slice(row, row + 1), WINDOW if batch.inputs.ndim == 2 else 1
+        inputs = batch.inputs[one, : max(fewest, int(batch.input_lengths[row]))]
+        targets = batch.targets[one], batch.target_lengths[one]
+        return Batch(batch.indices[one], inputs, batch.input_lengths[one], *targets)
 
 
-@contextlib.contextmanager
-def _setting(owners: list[Any], name: str, value: object) -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
-        for owner in owners:
-            stack.callback(setattr, owner, name, getattr(owner, name))
-            setattr(owner, name, value)
-        yield
-
-
-class CTCModule(PretrainedModule):
+class CTCModule(_Searching):
     def loss(self, batch: Batch) -> Loss:
         """Where the model takes no mask, its own loss runs over the padding too."""
         config, given = self.net.config, self.arguments(batch)
         frames = self._frames(torch.tensor(batch.inputs.shape[1]))
         # transformers refuses to draw a time mask that is longer than the batch.
-        with _setting([config] if frames < config.mask_time_length else [], "mask_time_prob", 0.0):
+        with overridden(
+            [config] if frames < config.mask_time_length else [], "mask_time_prob", 0.0
+        ):
             logits = self.net(**given).logits
         lengths = torch.full_like(batch.input_lengths, logits.shape[1])
         if "attention_mask" in given:
@@ -138,27 +89,21 @@ class CTCModule(PretrainedModule):
             each = each / batch.target_lengths.clamp(min=1)
         return Loss(each.sum(), kept.sum())
 
-    @torch.no_grad()
-    def decode(
-        self, batch: Batch, options: Decoding | None = None, fusion: Fusion | None = None
-    ) -> list[list[int]]:
-        given, samples = self.arguments(batch), batch.input_lengths[: len(batch.indices)]
-        if "attention_mask" in given:
-            logits = self.net(**given).logits[: len(samples)]
-            return ctc_decode(logits, self._frames(samples), options, fusion, self.blank)
-        # Padding would change what it hears, so each clip goes alone.
-        (inputs,), found = given.values(), []
-        for row, count in zip(inputs, samples.clamp(min=WINDOW), strict=False):
-            logits = self.net(row[None, :count]).logits
-            found += ctc_decode(logits, self._frames(count[None]), options, fusion, self.blank)
-        return found
+    def _search(self, batch: Batch, options: Decoding, fusion: Fusion | None) -> list[list[int]]:
+        samples = batch.input_lengths[: len(batch.indices)].clamp(min=WINDOW)
+        logits = self._encoded(batch)[: len(samples)]
+        return ctc_decode(logits, self._frames(samples), options, fusion, self.blank)
+
+    def _encoded(self, batch: Batch) -> Tensor:
+        logits: Tensor = self.net(**self.arguments(batch)).logits
+        return logits
 
     def _frames(self, samples: Tensor) -> Tensor:
         frames: Tensor = self.net._get_feat_extract_output_lengths(samples)
         return frames.long()
 
 
-class EncoderDecoderModule(PretrainedModule):
+class EncoderDecoderModule(_Searching):
     def loss(self, batch: Batch) -> Loss:
         labels, count = batch.targets, batch.target_lengths.sum()
         given = self.arguments(batch)
@@ -169,13 +114,14 @@ class EncoderDecoderModule(PretrainedModule):
         mean = self.net(**given, labels=labels, use_cache=False).loss
         return Loss(mean * count, count)
 
-    @torch.no_grad()
-    def decode(
-        self, batch: Batch, options: Decoding | None = None, fusion: Fusion | None = None
-    ) -> list[list[int]]:
+    def _encoded(self, batch: Batch) -> Tensor:
+        states: Tensor = self.net.get_encoder()(**self.arguments(batch))[0]
+        return states
+
+    def _search(self, batch: Batch, options: Decoding, fusion: Fusion | None) -> list[list[int]]:
         if fusion:
             raise WorkbenchError(f"{self.family.name} cannot be searched with decoding.lm")
-        options, rows = options or Decoding(), len(batch.indices)
+        rows = len(batch.indices)
         given = {name: value[:rows] for name, value in self.arguments(batch).items()}
         search = copy.deepcopy(self.net.generation_config)
         search.do_sample, search.use_cache = False, True

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import io
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from workbench.config import schema
 from workbench.errors import WorkbenchError, from_extra, require_choice, some, suggest, warn
 from workbench.files import require_version
 from workbench.models.pretrained.hub import quiet, reading
-from workbench.models.pretrained.parts import CAUSAL, CTC, Parts, has_new_vocabulary
+from workbench.models.pretrained.parts import CAUSAL, CTC, Given, Parts, has_new_vocabulary
 
 _VERSION = 1
 #: What a peft config notes of its origin, rather than of its adapter.
@@ -70,13 +71,17 @@ def adapter_options(own: Any) -> dict[str, Any]:
     return dict(msgspec.json.decode(msgspec.json.encode(keys, order="sorted")))
 
 
+def starts_at_random(name: str) -> bool:
+    """Whether a weight is an adapter's, or another that the model's source need not have."""
+    return ".default" in name or name.endswith(_MASK_VECTOR)
+
+
 def require_all_in_adapter(module: nn.Module) -> None:
     """peft saves no other trained weights, such as the output layer of a new vocabulary."""
     peft = from_extra("peft", "pretrained")
     saved = peft.get_peft_model_state_dict(module, save_embedding_layers=False)
     trained = [name for name, weight in module.named_parameters() if weight.requires_grad]
-    outside = [name for name in trained if ".default" not in name and name not in saved]
-    if lost := [name for name in outside if not name.endswith(_MASK_VECTOR)]:
+    if lost := [name for name in trained if not (starts_at_random(name) or name in saved)]:
         names = some([name.removeprefix("base_model.model.") for name in lost])
         raise WorkbenchError(
             f"the run also trained {names}, which the adapter alone would lack; export it merged"
@@ -182,7 +187,19 @@ def _readied(module: Any, parts: Parts, keys: schema.Model) -> Any:
         if not base.supports_gradient_checkpointing:
             raise WorkbenchError(f"{parts.name} does not support gradient_checkpointing")
         base.activation_checkpointing_enable({"use_reentrant": False})
+    # Plain objects, so that a pickle of the module needs no workbench.
+    base._built_with = (parts.tokenizer, parts.extractor), keys.freeze, _trainable(base)
     return module
+
+
+def built_with(base: Any) -> tuple[Given, Sequence[str]]:
+    """What a module from `load_model` had in its run, and the parts that are frozen as then."""
+    processing, freeze, trainable = getattr(base, "_built_with", ((), (), None))
+    return Given(*processing), freeze if trainable == _trainable(base) else ()
+
+
+def _trainable(module: nn.Module) -> list[bool]:
+    return [weight.requires_grad for weight in module.parameters()]
 
 
 def _freeze(base: Any, part: str) -> None:

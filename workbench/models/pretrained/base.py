@@ -1,0 +1,113 @@
+"""A transformers module as a `Model`: its inputs, its checkpoints and its export."""
+
+import contextlib
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from workbench.config.schema import Config
+from workbench.errors import warn
+from workbench.loading.collate import Batch
+from workbench.models.base import Model
+from workbench.models.layers.basic import real_frames
+from workbench.models.pretrained.families import Family
+from workbench.models.pretrained.hub import quiet
+from workbench.models.pretrained.weights import base_of, require_all_in_adapter, starts_at_random
+
+#: In an adapter's checkpoint, what stands for the weights that are left out.
+_FROZEN = "checksum of the frozen weights"
+
+
+class PretrainedModule(Model):
+    uses_all_weights = False  # layers may be dropped at random
+
+    def __init__(self, config: Config, family: Family, module: nn.Module) -> None:
+        super().__init__(config)
+        self.family, self.module = family, module
+        weights = module.named_parameters("module", remove_duplicate=False)
+        adapted = config.model.lora is not None
+        frozen = {name: w for name, w in weights if adapted and not w.requires_grad}
+        frozen = {name: w for name, w in frozen.items() if not starts_at_random(name)}
+        self._left_out, self._checksum = set(frozen), 0
+        for name in sorted(frozen):
+            content = frozen[name].detach().flatten().view(torch.uint8).numpy()
+            self._checksum = zlib.crc32(content.data, self._checksum)
+
+    @property
+    def net(self) -> Any:
+        return base_of(self.module)
+
+    def unwrapped(self) -> nn.Module:
+        return self.module
+
+    def state_dict(self, *args: Any, **options: Any) -> Any:
+        state = super().state_dict(*args, **options)
+        if not self._left_out:
+            return state
+        kept = {name: value for name, value in state.items() if name not in self._left_out}
+        return kept | {_FROZEN: torch.tensor(self._checksum)}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **options: Any) -> Any:
+        state, own = dict(state_dict), super().state_dict()
+        if state.pop(_FROZEN, 0) != self._checksum:
+            raise RuntimeError(
+                f"the frozen weights of {self.family.name} are not those that the adapter was "
+                "trained on; restore them, or name their revision"
+            )
+        state |= {name: own[name] for name in self._left_out}
+        return super().load_state_dict(state, *args, **options)
+
+    @contextlib.contextmanager
+    def heaviest(self) -> Iterator[None]:
+        owners = [m for m in self.net.modules() if "layerdrop" in vars(m)]
+        configs = (getattr(m, "config", None) for m in self.net.modules())
+        owners += [config for config in configs if hasattr(config, "layerdrop")]
+        with overridden(owners, "layerdrop", 0.0):
+            yield
+
+    def export(self, folder: Path, merge: bool) -> None:
+        module: Any = self.module
+        options = {}
+        if self.net is not module and merge:
+            module = module.merge_and_unload()
+        elif self.net is not module:
+            require_all_in_adapter(module)
+            module.active_peft_config.base_model_name_or_path = self.family.name
+            if not self.net.can_generate():  # peft would look for embeddings, which CTC lacks
+                options["save_embedding_layers"] = False
+        with quiet():
+            module.save_pretrained(folder, **options)
+        for name, content in self.family.parts.files().items():
+            if name != "config.json":
+                (folder / name).parent.mkdir(exist_ok=True)
+                (folder / name).write_bytes(content)
+        if prefix := self.family.options.get("prefix"):
+            warn(f"transformers adds no prefix by itself: start each input with {prefix!r}")
+
+    def arguments(self, batch: Batch) -> dict[str, Tensor]:
+        """The inputs under the model's names. A mask goes only to a model that wants one."""
+        inputs, extractor = batch.inputs, self.family.parts.extractor
+        # Filler rows have no labels, but attention needs something to attend to.
+        lengths = batch.input_lengths.where(batch.input_lengths > 0, inputs.shape[1])
+        mask = real_frames(lengths, inputs.shape[1]).long()
+        if extractor is None:
+            return {"input_ids": inputs, "attention_mask": mask}
+        masked = extractor.return_attention_mask
+        if self.family.collator.widths.fixed[0]:
+            # Whisper has the mel bins first, and looks at a mask only to place SpecAugment's.
+            inputs, masked = inputs.mT, masked or self.net.config.apply_spec_augment
+        named = {extractor.model_input_names[0]: inputs.to(self.net.dtype)}
+        return named | ({"attention_mask": mask} if masked else {})
+
+
+@contextlib.contextmanager
+def overridden(owners: list[Any], name: str, value: object) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for owner in owners:
+            stack.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        yield
