@@ -1,6 +1,6 @@
 """One pretrained model of each family on real data.
 
-    python benchmarks/fine_tuning.py scores|memory|steps [--model NAME] [--rounds 3]
+    python benchmarks/fine_tuning.py scores|memory|steps [--model NAME]
 
 scores: before and after fine-tuning with the defaults.
 memory: the peak that `profile` predicts, against that of a bare loop over real batches.
@@ -8,18 +8,20 @@ steps: the time of updates through `launch`, against a bare loop over the same b
 """
 
 import argparse
+import contextlib
 import os
-import statistics
 import tempfile
 import time
 from typing import NamedTuple
 
 import numpy as np
+import psutil
 import torch
 from common import shared
 from cost_model import Tally
 
 import workbench as wb
+from workbench.runs.folder import RunFolder
 from workbench.training.update import seed_all
 
 
@@ -41,14 +43,14 @@ CASES = {
     "google-t5/t5-small": Case({"task": "translation_en_to_de"}, *PAIRS, 600, 100),
     "distilbert/distilgpt2": Case({}, PAIRS[0][:1], PAIRS[1][:1], 400, 100),
 }
-TIMED_UPDATES = 9
+TIMED_UPDATES = 40
 
 
 def read(paths):
     return wb.read(*map(shared, paths))
 
 
-def scores(model, corpus, case, _):
+def scores(model, corpus, case):
     test, began = read(case.test), time.perf_counter()
     print(" before:", wb.evaluate(model, test))
     with tempfile.TemporaryDirectory() as out:
@@ -82,7 +84,7 @@ def bare_loop(model):
     return update
 
 
-def memory(model, corpus, case, _):
+def memory(model, corpus, case):
     cost = wb.profile(model, corpus, case.budget, repeats=1)
     for budget in (case.budget, case.budget * 2 // 3):
         loader = wb.Loader(corpus, wb.Balanced(budget))
@@ -102,31 +104,40 @@ def memory(model, corpus, case, _):
         )
 
 
-def steps(model, corpus, case, rounds):
-    """The first update, which makes the optimiser's state, is left out of both."""
-    strategy = wb.Balanced(case.budget)
-
-    def launched():
-        with tempfile.TemporaryDirectory() as out:
-            options = {"max_steps": 1 + TIMED_UPDATES, "set": {"log_every": 1}, "out": out}
-            seconds = wb.launch(model, train=corpus, strategy=strategy, **options).wait().metrics()
-            return seconds["seconds"].iloc[-1] - seconds["seconds"].iloc[0]
-
-    def bare():
-        update, ends = bare_loop(model), []
-        for number, batch in zip(
-            range(1 + TIMED_UPDATES), wb.Loader(corpus, strategy), strict=False
-        ):
-            update(batch, number)
-            ends.append(time.perf_counter())
-        return ends[-1] - ends[0]
-
-    pairs = [(launched(), bare()) for _ in range(rounds)]
-    ratios = [ours / theirs for ours, theirs in pairs]
+def steps(model, corpus, case):
+    """Virtual cores drift in speed, so the two take turns: the run is paused after each update."""
+    strategy, update, pairs = wb.Balanced(case.budget), bare_loop(model), []
+    batches = iter(wb.Loader(corpus, strategy))
+    with tempfile.TemporaryDirectory() as out:
+        options = {"max_steps": 2 + TIMED_UPDATES, "set": {"log_every": 1}, "out": out}
+        run = wb.launch(model, train=corpus, strategy=strategy, **options)
+        log = RunFolder(out).metrics
+        for number in range(1 + TIMED_UPDATES):
+            began = time.perf_counter()
+            while not log.exists() or log.read_bytes().count(b"\n") <= number:
+                if number == 0 and run.state == "failed":
+                    run.wait()
+                time.sleep(0.02)
+            with children_paused():
+                turn = time.perf_counter()
+                update(next(batches), number)
+                pairs.append((turn - began, time.perf_counter() - turn))
+        run.wait()
+    ours, bare = np.array(pairs[1:]).T  # the first update makes the optimiser's state
+    error = (ours - bare).std(ddof=1) / len(bare) ** 0.5 / bare.mean()
     print(
-        f" launch / bare loop: {statistics.median(ratios):.3f} ({min(ratios):.3f} to "
-        f"{max(ratios):.3f}); a bare update takes {pairs[-1][1] / TIMED_UPDATES:.2f} s"
+        f" launch {ours.mean():.2f} s, bare loop {bare.mean():.2f} s: "
+        f"{ours.sum() / bare.sum():.3f} ± {error:.3f}"
     )
+
+
+@contextlib.contextmanager
+def children_paused():
+    with contextlib.ExitStack() as stack:
+        for child in psutil.Process().children(recursive=True):
+            child.suspend()
+            stack.callback(child.resume)
+        yield
 
 
 def main():
@@ -134,14 +145,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("measure", choices=measures)
     parser.add_argument("--model", choices=CASES, action="append", help="by default all")
-    parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     torch.set_flush_denormal(True)  # as a run's ranks do
     for name in options.model or CASES:
         print(name, flush=True)
         model = wb.pretrained(name, **(case := CASES[name]).options)
-        measures[options.measure](model, read(case.train).for_model(model), case, options.rounds)
+        measures[options.measure](model, read(case.train).for_model(model), case)
 
 
 if __name__ == "__main__":
