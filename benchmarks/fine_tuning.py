@@ -43,7 +43,7 @@ CASES = {
     "google-t5/t5-small": Case({"task": "translation_en_to_de"}, *PAIRS, 600, 100),
     "distilbert/distilgpt2": Case({}, PAIRS[0][:1], PAIRS[1][:1], 400, 100),
 }
-TIMED_UPDATES = 40
+TIMED_UPDATES = 30
 
 
 def read(paths):
