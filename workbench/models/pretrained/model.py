@@ -58,10 +58,10 @@ def pretrained(
         revision: a branch, tag or commit on the hub.
         trust_remote_code: run the code that comes with the model.
     """
-    from workbench.models.pretrained.weights import adapter_options
-
     given = _given(processor, tokenizer)
     if hasattr(lora, "peft_type"):
+        from workbench.models.pretrained.weights import adapter_options
+
         lora = adapter_options(lora)
     options = {"language": language, "source_language": source_language, "task": task}
     keys: dict[str, Any] = options | {"prefix": prefix, "freeze": freeze, "lora": lora}
