@@ -25,6 +25,7 @@ _HOMES = {
     "clean": "corpus.check",
     "cache_features": "corpus.cache",
     "Balanced": "batching.balanced",
+    "Packed": "batching.packed",
     "Adaptive": "batching.classic",
     "Bucketed": "batching.classic",
     "FixedSize": "batching.classic",

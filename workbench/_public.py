@@ -5,6 +5,7 @@ from workbench.batching.audit import audit
 from workbench.batching.balanced import Balanced
 from workbench.batching.classic import Adaptive, Bucketed, FixedSize, FrameSum, TokenBudget
 from workbench.batching.compare import compare, frontier, usual_budget, usual_strategies
+from workbench.batching.packed import Packed
 from workbench.batching.plan import Plan, plan
 from workbench.corpus import demo
 from workbench.corpus.cache import cache_features
@@ -47,6 +48,7 @@ __all__ = [
     "FixedSize",
     "FrameSum",
     "Loader",
+    "Packed",
     "Plan",
     "Run",
     "Sampler",

@@ -50,3 +50,8 @@ class Ragged:
 def by_step(values: NDArray[Any], world: int) -> NDArray[Any]:
     """Values by batch as steps × ranks, with 0 where a rank has no batch."""
     return np.pad(values, (0, -len(values) % world)).reshape(-1, world)
+
+
+def by_update(values: NDArray[Any], steps: int) -> NDArray[Any]:
+    """Values by step and rank, summed over the so many steps of each update."""
+    return np.add.reduceat(values, np.arange(0, len(values), steps)) if len(values) else values

@@ -142,7 +142,7 @@ def planted(log):
     def without_device(lengths, width):
         return torch.arange(width) < lengths[:, None]
 
-    with mock.patch("workbench.models.layers.encoder.real_frames", without_device):
+    with mock.patch("workbench.models.layers.layout.real_frames", without_device):
         return whole_run("ctc", log, "fp32")
 
 

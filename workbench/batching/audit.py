@@ -1,5 +1,6 @@
 """Measuring anyone's sampler or DataLoader by the figures of a plan."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -8,9 +9,9 @@ import numpy as np
 
 from workbench.arrays import Ints
 from workbench.batching.batches import Batches
-from workbench.batching.classic import FixedSize
-from workbench.batching.metrics import Metrics, bare_shapes, measure
-from workbench.batching.strategy import default_cost, items_of
+from workbench.batching.metrics import Metrics, measure, work_shapes
+from workbench.batching.packed import Packed
+from workbench.batching.strategy import Strategy, default_cost, items_of
 from workbench.corpus.corpus import Corpus, require_corpus
 from workbench.errors import WorkbenchError, require_int, some
 
@@ -21,6 +22,7 @@ def audit(
     *,
     budget: int | None = None,
     next_epoch: Sequence[Iterable[Any]] | None = None,
+    accumulate: int | None = None,
 ) -> Metrics:
     """The metrics of `Plan.metrics`, and what is wrong in words.
 
@@ -29,6 +31,8 @@ def audit(
             sampler, a `DataLoader` (no item is loaded) or a Lhotse sampler will do.
         budget: padded input size a rank, for `peak` and `overshoot`.
         next_epoch: the same as `ranks` one epoch later, for `repeat`.
+        accumulate: the steps that make an update, for `mixing` and `idle`. By default 1, or the
+            `mix_updates` of a `Sampler` or `Loader`.
 
     Returns:
         The metrics, with `overshoot` (batches over the budget), `rank_steps` and `problems`.
@@ -40,15 +44,21 @@ def audit(
     """
     require_corpus(corpus)
     budget = None if budget is None else require_int("budget", budget)
-    batches, sizes = _collect(corpus, ranks)
+    batches, sizes, strategy = _collect(corpus, ranks)
+    if accumulate is None:
+        accumulate = strategy.accumulate if strategy else 1
+    accumulate = require_int("accumulate", accumulate)
     counts = [len(own) for own in sizes]
     filled = np.zeros((len(counts), max(counts)), bool)
     for rank, own in enumerate(sizes):
         filled[rank, : len(own)] = own > 0
     costs = np.zeros(filled.shape)
-    costs[filled] = default_cost(*bare_shapes(corpus, batches).T)
+    costs[filled] = default_cost(*work_shapes(corpus, batches, bare=True).T)
     following = None if next_epoch is None else _collect(corpus, next_epoch)[0]
-    metrics = measure(corpus, batches, costs.T, budget=budget, following=following)
+    updates = np.nonzero(filled)[1] // accumulate
+    metrics = measure(
+        corpus, batches, costs.T, updates, accumulate=accumulate, budget=budget, following=following
+    )
 
     problems = []
     over = int((batches.shapes[:, :2].prod(axis=1) > budget).sum()) if budget else None
@@ -71,11 +81,15 @@ def audit(
     return metrics | {"overshoot": over, "rank_steps": counts, "problems": problems}
 
 
-def _collect(corpus: Corpus, ranks: Sequence[Iterable[Any]]) -> tuple[Batches, list[Ints]]:
-    """The batches that are not empty, rank after rank; and the sizes of each rank's."""
+def _collect(
+    corpus: Corpus, ranks: Sequence[Iterable[Any]]
+) -> tuple[Batches, list[Ints], Strategy | None]:
+    """The batches that are not empty, rank by rank; each rank's sizes; any strategy of ours."""
     if not isinstance(ranks, Iterable) or hasattr(ranks, "batch_sampler"):
         raise WorkbenchError("ranks must list one sampler for each rank, as in [sampler]")
-    by_rank = [[_members(batch) for batch in _index_source(rank)] for rank in ranks]
+    sources = [_index_source(rank) for rank in ranks]
+    found = [[(_members(batch), getattr(batch, "rows", None)) for batch in own] for own in sources]
+    by_rank = [[members for members, _ in own] for own in found]
     if not by_rank:
         raise WorkbenchError("ranks is empty; list one sampler for each rank, as in [sampler]")
     members = list(itertools.chain.from_iterable(itertools.chain.from_iterable(by_rank)))
@@ -91,8 +105,14 @@ def _collect(corpus: Corpus, ranks: Sequence[Iterable[Any]]) -> tuple[Batches, l
         raise WorkbenchError(f"index {outside[0]} is not in a corpus of {len(corpus):,} items")
     sizes = [np.array([len(batch) for batch in rank], np.int64) for rank in by_rank]
     every = np.concatenate(sizes)
-    items = items_of(corpus, FixedSize(1))
-    return Batches.cut(items, order, every[every > 0], ""), sizes
+    batches = Batches.cut(items_of(corpus), order, every[every > 0], "")
+    strategy = getattr(getattr(sources[0], "plan", None), "strategy", None)
+    if isinstance(strategy, Packed) and len(order):
+        rows = np.array([len(row) for own in found for _, rows in own for row in rows or ()])
+        heads = np.isin(np.arange(len(order)), np.cumsum(rows) - rows)
+        shapes = strategy.shapes_of(strategy.items(corpus), order, heads, batches.starts)
+        batches = dataclasses.replace(batches, shapes=shapes, heads=heads)
+    return batches, sizes, strategy if isinstance(strategy, Strategy) else None
 
 
 def _index_source(rank: Any) -> Iterable[Any]:

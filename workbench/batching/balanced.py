@@ -17,6 +17,7 @@ from workbench.batching.limits import Limit, Limits, Measure, check_cost, on_arr
 from workbench.batching.sorting import EpochRng, round_up, run_sums, sort_pairs, split_runs
 from workbench.batching.strategy import Strategy, default_cost
 from workbench.batching.strips import cut_strips, layers_of, mix_strips
+from workbench.batching.updates import mixed_order
 from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError, require_between, require_int
 from workbench.units import parse_bytes
@@ -41,6 +42,8 @@ class Balanced(Strategy):
         round_to: multiples for (n, T, U). Missing rows are zero-length filler.
         max_shapes: use at most this many static shapes, chosen for the least input padding.
             Batches are then drawn at random within a shape, whatever the two knobs say.
+        mix_updates: deal the batches so that this many from each rank, which training then
+            accumulates into one update, sample all lengths.
     """
 
     budget: int | None = None
@@ -54,10 +57,12 @@ class Balanced(Strategy):
     memory: int | str | None = None
     round_to: tuple[int, int, int] = (1, 1, 1)
     max_shapes: int | None = None
+    mix_updates: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require_ints("budget", "target_budget", "max_items", "max_shapes", optional=True)
+        self._require_ints("mix_updates", optional=True)
         if np.array(self.round_to, object).shape != (3,):
             raise WorkbenchError(f"round_to must be multiples for (n, T, U), got {self.round_to!r}")
         self._set(
@@ -120,6 +125,24 @@ class Balanced(Strategy):
     @property
     def static_rows(self) -> bool:
         return bool(self.max_shapes) or super().static_rows
+
+    @property
+    def accumulate(self) -> int:
+        return self.mix_updates or 1
+
+    def deal(
+        self, batches: Batches, items: Items, world: int, tail: str, rng: EpochRng | None
+    ) -> Batches:
+        batches = super().deal(batches, items, world, tail, rng)
+        if self.mix_updates is None:
+            return batches
+        typical, costs = (
+            batches.sums(items.input_lengths) / batches.sizes,
+            self.step_costs(batches.shapes),
+        )
+        return batches.take(
+            mixed_order(typical, costs, world, self.mix_updates, rng or EpochRng(0, 0))
+        )
 
     def step_costs(self, shapes: Ints) -> NDArray[np.float64]:
         cost: Measure = default_cost

@@ -1,8 +1,7 @@
 """The arrays that planning works on: item widths going in, batches coming out."""
 
 import dataclasses
-import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, overload
 
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from workbench.arrays import Ints
+from workbench.corpus.corpus import Window
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,57 +28,21 @@ class Items:
     is_text: bool = False
     #: The tokens that collation adds to each (input, target).
     added: tuple[int, int] = (0, 0)
+    #: Where items are packed: the least (input, target) width of a row, how a window joins them,
+    #: and a number that those of one row have in common.
+    least: tuple[int, int] = (0, 0)
+    window: Window | None = None
+    groups: Ints | None = None
 
     def __len__(self) -> int:
         return len(self.input_lengths)
 
     def take(self, indices: Ints) -> "Items":
-        return self._map(lambda column: column[indices])
-
-    def joined(self, order: Ints, sizes: Ints) -> "Items":
-        """Consecutive runs of `order`, of these sizes, each laid end to end as one item."""
-        return self._map(lambda column: np.add.reduceat(column[order], np.cumsum(sizes) - sizes))
-
-    def followed_by(self, other: "Items") -> "Items":
-        return self._map(np.append, other)
-
-    def _map(self, change: Callable[..., Ints], *others: "Items") -> "Items":
+        values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         columns: dict[str, Any] = {
-            name: change(*(getattr(one, name) for one in (self, *others)))
-            for name in ("input_lengths", "target_lengths", "input_widths", "target_widths")
+            name: value[indices] for name, value in values.items() if isinstance(value, np.ndarray)
         }
         return dataclasses.replace(self, **columns)
-
-
-@dataclass(frozen=True, eq=False)
-class Rows:
-    """What batches are formed of: a row of a tensor, which holds one item unless it is packed."""
-
-    #: The lengths and widths of the rows.
-    widths: Items
-    #: The items, row after row, and how many each row holds; None if row r is item r.
-    packing: tuple[Ints, Ints] | None = None
-
-    @functools.cached_property
-    def _starts(self) -> Ints:
-        assert self.packing is not None
-        return np.cumsum(self.packing[1]) - self.packing[1]
-
-    def items_in(self, rows: Ints) -> Ints:
-        """The items of these rows, row after row."""
-        if self.packing is None:
-            return rows
-        members, sizes = self.packing
-        return members[_runs(self._starts[rows], sizes[rows])]
-
-    def expand(self, batches: "Batches") -> "Batches":
-        """Batches of rows as batches of their items."""
-        if self.packing is None:
-            return batches
-        bounds = np.concatenate([[0], np.cumsum(self.packing[1][batches.order])])
-        starts, ends = bounds[batches.starts], bounds[batches.starts + batches.sizes]
-        order = self.items_in(batches.order)
-        return Batches(order, starts, ends - starts, batches.shapes, batches.closed_by)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -95,10 +59,13 @@ class Batches(Sequence[Ints]):
     shapes: Ints
     #: The limit or rule that ended each batch.
     closed_by: NDArray[np.str_]
+    #: The places in `order` that begin a row, as a batch's start does too. None if all do.
+    heads: NDArray[np.bool_] | None = None
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
-            getattr(self, field.name).flags.writeable = False
+            if (array := getattr(self, field.name)) is not None:
+                array.flags.writeable = False
 
     @classmethod
     def cut(
@@ -152,21 +119,40 @@ class Batches(Sequence[Ints]):
             self.sizes[which],
             self.shapes[which],
             self.closed_by[which],
+            self.heads,
         )
 
     def join(self, other: "Batches") -> "Batches":
-        shared = other.order is self.order
+        shared, heads = other.order is self.order, self.heads
+        if heads is not None and not shared:
+            heads = np.append(heads, np.ones(len(other.order), bool))  # `other` is never packed
         return Batches(
             self.order if shared else np.concatenate([self.order, other.order]),
             np.concatenate([self.starts, other.starts + (0 if shared else len(self.order))]),
             np.concatenate([self.sizes, other.sizes]),
             np.concatenate([self.shapes, other.shapes]),
             np.concatenate([self.closed_by, other.closed_by]),
+            heads,
         )
+
+    def row_of(self, b: int) -> Ints:
+        """The row that each item of batch b lies in."""
+        start, size = self.starts[b], self.sizes[b]
+        if self.heads is None:
+            return np.arange(size)
+        return np.append(0, np.cumsum(self.heads[start + 1 : start + size]))
+
+    def rows(self, b: int) -> list[Ints]:
+        return np.split(self[b], 1 + np.flatnonzero(np.diff(self.row_of(b))))
+
+    @property
+    def joints(self) -> Ints:
+        """How many of each batch's items follow another in their row."""
+        return (self.sizes - self.shapes[:, 0]).clip(0)
 
     def flat(self) -> Ints:
         """The items of all batches, batch after batch."""
-        return self.order.take(_runs(self.starts, self.sizes))
+        return self.order.take(runs(self.starts, self.sizes))
 
     def sums(self, values: NDArray[Any]) -> NDArray[Any]:
         """Each batch's total of a value by item."""
@@ -176,7 +162,7 @@ class Batches(Sequence[Ints]):
         return totals
 
 
-def _runs(starts: Ints, sizes: Ints) -> Ints:
+def runs(starts: Ints, sizes: Ints) -> Ints:
     """The positions of each run, one run after another."""
     positions: Ints = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)
     positions += np.arange(len(positions))

@@ -1,5 +1,6 @@
 """The widely copied batching rules, exactly as their recipes have them."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -53,6 +54,12 @@ class FixedSize(Strategy):
 
     def form(self, items: Items, rng: EpochRng) -> Batches:
         order = rng.permutation(len(items)) if self.shuffle_items else np.arange(len(items))
+        return self._in_turn(items, order)
+
+    def form_sorted(self, items: Items, rng: EpochRng) -> Batches:
+        return self._in_turn(items, np.argsort(items.input_lengths, stable=True))
+
+    def _in_turn(self, items: Items, order: Ints) -> Batches:
         sizes, _ = split_runs(np.array([len(items)]), np.array([self.batch_size]))
         full = sizes == self.batch_size
         batches = Batches.cut(items, order, sizes, np.where(full, "batch_size", "leftover"))
@@ -173,6 +180,9 @@ class TokenBudget(Strategy):
         longer = np.maximum(items.input_lengths, items.target_lengths) + 1
         widths: Ints = np.maximum(longer, np.maximum(items.input_widths, items.target_widths))
         return widths
+
+    def form_sorted(self, items: Items, rng: EpochRng) -> Batches:
+        return dataclasses.replace(self, sort="global").form(items, rng)
 
     def form(self, items: Items, rng: EpochRng) -> Batches:
         count = len(items)

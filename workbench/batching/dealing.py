@@ -1,13 +1,11 @@
 """Dealing formed batches to ranks. Batch k of the result goes to rank k % W at step k // W."""
 
 import heapq
-import itertools
 from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
-from workbench.arrays import Ints
+from workbench.arrays import Ints, Reals
 from workbench.batching.batches import Batches, Items
 from workbench.batching.sorting import EpochRng, round_up, split_runs
 
@@ -17,16 +15,16 @@ TAILS = ("split", "empty", "drop", "repeat_batch", "repeat_items")
 class Shaping(Protocol):
     """What dealing asks of a strategy."""
 
-    def step_costs(self, shapes: Ints) -> NDArray[np.float64] | None: ...
+    def batch_costs(self, batches: Batches, items: Items) -> Reals | None: ...
 
-    def part_shape(self, whole: Ints, own: tuple[int, int, int]) -> tuple[int, ...]: ...
+    def split(self, batches: Batches, b: int, parts: int, items: Items) -> tuple[Ints, Ints]: ...
 
 
 def deal(
     batches: Batches, items: Items, strategy: Shaping, world: int, tail: str, rng: EpochRng | None
 ) -> Batches:
     """Even out the last step by the `tail` policy, and shuffle unless `rng` is None."""
-    costs = strategy.step_costs(batches.shapes)
+    costs = strategy.batch_costs(batches, items)
     if costs is None or rng is None:
         if rng is not None:
             batches = batches.take(rng.permutation(len(batches)))
@@ -43,7 +41,7 @@ def deal(
         options = [_even(batches, items, strategy, world, tail, by_cost)]
     ranked = []
     for option in options:
-        costs = strategy.step_costs(option.shapes)
+        costs = strategy.batch_costs(option, items)
         assert costs is not None
         order = np.argsort(-costs, kind="stable")
         ranked.append((float(costs[order[::world]].sum()), option, order))
@@ -104,17 +102,11 @@ def _split(batches: Batches, items: Items, strategy: Shaping, parts: dict[int, i
     starts, sizes, shapes = batches.starts[source], batches.sizes[source], batches.shapes[source]
     closed_by = np.where(copies[source] > 1, "split", batches.closed_by[source])
     for b, count in parts.items():
-        cuts = batches.starts[b] + np.arange(count + 1) * batches.sizes[b] // count
-        for at, (start, stop) in enumerate(itertools.pairwise(cuts) if count > 1 else (), first[b]):
-            members = batches.order[start:stop]
-            own = (
-                stop - start,
-                items.input_widths[members].max(),
-                items.target_widths[members].max(),
-            )
-            starts[at], sizes[at] = start, stop - start
-            shapes[at] = strategy.part_shape(batches.shapes[b], own)
-    return Batches(batches.order, starts, sizes, shapes, closed_by)
+        if count > 1:
+            own = slice(first[b], first[b] + count)
+            starts[own], shapes[own] = strategy.split(batches, b, count, items)
+            sizes[own] = np.diff(starts[own], append=batches.starts[b] + batches.sizes[b])
+    return Batches(batches.order, starts, sizes, shapes, closed_by, batches.heads)
 
 
 def shard_items(

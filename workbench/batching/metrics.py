@@ -1,11 +1,12 @@
 """The figures that describe an epoch, for a plan of ours or anyone's batches."""
 
+import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.arrays import Ints
+from workbench.arrays import Ints, Reals, by_update
 from workbench.batching.batches import Batches
 from workbench.batching.strategy import ATTENTION_LENGTH
 from workbench.corpus.corpus import Corpus
@@ -19,27 +20,63 @@ def bare_shapes(corpus: Corpus, batches: Batches) -> Ints:
     return bare
 
 
+def cells_of(corpus: Corpus, batches: Batches) -> Ints:
+    """Each batch's (input, target) cells that are data or padding."""
+    (t, u), _, window = corpus.widths
+    bare = bare_shapes(corpus, batches)
+    joints = batches.joints[:, None] * np.array([t, window.joint if window else u])
+    cells: Ints = np.maximum(0, bare[:, :1] * bare[:, 1:] - joints)
+    return cells
+
+
+def work_shapes(corpus: Corpus, batches: Batches, *, bare: bool = False) -> NDArray[Any]:
+    """For each batch, an (n, T, U) without packing that takes the same work. `bare` is as above.
+
+    Exactly packed items cost what they do alone: so many of one length as have the same sums of
+    lengths and of squared lengths. A fixed window costs the same whatever it holds.
+    """
+    if batches.heads is None or corpus.widths.fixed[0]:
+        return bare_shapes(corpus, batches) if bare else batches.shapes
+    added, targets = (0, 0) if bare else corpus.widths.added, corpus.target_lengths
+    inputs = corpus.input_lengths + added[0]
+    total = batches.sums(inputs)
+    t = batches.sums(inputs * inputs) / total.clip(1)
+    n = np.maximum(1, total / t.clip(1))
+    return np.column_stack(
+        [n, t, 0 * n if targets is None else batches.sums(targets + added[1]) / n]
+    )
+
+
+def whole_shape(work: NDArray[Any]) -> tuple[int, int, int]:
+    """A row of `work_shapes` in whole numbers, with no less input, attention or target."""
+    n, t, u = work.tolist()
+    rows = math.floor(n + 1e-9)
+    return rows, math.ceil(n * t / rows - 1e-9), math.ceil(n * u / rows - 1e-9)
+
+
 def measure(
     corpus: Corpus,
     batches: Batches,
-    costs: NDArray[np.float64],
+    costs: Reals,
+    updates: Ints,
     *,
+    accumulate: int,
     budget: int | None,
     following: Batches | None,
 ) -> Metrics:
-    """`costs` is steps × ranks. `following` is the next epoch's batches."""
-    n, t, u = bare_shapes(corpus, batches).T.astype(float)
+    """`costs` is steps × ranks, and `updates` each batch's. `following` is the next epoch."""
+    input_cells, target_cells = cells_of(corpus, batches).sum(axis=0, dtype=float)
     members = batches.flat()
     seen = np.bincount(members, minlength=len(corpus))
     inputs, targets = corpus.input_lengths, corpus.target_lengths
     largest = int((batches.shapes[:, 0] * batches.shapes[:, 1]).max(initial=0))
-    slowest = costs.max(axis=1, initial=0).sum()
+    slowest = by_update(costs, accumulate).max(axis=1, initial=0).sum()
     distinct = int(np.count_nonzero(seen))
     real = inputs * seen
     useful = real.sum() + np.einsum("i,i", real, inputs, dtype=float) / ATTENTION_LENGTH
     return {
-        "input_padding": _rest(real.sum(), (n * t).sum()),
-        "target_padding": None if targets is None else _rest(int(targets @ seen), (n * u).sum()),
+        "input_padding": _rest(real.sum(), input_cells),
+        "target_padding": None if targets is None else _rest(int(targets @ seen), target_cells),
         "peak": largest / budget if budget else None,
         "max_padded": largest,
         "repeat": None if following is None else _repeat(len(corpus), batches, members, following),
@@ -50,7 +87,19 @@ def measure(
         "shapes": _distinct_rows(batches.shapes),
         "dropped": len(corpus) - distinct,
         "repeated": len(members) - distinct,
+        "mixing": _mixing(inputs[members], batches.sizes, updates),
     }
+
+
+def _mixing(lengths: Ints, sizes: Ints, updates: Ints) -> float:
+    """The share of the variance of log length that lies within updates; 1 if there is none."""
+    if not len(lengths) or lengths.clip(1).min() == lengths.max(initial=1):
+        return 1.0
+    logs = np.log(lengths.clip(1), dtype=float)
+    logs -= logs.mean()
+    sums = np.bincount(updates, np.add.reduceat(logs, np.cumsum(sizes) - sizes))
+    between = (sums * sums / np.bincount(updates, sizes).clip(1)).sum()
+    return _rest(between, np.einsum("i,i", logs, logs))
 
 
 def _rest(part: float, whole: float) -> float:

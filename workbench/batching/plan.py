@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.arrays import Ints, by_step
-from workbench.batching.batches import Batches, Items, Rows
+from workbench.batching.batches import Batches, Items
 from workbench.batching.classic import FixedSize
-from workbench.batching.dealing import TAILS, shard_items, split_some
-from workbench.batching.metrics import Metrics, bare_shapes, measure
+from workbench.batching.dealing import TAILS, deal, shard_items, split_some
+from workbench.batching.metrics import Metrics, cells_of, measure, whole_shape, work_shapes
 from workbench.batching.sorting import EpochRng
-from workbench.batching.stages import draw, pack_and_form
+from workbench.batching.stages import draw, form
 from workbench.batching.strategy import Strategy, default_cost, items_of, require_strategy
 from workbench.batching.strips import cut_strips
 from workbench.corpus.corpus import Corpus, require_corpus
@@ -36,6 +36,8 @@ class Worst(NamedTuple):
     batch: int
     shape: tuple[int, int, int]
     longest: str
+    #: As in `Plan.work_shapes`.
+    work: tuple[int, int, int]
 
 
 def plan(
@@ -130,39 +132,36 @@ class Plan:
     # The batches before they were dealt, which are the same for any world size.
     formed: Batches = dataclasses.field(init=False)
     batches: Batches = dataclasses.field(init=False)
-    _rows: Rows = dataclasses.field(init=False)
-    _dealt: Batches = dataclasses.field(init=False)
 
     def __post_init__(self) -> None:
         strategy = self.strategy
-        items = items_of(self.corpus, strategy, self.stretch)
+        items = strategy.items(self.corpus, self.stretch)
         if isinstance(strategy, FixedSize) and self.tail == "repeat_items":
             strategy = dataclasses.replace(strategy, drop_last=False)  # each rank drops its own
         drawn = draw(self.corpus, strategy, items, self.seed, self.epoch)
-        rows, formed = pack_and_form(strategy, items, drawn, self.seed, self.epoch)
-        formed = formed[: self.num_batches]
-        dealt = self._deal(formed, rows.widths)
-        made = {"formed": rows.expand(formed), "batches": rows.expand(dealt)}
-        for name, value in (made | {"_rows": rows, "_dealt": dealt}).items():
-            object.__setattr__(self, name, value)
+        formed = form(strategy, items, drawn, self.seed, self.epoch)[: self.num_batches]
+        object.__setattr__(self, "formed", formed)
+        object.__setattr__(self, "batches", self._deal(formed, items))
 
-    def _deal(self, batches: Batches, rows: Items) -> Batches:
+    def _deal(self, batches: Batches, items: Items) -> Batches:
         """Each world size in turn deals what the ones before it left."""
         strategy = self.strategy
         least = self.min_count - (self.min_count - 1) % self.world_size
         if self.tail == "drop":
             least = self.min_count - self.min_count % self.world_size
         if len(batches) < least:
-            batches = split_some(batches, rows, strategy, least - len(batches))
+            batches = split_some(batches, items, strategy, least - len(batches))
         for turn, (world, done) in enumerate([*self.done_before, (self.world_size, 0)], 1):
             if isinstance(strategy, FixedSize) and self.tail == "repeat_items":
                 skip = self.start_index if turn == 1 else 0
                 batches = shard_items(
-                    batches.flat(), rows, world, strategy.batch_size, strategy.drop_last, skip
+                    batches.flat(), items, world, strategy.batch_size, strategy.drop_last, skip
                 )
+            elif self.epoch < strategy.shortest_first:
+                batches = deal(batches, items, strategy, world, self.tail, None)
             else:
                 rng = EpochRng(self.seed, self.epoch, turn) if self.shuffle else None
-                batches = strategy.deal(batches, rows, world, self.tail, rng)
+                batches = strategy.deal(batches, items, world, self.tail, rng)
             if done > -(-len(batches) // world):
                 raise WorkbenchError(
                     f"the loader state is damaged: {len(batches):,} batches "
@@ -187,13 +186,28 @@ class Plan:
         """Each batch's (n, T, U) as the loader emits it, before LFR."""
         return self.batches.shapes
 
+    @functools.cached_property
+    def work_shapes(self) -> NDArray[Any]:
+        """`shapes`, but for exactly packed rows those of padded batches with the same work."""
+        return work_shapes(self.corpus, self.batches)
+
     @property
-    def is_packed(self) -> bool:
-        return self._rows.packing is not None
+    def accumulate(self) -> int:
+        """The steps that make an update: `mix_updates`, or else 1."""
+        return self.strategy.accumulate
+
+    @property
+    def updates(self) -> int:
+        return -(-self.steps // self.accumulate)
+
+    @property
+    def update_of(self) -> Ints:
+        """The update that each batch belongs to."""
+        return np.arange(len(self)) // (self.world_size * self.accumulate)
 
     def rows(self, batch: int) -> list[Ints]:
         """A batch as the rows of its tensor, each an array of the corpus indices that it holds."""
-        return [self._rows.items_in(row) for row in self._dealt[batch][:, None]]
+        return self.batches.rows(batch)
 
     def for_rank(self, rank: int) -> list[Ints]:
         """That rank's batches, one a step. The last is empty if there were too few items."""
@@ -204,10 +218,11 @@ class Plan:
 
     def rank_costs(self) -> NDArray[np.float64]:
         """Steps × ranks of the cost n·T·(1 + T/1500), by which `idle` and `waste` are measured."""
-        return by_step(default_cost(*bare_shapes(self.corpus, self.batches).T), self.world_size)
+        shapes = work_shapes(self.corpus, self.batches, bare=True)
+        return by_step(default_cost(*shapes.T), self.world_size)
 
     def metrics(self) -> Metrics:
-        """Padding, peak, repeat, idle, waste and counts. A figure that does not apply is None."""
+        """Padding, peak, repeat, idle, waste, mixing and counts. What does not apply is None."""
         return dict(self._metrics)
 
     @functools.cached_property
@@ -215,9 +230,11 @@ class Plan:
         return self._measure(dataclasses.replace(self, epoch=self.epoch + 1, done_before=()))
 
     def _measure(self, following: "Plan") -> Metrics:
-        budget = self.strategy.input_cap
         return measure(
-            self.corpus, self.batches, self.rank_costs(), budget=budget, following=following.batches
+            *(self.corpus, self.batches, self.rank_costs(), self.update_of),
+            accumulate=self.accumulate,
+            budget=self.strategy.input_cap,
+            following=following.batches,
         )
 
     def min_batches(self, budget: int | None = None) -> int:
@@ -225,15 +242,19 @@ class Plan:
 
         Longest first, each batch takes all that fit; no packing has fewer, since moving a longer
         item into an earlier batch never costs room. A strategy without a budget is held to its own
-        largest batch. Only a rule that overshoots its budget can go below this.
+        largest batch. Only a rule that overshoots its budget can go below this. For packed rows
+        it is the items' total over the budget, which may be out of reach.
         """
         budget = None if budget is None else require_int("budget", budget)
         if not len(self):
             return 0
         members = np.bincount(self.batches.flat(), minlength=len(self.corpus)) > 0
-        widths = items_of(self.corpus, FixedSize(1)).input_widths[members]
-        lengths, counts = (column[::-1] for column in np.unique(widths, return_counts=True))
         budget = budget or self.strategy.input_cap or int(self.shapes[:, :2].prod(axis=1).max())
+        if self.strategy.packs:
+            own = self.strategy.items(self.corpus).input_widths[members]
+            return max(1, -(-int(own.clip(max=budget).sum()) // budget))
+        widths = items_of(self.corpus).input_widths[members]
+        lengths, counts = (column[::-1] for column in np.unique(widths, return_counts=True))
         room = np.where(lengths > 0, budget // np.maximum(lengths, 1), len(widths))
         room = room.clip(1, self.strategy.item_cap)
         strips, heads = cut_strips(lengths, counts, room, 0, 1, EpochRng(0, 0))
@@ -257,14 +278,13 @@ class Plan:
         step, rank = np.divmod(np.arange(len(self)), self.world_size)
         columns: dict[str, Any] = {"step": step, "rank": rank, "items": self.batches.sizes}
         columns |= {"n": n, "T": t, "U": u}
-        for side, lengths, width in zip(
+        for side, lengths, cells in zip(
             ("input", "target"),
             (self.corpus.input_lengths, self.corpus.target_lengths),
-            bare_shapes(self.corpus, self.batches).T[1:],
+            cells_of(self.corpus, self.batches).T,
             strict=True,
         ):
             if lengths is not None:
-                cells = n * width
                 columns[f"{side}_padding"] = (cells - self.batches.sums(lengths)) / cells.clip(1)
         columns["closed_by"] = self.batches.closed_by
         return pd.DataFrame(columns).rename_axis("batch")
@@ -289,7 +309,7 @@ class Plan:
                 if epoch == self.epoch
                 else dataclasses.replace(self, epoch=epoch, done_before=())
             )
-            n, t, u = one.shapes.T.astype(float)
+            n, t, u = one.work_shapes.T.astype(float)
             measures = {"n·T": n * t, "n·T²": n * t * t, "n·T·U": n * t * u, "n": n}
             if self.corpus.target_lengths is None:
                 del measures["n·T·U"]
@@ -297,9 +317,9 @@ class Plan:
                 if len(sizes) and (name not in found or sizes.max() > found[name].size):
                     b = int(sizes.argmax())
                     longest = self.corpus.ids[one[b][self.corpus.input_lengths[one[b]].argmax()]]
-                    found[name] = Worst(
-                        int(sizes[b]), epoch, b, tuple(one.shapes[b].tolist()), longest
-                    )
+                    shape = tuple(one.shapes[b].tolist())
+                    work = whole_shape(one.work_shapes[b])
+                    found[name] = Worst(round(sizes[b]), epoch, b, shape, longest, work)
         return found
 
     def __repr__(self) -> str:
@@ -308,9 +328,10 @@ class Plan:
         lines = [
             f"{self.strategy!r} on {self.corpus.name}, epoch {self.epoch}",
             f"{len(self):,} batches (the fewest possible is {self.min_batches():,}): "
-            f"{self.steps:,} steps on {plural(ranks, 'rank')}",
+            f"{self.steps:,} steps on {plural(ranks, 'rank')}"
+            + (f", {self.accumulate} to an update" if self.accumulate > 1 else ""),
             ", ".join(f"{k.replace('_', ' ')} {m[k]:.1%}" for k in shares if m[k] is not None)
-            + f", repeat {m['repeat']:.2f}",
+            + f", repeat {m['repeat']:.2f}, mixing {m['mixing']:.2f}",
             f"largest batch: {m['max_padded']:,} padded {self.corpus.unit}"
             + (f", {m['peak']:.2f} of the budget" if m["peak"] is not None else ""),
             "closed by: " + ", ".join(f"{k} {v:.1%}" for k, v in self.closed_by().items()),

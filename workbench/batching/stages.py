@@ -1,4 +1,4 @@
-"""The stages of a plan up to dealing: draw an epoch's items, pack them into rows, form batches."""
+"""The stages of a plan up to dealing: draw an epoch's items, and form batches."""
 
 import dataclasses
 from typing import Any, NamedTuple
@@ -7,14 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.arrays import Ints
-from workbench.batching.batches import Batches, Items, Rows
+from workbench.batching.batches import Batches, Items
 from workbench.batching.sorting import EpochRng
-from workbench.batching.strategy import Strategy
+from workbench.batching.strategy import MODEL_LIMIT, Strategy
 from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, plural, some
 
-#: Forming takes stream 0 and each dealing one from 1 up, so a new stage leaves their numbers alone.
-_PACKING_STREAM = 2**31
 _FIXED = "the fixed width"
 
 
@@ -43,27 +41,21 @@ def draw(corpus: Corpus, strategy: Strategy, items: Items, seed: int, epoch: int
     return Drawn(drawn[fitting[drawn]], drawn[oversize[drawn] & (strategy.oversize == "alone")])
 
 
-def pack_and_form(
-    strategy: Strategy, items: Items, drawn: Drawn, seed: int, epoch: int
-) -> tuple[Rows, Batches]:
-    """The epoch's rows, whose members are corpus indices, and batches of those rows."""
-    chosen, alone = drawn
+def form(strategy: Strategy, items: Items, drawn: Drawn, seed: int, epoch: int) -> Batches:
+    """The epoch's batches, of corpus indices, in the rule's order."""
+    (chosen, alone), by_length = drawn, epoch < strategy.shortest_first
     own = items if chosen is None else items.take(chosen)
-    if len(own):
-        rows = strategy.pack(own, EpochRng(seed, epoch, _PACKING_STREAM))
-        batches = strategy.form(rows.widths, EpochRng(seed, epoch))
-    else:
-        rows, batches = Rows(own), Batches.cut(own, [], [], "")
-    if chosen is None:
-        return rows, batches
-    if rows.packing is None:  # rows go by their items' corpus indices
-        rows, singles = Rows(items), alone
-        batches = dataclasses.replace(batches, order=chosen[batches.order])
-    else:
-        (members, sizes), singles = rows.packing, len(rows.widths) + np.arange(len(alone))
-        packing = np.append(chosen[members], alone), np.append(sizes, np.ones_like(alone))
-        rows = Rows(rows.widths.followed_by(items.take(alone)), packing)
-    return rows, batches.join(Batches.cut(rows.widths, singles, np.ones_like(alone), "oversize"))
+    rule = strategy.form_sorted if by_length else strategy.form
+    batches = rule(own, EpochRng(seed, epoch)) if len(own) else Batches.cut(own, [], [], "")
+    if chosen is not None:
+        singles = Batches.cut(items, alone, np.ones_like(alone), "oversize")
+        singles = dataclasses.replace(singles, shapes=singles.shapes.clip((0, *items.least)))
+        batches = dataclasses.replace(batches, order=chosen[batches.order]).join(singles)
+    if not (by_length and len(batches)):
+        return batches
+    starts = np.cumsum(batches.sizes) - batches.sizes
+    longest = np.maximum.reduceat(items.input_lengths[batches.flat()], starts)
+    return batches.take(np.argsort(longest, stable=True))
 
 
 def _oversize_error(
@@ -71,7 +63,9 @@ def _oversize_error(
 ) -> WorkbenchError:
     over = over[np.argsort(-needs[over], kind="stable")]
     listed = [f"{corpus.ids[i]} (needs {np.ceil(needs[i]):,.0f})" for i in over[:5]]
-    fix = "Shorten them" if name == _FIXED else f"Raise {name} to {np.ceil(needs[over[0]]):,.0f}"
+    fix = f"Raise {name} to {np.ceil(needs[over[0]]):,.0f}"
+    if name in (_FIXED, MODEL_LIMIT):
+        fix = "Shorten them"
     return WorkbenchError(
         f"{plural(len(over), 'item')} cannot fit {name}={limit:,.0f} even alone: "
         f"{some(listed, len(over))}. {fix}, or pass "

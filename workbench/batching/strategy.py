@@ -1,24 +1,27 @@
 """What every batching strategy shares: fixed widths, oversize items, and a repr that is code."""
 
 import dataclasses
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.arrays import Ints
+from workbench.arrays import Ints, Reals
 from workbench.batching import dealing
-from workbench.batching.batches import Batches, Items, Rows
+from workbench.batching.batches import Batches, Items
 from workbench.batching.sorting import EpochRng, round_up
-from workbench.corpus.corpus import Corpus
+from workbench.corpus.corpus import Corpus, Widths
 from workbench.errors import WorkbenchError, require_choice, require_int
 
 Mask = NDArray[np.bool_]
 #: The length at which attention is taken to cost as much as the rest of a model.
 ATTENTION_LENGTH = 1500
+#: Among the names of `misfits`, a limit that no argument raises.
+MODEL_LIMIT = "the model's limit"
 
 
 def default_cost(n: Any, t: Any, u: Any = None) -> Any:
@@ -36,13 +39,20 @@ class Strategy(ABC):
         pad_to: fixed (input, target) widths for every batch, either of which may be None. Inputs
             count frames before LFR, so 512 rows at n = 3 are 1536.
         oversize: what to do with an item that cannot fit even alone: "error", "skip" or "alone".
+        shortest_first: for so many epochs, sort the items and train from the shortest to the
+            longest, as SortaGrad does.
     """
+
+    #: Whether a row may hold several items.
+    packs: ClassVar[bool] = False
 
     pad_to: tuple[int | None, int | None] | None = None
     oversize: Literal["error", "skip", "alone"] = "error"
+    shortest_first: int = 0
 
     def __post_init__(self) -> None:
         require_choice("oversize policy", self.oversize, ("error", "skip", "alone"))
+        self._set(shortest_first=require_int("shortest_first", self.shortest_first, 0))
         if self.pad_to is not None:
             if not isinstance(self.pad_to, tuple | list) or len(self.pad_to) != 2:
                 raise WorkbenchError(
@@ -53,7 +63,8 @@ class Strategy(ABC):
             )
 
     def __repr__(self) -> str:
-        fields = sorted(dataclasses.fields(self), key=lambda f: f.name in ("pad_to", "oversize"))
+        common = [field.name for field in dataclasses.fields(Strategy)]
+        fields = sorted(dataclasses.fields(self), key=lambda field: field.name in common)
         parts = [
             f"{field.name}={_code(value)}" if field.kw_only else _code(value)
             for field in fields
@@ -66,19 +77,35 @@ class Strategy(ABC):
         """Every argument as code, defaults included."""
         return {field.name: _code(getattr(self, field.name)) for field in dataclasses.fields(self)}
 
-    def pack(self, items: Items, rng: EpochRng) -> Rows:
-        """The rows that hold these items; by default, one for each."""
-        return Rows(items)
+    def items(self, corpus: Corpus, stretch: float = 1.0) -> Items:
+        """What each item takes up in this strategy's tensors."""
+        pairs = zip(corpus.widths.fixed, self.pad_to or (0, 0), strict=True)
+        t, u = (max(fixed, own or 0) for fixed, own in pairs)
+        return items_of(corpus, corpus.widths._replace(fixed=(t, u)), stretch, self.multiples[1:])
 
     def deal(
-        self, batches: Batches, rows: Items, world: int, tail: str, rng: EpochRng | None
+        self, batches: Batches, items: Items, world: int, tail: str, rng: EpochRng | None
     ) -> Batches:
         """The batches in the order that ranks take them. Without `rng`, keep the rule's order."""
-        return dealing.deal(batches, rows, self, world, tail, rng)
+        return dealing.deal(batches, items, self, world, tail, rng)
 
     @abstractmethod
     def form(self, items: Items, rng: EpochRng) -> Batches:
-        """Batches of all these rows, of which there is at least one, in the rule's order."""
+        """Batches of all these items, of which there is at least one, in the rule's order."""
+
+    def form_sorted(self, items: Items, rng: EpochRng) -> Batches:
+        """As `form`, with like lengths together, for the epochs of `shortest_first`."""
+        return self.form(items, rng)
+
+    @property
+    def accumulate(self) -> int:
+        """The steps that make an update, as far as the strategy has a say."""
+        return 1
+
+    @property
+    def spacing(self) -> tuple[int, int]:
+        """The gap between the inputs of one row, and the multiple that each starts at."""
+        return 0, 1
 
     @property
     def input_cap(self) -> int | None:
@@ -109,9 +136,26 @@ class Strategy(ABC):
         """Only another toolkit's setting means something else on another number of ranks."""
         return self
 
+    def for_stride(self, stride: int) -> "Strategy":
+        """For a tensor whose positions each stand for so many frames, as under LFR."""
+        return self
+
     def step_costs(self, shapes: Ints) -> NDArray[np.float64] | None:
         """Costs by which to give ranks like batches; None to deal them as they come."""
         return None
+
+    def batch_costs(self, batches: Batches, items: Items) -> Reals | None:
+        """As `step_costs`, for a strategy whose shapes do not tell the work."""
+        return self.step_costs(batches.shapes)
+
+    def split(self, batches: Batches, b: int, parts: int, items: Items) -> tuple[Ints, Ints]:
+        """Where in `batches.order` each part of batch b starts, and the parts' shapes."""
+        cuts, shapes = batches.starts[b] + np.arange(parts + 1) * batches.sizes[b] // parts, []
+        for start, stop in itertools.pairwise(cuts):
+            members = batches.order[start:stop]
+            t, u = items.input_widths[members].max(), items.target_widths[members].max()
+            shapes.append(self.part_shape(batches.shapes[b], (stop - start, t, u)))
+        return cuts[:-1], np.array(shapes)
 
     def part_shape(self, whole: Ints, own: tuple[int, int, int]) -> tuple[int, ...]:
         """The shape of part of a batch that was split to even out the last step."""
@@ -144,16 +188,20 @@ def require_strategy(strategy: object) -> None:
         raise WorkbenchError(f"expected a strategy such as wb.Balanced(20_000), got {strategy!r}")
 
 
-def items_of(corpus: Corpus, strategy: Strategy, stretch: float = 1.0) -> Items:
-    added, fixed = corpus.widths
+def items_of(
+    corpus: Corpus,
+    widening: Widths | None = None,
+    stretch: float = 1.0,
+    multiples: tuple[int, int] = (1, 1),
+) -> Items:
+    """By default, with the widths that the corpus's own collation gives them."""
+    added, fixed, _ = widening or corpus.widths
 
     def widths(lengths: Ints, side: int) -> Ints:
         if added[side]:
             lengths = lengths + added[side]
-        padded: Ints = round_up(lengths, strategy.multiples[1 + side])
-        if least := max(fixed[side], (strategy.pad_to or (0, 0))[side] or 0):
-            padded = np.maximum(padded, least)
-        return padded
+        padded: Ints = round_up(lengths, multiples[side])
+        return np.maximum(padded, fixed[side]) if fixed[side] else padded
 
     inputs, targets = corpus.input_lengths, corpus.target_lengths
     stretched = inputs if stretch == 1 else np.ceil(inputs * stretch).astype(np.int64)

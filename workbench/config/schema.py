@@ -229,6 +229,9 @@ class Config(Section, frozen=True):
     #: When given, the run ends after so many updates in all, whatever `epochs` says.
     max_steps: Count | None = None
     accumulate: Count = 1
+    #: What an update's summed loss is divided by: its own count of utterances or tokens, the mean
+    #: count of the epoch's updates, or a number. Training settles None, and stores its choice.
+    divide_by: Literal["update", "mean"] | Positive | None = None
     precision: Literal["fp32", "mixed", "bf16", "fp16"] = "fp32"
     tf32: bool = False
     clip: Positive | None = 5.0
@@ -297,6 +300,8 @@ def convert(keys: Mapping[str, Any], section: type[S], where: str = "") -> S:
 def _check_names(value: Any, kind: msgspec.inspect.Type, where: str) -> None:
     if isinstance(kind, msgspec.inspect.UnionType) and value is not None:
         kind = kind.types[0]
+        if isinstance(kind, msgspec.inspect.LiteralType) and isinstance(value, int | float):
+            return
     if isinstance(kind, msgspec.inspect.LiteralType) and value not in kind.values:
         choices = [str(choice) for choice in kind.values]
         raise WorkbenchError(f"unknown {where} {value!r}; {suggest(str(value), choices)}")

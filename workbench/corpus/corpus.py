@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from workbench.arrays import Floats, Ints, Ragged, Strings, strings
+from workbench.corpus.columns import Columns
 from workbench.corpus.counting import ModelInputs, inputs_of
 from workbench.corpus.lengths import (
     LENGTH_TOLERANCE,
@@ -39,6 +40,16 @@ Tokenizers = TokenizerLike | tuple[TokenizerLike, TokenizerLike]
 _MOST_UNKNOWN = 0.1
 
 
+class Window(NamedTuple):
+    """How a model with a fixed window joins several items into one example."""
+
+    #: The frames by which a clip's samples may outlast its length.
+    overhang: int
+    #: The tokens that each further transcript adds to its own: a space, less the prompt and EOS.
+    joint: int
+    most_tokens: int | None
+
+
 class Widths(NamedTuple):
     """How collation widens an item's (input, target), which a plan has to allow for."""
 
@@ -46,6 +57,7 @@ class Widths(NamedTuple):
     added: tuple[int, int] = (0, 0)
     #: The width that every row is padded to; 0 for the longest item's.
     fixed: tuple[int, int] = (0, 0)
+    window: Window | None = None
 
 
 SPEECH_WIDTHS, TEXT_WIDTHS = Widths(), Widths(added=(1, 1))
@@ -62,6 +74,7 @@ class Corpus:
         target_lengths: tokens, characters or words, as `target_unit` says; None if unknown.
         unit: "frames" or "tokens".
         texts: transcripts or target sentences; None if unknown.
+        columns: arrays of small fields by name, such as "speaker" and "language".
         notes: what was assumed while reading, and how to override it.
     """
 
@@ -72,6 +85,7 @@ class Corpus:
     name: str = "corpus"
     notes: tuple[str, ...] = ()
     texts: Strings | None = None
+    columns: Columns = dataclasses.field(default_factory=Columns)
     _ids: Strings | None = None
     _source: Source | None = None
     _filterbank: Filterbank = Filterbank()  # noqa: RUF009 (frozen)
@@ -258,10 +272,23 @@ class Corpus:
             for column in ("input_lengths", "target_lengths", "texts", "_ids")
             if (values := getattr(self, column)) is not None
         }
+        columns["columns"] = self.columns.take(picked)
         # A part keeps the ids that the whole gives its characters or words.
         if self.texts is not None or self.sentences is not None:
             columns["_tokenizers"] = self._tokenizer_pair
         return dataclasses.replace(self, _rows=self._row_numbers[picked], **columns)
+
+    def with_columns(self, **columns: ArrayLike) -> "Corpus":
+        """The same items with these columns too, each a text or a number for every item."""
+        arrays = {name: np.asarray(values) for name, values in columns.items()}
+        for name, values in arrays.items():
+            if values.shape != (len(self),):
+                raise WorkbenchError(
+                    f"{name} must list a value for each of {len(self):,} items, "
+                    f"got shape {values.shape}"
+                )
+            arrays[name] = values if values.dtype.kind in "biuf" else strings(values)
+        return dataclasses.replace(self, columns=self.columns.updated(arrays))
 
     def with_tokenizer(self, tokenizer: Tokenizers) -> "Corpus":
         """The same items, with lengths that count this tokenizer's tokens."""

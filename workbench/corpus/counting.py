@@ -33,6 +33,10 @@ class ModelInputs(ABC):
     def misfits(self, corpus: Any) -> Iterator[Finding]:
         """The items of a counted corpus that the model cannot train on."""
 
+    @abstractmethod
+    def packing_obstacle(self) -> str | None:
+        """Why the model cannot train on packed rows; None if it can."""
+
     def warn_of_long_items(self, corpus: Any) -> None:
         """A run leaves them out, but a loop of the user's own would meet them late."""
         if long := sorted({one.item for one in self.misfits(corpus) if one.problem == TOO_LONG}):

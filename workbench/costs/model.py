@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
-from workbench.arrays import Ints, by_step
+from workbench.arrays import Ints, by_step, by_update
 from workbench.corpus.corpus import Corpus, model_of
 from workbench.corpus.counting import ModelInputs
 from workbench.costs import fitting
@@ -45,7 +45,9 @@ class Planned(Protocol):
     @property
     def world_size(self) -> int: ...
     @property
-    def shapes(self) -> Ints: ...
+    def accumulate(self) -> int: ...
+    @property
+    def work_shapes(self) -> Ints: ...
 
 
 class Measurement(NamedTuple):
@@ -134,9 +136,10 @@ class CostModel:
         return fitting.evaluate(self.memory_pieces, n, t, u)
 
     def seconds(self, plan: Planned) -> float:
-        """An epoch, each step as slow as its slowest rank. Loading and communication are extra."""
+        """An epoch, each update as slow as its slowest rank, without loading or communication."""
         times = self.seconds_at(*self._shapes(plan).T)
-        return float(by_step(times, plan.world_size).max(axis=1, initial=0).sum())
+        updates = by_update(by_step(times, plan.world_size), plan.accumulate)
+        return float(updates.max(axis=1, initial=0).sum())
 
     def peak_bytes(self, plan: Planned) -> int:
         """The most memory that any rank needs in the epoch."""
@@ -222,7 +225,7 @@ class CostModel:
         if not hasattr(plan, "batches"):
             raise WorkbenchError(f"expected wb.plan(corpus, strategy), got {plan!r}")
         self.require_unit(plan.corpus)
-        return plan.shapes
+        return plan.work_shapes
 
     def require_unit(self, corpus: Corpus) -> None:
         if corpus.unit != self.unit:

@@ -7,7 +7,7 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,7 +42,7 @@ class Batch:
     target_lengths: "Tensor"
     decoder_inputs: "Tensor | None" = None
 
-    def to(self, device: "device | str") -> "Batch":
+    def to(self, device: "device | str") -> Self:
         """The same batch on a device."""
         import torch
 
@@ -63,10 +63,14 @@ class Batch:
         values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         return {name: value for name, value in values.items() if hasattr(value, "is_pinned")}
 
-    def pin_memory(self) -> "Batch":
+    def item_inputs(self) -> "list[Tensor]":
+        """Each item's part of `inputs`, with any padding that follows it in a row of its own."""
+        return list(self.inputs[: len(self.indices)])
+
+    def pin_memory(self) -> Self:
         return self._map(lambda tensor: tensor.pin_memory())
 
-    def _map(self, change: "Callable[[Tensor], Tensor]") -> "Batch":
+    def _map(self, change: "Callable[[Tensor], Tensor]") -> Self:
         changed: dict[str, Any] = {name: change(value) for name, value in self.tensors.items()}
         return dataclasses.replace(self, **changed)
 
@@ -82,17 +86,33 @@ class MinShape(NamedTuple):
 NO_MINIMUM = MinShape()
 
 
+class Packing(NamedTuple):
+    """How items share rows, in a plan's units."""
+
+    #: How many consecutive items each row holds.
+    rows: Ints
+    size: MinShape = NO_MINIMUM
+    gap: int = 0
+    align: int = 1
+
+
 class Collator(ABC):
     """Pads items into a `Batch`. Padding goes on the right, and every sort is stable."""
 
     input_kind: ClassVar[InputKind]
     #: The tokens that it adds and any fixed width, which the loader's plan allows for.
     widths: Widths = SPEECH_WIDTHS
+    #: Whether it has `pack`.
+    packs: ClassVar[bool] = False
 
     @abstractmethod
     def __call__(
         self, indices: Ints, inputs: Sequence[Any], labels: Arrays, size: MinShape = NO_MINIMUM
     ) -> Batch: ...
+
+    def pack(self, indices: Ints, inputs: Sequence[Any], labels: Arrays, packing: Packing) -> Batch:
+        """With several items in a row, in the given order."""
+        raise NotImplementedError
 
     @property
     def stride(self) -> float:
@@ -103,15 +123,17 @@ class Collator(ABC):
         rows, width = batch.inputs.shape[:2]
         return rows, round(width * self.stride), batch.targets.shape[1]
 
-    def example(self, shape: Shape, vocab_size: int, blank: int = 0) -> Batch:
-        """A made-up batch of this shape, without padding."""
+    def example(self, shape: Shape, vocab_size: int, blank: int = 0, packed: bool = False) -> Batch:
+        """A made-up batch of this shape, without padding. If `packed`, its items share a row."""
 
         def tokens(count: int) -> Ints:  # without repeats, so that CTC can align them
             return (blank + 1 + np.arange(count) % max(1, vocab_size - 1)) % vocab_size
 
         (n, t, u), added = shape, self.widths.added
         one = self._example_input(t - added[0], tokens)
-        batch = self(np.arange(n), [one] * n, [tokens(u - added[1])] * n)
+        items = np.arange(n), [one] * n, [tokens(u - added[1])] * n
+        exactly = packed and not self.widths.window
+        batch = self.pack(*items, Packing(np.array([n]))) if exactly else self(*items)
         return batch._map(lambda tensor: tensor.clone())  # into memory that torch accounts for
 
     def _example_input(self, length: int, tokens: Callable[[int], Ints]) -> NDArray[Any]:

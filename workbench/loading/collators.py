@@ -22,11 +22,13 @@ from workbench.loading.collate import (
     Batch,
     Collator,
     MinShape,
+    Packing,
     Shape,
     as_tensor,
     lengths_tensor,
     padded,
 )
+from workbench.loading.packed import PackedBatch, Side, packed_tokens
 from workbench.storage.kaldi_fast import loaded
 
 _SPARE: collections.deque[Floats] = collections.deque(maxlen=2)
@@ -36,7 +38,7 @@ _SPARE: collections.deque[Floats] = collections.deque(maxlen=2)
 class FeatureCollator(Collator):
     """Longest first after LFR. Features are padded with 0 and labels with −1."""
 
-    input_kind = "features"
+    input_kind, packs = "features", True
     lfr: tuple[int, int, int] = (1, 1, 0)
     #: The features of a frame, if they are known. A batch may have no item to tell them.
     width: int = 0
@@ -45,19 +47,10 @@ class FeatureCollator(Collator):
         self, indices: Ints, inputs: Sequence[Features], labels: Arrays, size: MinShape = NO_MINIMUM
     ) -> Batch:
         m, n, left = self.lfr
-        shapes = [x.shape for x in inputs]
-        lengths = [-(-frames // n) for frames, _ in shapes]
+        lengths, width = self._sizes(inputs)
         order = _longest_first(lengths)
-        widths = {w for frames, w in shapes if frames} or {w for _, w in shapes} or {self.width}
-        if self.width and len(widths) == 1 and widths != {self.width} and any(lengths):
-            raise WorkbenchError(f"found {widths.pop()} features a frame, not {self.width}")
-        if len(widths) > 1:
-            raise WorkbenchError(
-                f"one batch has features of widths {sorted(widths)}; "
-                "wb.check(corpus) lists the items"
-            )
         longest = max([-(-size.inputs // n), *lengths])
-        stacked = _recycled((max(size.rows, len(order)), longest, m * widths.pop()))
+        stacked = _recycled((max(size.rows, len(order)), longest, width))
         batch = Batch(
             indices[order],
             as_tensor(stacked),
@@ -72,6 +65,36 @@ class FeatureCollator(Collator):
             row[length:] = 0
         stacked[len(order) :] = 0
         return batch
+
+    def pack(
+        self, indices: Ints, inputs: Sequence[Features], labels: Arrays, packing: Packing
+    ) -> Batch:
+        """LFR stacks each item's frames alone."""
+        lengths, width = self._sizes(inputs)
+        source = Side.of_inputs(lengths, packing, self.lfr[1])
+        target = Side([len(y) for y in labels], packing.rows, packing.size.targets)
+        stacked = _recycled((*source.shape, width))
+        flat, end = stacked.reshape(math.prod(source.shape), width), 0
+        for x, length, start in zip(inputs, lengths, source.segments.starts.tolist(), strict=True):
+            flat[end:start], end = 0, start + length
+            lfr_into(flat[start:end], loaded(x), *self.lfr)
+        flat[end:] = 0
+        targets, places = target.tokens(labels, -1), source.fields() | target.fields("target_")
+        return PackedBatch(indices, inputs=as_tensor(stacked), targets=targets, **places)
+
+    def _sizes(self, inputs: Sequence[Features]) -> tuple[list[int], int]:
+        """The items' lengths and their one width, after LFR."""
+        shapes = [x.shape for x in inputs]
+        lengths = [-(-frames // self.lfr[1]) for frames, _ in shapes]
+        widths = {w for frames, w in shapes if frames} or {w for _, w in shapes} or {self.width}
+        if self.width and len(widths) == 1 and widths != {self.width} and any(lengths):
+            raise WorkbenchError(f"found {widths.pop()} features a frame, not {self.width}")
+        if len(widths) > 1:
+            raise WorkbenchError(
+                f"one batch has features of widths {sorted(widths)}; "
+                "wb.check(corpus) lists the items"
+            )
+        return lengths, self.lfr[0] * widths.pop()
 
     @property
     def stride(self) -> float:
@@ -117,7 +140,7 @@ class WaveformCollator(Collator):
 class TranslationCollator(Collator):
     """In the given order: source + EOS, BOS + target, and target + EOS as n × U × 1 labels."""
 
-    input_kind = "tokens"
+    input_kind, packs = "tokens", True
     widths = TEXT_WIDTHS
     source: SpecialIds
     target: SpecialIds
@@ -131,12 +154,22 @@ class TranslationCollator(Collator):
         shifted, _ = padded([np.append(target.bos, y) for y in labels], target.pad, rows, u)
         return Batch(indices, *ended, targets[..., None], lengths, shifted)
 
+    def pack(self, indices: Ints, inputs: Arrays, labels: Arrays, packing: Packing) -> Batch:
+        source, target = self.source, self.target
+        sides = (
+            [np.append(x, source.eos) for x in inputs],
+            [np.append(y, target.eos) for y in labels],
+        )
+        shifted = [np.append(target.bos, y) for y in labels]
+        batch = packed_tokens(indices, *sides, packing, (source.pad, target.pad), shifted)
+        return dataclasses.replace(batch, targets=batch.targets[..., None])
+
 
 @dataclass(frozen=True)
 class LanguageModelCollator(Collator):
     """Longest first. Inputs are padded with 0; targets are the tokens and `end`, padded with −1."""
 
-    input_kind = "tokens"
+    input_kind, packs = "tokens", True
     widths = TEXT_WIDTHS
     end: int = 0
 
@@ -148,6 +181,16 @@ class LanguageModelCollator(Collator):
             indices[order],
             *padded([inputs[i] for i in order], 0, size.rows, size.inputs - 1),
             *padded([np.append(inputs[i], self.end) for i in order], -1, size.rows, size.inputs),
+        )
+
+    def pack(self, indices: Ints, inputs: Arrays, labels: Arrays, packing: Packing) -> Batch:
+        """Each input begins with `end`, so that it lies exactly where its targets do."""
+        side = Side.of_inputs([len(x) + 1 for x in inputs], packing)
+        return PackedBatch(
+            indices,
+            inputs=side.tokens([np.append(self.end, x) for x in inputs], 0),
+            targets=side.tokens([np.append(x, self.end) for x in inputs], -1),
+            **side.fields() | side.fields("target_"),
         )
 
     def shape_of(self, batch: Batch) -> Shape:

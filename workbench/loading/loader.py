@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 
 from workbench.arrays import Floats
 from workbench.batching.plan import Plan
-from workbench.batching.strategy import Strategy
+from workbench.batching.strategy import Strategy, require_strategy
 from workbench.corpus.corpus import Corpus, model_of, require_corpus
 from workbench.corpus.tokenizer import SpecialIds
 from workbench.errors import WorkbenchError, require_choice, require_int, some, warn
@@ -87,11 +87,14 @@ class Loader(Epochs):
         stacking = checked_lfr(*lfr)
         collator = _collator(corpus, collation, stacking)
         corpus, features = corpus.with_widths(collator.widths), collator.input_kind == "features"
+        require_strategy(strategy)
+        strategy = strategy.for_stride(max(1, int(collator.stride)))
         super().__init__(corpus, strategy, rank, world_size, options | {"seed": seed})
-        if self._plan.is_packed:
+        if strategy.packs and not collator.packs:
             raise WorkbenchError(
-                f"{strategy!r} puts several items in a row, and the collators put one; "
-                "use wb.Sampler, with plan.rows and a collate function of your own"
+                f"{strategy!r} puts several items in a row, and {type(collator).__name__} puts "
+                "one; use wb.Balanced(budget, mix_updates=4), or wb.Sampler with a collate "
+                "function of your own"
             )
         if not features and (stacking[:2] != (1, 1) or normalize or augment):
             raise WorkbenchError(
@@ -199,14 +202,18 @@ class _Requests:
             # A rank without a batch gets no rows, or all filler where shapes are static.
             indices = plan[b] if b < len(plan) else np.empty(0, np.int64)
             n, t, u = plan.shapes[min(b, len(plan) - 1)].tolist()
+            size = MinShape(n * fixed_rows, t * fixed_inputs, u * fixed_targets)
+            request = BatchRequest(plan.epoch, indices, size)
+            if plan.strategy.packs:
+                row_of = plan.batches.row_of(b) if len(indices) else indices
+                request = request._replace(row_of=row_of, spacing=plan.strategy.spacing)
             if self.drop_empty and corpus.target_lengths is not None:
                 empty = corpus.target_lengths[indices] == 0
                 if empty.any():
                     names = some(corpus.ids[indices[empty]].tolist())
                     warn(f"left out of a batch for an empty transcript: {names}")
-                    indices = indices[~empty]
-            size = MinShape(n * fixed_rows, t * fixed_inputs, u * fixed_targets)
-            yield BatchRequest(plan.epoch, indices, size)
+                    request = request.only(~empty)
+            yield request
 
 
 def is_bad(loader: Loader, item: int) -> bool:

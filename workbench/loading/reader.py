@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
 from workbench.arrays import Floats, Ints
 from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, cause_of
 from workbench.features.augment import Augment
-from workbench.loading.collate import Batch, Collator, MinShape
+from workbench.loading.collate import Batch, Collator, MinShape, Packing
 from workbench.storage.kaldi_fast import loaded
 
 
@@ -19,6 +20,13 @@ class BatchRequest(NamedTuple):
     epoch: int
     indices: Ints
     size: MinShape
+    #: Where items are packed: the row of each, and the strategy's `spacing`.
+    row_of: Ints | None = None
+    spacing: tuple[int, int] = (0, 1)
+
+    def only(self, kept: NDArray[Any]) -> "BatchRequest":
+        row_of = None if self.row_of is None else self.row_of[kept]
+        return self._replace(indices=self.indices[kept], row_of=row_of)
 
 
 class Loaded(NamedTuple):
@@ -52,11 +60,10 @@ class BatchReader(Dataset[Loaded | WorkbenchError]):
         if isinstance(batch := self._attempt(request), Batch):
             return Loaded(batch, {})
         bad = {}
-        for i in request.indices.tolist():
-            if isinstance(cause := self._attempt(request._replace(indices=np.array([i]))), str):
+        for at, i in enumerate(request.indices.tolist()):
+            if isinstance(cause := self._attempt(request.only(np.array([at]))), str):
                 bad[i] = cause
-        rest = request.indices[~np.isin(request.indices, list(bad))]
-        return Loaded(self._collate(request._replace(indices=rest)), bad)
+        return Loaded(self._collate(request.only(~np.isin(request.indices, list(bad)))), bad)
 
     def _attempt(self, request: BatchRequest) -> Batch | str:
         """The batch, or what is wrong with it."""
@@ -69,7 +76,11 @@ class BatchReader(Dataset[Loaded | WorkbenchError]):
         return batch if np.isfinite(batch.inputs.numpy()).all() else "it holds NaN or infinity"
 
     def _collate(self, request: BatchRequest) -> Batch:
-        corpus, collator, (epoch, indices, size) = self.corpus, self.collator, request
+        corpus, collator, (epoch, indices, size, row_of, spacing) = (
+            self.corpus,
+            self.collator,
+            request,
+        )
         items, inputs = indices.tolist(), list[Any]()
         if not items:
             collator = collator.for_empty_batch(corpus)
@@ -79,7 +90,11 @@ class BatchReader(Dataset[Loaded | WorkbenchError]):
             inputs = self._features(indices, epoch)
         else:
             inputs = corpus.read_features(indices)
-        return collator(indices, inputs, [corpus.labels(i) for i in items], size)
+        labels = [corpus.labels(i) for i in items]
+        if row_of is None:
+            return collator(indices, inputs, labels, size)
+        rows = np.unique(row_of, return_counts=True)[1]
+        return collator.pack(indices, inputs, labels, Packing(rows, size, *spacing))
 
     def _features(self, indices: Ints, epoch: int) -> list[Floats]:
         items = indices.tolist()

@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
+from workbench.batching.plan import Plan
 from workbench.config.schema import Config, Decoding
+from workbench.corpus.labels import label_lengths
 from workbench.errors import WorkbenchError
 from workbench.loading.collate import Batch
 from workbench.models.search.prefixes import Fusion
@@ -46,6 +48,10 @@ class Model(nn.Module, ABC):
     ) -> list[list[int]]:
         """The best token ids for each real row; greedy unless `options` sets a beam."""
 
+    def count_in(self, plan: Plan) -> float:
+        """What the counts of `loss` sum to over an epoch; by default, its items."""
+        return float(plan.batches.sizes.sum())
+
     @property
     def decodes(self) -> bool:
         return True
@@ -76,6 +82,12 @@ class Model(nn.Module, ABC):
     def unwrapped(self) -> nn.Module:
         """The module as its user knows it."""
         return self
+
+
+def labels_in(plan: Plan) -> float:
+    """The target tokens of an epoch, without those that collation or the model adds."""
+    lengths = label_lengths(plan.corpus)
+    return 0.0 if lengths is None else float(plan.batches.sums(lengths).sum())
 
 
 def vocab_size(config: Config) -> int:

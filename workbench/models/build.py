@@ -14,7 +14,14 @@ from workbench.config.schema import Model as ModelKeys
 from workbench.errors import WorkbenchError, require_choice
 from workbench.models.pretrained.model import Pretrained, adopted
 from workbench.models.pretrained.task import pretrained_task
-from workbench.models.tasks import Builder, CTCTask, EncoderDecoderTask, LanguageModelTask, Task
+from workbench.models.tasks import (
+    Builder,
+    CTCTask,
+    EncoderDecoderTask,
+    LanguageModelTask,
+    Task,
+    TransducerTask,
+)
 
 if TYPE_CHECKING:
     from workbench.models.base import Model
@@ -24,7 +31,7 @@ if TYPE_CHECKING:
 MODELS: dict[str, tuple[type[Task], str]] = {
     "CTC": (CTCTask, "workbench.models.ctc:CTC"),
     "InterCTC": (CTCTask, "workbench.models.ctc:CTC"),
-    "Transducer": (Task, "workbench.models.transducer:Transducer"),
+    "Transducer": (TransducerTask, "workbench.models.transducer:Transducer"),
     "LM": (LanguageModelTask, "workbench.models.lm:LanguageModel"),
     "EncoderDecoder": (EncoderDecoderTask, "workbench.models.seq2seq:EncoderDecoder"),
 }

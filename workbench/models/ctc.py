@@ -1,5 +1,7 @@
 """CTC and InterCTC."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -7,9 +9,11 @@ from torch.nn import functional as F
 from workbench.config.schema import Config, Decoding
 from workbench.errors import WorkbenchError
 from workbench.loading.collate import Batch
+from workbench.loading.packed import PackedBatch
 from workbench.models.base import Loss, Model, Work, vocab_size
 from workbench.models.layers.basic import real_frames
 from workbench.models.layers.encoder import Encoder
+from workbench.models.layers.layout import EndToEnd, Layout, end_to_end, in_rows, inputs_of
 from workbench.models.search.beam import ctc_beam, ctc_greedy
 from workbench.models.search.prefixes import Fusion
 
@@ -34,16 +38,19 @@ class CTC(Model):
 
     def predictions(self, inputs: Tensor, lengths: Tensor) -> list[tuple[Tensor, Tensor]]:
         """The logits and own lengths of each tap, and then of the last block."""
+        return [(x, layout.lengths) for x, layout in self._predictions(*in_rows(inputs, lengths))]
+
+    def _predictions(self, inputs: Tensor, layout: Layout) -> list[tuple[Tensor, Layout]]:
         found = []
 
-        def tap(block: int, x: Tensor, lengths: Tensor) -> Tensor:
+        def tap(block: int, x: Tensor, layout: Layout) -> Tensor:
             if str(block) in self.tap_out:
-                found.append((self.tap_out[str(block)](x), lengths))
+                found.append((self.tap_out[str(block)](x), layout))
                 x = x + self.tap_in[str(block)](found[-1][0].softmax(-1))
             return x
 
-        encoded, lengths = self.encoder(inputs, lengths, tap)
-        return [*found, (self.output(encoded), lengths)]
+        encoded, layout = self.encoder.over(inputs, layout, tap)
+        return [*found, (self.output(encoded), layout)]
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Logits (n × T′ × vocabulary) and their lengths."""
@@ -51,8 +58,8 @@ class CTC(Model):
 
     def loss(self, batch: Batch) -> Loss:
         *taps, total = (
-            ctc_loss(*found, batch, self.blank)
-            for found in self.predictions(batch.inputs, batch.input_lengths)
+            ctc_loss_over(*found, batch, self.blank)
+            for found in self._predictions(*inputs_of(batch))
         )
         if taps:
             total = total.lerp(torch.stack(taps).mean(), self.config.model.interctc_weight)
@@ -74,7 +81,9 @@ class CTC(Model):
         }
 
 
-def utterances(batch: Batch) -> Tensor:
+def utterances(batch: Batch) -> Tensor | int:
+    if isinstance(batch, PackedBatch):
+        return int((batch.segments.lengths > 0).sum())
     return (batch.input_lengths > 0).sum()
 
 
@@ -88,6 +97,24 @@ def alignable(lengths: Tensor, batch: Batch) -> Tensor:
     labels, sizes = batch.targets, batch.target_lengths
     repeats = (labels[:, 1:] == labels[:, :-1]) & real_frames(sizes, labels.shape[1])[:, 1:]
     return lengths.to(sizes.device) >= sizes + repeats.sum(1)
+
+
+def ctc_loss_over(logits: Tensor, layout: Layout, batch: Batch, blank: int) -> Tensor:
+    """For any layout."""
+    if not isinstance(batch, PackedBatch):
+        return ctc_loss(logits, layout.lengths, batch, blank)
+    assert isinstance(layout, EndToEnd)
+    groups = zip(layout.padded(logits), _labels_by_group(batch, layout), strict=True)
+    each = [ctc_loss(x, own.input_lengths, own, blank) for (x, _), own in groups]
+    return torch.stack(each).sum()
+
+
+def _labels_by_group(batch: PackedBatch, layout: EndToEnd) -> Iterator[Batch]:
+    """Each of the layout's groups as a batch with its labels and lengths, but no inputs."""
+    labels, of_labels = end_to_end(batch.targets, batch.target_segments)
+    for own, (targets, _) in zip(layout.groups, of_labels.padded(labels, layout), strict=True):
+        frames, sizes = (torch.from_numpy(side.counts[own]) for side in (layout, of_labels))
+        yield Batch(batch.indices[own], targets, frames, targets, sizes).to(targets.device)
 
 
 def ctc_loss(logits: Tensor, lengths: Tensor, batch: Batch, blank: int) -> Tensor:

@@ -7,6 +7,7 @@ import torch
 from msgspec.structs import replace
 from torch import Tensor, nn
 
+from workbench.batching.plan import Plan
 from workbench.config.schema import Config, Decoding
 from workbench.errors import WorkbenchError, require_choice
 from workbench.loading.collate import Batch
@@ -65,6 +66,15 @@ class Custom(Model):
                 "batch, and the count of utterances or tokens to divide it by"
             )
         return Loss(*out)
+
+    def count_in(self, plan: Plan) -> float:
+        if self._has_loss:
+            raise WorkbenchError(
+                f"only {type(self.module).__name__} knows what its loss counts; pass the mean "
+                "count of an update as a number, as in ",
+                Settings({"divide_by": 500}),
+            )
+        return super().count_in(plan)
 
     def _ctc_loss(self, batch: Batch) -> Loss:
         """Its output lengths are known only now, so items with too few frames are left out here."""
@@ -128,6 +138,7 @@ class _OwnCode(Builder):
 
     def __init__(self, model: nn.Module | Callable[[int, int], nn.Module]) -> None:
         self._model, self.code = model, name_and_digest(model)
+        self.takes_packed = bool(getattr(model, "takes_packed", False))
 
     def code_digests(self) -> dict[str, str]:
         return digests_for_ranks(self._model)

@@ -4,8 +4,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from workbench.batching.plan import Plan
 from workbench.config.schema import Config, Decoding
 from workbench.loading.collate import Batch
+from workbench.loading.packed import PackedBatch
 from workbench.models.base import Loss, Model, Work, vocab_size
 from workbench.models.layers.basic import real_frames
 from workbench.models.layers.decoder import (
@@ -15,6 +17,7 @@ from workbench.models.layers.decoder import (
     after_bos,
     step_through,
 )
+from workbench.models.layers.layout import end_to_end
 from workbench.models.search.prefixes import Fusion, Prefixes
 
 
@@ -43,7 +46,15 @@ class LanguageModel(Model):
         return each.view_as(targets).sum(1)
 
     def loss(self, batch: Batch) -> Loss:
-        return Loss(self.surprisal(batch).sum(), batch.target_lengths.sum())
+        if not isinstance(batch, PackedBatch):
+            return Loss(self.surprisal(batch).sum(), batch.target_lengths.sum())
+        tokens, layout = end_to_end(batch.inputs, batch.segments)
+        logits = self.output(self.decoder.over(tokens, layout))
+        targets = layout.taken(batch.targets, batch.segments.starts)
+        return Loss(F.cross_entropy(logits[0], targets[0], reduction="sum"), targets.shape[1])
+
+    def count_in(self, plan: Plan) -> float:
+        return float(plan.batches.sums(plan.corpus.input_lengths + 1).sum())
 
     @torch.no_grad()
     def decode(

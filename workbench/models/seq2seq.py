@@ -4,14 +4,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from workbench.batching.plan import Plan
 from workbench.config.schema import Config, Decoding, staged
 from workbench.errors import WorkbenchError
 from workbench.loading.collate import Batch
-from workbench.models.base import Loss, Model, Work, vocab_size
-from workbench.models.ctc import ctc_loss, real_labels
-from workbench.models.layers.basic import real_frames, with_positions
+from workbench.loading.packed import PackedBatch, Segments
+from workbench.models.base import Loss, Model, Work, labels_in, vocab_size
+from workbench.models.ctc import ctc_loss_over, real_labels
 from workbench.models.layers.decoder import ScaledEmbedding, State, TransformerDecoder, step_through
 from workbench.models.layers.encoder import Encoder
+from workbench.models.layers.layout import Layout, Rows, end_to_end, in_rows, inputs_of
 from workbench.models.search.ctc_prefixes import CTCPrefixes
 from workbench.models.search.prefixes import Fusion, Prefix
 
@@ -40,11 +42,13 @@ class EncoderDecoder(Model):
         self.ctc = nn.Linear(width, size) if model.ctc_weight and not self.reads_text else None
 
     def encode(self, inputs: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        if self.reads_text:
-            tokens = torch.where(real_frames(lengths, inputs.shape[1]), inputs, 0)
-            inputs = (self.source_embedding or self.decoder.embedding)(tokens)
-        encoded: tuple[Tensor, Tensor] = self.encoder(inputs, lengths)
-        return encoded
+        inputs, layout = in_rows(inputs, lengths)
+        encoded, layout = self.encoder.over(self._embedded(inputs), layout)
+        return encoded, layout.lengths
+
+    def _embedded(self, inputs: Tensor) -> Tensor:
+        embedding = self.source_embedding or self.decoder.embedding
+        return embedding.forward(inputs) if self.reads_text else inputs
 
     def forward(self, inputs: Tensor, lengths: Tensor, decoder_inputs: Tensor) -> Tensor:
         """Logits (n × U × vocabulary) of the token after each of `decoder_inputs`."""
@@ -54,42 +58,67 @@ class EncoderDecoder(Model):
         return self._logits(hidden)
 
     def _sources(self, encoded: Tensor, lengths: Tensor) -> tuple[list[Tensor], Tensor]:
-        real = real_frames(lengths, encoded.shape[1])
-        # Attention over speech finds its place far sooner if the frames say where they are.
-        placed = encoded if self.reads_text else with_positions(encoded)
-        return self.decoder.sources(placed), real
+        layout = Rows(lengths, encoded.shape[1])
+        return self.decoder.sources(self._placed(encoded, layout)), layout.real
+
+    def _placed(self, encoded: Tensor, layout: Layout) -> Tensor:
+        """Attention over speech finds its place far sooner if the frames say where they are."""
+        return encoded if self.reads_text else layout.with_positions(encoded)
 
     def _logits(self, hidden: Tensor) -> Tensor:
         return F.linear(hidden, self.decoder.embedding.weight)
 
     def loss(self, batch: Batch) -> Loss:
-        if batch.decoder_inputs is None:  # speech batches have no BOS or EOS tokens
-            labels = real_labels(batch)
-            shifted = F.pad(labels, (1, 0), value=self.start)
-            labels = F.pad(labels, (0, 1)).scatter(1, batch.target_lengths[:, None], self.end)
-            counts = (batch.target_lengths + 1) * (batch.input_lengths > 0)
-        else:
-            shifted, labels, counts = (
-                batch.decoder_inputs,
-                batch.targets[..., 0],
-                batch.target_lengths,
-            )
-        real = real_frames(counts, labels.shape[1])
-        encoded, lengths = self.encode(batch.inputs, batch.input_lengths)
-        hidden, _ = self.decoder(shifted * real, None, *self._sources(encoded, lengths))
+        sides = (
+            self._packed_targets(batch) if isinstance(batch, PackedBatch) else self._targets(batch)
+        )
+        shifted, labels, layout = sides
+        inputs, of_source = inputs_of(batch)
+        encoded, of_source = self.encoder.over(self._embedded(inputs), of_source)
+        hidden = self.decoder.over(shifted, layout, (self._placed(encoded, of_source), of_source))
         total = F.cross_entropy(
             self._logits(hidden).flatten(0, 1),
-            torch.where(real, labels, -1).flatten(),
+            torch.where(layout.real, labels, -1).flatten(),
             ignore_index=-1,
             reduction="sum",
             label_smoothing=self.config.model.label_smoothing,
         )
         if self.ctc is not None:
             total = total.lerp(
-                ctc_loss(self.ctc(encoded), lengths, batch, self.blank),
+                ctc_loss_over(self.ctc(encoded), of_source, batch, self.blank),
                 self.config.model.ctc_weight,
             )
-        return Loss(total, counts.sum())
+        return Loss(total, layout.lengths.sum())
+
+    def _targets(self, batch: Batch) -> tuple[Tensor, Tensor, Layout]:
+        """The decoder's inputs, its labels, and their layout."""
+        if batch.decoder_inputs is None:  # speech batches have no BOS or EOS tokens
+            labels = real_labels(batch)
+            shifted = F.pad(labels, (1, 0), value=self.start)
+            labels = F.pad(labels, (0, 1)).scatter(1, batch.target_lengths[:, None], self.end)
+            counts = (batch.target_lengths + 1) * (batch.input_lengths > 0)
+        else:
+            shifted, labels = batch.decoder_inputs, batch.targets[..., 0]
+            counts = batch.target_lengths
+        layout = Rows(counts, labels.shape[1])
+        return shifted * layout.real, labels, layout
+
+    def _packed_targets(self, batch: PackedBatch) -> tuple[Tensor, Tensor, Layout]:
+        lengths, starts = batch.target_segments
+        if batch.decoder_inputs is not None:
+            labels, layout = end_to_end(batch.targets[..., 0], batch.target_segments)
+            return layout.taken(batch.decoder_inputs, starts), labels, layout
+        # Each item is taken with the place after it, where its EOS token goes.
+        counts = (lengths + 1) * (batch.segments.lengths > 0)
+        labels, layout = end_to_end(
+            F.pad(batch.targets.flatten(), (0, 1))[None], Segments(counts, starts)
+        )
+        first = layout.positions == 0
+        labels = labels.masked_fill(first.roll(-1), self.end)
+        return labels.roll(1, 1).masked_fill(first, self.start), labels, layout
+
+    def count_in(self, plan: Plan) -> float:
+        return labels_in(plan) + super().count_in(plan)
 
     @torch.no_grad()
     def decode(

@@ -45,6 +45,8 @@ class Builder(ABC):
     follows_config = True
     #: The ids that the model has room for, whatever the tokenizer needs.
     vocab_size = 0
+    #: Whether a user's own model says that it takes a `PackedBatch`.
+    takes_packed = False
 
     def code_digests(self) -> dict[str, str]:
         """What a resumed run compares: a digest of each part of the user's code, by name."""
@@ -60,6 +62,13 @@ class Builder(ABC):
 
     @abstractmethod
     def __call__(self, config: Config) -> "Model": ...
+
+
+def cannot_pack(name: str, obstacle: str, budget: int | None = None) -> WorkbenchError:
+    return WorkbenchError(
+        f"{name} cannot train on packed rows exactly: {obstacle}. For updates that sample all "
+        f"lengths, use wb.Balanced({budget or 'budget'}, mix_updates=4)"
+    )
 
 
 @dataclass(frozen=True)
@@ -110,6 +119,14 @@ class Task:
             reasons["too few frames for CTC"] = (frames < ctc_frames_needed(corpus)) & ~empty
         return reasons
 
+    def packing_obstacle(self) -> str | None:
+        """Why the model cannot train on packed rows exactly; None if it can."""
+        if self.input_kind == "waveform":
+            return "waveforms are not packed"
+        if self.builder.follows_config or self.builder.takes_packed:
+            return None
+        return "it does not say that its loss(batch) takes them, with takes_packed = True"
+
     def require_decodable(self, corpus: Corpus) -> None:
         """Refuse a set to be scored that holds what the model cannot take."""
 
@@ -147,12 +164,12 @@ class Task:
     def build(self) -> "Model":
         return self.builder(self.completed().config)
 
-    def example(self, shape: Shape) -> Batch:
-        """A made-up batch of a plan's shape, which the model can train on."""
+    def example(self, shape: Shape, packed: bool = False) -> Batch:
+        """A made-up batch to train on, of a row of a plan's `work_shapes`."""
         task = self.completed()
         model, ids = task.config.model, SpecialIds(blank=task.config.model.blank)
         size = min(size for size in (model.vocab_size, model.source_vocab_size) if size)
-        return task.collator(ids, ids).example(shape, size, model.blank)
+        return task.collator(ids, ids).example(shape, size, model.blank, packed)
 
     def _require_readable_input(self) -> None:
         if self.input_kind == "waveform" and self.builder.follows_config:
@@ -166,6 +183,13 @@ class Task:
 
     def _vocabulary(self, source: Tokenizer, target: Tokenizer) -> dict[str, Any]:
         return {"vocab_size": max(len(target), target.blank + 1)}
+
+
+class TransducerTask(Task):
+    def packing_obstacle(self) -> str | None:
+        if self.builder.follows_config:
+            return "a transducer's memory goes by each item's frames × tokens, which no row caps"
+        return super().packing_obstacle()
 
 
 class CTCTask(Task):

@@ -7,6 +7,7 @@ from torch.nn import functional as F
 from workbench.config.schema import Config, Decoding
 from workbench.errors import WorkbenchError
 from workbench.loading.collate import Batch
+from workbench.loading.packed import PackedBatch
 from workbench.models.base import Loss, Model, Work, vocab_size
 from workbench.models.ctc import ctc_loss, real_labels, utterances
 from workbench.models.layers.basic import ACTIVATIONS
@@ -15,6 +16,7 @@ from workbench.models.layers.encoder import Encoder
 from workbench.models.rnnt_loss import rnnt_loss
 from workbench.models.search.beam import transducer_beam
 from workbench.models.search.prefixes import Fusion, Prefixes
+from workbench.models.tasks import cannot_pack
 
 
 class Transducer(Model):
@@ -75,6 +77,8 @@ class Transducer(Model):
         )
 
     def loss(self, batch: Batch) -> Loss:
+        if isinstance(batch, PackedBatch):
+            raise cannot_pack(self.config.name, "it is a transducer")
         labels = real_labels(batch)
         encoded, lengths = self.encoder(batch.inputs, batch.input_lengths)
         total = rnnt_loss(

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from workbench.batching.balanced import Balanced
-from workbench.batching.classic import FixedSize
 from workbench.batching.compare import usual_budget
 from workbench.batching.plan import Plan, plan
 from workbench.batching.strategy import Strategy, items_of, require_strategy
@@ -120,7 +119,7 @@ def recommend(
         from workbench.profiling.profiler import profile
 
         corpus = counted_for(corpus, cost)
-        typical = int(np.median(items_of(corpus, FixedSize(1)).input_widths))
+        typical = int(np.median(items_of(corpus).input_widths))
         budget = max(usual_budget(corpus), _FEWEST_ROWS * typical)
         cost = profile(cost, corpus, budget, shapes=_FEW_SHAPES, repeats=1)
     corpus = cost.counted(counted_for(corpus, model))
@@ -134,7 +133,7 @@ def recommend(
         require_choice("option", key, known)
     base = Balanced(cost=cost, memory=limit, **options)
     cost.require_unit(corpus)
-    items = items_of(corpus, base)
+    items = base.items(corpus)
     needs = cost.bytes_at(base.round_to[0], items.input_widths, items.target_widths)
     order = np.argsort(-needs, kind="stable")
     unfit = order[needs[order] > limit]

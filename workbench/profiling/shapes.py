@@ -3,7 +3,6 @@
 import numpy as np
 
 from workbench.arrays import Ints
-from workbench.batching.classic import FixedSize
 from workbench.batching.strategy import items_of
 from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError
@@ -23,7 +22,7 @@ def choose_shapes(corpus: Corpus, budget: int, count: int) -> list[Shape]:
     T follows where the items are, where their frames are, and the whole range. U is that of a
     typical item, of the longest in such a batch, or of the longest that could be in it.
     """
-    items = items_of(corpus, FixedSize(1))
+    items = items_of(corpus)
     if window := corpus.widths.fixed[0]:
         return _in_a_window(window, items.target_widths, budget, count)
     order = np.argsort(items.input_widths, kind="stable")

@@ -36,9 +36,9 @@ class Caps:
     def of(cls, plan: Plan, world_size: int, num_buckets: int | None) -> "Caps":
         strategy, corpus = plan.strategy, plan.corpus
         # What a rule only leaves out of this epoch may well be in the next.
-        chosen, alone = draw(corpus, strategy, items_of(corpus, strategy), plan.seed, plan.epoch)
+        chosen, alone = draw(corpus, strategy, strategy.items(corpus), plan.seed, plan.epoch)
         corpus = corpus if chosen is None else corpus.select(np.union1d(chosen, alone))
-        items = items_of(corpus, FixedSize(1))
+        items = items_of(corpus)
         stated = _stated_limits(plan)
         limits = stated or [budget_limit(int(plan.shapes[:, :2].prod(axis=1).max()))]
         if isinstance(strategy, Bucketed) and num_buckets is None:

@@ -196,7 +196,9 @@ class Imported(Strategy):
 def _types(kind: type) -> dict[str, Any]:
     hints = typing.get_type_hints(kind, include_extras=True)
     names = [field.name for field in dataclasses.fields(kind)]
-    return {name: hints[name] for name in names if name not in ("pad_to", "_unread")}
+    return {
+        name: hints[name] for name in names if name not in ("pad_to", "shortest_first", "_unread")
+    }
 
 
 def _leaves(kind: Any) -> list[Any]:

@@ -124,7 +124,7 @@ def warn_of_nonfinite_inputs(corpus: Corpus, batches: "list[Batch]") -> None:
     if names := [
         corpus.ids[i]
         for batch in batches
-        for i, row in zip(batch.indices, batch.inputs, strict=False)
+        for i, row in zip(batch.indices, batch.item_inputs(), strict=False)
         if not row.isfinite().all()
     ]:
         warn(f"NaN or infinity in the input of {some(names)} spoils a whole update; ", SKIPPING)

@@ -4,6 +4,7 @@ import bisect
 import contextlib
 import dataclasses
 import itertools
+import math
 import queue
 import threading
 from collections.abc import Iterator
@@ -12,6 +13,8 @@ import numpy as np
 import torch
 from torch import nn
 
+from workbench.batching.metrics import whole_shape
+from workbench.batching.packed import Packed
 from workbench.batching.plan import Plan, Worst
 from workbench.corpus.labels import label_lengths
 from workbench.errors import WorkbenchError
@@ -47,11 +50,15 @@ def _in_tokens(plan: Plan, shape: Shape) -> Shape:
     tokens = label_lengths(corpus)
     if corpus.target_unit == "tokens" or tokens is None or plan.strategy.static_widths[1]:
         return shape
+    if plan.strategy.packs:  # its U is a mean
+        assert corpus.target_lengths is not None
+        return n, t, math.ceil(u * tokens.sum() / max(1, corpus.target_lengths.sum()))
     return n, t, min(u, int(tokens[corpus.input_lengths <= t].max()))
 
 
 class DryRun:
-    def __init__(self, task: Task, updater: Updater, pulse: Pulse) -> None:
+    def __init__(self, task: Task, updater: Updater, pulse: Pulse, packed: bool) -> None:
+        self._packed = packed
         self._task, self._updater, self._model, self._pulse = task, updater, updater.model, pulse
         self._tried: set[Shape] = set()
         self._later: queue.SimpleQueue[tuple[Plan, dict[str, Worst]]] = queue.SimpleQueue()
@@ -96,7 +103,7 @@ class DryRun:
         weights = [weight for weight in self._model.parameters() if weight.requires_grad]
         reserved = [torch.empty_like(weight) for weight in weights for _ in range(state_copies)]
         for worst in worst_batches.values():
-            if (shape := _in_tokens(plan, worst.shape)) not in self._tried and not self.fits(shape):
+            if (shape := _in_tokens(plan, worst.work)) not in self._tried and not self.fits(shape):
                 where = f"the dry run of batch {worst.batch} of epoch {worst.epoch}"
                 raise self.explain(shape, where, worst.longest, plan)
             self._tried.add(shape)
@@ -108,7 +115,7 @@ class DryRun:
         with buffers_kept(self._model), self._model.heaviest():
             try:
                 self._updater.allocate_gradients()
-                self._updater.try_batch(self._task.example(shape))
+                self._updater.try_batch(self._task.example(shape, self._packed))
                 return True
             except Exception as error:
                 if not is_out_of_memory(error):
@@ -120,7 +127,8 @@ class DryRun:
     def loss_is_sound(self, plan: Plan) -> bool:
         """On one made-up item of a usual length, with one label."""
         added, device = plan.corpus.widths.added, next(self._model.parameters()).device
-        batch = self._task.example((1, int(np.median(plan.shapes[:, 1])), 1 + added[1]))
+        shape = 1, math.ceil(np.median(plan.work_shapes[:, 1])), 1 + added[1]
+        batch = self._task.example(shape, self._packed)
         with buffers_kept(self._model), autocast(self._model.config, device):
             return bool(self._model.loss(batch.to(device)).total.abs() < _ABSURD_LOSS)
 
@@ -130,13 +138,18 @@ class DryRun:
         fitting = self._most_items(n - 1, t, u)
         budget, found = fitting * t, f"{fitting} such items fit"
         # Longer items may cost more a frame, so the budget has to hold for the longest too.
-        _, top, labels = _in_tokens(plan, tuple(plan.shapes[plan.shapes[:, 1].argmax()].tolist()))
+        widest = plan.work_shapes[plan.work_shapes[:, 1].argmax()]
+        _, top, labels = _in_tokens(plan, whole_shape(widest))
         if t < top and (few := self._most_items(budget // top, top, labels)) < budget // top:
             budget, found = few * top or t, f"{found}, and {few} of the longest"
         keys = {"batching.strategy": "Balanced", "batching.budget": budget}
+        keys |= {"batching.oversize": "skip"} if budget < top else {}
+        if isinstance(packed := plan.strategy, Packed):
+            length = min(budget, packed.row_length)
+            keys = {"batching.row_length": length, "batching.rows": budget // max(1, length)}
         advice = Message(
             f"{found}, so a budget of {budget:,} would avoid it (",
-            Settings(keys | ({"batching.oversize": "skip"} if budget < top else {})),
+            Settings(keys),
             Message(", with a new ", Option("out")) if self._model.updates else "",
         )
         if not fitting:

@@ -14,6 +14,7 @@ import torch
 from workbench.errors import WorkbenchError, plural, some, warn
 from workbench.loading.collate import Batch
 from workbench.loading.loader import is_bad
+from workbench.loading.packed import PackedBatch
 from workbench.loading.state import state_of
 from workbench.loading.workers import deaths_deferred
 from workbench.models.base import Model
@@ -24,6 +25,7 @@ from workbench.training import checkpoints
 from workbench.training.bad_items import warn_of_nonfinite_inputs
 from workbench.training.best import Best
 from workbench.training.devices import gpu_kernels
+from workbench.training.divisor import divisor_of
 from workbench.training.dry_run import DryRun
 from workbench.training.feed import Feed
 from workbench.training.group import Group
@@ -55,7 +57,7 @@ class Training:
         self.loader, self.update = self.feed.loader, Updater(self.model, group)
         if not group.rank:
             warn_of_early_end(self.config, self.loader.plan.steps)
-        self.dry_run = DryRun(job.task, self.update, self.pulse)
+        self.dry_run = DryRun(job.task, self.update, self.pulse, job.strategy.packs)
         self.best, self.skips = Best.of(job, job.task.scoring(self.model)), Skips()
         #: As the checkpoint had it. A launch without validation passes it on.
         self.earlier_best: dict[str, Any] | None = None
@@ -68,6 +70,8 @@ class Training:
             self.restore(state)
             logged = state["metrics_bytes"]
         self.position = self.loader.plan, self.loader.steps_done
+        self.divisor = functools.lru_cache(1)(functools.partial(divisor_of, self.model))
+        self.divisor(self.loader.plan)
         self.metrics_log = (
             None if group.rank else MetricsLog(job.folder.metrics, logged, job.corpus.unit)
         )
@@ -142,9 +146,10 @@ class Training:
         if skipped := bool(outcome.nonfinite) or not frames:
             self.report_skip(batches, outcome)
         rate = learning_rate_at(config.schedule, step, self.epochs_done / config.epochs)
+        divisor = self.divisor(self.position[0])
         with self._undisturbed():
             self._whole = False
-            self.update.apply(outcome, rate)
+            self.update.apply(outcome, rate, divisor)
             self.skips.add(skipped, not outcome.count)
             self.advance(len(batches))
             self.seconds += (took := time.perf_counter() - began)
@@ -173,6 +178,8 @@ class Training:
         except BatchTooLarge as error:
             batch = batches[error.number]
             items, shape = batch.indices, self.collator.shape_of(batch)
+            if isinstance(batch, PackedBatch):
+                shape = batch.work_shape(self.collator.stride)
             longest = corpus.ids[items[corpus.input_lengths[items].argmax()]]
             where = f"update {self.model.updates + 1:,} on rank {self.group.rank}"
             raise self.dry_run.explain(shape, where, longest, self.loader.plan) from None

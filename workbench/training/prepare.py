@@ -26,6 +26,7 @@ from workbench.models.tasks import Task
 from workbench.runs.folder import RunFolder
 from workbench.training.bad_items import sound_features
 from workbench.training.data_paths import DataLike, with_data
+from workbench.training.divisor import with_divisor
 from workbench.training.job import EvaluationSet, Job
 from workbench.training.preprocessor import Preprocessor
 from workbench.training.resuming import Kept
@@ -38,7 +39,7 @@ from workbench.training.splits import (
     training_set,
     trains,
 )
-from workbench.training.strategies import keys_of, plan_options, strategy_of
+from workbench.training.strategies import keys_of, plan_options, settled, strategy_of
 
 if TYPE_CHECKING:
     from workbench.models.custom import ModelLike
@@ -89,7 +90,9 @@ def prepare(
     else:
         require_strategy(strategy)
         batching = keys_of(strategy, folder.cost) | plan_options(config.batching)
-        task = dataclasses.replace(task, config=msgspec.structs.replace(config, batching=batching))
+        config = msgspec.structs.replace(config, batching=batching)
+    strategy, config = settled(strategy, config, task)
+    task = dataclasses.replace(task, config=with_divisor(config, task, folder))
     size = _input_size(task, corpus, data)
     task = task.sized_for(preprocessor.source, preprocessor.target, size)
     preprocessor = dataclasses.replace(preprocessor, task=task)
@@ -137,6 +140,8 @@ def evaluation_set(
     strategy: Strategy = Balanced(budget, randomness=0, target_weight=0, oversize="alone")
     if data.batching:
         strategy = strategy_of({"oversize": "alone"} | data.batching, corpus)
+    if strategy.packs:
+        raise WorkbenchError("evaluation takes one item a row; choose another strategy for it")
     kept = len(plan(corpus, strategy).batches.flat())
     if not kept:
         raise WorkbenchError(f"{corpus.name} has no items to evaluate")

@@ -6,13 +6,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from workbench.batching.balanced import Balanced
 from workbench.batching.classic import Adaptive, Bucketed, FixedSize, FrameSum, TokenBudget
 from workbench.batching.compare import usual_budget
+from workbench.batching.packed import Packed
 from workbench.batching.strategy import Strategy
+from workbench.config.schema import Config
 from workbench.corpus.corpus import Corpus
 from workbench.costs.model import CostModel
-from workbench.errors import WorkbenchError, require_choice
+from workbench.errors import WorkbenchError, require_choice, warn
+from workbench.models.tasks import Task, cannot_pack
 from workbench.toolkits.imported import Imported
 from workbench.toolkits.keys import from_toolkit
 
@@ -21,6 +26,7 @@ _IMPORTED = "from_toolkit"
 #: The strategies that a config can name.
 STRATEGIES: dict[str, type[Strategy]] = {
     "Balanced": Balanced,
+    "Packed": Packed,
     "FixedSize": FixedSize,
     "Adaptive": Adaptive,
     "FrameSum": FrameSum,
@@ -51,6 +57,21 @@ def strategy_of(keys: Mapping[str, Any], corpus: Corpus) -> Strategy:
     if isinstance(arguments.get("cost"), str):
         arguments["cost"] = CostModel.load(arguments["cost"])
     return STRATEGIES[name](**arguments)
+
+
+def settled(strategy: Strategy, config: Config, task: Task) -> tuple[Strategy, Config]:
+    """The strategy as the model's tensors need it, and the config with its accumulation."""
+    if strategy.packs and (obstacle := task.packing_obstacle()):
+        name = config.name if task.builder.follows_config or task.model_inputs else "your model"
+        raise cannot_pack(name, obstacle, strategy.input_cap)
+    stride = config.features.lfr[1] if task.input_kind == "features" else 1
+    if (aligned := strategy.for_stride(stride)) != strategy:
+        warn(f"under LFR, items begin at multiples of {stride} frames; preview that as {aligned!r}")
+    if isinstance(strategy, Balanced) and strategy.mix_updates:
+        if config.accumulate not in (1, steps := strategy.mix_updates):
+            warn(f"mix_updates={steps} replaces the config's accumulate={config.accumulate}")
+        config = replace(config, accumulate=steps)
+    return aligned, config
 
 
 def plan_options(keys: Mapping[str, Any]) -> dict[str, Any]:

@@ -128,10 +128,12 @@ class Updater:
         self._rescale(first if outcome.nonfinite or wild else first / 2)
         return outcome
 
-    def apply(self, outcome: Outcome, learning_rate: float) -> None:
+    def apply(self, outcome: Outcome, learning_rate: float, divisor: float | None = None) -> None:
+        """The summed loss is divided by `divisor`, or else by its own count."""
         gradients = self._gradients()
         if outcome.usable:
-            scale, clip = self._group.size / outcome.count, self.model.config.clip or math.inf
+            scale = self._group.size / (divisor or outcome.count)
+            clip = self.model.config.clip or math.inf
             torch._foreach_mul_(gradients, scale * min(1, clip / (outcome.norm * scale + 1e-6)))
             self._step(learning_rate)
         elif not self._skip_nonfinite:

@@ -35,8 +35,11 @@ def sinusoids(positions: Tensor, width: int) -> Tensor:
     return torch.stack([angles.sin(), angles.cos()], -1).flatten(-2)[..., :width]
 
 
-def with_positions(x: Tensor, first: int = 0) -> Tensor:
-    return x + sinusoids(torch.arange(first, first + x.shape[1], device=x.device), x.shape[2])
+def with_positions(x: Tensor, positions: Tensor, end: int) -> Tensor:
+    """All `positions` are below `end`."""
+    if len(positions) <= end:
+        return x + sinusoids(positions, x.shape[2])
+    return x + sinusoids(torch.arange(end, device=x.device), x.shape[2])[positions]
 
 
 def layer_norm(width: int) -> nn.LayerNorm:
@@ -64,8 +67,8 @@ class TimeConv(nn.Conv1d):
     def __init__(self, inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 1):
         super().__init__(inputs, outputs, kernel, stride, (kernel - 1) // 2, groups=groups)
 
-    def over(self, x: Tensor, real: Tensor) -> Tensor:
-        x, (kernel,), (stride,) = zero_padding(x, real), self.kernel_size, self.stride
+    def forward(self, x: Tensor) -> Tensor:
+        (kernel,), (stride,) = self.kernel_size, self.stride
         if x.device.type == "cpu" and self.groups == 1:
             # A CPU builds a convolution anew for each shape, which costs more than running it.
             wide = F.pad(x, (0, 0, kernel // 2, kernel // 2))

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from workbench.config import schema
 from workbench.models.layers.attention import TransformerBlock
 from workbench.models.layers.basic import Dropout, layer_norm, with_positions
+from workbench.models.layers.layout import Layout
 
 #: Tensors whose first axis is the batch, so that a search can pick and join rows.
 State = tuple[Tensor, ...]
@@ -39,6 +40,12 @@ class LSTMDecoder(nn.Module):
         out, after = self.lstm(self.dropout(self.embedding(tokens)), before)
         return self.dropout(out), tuple(part.transpose(0, 1) for part in after)
 
+    def over(self, tokens: Tensor, layout: Layout) -> Tensor:
+        """Over whole items, each from a fresh state."""
+        groups = layout.padded(self.dropout(self.embedding(tokens)))
+        out: Tensor = self.dropout(layout.joined([self.lstm(x)[0] for x, _ in groups]))
+        return out
+
 
 class TransformerDecoder(nn.Module):
     fixed_state = False
@@ -66,13 +73,25 @@ class TransformerDecoder(nn.Module):
     ) -> tuple[Tensor, State]:
         x = self.embedding(tokens)
         if not self.relative:
-            x = with_positions(x, state[0].shape[2] if state else 0)
+            end = (state[0].shape[2] if state else 0) + x.shape[1]
+            x = with_positions(x, torch.arange(end - x.shape[1], end, device=x.device), end)
         x, after = self.dropout(x), []
         for i, block in enumerate(self._layers):
             source = None if real is None else (sources[i], real)
             x, seen = block.decode(x, state[i] if state else None, source)
             after.append(seen)
         return self.norm(x), tuple(after)
+
+    def over(
+        self, tokens: Tensor, layout: Layout, source: tuple[Tensor, Layout] | None = None
+    ) -> Tensor:
+        """Over whole items, as in training. `source` is an encoder's output."""
+        x = self.embedding(tokens)
+        x = self.dropout(x if self.relative else layout.with_positions(x))
+        for block in self._layers:
+            x = block(x, layout, True, source)
+        out: Tensor = self.norm(x)
+        return out
 
 
 Decoder = LSTMDecoder | TransformerDecoder

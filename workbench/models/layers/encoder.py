@@ -15,15 +15,13 @@ from workbench.models.layers.basic import (
     TimeConv,
     feed_forward,
     layer_norm,
-    real_frames,
-    shortened,
-    with_positions,
     zero_padding,
 )
 from workbench.models.layers.batch_norm import MaskedBatchNorm
+from workbench.models.layers.layout import Layout, in_rows
 
-#: Called with a block's number, its output and their lengths; returns what the next block reads.
-Tap = Callable[[int, Tensor, Tensor], Tensor]
+#: Called with a block's number, its output and its layout; returns what the next block reads.
+Tap = Callable[[int, Tensor, Layout], Tensor]
 
 
 class Subsampling(nn.Module):
@@ -32,6 +30,7 @@ class Subsampling(nn.Module):
     def __init__(self, config: schema.Encoder, inputs: int, outputs: int) -> None:
         super().__init__()
         kernel = config.subsampling_kernel
+        self.reach = kernel // 2
         self.conv: nn.Module = (
             TimeConv(inputs, outputs, kernel, 2)
             if config.subsampling == "conv1d"
@@ -41,14 +40,21 @@ class Subsampling(nn.Module):
         self.norm = norms[config.subsampling_norm](outputs)
         self.act = ACTIVATIONS[config.subsampling_act]()
 
-    def forward(self, x: Tensor, real: Tensor) -> Tensor:
-        if isinstance(self.conv, TimeConv):
-            x = self.conv.over(x, real)
-        else:
-            x = self.conv(zero_padding(x, real).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+    def forward(self, x: Tensor, layout: Layout) -> Tensor:
+        x = layout.convolve(self._convolve, x, self.reach, 2)
         masked = isinstance(self.norm, MaskedBatchNorm)
-        out: Tensor = self.act(self.norm(x, real[:, ::2]) if masked else self.norm(x))
+        out: Tensor = self.act(self.norm(x, layout.strided(2).real) if masked else self.norm(x))
         return out
+
+    def _convolve(self, x: Tensor) -> Tensor:
+        if isinstance(self.conv, TimeConv):
+            return self.conv.forward(x)
+        out: Tensor = self.conv(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        return out
+
+
+def _over(conv: TimeConv, x: Tensor, layout: Layout) -> Tensor:
+    return layout.convolve(conv, x, conv.kernel_size[0] // 2, conv.stride[0])
 
 
 class ConvBlock(nn.Module):
@@ -59,8 +65,8 @@ class ConvBlock(nn.Module):
         self.conv, self.norm = TimeConv(width, width, kernel), MaskedBatchNorm(width)
         self.dropout = Dropout(dropout)
 
-    def forward(self, x: Tensor, real: Tensor) -> Tensor:
-        out: Tensor = x + self.dropout(F.silu(self.norm(self.conv.over(x, real), real)))
+    def forward(self, x: Tensor, layout: Layout) -> Tensor:
+        out: Tensor = x + self.dropout(F.silu(self.norm(_over(self.conv, x, layout), layout.real)))
         return out
 
 
@@ -88,12 +94,14 @@ class ConformerBlock(nn.Module):
         self.second = feed_forward(e, config.ff_ratio, config.dropout, "swish")
         self.norm = layer_norm(e)
 
-    def forward(self, x: Tensor, real: Tensor) -> Tensor:
+    def forward(self, x: Tensor, layout: Layout) -> Tensor:
         x = x + self.first(x) / 2
         y = self.attention_norm(x)
-        x = x + self.dropout(self.attention(y, self.attention.keys_and_values(y), real))
-        y = self.conv_norm(self.depthwise.over(self.gate(x), real), real[:, :: self.stride])
-        x = self.shortcut(x[:, :: self.stride]) + self.dropout(self.pointwise(F.silu(y)))
+        x = x + self.dropout(self.attention.within(y, layout))
+        y = self.conv_norm(
+            _over(self.depthwise, self.gate(x), layout), layout.strided(self.stride).real
+        )
+        x = self.shortcut(layout.every(x, self.stride)) + self.dropout(self.pointwise(F.silu(y)))
         out: Tensor = self.norm(x + self.second(x) / 2)
         return out
 
@@ -136,25 +144,26 @@ class Encoder(nn.Module):
         heads = staged(config.heads, 0, "heads")
         return TransformerBlock(self.width, heads, config.ff_ratio, config.dropout, config.relative)
 
-    def forward(self, x: Tensor, lengths: Tensor, tap: Tap | None = None) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        encoded, layout = self.over(*in_rows(x, lengths))
+        return encoded, layout.lengths
+
+    def over(self, x: Tensor, layout: Layout, tap: Tap | None = None) -> tuple[Tensor, Layout]:
+        """For finite padding, or none."""
         config = self.config
-        if not x.shape[1]:
-            x = F.pad(x, (0, 0, 0, 1))
-        x = x.masked_fill(~real_frames(lengths, x.shape[1])[..., None], 0)  # NaN too
         if self.subsampling and config.subsampling == "conv2d":
             x = x[..., None]
         for layer in self.subsampling:
-            x, lengths = layer(x, real_frames(lengths, x.shape[1])), shortened(lengths, 2)
+            x, layout = layer(x, layout), layout.strided(2)
         x = self.project(x.flatten(2))
         if config.arch != "conv" and not config.relative:
-            x = with_positions(x)
+            x = layout.with_positions(x)
         x = self.dropout(x)
         for number, block in enumerate(self.blocks):
-            x = block(x, real_frames(lengths, x.shape[1]))
-            lengths = shortened(lengths, config.stride_of(number))
+            x, layout = block(x, layout), layout.strided(config.stride_of(number))
             if tap:
-                x = tap(number, x, lengths)
-        return zero_padding(self.norm(x), real_frames(lengths, x.shape[1])), lengths
+                x = tap(number, x, layout)
+        return zero_padding(self.norm(x), layout.real), layout
 
 
 def _validate(config: schema.Encoder) -> None:

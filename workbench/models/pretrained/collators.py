@@ -1,5 +1,6 @@
 """Batches as a pretrained model takes them. Labels hold its special tokens already."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from workbench.arrays import Floats, Ints
-from workbench.corpus.corpus import Widths
+from workbench.corpus.corpus import Widths, Window
 from workbench.errors import warn
 from workbench.features.fbank import HOP, WINDOW, frames_of_samples, most_samples
 from workbench.loading.collate import (
@@ -16,15 +17,15 @@ from workbench.loading.collate import (
     Batch,
     Collator,
     MinShape,
+    Packing,
     Shape,
     as_tensor,
     lengths_tensor,
     padded,
 )
+from workbench.loading.packed import IGNORED, packed_tokens
+from workbench.models.pretrained.tokens import SideTokenizer
 from workbench.units import SAMPLE_RATE
-
-#: The label that transformers' losses pass over.
-IGNORED = -100
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,13 @@ class TokenCollator(Collator):
     ) -> Batch:
         sources = padded(inputs, self.pad, size.rows, size.inputs)
         return Batch(indices, *sources, *padded(labels, IGNORED, size.rows, size.targets))
+
+
+class CausalCollator(TokenCollator):
+    packs = True
+
+    def pack(self, indices: Ints, inputs: Arrays, labels: Arrays, packing: Packing) -> Batch:
+        return packed_tokens(indices, inputs, labels, packing, (self.pad, IGNORED))
 
 
 @dataclass(frozen=True)
@@ -123,6 +131,32 @@ class WindowCollator(ExtractorCollator):
 
     def _example_input(self, length: int, tokens: Callable[[int], Ints]) -> Floats:
         return super()._example_input(length, tokens)[: self.extractor.n_samples]
+
+
+@dataclass(frozen=True, kw_only=True)
+class JoiningCollator(WindowCollator):
+    """Packing makes each row one longer example, so `indices` outnumber the rows."""
+
+    packs = True
+    tokenizer: SideTokenizer
+    #: What goes between two transcripts.
+    space: str
+    most_tokens: int | None
+
+    @property
+    def widths(self) -> Widths:  # type: ignore[override]
+        joint = len(self.tokenizer.bare(self.space)) - self.tokenizer.added
+        overhang = -(-(most_samples(1) - HOP) // HOP)
+        return super().widths._replace(window=Window(overhang, joint, self.most_tokens))
+
+    def pack(self, indices: Ints, inputs: Arrays, labels: Arrays, packing: Packing) -> Batch:
+        silence, clips, texts = np.zeros(packing.gap * HOP, np.float32), [], []
+        for start, stop in itertools.pairwise([0, *np.cumsum(packing.rows).tolist()]):
+            clips.append(
+                np.concatenate([x for clip in inputs[start:stop] for x in (silence, clip)][1:])
+            )
+            texts.append(np.array(self.tokenizer.joined(labels[start:stop], self.space)))
+        return self(indices, clips, texts, packing.size)
 
 
 def collator_for(extractor: Any) -> ExtractorCollator | None:

@@ -15,12 +15,22 @@ from workbench.errors import WorkbenchError, require_choice, warn
 from workbench.features.fbank import HOP, WINDOW
 from workbench.loading.collate import Collator
 from workbench.models.pretrained import parts as auto
-from workbench.models.pretrained.collators import SampleCollator, TokenCollator, collator_for
+from workbench.models.pretrained.collators import (
+    CausalCollator,
+    JoiningCollator,
+    SampleCollator,
+    TokenCollator,
+    WindowCollator,
+    collator_for,
+)
 from workbench.models.pretrained.hub import library, option
 from workbench.models.pretrained.parts import Parts
 from workbench.models.pretrained.tokens import SideTokenizer
 from workbench.models.scores import Normalization, basic_normalization
 from workbench.units import SAMPLE_RATE
+
+#: Whisper's languages that are written without spaces.
+_UNSPACED = ("zh", "yue", "ja", "th", "lo", "my", "km", "bo")
 
 
 class Family(ModelInputs):
@@ -86,6 +96,11 @@ class Family(ModelInputs):
     def normalization(self) -> Normalization:
         """The usual one for its error rates."""
         return basic_normalization()
+
+    def packing_obstacle(self) -> str | None:
+        return (
+            None if self.collator.packs else f"it is {self.title} with no way to keep items apart"
+        )
 
     def count(self, corpus: Corpus) -> Corpus:
         if model_of(corpus) is self:
@@ -198,6 +213,17 @@ class SpeechFamily(_EncoderDecoder):
         self.scoring = "translation" if task == "translate" else self.scoring
         return {"language": language, "task": task}
 
+    def _finish(self) -> None:
+        super()._finish()
+        if isinstance(self.collator, WindowCollator):
+            written = "en" if self.scoring == "translation" else self.options.get("language")
+            self.collator = JoiningCollator(
+                self.collator.extractor,
+                tokenizer=self.target,
+                space="" if written in _UNSPACED else " ",
+                most_tokens=self.positions(True),
+            )
+
     def normalization(self) -> Normalization:
         if self.options.get("language") != "en":
             return basic_normalization()
@@ -260,6 +286,13 @@ class CausalFamily(Family):
     def _finish(self) -> None:
         self.source.end_with_eos()
         self.target = self.source
+        assert isinstance(self.collator, TokenCollator)
+        self.collator = CausalCollator(self.collator.pad)
+
+    def packing_obstacle(self) -> str | None:
+        from workbench.models.pretrained.packing import obstacle
+
+        return obstacle(self.parts.skeleton())
 
 
 FAMILIES: dict[str, type[Family]] = {

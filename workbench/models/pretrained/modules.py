@@ -10,17 +10,20 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from workbench.batching.plan import Plan
 from workbench.config.schema import Decoding
 from workbench.errors import WorkbenchError
 from workbench.features.fbank import WINDOW
 from workbench.loading.collate import Batch
-from workbench.models.base import Loss
+from workbench.loading.packed import IGNORED, PackedBatch
+from workbench.models.base import Loss, labels_in
 from workbench.models.ctc import alignable, ctc_decode, ctc_losses
 from workbench.models.layers.basic import real_frames
 from workbench.models.pretrained.base import PretrainedModule, overridden
-from workbench.models.pretrained.collators import IGNORED
 from workbench.models.pretrained.hub import library, quiet
+from workbench.models.pretrained.packing import keeps_items_apart, packed_arguments
 from workbench.models.search.prefixes import Fusion
+from workbench.models.tasks import cannot_pack
 from workbench.units import SAMPLE_RATE
 
 #: The longest transcript, where a model has no limit of its own.
@@ -114,6 +117,10 @@ class EncoderDecoderModule(_Searching):
         mean = self.net(**given, labels=labels, use_cache=False).loss
         return Loss(mean * count, count)
 
+    def count_in(self, plan: Plan) -> float:
+        """Utterances that share a window share its prompt and EOS token."""
+        return labels_in(plan) - float(self.family.target.added * plan.batches.joints.sum())
+
     def _encoded(self, batch: Batch) -> Tensor:
         states: Tensor = self.net.get_encoder()(**self.arguments(batch))[0]
         return states
@@ -166,10 +173,22 @@ class CausalModule(PretrainedModule):
     """A sentence's first token is given, unless the tokenizer puts a BOS token before it."""
 
     def loss(self, batch: Batch) -> Loss:
-        labels = self._labels(batch)
-        count = (labels[:, 1:] != IGNORED).sum()
-        mean = self.net(**self.arguments(batch), labels=labels, use_cache=False).loss
+        if not isinstance(batch, PackedBatch):
+            given = self.arguments(batch) | {"labels": self._labels(batch)}
+        elif self._packs_exactly:
+            given = packed_arguments(self.net, batch)
+        else:
+            raise cannot_pack(self.family.name, "items get other logits there than alone")
+        count = (given["labels"][:, 1:] != IGNORED).sum()
+        mean = self.net(**given, use_cache=False).loss
         return Loss(mean.where(count > 0, 0) * count, count)
+
+    @functools.cached_property
+    def _packs_exactly(self) -> bool:
+        return not self.family.packing_obstacle() and keeps_items_apart(self.net)
+
+    def count_in(self, plan: Plan) -> float:
+        return float(plan.batches.sums((plan.corpus.input_lengths - 1).clip(0)).sum())
 
     def item_results(self, batch: Batch) -> list[str]:
         """Each sentence's log probability."""

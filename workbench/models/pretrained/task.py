@@ -72,6 +72,9 @@ class PretrainedTask(Task):
             reasons[reason][item] = not empty[item]
         return reasons
 
+    def packing_obstacle(self) -> str | None:
+        return self.model_inputs.packing_obstacle()
+
     def require_decodable(self, corpus: Corpus) -> None:
         """Speech beyond a window is decoded window by window."""
         if corpus.unit == "tokens" and (long := list(self.model_inputs.long_inputs(corpus))):
@@ -108,9 +111,9 @@ class PretrainedTask(Task):
             input_size=size, vocab_size=inputs.vocab_size, blank=inputs.target.blank
         )
 
-    def example(self, shape: Shape) -> Batch:
+    def example(self, shape: Shape, packed: bool = False) -> Batch:
         inputs, (n, t, u) = self.model_inputs, shape
         if not self.has_targets:
             t, u = max(2, t), 0
         blank = self.completed().config.model.blank % inputs.vocab_size
-        return inputs.collator.example((n, t, u), inputs.vocab_size, blank)
+        return inputs.collator.example((n, t, u), inputs.vocab_size, blank, packed)

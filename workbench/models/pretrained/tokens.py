@@ -37,6 +37,23 @@ class SideTokenizer(Tokenizer):
         for ids in self._plain.encode_all([self._prefix + text for text in texts]):
             yield [*self.head, *ids, *self.tail]
 
+    @property
+    def added(self) -> int:
+        return len(self.head) + len(self.tail)
+
+    def bare(self, text: str) -> list[int]:
+        return list(self._own(text, add_special_tokens=False)["input_ids"])
+
+    def joined(self, labels: Sequence[Any], space: str) -> list[int]:
+        """Several texts' ids as those of one text, no longer than theirs and a `space` each."""
+        first, *rest = (ids[len(self.head) : len(ids) - len(self.tail)].tolist() for ids in labels)
+        between = self.bare(space)
+        for ids in rest:
+            # A space usually merges with the next word, but may also break that up.
+            text = self._own.decode(ids, clean_up_tokenization_spaces=False)
+            first += min(self.bare(space + text), between + ids, key=len)
+        return [*self.head, *first, *self.tail]
+
     def decode(self, ids: Iterable[int]) -> str:
         if hasattr(self._own, "word_delimiter_token"):  # its own would merge double letters
             return self._plain.decode(ids)

@@ -1,0 +1,172 @@
+"""Causal models on packed rows, and Whisper on windows of several utterances."""
+
+import numpy as np
+import pytest
+import torch
+import toys
+import transformers as hf
+from pretrained import tiny
+
+import workbench as wb
+from workbench.models.build import config_and_model, task_of
+from workbench.models.layers import layout
+
+SIZES = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2, "vocab_size": 14}
+HEADS = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 4}
+SENTENCES = [" ".join(toys.WORDS[k * k % 4] for k in range(n, 2 * n)) for n in (1, 4, 2, 3, 1, 4)]
+
+
+def causal(kind, **sizes):
+    torch.manual_seed(0)
+    module = hf.AutoModelForCausalLM.from_config(hf.AutoConfig.for_model(kind, **sizes))
+    return wb.pretrained(module, processor=tiny.words("<s> $A"))
+
+
+CAUSAL = {
+    "gpt2": lambda: tiny.opened("gpt2")[0],
+    "checkpointed lora": lambda: tiny.opened(
+        "llama", {"lora": {"init_lora_weights": False}, "gradient_checkpointing": True}
+    )[0],
+    "sliding window": lambda: causal("mistral", **SIZES | HEADS, sliding_window=3),
+    "two kinds of layer": lambda: causal(
+        "gemma3_text",
+        **SIZES | HEADS,
+        sliding_window=2,
+        layer_types=["sliding_attention", "full_attention"],
+    ),
+}
+
+
+def module_of(model):
+    return task_of(*config_and_model(model, None)).build().train()
+
+
+def loss_and_gradient(module, batch):
+    module.zero_grad()
+    total, count = module.loss(batch)
+    total.backward()
+    parts = [weight.grad.flatten() for weight in module.parameters() if weight.grad is not None]
+    return torch.cat([total.detach()[None], count[None], *parts])
+
+
+@pytest.mark.parametrize("name", CAUSAL)
+def test_each_sentence_has_the_loss_and_gradient_that_it_has_alone(name, monkeypatch):
+    monkeypatch.setattr(layout, "_WASTED_PAIRS", 20)
+    model = CAUSAL[name]()
+    corpus, module = tiny.text(SENTENCES).for_model(model), module_of(model)
+    alone = sum(loss_and_gradient(module, one) for one in wb.Loader(corpus, wb.FixedSize(1)))
+    loader = wb.Loader(corpus, wb.Packed(2 * int(corpus.input_lengths.max()), 3, gap=1))
+    (batch,) = loader
+    assert len(batch.inputs) < len(batch.indices) and module.count_in(loader.plan) == alone[1]
+    torch.testing.assert_close(loss_and_gradient(module, batch), alone, rtol=1e-4, atol=1e-4)
+    # Padded batches, which validation takes, still work.
+    (padded,) = wb.Loader(corpus, wb.FixedSize(6))
+    torch.testing.assert_close(loss_and_gradient(module, padded), alone, rtol=1e-4, atol=1e-4)
+
+
+def test_attention_never_sees_the_square_of_a_row(monkeypatch):
+    model, widths, attend = CAUSAL["gpt2"](), [], torch.nn.functional.scaled_dot_product_attention
+
+    def noting(query, key, value, attn_mask=None, **options):
+        widths.append(key.shape[2])
+        return attend(query, key, value, attn_mask, **options)
+
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", noting)
+    corpus = tiny.text(SENTENCES * 9).for_model(model)
+    (batch,) = wb.Loader(corpus, wb.Packed(5000))
+    module_of(model).loss(batch)
+    assert max(widths) == corpus.input_lengths.max() < batch.inputs.shape[1] / 20
+
+
+def test_a_batch_has_the_form_of_transformers_padding_free_collator():
+    corpus = tiny.text(SENTENCES).for_model(CAUSAL["gpt2"]())
+    (batch,) = wb.Loader(corpus, wb.Packed(60, 3, gap=2))
+    samples = [{"input_ids": corpus.features(i).tolist()} for i in batch.indices]
+    theirs = hf.DataCollatorWithFlattening(return_flash_attn_kwargs=True)(samples)
+    torch.testing.assert_close(batch.padding_free(), dict(theirs))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: (causal("bloom", hidden_size=16, n_layer=1, n_head=2, vocab_size=14), tiny.text()),
+        lambda: (causal("mamba", **SIZES), tiny.text()),
+        lambda: tiny.opened("t5"),
+        lambda: tiny.opened("wav2vec2"),
+        lambda: tiny.opened("speech_to_text"),
+    ],
+    ids=["bloom", "mamba", "t5", "wav2vec2", "speech_to_text"],
+)
+def test_a_model_that_cannot_be_packed_says_so_before_it_starts(make, tmp_path):
+    model, corpus = make()
+    with pytest.raises(wb.WorkbenchError, match=r"packed rows exactly.*Balanced\(600, mix_updates"):
+        toys.training(model, tmp_path, train=corpus, strategy=wb.Packed(300, 2))
+
+
+def test_a_model_that_leaks_between_items_is_found_out():
+    model = CAUSAL["gpt2"]()
+    module, (batch,) = module_of(model), wb.Loader(tiny.text().for_model(model), wb.Packed(999))
+    module.net.transformer.h[0].register_forward_pre_hook(lambda _, x: (x[0].cumsum(1), *x[1:]))
+    with pytest.raises(wb.WorkbenchError, match=r"other logits.*mix_updates"):
+        module.loss(batch)
+
+
+def whisper(items=30, language="de", **changes):
+    model, _ = tiny.opened("whisper", {"language": language}, **changes)
+    return model, tiny.speech(items).for_model(model)
+
+
+@pytest.mark.parametrize("gap", [0, 7])
+def test_a_window_is_its_utterances_audio_and_transcripts_joined(gap):
+    model, corpus = whisper()
+    loader, processor = wb.Loader(corpus, wb.Packed(100, 2, gap=gap)), tiny.built("whisper")[1]
+    plan, module, counted = loader.plan, module_of(model), 0
+    processor.tokenizer.set_prefix_tokens("de", "transcribe", False)
+    for b, batch in enumerate(loader):
+        assert (*batch.inputs.shape[:2], batch.targets.shape[1]) == tuple(plan.shapes[b])
+        counted += int(module.loss(batch).count)
+        for row, x, y, size in zip(
+            plan.rows(b), batch.inputs, batch.targets, batch.target_lengths, strict=True
+        ):
+            clips = [np.pad(corpus.audio(i), (160 * gap * bool(k), 0)) for k, i in enumerate(row)]
+            assert sum(map(len, clips)) <= 16_000 and size <= 32
+            own = processor(
+                np.concatenate(clips), text=" ".join(corpus.texts[row]), sampling_rate=16_000
+            )
+            np.testing.assert_allclose(x.T, own["input_features"][0], atol=1e-5)
+            assert y[:size].tolist() == own["labels"][1:]
+    assert sorted(plan.batches.flat()) == list(range(30)) and plan.shapes[:, 0].sum() < 20
+    assert module.count_in(plan) == pytest.approx(counted, rel=0.05)
+    assert plan.metrics()["target_padding"] > 0
+
+
+def test_a_language_without_spaces_is_joined_without():
+    model, corpus = whisper(language="zh")
+    loader = wb.Loader(corpus, wb.Packed(100))
+    for b, batch in enumerate(loader):
+        assert model.inputs.target.decode(batch.targets[0]) == "".join(corpus.texts[loader.plan[b]])
+
+
+def test_a_window_never_joins_languages_or_tasks_and_may_keep_to_a_speaker():
+    i = np.arange(120)
+    corpus = whisper(120)[1].with_columns(language=i % 2, task=i // 60, speaker=i % 3)
+    for within, alike in (None, ["language", "task"]), ("speaker", corpus.columns):
+        plan = wb.plan(corpus, wb.Packed(100, 3, within=within))
+        rows = [row for b in range(len(plan)) for row in plan.rows(b)]
+        assert len(rows) < 80
+        assert all(len(set(corpus.columns[name][row])) == 1 for name in alike for row in rows)
+        assert any(len(set(i[row] % 3)) > 1 for row in rows) == (within is None)
+
+
+def test_a_row_cannot_outlast_the_window():
+    with pytest.raises(wb.WorkbenchError, match=r"window is 100 frames.*Packed\(100, rows=4\)"):
+        wb.plan(whisper()[1], wb.Packed(400))
+
+
+def test_whisper_trains_on_windows_and_is_scored_one_utterance_at_a_time(tmp_path):
+    model, corpus = whisper(12)
+    options = {"train": corpus, "valid": corpus, "strategy": wb.Packed(100, 2, gap=3)}
+    run = toys.train(model, tmp_path, {"epochs": 1}, **options)
+    assert run.model.updates == len(run.job.plan(1)) < 6
+    assert not run.job.sets["valid"].strategy.packs
+    assert "wer" in wb.Run(tmp_path).scores["valid"]

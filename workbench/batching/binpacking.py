@@ -1,0 +1,203 @@
+"""Filling rows with items at random, as tightly as best-fit-decreasing does.
+
+Best-fit-decreasing puts like lengths together, and the same ones in every epoch. Here a row starts
+with the longest item that is left, takes random ones, and ends with the pair that fills it best.
+
+That is a loop over items, so a large corpus is first bundled: neighbours in length form a stack,
+and a row of stacks stands for as many rows as a stack has items.
+"""
+
+import bisect
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.arrays import Ints
+from workbench.batching.sorting import EpochRng, sort_pairs
+
+#: The fewest stacks. An item counts as the longest of its stack, so a wide range needs more.
+_STACKS, _STACKS_BY_RANGE = 3000, 300
+#: A row's last items may leave this share of the room unused, which varies them between epochs.
+_SLACK = 0.008
+#: Random rows may outnumber those of best-fit-decreasing by this share.
+_EXTRA_ROWS = 0.007
+#: A row is ended with care once it has room for so many median items.
+_ENDING = 2.5
+_PAIRS_TRIED, _ROWS_TRIED = 10, 50
+#: Beyond so many items a row, one more row is a small price for mixing them.
+_MANY_ITEMS = 8
+
+Row = list[int]
+
+
+def fill_rows(
+    widths: Ints, others: Ints, room: int, other_room: int | None, rng: EpochRng, *, mixed: bool
+) -> tuple[Ints, Ints]:
+    """The items, row after row, and how many each row holds. Every item fits alone.
+
+    A row's `widths` sum to at most `room`, and its `others` to at most `other_room`. Unless it is
+    `mixed`, this is plain best-fit-decreasing.
+    """
+    if other_room is None:
+        others, other_room = np.broadcast_to(np.int64(0), len(widths)), 0
+    elif others.sum() / other_room > widths.sum() / room:  # go by the side that fills up first
+        widths, others, room, other_room = others, widths, other_room, room
+    order, first, second = (column[::-1] for column in sort_pairs(widths, others, rng))
+    members, sizes = [], []
+    while len(order):
+        places, counts, rest = _fill_stacks(first, second, room, other_room, rng, mixed)
+        members.append(order[places])
+        sizes.append(counts)
+        order, first, second = order[rest], first[rest], second[rest]
+    return np.concatenate(members), np.concatenate(sizes)
+
+
+def _fill_stacks(
+    widths: NDArray[Any],
+    others: NDArray[Any],
+    room: int,
+    other_room: int,
+    rng: EpochRng,
+    mixed: bool,
+) -> tuple[Ints, Ints, Ints]:
+    """For rising widths: the places of the rows' items, the rows' sizes, and the places left."""
+    count = len(widths)
+    spread = (int(widths[-1]) - int(widths[0])) / max(
+        1.0, float(widths[:: 1 + count // 999].mean())
+    )
+    depth = max(1, count // max(_STACKS, int(_STACKS_BY_RANGE * spread)))
+    spare = count % depth  # the shortest, which are the easiest to place later
+    tops = widths[spare + depth - 1 :: depth].tolist()
+    means = (
+        others[spare:].reshape(-1, depth).mean(axis=1).tolist() if other_room else [0] * len(tops)
+    )
+    rows = _best_rows(tops, means, room, other_room, rng if mixed else None)
+
+    rest = [np.arange(spare)]
+    if depth > 1 and len(rows) > 1:  # the emptiest row would be as many empty ones
+        emptiest = rows.pop(min(range(len(rows)), key=lambda r: sum(tops[s] for s in rows[r])))
+        rest.append((spare + np.array(emptiest)[:, None] * depth + np.arange(depth)).ravel())
+    lengths = np.array([len(row) for row in rows])
+    stacks = np.fromiter(itertools.chain.from_iterable(rows), np.int64)
+    # Each stack is turned by a random amount, so that an item's neighbours differ between epochs.
+    places = np.arange(depth)[:, None] + rng.bits(len(stacks), 31) % depth
+    places[places >= depth] -= depth
+    places += spare + stacks * depth
+    places, sizes = places.ravel(), np.tile(lengths, depth)
+    if other_room and depth > 1:  # stacks went by their mean, so some of their rows are over
+        over = (
+            np.add.reduceat(others[places], np.cumsum(sizes) - sizes, dtype=np.int64) > other_room
+        )
+        lost = np.repeat(over, sizes)
+        rest.append(places[lost])
+        places, sizes = places[~lost], sizes[~over]
+    return places, sizes, np.sort(np.concatenate(rest))
+
+
+def _best_rows(
+    widths: list[int], others: list[float], room: int, other_room: int, rng: EpochRng | None
+) -> list[Row]:
+    tight = functools.cache(lambda: _best_fit_decreasing(widths, others, room, other_room))
+    if rng is None:
+        return tight()
+    for slack, alike in (_SLACK, True), (_SLACK / 4, False), (0, False):
+        rows = _Pool(widths, others, _shares(rng).__next__, slack).rows(room, other_room, alike)
+        fewest = len(rows) / (1 + _EXTRA_ROWS)
+        if fewest <= -(-sum(widths) // room) or fewest <= len(tight()):
+            return rows
+    many = len(widths) > _MANY_ITEMS * len(rows)
+    return rows if many and fewest <= len(tight()) + 1 else tight()
+
+
+def _shares(rng: EpochRng) -> Iterator[float]:
+    """Random numbers from 0 to 1, without end."""
+    while True:
+        yield from (rng.bits(4096, 32) / 2**32).tolist()
+
+
+def _best_fit_decreasing(
+    widths: list[int], others: list[float], room: int, other_room: int
+) -> list[Row]:
+    rows: list[Row] = []
+    #: Of each row that is still open: its room, its other room and its number, the fullest first.
+    rooms: list[tuple[int, float, int]] = []
+    for item in reversed(range(len(widths))):
+        width, other = widths[item], others[item]
+        first = bisect.bisect_left(rooms, (width,))
+        tried = range(first, min(len(rooms), first + _ROWS_TRIED))
+        at = next((k for k in itertools.chain(tried, tried and [-1]) if rooms[k][1] >= other), None)
+        if at is None:
+            rows.append([])
+        left, other_left, row = (room, other_room, len(rows) - 1) if at is None else rooms.pop(at)
+        rows[row].append(item)
+        if left - width >= widths[0]:
+            bisect.insort(rooms, (left - width, other_left - other, row))
+    return rows
+
+
+class _Pool:
+    """The items that are in no row yet, by rising width."""
+
+    def __init__(
+        self, widths: list[int], others: list[float], random: Callable[[], float], slack: float
+    ) -> None:
+        self._widths, self._others, self._items = widths[:], others[:], list(range(len(widths)))
+        self._random, self._slack = random, slack
+        #: The width of the item that a random frame or token lies in, on average.
+        self._usual = sum(width * width for width in widths) / max(1, sum(widths))
+
+    def rows(self, room: int, other_room: float, alike: bool) -> list[Row]:
+        """If `alike`, short items make up for long ones, so that rows cost attention the same."""
+        widths, others, items, rows = self._widths, self._others, self._items, []
+        while items:
+            row, left, other_left, chosen = [], room, other_room, [len(items) - 1]
+            excess = 0.0  # of the row's squared widths over those of a usual row
+            while chosen:
+                for at in chosen:
+                    row.append(items.pop(at))
+                    left -= (width := widths.pop(at))
+                    excess += width * (width - self._usual)
+                    other_left -= others.pop(at)
+                has_room = items and left >= widths[0]
+                chosen = self._next(left, other_left, excess * alike) if has_room else []
+            rows.append(row)
+        return rows
+
+    def _next(self, room: int, other_room: float, excess: float) -> list[int]:
+        """The places, falling, of the one or two items to add to a row; none if none is found."""
+        widths, others, random = self._widths, self._others, self._random
+        fitting = bisect.bisect(widths, room)
+        if room > _ENDING * widths[len(widths) // 2]:
+            middle = min(fitting, bisect.bisect(widths, self._usual))
+            low = middle % fitting if excess < 0 else 0
+            high = middle or fitting if excess > 0 else fitting
+            for _ in range(_PAIRS_TRIED):
+                if others[at := low + int(random() * (high - low))] <= other_room:
+                    return [at]
+        slack = self._slack * room
+        best, least = [], room + 1
+        if (at := self._longest(room, other_room, slack)) >= 0:
+            best, least = [at], room - widths[at]
+        partners = bisect.bisect(widths, room - widths[0])
+        for _ in range(min(partners, _PAIRS_TRIED)):
+            if least <= slack:
+                break
+            one = int(random() * partners)
+            two = self._longest(room - widths[one], other_room - others[one], 0)
+            if one != two >= 0 and (left := room - widths[one] - widths[two]) < least:
+                best, least = [max(one, two), min(one, two)], left
+        return best
+
+    def _longest(self, room: int, other_room: float, slack: float) -> int:
+        """The place of an item that leaves at most `slack`, else of the longest to fit, else −1."""
+        at = bisect.bisect(self._widths, room) - 1
+        if slack:
+            at -= int(self._random() * (at + 1 - bisect.bisect_left(self._widths, room - slack)))
+        stride = 1
+        while at >= 0 and self._others[at] > other_room:
+            at, stride = at - stride, stride + 1 + stride // 2
+        return max(at, -1)

@@ -1,0 +1,226 @@
+"""Several items end to end in each row: little padding, and no sorting."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.arrays import Ints, Reals
+from workbench.batching.batches import Batches, Items, runs
+from workbench.batching.binpacking import fill_rows
+from workbench.batching.sorting import EpochRng, round_up, sort_keys
+from workbench.batching.strategy import MODEL_LIMIT, Strategy, default_cost, items_of
+from workbench.corpus.corpus import Corpus
+from workbench.errors import WorkbenchError, require_int, suggest
+
+#: A window has one prompt, so its items have to agree in these columns.
+_IN_THE_PROMPT = ("language", "task")
+#: With more batches than this, dealing finds enough of like cost for each step by itself.
+_FEW_BATCHES = 2000
+#: These are matched at random even so, which varies the batches between epochs.
+_RANDOM_STRATA = 2
+
+
+class _Side(NamedTuple):
+    widths: Ints
+    #: What a row grows by between two items. It is negative where they share tokens.
+    joint: int
+    cap: int | None
+
+
+@dataclass(frozen=True, repr=False)
+class Packed(Strategy):
+    """Items of all lengths, end to end in rows. No item is cut.
+
+    A batch is as wide as its fullest row. All caps hold for the tensors that the loader emits.
+
+    Args:
+        row_length: the most input in a row, in the corpus's unit, with gaps and added tokens.
+        rows: the most rows in one rank's batch.
+        target_length: the most target tokens in a row.
+        gap: frames or tokens of padding between two inputs. In Whisper's window, silence.
+        align: start each input at a multiple of this, such as LFR's n times a model's subsampling.
+        within: a column, such as "speaker", in which all items of a row agree.
+    """
+
+    row_length: int
+    rows: int = 1
+    _: KW_ONLY
+    target_length: int | None = None
+    gap: int = 0
+    align: int = 1
+    within: str | None = None
+
+    packs = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_ints("row_length", "rows", "align")
+        self._require_ints("target_length", optional=True)
+        self._set(gap=require_int("gap", self.gap, 0))
+        if not (self.within is None or isinstance(self.within, str)):
+            raise WorkbenchError(f'within must name a column, as "speaker" does: {self.within!r}')
+
+    @property
+    def input_cap(self) -> int:
+        return self.rows * self.row_length
+
+    @property
+    def spacing(self) -> tuple[int, int]:
+        return round_up(self.gap, self.align), self.align
+
+    def for_stride(self, stride: int) -> "Packed":
+        return dataclasses.replace(self, align=math.lcm(self.align, stride))
+
+    def items(self, corpus: Corpus, stretch: float = 1.0) -> Items:
+        """Fixed widths are those of rows, so an item is only as wide as it is long."""
+        (_, fixed, window), bare = corpus.widths, corpus.widths._replace(fixed=(0, 0))
+        if fixed[0] and self.row_length > fixed[0]:
+            raise WorkbenchError(
+                f"the model's window is {fixed[0]:,} {corpus.unit}, so a row cannot be "
+                f"{self.row_length:,}; use wb.Packed({fixed[0]}, rows={self.input_cap // fixed[0]})"
+            )
+        if self.target_length and corpus.target_lengths is None:
+            raise WorkbenchError("target_length needs target lengths, and this corpus has none")
+        items = items_of(corpus, bare, stretch)
+        widths = items.input_widths
+        if window:  # a clip that fills the window is alone in it
+            widths = np.minimum(widths + window.overhang, np.maximum(widths, self.row_length))
+        least = np.maximum(fixed, [width or 0 for width in self.pad_to or (0, 0)]).tolist()
+        return dataclasses.replace(
+            items,
+            input_widths=round_up(widths, self.align),
+            least=(least[0], least[1]),
+            window=window,
+            groups=self._groups(corpus),
+        )
+
+    def _groups(self, corpus: Corpus) -> Ints | None:
+        if self.within is not None and self.within not in corpus.columns:
+            raise WorkbenchError(
+                f"{corpus.name} has no column {self.within!r} to pack within; "
+                + (f"{suggest(self.within, corpus.columns)}, or " if corpus.columns else "")
+                + f"add it with corpus.with_columns({self.within}=[...])"
+            )
+        groups = None
+        for name in (self.within, *(_IN_THE_PROMPT if corpus.widths.window else ())):
+            if name is not None and name in corpus.columns:
+                codes = corpus.columns.codes(name)
+                groups = codes if groups is None else groups * (codes.max(initial=0) + 1) + codes
+                groups = np.unique(groups, return_inverse=True)[1]
+        return groups
+
+    def _sides(self, items: Items) -> tuple[_Side, _Side]:
+        fixed, window = self.pad_to or (None, None), items.window
+        caps = self.target_length, fixed[1], window and window.most_tokens
+        most = min(filter(None, caps), default=None) if items.has_targets else None
+        joint = window.joint if window and items.has_targets else 0
+        return (
+            _Side(items.input_widths, self.spacing[0], min(self.row_length, fixed[0] or 2**62)),
+            _Side(items.target_widths, joint, most),
+        )
+
+    def misfits(self, items: Items) -> Iterator[tuple[str, NDArray[Any], float]]:
+        yield from super().misfits(items)
+        yield "row_length", items.input_widths, self.row_length
+        if self.target_length:
+            yield "target_length", items.target_widths, self.target_length
+        if items.window and items.window.most_tokens:
+            yield MODEL_LIMIT, items.target_widths, items.window.most_tokens
+
+    def form(self, items: Items, rng: EpochRng) -> Batches:
+        members, sizes = self._fill(items, rng, mixed=True)
+        if self.rows == 1:
+            return self._batches(items, members, sizes, rng.permutation(len(sizes)))
+        costs = default_cost(1, items.input_lengths[members])
+        rows = _alike_batches(np.add.reduceat(costs, np.cumsum(sizes) - sizes), self.rows, rng)
+        return self._batches(items, members, sizes, rows)
+
+    def form_sorted(self, items: Items, rng: EpochRng) -> Batches:
+        members, sizes = self._fill(items, rng, mixed=False)
+        longest = np.maximum.reduceat(items.input_lengths[members], np.cumsum(sizes) - sizes)
+        return self._batches(items, members, sizes, sort_keys(longest)[0])
+
+    def _fill(self, items: Items, rng: EpochRng, *, mixed: bool) -> tuple[Ints, Ints]:
+        inputs, targets = sides = self._sides(items)
+        assert inputs.cap is not None
+        t, u = ((side.widths + side.joint).clip(0) if side.joint else side.widths for side in sides)
+        rooms = inputs.cap + inputs.joint, targets.cap and targets.cap + targets.joint
+        if items.groups is None:
+            members, sizes = fill_rows(t, u, *rooms, rng, mixed=mixed)
+        else:
+            order = np.argsort(items.groups, stable=True)
+            groups = np.split(order, np.flatnonzero(np.diff(items.groups[order])) + 1)
+            filled = [fill_rows(t[own], u[own], *rooms, rng, mixed=mixed) for own in groups]
+            members = np.concatenate([own[at] for own, (at, _) in zip(groups, filled, strict=True)])
+            sizes = np.concatenate([counts for _, counts in filled])
+        if items.window:  # the model hears their order, and must not learn that the longest leads
+            row = np.repeat(np.arange(len(sizes)), sizes)
+            members = members[np.lexsort((rng.bits(len(row), 31), row))]
+        return members, sizes
+
+    def _batches(self, items: Items, members: Ints, sizes: Ints, rows: Ints) -> Batches:
+        """These rows in turn."""
+        order, sizes = members[runs((np.cumsum(sizes) - sizes)[rows], sizes[rows])], sizes[rows]
+        firsts = np.cumsum(sizes) - sizes
+        heads = np.zeros(len(order), bool)
+        heads[firsts] = True
+        starts = firsts[:: self.rows]
+        shapes = self.shapes_of(items, order, heads, starts)
+        closed_by = np.where(shapes[:, 0] == self.rows, "rows", "leftover")
+        return Batches(order, starts, np.diff(starts, append=len(order)), shapes, closed_by, heads)
+
+    def shapes_of(self, items: Items, order: Ints, heads: NDArray[np.bool_], starts: Ints) -> Ints:
+        """Of the consecutive batches that begin at `starts`, where rows begin at `heads`."""
+        firsts = np.flatnonzero(heads)
+        joints, first_rows = np.diff(firsts, append=len(order)) - 1, np.searchsorted(firsts, starts)
+        columns = [np.diff(first_rows, append=len(firsts))]
+        for side, least in zip(self._sides(items), items.least, strict=True):
+            widths = np.add.reduceat(side.widths[order], firsts) + side.joint * joints
+            columns.append(np.maximum.reduceat(widths, first_rows).clip(least))
+        return np.column_stack(columns)
+
+    def batch_costs(self, batches: Batches, items: Items) -> Reals:
+        if items.window:
+            return np.asarray(default_cost(*batches.shapes.T), float)
+        return batches.sums(default_cost(1, items.input_lengths))
+
+    def split(self, batches: Batches, b: int, parts: int, items: Items) -> tuple[Ints, Ints]:
+        """Between rows where it has enough; else each row into pieces of like length."""
+        assert batches.heads is not None
+        start, members = batches.starts[b], batches[b]
+        heads = batches.heads[start : start + len(members)].copy()
+        heads[0], share = True, np.arange(parts)
+        if len(firsts := np.flatnonzero(heads)) >= parts:
+            cuts = firsts[share * len(firsts) // parts]
+        else:
+            widths = items.input_widths[members]
+            middles = np.cumsum(widths) - widths / 2
+            cuts = np.searchsorted(middles, share * widths.sum() / parts) - share
+            cuts = np.maximum.accumulate(cuts.clip(0, len(members) - parts)) + share
+            heads[cuts] = True
+        return start + cuts, self.shapes_of(items, members, heads, cuts)
+
+
+def _alike_batches(costs: Reals, size: int, rng: EpochRng) -> Ints:
+    """An order of the rows in which each batch has one from each of `size` strata of cost.
+
+    Costly rows hold long items, so every batch samples all lengths. A short last one does too.
+    """
+    count, spare = len(costs), len(costs) % size
+    levels = (costs * (2**16 / max(1.0, costs.max()))).astype(np.int64)
+    rows = sort_keys(levels << 8 | rng.bits(count, 8))[0]
+    last = (2 * np.arange(spare) + 1) * count // (2 * max(1, spare))
+    strata = np.delete(rows, last).reshape(size, -1)[::-1]
+    loads = np.zeros(batches := strata.shape[1])
+    for turn, stratum in enumerate(strata if batches else ()):
+        if turn < _RANDOM_STRATA or batches > _FEW_BATCHES:
+            stratum[:] = stratum[rng.permutation(batches)]
+        else:  # the cheapest row joins the costliest batch
+            stratum[np.argsort(-loads, stable=True)] = stratum.copy()
+        loads += costs[stratum]
+    return np.append(strata.T, rows[last])

@@ -1,0 +1,226 @@
+"""Where the items of a batch lie in a tensor: one in each row, or all end to end.
+
+Layers that work on single frames need not know. Those that look along time ask the layout.
+"""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from workbench.arrays import Ints
+from workbench.batching.batches import runs
+from workbench.loading.collate import Batch
+from workbench.loading.packed import PackedBatch, Segments
+from workbench.models.layers.basic import real_frames, shortened, with_positions, zero_padding
+
+#: Items of like length attend together, padded to the longest. A group ends once that wastes so
+#: many pairs of frames, which take about as long as another call would.
+_WASTED_PAIRS = 20_000
+#: A convolution's input is one of so many lengths an octave, since kernels are built for each.
+_LENGTHS_AN_OCTAVE = 16
+
+#: The numbers of each group's items.
+Groups = Sequence[Ints]
+
+
+class Layout(ABC):
+    #: Each item's frames.
+    lengths: Tensor
+    #: Batch × time, true where a position is not padding.
+    real: Tensor
+
+    @property
+    @abstractmethod
+    def positions(self) -> Tensor:
+        """Of each frame within its item."""
+
+    @property
+    @abstractmethod
+    def longest(self) -> int: ...
+
+    def with_positions(self, x: Tensor) -> Tensor:
+        return with_positions(x, self.positions, self.longest)
+
+    @abstractmethod
+    def strided(self, stride: int) -> "Layout":
+        """After a layer that turns L frames into ⌈L/stride⌉."""
+
+    @abstractmethod
+    def every(self, x: Tensor, stride: int) -> Tensor:
+        """Each item's frames 0, stride, 2 · stride and so on."""
+
+    @abstractmethod
+    def convolve(
+        self, conv: Callable[[Tensor], Tensor], x: Tensor, reach: int, stride: int
+    ) -> Tensor:
+        """Run a centred convolution, which sees zeros for `reach` frames around each item."""
+
+    @abstractmethod
+    def padded(
+        self, x: Tensor, like: "Layout | None" = None
+    ) -> Iterator[tuple[Tensor, Tensor | None]]:
+        """Groups of items, one in each row, and the real frames of each group that has padding.
+
+        The groups hold the same items as those of the layout `like`, by default this one.
+        """
+
+    @abstractmethod
+    def joined(self, parts: Sequence[Tensor], like: "Layout | None" = None) -> Tensor:
+        """The inverse of `padded`."""
+
+
+class Rows(Layout):
+    """An item in each row, with padding after it."""
+
+    def __init__(self, lengths: Tensor, width: int) -> None:
+        self.lengths, self.real = lengths, real_frames(lengths, width)
+
+    @property
+    def positions(self) -> Tensor:
+        return torch.arange(self.longest, device=self.real.device)
+
+    @property
+    def longest(self) -> int:
+        return self.real.shape[1]
+
+    def strided(self, stride: int) -> Layout:
+        if stride == 1:
+            return self
+        return Rows(shortened(self.lengths, stride), -(-self.longest // stride))
+
+    def every(self, x: Tensor, stride: int) -> Tensor:
+        return x[:, ::stride]
+
+    def convolve(
+        self, conv: Callable[[Tensor], Tensor], x: Tensor, reach: int, stride: int
+    ) -> Tensor:
+        return conv(zero_padding(x, self.real))
+
+    def padded(self, x: Tensor, like: Layout | None = None) -> Iterator[tuple[Tensor, Tensor]]:
+        yield x, self.real
+
+    def joined(self, parts: Sequence[Tensor], like: Layout | None = None) -> Tensor:
+        return parts[0]
+
+
+class EndToEnd(Layout):
+    """One row that holds the frames of all items, and nothing else.
+
+    The lengths stay on the host, so nothing here waits for a GPU.
+    """
+
+    def __init__(self, counts: Ints, device: torch.device) -> None:
+        self.counts, self._starts, self._device = counts, np.cumsum(counts) - counts, device
+        self.lengths = self._tensor(counts)
+        self.real = torch.ones(1, int(counts.sum()), dtype=torch.bool, device=device)
+        self._made: dict[object, tuple[Tensor, ...]] = {}
+        self._strided: dict[int, EndToEnd] = {}
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self._device, non_blocking=True)
+
+    @functools.cached_property
+    def positions(self) -> Tensor:
+        return self._tensor(runs(0 * self.counts, self.counts))
+
+    @property
+    def longest(self) -> int:
+        return int(self.counts.max(initial=1))
+
+    def strided(self, stride: int) -> "EndToEnd":
+        if stride > 1 and stride not in self._strided:
+            self._strided[stride] = EndToEnd(-(-self.counts // stride), self._device)
+        return self._strided.get(stride, self)
+
+    def taken(self, rows: Tensor, places: Ints) -> Tensor:
+        """From a batch's rows, in which the items begin at these places of the flattened tensor."""
+        return rows.flatten(0, 1).index_select(0, self._tensor(runs(places, self.counts)))[None]
+
+    def every(self, x: Tensor, stride: int) -> Tensor:
+        if stride == 1:
+            return x
+        kept = self.strided(stride).counts
+        places = np.repeat(self._starts, kept) + stride * runs(0 * kept, kept)
+        return x[0].index_select(0, self._tensor(places))[None]
+
+    def convolve(
+        self, conv: Callable[[Tensor], Tensor], x: Tensor, reach: int, stride: int
+    ) -> Tensor:
+        if (key := (reach, stride)) not in self._made:
+            slots = -(-(self.counts + reach) // stride)
+            starts, total = np.cumsum(slots) - slots, int(slots.sum())
+            step = max(1, 2 ** (total.bit_length() - 1) // _LENGTHS_AN_OCTAVE)
+            before, after = (
+                runs(starts * stride, self.counts),
+                runs(starts, self.strided(stride).counts),
+            )
+            size = torch.tensor(-(-total // step) * step * stride)
+            self._made[key] = self._tensor(before), self._tensor(after), size
+        into, out_of, size = self._made[key]
+        spaced = x.new_zeros(int(size), *x.shape[2:]).index_copy_(0, into, x[0])
+        return conv(spaced[None])[0].index_select(0, out_of)[None]
+
+    @functools.cached_property
+    def groups(self) -> Groups:
+        """The items' numbers, from the longest to the shortest."""
+        order = np.argsort(-self.counts, stable=True)
+        cuts, top, wasted = [], 0, 0
+        for at, pairs in enumerate((self.counts[order] ** 2).tolist()):
+            wasted += top - pairs
+            if not at or wasted > _WASTED_PAIRS:
+                cuts.append(at)
+                top, wasted = pairs, 0
+        return np.split(order, cuts[1:])
+
+    def _grouping(self, like: Layout | None) -> tuple[Groups, tuple[Tensor, ...]]:
+        """The groups; the frame in each padded place, the place of each frame, and the masks."""
+        groups = (like if isinstance(like, EndToEnd) else self).groups
+        if (key := None if like is self else like) not in self._made:
+            sources, places, masks, first = [], np.empty_like(self.counts), [], 0
+            for own in groups:
+                steps = np.arange(max(1, self.counts[own].max()))
+                masks.append(steps < self.counts[own, None])
+                # Padding repeats its item's first frame, so that it holds nothing of another.
+                sources.append((self._starts[own, None] + steps * masks[-1]).ravel())
+                places[own] = first + len(steps) * np.arange(len(own))
+                first += masks[-1].size
+            every = np.concatenate(sources).clip(max=self.real.shape[1] - 1)
+            self._made[key] = (*map(self._tensor, [every, runs(places, self.counts), *masks]),)
+        return groups, self._made[key]
+
+    def padded(
+        self, x: Tensor, like: Layout | None = None
+    ) -> Iterator[tuple[Tensor, Tensor | None]]:
+        groups, (sources, _, *masks) = self._grouping(like)
+        parts = x[0].index_select(0, sources).split([real.numel() for real in masks])
+        for own, part, real in zip(groups, parts, masks, strict=True):
+            full = self.counts[own].min() == real.shape[1]
+            yield torch.unflatten(part, 0, real.shape), None if full else real
+
+    def joined(self, parts: Sequence[Tensor], like: Layout | None = None) -> Tensor:
+        _, (_, places, *_) = self._grouping(like)
+        return torch.cat([part.flatten(0, 1) for part in parts]).index_select(0, places)[None]
+
+
+def in_rows(x: Tensor, lengths: Tensor) -> tuple[Tensor, Layout]:
+    """A padded tensor with 0 for whatever its padding held, even NaN; and its layout."""
+    if not x.shape[1]:
+        x = x.new_zeros(len(x), 1, *x.shape[2:])
+    layout = Rows(lengths, x.shape[1])
+    return x.masked_fill(~layout.real.view(*x.shape[:2], *[1] * (x.ndim - 2)), 0), layout
+
+
+def end_to_end(rows: Tensor, segments: Segments) -> tuple[Tensor, EndToEnd]:
+    """The items of packed rows, without gaps and padding; and their layout."""
+    layout = EndToEnd(segments.lengths, rows.device)
+    return layout.taken(rows, segments.starts), layout
+
+
+def inputs_of(batch: Batch) -> tuple[Tensor, Layout]:
+    if isinstance(batch, PackedBatch):
+        return end_to_end(batch.inputs, batch.segments)
+    return in_rows(batch.inputs, batch.input_lengths)
