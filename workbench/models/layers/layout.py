@@ -18,8 +18,8 @@ from workbench.loading.packed import PackedBatch, Segments
 from workbench.models.layers.basic import real_frames, shortened, with_positions, zero_padding
 
 #: Items of like length attend together, padded to the longest. A group ends once that wastes so
-#: many pairs of frames, which take about as long as another call would.
-_WASTED_PAIRS = 20_000
+#: many pairs of frames, which on a CPU take about as long as another call. A GPU's calls cost more.
+_WASTED_PAIRS, _TIMES_ON_A_GPU = 5000, 20
 #: A convolution's input is one of so many lengths an octave, since kernels are built for each.
 _LENGTHS_AN_OCTAVE = 16
 
@@ -168,10 +168,11 @@ class EndToEnd(Layout):
     def groups(self) -> Groups:
         """The items' numbers, from the longest to the shortest."""
         order = np.argsort(-self.counts, stable=True)
+        most = _WASTED_PAIRS * (1 if self._device.type == "cpu" else _TIMES_ON_A_GPU)
         cuts, top, wasted = [], 0, 0
         for at, pairs in enumerate((self.counts[order] ** 2).tolist()):
             wasted += top - pairs
-            if not at or wasted > _WASTED_PAIRS:
+            if not at or wasted > most:
                 cuts.append(at)
                 top, wasted = pairs, 0
         return np.split(order, cuts[1:])
