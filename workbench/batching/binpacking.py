@@ -10,7 +10,7 @@ and a row of stacks stands for as many rows as a stack has items.
 import bisect
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -104,13 +104,23 @@ def _best_rows(
     tight = functools.cache(lambda: _best_fit_decreasing(widths, others, room, other_room))
     if rng is None:
         return tight()
+    random, least = _shares(rng).__next__, -(-sum(widths) // room)
+
+    def filled(items: Iterable[int], slack: float, alike: bool) -> list[Row]:
+        return _Pool(sorted(items), widths, others, random, slack).rows(room, other_room, alike)
+
+    def few_enough(count: int) -> bool:
+        return count <= least * (1 + _EXTRA_ROWS) or count <= len(tight()) * (1 + _EXTRA_ROWS)
+
     for slack, alike in (_SLACK, True), (_SLACK / 4, False), (0, False):
-        rows = _Pool(widths, others, _shares(rng).__next__, slack).rows(room, other_room, alike)
-        fewest = len(rows) / (1 + _EXTRA_ROWS)
-        if fewest <= -(-sum(widths) // room) or fewest <= len(tight()):
+        if few_enough(len(rows := filled(range(len(widths)), slack, alike))):
             return rows
-    many = len(widths) > _MANY_ITEMS * len(rows)
-    return rows if many and fewest <= len(tight()) + 1 else tight()
+    if len(widths) > _MANY_ITEMS * len(rows) and few_enough(len(rows) - 1):
+        return rows
+    # Only the rows that hold many items can be mixed without loss.
+    rows = [row for row in tight() if len(row) <= _MANY_ITEMS]
+    rows += filled((item for row in tight() if len(row) > _MANY_ITEMS for item in row), 0, False)
+    return rows if few_enough(len(rows)) else tight()
 
 
 def _shares(rng: EpochRng) -> Iterator[float]:
@@ -143,9 +153,15 @@ class _Pool:
     """The items that are in no row yet, by rising width."""
 
     def __init__(
-        self, widths: list[int], others: list[float], random: Callable[[], float], slack: float
+        self,
+        items: list[int],
+        widths: list[int],
+        others: list[float],
+        random: Callable[[], float],
+        slack: float,
     ) -> None:
-        self._widths, self._others, self._items = widths[:], others[:], list(range(len(widths)))
+        self._widths = widths = [widths[item] for item in items]
+        self._others, self._items = [others[item] for item in items], items
         self._random, self._slack = random, slack
         #: The width of the item that a random frame or token lies in, on average.
         self._usual = sum(width * width for width in widths) / max(1, sum(widths))

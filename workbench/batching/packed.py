@@ -184,6 +184,16 @@ class Packed(Strategy):
             columns.append(np.maximum.reduceat(widths, first_rows).clip(least))
         return np.column_stack(columns)
 
+    def extents(self, items: Items, row: Ints, *, target: bool) -> tuple[Ints, Ints]:
+        """Where the inputs or targets of these items begin and end, given their rising rows."""
+        side, firsts = self._sides(items)[target], np.searchsorted(row, row)
+        before = np.cumsum(slots := side.widths + side.joint) - slots
+        start = before - before[firsts]
+        stop = start + (items.target_lengths if target else items.input_lengths)
+        stop += items.added[target]
+        follows = np.arange(len(row)) > firsts
+        return np.maximum(start, np.roll(stop, 1) * follows), stop
+
     def batch_costs(self, batches: Batches, items: Items) -> Reals:
         if items.window:
             return np.asarray(default_cost(*batches.shapes.T), float)

@@ -26,7 +26,7 @@ _READ_OPTIONS = (
 )
 _COLUMNS = {
     **dict.fromkeys(("input_padding", "target_padding", "idle", "waste"), "{:.1%}"),
-    "repeat": "{:.2f}",
+    **dict.fromkeys(("repeat", "mixing"), "{:.2f}"),
     "max_padded": "{:,.0f}",
     "steps": "{:,.0f}",
 }

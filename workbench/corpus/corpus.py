@@ -20,7 +20,7 @@ from workbench.corpus.lengths import (
     source_lengths,
     word_counts,
 )
-from workbench.corpus.sources import Kind, Source, read_checked, require_strings
+from workbench.corpus.sources import Kind, Source, TextSource, read_checked, require_strings
 from workbench.corpus.tokenizer import Tokenizer, pair_of
 from workbench.errors import WorkbenchError, require_choice, warn
 from workbench.features.fbank import Filterbank, most_samples
@@ -469,6 +469,12 @@ def model_of(corpus: Corpus) -> ModelInputs | None:
 def with_model(corpus: Corpus, model: ModelInputs | None) -> Corpus:
     widths = model.collator.widths if model else None
     return dataclasses.replace(corpus, _model=model, _widths=widths)
+
+
+def with_sentences(corpus: Corpus, sentences: Strings, texts: Strings | None, name: str) -> Corpus:
+    """The same ids and columns, as a corpus of text."""
+    made = Corpus.from_source(TextSource(sentences), texts=texts, ids=corpus.ids, name=name)
+    return dataclasses.replace(made, columns=corpus.columns)
 
 
 def counted_for(corpus: Corpus, model: Any) -> Corpus:

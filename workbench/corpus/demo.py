@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from workbench.arrays import Floats, Ints, Strings, strings
+from workbench.corpus.columns import Columns
 from workbench.corpus.corpus import Corpus
 from workbench.corpus.sources import Source, TextSource
 from workbench.errors import require_choice, require_int
@@ -36,6 +37,7 @@ def speech(split: str = "train") -> Corpus:
         target_lengths=np.array([len(said) for said in texts]),
         target_unit="characters",
         texts=strings(texts),
+        columns=Columns().updated({"speaker": strings(voices)}),
         _ids=strings(ids),
         _source=_JoinedWords(strings(voices), strings(texts)),
     )

@@ -27,6 +27,8 @@ class AccelerateLoader(TrackedLoader):
                 f"Accelerate's (rank, world size) is {theirs}, but the sampler's is {ours}; "
                 "pass Accelerate's to Sampler as rank= and world_size="
             )
+        steps = accelerator.gradient_accumulation_steps
+        self._sampler.warn_unless_accumulated(steps, "gradient_accumulation_steps")
         # As for one process, since the plan is sharded already. It still moves the batches, and
         # tells `accelerator.accumulate` where an epoch ends.
         self._prepared = prepare_data_loader(

@@ -13,7 +13,7 @@ from workbench.batching.strategy import Strategy
 from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, require_int, warn
 from workbench.integrations.lightning import MOST_EPOCHS_UNASKED, warn_if_cut_short
-from workbench.loading.sampler import PlanSampler
+from workbench.loading.sampler import PlanSampler, indices_of
 
 _SHARD = "BatchSamplerShard"
 
@@ -22,6 +22,7 @@ class Sampler(PlanSampler):
     """This rank's batches as lists of corpus indices: ``DataLoader(dataset, batch_sampler=...)``.
 
     `rank` and `world_size` default to the process group's. Other options are those of `plan`.
+    Each list also has `rows`, which under `Packed` groups its indices by row.
 
     Args:
         epochs: give each of the first so many epochs the same length, by splitting a few batches.
@@ -71,6 +72,8 @@ class Sampler(PlanSampler):
         super().set_epoch(epoch)
 
     def __len__(self) -> int:
+        if self.accumulate > 1 and (trainer := getattr(_caller("_Loop"), "trainer", None)):
+            self.warn_unless_accumulated(trainer.accumulate_grad_batches, "accumulate_grad_batches")
         if self._told is None and (epochs := _epochs_of_lightning()):
             self.even_out(epochs)
             self._told = self.plan.steps
@@ -84,7 +87,8 @@ class Sampler(PlanSampler):
         if self._told is not None:
             warn_if_cut_short(self.plan, self._told)
         if of_all_ranks or self._sharded_again():
-            yield from (batch.tolist() for batch in self.full_plan().batches)
+            plan = self.full_plan()
+            yield from (indices_of(plan, b) for b in range(len(plan)))
         else:
             yield from super().__iter__()
 

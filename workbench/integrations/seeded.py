@@ -7,13 +7,13 @@ and with any number of workers.
 import contextlib
 import random
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from workbench.loading.sampler import PlanSampler
+from workbench.loading.sampler import Items, PlanSampler
 
 _WORKER_OPTIONS = (
     *("num_workers", "persistent_workers", "prefetch_factor", "multiprocessing_context"),
@@ -21,16 +21,12 @@ _WORKER_OPTIONS = (
 )
 
 
-class _Indices(list[int]):
-    seed: int
-
-
 class SeededSampler(PlanSampler):
     """Each batch brings a seed along."""
 
     def __iter__(self) -> Iterator[list[int]]:
         for step, batch in enumerate(super().__iter__(), self.first_step):
-            indices, place = _Indices(batch), (self.epoch, step, self.rank)
+            indices, place = cast(Items, batch), (self.epoch, step, self.rank)
             entropy = np.random.SeedSequence(self.plan.seed, spawn_key=place)
             indices.seed = int(entropy.generate_state(1)[0])
             yield indices
@@ -51,11 +47,9 @@ class _Collated(Dataset[Any]):
     def __init__(self, dataset: Any, collate: Any) -> None:
         self._dataset, self._collate = dataset, collate
 
-    def __getitems__(self, indices: _Indices) -> Any:
+    def __getitems__(self, indices: Items) -> Any:
         with _seeded(indices.seed):
-            if read := getattr(self._dataset, "__getitems__", None):
-                return self._collate(read(list(indices)))
-            return self._collate([self._dataset[i] for i in indices])
+            return self._collate(indices.read_from(self._dataset))
 
 
 def _unchanged(batch: Any) -> Any:

@@ -12,6 +12,8 @@ def use_batches(trainer: Any, corpus: Corpus, strategy: Strategy, **options: Any
 
     The trainer keeps its dataset, collator and workers. Every epoch is whole and fresh, and its
     checkpoints resume exactly, also within an epoch. A second call replaces the first.
+    `mix_updates` sets its `gradient_accumulation_steps`. Under `Packed` the collator has to lay
+    the samples end to end, as `DataCollatorWithFlattening` does; their list also has `rows`.
 
     Args:
         trainer: a `Trainer`, a `Seq2SeqTrainer` or a subclass, before `train` is called.

@@ -45,12 +45,22 @@ class Hooks:
             if isinstance(earlier, Hooks)
             else (trainer.get_train_dataloader, trainer._inner_training_loop)
         )
+        #: The trainer's accumulation as a strategy has set it, and as its user had.
+        self._steps: int = trainer.args.gradient_accumulation_steps
+        unchanged = isinstance(earlier, Hooks) and earlier._steps == self._steps
+        self._given_steps: int = earlier._given_steps if earlier and unchanged else self._steps
 
     def install(self) -> None:
         trainer = self._trainer
-        self._sampler()  # what cannot work is refused now, not when training starts
-        if trainer.train_dataset is not None:
-            self._require_same_items(trainer.train_dataset)
+        args, before = trainer.args, trainer.args.gradient_accumulation_steps
+        args.gradient_accumulation_steps = self._given_steps
+        try:  # what cannot work is refused now, not when training starts
+            steps = self._sampler().accumulate
+            if trainer.train_dataset is not None:
+                self._require_same_items(trainer.train_dataset)
+        finally:
+            args.gradient_accumulation_steps = before
+        args.gradient_accumulation_steps = self._steps = max(self._given_steps, steps)
         trainer.get_train_dataloader = self.get_train_dataloader
         trainer.get_resumed_dataloader = self.get_resumed_dataloader
         # No public hook is told of the checkpoint before the Trainer asks for an epoch's length.
@@ -93,6 +103,11 @@ class Hooks:
         )
         if not len(sampler):
             raise WorkbenchError(f"{self._strategy!r} makes no batch of {self._corpus.name}")
+        if (steps := args.gradient_accumulation_steps) > 1 and steps % sampler.accumulate:
+            raise WorkbenchError(
+                f"mix_updates={sampler.accumulate} makes an update of so many batches, but "
+                f"gradient_accumulation_steps is {steps}; leave that out, or make them agree"
+            )
         return sampler
 
     def _own_dataloader(self) -> DataLoader[Any]:

@@ -181,6 +181,7 @@ class TrainerLoader(TrackedLoader):
                     "the strategy's limits do not hold. Pass corpus.for_model(model), give the "
                     "strategy any rounding that the collator does, and keep the dataset in the "
                     "corpus's order"
+                    + (". Packed needs a collator that joins items" if plan.strategy.packs else "")
                 )
                 return
 

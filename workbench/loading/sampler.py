@@ -1,13 +1,60 @@
 """A plan as the `batch_sampler` of anyone's DataLoader."""
 
 import dataclasses
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from torch.utils.data import BatchSampler
+import numpy as np
+from torch.utils.data import BatchSampler, Dataset
 
 from workbench.batching.plan import Plan
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, warn
 from workbench.loading.epochs import Epochs
+
+
+class Items(list[Any]):
+    """A batch's indices or samples. `rows` lists the same again, a list for each row."""
+
+    #: How many consecutive items each row holds; None for one.
+    row_sizes: Sequence[int] | None = None
+    #: For reading and collating it, where that has to be repeatable.
+    seed = 0
+
+    @property
+    def rows(self) -> list[list[Any]]:
+        rest = iter(self)
+        return [list(itertools.islice(rest, size)) for size in self.row_sizes or [1] * len(self)]
+
+    def read_from(self, dataset: Any) -> "Items":
+        """The samples at these indices, in the same rows."""
+        together = getattr(dataset, "__getitems__", None)
+        samples = Items(together(list(self)) if together else (dataset[i] for i in self))
+        samples.row_sizes = self.row_sizes
+        return samples
+
+
+class InRows(Dataset[Any]):
+    def __init__(self, dataset: Any) -> None:
+        self.dataset = dataset
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def __getitem__(self, index: int) -> Any:
+        return self.dataset[index]
+
+    def __getitems__(self, indices: Items) -> Items:
+        if not isinstance(indices, Items):
+            raise WorkbenchError("a dataset from with_rows needs its Sampler as the batch_sampler")
+        return indices.read_from(self.dataset)
+
+
+def indices_of(plan: Plan, b: int) -> Items:
+    indices = Items(plan[b].tolist())
+    if plan.strategy.packs:
+        indices.row_sizes = np.bincount(plan.batches.row_of(b)).tolist()
+    return indices
 
 
 class PlanSampler(Epochs, BatchSampler):
@@ -17,8 +64,29 @@ class PlanSampler(Epochs, BatchSampler):
         return self.full_plan().steps - self.first_step
 
     def __iter__(self) -> Iterator[list[int]]:
-        for batch in self.full_plan().for_rank(self.rank)[self.first_step :]:
-            yield batch.tolist()
+        plan = self.full_plan()
+        for step in range(self.first_step, plan.steps):
+            yield indices_of(plan, step * plan.world_size + self.rank)
+
+    @property
+    def accumulate(self) -> int:
+        """The batches to accumulate into one update: the strategy's `mix_updates`, or else 1."""
+        return self._plan.accumulate
+
+    def with_rows(self, dataset: Any) -> Dataset[Any]:
+        """The dataset for a DataLoader whose collate function needs the rows of `Packed`.
+
+        That function gets its usual list of samples, whose `rows` is a list of them for each row.
+        """
+        return InRows(dataset)
+
+    def warn_unless_accumulated(self, steps: int, setting: str) -> None:
+        """`setting` is what a framework calls the `steps` of its updates."""
+        if steps % self.accumulate:
+            warn(
+                f"the strategy mixes lengths over {self.accumulate} batches, but an update takes "
+                f"{steps}; set {setting}={self.accumulate}"
+            )
 
     def even_out(self, epochs: int, first: int = 0) -> None:
         """Give so many epochs from the `first` on the same length, unless that was done already."""

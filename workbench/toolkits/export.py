@@ -97,6 +97,11 @@ def to_toolkit(
             f"it takes {', '.join(['world_size', 'num_buckets', *allowed])}"
         )
     require_strategy(strategy)
+    if strategy.packs:
+        raise WorkbenchError(
+            f"no setting of {name} packs rows as {strategy!r} does; give its training loop "
+            f"wb.Sampler, or export wb.Balanced({strategy.input_cap})"
+        )
     own = strategy.world_size if isinstance(strategy, Imported) else None
     world_size = (own or 1) if world_size is None else require_int("world_size", world_size)
     source = plan(corpus, strategy, world_size=own or world_size)
@@ -134,6 +139,10 @@ def _losses(source: Plan, there: Plan, caps: Caps) -> list[str]:
         )
     if isinstance(strategy, Balanced):
         notes.append("randomness, target_weight and the balancing of ranks do not carry over.")
+    if strategy.accumulate > 1:
+        notes.append(f"Accumulate {strategy.accumulate} batches for updates of the same size.")
+    if strategy.shortest_first:
+        notes.append("shortest_first does not carry over.")
     names = [limit.name for limit in caps.limits.limits]
     if indirect := [name for name in names if name not in ("budget", "max_items", "bucket size")]:
         notes.append(f"The sizes allow for {' and '.join(indirect)} on this corpus only.")

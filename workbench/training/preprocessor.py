@@ -11,9 +11,8 @@ import numpy as np
 
 from workbench.arrays import Floats
 from workbench.config.schema import Config, Data
-from workbench.corpus.corpus import Corpus, model_of, with_model
+from workbench.corpus.corpus import Corpus, model_of, with_model, with_sentences
 from workbench.corpus.labels import is_encoded_by, tokenizers_of
-from workbench.corpus.sources import TextSource
 from workbench.corpus.tokenizer import Tokenizer
 from workbench.errors import WorkbenchError
 from workbench.features.cmvn import CMVN
@@ -162,4 +161,4 @@ def _as_texts(task: Task, corpus: Corpus) -> Corpus:
         return corpus
     if sentences is None:
         return dataclasses.replace(with_model(corpus, None), texts=texts)
-    return Corpus.from_source(TextSource(sentences), texts=texts, ids=corpus.ids, name=corpus.name)
+    return with_sentences(corpus, sentences, texts, corpus.name)

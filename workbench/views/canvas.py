@@ -105,6 +105,9 @@ def draw(chart: Chart, ax: AxesLike = None, size: Size = (8, 2.8)) -> Axes:
     for name, axis, most in (("x", chart.x, width / 50), ("y", chart.y, height / 24)):
         if axis.kind == "root":
             getattr(axes, f"set_{name}scale")("function", functions=(_root, np.square))
+        elif axis.kind == "log":
+            getattr(axes, f"set_{name}scale")("log")
+            axes.minorticks_off()
         ticks = axis.ticks(max(3, int(most)))
         getattr(axes, f"set_{name}ticks")([t for t, _ in ticks], [plain(s) for _, s in ticks])
         getattr(axes, f"set_{name}lim")(axis.start, axis.stop)

@@ -75,19 +75,20 @@ Mark = Boxes | Line | Point | Rule
 class Axis:
     """`start` is at the left or the bottom, and may be the larger end.
 
-    "root" is a share on a square-root scale, which shows 0%, 1% and 60% together.
+    "root" is a share on a square-root scale, which shows 0%, 1% and 60% together. "log" is for
+    counts from 1 up.
     """
 
     label: str
     start: float
     stop: float
-    kind: Literal["number", "count", "share", "root"] = "count"
+    kind: Literal["number", "count", "share", "root", "log"] = "count"
     #: Names for the positions 0, 1, 2… in place of numbers.
     names: Sequence[str] | None = None
 
     def position(self, values: Numbers | float) -> Numbers:
         """From 0 at `start` to 1 at `stop`."""
-        scale = np.sqrt if self.kind == "root" else np.asarray
+        scale: Any = {"root": np.sqrt, "log": np.log}.get(self.kind, np.asarray)
         start, stop = scale(self.start), scale(self.stop)
         return np.asarray((scale(values) - start) / (stop - start))
 
@@ -102,6 +103,12 @@ class Axis:
                 if share <= high and self.position(share) - self.position(kept[-1]) > 0.8 / most:
                     kept.append(share)
             return [(share, f"{share * 100:g}%") for share in kept]
+        if self.kind == "log":
+            for digits in (1, 2, 3, 5, 7), (1, 2, 5), (1, 3), (1,):
+                kept = [k * 10.0**e for e in range(10) for k in digits if low <= k * 10**e <= high]
+                if len(kept) <= most:
+                    break
+            return [(value, _short(value, value)) for value in kept]
         power = 10.0 ** math.floor(math.log10((high - low) / most))
         step = next(k * power for k in (1, 2, 5, 10) if (high - low) / (k * power) <= most)
         step = max(1, step) if self.kind == "count" else step

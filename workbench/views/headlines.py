@@ -16,6 +16,7 @@ MEANINGS = {
     "target_padding": "The share of target cells that are padding.",
     "repeat": "Of the pairs that share a batch, the share that do so again next epoch.",
     "idle": "The share of the ranks' time spent waiting for the slowest.",
+    "mixing": "The share of the variance of log length within updates: 1 at random, 0 if sorted.",
     "waste": "Padding and idling together, as a share of the estimated time.",
     "peak": "The largest batch over the budget. Above 1, the budget is not a cap.",
     "max_padded": "Items × longest input, of the largest batch on one rank.",
@@ -36,8 +37,8 @@ class Headline(NamedTuple):
     show: Callable[[float], str]
     unit: str = ""
     meaning: str = ""
-    #: Whether a fall is good news; a fall in steps, say, is neither.
-    less_is_better: bool = True
+    #: The sign of a change that is good news; one in steps, say, is neither good nor bad.
+    better: int = -1
 
     def change_from(self, before: float) -> str:
         """As in "▼ 1.2 pt", or "" where the figure shown is the same."""
@@ -71,14 +72,15 @@ def of_plan(plan: Plan, step: int = 1, cost: CostModel | None = None) -> list[He
     """An LFR `step` above 1 adds the padding after it, and `cost` adds time and memory."""
     metrics = plan.metrics()
     figures = [
-        Headline(name, metrics[key], show, unit, MEANINGS[key], show is not count)
-        for key, name, show, unit in (
-            ("input_padding", "input padding", share, ""),
-            ("target_padding", "target padding", share, ""),
-            ("repeat", "repeat", ratio, ""),
-            ("idle", "ranks idle", share, ""),
-            ("steps", "steps", count, ""),
-            ("max_padded", "largest batch", count, plan.corpus.unit),
+        Headline(name, metrics[key], show, unit, MEANINGS[key], better)
+        for key, name, show, unit, better in (
+            ("input_padding", "input padding", share, "", -1),
+            ("target_padding", "target padding", share, "", -1),
+            ("repeat", "repeat", ratio, "", -1),
+            ("mixing", "mixing", ratio, "", 1),
+            ("idle", "ranks idle", share, "", -1),
+            ("steps", "steps", count, "", 0),
+            ("max_padded", "largest batch", count, plan.corpus.unit, 0),
         )
         if metrics[key] is not None
     ]

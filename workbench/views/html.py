@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 _FORMATS = {
     **dict.fromkeys(("input_padding", "target_padding", "idle", "waste"), share),
-    **dict.fromkeys(("peak", "repeat", "randomness", "target_weight"), ratio),
+    **dict.fromkeys(("peak", "repeat", "mixing", "randomness", "target_weight"), ratio),
 }
 _CELL = "padding:2px 8px;line-height:1.8;border-bottom:1px solid rgba(128,128,128,0.2);text-align:"
 
@@ -67,9 +67,9 @@ def tiles(figures: Sequence[Headline], baseline: Mapping[str, float] | None = No
         change = ""
         if baseline is not None:
             before = baseline.get(figure.name, figure.value)
-            colour = TARGET if figure.value < before else ACCENT
+            colour = TARGET if (figure.value - before) * figure.better > 0 else ACCENT
             text = figure.change_from(before)
-            colour = colour if text and figure.less_is_better else INK
+            colour = colour if text and figure.better else INK
             text = text or ("as baseline" if figure.name in baseline else "–")
             change = f'<div style="font-size:11px;color:{colour}">{text}</div>'
         cells.append(

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from workbench.arrays import Ints
-from workbench.batching.metrics import bare_shapes
+from workbench.arrays import Ints, by_update
+from workbench.batching.metrics import bare_shapes, cells_of
 from workbench.batching.plan import Plan
 from workbench.corpus.corpus import Corpus
 from workbench.costs.model import CostModel
-from workbench.errors import WorkbenchError, require_choice, require_int
+from workbench.errors import WorkbenchError, plural, require_choice, require_int
 from workbench.views.chart import (
     ACCENT,
     INK,
@@ -32,6 +32,7 @@ from workbench.views.chart import (
     Rule,
     shorten,
 )
+from workbench.views.rows import pieces
 
 _COLOURS = {"input": REAL, "target": TARGET}
 #: The most rectangles across a chart.
@@ -70,7 +71,9 @@ def require_plan(plan: object) -> None:
 def batch_padding(plan: Plan, side: str = "input", step: int = 1) -> tuple[Ints, Ints]:
     """Each batch's padded cells, and all its cells."""
     lengths, widths, _ = _side(plan, side, step)
-    cells = plan.shapes[:, 0] * widths
+    cells = cells_of(plan.corpus, plan.batches)[:, int(side == "target")]
+    if step > 1 and side == "input":
+        cells = plan.shapes[:, 0] * widths
     return cells - plan.batches.sums(lengths), cells
 
 
@@ -97,20 +100,30 @@ def histogram(corpus: Corpus, side: str = "input", step: int = 1) -> Chart:
 def cells(
     plan: Plan, side: str = "input", step: int = 1, count: int = 16, columns: int = _COLUMNS
 ) -> Chart:
-    """Rank 0's first batches side by side, an item a column, so that area is tensor cells."""
+    """Rank 0's first batches side by side, a row a column, so that area is tensor cells."""
     lengths, widths, unit = _side(plan, side, step)
     shown = np.arange(min(require_int("batches", count), plan.steps)) * plan.world_size
     count, rows = len(shown), plan.shapes[shown, 0]
     gap = rows.sum() * 0.1 / max(count, 10)
     lefts = np.cumsum(rows + gap) - rows - gap
+    which = f"first {count} of {plan.steps:,} batches" if count < plan.steps else "all batches"
+    which += " of rank 0" if plan.world_size > 1 else ""
+    if plan.strategy.packs:
+        placed = pieces(plan, shown, side, step)
+        low = placed.row + np.repeat(np.arange(count) * gap, rows)[placed.row]
+        inset = 0.05 * (rows.sum() <= columns / 3)
+        return Chart(
+            "Batches as tensors",
+            Axis(f"{which}, a row a column", 0, low[-1] + 1, names=()),
+            Axis(unit, 0, max(1, placed.width.max()) * 1.03),
+            placed.boxes(low + inset, low + 1 - inset, _COLOURS[side], upright=True),
+        )
     parts = []
     for b, left in zip(shown.tolist(), lefts, strict=True):
         own = _tensor_rows(plan, b, lengths)
         edges, heights = _columns(own, max(1, int(columns * len(own) / rows.sum())))
         parts.append([left + edges[:-1], left + edges[1:], heights, heights * 0 + widths[b]])
     left, right, real, top = np.concatenate(parts, axis=1)
-    which = f"first {count} of {plan.steps:,} batches" if count < plan.steps else "all batches"
-    which += " of rank 0" if plan.world_size > 1 else ""
     return Chart(
         "Batches as tensors",
         Axis(f"{which}, an item a column", 0, right[-1], names=()),
@@ -125,7 +138,9 @@ def cells(
 def batch(plan: Plan, b: int, side: str = "input", step: int = 1, named: int = 24) -> Chart:
     """One batch's tensor, an item a row, longest input first. Up to `named` rows show their ids."""
     lengths, widths, unit = _side(plan, side, step)
-    members = longest_first(plan, b)
+    members = as_drawn(plan, b)
+    if plan.strategy.packs:
+        return _packed_batch(plan, b, side, step)
     rows, width = int(plan.shapes[b, 0]), int(widths[b])
     own = np.pad(lengths[members], (0, rows - len(members)))
     edges, real = _columns(own, _COLUMNS)
@@ -149,9 +164,33 @@ def batch(plan: Plan, b: int, side: str = "input", step: int = 1, named: int = 2
     )
 
 
-def longest_first(plan: Plan, b: int) -> Ints:
+def _packed_batch(plan: Plan, b: int, side: str, step: int) -> Chart:
+    placed, rows = pieces(plan, np.array([b]), side, step), int(plan.shapes[b, 0])
+    (padded, every), width = batch_padding(plan, side, step), int(placed.width[0])
+    half = 0.42 if rows <= 48 else 0.5
+    return Chart(
+        f"Batch {b}: {plural(len(placed.row), 'item')} in {rows:,} × {width:,}, "
+        f"{max(0, padded[b]) / max(1, every[b]):.1%} padding",
+        Axis(f"{side} length ({lengths_of(plan.corpus, side, step)[1]})", 0, max(1, width)),
+        Axis("rows", rows - 0.5, -0.5),
+        placed.boxes(placed.row - half, placed.row + half, _COLOURS[side], upright=False),
+    )
+
+
+def pointer(plan: Plan, b: int, place: int, side: str, step: int) -> Point:
+    """At the item in this place of `as_drawn`, in the chart of `batch`."""
+    if not plan.strategy.packs:
+        return Point(max(1, _side(plan, side, step)[1][b]), place, ACCENT)
+    row, start, stop, _ = (part[place] for part in pieces(plan, np.array([b]), side, step))
+    return Point((start + stop) / 2, row, ACCENT)
+
+
+def as_drawn(plan: Plan, b: int) -> Ints:
+    """A batch's items, longest first, or as they lie in packed rows."""
     if require_int("the batch number", b, 0) >= len(plan):
         raise WorkbenchError(f"there is no batch {b}; choose from 0 to {len(plan) - 1}")
+    if plan.strategy.packs:
+        return plan[b]
     return plan[b][np.argsort(-plan.corpus.input_lengths[plan[b]], kind="stable")]
 
 
@@ -177,6 +216,29 @@ def spread(plan: Plan, side: str = "input") -> Chart:
     )
 
 
+def updates(plan: Plan, start: int = 0, count: int = 40) -> Chart:
+    """The input lengths that each update trains on, over all ranks, in the order of training."""
+    lengths, _, unit = _side(plan, "input", 1)
+    if require_int("start", start, 0) >= plan.updates:
+        raise WorkbenchError(f"there is no update {start}; choose from 0 to {plan.updates - 1}")
+    size = plan.world_size * plan.accumulate
+    shown = np.arange(start, min(plan.updates, start + require_int("updates", count)))
+    each = (lengths[plan.batches[u * size : (u + 1) * size].flat()] for u in shown.tolist())
+    low, first, third, high = np.array([np.quantile(x, [0, 0.25, 0.75, 1]) for x in each]).clip(1).T
+    y = Axis(unit, max(1, lengths.min()) / 1.15, max(1, lengths.max()) * 1.15, "log")
+    thick = (y.stop / y.start) ** 0.008  # so that an update of one length still shows
+    left, right = shown - 0.4, shown + 0.4
+    return Chart(
+        "Lengths by update",
+        Axis("update", start - 0.5, shown[-1] + 0.5),
+        y,
+        [
+            Boxes(left, right, low, high, REAL, "all", 0.3),
+            Boxes(left, right, first / thick, third * thick, REAL, "middle half"),
+        ],
+    )
+
+
 def padding_by_batch(padded: Ints, every: Ints) -> Chart:
     """Takes `batch_padding`. Where a column holds several batches, it shows the worst too."""
     shares = padded / every.clip(1)
@@ -189,11 +251,13 @@ def padding_by_batch(padded: Ints, every: Ints) -> Chart:
 
 
 def timeline(plan: Plan, start: int = 0, steps: int = 24) -> Chart:
-    """A lane a rank. A step lasts as long as its costliest batch, and the other ranks wait."""
+    """A lane a rank. Ranks wait for the slowest after each step, or update under `mix_updates`."""
     require_plan(plan)
-    if require_int("start", start, 0) >= plan.steps:
-        raise WorkbenchError(f"there is no step {start}; choose from 0 to {plan.steps - 1}")
-    costs = plan.rank_costs()[start : start + require_int("steps", steps)].clip(1e-9)
+    turn = "update" if plan.accumulate > 1 else "step"
+    if require_int("start", start, 0) >= plan.updates:
+        raise WorkbenchError(f"there is no {turn} {start}; choose from 0 to {plan.updates - 1}")
+    costs = by_update(plan.rank_costs(), plan.accumulate)
+    costs = costs[start : start + require_int("steps", steps)].clip(1e-9)
     costs = costs / costs.max(axis=1).mean()
     lasts = costs.max(axis=1, keepdims=True)
     gap = len(costs) / 250
@@ -203,8 +267,10 @@ def timeline(plan: Plan, start: int = 0, steps: int = 24) -> Chart:
         side.ravel() for side in np.broadcast_arrays(begins, begins + costs, begins + lasts, lanes)
     )
     return Chart(
-        "Ranks by step",
-        Axis(f"estimated time, steps {start:,}–{start + len(costs) - 1:,}", 0, right[-1], names=()),
+        f"Ranks by {turn}",
+        Axis(
+            f"estimated time, {turn}s {start:,}–{start + len(costs) - 1:,}", 0, right[-1], names=()
+        ),
         Axis("rank", plan.world_size - 0.5, -0.5),
         [
             Boxes(left, done, lane - 0.42, lane + 0.42, REAL, "busy"),

@@ -55,6 +55,7 @@ def write_report(
         body += [
             html.note(headlines.closed_by(plan)),
             to_svg(pictures.cells(plan), 920, 200),
+            to_svg(pictures.updates(plan), 920, 200),
             to_svg(by_batch, 460, 200),
             to_svg(last, 460, 200),
             "<h2>Its largest batches</h2>",

@@ -1,6 +1,7 @@
 """Folders of audio, with LibriSpeech's transcripts or with a text file beside each clip."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -94,8 +95,11 @@ def _gather(path: Path, root: Path, folders: list[tuple[Path, list[str]]]) -> Co
         raise WorkbenchError(
             f"{path}: the name {error.object!r} is not UTF-8; rename it"
         ) from error
+    # LibriSpeech's ids begin with their speaker.
+    chapters = all(re.fullmatch(r"\d+-\d+-\d+", key) for key in ids)
     return CorpusBuilder(
         path=path,
+        columns={"speaker": strings(key.partition("-")[0] for key in ids)} if chapters else {},
         ids=strings(ids),
         frames=np.full(len(items), np.nan),
         source=source,

@@ -26,6 +26,7 @@ from workbench.units import SAMPLE_RATE
 
 #: Files of lengths, the most exact first.
 _LENGTH_FILES = {"utt2num_frames": "frames", "utt2num_samples": "samples", "utt2dur": "seconds"}
+_COLUMN_FILES = {"speaker": "utt2spk", "language": "utt2lang"}
 #: Files that can say which items a data directory holds, in order of authority.
 LISTS = ("feats.scp", "segments", "wav.scp", *_LENGTH_FILES)
 SHAPES = ("speech_shape", "feats_shape", "speech_mix_shape", "src_text_shape", "text_shape")
@@ -81,6 +82,10 @@ def read_directory(path: Path, options: Options) -> Corpus:
         if text := present(folder, "text"):
             manifest = _keyed(text)
             builder.texts = _join(ids, manifest, manifest.texts("value"), "")
+        for column, file in _COLUMN_FILES.items():
+            if listed := present(folder, file):
+                manifest = _keyed(listed)
+                builder.columns[column] = _join(ids, manifest, manifest.texts("value"), "")
     return builder.finish()
 
 

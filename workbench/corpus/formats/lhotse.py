@@ -66,6 +66,8 @@ class _Record(Struct, gc=False):
     duration: float | None = None
     channel: int | list[int] | None = None
     text: str | None = None
+    speaker: Any = None
+    language: Any = None
     recording_id: str | int | None = None
     supervisions: "tuple[_Record, ...]" = ()
     recording: "_Record | None" = None
@@ -89,9 +91,11 @@ class _Item(Struct, gc=False):
     refusal: str = ""
     matrix: str = ""
     frames: float = math.nan
+    speaker: Any = None
+    language: Any = None
 
 
-_TEXT_FIELDS = ("id", "text", "audio", "refusal", "matrix")
+_TEXT_FIELDS = ("id", "text", "audio", "refusal", "matrix", "speaker", "language")
 _DECODER = msgspec.json.Decoder(_Record, strict=False)
 
 
@@ -161,6 +165,7 @@ def _read(path: Path, parts: Iterable[list[_Record]], where: Where, options: Opt
     builder = CorpusBuilder(
         path=path, where=where, ids=columns["id"], frames=frames, texts=columns.get("text")
     )
+    builder.columns = {name: columns[name] for name in ("speaker", "language") if name in columns}
     locator = Locator.near(path.parent, options)
     if all(item.matrix for item in items):
         builder.source = StoredMatrices(columns["matrix"], locator)
@@ -197,6 +202,8 @@ def _item(record: _Record, recordings: dict[object, _Record]) -> _Item:
     if spoken := record.supervisions:
         text = spoken[0].text if len(spoken) == 1 else _joined((s.start, s.text) for s in spoken)
     item = _Item(record.id, record.duration, text, record.start, record.duration)
+    first = spoken[0] if spoken else record
+    item.speaker, item.language = first.speaker, first.language
     if record.features:
         _add_features(item, record.features)
     recording = record if record.sources else record.recording

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.arrays import Ints, Ragged, Reals, Strings, strings
+from workbench.corpus.columns import Columns
 from workbench.corpus.corpus import Corpus
 from workbench.corpus.lengths import MAX_LENGTH
 from workbench.corpus.manifests.paths import NotAllowedError, is_command
@@ -50,6 +51,7 @@ class CorpusBuilder:
     target_lengths: Ints | None = None
     target_ids: Ragged | None = None
     tokenizer: Tokenizer | None = None
+    columns: dict[str, Strings] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     #: Names a row of the manifest for a message.
     where: Callable[[int], str] | None = None
@@ -67,6 +69,7 @@ class CorpusBuilder:
             name=short_name(self.path),
             notes=tuple(self.notes),
             texts=self.texts,
+            columns=Columns().updated(self.columns),
             _ids=self.ids,
             _source=self.source,
             _target_ids=self.target_ids,

@@ -7,10 +7,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from workbench.config import schema
-from workbench.corpus.corpus import Corpus, model_of, with_model
+from workbench.corpus.corpus import Corpus, model_of, with_model, with_sentences
 from workbench.corpus.counting import TOO_LONG, Finding, ModelInputs
 from workbench.corpus.labels import highest_label, too_short_for_ctc
-from workbench.corpus.sources import TextSource
 from workbench.errors import WorkbenchError, require_choice, warn
 from workbench.features.fbank import HOP, WINDOW
 from workbench.loading.collate import Collator
@@ -112,7 +111,7 @@ class Family(ModelInputs):
             raise WorkbenchError(f"{self.name} reads speech, but {corpus.name} is text")
         if not self.has_targets and corpus.texts is not None:  # as our language models do
             name = f"the targets of {corpus.name}"
-            corpus = Corpus.from_source(TextSource(corpus.texts), ids=corpus.ids, name=name)
+            corpus = with_sentences(corpus, corpus.texts, None, name)
         if corpus.texts is None and corpus.target_lengths is not None:
             warn(f"{corpus.name} has no texts, so its target lengths are not {self.name}'s")
         counted = with_model(corpus.with_tokenizer((self.source, self.target)), self)

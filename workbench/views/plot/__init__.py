@@ -6,7 +6,7 @@ several panels. Backgrounds are clear, so figures suit light and dark pages.
 
 from workbench.views.plot.corpus import joint, lengths, lfr
 from workbench.views.plot.lfr_sliders import lfr_sliders
-from workbench.views.plot.plans import batch, batch_lengths, frontier, padding, timeline
+from workbench.views.plot.plans import batch, batch_lengths, frontier, padding, timeline, updates
 from workbench.views.plot.results import compare, cost, curves, race
 from workbench.views.plot.saving import save_all
 
@@ -25,4 +25,5 @@ __all__ = [
     "race",
     "save_all",
     "timeline",
+    "updates",
 ]

@@ -1,6 +1,6 @@
 """Plots of an epoch's batches. `side` is "input" or "target"."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,11 +14,11 @@ from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError
 from workbench.views import pictures
 from workbench.views.canvas import AxesLike, draw, panels
-from workbench.views.chart import ACCENT, REAL, Point, shorten
+from workbench.views.chart import ACCENT, REAL, Chart, Point, shorten
 
 
 def batch(plan: Plan, b: int = 0, *, side: str = "input", ax: AxesLike = None) -> Axes:
-    """Batch `b` as real and padded cells, an item a row."""
+    """Batch `b` as real and padded cells. Items that share a row alternate in shade."""
     chart = pictures.batch(plan, b, side)
     return draw(chart, ax, (8, min(4.4, 1.2 + 0.17 * plan.shapes[b, 0])))
 
@@ -26,27 +26,54 @@ def batch(plan: Plan, b: int = 0, *, side: str = "input", ax: AxesLike = None) -
 def padding(
     plan: Plan | Mapping[str, Plan], *, side: str = "input", batches: int = 16, ax: AxesLike = None
 ) -> Any:
-    """A rank's first `batches` as real and padded cells, an item a column; area is tensor size.
+    """A rank's first `batches` as real and padded cells, a row a column; area is tensor size.
 
     The title has the whole epoch's padding. Given named plans, it draws a panel for each, and
     returns the list of axes.
     """
-    plans = plan if isinstance(plan, Mapping) else {"": plan}
-    if not plans:
-        raise WorkbenchError('there are no plans to draw; pass a plan, or {"name": plan, ...}')
-    charts = {name: pictures.cells(one, side, count=batches) for name, one in plans.items()}
-    axes = panels(ax, len(plans), (8, 0.9 + 1.6 * len(plans)), stacked=True)
-    for (name, chart), one in zip(charts.items(), axes, strict=True):
-        padded, cells = pictures.batch_padding(plans[name], side)
-        name = shorten(str(name), 36) or type(plans[name].strategy).__name__
-        title = f"{name}: {padded.sum() / max(1, cells.sum()):.1%} {side} padding"
-        draw(replace(chart, title=title), one)
-    return axes if isinstance(plan, Mapping) else axes[0]
+
+    def share(one: Plan) -> str:
+        padded, cells = pictures.batch_padding(one, side)
+        return f"{padded.sum() / max(1, cells.sum()):.1%} {side} padding"
+
+    return _each(plan, lambda one: pictures.cells(one, side, count=batches), share, ax)
 
 
 def batch_lengths(plan: Plan, *, side: str = "input", ax: AxesLike = None) -> Axes:
     """Every batch from its shortest item to its longest. A thin band means little padding."""
     return draw(pictures.spread(plan, side), ax)
+
+
+def updates(
+    plan: Plan | Mapping[str, Plan], *, start: int = 0, updates: int = 40, ax: AxesLike = None
+) -> Any:
+    """The input lengths in each of so many `updates` from `start`. Tall bars are well mixed.
+
+    The title has the whole epoch's `mixing`. Named plans get a panel each, as in `padding`.
+    """
+    return _each(
+        plan,
+        lambda one: pictures.updates(one, start, updates),
+        lambda one: f"mixing {one.metrics()['mixing']:.2f}",
+        ax,
+    )
+
+
+def _each(
+    plan: Plan | Mapping[str, Plan],
+    chart_of: Callable[[Plan], Chart],
+    figure_of: Callable[[Plan], str],
+    ax: AxesLike,
+) -> Any:
+    plans = plan if isinstance(plan, Mapping) else {"": plan}
+    if not plans:
+        raise WorkbenchError('there are no plans to draw; pass a plan, or {"name": plan, ...}')
+    charts = {name: chart_of(one) for name, one in plans.items()}
+    axes = panels(ax, len(plans), (8, 0.9 + 1.6 * len(plans)), stacked=True)
+    for (name, chart), one in zip(charts.items(), axes, strict=True):
+        title = shorten(str(name), 36) or type(plans[name].strategy).__name__
+        draw(replace(chart, title=f"{title}: {figure_of(plans[name])}"), one)
+    return axes if isinstance(plan, Mapping) else axes[0]
 
 
 def timeline(plan: Plan, *, start: int = 0, steps: int = 24, ax: AxesLike = None) -> Axes:

@@ -17,6 +17,7 @@ _COMPARED = {
     "target_padding": ("Target padding", "of target cells"),
     "idle": ("Idle", "of rank time"),
     "repeat": ("Repeat", "of batch-mates"),
+    "mixing": ("Mixing", "longer is better"),
     "max_padded": ("Largest batch", "items × longest"),
 }
 
@@ -29,7 +30,7 @@ def compared(table: pd.DataFrame) -> list[str]:
 
 
 def compare(table: pd.DataFrame, *, ax: AxesLike = None) -> list[Axes]:
-    """The table of `wb.compare` as bars, a panel a metric. Shorter is better in each.
+    """The table of `wb.compare` as bars, a panel a metric. Shorter is better, but for mixing.
 
     A largest batch that is over its strategy's budget is marked in red.
     """
@@ -39,7 +40,7 @@ def compare(table: pd.DataFrame, *, ax: AxesLike = None) -> list[Axes]:
         values = table[key].to_numpy(float)
         over = table["peak"] > 1 if key == "max_padded" and "peak" in table else rows < 0
         bars = one.barh(rows, values, 0.68, color=np.where(over, ACCENT, REAL))
-        form = {"max_padded": "{:,.0f}", "repeat": "{:.2f}"}.get(key, "{:.1%}")
+        form = {"max_padded": "{:,.0f}", "repeat": "{:.2f}", "mixing": "{:.2f}"}.get(key, "{:.1%}")
         one.bar_label(bars, [form.format(v) for v in values], padding=3, color=INK, fontsize=9)
         names = [plain(shorten(str(name), 28)) if one is axes[0] else "" for name in table.index]
         one.set_yticks(rows, names)

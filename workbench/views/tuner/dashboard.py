@@ -131,7 +131,7 @@ class Tuner(Panel):
 
     @property
     def strategy(self) -> Strategy:
-        return self._knobs[self._kind.value].read()
+        return self._knobs[self._kind.value].read().for_stride(self.lfr[1])
 
     @property
     def lfr(self) -> tuple[int, int]:
@@ -275,6 +275,7 @@ class Tuner(Panel):
             *lengths,
             pictures.padding_by_batch(*pictures.batch_padding(now, step=step)),
             pictures.timeline(now, steps=12),
+            pictures.updates(now, count=30),
         ]
 
     def _draw_tab(self) -> None:
@@ -286,8 +287,8 @@ class Tuner(Panel):
             elif self._tabs.selected_index == 2:
                 self._export.show(self._shown, self.lfr)
             else:
-                cells, frontier, *lengths, by_batch, ranks = self._charts()
-                top = [(cells, 520), (frontier, 310)]
+                cells, frontier, *lengths, by_batch, ranks, updates = self._charts()
+                top = [(cells, 290), (updates, 290), (frontier, 250)]
                 below = [(chart, 330 // len(lengths)) for chart in lengths]
                 below += [(by_batch, 245), (ranks, 245)]
                 self._epoch.value = row(top, 192) + row(below, 152)
@@ -295,10 +296,10 @@ class Tuner(Panel):
     def _snapshot(self) -> bytes:
         if self._shown is None:
             return super()._snapshot()
-        cells, frontier, inputs, *_, by_batch, ranks = self._charts()
+        cells, frontier, inputs, *_, ranks, updates = self._charts()
         title = f"{type(self._shown.strategy).__name__}: {self._figures[0].value:.1%} padding"
         second = frontier if self._frontier.ready else inputs
-        charts = dataclasses.replace(cells, title=title), second, by_batch, ranks
+        charts = dataclasses.replace(cells, title=title), second, updates, ranks
         figure, axes = new_figure(2, 2, (9, 4.6))
         for chart, ax in zip(charts, axes, strict=True):
             draw(chart, ax)

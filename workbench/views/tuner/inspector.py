@@ -8,7 +8,7 @@ import ipywidgets as widgets
 from workbench.batching.plan import Plan
 from workbench.errors import WorkbenchError
 from workbench.views import html, media, pictures
-from workbench.views.chart import ACCENT, Point, shorten
+from workbench.views.chart import shorten
 from workbench.views.panel import button, row, slider
 
 _WORST = {
@@ -63,7 +63,7 @@ class Inspector:
     def _show_batch(self) -> None:
         if self._plan is None or self._filling:
             return
-        corpus, members = self._plan.corpus, pictures.longest_first(self._plan, self.batch.value)
+        corpus, members = self._plan.corpus, pictures.as_drawn(self._plan, self.batch.value)
         texts = corpus.sentences if corpus.sentences is not None else corpus.texts
         self._filling = True
         with self.item.hold_sync():
@@ -87,7 +87,7 @@ class Inspector:
         drawn = []
         for side in sides:
             chart = pictures.batch(plan, b, side, self._step, named=0)
-            pointer = Point(chart.x.stop, self.item.index, ACCENT)
+            pointer = pictures.pointer(plan, b, self.item.index, side, self._step)
             chart = dataclasses.replace(chart, marks=[*chart.marks, pointer])
             drawn.append((chart, 840 // len(sides)))
         self.cells.value = row(drawn, 150)

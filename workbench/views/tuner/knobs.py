@@ -7,10 +7,12 @@ from typing import Any
 import ipywidgets as widgets
 
 from workbench.batching.balanced import Balanced
+from workbench.batching.packed import Packed
 from workbench.batching.strategy import Strategy
 from workbench.corpus.corpus import Corpus
 from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError
+from workbench.toolkits.imported import Imported
 from workbench.views.panel import slider
 
 _HELP = {
@@ -20,6 +22,13 @@ _HELP = {
     "max_shapes": "Use at most this many static shapes. 0 is no limit.",
     "randomness": "0 sorts by length; towards 1, batches are fresher and more padded.",
     "target_weight": "0 ignores targets; towards 1, they are less padded and inputs more.",
+    "mix_updates": "So many batches from each rank make an update, which samples all lengths.",
+    "shortest_first": "For so many epochs, train from the shortest items to the longest.",
+    "row_length": "The most input in a row, with gaps and added tokens.",
+    "rows": "The most rows on one rank.",
+    "target_length": "The most target tokens in a row. 0 is no limit.",
+    "gap": "Padding between two inputs of a row; in Whisper's window, silence.",
+    "within": "A column in which all items of a row agree.",
     "memory": "The cap on predicted peak memory, as in 24GiB.",
     "oversize": "What to do with an item that cannot fit even alone.",
     "batch_size": "Items on one rank.",
@@ -35,7 +44,11 @@ _HELP = {
 }
 _CHOICES = {"oversize": ("error", "skip", "alone"), "sort": ("global", "pool", "none")}
 #: Limits that 0 turns off.
-_OPTIONAL = ("budget", "target_budget", "max_items", "max_shapes")
+_OPTIONAL = ("budget", "target_budget", "max_items", "max_shapes", "mix_updates", "target_length")
+#: Counts for which 0 is a value of its own, and where the sliders of some others are scaled to.
+_FROM_ZERO = {"gap": 10, "shortest_first": 2}
+_SCALES = {"max_items": 100, "max_shapes": 6, "mix_updates": 4} | _FROM_ZERO
+_LAST = ("oversize", "shortest_first")
 _WIDE = {"width": "auto"}
 
 
@@ -44,14 +57,16 @@ class Knobs:
 
     def __init__(self, start: Strategy, corpus: Corpus, cost: CostModel | None) -> None:
         self._start, self._cost = start, cost
-        hidden = {"min_length", "drop_last"}
+        hidden = {"min_length", "drop_last", "align"}
+        if isinstance(start, Imported):
+            hidden.add("shortest_first")
         if corpus.target_lengths is None:
-            hidden |= {"target_budget", "target_weight"}
+            hidden |= {"target_budget", "target_weight", "target_length"}
         if cost is None and getattr(start, "memory", None) is None:
             hidden.add("memory")
         names = [field.name for field in dataclasses.fields(start) if field.name not in hidden]
         made = {
-            name: _control(name, start, corpus) for name in sorted(names, key="oversize".__eq__)
+            name: _control(name, start, corpus) for name in sorted(names, key=_LAST.__contains__)
         }
         self.controls = {name: control for name, control in made.items() if control is not None}
         self._first = {name: control.value for name, control in self.controls.items()}
@@ -74,6 +89,11 @@ def _control(name: str, start: Strategy, corpus: Corpus) -> Any:
         return widgets.Dropdown(
             options=dict.fromkeys([*_CHOICES[name], value]).keys(), value=value, **common
         )
+    if name == "within" and corpus.columns:
+        options = [("any", None), *((column, column) for column in corpus.columns)]
+        return widgets.Dropdown(
+            options=options, value=value if value in corpus.columns else None, **common
+        )
     if name in ("edges", "sizes", "memory"):
         text = ", ".join(map(str, value)) if isinstance(value, tuple) else str(value or "")
         return widgets.Text(text, continuous_update=False, **common)
@@ -83,14 +103,15 @@ def _control(name: str, start: Strategy, corpus: Corpus) -> Any:
         return widgets.Checkbox(value, **common)
     if isinstance(value, float) and value > 0:
         return widgets.FloatSlider(value, min=0, max=5 * value, step=value / 20, **common)
-    if not isinstance(value, int) and not (name in _OPTIONAL and isinstance(start, Balanced)):
+    if not isinstance(value, int) and not (
+        name in _OPTIONAL and isinstance(start, Balanced | Packed)
+    ):
         return None
-    scale = (
-        value or {"max_items": 100, "max_shapes": 6}.get(name) or _usual_cap(name, start, corpus)
-    )
+    scale = value or _SCALES.get(name) or _usual_cap(name, start, corpus)
     step = int(10 ** max(0, len(str(scale // 2)) - 2))
-    made = slider(name, value or 0, 0 if name in _OPTIONAL else step, 5 * scale, step, tooltip)
-    if name in _OPTIONAL:
+    optional = name in _OPTIONAL or name in _FROM_ZERO
+    made = slider(name, value or 0, 0 if optional else step, 5 * scale, step, tooltip)
+    if optional:
         made.observe(lambda _: _mark_off(made), "value")
         _mark_off(made)
     return made
@@ -104,7 +125,7 @@ def _mark_off(limit: Any) -> None:
 def _usual_cap(name: str, start: Strategy, corpus: Corpus) -> int:
     """Where a budget that is off would begin to matter."""
     inputs, targets = corpus.input_lengths, corpus.target_lengths
-    budget = start.input_cap or 8 * int(inputs.max() + 1)
+    budget = getattr(start, "row_length", None) or start.input_cap or 8 * int(inputs.max() + 1)
     if name == "budget" or targets is None:
         return budget
     return max(int(targets.max() + 1), int(budget * targets.sum() / max(1, inputs.sum())))

@@ -9,6 +9,7 @@ import numpy as np
 from workbench.arrays import Reals, Strings, strings
 from workbench.corpus.corpus import Corpus
 from workbench.corpus.formats.guess.names import (
+    COLUMNS,
     DURATIONS,
     ENDS,
     FILE_SIZE,
@@ -76,6 +77,8 @@ def describe(manifest: Manifest, options: Options) -> CorpusBuilder:
     )
     if name := _chosen(manifest, options.text_column, TEXTS):
         builder.texts = manifest.texts(name)
+    found = {kept: manifest.first(names) for kept, names in COLUMNS.items()}
+    builder.columns = {kept: manifest.texts(name) for kept, name in found.items() if name}
     if name := manifest.first(TARGET_LENGTHS):
         if (blank := np.isnan(counts := manifest.counts(name))).any():
             raise manifest.bad(int(blank.argmax()), name, "give every item one, or 0")

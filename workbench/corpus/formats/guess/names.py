@@ -50,6 +50,12 @@ TARGET_LENGTHS = _names(
     "target_len target_length target_lengths tgt_len tgt_length trg_len output_len output_length "
     "olen label_len label_length text_len text_length target_tokens tgt_tokens"
 )
+#: The names of what `Corpus.columns` keeps.
+COLUMNS = {
+    "speaker": _names("speaker speaker_id spk spk_id spkid client_id"),
+    "language": _names("language lang locale source_lang src_lang"),
+    "task": _names("task taskname"),
+}
 RATES = _names("sample_rate sampling_rate samplerate sr")
 
 
@@ -82,7 +88,7 @@ LENGTHS = {
 #: DeepSpeech lists the bytes of each 16-bit mono WAV file instead of a length.
 FILE_SIZE = "wav_filesize"
 NUMERIC = frozenset((*LENGTHS, *TARGET_LENGTHS, *STARTS, *ENDS, *RATES, FILE_SIZE))
-_KNOWN = NUMERIC.union(IDS, PATHS, SOURCES, TEXTS)
+_KNOWN = NUMERIC.union(IDS, PATHS, SOURCES, TEXTS, *COLUMNS.values())
 
 
 def wanted(options: Options) -> frozenset[str]:
