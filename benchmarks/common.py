@@ -1,7 +1,9 @@
 """What the benchmarks share."""
 
+import bisect
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 
@@ -16,3 +18,8 @@ def shared(relative: str) -> Path:
 
 def workbench(*arguments: object) -> list[str]:
     return [sys.executable, "-m", "workbench", *map(str, arguments)]
+
+
+def largest(fits: Callable[[int], bool], most: int) -> int:
+    """The largest count up to `most` that fits, where all smaller ones do; at least 1."""
+    return max(1, bisect.bisect(range(1, most + 1), False, key=lambda count: not fits(count)))

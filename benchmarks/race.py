@@ -1,136 +1,299 @@
-"""Balanced against shuffled fixed-size batches and Lhotse's bucketing, at the same peak memory.
+"""Error against time and updates for each way of batching, within the same peak memory.
 
-    python benchmarks/race.py [speed] [demo] [longer] [an4] [--parallel 2] [--plots DIR]
+    python benchmarks/race.py [demo] [an4] [multi30k] --out DIR [--parallel 2] [--plots DIR]
 
-Each strategy gets the largest setting whose predicted peak memory stays within that of Balanced.
+Each strategy's size and learning rate are chosen on a part of the training data, and the test set
+is then scored once for each seed. Finished trainings are kept in DIR, so a race goes on from there.
 Lhotse's batches are those of wb.from_toolkit, which the tests hold to the real sampler's.
 """
 
 import argparse
+import contextlib
+import functools
+import io
+import itertools
+import json
+import multiprocessing
 import os
-import time
+import tempfile
+import threading
+import warnings
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
-from common import shared
+from common import largest, shared
 
 import workbench as wb
-from workbench.models.build import task_of
-from workbench.training.optim import build_optimizer
+from workbench.evaluation.decoding import validate
+from workbench.launching.supervisor import child_environment
+from workbench.profiling.memory import Meter
+from workbench.runs.folder import RunFolder
+from workbench.training.group import Group
+from workbench.training.loop import Training
+from workbench.training.prepare import prepare
 
-PARTS = ("speed", "demo", "longer", "an4")
-CONFORMER = {
-    "model": {"encoder": {"arch": "conformer", "blocks": 2, "width": 96, "kernel": 15}},
-    "tokenizer": {"size": 256},
+
+class Course(NamedTuple):
+    preset: str
+    keys: dict
+    budget: int
+    epochs: int
+    rate: float
+    seeds: int
+    tuning_seeds: int
+
+
+SMALL = {
+    f"model.{side}.{k}": v
+    for side in ("encoder", "decoder")
+    for k, v in (("width", 64), ("ff_ratio", 2))
 }
+COURSES = {
+    "demo": Course("tiny-ctc", {}, 8000, 4, 6e-3, 8, 2),
+    "an4": Course("an4-ctc", {"augment.stretch": 1}, 4000, 12, 4e-3, 4, 1),
+    "multi30k": Course("multi30k-transformer", SMALL, 1200, 1, 5e-3, 3, 1),
+}
+OTHERS, OURS = ("Fixed size", "Lhotse"), ("Balanced", "Mixed updates", "Packed")
+#: Shares of a strategy's largest size that fits, and multiples of the preset's learning rate.
+SIZES, RATES = (1, 0.5), (1, 2)
+MIXED_OVER = 2
+SCORINGS = 6
 
 
-def profiled(model, corpus, budget):
-    return wb.profile(model, corpus, 2 * budget, shapes=16, device="cpu")
+@functools.cache
+def data(name, out):
+    """The training set, the test set, and which training items are held out to choose settings."""
+    if name == "multi30k":
+        folder = shared("corpora/multi30k")
+        sets = [wb.read(folder / f"{part}.en", folder / f"{part}.de") for part in ("train", "val")]
+        tokenizer = wb.Tokenizer.train([*sets[0].sentences, *sets[0].texts], 1000)
+        return *(one.with_tokenizer(tokenizer) for one in sets), np.arange(len(sets[0])) % 29 == 0
+    sets = [
+        wb.demo.speech(part) if name == "demo" else wb.read(shared(f"corpora/an4/{part}"))
+        for part in ("train", "test")
+    ]
+    speakers = sets[0].columns["speaker"].tolist()
+    held_out = set(sorted(set(speakers))[2::5])
+    tokenizer = wb.Tokenizer.train(sets[0].texts, kind="word")
+    sets = [  # with their features computed beforehand, so that the times are of training
+        wb.cache_features(one.with_filterbank(40), out / f"{name}-{k}").with_tokenizer(tokenizer)
+        for k, one in enumerate(sets)
+    ]
+    return *sets, np.array([speaker in held_out for speaker in speakers])
 
 
-def matched(corpus, cost, budget, buckets, epochs):
-    def peak(strategy):
-        return max(cost.peak_bytes(wb.plan(corpus, strategy, epoch=e)) for e in range(epochs))
-
-    def largest(make, most):
-        fitting, failing = 1, most
-        while failing - fitting > 1:
-            middle = (fitting + failing) // 2
-            fitting, failing = (
-                (middle, failing) if peak(make(middle)) <= limit else (fitting, middle)
-            )
-        return make(fitting)
-
-    def lhotse(seconds):
-        setting = {"max_duration": seconds, "num_buckets": buckets, "shuffle": True}
+def strategy_of(kind, size, text):
+    if kind == "Lhotse":  # it takes a token for a frame
+        setting = {"max_duration": size / 100, "num_buckets": 10, "shuffle": True}
         return wb.from_toolkit("lhotse", setting)
-
-    limit = peak(wb.Balanced(budget))
-    strategies = {
-        "Balanced": wb.Balanced(budget),
-        "FixedSize": largest(wb.FixedSize, budget),
-        "Lhotse": largest(lhotse, budget // 50),
-    }
-    for name, strategy in strategies.items():
-        print(f"{name}: {strategy!r}, peak {peak(strategy) / 2**20:.1f} MiB")
-    return strategies
+    if kind == "Packed":
+        return wb.Packed(size, target_length=size if text else None, oversize="alone")
+    if kind in ("Fixed size", "Random"):
+        return wb.FixedSize(size)
+    steps = MIXED_OVER if kind == "Mixed updates" else None
+    budget = size // (steps or 1)
+    caps = {"target_budget": budget if text else None, "oversize": "alone"}
+    return wb.Balanced(budget, mix_updates=steps, **caps)
 
 
-def speed(name, frames, samples=30):
-    """An epoch's real frames over its time, from a sample of batches evenly spaced by size."""
-    corpus = wb.Corpus.from_lengths(frames, frames // 20 + 1)  # about five tokens a second
-    model = wb.build_model(CONFORMER)
-    optimizer = build_optimizer(model, model.config.optimizer)
-    optimizer.param_groups[0]["lr"] = 0.0
-    strategies = matched(corpus, profiled(model, corpus, 20_000), 20_000, 30, 2)
-    plans = {name: wb.plan(corpus, strategy) for name, strategy in strategies.items()}
-    seconds = dict.fromkeys(plans, 0.0)
-    for share in np.random.default_rng(0).permutation((np.arange(samples) + 0.5) / samples):
-        for key, plan in plans.items():
-            chosen = np.argsort(plan.rank_costs()[:, 0])[int(share * len(plan))]
-            batch, began = (
-                task_of(model.config).example(plan.shapes[chosen].tolist()),
-                time.process_time(),
+@contextlib.contextmanager
+def training(name, strategy, keys, **sets):
+    """A run's own loop, in this process, which spares hundreds of starts."""
+    course, quiet = COURSES[name], {"keep_epochs": 0, "dry_run": False, "checkpoint_every": 10**9}
+    with (
+        tempfile.TemporaryDirectory() as out,
+        contextlib.redirect_stdout(io.StringIO()),
+        contextlib.redirect_stderr(io.StringIO()),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        options = {"overrides": course.keys | quiet | keys, "strategy": strategy}
+        job = prepare(course.preset, RunFolder(out), **options, **sets)
+        job.folder.take(job.identity)
+        yield Training(job, Group(), threading.Event(), validate)
+
+
+def sizes_within_memory(name, out):
+    """Each strategy's largest size, and its peak: that of the batches with the most of each size."""
+    train, budget = data(name, out)[0], COURSES[name].budget
+    text = train.unit == "tokens"
+    with training(name, wb.Balanced(budget), {}, train=train) as run:
+        first = next(iter(run.loader))
+        meter = Meter(lambda: run.update([first], 0))
+
+        @functools.cache
+        def peak(kind, size):
+            loader = wb.Loader(
+                run.job.corpus, strategy_of(kind, size, text), collation=run.collator
             )
-            model.loss(batch).total.backward()
-            optimizer.step()
-            optimizer.zero_grad()
-            seconds[key] += (time.process_time() - began) * len(plan) / samples
-    for key, plan in plans.items():
-        print(
-            f"| {name} | {key} | {len(plan):,} | {plan.metrics()['input_padding']:.1%} "
-            f"| {frames.sum() / seconds[key]:,.0f} | {seconds[key] / seconds['Balanced']:.2f}× |"
+            n, t, u = loader.plan.work_shapes.T
+            state, found = loader.state_dict(), []
+            for b in {int(one.argmax()) for one in (n * t, n * t * t, n * u, n * (t + u))}:
+                loader.load_state_dict(state | {"done": [[1, b]]})
+                batches = [next(iter(loader))] * loader.plan.accumulate
+                found.append(meter.peak(functools.partial(run.update, batches, 0)))
+            return max(found)
+
+        limit, sizes = peak("Balanced", budget), {"Balanced": budget, "Mixed updates": budget}
+        for kind, most, step in (
+            ("Fixed size", 128, 1),
+            ("Lhotse", 32, budget // 20),
+            ("Packed", 32, budget // 20),
+        ):
+            sizes[kind] = step * largest(
+                lambda k, kind=kind, step=step: peak(kind, k * step) <= limit, most
+            )
+        return {kind: [size, peak(kind, size)] for kind, size in sizes.items()}
+
+
+def trained(entry, out):
+    """One training's curve. `share` is of the course's epochs, over which the schedule runs."""
+    name, course = entry["corpus"], COURSES[entry["corpus"]]
+    train, test, held_out = data(name, out)
+    if entry["tuning"]:
+        train, test = train.select(~held_out), train.select(held_out)
+    strategy = strategy_of(entry["kind"], entry["size"], train.unit == "tokens")
+    plans = [wb.plan(train, strategy, seed=entry["seed"], epoch=e) for e in range(course.epochs)]
+    updates = round(entry.get("share", 1) * sum(plan.updates for plan in plans))
+    schedule = {"kind": "Cosine", "lr_max": course.rate * entry["rate"], "end_step": updates}
+    keys = {"schedule": schedule | {"warmup_steps": round(0.15 * updates)}, "max_steps": updates}
+    keys |= {"valid_steps": -(-updates // (1 if entry["tuning"] else SCORINGS))}
+    keys |= {"seed": entry["seed"], "divide_by": "mean"} | entry.get("keys", {})
+    with training(name, strategy, keys, train=train, valid=test) as run:
+        run.run()
+        table = wb.Run(run.job.folder.path).metrics()
+    table["error"] = table["valid/wer"] if "valid/wer" in table else 100 - table["valid/bleu"]
+    return table.dropna(subset="error")[["step", "seconds", "error"]].to_dict("records")
+
+
+class Race:
+    def __init__(self, name, options, pool):
+        self.name, self.course, self.out, self.pool = name, COURSES[name], options.out, pool
+        self.file = self.out / f"{name}.jsonl"
+        lines = self.file.read_text().splitlines() if self.file.exists() else []
+        self.done = dict(map(json.loads, lines))
+
+    def keep(self, key, value):
+        self.done[key] = value
+        with self.file.open("a") as file:
+            file.write(json.dumps([key, value]) + "\n")
+
+    def run(self, settings, seeds, tuning):
+        """Seed by seed, so that a machine that slows down meanwhile favours no strategy."""
+        entries = {
+            (label, seed): json.dumps(
+                {"corpus": self.name, "tuning": tuning, "seed": seed} | own, sort_keys=True
+            )
+            for seed in range(seeds)
+            for label, own in settings.items()
+        }
+        new = [key for key in dict.fromkeys(entries.values()) if key not in self.done]
+        work = functools.partial(trained, out=self.out)
+        for key, curve in zip(new, self.pool.map(work, map(json.loads, new)), strict=True):
+            self.keep(key, curve)
+        return pd.DataFrame(
+            row | {"strategy": label, "seed": seed}
+            for (label, seed), key in entries.items()
+            for row in self.done[key]
         )
 
+    def sizes(self):
+        if "sizes" not in self.done:
+            self.keep("sizes", self.pool.submit(sizes_within_memory, self.name, self.out).result())
+        return self.done["sizes"]
 
-def race(name, preset, train, valid, budget, epochs, options, only=None):
-    tokenizer = wb.Tokenizer.train(train.texts, kind="word")
-    train, settings = train.with_tokenizer(tokenizer), {"epochs": epochs, "augment.stretch": 1}
-    model = wb.build_model(preset, set={"model.vocab_size": len(tokenizer)})
-    strategies = matched(train, profiled(model, train, budget), budget, 10, epochs)
-    if only:
-        strategies = {only: strategies[only]}
-    table = wb.race(
-        preset, strategies, train=train, valid=valid, set=settings, parallel=options.parallel
-    )
-    last = table.groupby(["strategy", "seed"], sort=False).last()
-    for key, rows in last.groupby("strategy", sort=False):
-        rates = ", ".join(f"{rate:.2f}" for rate in rows["error"])
+    def tune(self):
+        """Each strategy's best setting, and its error on the held-out part."""
+        grid = {
+            f"{kind}, {share} of its size, {rate} × the rate": {
+                "kind": kind,
+                "size": int(size * share),
+                "rate": rate,
+            }
+            for kind, (size, _) in self.sizes().items()
+            for share, rate in itertools.product(SIZES, RATES)
+            if kind != "Fixed size" or share == 1  # whose batches are the smallest already
+        }
+        table = summary(self.run(grid, self.course.tuning_seeds, tuning=True))
+        show(f"{self.name}: choosing settings", table)
+        best = table["error"].groupby(lambda label: grid[label]["kind"]).idxmin()
+        return {kind: (grid[best[kind]], table["error"][best[kind]]) for kind in OTHERS + OURS}
+
+    def final(self):
+        tuned, seeds = self.tune(), self.course.seeds
+        settings = {kind: setting for kind, (setting, _) in tuned.items()}
+        best = min(OURS, key=lambda kind: tuned[kind][1])
+        table = summary(self.run(settings, seeds, tuning=False))
+        # Random batches with as many updates as the best of ours, whatever memory they need.
+        items = len(data(self.name, self.out)[0]) * self.course.epochs / table["step"][best]
+        settings["Random"] = settings[best] | {"kind": "Random", "size": round(items)}
+        share = round(2 / 3 * table["seconds"]["Lhotse"] / table["seconds"][best], 2)
+        settings[f"{best}, short"] = settings[best] | {"share": share}
+        curves = self.run(settings, seeds, tuning=False)
+        print(f"\nPeak MiB: { {k: round(v[1] / 2**20, 1) for k, v in self.sizes().items()} }")
+        print(*(f"{label}: {setting}" for label, setting in settings.items()), sep="\n")
+        show(f"{self.name}: the test set, {seeds} seeds", summary(curves))
+        return curves
+
+    def divisors(self):
+        """`Balanced`, whose counts vary the most, at its full size, on the held-out part."""
+        settings = {
+            f"{choice}, clip {clip}": {"kind": "Balanced", "size": self.course.budget, "rate": 1}
+            | (
+                {"keys": {"divide_by": choice, "clip": clip}}
+                if (choice, clip) != ("mean", 5)
+                else {}
+            )
+            for clip, choice in itertools.product((5, None), ("update", "mean"))
+        }
+        table = summary(self.run(settings, max(2, self.course.seeds * 3 // 4), tuning=True))
+        show(f"{self.name}: what the loss is divided by", table)
+
+
+def summary(curves):
+    last = curves.groupby(["strategy", "seed"], sort=False).last().groupby("strategy", sort=False)
+    return last.mean().assign(error_se=last["error"].sem(), seconds_se=last["seconds"].sem())
+
+
+def show(title, table):
+    print(f"\n{title}\n")
+    for label, row in table.iterrows():
         print(
-            f"| {name} | {key} | {rows['step'].mean():,.0f} | {rows['seconds'].mean():.0f} s "
-            f"| {rows['frames_per_second'].mean():,.0f} | {rows['error'].mean():.2f} ({rates}) |",
+            f"| {label} | {row['step']:,.0f} | {row['seconds']:.1f} ± {row['seconds_se']:.1f} "
+            f"| {row['error']:.2f} ± {row['error_se']:.2f} |".replace(" ± nan", ""),
             flush=True,
         )
-    if options.plots and not only:
-        axes = wb.plot.race(table, label="WER (%)")
-        for one in axes:
-            one.set_ylim(0, min(100, 5 * last["error"].max()))
-        axes[0].figure.savefig(options.plots / f"race-{name.lower()}.png", dpi=110, facecolor="w")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("parts", nargs="*", default=PARTS, help=", ".join(PARTS))
+    parser.add_argument("corpora", nargs="*", default=list(COURSES), help=", ".join(COURSES))
+    parser.add_argument("--out", type=Path, required=True, help="a folder for what is done")
     parser.add_argument("--parallel", type=int, default=1, help="trainings at a time")
     parser.add_argument("--plots", type=Path, help="a folder for the curves")
+    parser.add_argument("--divisors", action="store_true", help="compare divide_by instead")
     options = parser.parse_args()
-    os.environ["OMP_NUM_THREADS"] = "1"
-    torch.set_num_threads(1)
-    if "speed" in options.parts:
-        for name, file in (("LibriSpeech-100", "librispeech_train_clean_100"), ("AMI", "ami")):
-            frames = pd.read_csv(shared(f"lengths/{file}.tsv"), sep="\t")["input_len"].to_numpy()
-            speed(name, frames[frames <= 3000])
-    demo = "tiny-ctc", wb.demo.speech(), wb.demo.speech("test"), 8000
-    if "demo" in options.parts:
-        race("Demo", *demo, 5, options)
-    if "longer" in options.parts:  # the time that Balanced saves, spent on more epochs
-        race("Demo, 15 epochs", *demo, 15, options, only="Balanced")
-    if "an4" in options.parts:
-        train, test = (wb.read(shared(f"corpora/an4/{split}")) for split in ("train", "test"))
-        race("AN4", "an4-ctc", train, test, 4000, 25, options)
+    options.out.mkdir(parents=True, exist_ok=True)
+    os.environ.update(child_environment() | {"OMP_NUM_THREADS": "1"})  # as a rank has them
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(options.parallel, spawn, torch.set_num_threads, (1,)) as pool:
+        for name in options.corpora:
+            race = Race(name, options, pool)
+            if options.divisors:
+                race.divisors()
+                continue
+            curves = race.final()
+            if options.plots:
+                axes = wb.plot.race(curves, label="100 − BLEU" if name == "multi30k" else "WER (%)")
+                errors = summary(curves)["error"]
+                for one in axes:
+                    one.set_ylim(
+                        0.8 * errors.min() * (name == "multi30k"), min(100, 5 * errors.max())
+                    )
+                axes[0].figure.savefig(options.plots / f"race-{name}.png", dpi=110, facecolor="w")
 
 
 if __name__ == "__main__":
