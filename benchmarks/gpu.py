@@ -14,7 +14,7 @@ import tempfile
 import msgspec
 import numpy as np
 import torch
-from race import matched
+from speed import matched
 
 import workbench as wb
 from workbench.models.build import task_of

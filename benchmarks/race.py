@@ -29,7 +29,7 @@ from common import largest, shared
 
 import workbench as wb
 from workbench.evaluation.decoding import validate
-from workbench.launching.supervisor import child_environment
+from workbench.launching.supervisor import RANK_ENVIRONMENT
 from workbench.profiling.memory import Meter
 from workbench.runs.folder import RunFolder
 from workbench.training.group import Group
@@ -62,6 +62,7 @@ OTHERS, OURS = ("Fixed size", "Lhotse"), ("Balanced", "Mixed updates", "Packed")
 SIZES, RATES = (1, 0.5), (1, 2)
 MIXED_OVER = 2
 SCORINGS = 6
+LHOTSE = type(wb.from_toolkit("lhotse", {"max_duration": 1}))
 
 
 @functools.cache
@@ -86,10 +87,17 @@ def data(name, out):
     return *sets, np.array([speaker in held_out for speaker in speakers])
 
 
+class LhotseOnText(LHOTSE):
+    """The same bucketing, with a token in place of each 10 ms, as under its TokenConstraint."""
+
+    def _seconds(self, items):
+        return np.maximum(items.input_widths, items.target_widths) / 100
+
+
 def strategy_of(kind, size, text):
-    if kind == "Lhotse":  # it takes a token for a frame
+    if kind == "Lhotse":
         setting = {"max_duration": size / 100, "num_buckets": 10, "shuffle": True}
-        return wb.from_toolkit("lhotse", setting)
+        return (LhotseOnText if text else LHOTSE)(**setting)
     if kind == "Packed":
         return wb.Packed(size, target_length=size if text else None, oversize="alone")
     if kind in ("Fixed size", "Random"):
@@ -277,7 +285,7 @@ def main():
     parser.add_argument("--divisors", action="store_true", help="compare divide_by instead")
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
-    os.environ.update(child_environment() | {"OMP_NUM_THREADS": "1"})  # as a rank has them
+    os.environ.update(RANK_ENVIRONMENT | {"OMP_NUM_THREADS": "1"})
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(options.parallel, spawn, torch.set_num_threads, (1,)) as pool:
         for name in options.corpora:

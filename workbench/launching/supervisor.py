@@ -24,7 +24,7 @@ from workbench.runs.pulse import SLOW_SECONDS, Watch
 from workbench.runs.records import Record
 
 _POLL_SECONDS = 0.05
-_TUNING = {
+RANK_ENVIRONMENT = {
     # Idle threads that spin for long would slow a run many times over on a shared machine.
     "GOMP_SPINCOUNT": "5000",
     # Otherwise glibc returns each step's tensors to the system, and has to fault them in again.
@@ -150,7 +150,11 @@ class Supervisor:
 
     def _start(self) -> None:
         self._attempt, self._errors = self.scratch.attempt(self.restarts, self.nproc), []
-        settings = _TUNING | {"OMP_NUM_THREADS": str(threads_for(self.nproc))} | child_environment()
+        settings = (
+            RANK_ENVIRONMENT
+            | {"OMP_NUM_THREADS": str(threads_for(self.nproc))}
+            | child_environment()
+        )
         settings |= dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(self.nproc))
         if loopback := next((n for _, n in socket.if_nameindex() if n in ("lo", "lo0")), None):
             settings |= {"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback}

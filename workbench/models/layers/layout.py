@@ -6,6 +6,7 @@ Layers that work on single frames need not know. Those that look along time ask 
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,7 +22,7 @@ from workbench.models.layers.basic import real_frames, shortened, with_positions
 #: many pairs of frames, which on a CPU take about as long as another call. A GPU's calls cost more.
 _WASTED_PAIRS, _TIMES_ON_A_GPU = 5000, 20
 #: A convolution's input is one of so many lengths an octave, since kernels are built for each.
-_LENGTHS_AN_OCTAVE = 16
+_LENGTHS_AN_OCTAVE = 32
 
 #: The numbers of each group's items.
 Groups = Sequence[Ints]
@@ -161,7 +162,7 @@ class EndToEnd(Layout):
             size = torch.tensor(-(-total // step) * step * stride)
             self._made[key] = self._tensor(before), self._tensor(after), size
         into, out_of, size = self._made[key]
-        spaced = x.new_zeros(int(size), *x.shape[2:]).index_copy_(0, into, x[0])
+        spaced = _Spread.apply(x[0], into, int(size))  # type: ignore[no-untyped-call]
         return conv(spaced[None])[0].index_select(0, out_of)[None]
 
     @functools.cached_property
@@ -205,6 +206,19 @@ class EndToEnd(Layout):
     def joined(self, parts: Sequence[Tensor], like: Layout | None = None) -> Tensor:
         _, (_, places, *_) = self._grouping(like)
         return torch.cat([part.flatten(0, 1) for part in parts]).index_select(0, places)[None]
+
+
+class _Spread(torch.autograd.Function):
+    """Frames put at these places among zeros. `index_copy` would keep them for the way back."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, places: Tensor, size: int) -> Tensor:
+        ctx.save_for_backward(places)
+        return x.new_zeros(size, *x.shape[1:]).index_copy_(0, places, x)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        return gradient.index_select(0, *ctx.saved_tensors), None, None
 
 
 def in_rows(x: Tensor, lengths: Tensor) -> tuple[Tensor, Layout]:
