@@ -125,7 +125,7 @@ def training(name, strategy, keys, **sets):
 
 
 def sizes_within_memory(name, out):
-    """Each strategy's largest size, and its peak: that of the batches with the most of each size."""
+    """Each strategy's largest size that fits, and the measured peak of its heaviest batches."""
     train, budget = data(name, out)[0], COURSES[name].budget
     text = train.unit == "tokens"
     with training(name, wb.Balanced(budget), {}, train=train) as run:

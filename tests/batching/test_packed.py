@@ -106,6 +106,13 @@ def test_added_tokens_are_neither_data_nor_padding():
     assert roomy.metrics()["input_padding"] == roomy.to_frame()["input_padding"][0] == 3 / 12
 
 
+def test_ranks_are_even_in_a_short_epoch_too():
+    corpus = wb.demo.lengths("librispeech-dev")
+    for strategy in wb.Packed(4000, 5), wb.Packed(20_000):
+        metrics = wb.plan(corpus, strategy, world_size=8).metrics()
+        assert metrics["steps"] < 15 and metrics["idle"] <= 0.01 and metrics["input_padding"] < 0.01
+
+
 def test_one_row_is_shared_among_ranks_that_would_have_none():
     plan = wb.plan(wb.Corpus.from_lengths([10] * 12), wb.Packed(500), world_size=4)
     assert plan.shapes.tolist() == [[1, 30, 0]] * 4

@@ -125,7 +125,8 @@ class Batches(Sequence[Ints]):
     def join(self, other: "Batches") -> "Batches":
         shared, heads = other.order is self.order, self.heads
         if heads is not None and not shared:
-            heads = np.append(heads, np.ones(len(other.order), bool))  # `other` is never packed
+            theirs = np.ones(len(other.order), bool) if other.heads is None else other.heads
+            heads = np.append(heads, theirs)
         return Batches(
             self.order if shared else np.concatenate([self.order, other.order]),
             np.concatenate([self.starts, other.starts + (0 if shared else len(self.order))]),

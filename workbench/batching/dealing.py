@@ -109,6 +109,17 @@ def _split(batches: Batches, items: Items, strategy: Shaping, parts: dict[int, i
     return Batches(batches.order, starts, sizes, shapes, closed_by, batches.heads)
 
 
+def even_shares(costs: Reals, count: int) -> list[list[int]]:
+    """So many lists of places whose costs sum alike: the costliest goes to the least so far."""
+    shares: list[list[int]] = [[] for _ in range(count)]
+    loads = [(0.0, share) for share in range(count)]
+    for at in np.argsort(-costs, stable=True).tolist():
+        load, share = loads[0]
+        shares[share].append(at)
+        heapq.heapreplace(loads, (load + costs.item(at), share))
+    return shares
+
+
 def shard_items(
     order: Ints, items: Items, world: int, batch_size: int, drop_last: bool, start_index: int
 ) -> Batches:

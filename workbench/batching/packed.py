@@ -1,6 +1,7 @@
 """Several items end to end in each row: little padding, and no sorting."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from workbench.arrays import Ints, Reals
 from workbench.batching.batches import Batches, Items, runs
 from workbench.batching.binpacking import fill_rows
+from workbench.batching.dealing import even_shares
 from workbench.batching.sorting import EpochRng, round_up, sort_keys
 from workbench.batching.strategy import MODEL_LIMIT, Strategy, default_cost, items_of
 from workbench.corpus.corpus import Corpus
@@ -21,6 +23,8 @@ from workbench.errors import WorkbenchError, require_int, suggest
 _IN_THE_PROMPT = ("language", "task")
 #: With more batches than this, dealing finds enough of like cost for each step by itself.
 _FEW_BATCHES = 2000
+#: With more steps than this, an uneven last one hardly adds to the ranks' idling.
+_FEW_STEPS = 150
 #: These are matched at random even so, which varies the batches between epochs.
 _RANDOM_STRATA = 2
 
@@ -198,6 +202,41 @@ class Packed(Strategy):
         if items.window:
             return np.asarray(default_cost(*batches.shapes.T), float)
         return batches.sums(default_cost(1, items.input_lengths))
+
+    def deal(
+        self, batches: Batches, items: Items, world: int, tail: str, rng: EpochRng | None
+    ) -> Batches:
+        short = len(batches) < _FEW_STEPS * world
+        if tail == "split" and rng and not items.window and world > 1 and short:
+            batches = self._even_last_step(batches, items, world, rng)
+        return super().deal(batches, items, world, tail, rng)
+
+    def _even_last_step(self, batches: Batches, items: Items, world: int, rng: EpochRng) -> Batches:
+        """The cheapest batches packed anew as one step of equal costs, if they then fit."""
+        cheapest = np.argsort(self.batch_costs(batches, items), stable=True)
+        pooled = cheapest[batches.closed_by[cheapest] != "oversize"][
+            : len(batches) % world or world
+        ]
+        members = batches.take(pooled).flat()
+        if len(members) < world or (len(batches) - len(pooled)) % world:
+            return batches
+        shares = even_shares(default_cost(1, items.input_lengths[members].clip(1)), world)
+        parts = [self._one_batch(items, members[share], rng) for share in shares]
+        if any(len(part) > 1 for part in parts):
+            return batches
+        rest = batches.take(np.delete(np.arange(len(batches)), pooled))
+        return rest.join(functools.reduce(Batches.join, parts))
+
+    def _one_batch(self, items: Items, members: Ints, rng: EpochRng) -> Batches:
+        """In as few rows as hold them, and those about equally full. More than one if they must."""
+        own = items.take(members)
+        options = [self.form_sorted(own, rng)]
+        mean = (own.input_widths + self.spacing[0]).sum() / options[0].shapes[0, 0]
+        if (length := max(1, own.input_widths.max(), int(1.03 * mean))) < self.row_length:
+            options.append(dataclasses.replace(self, row_length=length).form_sorted(own, rng))
+        best = min(options, key=lambda one: (len(one), one.shapes[0, :2].prod()))
+        closed_by = np.full(len(best), "split")
+        return dataclasses.replace(best, order=members[best.order], closed_by=closed_by)
 
     def split(self, batches: Batches, b: int, parts: int, items: Items) -> tuple[Ints, Ints]:
         """Between rows where it has enough; else each row into pieces of like length."""
