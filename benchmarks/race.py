@@ -9,6 +9,7 @@ Lhotse's batches are those of wb.from_toolkit, which the tests hold to the real 
 
 import argparse
 import contextlib
+import dataclasses
 import functools
 import io
 import itertools
@@ -60,6 +61,9 @@ COURSES = {
 OTHERS, OURS = ("Fixed size", "Lhotse"), ("Balanced", "Mixed updates", "Packed")
 #: Shares of a strategy's largest size that fits, and multiples of the preset's learning rate.
 SIZES, RATES = (1, 0.5), (1, 2)
+#: For a short run, by what the size is divided by: the share of the epochs that leaves room for
+#: the extra updates' overhead within two thirds of the time.
+SHORT = {2: 0.66, 4: 0.55}
 MIXED_OVER = 2
 SCORINGS = 6
 LHOTSE = type(wb.from_toolkit("lhotse", {"max_duration": 1}))
@@ -92,6 +96,10 @@ class LhotseOnText(LHOTSE):
 
     def _seconds(self, items):
         return np.maximum(items.input_widths, items.target_widths) / 100
+
+
+def items_in(name, out):
+    return len(data(name, out)[0])
 
 
 def strategy_of(kind, size, text):
@@ -164,6 +172,7 @@ def trained(entry, out):
     if entry["tuning"]:
         train, test = train.select(~held_out), train.select(held_out)
     strategy = strategy_of(entry["kind"], entry["size"], train.unit == "tokens")
+    strategy = dataclasses.replace(strategy, shortest_first=entry.get("first", 0))
     plans = [wb.plan(train, strategy, seed=entry["seed"], epoch=e) for e in range(course.epochs)]
     updates = round(entry.get("share", 1) * sum(plan.updates for plan in plans))
     schedule = {"kind": "Cosine", "lr_max": course.rate * entry["rate"], "end_step": updates}
@@ -230,20 +239,44 @@ class Race:
         best = table["error"].groupby(lambda label: grid[label]["kind"]).idxmin()
         return {kind: (grid[best[kind]], table["error"][best[kind]]) for kind in OTHERS + OURS}
 
+    def hurried(self, size):
+        """The best setting of `Packed` for two thirds of the time, on the held-out part."""
+        grid = {
+            f"size {size // part}, {rate} × the rate, shortest_first={first}": {
+                "kind": "Packed",
+                "size": size // part,
+                "rate": rate,
+                "first": first,
+                "share": SHORT[part],
+            }
+            for part, rate, first in itertools.product(
+                SHORT, (2, 4), range(min(2, self.course.epochs))
+            )
+        }
+        table = summary(self.run(grid, self.course.tuning_seeds, tuning=True))
+        show(f"{self.name}: choosing settings for a short run", table)
+        return grid[table["error"].idxmin()]
+
     def final(self):
         tuned, seeds = self.tune(), self.course.seeds
         settings = {kind: setting for kind, (setting, _) in tuned.items()}
-        best = min(OURS, key=lambda kind: tuned[kind][1])
+        short = self.hurried(self.sizes()["Packed"][0])
         table = summary(self.run(settings, seeds, tuning=False))
         # Random batches with as many updates as the best of ours, whatever memory they need.
-        items = len(data(self.name, self.out)[0]) * self.course.epochs / table["step"][best]
-        settings["Random"] = settings[best] | {"kind": "Random", "size": round(items)}
-        share = round(2 / 3 * table["seconds"]["Lhotse"] / table["seconds"][best], 2)
-        settings[f"{best}, short"] = settings[best] | {"share": share}
+        best = min(OURS, key=lambda kind: tuned[kind][1])
+        items = self.pool.submit(items_in, self.name, self.out).result() * self.course.epochs
+        settings["Random"] = settings[best] | {
+            "kind": "Random",
+            "size": round(items / table["step"][best]),
+        }
+        settings["Packed, short"] = short
         curves = self.run(settings, seeds, tuning=False)
         print(f"\nPeak MiB: { {k: round(v[1] / 2**20, 1) for k, v in self.sizes().items()} }")
         print(*(f"{label}: {setting}" for label, setting in settings.items()), sep="\n")
-        show(f"{self.name}: the test set, {seeds} seeds", summary(curves))
+        show(
+            f"{self.name}: the test set, {seeds} seeds; the best of ours was {best}",
+            summary(curves),
+        )
         return curves
 
     def divisors(self):
@@ -257,7 +290,7 @@ class Race:
             )
             for clip, choice in itertools.product((5, None), ("update", "mean"))
         }
-        table = summary(self.run(settings, max(2, self.course.seeds * 3 // 4), tuning=True))
+        table = summary(self.run(settings, max(2, self.course.seeds // 2), tuning=True))
         show(f"{self.name}: what the loss is divided by", table)
 
 

@@ -87,7 +87,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--sample-rate", metavar="HZ", type=int, help="for lengths in samples")
     add("--root", metavar="DIR", help="the folder that the manifest's paths start from")
     add("--tokenizer", metavar="FILE", help="count this tokenizer's tokens")
-    add("--model", metavar="NAME", help="count what this pretrained model will get")
+    add("--model", metavar="NAME", help="a pretrained model, preset or config to advise for")
     add("--length-column", metavar="NAME", help="the column of lengths, if its name is unusual")
     add("--text-column", metavar="NAME", help="likewise for transcripts")
     add("--lfr", metavar=("M", "N"), type=int, nargs=2, default=(1, 1), help="for the CTC check")

@@ -143,6 +143,13 @@ class Batches(Sequence[Ints]):
             return np.arange(size)
         return np.append(0, np.cumsum(self.heads[start + 1 : start + size]))
 
+    def row_starts(self) -> Ints:
+        """The places in `flat` that begin a row."""
+        if self.heads is None:
+            return np.arange(self.sizes.sum())
+        heads = self.heads[runs(self.starts, self.sizes)]
+        return np.union1d(np.flatnonzero(heads), np.cumsum(self.sizes) - self.sizes)
+
     def rows(self, b: int) -> list[Ints]:
         return np.split(self[b], 1 + np.flatnonzero(np.diff(self.row_of(b))))
 

@@ -72,10 +72,12 @@ def measure(
     largest = int((batches.shapes[:, 0] * batches.shapes[:, 1]).max(initial=0))
     slowest = by_update(costs, accumulate).max(axis=1, initial=0).sum()
     distinct = int(np.count_nonzero(seen))
-    real = inputs * seen
-    useful = real.sum() + np.einsum("i,i", real, inputs, dtype=float) / ATTENTION_LENGTH
+    examples = inputs[members]
+    if corpus.widths.window and len(members):  # what it joins is one example
+        examples = np.add.reduceat(examples, batches.row_starts())
+    useful = examples.sum() + np.einsum("i,i", examples, examples, dtype=float) / ATTENTION_LENGTH
     return {
-        "input_padding": _rest(real.sum(), input_cells),
+        "input_padding": _rest(examples.sum(), input_cells),
         "target_padding": None if targets is None else _rest(int(targets @ seen), target_cells),
         "peak": largest / budget if budget else None,
         "max_padded": largest,
@@ -87,12 +89,13 @@ def measure(
         "shapes": _distinct_rows(batches.shapes),
         "dropped": len(corpus) - distinct,
         "repeated": len(members) - distinct,
-        "mixing": _mixing(inputs[members], batches.sizes, updates),
+        "mixing": mixing_of(corpus, batches, updates),
     }
 
 
-def _mixing(lengths: Ints, sizes: Ints, updates: Ints) -> float:
+def mixing_of(corpus: Corpus, batches: Batches, updates: Ints) -> float:
     """The share of the variance of log length that lies within updates; 1 if there is none."""
+    lengths, sizes = corpus.input_lengths[batches.flat()], batches.sizes
     if not len(lengths) or lengths.clip(1).min() == lengths.max(initial=1):
         return 1.0
     logs = np.log(lengths.clip(1), dtype=float)

@@ -103,6 +103,11 @@ class Strategy(ABC):
         return 1
 
     @property
+    def usual_accumulation(self) -> int:
+        """As `accumulate`, or as a toolkit that the setting is from would have it."""
+        return self.accumulate
+
+    @property
     def spacing(self) -> tuple[int, int]:
         """The gap between the inputs of one row, and the multiple that each starts at."""
         return 0, 1

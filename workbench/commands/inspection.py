@@ -3,20 +3,24 @@
 import json
 import re
 from argparse import Namespace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from workbench.batching.advice import advise, resized, update_size, usual_packed
 from workbench.batching.compare import compare, usual_budget, usual_strategies
 from workbench.batching.plan import Plan, plan
-from workbench.config.load import load_config, parse_overrides
+from workbench.batching.strategy import Strategy
+from workbench.config.load import load_config, parse_overrides, preset_names
+from workbench.config.schema import Config
 from workbench.corpus.check import find_problems, problem_table
-from workbench.corpus.corpus import Corpus, counted_for, model_of
+from workbench.corpus.corpus import Corpus, model_of
 from workbench.corpus.read import read
 from workbench.errors import WorkbenchError, plural, require_int, some
 from workbench.messages import for_command
-from workbench.models.build import task_of
+from workbench.models.build import as_model_sees
 
 #: Of the layout of --json.
 _VERSION = 1
@@ -34,42 +38,57 @@ _COLUMNS = {
 
 def inspect(given: Namespace) -> None:
     corpus = read(given.path, given.target, **{k: getattr(given, k) for k in _READ_OPTIONS})
-    corpus = _counted(corpus, given)
+    corpus, packs = as_model_sees(corpus, _model(given))
     world_size = require_int("--world-size", given.world_size)
     budget = usual_budget(corpus) if given.budget is None else require_int("--budget", given.budget)
     found = find_problems(corpus, tuple(given.lfr), given.subsampling, not given.no_files)
     problems = problem_table(corpus, [f._replace(detail=_worded(f.detail)) for f in found])
     strategies = usual_strategies(corpus, budget)
     table = compare(corpus, strategies, world_size=world_size)
-    recommended = plan(corpus, strategies["Balanced"], world_size=world_size)
+    advice = advise(corpus, budget, world_size, packs=packs)
+    recommended, usual = (
+        plan(corpus, one, world_size=world_size)
+        for one in (advice.strategy, strategies["Balanced"])
+    )
+    more: dict[str, Strategy] = {} if given.model else {"Packed": usual_packed(corpus, budget)}
+    more_rows = compare(corpus, more | {"recommended": advice.strategy}, world_size=world_size)
+    table, notes = pd.concat([table, more_rows]), []
+    if change := resized(update_size(usual), update_size(recommended)):
+        notes.append(f"Against the Balanced row: {change[0].lower()}{change[1:]}")
+    if more:
+        notes.append("Packed needs a model that takes packed rows; name yours with --model.")
     if given.html:
         from workbench.views.report import write_report
 
-        write_report(given.html, corpus, problems, table, recommended)
+        write_report(given.html, corpus, problems, table, recommended, [advice.reason, *notes])
     if given.json:
-        print(json.dumps(_as_data(corpus, problems, table, recommended), indent=1))
+        data = _as_data(corpus, problems, table, recommended)
+        data["recommended"] |= {"reason": advice.reason, "notes": notes}
+        print(json.dumps(data, indent=1))
         return
     print(_printable(_worded(corpus.summary())), "", *_problem_lines(problems, corpus), sep="\n")
     ranks = plural(world_size, "rank")
     print(f"\nStrategies, each set for about {budget:,} padded {corpus.unit} a batch, on {ranks}:")
     print(comparison_text(table), f"\nRecommended: wb.{recommended.strategy!r}", sep="\n")
-    print(repr(recommended).partition("\n")[2])
+    print(f"  {advice.reason}", repr(recommended).partition("\n")[2], *notes, sep="\n")
     if given.html:
         print(f"\nWrote {given.html}")
 
 
-def _counted(corpus: Corpus, given: Namespace) -> Corpus:
+def _model(given: Namespace) -> Config | None:
+    """A preset, a config file, or else the name or folder of a pretrained model."""
     overrides = parse_overrides(given.set)
     if other := [key for key in overrides if not (given.model and key.startswith("model."))]:
         raise WorkbenchError(
             f"--set takes the options of --model, as in model.task; got {other[0]}"
         )
     if given.model is None:
-        return corpus
+        return None
     if given.tokenizer:
         overrides["tokenizer.path"] = given.tokenizer
-    config = load_config({"model": {"pretrained": given.model}}, overrides)
-    return counted_for(corpus, task_of(config).builder)
+    path = Path(given.model)
+    ours = path.is_file() or (given.model in preset_names() and not path.is_dir())
+    return load_config(given.model if ours else {"model": {"pretrained": given.model}}, overrides)
 
 
 def comparison_text(table: pd.DataFrame) -> str:

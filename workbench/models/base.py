@@ -30,6 +30,8 @@ class Model(nn.Module, ABC):
 
     #: Whether every batch gives every weight a gradient, which saves DDP a search.
     uses_all_weights = True
+    #: Whether `loss` takes what its collator's `pack` makes.
+    takes_packed = False
 
     def __init__(self, config: Config) -> None:
         super().__init__()

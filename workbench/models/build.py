@@ -11,6 +11,8 @@ from msgspec.structs import replace
 from workbench.config.load import ConfigLike, load_config
 from workbench.config.schema import PRETRAINED_OPTIONS, Config
 from workbench.config.schema import Model as ModelKeys
+from workbench.corpus.corpus import Corpus, model_of, require_corpus
+from workbench.corpus.counting import ModelInputs
 from workbench.errors import WorkbenchError, require_choice
 from workbench.models.pretrained.model import Pretrained, adopted
 from workbench.models.pretrained.task import pretrained_task
@@ -62,6 +64,23 @@ def config_and_model(
         source = replace(own, max_steps=None) if own else source
     settings = model.settings if isinstance(model := adopted(model), Pretrained) else {}
     return load_config(source, settings | dict(overrides or {})), model
+
+
+def as_model_sees(corpus: Corpus, model: Any) -> tuple[Corpus, bool]:
+    """The corpus as a model, preset or config counts it, and whether that takes packed rows."""
+    require_corpus(corpus)
+    if model is None:
+        return corpus, bool((known := model_of(corpus)) and not known.packing_obstacle())
+    inputs = getattr(model, "inputs", None)
+    if not isinstance(inputs, ModelInputs):
+        task = task_of(*config_and_model(model, None))
+        if (inputs := task.model_inputs) is None:
+            if (task.input_kind == "tokens") != (corpus.unit == "tokens"):
+                raise WorkbenchError(
+                    f"{task.config.name} does not read {corpus.unit}, as {corpus.name} holds"
+                )
+            return corpus, not task.packing_obstacle()
+    return inputs.count(corpus), not inputs.packing_obstacle()
 
 
 def _any_pretrained(*models: Any) -> bool:

@@ -21,6 +21,8 @@ from workbench.models.search.prefixes import Fusion
 class CTC(Model):
     """With `interctc_blocks`, those blocks also predict, and feed their prediction forward."""
 
+    takes_packed = True
+
     def __init__(self, config: Config) -> None:
         super().__init__(config)
         model, size = config.model, vocab_size(config)

@@ -33,6 +33,7 @@ class Custom(Model):
     def __init__(self, config: Config, module: nn.Module) -> None:
         super().__init__(config)
         self.module: Any = module
+        self.takes_packed = self._has_loss and getattr(module, "takes_packed", False)
 
     def unwrapped(self) -> nn.Module:
         module: nn.Module = self.module

@@ -22,6 +22,8 @@ from workbench.models.search.prefixes import Fusion, Prefixes
 
 
 class LanguageModel(Model):
+    takes_packed = True
+
     def __init__(self, config: Config) -> None:
         super().__init__(config)
         decoder, size = config.model.decoder, vocab_size(config)

@@ -21,6 +21,8 @@ from workbench.models.search.prefixes import Fusion, Prefix
 class EncoderDecoder(Model):
     """The target embedding is the output layer, and the source's if the vocabulary is shared."""
 
+    takes_packed = True
+
     def __init__(self, config: Config) -> None:
         super().__init__(config)
         model, size = config.model, vocab_size(config)

@@ -1,15 +1,25 @@
 """The quickest strategy that fits a memory size, and the item that stands in its way."""
 
+import bisect
 import dataclasses
 import html
+import math
 import textwrap
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from workbench.batching.advice import (
+    balanced_advice,
+    resized,
+    update_size,
+    usual_packed,
+    why_packed,
+)
 from workbench.batching.balanced import Balanced
 from workbench.batching.compare import usual_budget
+from workbench.batching.packed import Packed
 from workbench.batching.plan import Plan, plan
 from workbench.batching.strategy import Strategy, items_of, require_strategy
 from workbench.corpus.corpus import Corpus, counted_for
@@ -22,12 +32,14 @@ from workbench.errors import (
     require_int,
     some,
 )
+from workbench.models.build import as_model_sees
 from workbench.models.pretrained.model import Pretrained
 from workbench.units import format_bytes, format_seconds, parse_bytes
 
-_TARGET_WEIGHTS = (0.35, 1.0)
-#: Another target weight has to save this share of the time to displace the default.
-_WORTHWHILE = 0.01
+_KNOBS = {"target_weight", "randomness"}
+#: Packed rows have no cap on memory, so it is predicted for so many epochs; and exact packing
+#: takes up to this much more than the padded batches that a cost model is fitted to.
+_PACKED_EPOCHS, _PACKING_MEMORY = 3, 1.15
 #: A prediction this far beyond the measured shapes is pointed out.
 _TRUSTED_REACH = 1.5
 _FEW_SHAPES = 16
@@ -40,13 +52,15 @@ class Recommendation:
     """What `recommend` returns. Times are for an epoch, memory is for a rank; both are predicted.
 
     Attributes:
+        reason: why this strategy, in one sentence.
         limiting_item: the id of the item that needs the most memory, if it cannot fit or takes
             the room of two or more at the 99th percentile.
         skipped: the ids of the items that cannot fit even alone, which the strategy leaves out.
         current_seconds: the same as `seconds` for the present setting, if one was given.
     """
 
-    strategy: Balanced
+    strategy: Balanced | Packed
+    reason: str
     plan: Plan
     memory: int
     seconds: float
@@ -79,7 +93,7 @@ class Recommendation:
             )
         wrapped = [
             textwrap.fill(line, 96, initial_indent="  ", subsequent_indent="    ")
-            for line in [*lines, *self.notes]
+            for line in [self.reason, *lines, *self.notes]
         ]
         return "\n".join([repr(self.strategy), *wrapped])
 
@@ -95,10 +109,13 @@ def recommend(
     world_size: int = 1,
     current: Strategy | None = None,
     headroom: float = 0.1,
-    model: Pretrained | None = None,
+    model: Any = None,
     **options: Any,
 ) -> Recommendation:
     """A `Balanced` whose every batch is as large as fits, with its predicted epoch time.
+
+    Its updates are mixed where that costs little. For a model that is known to take packed rows,
+    from `pretrained` or given as `model`, it is a `Packed` instead, unless there are `options`.
 
     Args:
         memory: one rank's memory, in bytes or as in "24GiB".
@@ -107,7 +124,7 @@ def recommend(
         current: the present setting, to compare with.
         headroom: the share of `memory` to leave for fragmentation and the model's error.
             `cost.overhead_bytes(world_size)` is set aside too.
-        model: from `pretrained`, to count the corpus for, where `cost` was loaded from a file.
+        model: the one that `cost` was measured on: from `pretrained`, a preset or a config.
         options: further arguments of `Balanced`, such as `max_items`.
     """
     if not isinstance(cost, CostModel | Pretrained):
@@ -122,7 +139,7 @@ def recommend(
         typical = int(np.median(items_of(corpus).input_widths))
         budget = max(usual_budget(corpus), _FEWEST_ROWS * typical)
         cost = profile(cost, corpus, budget, shapes=_FEW_SHAPES, repeats=1)
-    corpus = cost.counted(counted_for(corpus, model))
+    corpus, packs = as_model_sees(corpus if model else cost.counted(corpus), model)
     overhead = cost.overhead_bytes(require_int("world_size", world_size))
     limit = max(1, int(size * (1 - require_between("headroom", headroom, 0, 0.9))) - overhead)
     aside = f"{format_bytes(overhead)} for " + " and ".join(
@@ -148,15 +165,13 @@ def recommend(
     if (len(unfit) or len(beyond)) and "oversize" not in options:
         base = dataclasses.replace(base, oversize="skip")
 
-    best = plan(corpus, base, world_size=world_size)
-    if items.has_targets and "target_weight" not in options:
-        for weight in _TARGET_WEIGHTS:
-            other = dataclasses.replace(
-                best, strategy=dataclasses.replace(base, target_weight=weight)
-            )
-            if cost.seconds(other) < cost.seconds(best) * (1 - _WORTHWHILE):
-                best = other
-    assert isinstance(best.strategy, Balanced)
+    best = _packed(corpus, cost, limit, world_size) if packs and not options else None
+    if best is None:
+        first, tune = plan(corpus, base, world_size=world_size), not options.keys() & _KNOBS
+        strategy, reason = balanced_advice(first, cost.seconds, tune=tune)
+        best = dataclasses.replace(first, strategy=strategy)
+    else:
+        reason = why_packed(best)
 
     # The costliest item against one at the 99th percentile.
     pair = order[[0, min(len(order) - 1, -(-len(order) // 100))]]
@@ -192,8 +207,12 @@ def recommend(
         present = plan(corpus, current.for_ranks(world_size), world_size=world_size)
     if present is not None and (missing := len(corpus) - len(np.unique(present.batches.flat()))):
         notes.append(f"the present setting leaves out {plural(missing, 'item')}")
+    if present is not None and (change := resized(update_size(present), update_size(best))):
+        notes.append(change)
+    assert isinstance(best.strategy, Balanced | Packed)
     return Recommendation(
         strategy=best.strategy,
+        reason=reason,
         plan=best,
         memory=size,
         seconds=cost.seconds(best),
@@ -204,6 +223,24 @@ def recommend(
         current_peak_bytes=None if present is None else cost.peak_bytes(present),
         notes=tuple(notes),
     )
+
+
+def _packed(corpus: Corpus, cost: CostModel, limit: int, world_size: int) -> Plan | None:
+    """The largest packed rows that fit; None if even those that hold the widest item do not."""
+    items, window = items_of(corpus), corpus.widths.fixed[0]
+    least = window or max(1, int(items.input_widths.max()), int(items.target_widths.max()))
+    growth = math.log(max(1.0, items.input_widths.sum() / world_size / least), 1.03)
+    budgets = [int(least * 1.03**k) for k in range(int(growth) + 2)]
+
+    def planned(budget: int, epoch: int = 0) -> Plan:
+        return plan(corpus, usual_packed(corpus, budget), world_size=world_size, epoch=epoch)
+
+    def too_large(budget: int) -> bool:
+        peaks = (cost.peak_bytes(planned(budget, epoch)) for epoch in range(_PACKED_EPOCHS))
+        return any(peak * (1 if window else _PACKING_MEMORY) > limit for peak in peaks)
+
+    fitting = bisect.bisect(budgets, False, key=too_large)
+    return planned(budgets[fitting - 1]) if fitting else None
 
 
 def _lengths(corpus: Corpus, item: int) -> str:

@@ -138,7 +138,7 @@ class Espnet(Imported):
         return max(1, int(self.batch_bins / each)) if self._by_bins else None
 
     @property
-    def _accumulation(self) -> int:
+    def usual_accumulation(self) -> int:
         return self.accum_grad
 
     def _intended(self) -> list[Limit]:

@@ -139,10 +139,9 @@ def _losses(source: Plan, there: Plan, caps: Caps) -> list[str]:
         )
     if isinstance(strategy, Balanced):
         notes.append("randomness, target_weight and the balancing of ranks do not carry over.")
-    if strategy.accumulate > 1:
-        notes.append(f"Accumulate {strategy.accumulate} batches for updates of the same size.")
-    if strategy.shortest_first:
-        notes.append("shortest_first does not carry over.")
+    for name in ("mix_updates", "shortest_first"):
+        if getattr(strategy, name, None):
+            notes.append(f"{name} does not carry over: the toolkit orders batches in its own way.")
     names = [limit.name for limit in caps.limits.limits]
     if indirect := [name for name in names if name not in ("budget", "max_items", "bucket size")]:
         notes.append(f"The sizes allow for {' and '.join(indirect)} on this corpus only.")
@@ -150,8 +149,8 @@ def _losses(source: Plan, there: Plan, caps: Caps) -> list[str]:
         notes.append("Rounded and fixed shapes do not carry over: batches pad to their longest.")
     if getattr(strategy, "drop_last", False) or getattr(strategy, "drop_last_iter", False):
         notes.append("drop_last does not carry over: the setting keeps short batches.")
-    if isinstance(strategy, Imported) and strategy._accumulation > 1:
-        notes.append(f"Accumulate {strategy._accumulation} batches for updates of the same size.")
+    if (steps := strategy.usual_accumulation) > 1:
+        notes.append(f"Accumulate {steps} batches for updates of the same size.")
     if skipped := len(source.corpus) - len(caps.corpus):
         notes.append(f"Remove the {skipped:,} items that the strategy leaves out from the data.")
     lost = np.flatnonzero(np.bincount(there.batches.flat(), minlength=len(caps.corpus)) == 0)

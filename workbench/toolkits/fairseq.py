@@ -91,7 +91,7 @@ class Fairseq(Imported):
         return self.batch_size
 
     @property
-    def _accumulation(self) -> int:
+    def usual_accumulation(self) -> int:
         return self.update_freq
 
     @property

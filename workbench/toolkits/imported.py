@@ -117,7 +117,7 @@ class Imported(Strategy):
 
     def explain(self, corpus: Corpus | None = None) -> str:
         """What the setting means, in plain words; given a corpus, also what it does to that."""
-        meaning, world, turns = self._meaning(), self.world_size, self._accumulation
+        meaning, world, turns = self._meaning(), self.world_size, self.usual_accumulation
         ranks = plural(world, "rank")
         rows = [
             ("Counts", meaning.counts),
@@ -146,7 +146,7 @@ class Imported(Strategy):
         if not len(epoch):
             return [("Here", f"no batch at all from {corpus.name}")]
         metrics, sizes = epoch.metrics(), epoch.batches.sizes
-        update = sizes.mean() * self.world_size * self._accumulation
+        update = sizes.mean() * self.world_size * self.usual_accumulation
         n, t, _ = epoch.shapes[epoch.shapes[:, :2].prod(axis=1).argmax()]
         return [
             (
@@ -168,11 +168,6 @@ class Imported(Strategy):
     @abstractmethod
     def _intended(self) -> list[Limit]:
         """The limits that the setting asks for, kept or not; none if it has no clear ones."""
-
-    @property
-    def _accumulation(self) -> int:
-        """Batches a rank in one update."""
-        return 1
 
     def step_costs(self, shapes: Ints) -> NDArray[np.float64] | None:
         # `form` lists whole steps. Ranking batches by position keeps each step's together.

@@ -123,7 +123,7 @@ class Nemo(Imported):
         return None if self.bucket_batch_size else self.batch_size
 
     @property
-    def _accumulation(self) -> int:
+    def usual_accumulation(self) -> int:
         return self.accumulate_grad_batches
 
     def _intended(self) -> list[Limit]:

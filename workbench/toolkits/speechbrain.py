@@ -107,7 +107,7 @@ class SpeechBrain(Imported):
         return self.max_batch_ex if self._is_dynamic else self.batch_size
 
     @property
-    def _accumulation(self) -> int:
+    def usual_accumulation(self) -> int:
         return self.grad_accumulation_factor
 
     def _intended(self) -> list[Limit]:

@@ -113,7 +113,7 @@ class Transformers(Imported):
         return self._loader_size // (self.world_size if self.split_batches else 1)
 
     @property
-    def _accumulation(self) -> int:
+    def usual_accumulation(self) -> int:
         return self.gradient_accumulation_steps
 
     def _intended(self) -> list[Limit]:

@@ -18,6 +18,7 @@ from workbench.loading.packed import PackedBatch
 from workbench.loading.state import state_of
 from workbench.loading.workers import deaths_deferred
 from workbench.models.base import Model
+from workbench.models.tasks import cannot_pack
 from workbench.progress import say
 from workbench.runs.metrics_log import MetricsLog
 from workbench.runs.pulse import SLOW_SECONDS
@@ -53,6 +54,9 @@ class Training:
         device = group.device(self.config)
         seed_all(device, self.config.seed)
         self.model = job.task.build().to(device).train()
+        if job.strategy.packs and not self.model.takes_packed:
+            name = type(self.model.unwrapped()).__name__
+            raise cannot_pack(name, "it has no loss(batch) for them", job.strategy.input_cap)
         self.feed = Feed(job, group, device)
         self.loader, self.update = self.feed.loader, Updater(self.model, group)
         if not group.rank:

@@ -1,5 +1,6 @@
 """A corpus's report as one HTML file that needs no network and runs no script."""
 
+from collections.abc import Sequence
 from html import escape
 from pathlib import Path
 
@@ -30,7 +31,12 @@ svg {{ margin-top: 16px }} dt {{ font-weight: 600; float: left; width: 120px }}
 
 
 def write_report(
-    path: PathLike, corpus: Corpus, problems: pd.DataFrame, table: pd.DataFrame, plan: Plan
+    path: PathLike,
+    corpus: Corpus,
+    problems: pd.DataFrame,
+    table: pd.DataFrame,
+    plan: Plan,
+    reasons: Sequence[str] = (),
 ) -> Path:
     """`problems` is from `wb.check`, `table` from `wb.compare`, and `plan` the one to recommend."""
     sides = pictures.sides_of(corpus)
@@ -46,6 +52,7 @@ def write_report(
         f"<details><summary>What the columns mean</summary><dl>{''.join(meanings)}</dl></details>",
         "<h2>Recommended setting</h2>",
         html.code(python_of(plan, (1, 1))),
+        *map(html.note, reasons),
         html.tiles(headlines.of_plan(plan)),
         *(html.alert(text) for text in headlines.cautions(plan)),
     ]

@@ -24,6 +24,7 @@ _FROZEN = "checksum of the frozen weights"
 
 class PretrainedModule(Model):
     uses_all_weights = False  # layers may be dropped at random
+    takes_packed = True  # as far as its collator packs
 
     def __init__(self, config: Config, family: Family, module: nn.Module) -> None:
         super().__init__(config)

@@ -10,15 +10,17 @@ from typing import TYPE_CHECKING, Any
 import ipywidgets as widgets
 
 import workbench
+from workbench.batching.advice import Advice, advise, resized, update_size, usual_packed
 from workbench.batching.balanced import Balanced
 from workbench.batching.compare import usual_budget, usual_strategies
 from workbench.batching.plan import Plan, measured_plan
 from workbench.batching.strategy import Strategy, require_strategy
-from workbench.corpus.corpus import Corpus, counted_for, model_of
+from workbench.corpus.corpus import Corpus, model_of
 from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError, plural, require_int
 from workbench.features.lfr import checked_lfr
 from workbench.files import PathLike
+from workbench.models.build import as_model_sees
 from workbench.views import headlines, html, pictures
 from workbench.views.canvas import draw, new_figure, png
 from workbench.views.chart import ACCENT, INK, Chart, shorten
@@ -51,16 +53,15 @@ def tune(
     """Open a dashboard for tuning a corpus's batches. The arguments are its first setting.
 
     Args:
-        strategy: defaults to `Balanced` at a usual budget for the corpus.
+        strategy: by default, what suits the corpus, the model and the ranks, at a usual budget.
         lfr: (m, n), to stack m frames and advance by n.
         cost: from `wb.profile`, to show predicted hours and peak memory.
-        model: from `wb.pretrained`, to show the tensors that it will get.
+        model: from `wb.pretrained`, to show the tensors that it will get; or a preset or config.
     """
     pictures.sides_of(corpus)
     if cost is not None and not isinstance(cost, CostModel):
         raise WorkbenchError(f"cost must be a cost model from wb.profile, got {cost!r}")
-    corpus = counted_for(corpus, model)
-    corpus = cost.counted(corpus) if cost else corpus
+    corpus, packs = as_model_sees(cost.counted(corpus) if cost and not model else corpus, model)
     if not isinstance(lfr, tuple | list) or len(lfr) != 2:
         raise WorkbenchError(f"lfr must be (m, n), as in (4, 3), got {lfr!r}")
     m, n, _ = checked_lfr(*lfr)
@@ -77,7 +78,12 @@ def tune(
     }
     if corpus.unit != "frames" or inputs:
         del shared["m"], shared["n"]
-    return Tuner(corpus, strategy, shared, cost)
+    if strategy is not None:
+        require_strategy(strategy)
+        return Tuner(corpus, Advice(strategy, ""), shared, cost)
+    return Tuner(
+        corpus, advise(corpus, usual_budget(corpus), world_size, packs=packs), shared, cost
+    )
 
 
 class Tuner(Panel):
@@ -90,19 +96,20 @@ class Tuner(Panel):
     def __init__(
         self,
         corpus: Corpus,
-        strategy: Strategy | None,
+        opening: Advice,
         shared: dict[str, Any],
         cost: CostModel | None,
     ) -> None:
         self._corpus, self._cost, self._shared = corpus, cost, shared
-        budget = usual_budget(corpus)
-        if strategy is not None:
-            require_strategy(strategy)
+        self._opening, strategy, budget = opening, opening.strategy, usual_budget(corpus)
+        if not opening.reason:
             budget = max(strategy.input_cap or budget, int(corpus.input_lengths.max()) + 1)
         starts = usual_strategies(corpus, budget)
-        starts = {"Balanced": starts.pop("Balanced")} | starts
-        kind = "Balanced" if strategy is None else type(strategy).__name__
-        starts[kind] = strategy or starts[kind]
+        starts = {
+            "Balanced": starts.pop("Balanced"),
+            "Packed": usual_packed(corpus, budget),
+        } | starts
+        starts[kind := type(strategy).__name__] = strategy
         self._knobs = {name: Knobs(start, corpus, cost) for name, start in starts.items()}
         self._kind = widgets.Dropdown(
             options=list(starts), value=kind, description="strategy", layout={"width": "auto"}
@@ -221,7 +228,12 @@ class Tuner(Panel):
         self._tiles.value = html.tiles(self._figures, self._baseline)
         self._code.value = html.block(html.code(python_of(now, self.lfr)))
         cautions = " ".join(headlines.cautions(now))
-        self._say(html.alert(cautions) if cautions else html.note(headlines.closed_by(now)))
+        notice = html.alert(cautions) if cautions else html.note(headlines.closed_by(now))
+        if now.strategy == self._opening.strategy and self._opening.reason:
+            notice += html.note(self._opening.reason)
+        if change := resized(self._baseline_update, update_size(now)):
+            notice += html.note(change)
+        self._say(notice)
         self._aim_frontier()
         self._draw_tab()
 
@@ -233,7 +245,7 @@ class Tuner(Panel):
 
     def _set_baseline(self, now: Plan) -> None:
         self._baseline = {figure.name: figure.value for figure in self._figures}
-        self._baseline_metrics = now.metrics()
+        self._baseline_metrics, self._baseline_update = now.metrics(), update_size(now)
         ranks = plural(now.world_size, "rank")
         self._pinned.value = html.block(html.note(f"Baseline: {now.strategy!r:.120} on {ranks}"))
 

@@ -1,0 +1,182 @@
+"""Which setting to start from, by what the races in the manual's benchmarks show.
+
+They show that mixed updates learn more than sorted ones of the same size, that packed rows mix at
+no cost in time, and that in a short run nothing counts as much as the number of updates.
+"""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.arrays import by_update
+from workbench.batching.balanced import Balanced
+from workbench.batching.compare import usual_strategies
+from workbench.batching.metrics import cells_of, mixing_of
+from workbench.batching.packed import Packed
+from workbench.batching.plan import Plan, plan
+from workbench.batching.strategy import Strategy, items_of
+from workbench.corpus.corpus import Corpus
+from workbench.errors import plural
+
+#: What is tried for (target_weight, randomness) beside the defaults, and the share of the time
+#: that it has to save.
+_KNOBS, _WORTHWHILE = ((0.35, 0.4), (0.0, 0.4), (0.0, 0.05), (0.0, 0.0), (1.0, 0.4)), 0.01
+#: Mixing may cost this share of an epoch's time, and is enough from this `mixing` on.
+_MOST_EXTRA_TIME, _WELL_MIXED = 0.05, 0.8
+#: Updates are made no larger where an epoch would have fewer than this.
+_FEWEST_UPDATES = 100
+_RESIZED = 1.15
+
+Seconds = Callable[[Plan], float]
+
+
+class Advice(NamedTuple):
+    strategy: Strategy
+    #: One sentence.
+    reason: str
+
+
+def advise(corpus: Corpus, budget: int, world_size: int, *, packs: bool) -> Advice:
+    """For updates of about `budget` a rank. `packs` says whether the model takes packed rows."""
+    base = usual_strategies(corpus, budget)["Balanced"]
+    assert isinstance(base, Balanced)
+    if packs:
+        packed = usual_packed(corpus, budget)
+        return Advice(packed, why_packed(plan(corpus, packed, world_size=world_size)))
+    return balanced_advice(plan(corpus, base, world_size=world_size), _work, tune=True)
+
+
+def usual_packed(corpus: Corpus, budget: int) -> Packed:
+    window, targets = corpus.widths.fixed[0], corpus.target_lengths
+    if not window:
+        return Packed(
+            budget,
+            target_length=budget if corpus.unit == "tokens" and targets is not None else None,
+        )
+    most = corpus.widths.window and corpus.widths.window.most_tokens
+    beyond = corpus.input_lengths.max() > window or (
+        most and targets is not None and targets.max() > most
+    )
+    return Packed(window, max(1, budget // window), oversize="skip" if beyond else "error")
+
+
+def why_packed(packed: Plan) -> str:
+    if not packed.corpus.widths.window:
+        return (
+            "The model takes packed rows exactly, so every batch samples all lengths (mixing "
+            f"{mixing_of(packed.corpus, packed.batches, packed.update_of):.2f}) without padding."
+        )
+    each = packed.batches.sizes.sum() / max(1, packed.shapes[:, 0].sum())
+    return (
+        f"The model pads every clip to {packed.corpus.widths.fixed[0] / 100:g} s, so a window that "
+        f"joins {each:.1f} utterances trains on that many for the price of one."
+    )
+
+
+def balanced_advice(first: Plan, seconds: Seconds, *, tune: bool) -> Advice:
+    """A `Balanced` within the caps of this plan's. `tune` lets its two knobs change."""
+    base = first.strategy
+    assert isinstance(base, Balanced)
+
+    def planned(strategy: Strategy) -> Plan:
+        return dataclasses.replace(first, strategy=strategy)
+
+    def tuned(start: Plan) -> Plan:
+        best = start
+        for weight, randomness in _KNOBS if tune and _padding(start) > 2 * _WORTHWHILE else ():
+            if start.corpus.target_lengths is None:
+                weight = base.target_weight
+            knobs = {"target_weight": weight, "randomness": randomness}
+            other = planned(dataclasses.replace(start.strategy, **knobs))  # type: ignore[arg-type]
+            if seconds(other) < seconds(best) * (1 - _WORTHWHILE):
+                best = other
+        return best
+
+    best = plain = tuned(first)
+    for mixed in _mixed_settings(plain):
+        if _mixing(best) >= _WELL_MIXED:
+            break
+        one = tuned(planned(mixed))
+        quick = seconds(one) <= seconds(plain) * (1 + _MOST_EXTRA_TIME)
+        if quick and _mixing(one) > _mixing(best) + 0.2:
+            best = one
+    return Advice(best.strategy, _why_balanced(first, plain, best))
+
+
+def _mixed_settings(plain: Plan) -> list[Balanced]:
+    """A budget is divided, so an update keeps its size. Batches that fill a memory stay whole."""
+    base, items = plain.strategy, items_of(plain.corpus)
+    assert isinstance(base, Balanced)
+    if base.mix_updates or plain.steps < 2 or plain.corpus.widths.fixed[0]:
+        return []
+    settings = []
+    for steps in itertools.islice((1, 2, 4), plain.world_size == 1, None):
+        if base.memory is not None or base.budget is None:
+            if steps == 1 or plain.steps >= steps * _FEWEST_UPDATES:
+                settings.append(dataclasses.replace(base, mix_updates=steps))
+            continue
+        budget, targets = base.budget // steps, base.target_budget and base.target_budget // steps
+        if items.input_widths.max() <= budget and items.target_widths.max() <= (targets or np.inf):
+            settings.append(
+                dataclasses.replace(base, budget=budget, target_budget=targets, mix_updates=steps)
+            )
+    return settings
+
+
+def _why_balanced(first: Plan, plain: Plan, best: Plan) -> str:
+    gains = []
+    if best is not plain:
+        count = best.world_size * best.accumulate
+        gains.append(
+            f"each update draws its {count} batches from all lengths (mixing {_mixing(best):.2f} "
+            f"in place of {_mixing(plain):.2f}), which learns more than one length does"
+        )
+    if _padding(best) < _padding(first) - _WORTHWHILE:
+        gains.append(
+            f"input padding is {_padding(best):.1%}, against {_padding(first):.1%} by default"
+        )
+    if gains:
+        return f"With this setting {', and '.join(gains)}."
+    if _mixing(best) >= _WELL_MIXED:
+        return "The updates sample all lengths as they are."
+    return (
+        f"Updates stay sorted, since on {plural(best.world_size, 'rank')} and at this size, mixing "
+        "them would cost time or leave too few."
+    )
+
+
+def _mixing(one: Plan) -> float:
+    return mixing_of(one.corpus, one.batches, one.update_of)
+
+
+def _padding(one: Plan) -> float:
+    cells = cells_of(one.corpus, one.batches)[:, 0].sum()
+    return float(1 - one.batches.sums(one.corpus.input_lengths).sum() / cells) if cells else 0.0
+
+
+def _work(one: Plan) -> float:
+    """In place of measured time. A target of text costs what an input does; speech's, little."""
+    inputs = by_update(one.rank_costs(), one.accumulate).max(axis=1, initial=0).sum()
+    targets = cells_of(one.corpus, one.batches)[:, 1].sum() / one.world_size
+    return float(inputs + targets * (1 if one.corpus.unit == "tokens" else 0.25))
+
+
+def update_size(one: Plan) -> float:
+    """The real input of a mean update, over all ranks."""
+    updates = -(-one.steps // one.strategy.usual_accumulation)
+    return float(one.batches.sums(one.corpus.input_lengths).sum() / max(1, updates))
+
+
+def resized(before: float, after: float) -> str | None:
+    """For two values of `update_size`: what the change means, unless it is slight."""
+    if not (before and after) or 1 / _RESIZED < (ratio := after / before) < _RESIZED:
+        return None
+    times, root = (f"{float(f'{value:.2g}'):g}" for value in (ratio, math.sqrt(ratio)))
+    return (
+        f"An update holds {times}× as much data; the usual rule is to multiply the learning rate "
+        f"by {root} for Adam, or by {times} for SGD."
+    )
