@@ -17,6 +17,7 @@ import torch
 from speed import matched
 
 import workbench as wb
+from workbench.batching.metrics import whole_shape
 from workbench.models.build import task_of
 from workbench.profiling.memory import Meter
 from workbench.training.devices import gpu_kernels, release_gpu_memory
@@ -53,8 +54,9 @@ def measured_bytes(model, plan, cost, device):
     """The peak of training's update over the five batches that are predicted to need most."""
     task, config = task_of(model.config), model.config
     update = Updater(task.build().to(device), Group(), skip_nonfinite=False)
-    largest = plan.shapes[cost.bytes_at(*plan.shapes.T).argsort()[-5:]].tolist()
-    steps = [lambda shape=shape: update([task.example(shape)], 0.0) for shape in largest]
+    largest = plan.work_shapes[cost.bytes_at(*plan.work_shapes.T).argsort()[-5:]]
+    batches = (task.example(whole_shape(shape), plan.strategy.packs) for shape in largest)
+    steps = [lambda batch=batch: update([batch], 0.0) for batch in batches]
     with gpu_kernels(config):
         return max(map(Meter(steps[0]).peak, steps))
 

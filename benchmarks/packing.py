@@ -1,6 +1,6 @@
 """How well and how fast `Packed` and `mix_updates` plan, on real lengths.
 
-    python benchmarks/packing.py [quality] [time]
+    python benchmarks/packing.py [quality] [peers] [time]
 
 The peer in time is TRL's pack_dataset, if trl and datasets are installed.
 """
@@ -53,6 +53,32 @@ def quality():
             )
 
 
+def peers():
+    """The README's table: all of AMI. The others' batches are those of wb.from_toolkit."""
+    table = pd.read_csv(shared("lengths/ami.tsv"), sep="\t").to_numpy()
+    corpus = wb.Corpus.from_lengths(*table[np.random.default_rng(0).permutation(len(table))].T)
+    settings = {
+        "lhotse": {"max_duration": 200, "num_buckets": 30, "buffer_size": 20_000, "shuffle": True},
+        "nemo": wb.to_toolkit(wb.Balanced(20_000), corpus, "nemo", world_size=RANKS).setting,
+        "speechbrain": {"max_batch_length": 200, "num_buckets": 200, "shuffle": True},
+        "espnet2": {
+            "batch_type": "length",
+            "batch_bins": RANKS * 20_000,
+            "feats_type": "extracted",
+        },
+        "fairseq": "--max-tokens 20000 --required-batch-size-multiple 1 --grouped-shuffling",
+    }
+    ours = (
+        wb.Balanced(20_000),
+        wb.Balanced(10_000, mix_updates=2, oversize="alone"),
+        wb.Packed(20_000),
+    )
+    strategies = {repr(one): one for one in ours}
+    strategies |= {name: wb.from_toolkit(name, own) for name, own in settings.items()}
+    shown = ["input_padding", "target_padding", "max_padded", "repeat", "mixing", "idle", "dropped"]
+    print(wb.compare(corpus, strategies, world_size=RANKS)[shown].round(3).to_string())
+
+
 def trl(lengths, room):
     """It moves the tokens too, so each item is given a tenth of its frames, of one byte each."""
     import datasets
@@ -89,7 +115,7 @@ def timing(items=1_000_000, runs=5):
 
 
 if __name__ == "__main__":
-    parts = {"quality": quality, "time": timing}
+    parts = {"quality": quality, "peers": peers, "time": timing}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     for part in parser.parse_args().parts:

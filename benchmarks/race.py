@@ -18,6 +18,7 @@ import multiprocessing
 import os
 import tempfile
 import threading
+import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -55,7 +56,7 @@ SMALL = {
 }
 COURSES = {
     "demo": Course("tiny-ctc", {}, 8000, 4, 6e-3, 8, 2),
-    "an4": Course("an4-ctc", {"augment.stretch": 1}, 4000, 12, 4e-3, 4, 1),
+    "an4": Course("an4-ctc", {"augment.stretch": 1}, 4000, 12, 4e-3, 3, 1),
     "multi30k": Course("multi30k-transformer", SMALL, 1200, 1, 5e-3, 3, 1),
 }
 OTHERS, OURS = ("Fixed size", "Lhotse"), ("Balanced", "Mixed updates", "Packed")
@@ -186,6 +187,26 @@ def trained(entry, out):
     return table.dropna(subset="error")[["step", "seconds", "error"]].to_dict("records")
 
 
+def paces(name, settings, out, rounds=20):
+    """The seconds that an update of each takes. They run by turns, since a core's speed drifts."""
+    train = data(name, out)[0]
+    with contextlib.ExitStack() as stack:
+        runs, times = {}, {label: [] for label in settings}
+        for label, own in settings.items():
+            strategy = strategy_of(own["kind"], own["size"], train.unit == "tokens")
+            runs[label] = stack.enter_context(training(name, strategy, {}, train=train))
+            runs[label].feed.start_epoch()
+        for turn in range(-2, rounds):  # the first two warm up
+            for label, run in runs.items():
+                for _ in range(min(10, -(-run.loader.plan.updates // 10))):
+                    if not run.feed.left:
+                        run.end_epoch()
+                    began = time.process_time()
+                    run.step()
+                    times[label] += [time.process_time() - began] * (turn >= 0)
+    return {label: float(np.mean(own)) for label, own in times.items()}
+
+
 class Race:
     def __init__(self, name, options, pool):
         self.name, self.course, self.out, self.pool = name, COURSES[name], options.out, pool
@@ -239,7 +260,7 @@ class Race:
         best = table["error"].groupby(lambda label: grid[label]["kind"]).idxmin()
         return {kind: (grid[best[kind]], table["error"][best[kind]]) for kind in OTHERS + OURS}
 
-    def hurried(self, size):
+    def hurried(self, size, usual_rate):
         """The best setting of `Packed` for two thirds of the time, on the held-out part."""
         grid = {
             f"size {size // part}, {rate} × the rate, shortest_first={first}": {
@@ -250,7 +271,7 @@ class Race:
                 "share": SHORT[part],
             }
             for part, rate, first in itertools.product(
-                SHORT, (2, 4), range(min(2, self.course.epochs))
+                SHORT, (usual_rate, 2 * usual_rate), range(min(2, self.course.epochs))
             )
         }
         table = summary(self.run(grid, self.course.tuning_seeds, tuning=True))
@@ -260,7 +281,7 @@ class Race:
     def final(self):
         tuned, seeds = self.tune(), self.course.seeds
         settings = {kind: setting for kind, (setting, _) in tuned.items()}
-        short = self.hurried(self.sizes()["Packed"][0])
+        short = self.hurried(self.sizes()["Packed"][0], settings["Packed"]["rate"])
         table = summary(self.run(settings, seeds, tuning=False))
         # Random batches with as many updates as the best of ours, whatever memory they need.
         best = min(OURS, key=lambda kind: tuned[kind][1])
@@ -271,6 +292,9 @@ class Race:
         }
         settings["Packed, short"] = short
         curves = self.run(settings, seeds, tuning=False)
+        if (key := json.dumps(settings)) not in self.done:
+            self.keep(key, self.pool.submit(paces, self.name, settings, self.out).result())
+        curves["seconds"] = curves["step"] * curves["strategy"].map(self.done[key])
         print(f"\nPeak MiB: { {k: round(v[1] / 2**20, 1) for k, v in self.sizes().items()} }")
         print(*(f"{label}: {setting}" for label, setting in settings.items()), sep="\n")
         show(
@@ -288,22 +312,23 @@ class Race:
                 if (choice, clip) != ("mean", 5)
                 else {}
             )
-            for clip, choice in itertools.product((5, None), ("update", "mean"))
+            for clip in ((5, None) if self.name == "demo" else (5,))
+            for choice in ("update", "mean")
         }
-        table = summary(self.run(settings, max(2, self.course.seeds // 2), tuning=True))
+        table = summary(self.run(settings, max(2, self.course.seeds * 3 // 4), tuning=True))
         show(f"{self.name}: what the loss is divided by", table)
 
 
 def summary(curves):
     last = curves.groupby(["strategy", "seed"], sort=False).last().groupby("strategy", sort=False)
-    return last.mean().assign(error_se=last["error"].sem(), seconds_se=last["seconds"].sem())
+    return last.mean().assign(error_se=last["error"].sem())
 
 
 def show(title, table):
     print(f"\n{title}\n")
     for label, row in table.iterrows():
         print(
-            f"| {label} | {row['step']:,.0f} | {row['seconds']:.1f} ± {row['seconds_se']:.1f} "
+            f"| {label} | {row['step']:,.0f} | {row['seconds']:.1f} s "
             f"| {row['error']:.2f} ± {row['error_se']:.2f} |".replace(" ± nan", ""),
             flush=True,
         )

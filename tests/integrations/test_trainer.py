@@ -424,3 +424,34 @@ def test_transformers_is_imported_only_by_the_call_and_named_if_missing():
     error = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
     assert "transformers is not installed" in error
     assert 'pip install ".[pretrained]"' in error
+
+
+def test_mix_updates_sets_the_accumulation_and_a_second_call_takes_it_back(tmp_path):
+    trainer, strategy = plain(tmp_path, num_train_epochs=1), wb.Balanced(50, mix_updates=3)
+    wb.use_batches(trainer, CORPUS, strategy)
+    trainer.train()
+    plan = wb.plan(CORPUS, strategy, seed=SEED)
+    assert trainer.seen == [batch.tolist() for batch in plan.batches]
+    assert trainer.state.global_step == plan.updates < plan.steps
+    wb.use_batches(trainer, CORPUS, STRATEGY)
+    assert trainer.args.gradient_accumulation_steps == 1
+    with pytest.raises(wb.WorkbenchError, match=r"mix_updates=3.*gradient_accumulation_steps is 2"):
+        wb.use_batches(plain(tmp_path, gradient_accumulation_steps=2), CORPUS, strategy)
+
+
+def test_packed_rows_reach_a_flattening_collator_and_a_padding_one_is_warned_of(tmp_path):
+    strategy, seen = wb.Packed(50, 2), []
+
+    def flattening(samples):
+        seen.append([[item["input_ids"][0] for item in row] for row in samples.rows])
+        return transformers.DataCollatorWithFlattening()(samples)
+
+    wb.use_batches(
+        trainer := plain(tmp_path, collator=flattening, num_train_epochs=1), CORPUS, strategy
+    )
+    trainer.train()
+    plan = wb.plan(CORPUS, strategy, seed=SEED)
+    assert seen == [[row.tolist() for row in plan.rows(b)] for b in range(len(plan))]
+    wb.use_batches(trainer := plain(tmp_path, max_steps=1), CORPUS, strategy)
+    with pytest.warns(wb.WorkbenchWarning, match="needs a collator that joins items"):
+        trainer.train()

@@ -5,6 +5,7 @@ It writes each case's findings, or its traceback, to FOLDER/found.json.
 # ruff: noqa: E402 (the stand-in has to be imported before torch)
 
 import contextlib
+import functools
 import gc
 import json
 import sys
@@ -94,9 +95,10 @@ def setting(kind):
     }
 
 
-def whole_run(kind, log, precision="mixed"):
+def whole_run(kind, log, precision="mixed", strategy=None):
     """The dry run, training, validation, a resume, and a search."""
-    (keys, data), out, waits = setting(kind), FOLDER / f"{kind}-{precision}", []
+    (keys, data), out, waits = setting(kind), FOLDER / f"{kind}-{precision}-{strategy}", []
+    data["strategy"] = strategy
     step = Training.step
 
     def counted(training):
@@ -201,6 +203,9 @@ def main():
     toys.write_speech(FOLDER / "speech", 30)
     cases = {kind: (whole_run, kind) for kind in KINDS}
     cases |= {f"same {kind}": (differences, kind) for kind in KINDS}
+    for kind in "interctc", "seq2seq", "translation", "lstm lm":
+        packed = wb.Packed(100 if kind in ("interctc", "seq2seq") else 15, 2)
+        cases[f"packed {kind}"] = (functools.partial(whole_run, kind, strategy=packed),)
     cases |= {"fp16": (lambda log: whole_run("ctc", log, "fp16"),)}
     cases |= {work.__name__: (work,) for work in (planted, releases, overlap)}
     found = {}

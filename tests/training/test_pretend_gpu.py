@@ -27,7 +27,7 @@ def test_on_a_pretend_gpu(shared, tmp_path):
     assert "expected all tensors on the same device" in found.pop("planted")
     failures = [f"{name}: {text}" for name, text in found.items() if isinstance(text, str)]
     assert not failures, "\n".join(failures)
-    for kind in [*KINDS, "fp16"]:
+    for kind in [*KINDS, "fp16", *(name for name in found if name.startswith("packed"))]:
         run = found[kind]
         assert (run["device"], run["updates"]) == ("cuda", 2), kind
         assert run["scores"] and all(map(math.isfinite, run["scores"].values())), kind

@@ -11,17 +11,28 @@ _SWAP_ROUNDS = 8
 def mixed_order(widths: Reals, costs: Reals, world: int, steps: int, rng: EpochRng) -> Ints:
     """An order of the batches in which each `steps` steps of `world` ranks are a fair sample.
 
-    The batches are cut into as many strata of width as an update has batches, and each update
-    takes a random one from every stratum. An epoch's last update may be shorter.
+    An update cuts the batches into as many strata of width as it has places, and takes a random
+    one from each. An epoch's last update may be shorter.
     """
-    by_width, size = np.argsort(widths, stable=True), world * steps
-    spare = len(widths) % size
-    evenly = ((np.arange(spare) + rng.phase) * len(widths) / max(1, spare)).astype(np.int64)
-    strata, last = np.delete(by_width, evenly).reshape(size, -1), by_width[evenly]
-    shuffled = np.argsort(rng.bits(strata.size, 62).reshape(strata.shape), axis=1)
-    whole = spare - spare % world
-    parts = np.take_along_axis(strata, shuffled, axis=1).T, last[None, :whole]
-    return np.concatenate([*(_shared(part, costs, world) for part in parts), last[whole:]])
+    count, size = len(widths), world * steps
+    if not count:
+        return np.arange(0)
+    order, whole = np.full(count, -1), count - count % size
+    # A batch that would keep the other ranks waiting, even beside cheap ones, joins its like.
+    most = steps * costs.mean() - (steps - 1) * np.quantile(costs, 0.1)
+    heavy = np.count_nonzero(costs > (most if steps > 1 else 2 * most)) if world > 1 else 0
+    hosts = rng.permutation(whole // size)[: -(-heavy // world)]
+    costliest = np.argsort(-costs, stable=True)[: len(hosts) * world]
+    order[(hosts[:, None] * size + np.arange(world)).ravel()] = costliest
+
+    free, rest = np.flatnonzero(order < 0), np.delete(np.arange(count), costliest)
+    update = free // size
+    stratum = np.arange(len(free)) - np.searchsorted(update, update)
+    quantile = (stratum + rng.bits(len(free), 32) / 2**32) / np.bincount(update)[update]
+    order[free[np.argsort(quantile, stable=True)]] = rest[np.argsort(widths[rest], stable=True)]
+    full = count - count % world
+    parts = order[:whole].reshape(-1, size), order[None, whole:full]
+    return np.concatenate([*(_shared(part, costs, world) for part in parts), order[full:]])
 
 
 def _shared(updates: Ints, costs: Reals, world: int) -> Ints:

@@ -65,6 +65,8 @@ class Batch:
 
     def item_inputs(self) -> "list[Tensor]":
         """Each item's part of `inputs`, with any padding that follows it in a row of its own."""
+        if len(self.inputs) < len(self.indices):  # they were joined, and cannot be told apart
+            return [self.inputs] * len(self.indices)
         return list(self.inputs[: len(self.indices)])
 
     def pin_memory(self) -> Self:

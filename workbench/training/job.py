@@ -136,7 +136,8 @@ class Job(BaseJob):
             sizes += " tokens"
         lines = [
             f"training on {self.corpus.name}: {len(self.corpus):,} items in {len(first):,} "
-            f"batches, {first.steps:,} steps an epoch on {plural(world_size, 'rank')}",
+            f"batches, {first.steps:,} steps an epoch on {plural(world_size, 'rank')}"
+            + (f", {self.config.accumulate} to an update" if self.config.accumulate > 1 else ""),
             f"batching: {self.strategy!r}",
             f"vocabulary: {sizes}",
         ]
