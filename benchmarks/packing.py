@@ -70,7 +70,7 @@ def peers():
     }
     ours = (
         wb.Balanced(20_000),
-        wb.Balanced(10_000, mix_updates=2, oversize="alone"),
+        wb.Balanced(5000, mix_updates=4, oversize="alone"),
         wb.Packed(20_000),
     )
     strategies = {repr(one): one for one in ours}

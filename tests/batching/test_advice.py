@@ -21,7 +21,7 @@ def test_for_any_model_it_mixes_and_wastes_no_more_than_the_defaults(corpus, wor
     ours, usual = (
         wb.plan(corpus, s, world_size=world).metrics() for s in (strategy, wb.Balanced(8000))
     )
-    assert ours["waste"] < min(0.06, usual["waste"] + 0.03) and ours["mixing"] > 0.7
+    assert ours["waste"] < max(0.04, 0.75 * usual["waste"]) and ours["mixing"] > 0.7
     assert strategy.budget * strategy.mix_updates == 8000
     assert f"mixing {ours['mixing']:.2f}" in reason and reason.count(". ") == 0
 
@@ -55,7 +55,7 @@ def test_recommend_packs_for_a_model_that_is_named_and_else_mixes():
     shapes = np.array([(n, t, t // 10) for n in (1, 4, 16, 64) for t in (50, 200, 700)])
     cells = shapes[:, 0] * shapes[:, 1]
     cost = wb.CostModel.fit(shapes, cells * 1e-5 + 1e-3, cells * 1000 + 10**6)
-    corpus, options = wb.demo.lengths("commonvoice", 9000), {"cost": cost, "world_size": 8}
+    corpus, options = wb.demo.lengths("commonvoice"), {"cost": cost, "world_size": 8}
     mixed = wb.recommend(corpus, 10**7, **options)
     assert mixed.strategy.mix_updates and mixed.plan.metrics()["mixing"] > 0.8
     packed = wb.recommend(corpus, 10**7, model="tiny-ctc", current=wb.FixedSize(2), **options)

@@ -61,9 +61,9 @@ def test_mixed_updates_are_mixed_tight_and_even(name):
 
 
 def test_very_long_items_do_not_keep_the_other_ranks_waiting():
-    corpus = wb.demo.lengths("ami")
-    metrics = wb.plan(corpus, wb.Balanced(13_000, mix_updates=2), world_size=8).metrics()
-    assert corpus.input_lengths.max() > 9000 and metrics["idle"] < 0.08 and metrics["mixing"] > 0.8
+    corpus, strategy = wb.demo.lengths("ami"), wb.Balanced(5000, mix_updates=4, oversize="alone")
+    metrics = wb.plan(corpus, strategy, world_size=8).metrics()
+    assert corpus.input_lengths.max() > 9000 and metrics["idle"] < 0.04 and metrics["mixing"] > 0.9
 
 
 @seeded

@@ -25,7 +25,7 @@ MOVES = [
     ("Balanced", "target_budget", 350, 350),
     ("Balanced", "max_items", 5, 5),
     ("Balanced", "randomness", 1, 1.0),
-    ("Balanced", "target_weight", 0, 0.0),
+    ("Balanced", "target_weight", 1, 1.0),
     ("Balanced", "max_shapes", 3, 3),
     ("FixedSize", "batch_size", 3, 3),
     ("FixedSize", "shuffle_items", False, False),
@@ -58,6 +58,7 @@ def assert_shows(tuner, plan):
 def test_the_dashboard_has_every_chart(tuner):
     assert list(charts(tuner)) == [
         "Batches as tensors",
+        "Lengths by update",
         "Padding against repeat",
         "Input lengths",
         "Target lengths",

@@ -68,7 +68,7 @@ def why_packed(packed: Plan) -> str:
     if not packed.corpus.widths.window:
         return (
             "The model takes packed rows exactly, so every batch samples all lengths (mixing "
-            f"{mixing_of(packed.corpus, packed.batches, packed.update_of):.2f}) without padding."
+            f"{_mixing(packed):.2f}) without padding."
         )
     each = packed.batches.sizes.sum() / max(1, packed.shapes[:, 0].sum())
     return (
@@ -150,7 +150,7 @@ def _why_balanced(first: Plan, plain: Plan, best: Plan) -> str:
 
 
 def _mixing(one: Plan) -> float:
-    return mixing_of(one.corpus, one.batches, one.update_of)
+    return mixing_of(one.corpus.input_lengths[one.batches.flat()], one.batches.sizes, one.update_of)
 
 
 def _padding(one: Plan) -> float:

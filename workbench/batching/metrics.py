@@ -72,7 +72,7 @@ def measure(
     largest = int((batches.shapes[:, 0] * batches.shapes[:, 1]).max(initial=0))
     slowest = by_update(costs, accumulate).max(axis=1, initial=0).sum()
     distinct = int(np.count_nonzero(seen))
-    examples = inputs[members]
+    examples = lengths = inputs[members]
     if corpus.widths.window and len(members):  # what it joins is one example
         examples = np.add.reduceat(examples, batches.row_starts())
     useful = examples.sum() + np.einsum("i,i", examples, examples, dtype=float) / ATTENTION_LENGTH
@@ -89,14 +89,13 @@ def measure(
         "shapes": _distinct_rows(batches.shapes),
         "dropped": len(corpus) - distinct,
         "repeated": len(members) - distinct,
-        "mixing": mixing_of(corpus, batches, updates),
+        "mixing": mixing_of(lengths, batches.sizes, updates),
     }
 
 
-def mixing_of(corpus: Corpus, batches: Batches, updates: Ints) -> float:
+def mixing_of(lengths: Ints, sizes: Ints, updates: Ints) -> float:
     """The share of the variance of log length that lies within updates; 1 if there is none."""
-    lengths, sizes = corpus.input_lengths[batches.flat()], batches.sizes
-    if not len(lengths) or lengths.clip(1).min() == lengths.max(initial=1):
+    if not len(lengths) or max(1, lengths.min()) == lengths.max(initial=1):
         return 1.0
     logs = np.log(lengths.clip(1), dtype=float)
     logs -= logs.mean()

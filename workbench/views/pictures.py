@@ -114,7 +114,7 @@ def cells(
         inset = 0.05 * (rows.sum() <= columns / 3)
         return Chart(
             "Batches as tensors",
-            Axis(f"{which}, a row a column", 0, low[-1] + 1, names=()),
+            Axis(f"{which}, rows upright", 0, low[-1] + 1, names=()),
             Axis(unit, 0, max(1, placed.width.max()) * 1.03),
             placed.boxes(low + inset, low + 1 - inset, _COLOURS[side], upright=True),
         )

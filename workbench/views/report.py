@@ -58,13 +58,12 @@ def write_report(
     ]
     if len(plan):
         by_batch = pictures.padding_by_batch(*pictures.batch_padding(plan))
-        last = pictures.timeline(plan) if plan.world_size > 1 else pictures.spread(plan)
         body += [
             html.note(headlines.closed_by(plan)),
             to_svg(pictures.cells(plan), 920, 200),
-            to_svg(pictures.updates(plan), 920, 200),
             to_svg(by_batch, 460, 200),
-            to_svg(last, 460, 200),
+            to_svg(pictures.updates(plan), 460, 200),
+            to_svg(pictures.timeline(plan), 920, 200) if plan.world_size > 1 else "",
             "<h2>Its largest batches</h2>",
             html.table(plan.worst()),
         ]

@@ -21,7 +21,7 @@ from workbench.views.plot.corpus import joint, lengths
 def save_all(
     corpus: Corpus, strategies: Mapping[str, Strategy], folder: PathLike, *, world_size: int = 1
 ) -> list[Path]:
-    """Write lengths.png, padding.png, updates.png and compare.png on white. Returns their paths.
+    """Write lengths.png, padding.png and compare.png, on white, and return their paths.
 
     With targets there is also joint.png; with a `Balanced`, frontier.png; and on several ranks,
     timeline.png.
@@ -52,9 +52,6 @@ def _figures(
     figure, axes = new_figure(count, 1, (8, 0.4 + 1.8 * count))
     plans.padding(planned, ax=axes)
     yield "padding", figure
-    figure, axes = new_figure(count, 1, (8, 0.4 + 1.8 * count))
-    plans.updates(planned, ax=axes)
-    yield "updates", figure
     figure, axes = new_figure(1, len(results.compared(table)), (9, 0.9 + 0.3 * count))
     results.compare(table, ax=axes)
     yield "compare", figure
