@@ -137,6 +137,7 @@ def test_rows_keep_within_a_column():
         (lambda: wb.Packed(99, target_length=9), "needs target lengths"),
         (lambda: wb.Packed(99, within="speaker"), r"no column 'speaker'.*with_columns"),
         (lambda: wb.Packed(99, within=[1, 2]), "must name a column"),
+        (lambda: wb.Packed(99, pad_to=(100, None)), "wider than row_length"),
         (lambda: wb.Packed(99, 0), "rows"),
         (lambda: wb.Packed(99, gap=-1), "gap"),
     ],

@@ -101,6 +101,14 @@ def test_a_bad_item_leaves_its_row_and_a_rank_may_have_none(speech):
     assert empty.inputs.shape == (0, 0, 6) and empty.cu_seqlens.tolist() == [0]
 
 
+def test_an_audit_sees_the_rows_of_a_loader_and_of_a_sampler_s_lists(speech):
+    loader, sampler = (kind(speech, wb.Packed(150, 2)) for kind in (wb.Loader, wb.Sampler))
+    for source in loader, list(sampler):
+        found = wb.audit(speech, [source], budget=300)
+        assert found["input_padding"] == loader.plan.metrics()["input_padding"]
+        assert not found["problems"]
+
+
 def test_waveforms_are_not_packed():
     with pytest.raises(wb.WorkbenchError, match=r"several items in a row.*mix_updates"):
         wb.Loader(wb.demo.speech("test"), wb.Packed(4000), collation="waveform")

@@ -84,6 +84,13 @@ def test_each_item_has_the_loss_and_gradient_that_it_has_alone(name, spacing, wa
     torch.testing.assert_close(packed, alone, rtol=1e-7, atol=1e-8)
 
 
+def test_a_batch_may_have_no_labels_at_all():
+    model, collator = built("speech encoder-decoder")
+    given = np.arange(2), *items(collator, [20, 9])
+    batches = collator(*given), collator.pack(*given, Packing(np.array([2])))
+    torch.testing.assert_close(*(loss_and_gradient(model, batch) for batch in batches))
+
+
 def test_batch_normalisation_sees_the_same_frames_as_in_a_padded_batch():
     model, collator = built("conformer")
     given = np.arange(4), *items(collator, [61, 130, 33, 97])

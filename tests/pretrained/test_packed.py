@@ -28,6 +28,9 @@ CAUSAL = {
         "llama", {"lora": {"init_lora_weights": False}, "gradient_checkpointing": True}
     )[0],
     "sliding window": lambda: causal("mistral", **SIZES | HEADS, sliding_window=3),
+    "a window in the mask alone": lambda: causal(
+        "phimoe", **SIZES | HEADS, sliding_window=3, num_local_experts=2, router_jitter_noise=0.0
+    ),
     "two kinds of layer": lambda: causal(
         "gemma3_text",
         **SIZES | HEADS,
@@ -54,6 +57,7 @@ def test_each_sentence_has_the_loss_and_gradient_that_it_has_alone(name, monkeyp
     monkeypatch.setattr(layout, "_WASTED_PAIRS", 20)
     model = CAUSAL[name]()
     corpus, module = tiny.text(SENTENCES).for_model(model), module_of(model)
+    module.train(name == "checkpointed lora")  # experts are chosen at random in training
     alone = sum(loss_and_gradient(module, one) for one in wb.Loader(corpus, wb.FixedSize(1)))
     loader = wb.Loader(corpus, wb.Packed(2 * int(corpus.input_lengths.max()), 3, gap=1))
     (batch,) = loader
@@ -83,7 +87,7 @@ def test_a_batch_has_the_form_of_transformers_padding_free_collator():
     (batch,) = wb.Loader(corpus, wb.Packed(60, 3, gap=2))
     samples = [{"input_ids": corpus.features(i).tolist()} for i in batch.indices]
     theirs = hf.DataCollatorWithFlattening(return_flash_attn_kwargs=True)(samples)
-    torch.testing.assert_close(batch.padding_free(), dict(theirs))
+    torch.testing.assert_close(batch.padding_free(), dict(theirs) | {"use_cache": False})
 
 
 @pytest.mark.parametrize(
@@ -107,8 +111,15 @@ def test_a_model_that_leaks_between_items_is_found_out():
     model = CAUSAL["gpt2"]()
     module, (batch,) = module_of(model), wb.Loader(tiny.text().for_model(model), wb.Packed(999))
     module.net.transformer.h[0].register_forward_pre_hook(lambda _, x: (x[0].cumsum(1), *x[1:]))
-    with pytest.raises(wb.WorkbenchError, match=r"other logits.*mix_updates"):
+    with pytest.raises(wb.WorkbenchError, match=r"logits there.*mix_updates"):
         module.loss(batch)
+
+
+def test_a_trainer_is_told_of_a_model_that_cannot_be_packed(tmp_path):
+    module = hf.BloomForCausalLM(hf.BloomConfig(vocab_size=14, hidden_size=16, n_layer=1, n_head=2))
+    trainer = hf.Trainer(module, hf.TrainingArguments(tmp_path, use_cpu=True))
+    with pytest.warns(wb.WorkbenchWarning, match=r"packed rows exactly.*mix_updates"):
+        wb.use_batches(trainer, tiny.text(), wb.Packed(50))
 
 
 def whisper(items=30, language="de", **changes):
@@ -149,13 +160,21 @@ def test_a_language_without_spaces_is_joined_without():
 
 def test_a_window_never_joins_languages_or_tasks_and_may_keep_to_a_speaker():
     i = np.arange(120)
-    corpus = whisper(120)[1].with_columns(language=i % 2, task=i // 60, speaker=i % 3)
+    corpus = tiny.speech(120).with_columns(language=i % 2, task=i // 60, speaker=i % 3)
+    with pytest.warns(wb.WorkbenchWarning, match="2 values of language.*prompt says 'de' for all"):
+        corpus = corpus.for_model(whisper()[0])
     for within, alike in (None, ["language", "task"]), ("speaker", corpus.columns):
         plan = wb.plan(corpus, wb.Packed(100, 3, within=within))
         rows = [row for b in range(len(plan)) for row in plan.rows(b)]
         assert len(rows) < 80
         assert all(len(set(corpus.columns[name][row])) == 1 for name in alike for row in rows)
         assert any(len(set(i[row] % 3)) > 1 for row in rows) == (within is None)
+
+
+def test_an_empty_transcript_adds_no_space():
+    target = whisper()[0].inputs.target
+    labels = [target.encode_array(text) for text in ("", "red", "", "blue")]
+    assert target.joined(labels, " ") == target.encode("red blue")
 
 
 def test_a_row_cannot_outlast_the_window():

@@ -133,7 +133,7 @@ def _why_balanced(first: Plan, plain: Plan, best: Plan) -> str:
         count = best.world_size * best.accumulate
         gains.append(
             f"each update draws its {count} batches from all lengths (mixing {_mixing(best):.2f} "
-            f"in place of {_mixing(plain):.2f}), which learns more than one length does"
+            f"in place of {_mixing(first):.2f}), which learns more than one length does"
         )
     if _padding(best) < _padding(first) - _WORTHWHILE:
         gains.append(

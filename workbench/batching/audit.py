@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from workbench.arrays import Ints
 from workbench.batching.batches import Batches
 from workbench.batching.metrics import Metrics, measure, work_shapes
 from workbench.batching.packed import Packed
+from workbench.batching.plan import Plan
 from workbench.batching.strategy import Strategy, default_cost, items_of
 from workbench.corpus.corpus import Corpus, require_corpus
 from workbench.errors import WorkbenchError, require_int, some
@@ -88,7 +89,7 @@ def _collect(
     if not isinstance(ranks, Iterable) or hasattr(ranks, "batch_sampler"):
         raise WorkbenchError("ranks must list one sampler for each rank, as in [sampler]")
     sources = [_index_source(rank) for rank in ranks]
-    found = [[(_members(batch), getattr(batch, "rows", None)) for batch in own] for own in sources]
+    found = [list(_with_rows(own)) for own in sources]
     by_rank = [[members for members, _ in own] for own in found]
     if not by_rank:
         raise WorkbenchError("ranks is empty; list one sampler for each rank, as in [sampler]")
@@ -106,13 +107,29 @@ def _collect(
     sizes = [np.array([len(batch) for batch in rank], np.int64) for rank in by_rank]
     every = np.concatenate(sizes)
     batches = Batches.cut(items_of(corpus), order, every[every > 0], "")
-    strategy = getattr(getattr(sources[0], "plan", None), "strategy", None)
-    if isinstance(strategy, Packed) and len(order):
-        rows = np.array([len(row) for own in found for _, rows in own for row in rows or ()])
+    plan = getattr(sources[0], "plan", None)
+    strategy = plan.strategy if isinstance(plan, Plan) else None
+    rows = np.array([size for own in found for _, row_sizes in own for size in row_sizes], np.int64)
+    if isinstance(strategy, Packed) or len(rows) < len(order):
+        packed = (
+            strategy if isinstance(strategy, Packed) else Packed(corpus.widths.fixed[0] or 2**62)
+        )
         heads = np.isin(np.arange(len(order)), np.cumsum(rows) - rows)
-        shapes = strategy.shapes_of(strategy.items(corpus), order, heads, batches.starts)
+        shapes = packed.shapes_of(packed.items(corpus), order, heads, batches.starts)
         batches = dataclasses.replace(batches, shapes=shapes, heads=heads)
-    return batches, sizes, strategy if isinstance(strategy, Strategy) else None
+    return batches, sizes, strategy
+
+
+def _with_rows(source: Any) -> Iterator[tuple[list[Any], list[int]]]:
+    """Each batch's members, and how many of them each of its rows holds."""
+    plan = getattr(source, "plan", None)
+    if isinstance(plan, Plan) and plan.strategy.packs and hasattr(source, "state_dict"):  # a Loader
+        own = range(source.rank, len(plan), plan.world_size)
+        yield from ((plan[b].tolist(), [*map(len, plan.rows(b))]) for b in own)
+        return
+    for batch in source:
+        members = _members(batch)
+        yield members, list(getattr(batch, "row_sizes", None) or [1] * len(members))
 
 
 def _index_source(rank: Any) -> Iterable[Any]:

@@ -66,6 +66,11 @@ class Packed(Strategy):
         self._require_ints("row_length", "rows", "align")
         self._require_ints("target_length", optional=True)
         self._set(gap=require_int("gap", self.gap, 0))
+        for width, name in zip(self.pad_to or (), ("row_length", "target_length"), strict=False):
+            if width and width > (getattr(self, name) or width):
+                raise WorkbenchError(
+                    f"pad_to={self.pad_to} is wider than {name} allows; raise that"
+                )
         if not (self.within is None or isinstance(self.within, str)):
             raise WorkbenchError(f'within must name a column, as "speaker" does: {self.within!r}')
 

@@ -231,7 +231,7 @@ class Config(Section, frozen=True):
     accumulate: Count = 1
     #: What an update's summed loss is divided by: its own count of utterances or tokens, the mean
     #: count of the epoch's updates, or a number. Training settles None, and stores its choice.
-    divide_by: Literal["update", "mean"] | Positive | None = None
+    divide_by: Literal["update", "mean"] | Annotated[float, Meta(gt=0, le=1e15)] | None = None
     precision: Literal["fp32", "mixed", "bf16", "fp16"] = "fp32"
     tf32: bool = False
     clip: Positive | None = 5.0

@@ -7,14 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset
-from transformers import TrainerCallback
+from transformers import PreTrainedModel, TrainerCallback
 
 from workbench.batching.strategy import Strategy
-from workbench.corpus.corpus import Corpus
-from workbench.errors import WorkbenchError
+from workbench.corpus.corpus import Corpus, model_of
+from workbench.errors import WorkbenchError, warn
 from workbench.integrations.seeded import SeededSampler
 from workbench.integrations.trainer_loader import TrainerLoader
 from workbench.loading.epochs import PLAN_OPTIONS
+from workbench.models.pretrained.packing import obstacle
+from workbench.models.pretrained.weights import base_of
+from workbench.models.tasks import cannot_pack
 
 
 class WorkbenchBatches(TrainerCallback):
@@ -61,6 +64,8 @@ class Hooks:
         finally:
             args.gradient_accumulation_steps = before
         args.gradient_accumulation_steps = self._steps = max(self._given_steps, steps)
+        if self._strategy.packs and (found := self._packing_obstacle()):
+            warn(cannot_pack(type(trainer.model).__name__, found, self._strategy.input_cap))
         trainer.get_train_dataloader = self.get_train_dataloader
         trainer.get_resumed_dataloader = self.get_resumed_dataloader
         # No public hook is told of the checkpoint before the Trainer asks for an epoch's length.
@@ -93,6 +98,13 @@ class Hooks:
     def get_resumed_dataloader(self, dataloader: TrainerLoader, num_batches: int) -> TrainerLoader:
         dataloader.skip(num_batches)
         return dataloader
+
+    def _packing_obstacle(self) -> str | None:
+        """Only for a warning, since the user's collator may keep items apart in its own way."""
+        if known := model_of(self._corpus):
+            return known.packing_obstacle()
+        net = base_of(self._trainer.model)
+        return obstacle(net) if isinstance(net, PreTrainedModel) else None
 
     def _sampler(self) -> SeededSampler:
         _require_supported(self._trainer)

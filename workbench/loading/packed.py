@@ -63,7 +63,7 @@ class PackedBatch(Batch):
         return int(self.target_segments.lengths.max(initial=0))
 
     def padding_free(self) -> dict[str, Any]:
-        """A causal language model's arguments, as `DataCollatorWithFlattening` gives them."""
+        """A causal language model's arguments, as `DataCollatorWithFlattening`'s but without a cache."""
         if self.inputs.ndim != 2 or self.decoder_inputs is not None:
             raise WorkbenchError("padding_free is for the batches of a language model")
         lengths, starts = self.segments
@@ -75,6 +75,7 @@ class PackedBatch(Batch):
             "position_ids": positions,
             **dict.fromkeys(("cu_seq_lens_q", "cu_seq_lens_k"), self.cu_seqlens),
             **dict.fromkeys(("max_length_q", "max_length_k"), self.max_seqlen),
+            "use_cache": False,  # with a cache, transformers lets items attend to each other
         }
 
     def work_shape(self, stride: float) -> Shape:

@@ -177,6 +177,7 @@ def recommend(
     pair = order[[0, min(len(order) - 1, -(-len(order) // 100))]]
     room, usual = base.limits.room(items.input_widths[pair], items.target_widths[pair], 2**31)
     limiting = str(corpus.ids[order[0]]) if len(unfit) or 2 * room <= usual else None
+    limiting = None if best.strategy.packs and not len(unfit) else limiting
     skipped = (
         tuple(corpus.ids[np.append(unfit, np.setdiff1d(beyond, unfit))].tolist())
         if base.oversize == "skip"

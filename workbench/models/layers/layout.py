@@ -190,7 +190,7 @@ class EndToEnd(Layout):
                 sources.append((self._starts[own, None] + steps * masks[-1]).ravel())
                 places[own] = first + len(steps) * np.arange(len(own))
                 first += masks[-1].size
-            every = np.concatenate(sources).clip(max=self.real.shape[1] - 1)
+            every = np.concatenate(sources).clip(max=max(0, self.real.shape[1] - 1))
             self._made[key] = (*map(self._tensor, [every, runs(places, self.counts), *masks]),)
         return groups, self._made[key]
 
@@ -198,7 +198,8 @@ class EndToEnd(Layout):
         self, x: Tensor, like: Layout | None = None
     ) -> Iterator[tuple[Tensor, Tensor | None]]:
         groups, (sources, _, *masks) = self._grouping(like)
-        parts = x[0].index_select(0, sources).split([real.numel() for real in masks])
+        frames = x[0] if x.shape[1] else x.new_zeros(1, *x.shape[2:])
+        parts = frames.index_select(0, sources).split([real.numel() for real in masks])
         for own, part, real in zip(groups, parts, masks, strict=True):
             full = self.counts[own].min() == real.shape[1]
             yield torch.unflatten(part, 0, real.shape), None if full else real

@@ -155,7 +155,10 @@ class JoiningCollator(WindowCollator):
             clips.append(
                 np.concatenate([x for clip in inputs[start:stop] for x in (silence, clip)][1:])
             )
-            texts.append(np.array(self.tokenizer.joined(labels[start:stop], self.space)))
+            own = labels[start:stop]  # which are all empty in a corpus without texts
+            texts.append(
+                np.array(self.tokenizer.joined(own, self.space)) if len(own[0]) else own[0]
+            )
         return self(indices, clips, texts, packing.size)
 
 

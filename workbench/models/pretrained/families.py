@@ -114,6 +114,12 @@ class Family(ModelInputs):
             corpus = with_sentences(corpus, corpus.texts, None, name)
         if corpus.texts is None and corpus.target_lengths is not None:
             warn(f"{corpus.name} has no texts, so its target lengths are not {self.name}'s")
+        for key in self.options.keys() & corpus.columns.keys() & {"language", "task"}:
+            if (count := len(set(corpus.columns[key].tolist()) - {""})) > 1 and not text:
+                warn(
+                    f"{corpus.name} has {count} values of {key}, but the prompt says "
+                    f"{self.options[key]!r} for all; select one of them"
+                )
         counted = with_model(corpus.with_tokenizer((self.source, self.target)), self)
         if (highest := highest_label(counted)) >= self.vocab_size:
             raise WorkbenchError(

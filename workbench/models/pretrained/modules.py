@@ -21,7 +21,7 @@ from workbench.models.ctc import alignable, ctc_decode, ctc_losses
 from workbench.models.layers.basic import real_frames
 from workbench.models.pretrained.base import PretrainedModule, overridden
 from workbench.models.pretrained.hub import library, quiet
-from workbench.models.pretrained.packing import keeps_items_apart, packed_arguments
+from workbench.models.pretrained.packing import keeps_items_apart, run_packed
 from workbench.models.search.prefixes import Fusion
 from workbench.models.tasks import cannot_pack
 from workbench.units import SAMPLE_RATE
@@ -174,13 +174,15 @@ class CausalModule(PretrainedModule):
 
     def loss(self, batch: Batch) -> Loss:
         if not isinstance(batch, PackedBatch):
-            given = self.arguments(batch) | {"labels": self._labels(batch)}
+            labels = self._labels(batch)
+            mean = self.net(**self.arguments(batch), labels=labels, use_cache=False).loss
+            count = (labels[:, 1:] != IGNORED).sum()
         elif self._packs_exactly:
-            given = packed_arguments(self.net, batch)
+            mean, count = run_packed(self.net, batch).loss, (batch.position_ids > 0).sum()
         else:
-            raise cannot_pack(self.family.name, "items get other logits there than alone")
-        count = (given["labels"][:, 1:] != IGNORED).sum()
-        mean = self.net(**given, use_cache=False).loss
+            raise cannot_pack(
+                self.family.name, "items do not get the logits there that they have alone"
+            )
         return Loss(mean.where(count > 0, 0) * count, count)
 
     @functools.cached_property

@@ -3,6 +3,7 @@
 Without flash attention, transformers would mask one square as large as all the items together.
 """
 
+import contextvars
 from typing import Any
 
 import numpy as np
@@ -16,40 +17,46 @@ from workbench.models.pretrained.hub import library, quiet
 
 _NAME = "workbench_sdpa"
 _TRIED_LENGTHS, _ROUNDING = (5, 3, 4), 1e-3
+#: Of the items in the forward pass that is under way, if they are packed.
+_LONGEST = contextvars.ContextVar("longest", default=0)
 
 
-def packed_arguments(net: Any, batch: PackedBatch) -> dict[str, Any]:
-    """The model's attention is switched for good, since checkpointing runs it again later."""
+def run_packed(net: Any, batch: PackedBatch) -> Any:
+    """The model's outputs. Its attention stays switched, since checkpointing runs it again."""
     if net.config._attn_implementation != _NAME:
-        own = library()
-        own.AttentionInterface.register(_NAME, _attention)
-        own.AttentionMaskInterface.register(_NAME, own.masking_utils.sdpa_mask)
+        library().AttentionInterface.register(_NAME, _attention)
+        library().AttentionMaskInterface.register(_NAME, _mask)
         with quiet():
             net.set_attn_implementation(_NAME)
-    given, device = batch.padding_free(), batch.inputs.device
-    return {name: given[name] for name in ("input_ids", "labels", "position_ids")} | {
-        # With four axes it counts as made already, so the model makes no mask of its own.
-        "attention_mask": torch.ones(1, 1, 1, 1, dtype=torch.bool, device=device),
-        "packed_layout": EndToEnd(batch.segments.lengths, device),
-    }
+    given = batch.padding_free()
+    given = {name: given[name] for name in ("input_ids", "labels", "position_ids", "use_cache")}
+    layout, before = EndToEnd(batch.segments.lengths, net.device), _LONGEST.set(batch.max_seqlen)
+    try:  # given a mask of its padding, the model does not look for items in the positions
+        return net(**given, attention_mask=layout.real.long(), packed_layout=layout)
+    finally:
+        _LONGEST.reset(before)
+
+
+def _mask(**options: Any) -> Any:
+    """For packed items, the mask that the longest has alone: causal, with any window or chunks."""
+    if longest := _LONGEST.get():
+        options |= {"q_length": longest, "kv_length": longest, "attention_mask": None}
+    return library().masking_utils.sdpa_mask(**options)
 
 
 def _attention(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, **options: Any
-) -> tuple[Tensor, None]:
+    module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, **options: Any
+) -> Any:
     """Tensors come as batch × heads × time × size, and go as batch × time × heads × size."""
     usual = library().integrations.sdpa_attention.sdpa_attention_forward
     if (layout := options.pop("packed_layout", None)) is None:
-        found: tuple[Tensor, None] = usual(module, query, key, value, mask, **options)
-        return found
-    window, parts = options.get("sliding_window"), []
+        return usual(module, query, key, value, attention_mask, **options)
+    parts = []
     for group in zip(*(layout.padded(x.transpose(1, 2)) for x in (query, key, value)), strict=True):
         # Padding follows the items, so causal attention never reaches it.
-        (q, k, v), near = (x.transpose(1, 2) for x, _ in group), None
-        if window and (size := q.shape[2]) > window:
-            near = torch.ones(1, 1, size, size, dtype=torch.bool, device=q.device)
-            near = near.tril().triu(1 - window)
-        parts.append(usual(module, q, k, v, near, **options)[0])
+        q, k, v = (x.transpose(1, 2) for x, _ in group)
+        mask = None if attention_mask is None else attention_mask[..., : q.shape[2], : q.shape[2]]
+        parts.append(usual(module, q, k, v, mask, **options)[0])
     return layout.joined(parts), None
 
 
@@ -81,7 +88,11 @@ def keeps_items_apart(net: Any) -> bool:
         with torch.autocast(net.device.type, enabled=False):
             each = [net(input_ids=x[None], use_cache=False).logits for x in batch.item_inputs()]
             alone = torch.cat(each, 1)
-            packed = net(**packed_arguments(net, batch), use_cache=False).logits
+            packed = run_packed(net, batch).logits
+    except (RuntimeError, TypeError, IndexError) as error:  # as where it makes masks of its own
+        if isinstance(error, torch.OutOfMemoryError):
+            raise
+        return False
     finally:
         net.train(was_training)
     rounding = max(_ROUNDING, 8 * torch.finfo(alone.dtype).eps)

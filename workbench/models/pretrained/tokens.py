@@ -46,7 +46,8 @@ class SideTokenizer(Tokenizer):
 
     def joined(self, labels: Sequence[Any], space: str) -> list[int]:
         """Several texts' ids as those of one text, no longer than theirs and a `space` each."""
-        first, *rest = (ids[len(self.head) : len(ids) - len(self.tail)].tolist() for ids in labels)
+        texts = (ids[len(self.head) : len(ids) - len(self.tail)].tolist() for ids in labels)
+        first, *rest = [ids for ids in texts if ids] or [[]]
         between = self.bare(space)
         for ids in rest:
             # A space usually merges with the next word, but may also break that up.

@@ -300,7 +300,7 @@ class Tuner(Panel):
                 self._export.show(self._shown, self.lfr)
             else:
                 cells, frontier, *lengths, by_batch, ranks, updates = self._charts()
-                top = [(cells, 290), (updates, 290), (frontier, 250)]
+                top = [(cells, 340), (updates, 240), (frontier, 250)]
                 below = [(chart, 330 // len(lengths)) for chart in lengths]
                 below += [(by_batch, 245), (ranks, 245)]
                 self._epoch.value = row(top, 192) + row(below, 152)

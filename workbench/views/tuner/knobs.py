@@ -90,9 +90,9 @@ def _control(name: str, start: Strategy, corpus: Corpus) -> Any:
             options=dict.fromkeys([*_CHOICES[name], value]).keys(), value=value, **common
         )
     if name == "within" and corpus.columns:
-        options = [("any", None), *((column, column) for column in corpus.columns)]
+        options = [("any", ""), *((column, column) for column in corpus.columns)]
         return widgets.Dropdown(
-            options=options, value=value if value in corpus.columns else None, **common
+            options=options, value=value if value in corpus.columns else "", **common
         )
     if name in ("edges", "sizes", "memory"):
         text = ", ".join(map(str, value)) if isinstance(value, tuple) else str(value or "")
@@ -141,6 +141,6 @@ def _parse(name: str, value: Any) -> Any:
             ) from None
     if name == "memory":
         return int(value) if value.strip().isdecimal() else value.strip() or None
-    if name in _OPTIONAL:
+    if name in (*_OPTIONAL, "within"):
         return value or None
     return round(value, 10) if isinstance(value, float) else value
