@@ -23,6 +23,12 @@ def by_definition(corpus, ranks, following, budget):
         batches = itertools.chain(*ranks)
         return {pair for b in batches for pair in itertools.combinations(sorted(b), 2)}
 
+    def mixing():
+        logs = np.log(inputs.clip(1))
+        updates = [logs[[*itertools.chain(*step)]] for step in zip(*ranks, strict=True)]
+        within = sum(len(x) * x.var() for x in updates)
+        return within / (len(logs) * logs.var()) if len(set(logs)) > 1 else 1
+
     inputs, targets = corpus.input_lengths, corpus.target_lengths
     batches = [batch for rank in ranks for batch in rank if batch]
     costs = np.array([[len(b) * cost(inputs[b].max(initial=0)) for b in rank] for rank in ranks])
@@ -45,6 +51,7 @@ def by_definition(corpus, ranks, following, budget):
         ),
         "dropped": 0,
         "repeated": 0,
+        "mixing": mixing(),
     }
 
 

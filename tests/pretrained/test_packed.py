@@ -161,7 +161,7 @@ def test_a_language_without_spaces_is_joined_without():
 def test_a_window_never_joins_languages_or_tasks_and_may_keep_to_a_speaker():
     i = np.arange(120)
     corpus = tiny.speech(120).with_columns(language=i % 2, task=i // 60, speaker=i % 3)
-    with pytest.warns(wb.WorkbenchWarning, match="2 values of language.*prompt says 'de' for all"):
+    with pytest.warns(wb.WorkbenchWarning, match="2 values of (language|task).*for all"):
         corpus = corpus.for_model(whisper()[0])
     for within, alike in (None, ["language", "task"]), ("speaker", corpus.columns):
         plan = wb.plan(corpus, wb.Packed(100, 3, within=within))

@@ -5,6 +5,7 @@ and with any number of workers.
 """
 
 import contextlib
+import copy
 import random
 from collections.abc import Iterator
 from typing import Any, cast
@@ -48,8 +49,13 @@ class _Collated(Dataset[Any]):
         self._dataset, self._collate = dataset, collate
 
     def __getitems__(self, indices: Items) -> Any:
+        collate = self._collate
+        if indices.row_sizes and (inner := getattr(collate, "data_collator", None)):
+            # The Trainer's wrapper, which removes unused columns, makes a plain list again.
+            collate = copy.copy(collate)
+            collate.data_collator = lambda samples: inner(indices.holding(samples))
         with _seeded(indices.seed):
-            return self._collate(indices.read_from(self._dataset))
+            return collate(indices.read_from(self._dataset))
 
 
 def _unchanged(batch: Any) -> Any:

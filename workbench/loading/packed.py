@@ -63,7 +63,7 @@ class PackedBatch(Batch):
         return int(self.target_segments.lengths.max(initial=0))
 
     def padding_free(self) -> dict[str, Any]:
-        """A causal language model's arguments, as `DataCollatorWithFlattening`'s but without a cache."""
+        """A causal language model's arguments, in the form of `DataCollatorWithFlattening`."""
         if self.inputs.ndim != 2 or self.decoder_inputs is not None:
             raise WorkbenchError("padding_free is for the batches of a language model")
         lengths, starts = self.segments

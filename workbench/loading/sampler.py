@@ -26,11 +26,16 @@ class Items(list[Any]):
         rest = iter(self)
         return [list(itertools.islice(rest, size)) for size in self.row_sizes or [1] * len(self)]
 
-    def read_from(self, dataset: Any) -> "Items":
+    def read_from(self, dataset: Any) -> Any:
         """The samples at these indices, in the same rows."""
         together = getattr(dataset, "__getitems__", None)
-        samples = Items(together(list(self)) if together else (dataset[i] for i in self))
-        samples.row_sizes = self.row_sizes
+        return self.holding(together(list(self)) if together else [dataset[i] for i in self])
+
+    def holding(self, samples: Any) -> Any:
+        """Anything but a list is a batch that its dataset has made already, and stays as it is."""
+        if isinstance(samples, list):
+            samples = Items(samples)
+            samples.row_sizes = self.row_sizes
         return samples
 
 
@@ -44,7 +49,7 @@ class InRows(Dataset[Any]):
     def __getitem__(self, index: int) -> Any:
         return self.dataset[index]
 
-    def __getitems__(self, indices: Items) -> Items:
+    def __getitems__(self, indices: Items) -> Any:
         if not isinstance(indices, Items):
             raise WorkbenchError("a dataset from with_rows needs its Sampler as the batch_sampler")
         return indices.read_from(self.dataset)
