@@ -21,7 +21,7 @@ def test_for_any_model_it_mixes_and_wastes_no_more_than_the_defaults(corpus, wor
     ours, usual = (
         wb.plan(corpus, s, world_size=world).metrics() for s in (strategy, wb.Balanced(8000))
     )
-    assert ours["waste"] < max(0.04, 0.75 * usual["waste"]) and ours["mixing"] > 0.7
+    assert ours["waste"] < max(0.08, usual["waste"]) and ours["mixing"] > usual["mixing"] + 0.3
     assert strategy.budget * strategy.mix_updates == 8000
     assert f"mixing {ours['mixing']:.2f}" in reason and reason.count(". ") == 0
 

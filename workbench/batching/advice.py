@@ -1,7 +1,7 @@
 """Which setting to start from, by what the races in the manual's benchmarks show.
 
 They show that mixed updates learn more than sorted ones of the same size, that packed rows mix at
-no cost in time, and that in a short run nothing counts as much as the number of updates.
+little cost in time, and that a short run suffers from having few updates.
 """
 
 import dataclasses
@@ -25,8 +25,10 @@ from workbench.errors import plural
 #: What is tried for (target_weight, randomness) beside the defaults, and the share of the time
 #: that it has to save.
 _KNOBS, _WORTHWHILE = ((0.35, 0.4), (0.0, 0.4), (0.0, 0.05), (0.0, 0.0), (1.0, 0.4)), 0.01
-#: Mixing may cost this share of an epoch's time, and is enough from this `mixing` on.
-_MOST_EXTRA_TIME, _WELL_MIXED = 0.05, 0.8
+#: In the races, mixing gained about as much as a fifth more training did…
+_WORTH_OF_MIXING, _WELL_MIXED = 0.2, 0.8
+#: …and each batch, however small, took the time of about so many frames or tokens.
+_OVERHEAD = {"frames": 1000, "tokens": 150}
 #: Updates are made no larger where an epoch would have fewer than this.
 _FEWEST_UPDATES = 100
 _RESIZED = 1.15
@@ -96,14 +98,9 @@ def balanced_advice(first: Plan, seconds: Seconds, *, tune: bool) -> Advice:
                 best = other
         return best
 
-    best = plain = tuned(first)
-    for mixed in _mixed_settings(plain):
-        if _mixing(best) >= _WELL_MIXED:
-            break
-        one = tuned(planned(mixed))
-        quick = seconds(one) <= seconds(plain) * (1 + _MOST_EXTRA_TIME)
-        if quick and _mixing(one) > _mixing(best) + 0.2:
-            best = one
+    plain = tuned(first)
+    options = [plain, *(tuned(planned(mixed)) for mixed in _mixed_settings(plain))]
+    best = min(options, key=lambda one: seconds(one) / (1 + _WORTH_OF_MIXING * _mixing(one)))
     return Advice(best.strategy, _why_balanced(first, plain, best))
 
 
@@ -111,7 +108,7 @@ def _mixed_settings(plain: Plan) -> list[Balanced]:
     """A budget is divided, so an update keeps its size. Batches that fill a memory stay whole."""
     base, items = plain.strategy, items_of(plain.corpus)
     assert isinstance(base, Balanced)
-    if base.mix_updates or plain.steps < 2 or plain.corpus.widths.fixed[0]:
+    if base.mix_updates or plain.steps < 2 or plain.corpus.widths.fixed[0] or _mixing(plain) >= _WELL_MIXED:
         return []
     settings = []
     for steps in itertools.islice((1, 2, 4), plain.world_size == 1, None):
@@ -145,7 +142,7 @@ def _why_balanced(first: Plan, plain: Plan, best: Plan) -> str:
         return "The updates sample all lengths as they are."
     return (
         f"Updates stay sorted, since on {plural(best.world_size, 'rank')} and at this size, mixing "
-        "them would cost time or leave too few."
+        "them would cost more time than it gains."
     )
 
 
@@ -162,6 +159,7 @@ def _work(one: Plan) -> float:
     """In place of measured time. A target of text costs what an input does; speech's, little."""
     inputs = by_update(one.rank_costs(), one.accumulate).max(axis=1, initial=0).sum()
     targets = cells_of(one.corpus, one.batches)[:, 1].sum() / one.world_size
+    inputs += one.steps * _OVERHEAD[one.corpus.unit]
     return float(inputs + targets * (1 if one.corpus.unit == "tokens" else 0.25))
 
 
