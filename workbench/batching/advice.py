@@ -108,7 +108,12 @@ def _mixed_settings(plain: Plan) -> list[Balanced]:
     """A budget is divided, so an update keeps its size. Batches that fill a memory stay whole."""
     base, items = plain.strategy, items_of(plain.corpus)
     assert isinstance(base, Balanced)
-    if base.mix_updates or plain.steps < 2 or plain.corpus.widths.fixed[0] or _mixing(plain) >= _WELL_MIXED:
+    if (
+        base.mix_updates
+        or plain.steps < 2
+        or plain.corpus.widths.fixed[0]
+        or _mixing(plain) >= _WELL_MIXED
+    ):
         return []
     settings = []
     for steps in itertools.islice((1, 2, 4), plain.world_size == 1, None):
@@ -117,7 +122,10 @@ def _mixed_settings(plain: Plan) -> list[Balanced]:
                 settings.append(dataclasses.replace(base, mix_updates=steps))
             continue
         budget, targets = base.budget // steps, base.target_budget and base.target_budget // steps
-        if items.input_widths.max() <= budget and items.target_widths.max() <= (targets or np.inf):
+        fits = items.input_widths.max() <= budget and items.target_widths.max() <= (
+            targets or np.inf
+        )
+        if fits and steps > 1:  # with one batch each, ranks would wait for the longest items
             settings.append(
                 dataclasses.replace(base, budget=budget, target_budget=targets, mix_updates=steps)
             )
