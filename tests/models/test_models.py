@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import workbench as wb
-from workbench.config.load import preset_names
+from workbench.config.load import load_config, preset_names
 from workbench.config.schema import Decoding
 from workbench.corpus.tokenizer import SpecialIds
 from workbench.loading import collate
@@ -97,7 +97,7 @@ def with_junk(batch):
     return dataclasses.replace(batch, **changes)
 
 
-@pytest.mark.parametrize("name", preset_names())
+@pytest.mark.parametrize("name", [n for n in preset_names() if not load_config(n).model.pretrained])
 def test_every_preset_builds_and_the_published_ones_have_their_sizes(name):
     with torch.device("meta"):
         count = sum(weight.numel() for weight in wb.build_model(name).parameters())

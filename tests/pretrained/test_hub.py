@@ -5,6 +5,8 @@ import pytest
 import transformers as hf
 
 import workbench as wb
+from workbench.runs.folder import RunFolder
+from workbench.training.prepare import prepare
 
 pytestmark = pytest.mark.hub
 
@@ -33,3 +35,10 @@ def test_a_t5_prefix_counts_against_the_cap(shared):
         made = own(sources, text_target=corpus.texts[batch].tolist(), padding=True)
         assert (np.shape(made.input_ids), np.shape(made.labels)) == ((n, t), (n, u))
     assert plan.metrics()["max_padded"] <= 1000
+
+
+@pytest.mark.hub
+def test_the_whisper_preset_packs_an4_into_full_windows(shared, tmp_path):
+    job = prepare("an4-whisper", RunFolder(tmp_path), train=shared / "corpora/an4/train")
+    plan = job.plan(1)
+    assert set(plan.shapes[:, 1]) == {3000} and plan.metrics()["input_padding"] < 0.04

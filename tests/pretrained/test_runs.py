@@ -289,11 +289,12 @@ def test_peak_memory_is_predicted_for_a_plans_batches(name):
     assert cost.error["worst_bytes"] < 0.1
     advice = wb.recommend(corpus, int(cost.measurements[-1].bytes), cost=cost, headroom=0)
     assert advice.plan.corpus.digest == counted.digest and advice.peak_bytes <= advice.memory
+    assert advice.strategy.packs == (name in ("whisper", "gpt2"))
     assert name != "whisper" or {one.t for one in cost.measurements} == {100}
     with pytest.warns(wb.WorkbenchWarning, match="plan corpus.for_model"):
         cost.peak_bytes(wb.plan(corpus, wb.FixedSize(2)))
     with pytest.warns(wb.WorkbenchWarning, match="plan corpus.for_model"):
-        wb.plan(corpus, advice.strategy)
+        wb.plan(corpus, wb.Balanced(cost=cost, memory=advice.memory))
 
 
 def test_recommend_measures_a_model_and_profile_takes_a_bare_one(tmp_path):
