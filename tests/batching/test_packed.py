@@ -145,3 +145,11 @@ def test_rows_keep_within_a_column():
 def test_a_mistake_is_named(make, words):
     with pytest.raises(wb.WorkbenchError, match=words):
         wb.plan(wb.Corpus.from_lengths([10, 90]), make())
+
+
+def test_a_short_epoch_of_fixed_width_rows_is_dealt_to_all_ranks():
+    corpus = wb.Corpus.from_lengths(LENGTHS["ami"].clip(max=3000)[:300])
+    plan = wb.plan(corpus, wb.Packed(3000, 4, pad_to=(3000, None)), world_size=8)
+    assert sorted(plan.batches.flat().tolist()) == list(range(300))
+    assert len(plan.batches) % 8 == 0
+    assert set(plan.batches.shapes[:, 1].tolist()) == {3000}

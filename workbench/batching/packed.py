@@ -237,7 +237,8 @@ class Packed(Strategy):
         own = items.take(members)
         options = [self.form_sorted(own, rng)]
         mean = (own.input_widths + self.spacing[0]).sum() / options[0].shapes[0, 0]
-        if (length := max(1, own.input_widths.max(), int(1.03 * mean))) < self.row_length:
+        length = max(1, own.input_widths.max(), items.least[0], int(1.03 * mean))
+        if length < self.row_length:
             options.append(dataclasses.replace(self, row_length=length).form_sorted(own, rng))
         best = min(options, key=lambda one: (len(one), one.shapes[0, :2].prod()))
         closed_by = np.full(len(best), "split")
