@@ -7,11 +7,10 @@ The peer in time is TRL's pack_dataset, if trl and datasets are installed.
 
 import argparse
 import bisect
-import time
 
 import numpy as np
 import pandas as pd
-from common import shared
+from common import best_seconds, shared
 
 import workbench as wb
 
@@ -104,12 +103,7 @@ def timing(items=1_000_000, runs=5):
             jobs["TRL's pack_dataset"] = trl(corpus.input_lengths, LONGEST)
         except ImportError as error:
             print(f"TRL is left out: {error}")
-        best = dict.fromkeys(jobs, np.inf)
-        for _ in range(runs):
-            for key, job in jobs.items():
-                began = time.process_time()
-                job()
-                best[key] = min(best[key], time.process_time() - began)
+        best = best_seconds(jobs, runs)
         for key, seconds in best.items():
             print(f"| {name} | {key} | {seconds:.3f} s | {seconds / best['np.lexsort']:.2f}× |")
 

@@ -13,18 +13,16 @@ import multiprocessing
 import resource
 import sys
 import tempfile
-import time
 import tracemalloc
-from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
+from common import Job, best_seconds
 
 import workbench as wb
 
 BUDGET, RANKS = 20_000, 8
-Job = Callable[[], object]
 
 
 def planning(corpus: wb.Corpus, **options) -> Job:
@@ -71,16 +69,6 @@ def lhotse(corpus: wb.Corpus) -> Job:
     return lambda: sum(
         1 for _ in DynamicBucketingSampler(cuts, max_duration=BUDGET / 100, shuffle=True, **options)
     )
-
-
-def best_seconds(jobs: dict[str, Job], runs: int) -> dict[str, float]:
-    best = dict.fromkeys(jobs, np.inf)
-    for _ in range(runs):
-        for name, job in jobs.items():
-            start = time.process_time()
-            job()
-            best[name] = min(best[name], time.process_time() - start)
-    return best
 
 
 def tenfold(corpus: wb.Corpus) -> wb.Corpus:
