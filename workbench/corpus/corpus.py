@@ -23,6 +23,7 @@ from workbench.corpus.lengths import (
     word_counts,
 )
 from workbench.corpus.mixture import Mask, Mixture
+from workbench.corpus.origin import Origin
 from workbench.corpus.sources import Kind, Source, TextSource, read_checked, require_strings
 from workbench.corpus.token_ids import Spelt, tokenizer_of_numbers
 from workbench.corpus.tokenizer import Tokenizer, pair_of
@@ -60,6 +61,7 @@ class Corpus:
         texts: transcripts or target sentences; None if unknown.
         columns: arrays of small fields by name, such as "speaker" and "language".
         notes: what was assumed while reading, and how to override it.
+        frame_shift: the seconds of one frame. Only stored features can have other than 0.01.
     """
 
     input_lengths: Ints
@@ -70,6 +72,8 @@ class Corpus:
     notes: tuple[str, ...] = ()
     texts: DecodedOnUse = DecodedOnUse()  # noqa: RUF009 (a descriptor)
     columns: Columns = dataclasses.field(default_factory=Columns)
+    frame_shift: float = 0.01
+    _origin: Origin = Origin()  # noqa: RUF009 (frozen)
     _ids: AnyStrings | None = None
     _source: Source | None = None
     _filterbank: Filterbank = Filterbank()  # noqa: RUF009 (frozen)
@@ -164,7 +168,7 @@ class Corpus:
     @property
     def hours(self) -> float | None:
         """Hours of speech; None for text."""
-        return float(self.input_lengths.sum()) / 360_000 if self.unit == "frames" else None
+        return float(hours_of(self, self.input_lengths.sum())) if self.unit == "frames" else None
 
     @property
     def kind(self) -> Kind | None:
@@ -515,6 +519,14 @@ def changed(corpus: Corpus, **changes: Any) -> Corpus:
     """As `dataclasses.replace`, which would decode all its texts."""
     changes.setdefault("texts", corpus._texts)
     return dataclasses.replace(corpus, **changes)
+
+
+def hours_of(corpus: Corpus, frames: Any) -> Any:
+    return frames / (3600 / corpus.frame_shift)
+
+
+def origin_of(corpus: Corpus) -> Origin:
+    return corpus._origin
 
 
 def mixture_of(corpus: Corpus) -> Mixture | None:

@@ -17,6 +17,7 @@ from workbench.corpus.corpus import Corpus
 from workbench.corpus.joining import Joined
 from workbench.corpus.manifests import shard_sources, sources
 from workbench.corpus.manifests.paths import Locator
+from workbench.corpus.origin import Origin
 from workbench.corpus.sources import TextSource
 from workbench.corpus.token_ids import Spelt
 from workbench.corpus.tokenizer import Tokenizer, from_saved
@@ -31,7 +32,7 @@ from workbench.storage.tar import GzippedTar
 _CLASSES: dict[str, Any] = {
     one.__name__: one
     for one in (
-        *(Corpus, Columns, Filterbank, Ragged, Locator, Shard, GzippedTar, ColumnShard),
+        *(Corpus, Columns, Origin, Filterbank, Ragged, Locator, Shard, GzippedTar, ColumnShard),
         *(lazy.Encoded, lazy.Picked, lazy.Chained, lazy.Numbered, Spelt, Joined, TextSource),
         *(sources.StoredAudio, sources.StoredMatrices, sources.LilcomMatrices),
         *(shard_sources.Places, shard_sources.ShardAudio, shard_sources.ShardMatrices),

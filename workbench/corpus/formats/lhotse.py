@@ -105,6 +105,7 @@ class _Item(Struct, gc=False):
     key: str = ""
     first: float = 0
     frames: float = math.nan
+    shift: float = 0.01
     speaker: Any = None
     language: Any = None
     gender: Any = None
@@ -217,6 +218,7 @@ def _read(path: Path, parts: Iterable[list[_Record]], where: Where, options: Opt
         spans = zip(items, manifest.counts("frames").astype(int).tolist(), strict=True)
         ranges = (f"{x.matrix}[{x.first}:{x.first + frames - 1}]" for x, frames in spans)
         builder.source = StoredMatrices(strings(ranges), locator)
+        builder.frame_shift = items[0].shift
         builder.frames = manifest.counts("frames")
     elif storage and storage <= set(_LILCOM) and _wants_lilcom(items[0], locator, options, builder):
         builder.frames = manifest.counts("frames")
@@ -311,7 +313,7 @@ def _add_features(item: _Item, features: _Features) -> None:
         item.refusal = _IN_SHAR if kind == "shar" else f"its features are {kind}, {_RENDER}"
     if kind not in ("numpy_files", "shar", *_LILCOM) or not shift:
         return
-    item.storage = kind
+    item.storage, item.shift = kind, shift
     item.first = round((item.start - features.start) / shift)
     item.frames = min(int(item.duration / shift + 0.5), features.num_frames - item.first)
     if kind == "lilcom_chunky" and not _CHUNKS.fullmatch(key):

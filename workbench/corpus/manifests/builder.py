@@ -14,6 +14,7 @@ from workbench.corpus.corpus import Corpus, changed
 from workbench.corpus.lengths import MAX_LENGTH
 from workbench.corpus.manifests.paths import NotAllowedError, is_command
 from workbench.corpus.manifests.sources import Stored
+from workbench.corpus.origin import Origin
 from workbench.corpus.sources import Source, TextSource
 from workbench.corpus.tokenizer import Tokenizer
 from workbench.errors import WorkbenchError, some, warn
@@ -55,6 +56,8 @@ class CorpusBuilder:
     tokenizer: Tokenizer | None = None
     columns: Columns = field(default_factory=Columns)
     notes: list[str] = field(default_factory=list)
+    frame_shift: float = 0.01
+    origin: Origin = field(default_factory=Origin)
     #: Names a row of the manifest for a message.
     where: Callable[[int], str] | None = None
 
@@ -72,6 +75,8 @@ class CorpusBuilder:
             notes=tuple(self.notes),
             texts=self.texts,
             columns=self.columns,
+            frame_shift=self.frame_shift,
+            _origin=self.origin,
             _ids=self.ids,
             _source=self.source,
             _target_ids=self.target_ids,

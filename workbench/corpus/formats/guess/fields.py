@@ -30,6 +30,7 @@ from workbench.corpus.manifests.manifest import Manifest, column_key
 from workbench.corpus.manifests.options import Options
 from workbench.corpus.manifests.paths import Locator, is_command
 from workbench.corpus.manifests.sources import Clips, Stored, StoredAudio, StoredMatrices
+from workbench.corpus.origin import Origin
 from workbench.corpus.sources import Source
 from workbench.errors import WorkbenchError, some, suggest
 from workbench.lazy import as_array
@@ -282,6 +283,8 @@ def _lengths(
             manifest, name, values, named, float(np.median(rate)), source, builder.texts
         )
     builder.frames = to_frames(manifest, name, values, unit, rate)
+    one_rate = int(np.max(rate)) if unit == "samples" and not np.ptp(rate) else 0
+    builder.origin = Origin(length=name, unit=unit, sample_rate=one_rate)
     if unit == "tokens":
         builder.unit, builder.source = "tokens", None
     said, fix = "frames of 10 ms" if unit == "frames" else unit, ["unit"]
