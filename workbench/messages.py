@@ -10,7 +10,7 @@ import msgspec
 #: Arguments of `read` that a config's data sections have as keys.
 _DATA_KEYS = (
     *("format", "unit", "root", "allow_commands", "sample_rate", "split"),
-    *("length_column", "text_column", "input_column"),
+    *("length_column", "text_column", "input_column", "channel", "frame_shift"),
 )
 
 
@@ -79,7 +79,7 @@ def _as_flag(part: Part, flags: Collection[str]) -> str:
         return "--set " + " ".join(shlex.quote(f"{k}={_word(v)}") for k, v in part.values.items())
     if isinstance(part, Option) and part.name in flags:
         flag = "--" + part.name.replace("_", "-")
-        return f"{flag} {part.value}" if isinstance(part.value, str) else flag
+        return f"{flag} {shlex.quote(part.value)}" if isinstance(part.value, str) else flag
     if isinstance(part, Option) and part.name in _DATA_KEYS and "set" in flags:
         section = "data" if "train" in flags else "test"
         return f"--set {section}.{part.name}={part.value or part.name.upper()}"

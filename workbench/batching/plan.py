@@ -18,7 +18,7 @@ from workbench.batching.sorting import EpochRng
 from workbench.batching.stages import draw, form
 from workbench.batching.strategy import Strategy, default_cost, items_of, require_strategy
 from workbench.batching.strips import cut_strips
-from workbench.corpus.corpus import Corpus, is_weighted, require_corpus, require_mixture
+from workbench.corpus.corpus import Corpus, is_weighted, require_corpus, shares_of
 from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError, plural, require_between, require_choice, require_int
 from workbench.progress import progress
@@ -264,8 +264,7 @@ class Plan:
 
     def shares(self, epochs: float = 1) -> "pd.DataFrame":
         """As `Corpus.shares`, but measured on this epoch of a mixture."""
-        corpus, drawn = self.corpus, self.batches.flat()
-        return require_mixture(corpus).table(corpus.input_lengths, corpus.unit, drawn, epochs)
+        return shares_of(self.corpus, self.batches.flat(), epochs)
 
     def closed_by(self) -> dict[str, float]:
         """The share of batches that each limit closed, largest first.

@@ -44,6 +44,9 @@ TokenizerLike = Tokenizer | PathLike
 #: One tokenizer, or a (source, target) pair for translation. Hugging Face objects are taken too.
 Tokenizers = TokenizerLike | tuple[TokenizerLike, TokenizerLike]
 
+#: What a reader found wrong, for `check`: each a problem, the rows that have it, and its detail.
+Faults = tuple[tuple[str, Ints, str], ...]
+
 #: `with_tokenizer` warns if more than this share of a side's tokens is unknown.
 _MOST_UNKNOWN = 0.1
 
@@ -86,6 +89,7 @@ class Corpus:
     _given_ids: bool = False
     # Rows whose declared duration was a placeholder, and is taken as 0.
     _placeholders: Ints | None = None
+    _faults: Faults | None = None
     _widths: Widths | None = None
     _model: ModelInputs | None = None
     _mixture: Mixture | None = None
@@ -253,7 +257,7 @@ class Corpus:
 
         `seen_in_run` is for a run of so many `epochs`. `Plan.shares` measures one epoch instead.
         """
-        return require_mixture(self).table(self.input_lengths, self.unit, None, epochs)
+        return shares_of(self, None, epochs)
 
     def labels(self, i: int) -> NDArray[np.int64]:
         """Item `i`'s target ids, without BOS or EOS. Empty where the corpus has no targets."""
@@ -537,6 +541,11 @@ def require_mixture(corpus: Corpus) -> Mixture:
     if corpus._mixture is None:
         raise WorkbenchError(f"{corpus.name} is no mixture; make one with wb.mix")
     return corpus._mixture
+
+
+def shares_of(corpus: Corpus, drawn: Ints | None, epochs: float) -> "pd.DataFrame":
+    shift = corpus.frame_shift if corpus.unit == "frames" else None
+    return require_mixture(corpus).table(corpus.input_lengths, shift, drawn, epochs)
 
 
 def is_weighted(corpus: Corpus) -> bool:

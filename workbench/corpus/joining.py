@@ -4,6 +4,7 @@ import bisect
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,14 @@ from workbench.arrays import Floats, Ints, Ragged, groups, strings
 from workbench.corpus.columns import Columns
 from workbench.corpus.corpus import Corpus, changed, require_corpus
 from workbench.corpus.lengths import word_counts
+from workbench.corpus.manifests.builder import alerted
 from workbench.corpus.mixture import Mixture
+from workbench.corpus.origin import Origin
 from workbench.corpus.sources import Kind, Source
 from workbench.errors import WorkbenchError, plural, some, warn
 from workbench.features.fbank import Filterbank
 from workbench.lazy import AnyStrings, Chained, Numbered, Picked, in_chunks
-from workbench.messages import Message
+from workbench.messages import Message, Option
 from workbench.storage.shards import Shard
 
 _MOST_NOTES = 12
@@ -89,6 +92,8 @@ def join_shards(parts: Sequence[Corpus], name: str) -> Corpus:
             f"{name} have them; add them, or leave those files out"
         )
     whole = _joined(parts, names, name)
+    if differences := _differences(parts):
+        whole = changed(whole, notes=(alerted(Path(name), differences), *whole.notes))
     holders: dict[str, list[str]] = {}
     for part in parts:
         for note in part.notes:
@@ -101,6 +106,33 @@ def join_shards(parts: Sequence[Corpus], name: str) -> Corpus:
         notes[_MOST_NOTES:] = [f"and {plural(len(notes) - _MOST_NOTES, 'more note')} on its files"]
     ids = _ids(parts, names) if any(part._ids is not None for part in parts) else None
     return changed(whole, notes=(*notes, *whole.notes), _ids=ids)
+
+
+def _differences(parts: Sequence[Corpus]) -> str:
+    """Each file is read by itself, so the files of one corpus may be read in different ways."""
+    first = parts[0]._origin
+    for part in parts:
+        own, both = part._origin, f"{parts[0].name} and {part.name}"
+        if own.target != own.input and (own.target, own.input) == (first.input, first.target):
+            raise WorkbenchError(
+                f"{both} would translate in opposite directions; name the two sides with ",
+                *(Option("input_column"), " and ", Option("text_column")),
+            )
+        if own.length == first.length and own.unit != first.unit:
+            return f"{both} have {own.length} in {first.unit} and in {own.unit}, by its values"
+    return ""
+
+
+def _frame_shift(parts: Sequence[Corpus], names: Sequence[str]) -> float:
+    """Of parts that differ, the mean, so that their hours still add up."""
+    if len(shifts := {part.frame_shift for part in parts}) == 1:
+        return shifts.pop()
+    warn(
+        f"{some(names)} have frames of {' and '.join(f'{x * 1000:g}' for x in sorted(shifts))} ms; "
+        "budgets and shares count frames, whatever they last"
+    )
+    sizes = [max(1, part.input_lengths.sum()) for part in parts]
+    return float(np.average([part.frame_shift for part in parts], weights=sizes))
 
 
 def _ids(parts: Sequence[Corpus], names: Sequence[str]) -> AnyStrings:
@@ -150,6 +182,14 @@ def _joined(parts: Sequence[Corpus], names: Sequence[str], name: str) -> Corpus:
     ]:
         fields["_placeholders"] = np.concatenate(marked)
     columns = Columns.joined([part.columns for part in parts], [*map(len, parts)])
+    if marked_faults := [
+        (problem, rows + starts[k], detail)
+        for k, part in enumerate(parts)
+        for problem, rows, detail in part._faults or ()
+    ]:
+        fields["_faults"] = tuple(marked_faults)
+    fields["frame_shift"] = _frame_shift(parts, names)
+    fields["_origin"] = Origin.joined([part._origin for part in parts])
     return Corpus(name=name, unit=parts[0].unit, notes=tuple(notes), columns=columns, **fields)
 
 

@@ -86,15 +86,21 @@ class Mixture:
                 counts[items] = after[0] - before[0] + (after[1] - before[1].astype(np.int32))
         return np.repeat(np.arange(len(lengths)), counts)
 
-    def table(self, lengths: Ints, unit: str, drawn: Ints | None, epochs: float) -> "pd.DataFrame":
-        """By the weights, or as measured on the `drawn` items of one epoch."""
+    def table(
+        self, lengths: Ints, frame_shift: float | None, drawn: Ints | None, epochs: float
+    ) -> "pd.DataFrame":
+        """By the weights, or as measured on the `drawn` items of one epoch. Text has no shift."""
         from workbench.table import Table
 
         sizes = self.totals(lengths)
         taken = self.shares(sizes) * sizes.sum() if drawn is None else self.totals(lengths, drawn)
         seen, epochs = taken / sizes.clip(1), require_between("epochs", epochs, 0, 1e9)
         columns: dict[str, Any] = {"items": np.bincount(self.members, minlength=len(sizes))}
-        columns |= {"hours": sizes / 360_000} if unit == "frames" else {"tokens": sizes.astype(int)}
+        columns |= (
+            {"hours": sizes / (3600 / frame_shift)}
+            if frame_shift
+            else {"tokens": sizes.astype(int)}
+        )
         columns |= {"share_of_data": sizes / max(1, sizes.sum())}
         columns |= {"share_of_epoch": taken / max(1, taken.sum())}
         columns |= {"seen_per_epoch": seen, "seen_in_run": seen * epochs}

@@ -1,34 +1,50 @@
 """Reading a corpus as it lies on disk."""
 
 import collections
-import os
+import contextlib
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from workbench.corpus.corpus import Corpus, Tokenizers, changed
+from workbench.corpus.corpus import Corpus, Tokenizers, changed, origin_of
 from workbench.corpus.formats import (
     arrow,
     audio_folder,
+    binarized,
+    folder_lists,
     kaldi,
     listing,
+    mustc,
+    parallel,
     records,
     shard_folders,
+    stm,
     tables,
     text,
     webdataset,
 )
-from workbench.corpus.formats.guess.detect import detect
+from workbench.corpus.formats.guess.detect import UNKNOWN, detect
 from workbench.corpus.index import indexed
 from workbench.corpus.joining import join_shards
-from workbench.corpus.manifests.builder import short_name
+from workbench.corpus.manifests.builder import noted, short_name
 from workbench.corpus.manifests.options import Options
-from workbench.errors import WorkbenchError, plural, require_choice, some, suggest
+from workbench.errors import (
+    WorkbenchError,
+    require_between,
+    require_choice,
+    some,
+    warn,
+    warnings_to,
+)
 from workbench.files import PathLike
+from workbench.messages import Message
 from workbench.progress import progress
 from workbench.storage import tar
 from workbench.storage.audio import SUFFIXES as AUDIO_SUFFIXES
+from workbench.storage.watching import reliance
+
+_MOST_WARNINGS = 3
 
 
 class Format(NamedTuple):
@@ -60,6 +76,9 @@ FORMATS = {
     "arrow": Format(arrow.read_file, arrow.SUFFIXES, ("parquet",), sharded=True),
     "tar": Format(webdataset.read_shard, tar.SUFFIXES, ("webdataset",), sharded=True),
     "shards": Format(_read_list),
+    "yaml": Format(mustc.read_yaml, (".yaml", ".yml"), ("mustc",)),
+    "stm": Format(stm.read_stm, (".stm",)),
+    "idx": Format(binarized.read_index, binarized.SUFFIXES),
 }
 
 
@@ -77,6 +96,8 @@ def read(
     text_column: str | None = None,
     input_column: str | None = None,
     split: str | None = None,
+    channel: int | str | None = None,
+    frame_shift: float | None = None,
 ) -> Corpus:
     """Open a corpus. Only manifests and headers are read; its `notes` say what was assumed.
 
@@ -85,7 +106,7 @@ def read(
             those; a DataFrame, a `datasets` dataset or a pyarrow table; or "demo:NAME".
         target: the second file, or files, of parallel text.
         format: "kaldi", "ark", "shape", "transcripts", "json", "table", "audio", "text", "arrow",
-            "tar" or "shards" (a list of them), if it is misjudged.
+            "tar", "shards" (a list of them), "yaml", "stm" or "idx", if it is misjudged.
         tokenizer: a `Tokenizer` or its file, or a (source, target) pair. Lengths count its tokens.
         root: the folder that the manifest's paths start from, or that its files were moved to.
         unit: what the manifest's lengths are in: "frames" (of 10 ms), "samples", "seconds",
@@ -97,15 +118,19 @@ def read(
         text_column: likewise for transcripts or target sentences.
         input_column: likewise for the audio, features or source sentences.
         split: which one to read, of a folder of shards or a `DatasetDict` that has several.
+        channel: the one to take of every recording, counting from 0, or "mean" for all of them.
+            "from 0" or "from 1" says how the manifest's own channels are numbered.
+        frame_shift: the seconds of a stored frame, if it is not 0.01 and no duration shows that.
     """
     options = Options(
-        root=None if root is None else _absolute("root", root),
+        root=None if root is None else listing.absolute("root", root),
         unit=unit,
         sample_rate=sample_rate,
         allow_commands=allow_commands,
         length_column=length_column,
         text_column=text_column,
         input_column=input_column,
+        channel=channel,
     ).checked()
     if format is not None:
         others = {other: name for name, one in FORMATS.items() for other in one.other_names}
@@ -113,12 +138,24 @@ def read(
         format = others.get(format, format)
     try:
         if target is not None:
-            corpus = _read_parallel(path, target, format, options)
+            corpus = parallel.read_parallel(path, target, format, options)
         else:
             corpus = _read(path, format, split, options)
     except OSError as error:
         raise WorkbenchError(f"cannot read {error.filename or path}: {error.strerror}") from error
+    if frame_shift is not None:
+        corpus = _with_frame_shift(corpus, frame_shift)
     return corpus if tokenizer is None else corpus.with_tokenizer(tokenizer)
+
+
+def _with_frame_shift(corpus: Corpus, seconds: float) -> Corpus:
+    seconds = require_between("frame_shift (in seconds)", seconds, 0.001, 1)
+    counted = corpus.unit == "frames" and origin_of(corpus).unit in ("frames", "")
+    if seconds != corpus.frame_shift and (corpus.has_audio or not counted):
+        raise WorkbenchError(
+            f"{corpus.name} does not count stored frames, and frame_shift is only for those"
+        )
+    return changed(corpus, frame_shift=seconds)
 
 
 def _read(source: Any, format: str | None, split: str | None, options: Options) -> Corpus:
@@ -137,9 +174,11 @@ def _read(source: Any, format: str | None, split: str | None, options: Options) 
         return demo.named(source.removeprefix("demo:"))
     if is_frame:
         return tables.read_frame(source, options)
-    name, paths = _named_files("path", source)
+    name, paths = listing.named_files("path", source)
     files = [file for path in paths for file in _shards_of(path, format, split, options)]
     corpus = _read_files(name / split if split else name, files, format, options)
+    if len(paths) == 1 and folder_lists.are_below(paths[0], files):
+        return corpus if split else noted(corpus, *folder_lists.notes_on(paths[0], files))
     below = (str(file).removeprefix(f"{name}/").partition("/") for file in files)
     tops = {top for top, slash, _ in below if top and slash and "=" not in top}
     if len(tops) < 2:
@@ -150,9 +189,11 @@ def _read(source: Any, format: str | None, split: str | None, options: Options) 
 
 def _shards_of(path: Path, format: str | None, split: str | None, options: Options) -> list[Path]:
     """A folder's shards, or else the path itself."""
-    return shard_folders.chosen_split(
-        path, _splits_of(path, format, options, bool(split)) or {"": [path]}, split
-    )
+    splits = _splits_of(path, format, options, bool(split)) or {"": [path]}
+    files = [file for own in splits.values() for file in own]
+    if split is None and folder_lists.are_below(path, files):
+        return files
+    return shard_folders.chosen_split(path, splits, split)
 
 
 def _splits_of(
@@ -163,13 +204,16 @@ def _splits_of(
     if declared := shard_folders.declared_splits(path):
         return declared
     sharded = FORMATS[format].sharded if format else detect(path, options, _suffixes())[0] is None
-    return shard_folders.splits_in(path, beside_audio=asked or bool(format)) if sharded else {}
+    if not sharded:
+        return {}
+    listed = {} if format else folder_lists.lists_below(path)
+    return listed or shard_folders.splits_in(path, beside_audio=asked or bool(format))
 
 
 def has_splits(path: str | Sequence[str]) -> bool:
     """Whether it names a folder of shards in which `split` has anything to choose."""
     try:
-        folders = _named_files("path", path)[1]
+        folders = listing.named_files("path", path)[1]
         return any(any(_splits_of(folder, None, Options(), True)) for folder in folders)
     except (WorkbenchError, OSError):  # reading it will say what is wrong
         return False
@@ -187,12 +231,13 @@ def _read_files(name: Path, paths: list[Path], format: str | None, options: Opti
 
     def read_all() -> Corpus:
         if all(path.name.lower().endswith(AUDIO_SUFFIXES) for path in paths):
-            return audio_folder.read_clips(name, paths)
+            return audio_folder.read_clips(name, paths, options)
         files = listing.with_manifests(paths, options)
-        parts = [
-            _read_file(path, format if path in given else None, own, one_of_many=True)
-            for path, own in progress(files, "Indexing shards")
-        ]
+        with _first_warnings():
+            parts = [
+                _read_file(path, format if path in given else None, own, one_of_many=True)
+                for path, own in progress(files, "Indexing shards")
+            ]
         return join_shards(parts, short_name(name))
 
     given = set(paths)
@@ -206,12 +251,28 @@ def _read_files(name: Path, paths: list[Path], format: str | None, options: Opti
     return indexed(str(name), (format, options), read_all, files=files, sharded=sharded)
 
 
+@contextlib.contextmanager
+def _first_warnings() -> Iterator[None]:
+    """A thousand shards that are alike need not each say the same."""
+    said, kept = list[object](), len(reliance().warnings)
+    with warnings_to(said.append):
+        yield
+    del reliance().warnings[kept:]
+    if len(said) > _MOST_WARNINGS + 1:
+        said[_MOST_WARNINGS:] = [
+            f"{len(said) - _MOST_WARNINGS:,} more warnings are in the corpus's notes"
+        ]
+    for one in said:
+        reliance().warnings.append(Message(one))
+        warn(one)
+
+
 def _read_file(
     path: Path, format: str | None, options: Options, one_of_many: bool = False
 ) -> Corpus:
     if format is None:
         format, path = detect(path, options, _suffixes())
-    kind = FORMATS[format or "audio"]
+    kind = Format(text.read_unknown) if format == UNKNOWN else FORMATS[format or "audio"]
     if kind.read is _read_list or not kind.read.__module__.startswith("workbench."):
         return kind.read(path, options)  # what it relies on is not watched
     return indexed(
@@ -221,46 +282,3 @@ def _read_file(
         sharded=kind.sharded,
         one_of_many=one_of_many,
     )
-
-
-def _read_parallel(source: object, target: object, format: str | None, options: Options) -> Corpus:
-    (name, sources), (_, targets) = _named_files("path", source), _named_files("target", target)
-    if format not in (None, "text") or any(path.is_dir() for path in sources):
-        raise WorkbenchError(f"a target is for parallel text, but {name} is not a text file")
-    if len(sources) != len(targets):
-        raise WorkbenchError(
-            f"{name} is {plural(len(sources), 'file')}, but the target is {len(targets):,}; "
-            "parallel text needs one for each"
-        )
-
-    def read_all() -> Corpus:
-        pairs = zip(sources, targets, strict=True)
-        return join_shards([text.read_text(a, options, b) for a, b in pairs], short_name(name))
-
-    return indexed(str(name), [*map(str, targets)], read_all, files=[*map(str, sources)])
-
-
-def _named_files(argument: str, source: object) -> tuple[Path, list[Path]]:
-    """The files or folders that a path, a pattern or a list of either names, and a name for all."""
-    if isinstance(source, list | tuple) and source:
-        named = [_named_files(argument, one) for one in source]
-        name = named[0][0]
-        if len(named) > 1:
-            name = name.with_name(f"{name.name} and {len(named) - 1:,} more")
-        return name, [path for _, paths in named for path in paths]
-    found = _absolute(argument, source)
-    if listing.is_pattern(found):
-        return found, listing.expand(found)
-    if not os.path.exists(found):
-        near = os.listdir(found.parent) if os.path.isdir(found.parent) else []
-        hint = suggest(found.name, sorted(near)) if 0 < len(near) <= 20 else "check the path"
-        raise WorkbenchError(f"{source} does not exist; {hint}")
-    return found, [found]
-
-
-def _absolute(name: str, path: object) -> Path:
-    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
-        raise WorkbenchError(f"{name} must name a file or folder, got {path!r:.60}")
-    if "://" in str(path):
-        raise WorkbenchError(f"{path} is a URL and is never fetched; download it first")
-    return Path(os.path.expanduser(path)).absolute()

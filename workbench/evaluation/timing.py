@@ -34,7 +34,7 @@ def time_set(model: Model, job: EvalJob, name: str, group: Group) -> Evaluation:
     bad.settle(0)
     items = sorted(item for part in group.gather(items) for item in part)
     (seconds,), length = group.total([seconds]), max(1, int(corpus.input_lengths[items].sum()))
-    scores = {"rtf": seconds / (length / 100)}
+    scores = {"rtf": seconds / (length * corpus.frame_shift)}
     if corpus.unit == "tokens":
         scores = {"tokens_per_second": length / seconds}
     ids = corpus.ids[items].tolist()

@@ -14,7 +14,14 @@ from workbench.batching.stages import unbatchable
 from workbench.batching.strategy import Strategy, require_strategy
 from workbench.config.load import ConfigLike
 from workbench.config.schema import Config, Data
-from workbench.corpus.corpus import Corpus, is_weighted, require_mixture, unpack, unweighted
+from workbench.corpus.corpus import (
+    Corpus,
+    hours_of,
+    is_weighted,
+    require_mixture,
+    unpack,
+    unweighted,
+)
 from workbench.corpus.joining import mix
 from workbench.corpus.labels import count_token
 from workbench.corpus.wordwise import finding_words_once
@@ -180,7 +187,11 @@ def _learnable(task: Task, corpus: Corpus, augment: Augment | None) -> Corpus:
     reasons = task.unlearnable(corpus, augment.stretch if augment else 1)
     for reason, mask in reasons.items():
         if mask.any():
-            hours = f" ({lengths[mask].sum() / 360_000:.3g} h)" if corpus.unit == "frames" else ""
+            hours = (
+                f" ({hours_of(corpus, lengths[mask].sum()):.3g} h)"
+                if corpus.unit == "frames"
+                else ""
+            )
             names = some(corpus.ids[mask][:5].tolist(), int(mask.sum()))
             warn(f"left {mask.sum():,} of {len(corpus):,} items{hours} out for {reason}: {names}")
     if task.needs_free_blank and (lost := count_token(corpus, tokenizer.blank).sum()):

@@ -60,7 +60,7 @@ def of_corpus(corpus: Corpus) -> list[Headline]:
     total = float(inputs.sum())
     figures = [Headline("items", len(corpus), count)]
     if corpus.unit == "frames":
-        figures.append(Headline("speech", total / 100, format_seconds))
+        figures.append(Headline("speech", total * corpus.frame_shift, format_seconds))
     else:
         figures.append(Headline("input", total, count, "tokens"))
     for side, lengths, unit in (

@@ -19,8 +19,9 @@ from workbench.corpus.formats.arrow_tokens import (
     read_token_ids,
     with_ids,
 )
-from workbench.corpus.formats.guess import fields, names
+from workbench.corpus.formats.guess import fields, inputs, names
 from workbench.corpus.formats.guess.small_fields import set_aside
+from workbench.corpus.formats.guess.targets import NO_TEXTS
 from workbench.corpus.manifests.builder import assumed, short_name
 from workbench.corpus.manifests.manifest import Manifest, column_key
 from workbench.corpus.manifests.options import Options
@@ -105,10 +106,10 @@ def _read(table: Container, options: Options) -> Corpus:
     elif "translation" in held and fields_in(table.schema.field("translation").type):
         return _translation(table, manifest, options)
     else:
-        manifest = fields.with_input(typed.without_provenance(manifest, options), options)
+        manifest = inputs.with_input(typed.without_provenance(manifest, options), options)
     options = dataclasses.replace(options, input_column=None)
     if source is None:
-        if (source := fields.source_of(manifest, options)) is None:
+        if (source := inputs.source_of(manifest, options)) is None:
             ids = (
                 None
                 if typed.is_timed(manifest, options)
@@ -117,11 +118,13 @@ def _read(table: Container, options: Options) -> Corpus:
             return typed.text(manifest, options) if ids is None else ids
         if manifest.first(names.STARTS) or source.kind != "audio":  # parts of longer recordings
             return fields.interpret(manifest, options)
-    builder = typed.speech(manifest, source, options)
+    builder = typed.speech(manifest, source, heard or "", options)
     builder.notes += notes
     labels = ids_column(table, TARGET_IDS, options.text_column)
     if builder.texts is not None or labels is None:
         return builder.finish()
+    builder.took(target=labels)
+    builder.notes = [note for note in builder.notes if not note.startswith(NO_TEXTS)]
     return with_ids(builder.finish(), None, ids_in(table, labels), f"the targets are {labels}")
 
 
@@ -138,13 +141,11 @@ def _translation(table: Container, manifest: Manifest, options: Options) -> Corp
             *(Option("input_column"), " and ", Option("text_column")),
         )
     source, target = source or rest.pop(0), target or rest.pop(0)
-    pair = {
-        side: strings_of(table.cells("translation", language))
-        for side, language in (("source", source), ("text", target))
-    }
     aside = [name for name in manifest.columns if name not in names.IDS]
     manifest = set_aside(manifest, [x for x in aside if x not in names.COLUMN_NAMES])
-    manifest.columns.update(pair)
+    for side, language in (("source", source), ("text", target)):
+        sentences = strings_of(table.cells("translation", language))
+        manifest = manifest.with_column(side, sentences, f"translation.{language}")
     corpus = fields.interpret(manifest, Options())
     if options.input_column or options.text_column:
         return corpus

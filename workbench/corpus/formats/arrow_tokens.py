@@ -13,6 +13,7 @@ from workbench.corpus.formats.guess.small_fields import columns_of
 from workbench.corpus.manifests.builder import assumed, short_name
 from workbench.corpus.manifests.manifest import Manifest, column_key
 from workbench.corpus.manifests.options import Options
+from workbench.corpus.origin import Origin
 from workbench.corpus.sources import TextSource
 from workbench.corpus.token_ids import MAX_TOKEN_ID, Spelt
 from workbench.errors import WorkbenchError
@@ -44,6 +45,7 @@ def read_token_ids(table: Container, manifest: Manifest, options: Options) -> Co
         columns=columns_of(manifest, [key]),
         _ids=manifest.texts(key) if key else None,
         _source=TextSource(Spelt(inputs)),
+        _origin=Origin(input=name, length="its token ids", target=labels or ""),
     )
     targets = ids_in(table, labels) if labels else None
     if labels and targets and len(targets.lengths) > 1 and not np.ptp(targets.lengths):

@@ -11,7 +11,9 @@ import numpy as np
 from workbench.arrays import Ragged, strings
 from workbench.corpus.columns import Columns, of_values
 from workbench.corpus.corpus import Corpus
-from workbench.corpus.formats.guess.fields import names_audio
+from workbench.corpus.formats.guess.channels import take_channels
+from workbench.corpus.formats.guess.inputs import names_audio
+from workbench.corpus.formats.guess.targets import choice_among
 from workbench.corpus.formats.guess.units import unit_of_shapes
 from workbench.corpus.manifests.builder import CorpusBuilder, assumed, text_corpus
 from workbench.corpus.manifests.lengths import first_rate, to_frames
@@ -47,15 +49,16 @@ def is_utterance(record: dict[str, Any]) -> bool:
 def read_utterances(
     path: Path, utterances: list[tuple[str, Any]], cache: Any, options: Options
 ) -> Corpus:
-    """The first input and the first output of each utterance."""
+    """The first input of each utterance, and its first output or the one that is named."""
     if cache is not None:
         version = cache.get("version") if isinstance(cache, dict) else None
         require_version(path, version, CACHE_VERSION)
     keys = [key for key, _ in utterances]
     ids = column_of(keys, numeric=False)
-    inputs, outputs = (
-        [_part(path, *item, side) for item in utterances] for side in ("input", "output")
-    )
+    offered = _output_names(path, *utterances[0]) if utterances else []
+    number = offered.index(options.text_column) if options.text_column in offered else 0
+    inputs = [_part(path, *item, "input") for item in utterances]
+    outputs = [_part(path, *item, "output", number) for item in utterances]
     manifest = Manifest(path, {}, lambda row: f"{path}, utterance {ids[row]}")
     for name, parts in (("input shape", inputs), ("output shape", outputs)):
         manifest.columns[name] = column_of(
@@ -87,6 +90,16 @@ def read_utterances(
         rate = options.sample_rate or first_rate(builder.source) or SAMPLE_RATE
         builder.notes.append(assumed(f"shapes were read as samples at {rate:,} Hz", "unit"))
     builder.frames = to_frames(manifest, "input shape", builder.frames, unit, rate)
+    builder.took(
+        input="feat of the first input" if builder.source else "",
+        length="shape of the first input",
+        unit=unit,
+        sample_rate=rate if unit == "samples" else 0,
+        target=f"the output {offered[number]}" if offered else "",
+    )
+    builder.notes += choice_among(path, offered[number] if offered else None, offered, options)
+    builder.frame_shift = cache.get("frame_shift") if cache else None
+    take_channels(builder, options)
     if any("shape" in part for part in outputs):
         builder.target_lengths = np.nan_to_num(manifest.counts("output shape")).astype(np.int64)
     if spelling := manifest.first(("text", "token", "tokenid")):
@@ -134,6 +147,12 @@ def _part(path: Path, key: str, record: Any, side: str, number: int = 0) -> dict
     return parts[number] if number < len(parts) else {}
 
 
+def _output_names(path: Path, key: str, record: Any) -> list[str]:
+    parts = (_part(path, key, record, "output", number) for number in itertools.count())
+    held = enumerate(itertools.takewhile(bool, parts), 1)
+    return [str(part.get("name", f"target{number}")) for number, part in held]
+
+
 def _first(shape: Any) -> Any:
     return shape[0] if isinstance(shape, list) and shape else shape
 
@@ -151,7 +170,8 @@ def _translation(path: Path, utterances: list[tuple[str, Any]], manifest: Manife
         )
     ids = column_of([key for key, _ in utterances], numeric=False)
     lines = column_of(sources, numeric=False).tolist()
-    corpus = text_corpus(path, lines, manifest.texts("token").tolist(), ids, _columns(utterances))
+    targets, fields = manifest.texts("token").tolist(), ("the second output", "the first output")
+    corpus = text_corpus(path, lines, targets, ids, _columns(utterances), fields=fields)
     return dataclasses.replace(corpus, target_unit="tokens")
 
 

@@ -1,5 +1,6 @@
 """Kaldi data directories, script files and archives, and ESPnet2's shape files."""
 
+import contextlib
 import os
 import re
 from pathlib import Path
@@ -11,14 +12,18 @@ from numpy.typing import NDArray
 from workbench.arrays import Reals, Strings, strings
 from workbench.corpus.columns import Column, Columns, of_cells
 from workbench.corpus.corpus import Corpus
-from workbench.corpus.formats.guess.fields import names_audio
+from workbench.corpus.formats.guess.channels import take_channels
+from workbench.corpus.formats.guess.inputs import names_audio
+from workbench.corpus.formats.guess.targets import choice_among
 from workbench.corpus.formats.guess.units import unit_of_shapes
 from workbench.corpus.manifests.builder import CorpusBuilder, assumed, text_corpus
+from workbench.corpus.manifests.frame_shift import USUAL_SHIFT
 from workbench.corpus.manifests.lengths import first_rate, to_frames
 from workbench.corpus.manifests.manifest import Manifest, by_line
 from workbench.corpus.manifests.options import Options
-from workbench.corpus.manifests.paths import Locator
+from workbench.corpus.manifests.paths import Locator, is_command
 from workbench.corpus.manifests.sources import StoredAudio, StoredMatrices
+from workbench.corpus.origin import Origin
 from workbench.corpus.sources import Source
 from workbench.errors import WorkbenchError, some
 from workbench.progress import progress
@@ -34,6 +39,7 @@ _COLUMN_NAMES = {"spk": "speaker", "lang": "language"}
 #: Files that can say which items a data directory holds, in order of authority.
 LISTS = ("feats.scp", "segments", "wav.scp", *_LENGTH_FILES)
 SHAPES = ("speech_shape", "feats_shape", "speech_mix_shape", "src_text_shape", "text_shape")
+_TEXT_FILE = re.compile(r"(src_|tgt_|ref_)?text(?!_shape)([._].+)?|transcripts?|trans")
 _RENAMED_LIST = re.compile(r"utt2(dur|num_frames|num_samples)(?![a-z])|^segments(?=\.\d+$)")
 
 
@@ -55,9 +61,8 @@ def kind_of(path: Path) -> str:
 def read_transcripts(path: Path, _options: Options) -> Corpus:
     """A data directory's ``text``, as sentences for a language model."""
     ids = (manifest := _keyed(path)).texts("id")
-    return text_corpus(
-        path, manifest.texts("value").tolist(), None, ids, _columns(path.parent, ids)
-    )
+    sentences, columns = manifest.texts("value").tolist(), _columns(path.parent, ids)
+    return text_corpus(path, sentences, None, ids, columns, fields=("what follows each id", ""))
 
 
 def read_directory(path: Path, options: Options) -> Corpus:
@@ -71,9 +76,12 @@ def read_directory(path: Path, options: Options) -> Corpus:
     items, locator = _keyed(listing), Locator.near(folder, options)
     ids, values = items.texts("id"), items.texts("value")
     builder = CorpusBuilder(path=path, ids=ids, frames=np.full(len(ids), np.nan), where=items.where)
-    spans = None
+    spans, recordings = None, ids
     if name == "segments":
-        builder.source, spans = _segments(items, folder, locator)
+        builder.source, spans, recordings = _segments(items, folder, locator)
+        builder.took(input="wav.scp and segments" if builder.source else "")
+        if isinstance(builder.source, StoredAudio) and builder.source.channels is not None:
+            builder.took(channel="the fifth column of segments, counted from 0")
     elif name not in _LENGTH_FILES:
         if (empty := values == "").any():
             raise WorkbenchError(
@@ -81,18 +89,61 @@ def read_directory(path: Path, options: Options) -> Corpus:
             )
         audio = name == "wav.scp" or (name != "feats.scp" and names_audio(values, locator))
         builder.source = (StoredAudio if audio else StoredMatrices)(values, locator)
+        builder.took(input=listing.name)
     if name in _LENGTH_FILES:
         _fill_lengths(builder, items, name, options)
     elif listing.name.removesuffix(".gz") in LISTS:
         _declared_lengths(builder, folder, options)
     if name in LISTS:
         if spans is not None:
+            if not builder.origin.length:
+                builder.took(length="segments", unit="seconds")
             builder.frames = np.where(np.isnan(builder.frames), spans, builder.frames)
-        if text := present(folder, "text"):
-            manifest = _keyed(text)
-            builder.texts = _join(ids, manifest, manifest.texts("value"), "")
         builder.columns = _columns(folder, ids)
+    _take_texts(builder, folder, options, by_default=name in LISTS)
+    if isinstance(source := builder.source, StoredAudio):
+        named = name in LISTS and source.channels is None
+        take_channels(builder, options, _sides(folder, source, recordings) if named else None, 1)
+    elif name in LISTS or name in _LENGTH_FILES:
+        _take_frame_shift(builder, folder)
     return builder.finish()
+
+
+def _take_texts(
+    builder: CorpusBuilder, folder: Path, options: Options, *, by_default: bool
+) -> None:
+    """ESPnet keeps each language and each normalisation in a file such as ``text.lc.rm.de``."""
+    assert builder.ids is not None
+    rely_on(folder)
+    files = sorted({name.removesuffix(".gz") for name in os.listdir(folder)})
+    offered = [x for x in files if _TEXT_FILE.fullmatch(x) and present(folder, x)]
+    wanted = [x for x in (options.text_column, "text" if by_default else None) if x in files]
+    if path := present(folder, *filter(None, wanted)):
+        manifest = _keyed(path)
+        builder.texts = _join(builder.ids, manifest, manifest.texts("value"), "")
+        builder.took(target=path.name.removesuffix(".gz"))
+    builder.notes += choice_among(folder, builder.origin.target or None, offered, options)
+
+
+def _sides(folder: Path, audio: StoredAudio, recordings: Strings) -> tuple[str, Column] | None:
+    """The side of the call that each recording is. A command has chosen that already."""
+    path = present(folder, "reco2file_and_channel")
+    if path is None or not len(audio) or is_command(audio.entries[0]):
+        return None
+    manifest = _keyed(path)
+    sides = strings("".join(value.split()[1:2]) for value in manifest.texts("value").tolist())
+    return path.name, _join(recordings, manifest, sides, "")
+
+
+def _take_frame_shift(builder: CorpusBuilder, folder: Path) -> None:
+    assert builder.ids is not None
+    if builder.source is None and builder.origin.unit != "frames":
+        return
+    builder.frame_shift = _frame_shift(folder)
+    if builder.frame_shift is None and (path := present(folder, "utt2dur")):
+        with contextlib.suppress(WorkbenchError):  # a list that is not used need not be sound
+            manifest = _keyed(path)
+            builder.seconds = _join(builder.ids, manifest, manifest.numbers("value"), np.nan)
 
 
 def _columns(folder: Path, ids: Strings) -> Columns:
@@ -127,6 +178,7 @@ def read_archive(path: Path, _options: Options) -> Corpus:
         ids=strings(key for key, _, _ in found),
         frames=np.array([rows for _, _, rows in found], np.float64),
         source=StoredMatrices(entries, Locator.within(path.parent)),
+        origin=Origin(input=path.name),
     ).finish()
 
 
@@ -156,11 +208,13 @@ def read_shapes(path: Path, options: Options) -> Corpus:
         notes=notes,
         columns=_columns(listing.parent, ids),
         where=manifest.where,
+        origin=Origin(length=listing.name, unit=unit, sample_rate=rate if unit == "samples" else 0),
     )
     if not listing.name.startswith("text_shape") and (text := _shape(listing.parent, "text_shape")):
         targets, _ = _shapes(text)
         counts = _join(ids, targets, targets.counts("length"), 0)
         builder.target_lengths = np.nan_to_num(counts).astype(np.int64)
+        builder.took(target=text.name)
         notes.append(f"target lengths come from {text.name}")
     return builder.finish()
 
@@ -209,7 +263,7 @@ def _declared_lengths(builder: CorpusBuilder, folder: Path, options: Options) ->
         # Stored features need not have 100 frames a second, so their headers outrank durations.
         names = names[:1] if _readable(builder.source) else names
     elif isinstance(builder.source, StoredAudio):
-        names = names[1:] if _other_frame_shift(folder) else names
+        names = names if _frame_shift(folder) in (None, USUAL_SHIFT) else names[1:]
         names += ["reco2dur"] if builder.source.starts is None else []
     for name in names:
         if np.isnan(builder.frames).any() and (path := present(folder, name)):
@@ -227,6 +281,8 @@ def _fill_lengths(builder: CorpusBuilder, manifest: Manifest, name: str, options
     values = manifest.numbers("value", whole=unit not in ("seconds", "minutes"))
     frames = _join(builder.ids, manifest, to_frames(manifest, "value", values, unit, rate), np.nan)
     builder.frames = np.where(np.isnan(builder.frames), frames, builder.frames)
+    if not builder.origin.length:
+        builder.took(length=name, unit=unit, sample_rate=rate if unit == "samples" else 0)
     builder.notes.append(assumed(f"lengths come from {name}, in {said}", *fix))
 
 
@@ -237,13 +293,20 @@ def _readable(source: Source) -> bool:
         return False
 
 
-def _other_frame_shift(folder: Path) -> bool:
-    path = present(folder, "frame_shift")
-    return path is not None and "".join(read_rows(path)).strip().rstrip("0") != "0.01"
+def _frame_shift(folder: Path) -> float | None:
+    if (path := present(folder, "frame_shift")) is None:
+        return None
+    written = "".join(read_rows(path)).strip()
+    with contextlib.suppress(ValueError):
+        if 0 < (shift := float(written)) <= 1:
+            return shift
+    raise WorkbenchError(f"{path} holds {written!r:.40}; write the seconds of a frame, as 0.01")
 
 
-def _segments(items: Manifest, folder: Path, locator: Locator) -> tuple[StoredAudio | None, Reals]:
-    """The audio of each segment, and its length in frames."""
+def _segments(
+    items: Manifest, folder: Path, locator: Locator
+) -> tuple[StoredAudio | None, Reals, Strings]:
+    """The audio of each segment, its length in frames, and its recording."""
     rows = [value.split() for value in items.texts("value").tolist()]
     for row, fields in enumerate(rows):
         if len(fields) not in (3, 4):
@@ -263,8 +326,9 @@ def _segments(items: Manifest, folder: Path, locator: Locator) -> tuple[StoredAu
         ends = np.where(np.isnan(ends), np.maximum(starts, totals), ends)
     frames = to_frames(manifest, "end", ends - starts, "seconds", SAMPLE_RATE)
     if not (path := present(folder, "wav.scp")):
-        return None, frames
+        return None, frames, columns["recording"]
     recordings = _keyed(path)
     entries = _join(columns["recording"], recordings, recordings.texts("value"), "")
-    parts = {"starts": starts, "seconds": ends - starts, "channels": manifest.counts("channel")}
-    return StoredAudio(entries, locator, **parts), frames
+    channels = manifest.counts("channel") if (columns["channel"] != "").any() else None
+    audio = StoredAudio(entries, locator, starts=starts, seconds=ends - starts, channels=channels)
+    return audio, frames, columns["recording"]

@@ -1,4 +1,4 @@
-"""Which files a glob, a brace range or a list of shards stands for."""
+"""Which files a path, a glob, a brace range or a list stands for."""
 
 import dataclasses
 import glob
@@ -11,7 +11,7 @@ from pathlib import Path
 from workbench.corpus.formats import nemo, shar
 from workbench.corpus.manifests.options import Options
 from workbench.corpus.manifests.paths import Locator
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, suggest
 from workbench.storage import tar
 from workbench.storage.lines import read_rows
 
@@ -81,3 +81,29 @@ def with_manifests(paths: list[Path], options: Options) -> list[tuple[Path, Opti
         else:
             found += [(shar.cuts_of(path) or path, options) for path in files]
     return list(dict.fromkeys(found))
+
+
+def named_files(argument: str, source: object) -> tuple[Path, list[Path]]:
+    """The files or folders that a path, a pattern or a list of either names, and a name for all."""
+    if isinstance(source, list | tuple) and source:
+        named = [named_files(argument, one) for one in source]
+        name = named[0][0]
+        if len(named) > 1:
+            name = name.with_name(f"{name.name} and {len(named) - 1:,} more")
+        return name, [path for _, paths in named for path in paths]
+    found = absolute(argument, source)
+    if is_pattern(found):
+        return found, expand(found)
+    if not os.path.exists(found):
+        near = os.listdir(found.parent) if os.path.isdir(found.parent) else []
+        hint = suggest(found.name, sorted(near)) if 0 < len(near) <= 20 else "check the path"
+        raise WorkbenchError(f"{source} does not exist; {hint}")
+    return found, [found]
+
+
+def absolute(name: str, path: object) -> Path:
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+        raise WorkbenchError(f"{name} must name a file or folder, got {path!r:.60}")
+    if "://" in str(path):
+        raise WorkbenchError(f"{path} is a URL and is never fetched; download it first")
+    return Path(os.path.expanduser(path)).absolute()

@@ -80,4 +80,6 @@ def read_tarred(manifest: Manifest, options: Options) -> Corpus | None:
     source = ShardAudio(Places(tuple(shards), offsets, sizes, which))
     if not manifest.first(names.IDS):
         manifest.columns["id"] = manifest.columns.pop("audio_filepath")
-    return fields.describe(manifest, options, source).finish()
+    return fields.describe(
+        manifest, options, source, "audio_filepath, in the tar of shard_id"
+    ).finish()

@@ -2,36 +2,22 @@
 
 import itertools
 import json
-import operator
-from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import msgspec
-import numpy as np
-from numpy.typing import NDArray
-
-from workbench.corpus.columns import Column, is_small, joined_column, of_values
 from workbench.corpus.corpus import Corpus
-from workbench.corpus.formats import espnet, lhotse, nemo
-from workbench.corpus.formats.guess import fields, names
-from workbench.corpus.manifests.manifest import Manifest, column_key, column_of
+from workbench.corpus.formats import espnet, lhotse, nemo, segments
+from workbench.corpus.formats.guess import fields, inputs, names
+from workbench.corpus.formats.record_columns import lines_manifest, manifest_of
+from workbench.corpus.manifests.builder import noted
+from workbench.corpus.manifests.manifest import column_key, column_of
 from workbench.corpus.manifests.options import Options
 from workbench.errors import WorkbenchError
-from workbench.progress import progress
 from workbench.storage.jsonl import TOO_DEEP, line_of, records_in
 from workbench.storage.lines import blocks, decode, head, utf8_chunks
 
-Columns = dict[str, NDArray[Any]]
-Others = dict[str, Column | None]
-#: Each key that records have had, and whether it is still worth decoding.
-Keys = dict[str, bool]
 MAX_DOCUMENT_BYTES = 4 << 30
 _SNIFFED_BYTES = 1 << 20
-#: Records with more distinct keys than this are not worth a decoder of their own.
-_MOST_KEYS = 200
-#: Keys of a nested audio object: SpeechBrain's segments, and Hugging Face's clips.
-_NESTED_KEYS = ("file", "path", "start", "stop", "sampling_rate")
 
 
 class _Repeats(dict[str, Any]):
@@ -44,17 +30,22 @@ def read_json(path: Path, options: Options) -> Corpus:
     if path.is_dir():
         path = path / "data.json"
     if _one_a_line(path):
-        first = next((r for n, block in blocks(path) for r in records_in(path, n, block)), None)
-        if first is None:
+        lines = (r for n, block in blocks(path) for r in records_in(path, n, block))
+        if not (firsts := [*itertools.islice(lines, 100)]):
             raise WorkbenchError(f"{path} is empty; a manifest has a record for each item")
-        if lhotse.is_lhotse(first):
+        if lhotse.is_lhotse(firsts[0]):
             return lhotse.read_jsonl(path, options)
-        if espnet.is_utterance(first):
-            lines = [r for n, block in blocks(path) for r in records_in(path, n, block)]
-            return espnet.read_utterances(path, _named(lines), None, options)
-        manifest = _lines_manifest(path, options)
-        tarred = nemo.read_tarred(manifest, options)
-        return fields.interpret(manifest, options) if tarred is None else tarred
+        if espnet.is_utterance(firsts[0]):
+            return espnet.read_utterances(path, _named([*firsts, *lines]), None, options)
+        if field := segments.field_of_items(firsts, options):
+            return segments.read(
+                path, [*firsts, *lines], lambda x: line_of(path, x), field, options
+            )
+        named = inputs.with_audio_field(firsts[0], options)
+        manifest = lines_manifest(path, named)
+        tarred = nemo.read_tarred(manifest, named)
+        corpus = fields.interpret(manifest, named) if tarred is None else tarred
+        return noted(corpus, *segments.unused(firsts, options))
 
     document = _document(path)
     if isinstance(document, dict) and "utts" in document:
@@ -79,36 +70,39 @@ def read_json(path: Path, options: Options) -> Corpus:
         return lhotse.read_list(path, listed, where, options)
     if espnet.is_utterance(listed[0]):
         return espnet.read_utterances(path, pairs or _named(listed), None, options)
-    manifest = manifest_of(path, listed, where, options)
+    if field := segments.field_of_items(listed, options):
+        return segments.read(path, listed, where, field, options)
+    manifest = manifest_of(
+        path, listed, where, named := inputs.with_audio_field(listed[0], options)
+    )
     if pairs is not None:
         manifest.columns["id"] = column_of([key for key, _ in pairs], numeric=False)
-    return fields.interpret(manifest, options)
-
-
-def manifest_of(
-    path: Path, records: list[dict[str, Any]], where: Callable[[int], str], options: Options
-) -> Manifest:
-    columns, others = _columns(records, keys := Keys(), options)
-    return Manifest(path, columns, where, tuple(keys), others, len(records))
+    return noted(fields.interpret(manifest, named), *segments.unused(listed, options))
 
 
 def _unwrapped(document: dict[str, Any], options: Options) -> Any:
     """The records of a top-level object, as a list or as an object of them by id."""
     values = list(document.values())
     if names.describes_items(map(column_key, document), options):
-        if all(isinstance(v, list) for v in values) and len(set(map(len, values))) == 1:
+        columns = all(isinstance(v, list) for v in values) and len(set(map(len, values))) == 1
+        if columns and not all(map(_lists_records, values)):
             return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
+        own = (key for key, value in document.items() if not _lists_records(value))
         if not all(isinstance(v, dict) for v in values):
-            return [document]
-        if not any(names.describes_items(map(column_key, v), options) for v in values):
+            if names.describes_items(map(column_key, own), options):
+                return [document]
+        elif not any(names.describes_items(map(column_key, v), options) for v in values):
             # A column under each name and a value under each row's label, as pandas writes.
             return [{key: v.get(row) for key, v in document.items()} for row in values[0]]
-    lists = [v for v in values if isinstance(v, list) and v and isinstance(v[0], dict)]
-    if len(lists) == 1:
+    if len(lists := [*filter(_lists_records, values)]) == 1:
         return lists[0]
     if all(type(v) in (int, float) for v in values) and float in map(type, values):
         return [{"id": key, "duration": value} for key, value in _pairs(document)]
     return document if any(isinstance(v, dict) for v in values) else [document]
+
+
+def _lists_records(value: object) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
 
 
 def _named(records: list[dict[str, Any]]) -> list[tuple[str, Any]]:
@@ -157,106 +151,3 @@ def _document(path: Path) -> Any:
 
 def _pairs(mapping: dict[str, Any]) -> list[tuple[str, Any]]:
     return mapping.pairs if isinstance(mapping, _Repeats) else list(mapping.items())
-
-
-def _columns(records: list[dict[str, Any]], keys: Keys, options: Options) -> tuple[Columns, Others]:
-    """The columns of any records. Their keys are added to `keys`."""
-    known, values, others = names.wanted(options), dict[str, list[Any]](), dict[str, list[Any]]()
-    for key in dict.fromkeys(itertools.chain.from_iterable(records)):
-        keys.setdefault(key, len(keys) < _MOST_KEYS)
-        if (name := column_key(key)) in known:
-            before = values.get(name, [None] * len(records))
-            values[name] = [r.get(key, old) for r, old in zip(records, before, strict=True)]
-        elif keys[key]:
-            others[key] = [record.get(key) for record in records]
-    return _arrays(values), _small(others, keys)
-
-
-def _small(values: dict[str, list[Any]], keys: Keys) -> Others:
-    """A field that is not small here is not decoded again."""
-    found = {key: of_values(own) for key, own in values.items()}
-    keys.update({key: own is not None and is_small(own) for key, own in found.items()})
-    return {key: own if keys[key] else None for key, own in found.items()}
-
-
-def _arrays(values: dict[str, list[Any]]) -> Columns:
-    if shapes := values.get("feat_shape"):
-        values["feat_shape"] = [s[0] if isinstance(s, list) and s else s for s in shapes]
-    if dict in map(type, values.get("translation", ())):
-        # Hugging Face keeps a sentence under each language's code. The first is the source.
-        pairs = [v if isinstance(v, dict) else {} for v in values.pop("translation")]
-        languages = dict.fromkeys(itertools.chain.from_iterable(pairs))
-        for side, language in zip(("source", "target"), languages, strict=False):
-            values[side] = [pair.get(language) for pair in pairs]
-    for name in names.PATHS:
-        if dict in map(type, values.get(name, ())):
-            nested = [v if isinstance(v, dict) else {"file": v} for v in values[name]]
-            parts = {key: [v.get(key) for v in nested] for key in _NESTED_KEYS}
-            files = zip(parts.pop("file"), parts.pop("path"), strict=True)
-            values[name] = [file or path for file, path in files]
-            values |= {key: part for key, part in parts.items() if any(v is not None for v in part)}
-    return {name: column_of(v, numeric=name in names.NUMERIC) for name, v in values.items()}
-
-
-class _FastDecoder:
-    """Decodes a block straight into columns, provided that it has no key that is new."""
-
-    def __init__(self, keys: Keys, options: Options) -> None:
-        known, self._keys = names.wanted(options), keys
-        slots = {f"slot{number}": key for number, key in enumerate(keys)}
-        self._kept = {name: s for s, key in slots.items() if (name := column_key(key)) in known}
-        if (
-            len(self._kept) < sum(column_key(key) in known for key in keys)
-            or len(keys) > _MOST_KEYS
-        ):
-            raise ValueError("two keys mean the same, or there are too many")
-        self._others = {k: s for s, k in slots.items() if keys[k] and column_key(k) not in known}
-        decoded = {*self._kept.values(), *self._others.values()}
-        types = [(slot, Any if slot in decoded else msgspec.Raw, None) for slot in slots]
-        record = msgspec.defstruct(
-            "Record", types, rename=slots, forbid_unknown_fields=True, gc=False
-        )
-        self._decoder = msgspec.json.Decoder(record)
-
-    def __call__(self, block: bytes) -> tuple[int, Columns, Others]:
-        records = self._decoder.decode_lines(block)
-        wanted = {key: slot for key, slot in self._others.items() if self._keys[key]}
-        values, others = (
-            {name: list(map(operator.attrgetter(slot), records)) for name, slot in slots.items()}
-            for slots in (self._kept, wanted)
-        )
-        return len(records), _arrays(values), _small(others, self._keys)
-
-
-def _decoded(path: Path, keys: Keys, options: Options) -> Iterator[tuple[int, Columns, Others]]:
-    fast = None
-    for number, block in progress(blocks(path), "Reading megabytes of records"):
-        if fast is not None:
-            try:
-                yield fast(block)
-                continue
-            except (msgspec.MsgspecError, ValueError, RecursionError):
-                pass  # The general path below copes, or says which line is at fault.
-        records = records_in(path, number, block)
-        yield len(records), *_columns(records, keys, options)
-        try:
-            fast = _FastDecoder(keys, options)
-        except ValueError:
-            fast = None
-
-
-def _lines_manifest(path: Path, options: Options) -> Manifest:
-    keys = Keys()
-    parts = [part for part in _decoded(path, keys, options) if part[0]]
-    columns = {}
-    for name in dict.fromkeys(name for _, part, _ in parts for name in part):
-        pieces = [part.pop(name, np.full(count, np.nan)) for count, part, _ in parts]
-        if any(piece.dtype.kind == "T" for piece in pieces):
-            pieces = [Manifest(path, {name: piece}, str).texts(name) for piece in pieces]
-        columns[name] = np.concatenate(pieces)
-    counts = [count for count, _, _ in parts]
-    others = {
-        key: joined_column([own.get(key) for _, _, own in parts], counts) if keys[key] else None
-        for key in dict.fromkeys(key for _, _, own in parts for key in own)
-    }
-    return Manifest(path, columns, lambda row: line_of(path, row), tuple(keys), others, sum(counts))

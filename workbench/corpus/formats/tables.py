@@ -15,7 +15,7 @@ from workbench.arrays import strings
 from workbench.corpus.columns import Column, of_cells, of_values
 from workbench.corpus.corpus import Corpus
 from workbench.corpus.formats import arrow
-from workbench.corpus.formats.guess import fields, names
+from workbench.corpus.formats.guess import fields, inputs, names, targets
 from workbench.corpus.formats.guess.header import (
     SEPARATORS,
     cells_of,
@@ -25,11 +25,13 @@ from workbench.corpus.formats.guess.header import (
 )
 from workbench.corpus.formats.guess.no_header import Layout, wav2vec_root
 from workbench.corpus.formats.kaldi import present
+from workbench.corpus.manifests.builder import noted
 from workbench.corpus.manifests.manifest import Manifest, by_line, column_key, column_of
 from workbench.corpus.manifests.options import Options
+from workbench.corpus.manifests.transcripts import endings_beside, line_each
 from workbench.corpus.tokenizer import Tokenizer
 from workbench.errors import WorkbenchError
-from workbench.storage.lines import MAX_LINE_BYTES, read_lines, read_rows
+from workbench.storage.lines import MAX_LINE_BYTES, read_rows
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,10 +45,19 @@ def read_table(path: Path, options: Options) -> Corpus:
         return _wav2vec(path, *rooted, options)
     if layout := layout_without_header(path, lines, options):
         return _read_without_header(path, layout, options)
+    options = _with_audio_column(lines, options)
     manifest = _manifest(path, lines, options)
     if "path" in manifest.columns and not (options.length_column or manifest.first(names.LENGTHS)):
         manifest = _with_clip_durations(manifest, path.parent)
     return fields.interpret(manifest, options)
+
+
+def _with_audio_column(lines: list[str], options: Options) -> Options:
+    at, separator, score = find_header(lines, options)
+    rows = [cells_of(line, separator) for line in lines[at : at + 30] if line.strip()][:2]
+    if not score or len(rows) < 2:
+        return options
+    return inputs.with_audio_field(dict(zip(*rows, strict=False)), options)
 
 
 def read_frame(frame: "pd.DataFrame", options: Options) -> Corpus:
@@ -62,6 +73,8 @@ def read_frame(frame: "pd.DataFrame", options: Options) -> Corpus:
             cells = cells.dt.total_seconds()
         return cells.astype(object).where(cells.notna(), None).tolist()
 
+    if len(frame):
+        options = inputs.with_audio_field(dict(zip(header, frame.iloc[0], strict=True)), options)
     kept = _kept("the DataFrame", header, options)
     columns = {key: column_of(values(at), numeric=key in names.NUMERIC) for at, key in kept.items()}
     others = {name: of_values(values(at)) for at, name in _others(header, kept).items()}
@@ -76,11 +89,14 @@ def _read_without_header(path: Path, layout: Layout, options: Options) -> Corpus
     manifest = _parse(path, header, layout.body, layout.skipped, layout.separator, options)
     if "stem" in layout.header:
         ids = manifest.texts("id")
-        manifest.columns["path"] = np.where(np.strings.endswith(ids, ".wav"), ids, ids + ".wav")
+        files = np.where(np.strings.endswith(ids, ".wav"), ids, ids + ".wav")
+        manifest = manifest.with_column("path", files, "files named after column 1")
+    places = {name: f"column {at}" for at, name in enumerate(header, 1) if name}
+    manifest = dataclasses.replace(manifest, aliases=places | manifest.aliases)
     corpus = fields.interpret(manifest, options)
     said = ", ".join(name or "unused" for name in header)
     note = f"there is no header, so the columns were taken as {said}; add one if that is wrong"
-    return dataclasses.replace(corpus, notes=(*corpus.notes, note))
+    return noted(corpus, note)
 
 
 def _manifest(path: Path, lines: list[str], options: Options) -> Manifest:
@@ -196,27 +212,23 @@ def _with_clip_durations(manifest: Manifest, folder: Path) -> Manifest:
     known = dict(zip(clips.texts(clip).tolist(), values, strict=True))
     wanted = (os.path.basename(entry) for entry in manifest.texts("path").tolist())
     durations = np.array([known.get(entry, np.nan) for entry in wanted], np.float64)
-    return dataclasses.replace(manifest, columns={**manifest.columns, name: durations})
+    return manifest.with_column(name, durations, path.name)
 
 
 def _wav2vec(path: Path, root: str, layout: Layout, options: Options) -> Corpus:
     manifest = _parse(path, layout.header, layout.body, layout.skipped, layout.separator, options)
-    manifest.columns["path"] = strings(
-        os.path.join(root, name) for name in manifest.texts("id").tolist()
-    )
-    builder = fields.describe(manifest, options)
+    files = strings(os.path.join(root, name) for name in manifest.texts("id").tolist())
+    manifest = manifest.with_column("path", files, f"column {layout.header.index('id') + 1}")
+    manifest.aliases["samples"] = f"column {layout.header.index('samples') + 1}"
+    builder = fields.describe(manifest, dataclasses.replace(options, text_column=None))
     stem = Path(path.name.removesuffix(".gz")).stem
-    if labels := present(path.parent, *(f"{stem}.{kind}" for kind in ("ltr", "wrd", "phn"))):
-        texts = read_lines(labels)
-        if len(texts) < len(manifest) or any(map(str.strip, texts[len(manifest) :])):
-            raise WorkbenchError(
-                f"{path} has {len(manifest)} items but {labels} has {len(texts)} lines; "
-                "write the labels again"
-            )
-        texts, kind = (
-            [text.strip() for text in texts[: len(manifest)]],
-            labels.name[len(stem) + 1 :][:3],
-        )
+    offered = endings_beside(path, stem)
+    wanted = (options.text_column, "ltr", "wrd", "phn")
+    kind = next((ending for ending in wanted if ending in offered), None)
+    builder.notes += targets.choice_among(path, kind, offered, options)
+    if kind and (labels := present(path.parent, f"{stem}.{kind}")):
+        texts = line_each(labels, path, len(manifest))
+        builder.took(target=labels.name)
         if kind == "ltr":  # letters, with | at the end of each word
             texts = [text.replace(" ", "").replace("|", " ") for text in texts]
         elif kind == "phn":

@@ -5,14 +5,14 @@ Otherwise each clip's header gives it.
 """
 
 import dataclasses
-import re
 
 import numpy as np
 
-from workbench.corpus.corpus import Corpus, changed
-from workbench.corpus.formats.guess import fields, names
+from workbench.corpus.corpus import Corpus
+from workbench.corpus.formats.guess import fields, inputs, names, targets
 from workbench.corpus.formats.guess.small_fields import set_aside
-from workbench.corpus.manifests.builder import CorpusBuilder, assumed
+from workbench.corpus.formats.guess.timing import STATED_UNIT, durations_in
+from workbench.corpus.manifests.builder import CorpusBuilder, assumed, noted
 from workbench.corpus.manifests.manifest import Manifest, column_key
 from workbench.corpus.manifests.options import Options
 from workbench.corpus.sources import Source
@@ -21,10 +21,9 @@ from workbench.messages import Option
 
 #: With a median beyond these, a duration (in whole numbers, or with decimals) may not be seconds.
 _LONGEST_MEDIAN = {True: 60, False: 600}
-_TEXT_LIKE = re.compile("text|transcr|sentence|caption|normali[sz]ed", re.IGNORECASE)
 
 
-def speech(manifest: Manifest, source: Source, options: Options) -> CorpusBuilder:
+def speech(manifest: Manifest, source: Source, field: str, options: Options) -> CorpusBuilder:
     """Each row of `source` is a whole item, so any start and end are of an earlier recording."""
     aside = [name for name in manifest.columns if name in names.STARTS or name in names.ENDS]
     notes = [f"each clip is taken whole, whatever its {' and '.join(aside)}"] if aside else []
@@ -38,24 +37,21 @@ def speech(manifest: Manifest, source: Source, options: Options) -> CorpusBuilde
             name for name in names.IDS[: names.IDS.index(str(key))] if name in manifest.columns
         ]
         notes.append(f"{first} repeats, so it is a column and not the items' id")
-    builder = fields.describe(set_aside(manifest, aside), options, source)
-    builder.notes += notes + _choice_of_text(manifest, options)
-    if builder.texts is not None and (empty := np.count_nonzero(builder.texts == "")):
-        builder.notes.append(
-            f"{empty:,} of {len(builder.texts):,} transcripts are missing or empty"
-        )
+    builder = fields.describe(set_aside(manifest, aside), options, source, field)
+    builder.notes += notes
+    builder.seconds = durations_in(manifest)
     return builder
 
 
 def text(manifest: Manifest, options: Options) -> Corpus:
     """Sentences or pairs, whatever else the rows hold. Durations without audio are speech."""
     if "source" in manifest.columns and not (
-        is_timed(manifest, options) or fields.text_column(manifest, options)
+        is_timed(manifest, options) or targets.text_column(manifest, options)
     ):
-        manifest.columns["text"] = manifest.columns.pop("source")  # inputs alone are plain text
-    notes = _choice_of_text(manifest, options)
+        manifest = manifest.renamed("source", "text")  # inputs alone are plain text
+    notes = []
     if not (is_timed(manifest, options) or options.unit):
-        if fields.text_column(manifest, options):
+        if targets.text_column(manifest, options):
             manifest = set_aside(
                 manifest, [name for name in manifest.columns if name in names.NUMERIC]
             )
@@ -71,7 +67,7 @@ def text(manifest: Manifest, options: Options) -> Corpus:
     origins = [name for name in corpus.columns if column_key(name) in (*names.PATHS, "source")]
     if corpus.kind == "text" and origins and not corpus.has_texts:
         notes.append(assumed(f"where a text is from is in {some(origins)}", "input_column"))
-    return changed(corpus, notes=(*corpus.notes, *notes))
+    return noted(corpus, *notes)
 
 
 def is_timed(manifest: Manifest, options: Options) -> bool:
@@ -90,29 +86,19 @@ def without_provenance(manifest: Manifest, options: Options) -> Manifest:
     """Beside the `text` of a web or code corpus, `source` and `path` say where it came from."""
     if options.input_column or is_timed(manifest, options):
         return manifest
-    if fields.text_column(manifest, options) not in ("text", "txt", "content"):
+    if targets.text_column(manifest, options) not in ("text", "txt", "content"):
         return manifest
     plain = (name for name in names.PATHS if name.startswith(("path", "file", "fname")))
     held = [name for name in (*plain, "source") if name in manifest.columns]
-    return set_aside(manifest, [name for name in held if not fields.names_files(manifest, name)])
+    return set_aside(manifest, [name for name in held if not inputs.names_files(manifest, name)])
 
 
 def _is_certain(manifest: Manifest, name: str, source: Source) -> bool:
     if source.kind != "audio":  # stored frames need not last 10 ms
         return False
-    if fields.STATED_UNIT.search(name):
+    if STATED_UNIT.search(name):
         return True
     values = manifest.columns[name]
     if names.LENGTHS[name] != "seconds" or values.dtype.kind != "f" or np.isnan(values).all():
         return False
     return bool(np.nanmedian(values) <= _LONGEST_MEDIAN[not (values % 1 > 0).any()])
-
-
-def _choice_of_text(manifest: Manifest, options: Options) -> list[str]:
-    found = [name for name in names.TEXTS if name in manifest.columns]
-    alike = [name for name in manifest.header if _TEXT_LIKE.search(name)]
-    if not (options.text_column or found) and alike:
-        return [assumed(f"no text was taken from {some(alike)}", "text_column")]
-    if options.text_column or len(found) < 2:
-        return []
-    return [assumed(f"the text is {found[0]}, not {some(found[1:])}", "text_column")]

@@ -11,7 +11,7 @@ import numpy as np
 
 from workbench.arrays import strings
 from workbench.corpus.corpus import Corpus, changed
-from workbench.corpus.formats import records, typed
+from workbench.corpus.formats import record_columns, typed
 from workbench.corpus.formats.guess import names
 from workbench.corpus.formats.guess.small_fields import set_aside
 from workbench.corpus.manifests.options import Options
@@ -48,7 +48,9 @@ def read_shard(path: Path, options: Options) -> Corpus:
         unread = set(counts) - set(small) - set(heard)
         rows = [_record(path, file, sample, small, unread) for _, sample in samples]
     keys = strings(key for key, _ in samples)
-    manifest = records.manifest_of(path, rows, lambda row: f"{path}, item {keys[row]}", options)
+    manifest = record_columns.manifest_of(
+        path, rows, lambda row: f"{path}, item {keys[row]}", options
+    )
     if "id" in manifest.columns and not np.array_equal(manifest.texts("id"), keys):
         manifest = set_aside(manifest, ["id"])
     manifest.columns["id"] = keys
@@ -67,7 +69,8 @@ def read_shard(path: Path, options: Options) -> Corpus:
     source: Source = ShardAudio(places)
     if _ends(heard[0], _MATRICES):
         source = ShardMatrices(places, lilcom=heard[0].endswith("llc"))
-    builder = typed.speech(manifest, source, dataclasses.replace(options, input_column=None))
+    field = f"members that end in {some(heard)}"
+    builder = typed.speech(manifest, source, field, dataclasses.replace(options, input_column=None))
     builder.notes += notes
     builder.where = None  # its messages name the item by its key
     return builder.finish()

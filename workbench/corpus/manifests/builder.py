@@ -1,24 +1,27 @@
 """A speech corpus while it is being read, and the last steps that every reader shares."""
 
+import dataclasses
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from workbench.arrays import Ints, Ragged, Reals, Strings, strings
 from workbench.corpus.columns import Columns
-from workbench.corpus.corpus import Corpus, changed
+from workbench.corpus.corpus import Corpus, Faults, changed
 from workbench.corpus.lengths import MAX_LENGTH
+from workbench.corpus.manifests.frame_shift import USUAL_SHIFT, sampled_frames, shift_between
 from workbench.corpus.manifests.paths import NotAllowedError, is_command
 from workbench.corpus.manifests.sources import Stored
-from workbench.corpus.origin import Origin
+from workbench.corpus.origin import HEADERS, Origin
 from workbench.corpus.sources import Source, TextSource
 from workbench.corpus.tokenizer import Tokenizer
 from workbench.errors import WorkbenchError, some, warn
-from workbench.messages import Message, Option
+from workbench.messages import Message, Option, Part
 from workbench.progress import progress
 from workbench.storage.kaldi import Place
 from workbench.storage.reading import MissingFileError
@@ -41,6 +44,17 @@ def assumed(what: str, *options: str) -> Message:
     return Message(f"{what}; pass ", *either, " if that is wrong")
 
 
+def alerted(path: Path | None, *note: Part) -> Message:
+    """A note that is also a warning, each time that the corpus is read."""
+    reliance().warnings.append(said := Message(f"{short_name(path)}: ", *note))
+    warn(said)
+    return Message(*note)
+
+
+def noted(corpus: Corpus, *notes: str) -> Corpus:
+    return changed(corpus, notes=(*corpus.notes, *notes)) if notes else corpus
+
+
 @dataclass(kw_only=True)
 class CorpusBuilder:
     """What a reader has found out. `frames` is NaN where only the item's header can tell."""
@@ -56,16 +70,23 @@ class CorpusBuilder:
     tokenizer: Tokenizer | None = None
     columns: Columns = field(default_factory=Columns)
     notes: list[str] = field(default_factory=list)
-    frame_shift: float = 0.01
+    #: The seconds of a stored frame, where the manifest says so; else `seconds` may tell.
+    frame_shift: float | None = None
+    #: Declared durations, with NaN for those that are not.
+    seconds: Reals | None = None
+    #: As `Corpus._faults`.
+    faults: Faults | None = None
     origin: Origin = field(default_factory=Origin)
     #: Names a row of the manifest for a message.
     where: Callable[[int], str] | None = None
 
     def finish(self) -> Corpus:
         placeholders = self._drop_placeholders()
+        self._settle_frame_shift()
         self._measure()
         self._note_location()
         target_unit = self._settle_targets()
+        self._note_empty_texts()
         return Corpus(
             input_lengths=self.frames.astype(np.int64),
             target_lengths=self.target_lengths,
@@ -75,7 +96,8 @@ class CorpusBuilder:
             notes=tuple(self.notes),
             texts=self.texts,
             columns=self.columns,
-            frame_shift=self.frame_shift,
+            frame_shift=self.frame_shift or USUAL_SHIFT,
+            _faults=self.faults,
             _origin=self.origin,
             _ids=self.ids,
             _source=self.source,
@@ -84,28 +106,60 @@ class CorpusBuilder:
             _placeholders=placeholders,
         )
 
+    def took(self, **fields: Any) -> None:
+        """Set these fields of its `Origin`."""
+        self.origin = dataclasses.replace(self.origin, **fields)
+
+    def caution(self, *note: Part) -> None:
+        self.notes.append(alerted(self.path, *note))
+
     def _names(self, rows: Sequence[int] | Ints) -> str:
         return some([row if self.ids is None else self.ids[row] for row in rows[:5]], len(rows))
 
     def _place(self, row: int) -> str:
         return self.where(row) if self.where else str(self.path)
 
-    def _caution(self, *note: str) -> None:
-        self.notes.append(Message(*note))
-        reliance().warnings.append(said := Message(f"{short_name(self.path)}: ", *note))
-        warn(said)
-
     def _drop_placeholders(self) -> Ints | None:
         rows = np.flatnonzero(is_placeholder(self.frames / 100))
         if not len(rows):
             return None
-        self._caution(
+        self.caution(
             f"{len(rows):,} durations ({self._names(rows)}) are placeholders from piped WAV "
             f"headers, such as {self.frames[rows[0]] / 100:.2f} s, and count as 0; remove or "
             "recompute them"
         )
         self.frames[rows] = 0
         return rows
+
+    def _settle_frame_shift(self) -> None:
+        """Stored frames are counted as they are, and the durations beside them give their shift."""
+        if self.unit != "frames" or (self.source is not None and self.source.kind == "audio"):
+            self.frame_shift = None
+            return
+        timed = self.origin.unit in ("seconds", "milliseconds", "minutes", "samples")
+        seconds, stored = self.frames / 100 if timed else self.seconds, None
+        if self.source is not None and seconds is not None:
+            stored = sampled_frames(self.source, seconds)
+            stored = None if np.isnan(stored).all() else stored
+        counts = self.frames if stored is None and not timed else stored
+        if self.frame_shift is None and counts is not None and seconds is not None:
+            self.frame_shift = shift_between(counts, seconds)
+        if (shift := self.frame_shift or USUAL_SHIFT) == USUAL_SHIFT:
+            return
+        self.notes.append(f"lengths count stored frames, which last {shift * 1000:g} ms")
+        if timed and stored is None:
+            self.frames = np.ceil(self.frames * USUAL_SHIFT / shift)
+        elif timed:
+            self.frames = np.full(len(self.frames), np.nan)
+
+    def _note_empty_texts(self) -> None:
+        if self.texts is None or not (empty := np.count_nonzero(self.texts == "")):
+            return
+        said = f"{empty:,} of {len(self.texts):,} transcripts are missing or empty"
+        if 2 * empty > len(self.texts) > 1:
+            self.caution(f"{said} in {self.origin.target}")
+        else:
+            self.notes.append(said)
 
     def _measure(self) -> None:
         """Fill in the unknown lengths from headers. A few bad files do not stop the reading."""
@@ -117,6 +171,10 @@ class CorpusBuilder:
                 f"{self._place(rows[0])}: no length is given for {self._names(rows)}, and there "
                 "are no audio files or features to measure; add the lengths"
             )
+        if len(rows) == len(self.frames):
+            self.took(length=HEADERS, unit="", sample_rate=0)
+        else:
+            self.took(length=f"{self.origin.length}, else {HEADERS}")
         unpack_all(self.source._shards(rows))
         failed, piped, reason = [], [], ""
         for row in progress(rows.tolist(), "Reading headers"):
@@ -145,13 +203,13 @@ class CorpusBuilder:
                 reason,
             )
         if failed:
-            self._caution(
+            self.caution(
                 f"{len(failed):,} items could not be measured and have length 0; "
                 f"wb.check lists them and wb.clean drops them. The first is ",
                 reason,
             )
         if piped:
-            self._caution(
+            self.caution(
                 f"{len(piped):,} WAV headers ({self._names(piped)}) hold a placeholder size, "
                 "so those lengths come from the sizes of the files"
             )
@@ -230,7 +288,11 @@ def text_corpus(
     targets: list[str] | None,
     ids: Strings | None = None,
     columns: Columns | None = None,
+    *,
+    fields: tuple[str, str],
 ) -> Corpus:
+    """`fields` say where the sources and the targets were written."""
     source = TextSource(strings(sources))
     corpus = Corpus.from_source(source, texts=targets, ids=ids, name=short_name(path))
-    return changed(corpus, columns=columns) if columns else corpus
+    origin = Origin(input=fields[0], length="its words", target=fields[1] if targets else "")
+    return changed(corpus, columns=columns or corpus.columns, _origin=origin)

@@ -1,5 +1,6 @@
 """Named columns from any manifest, and the numbers in them."""
 
+import dataclasses
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
@@ -47,6 +48,8 @@ class Manifest:
     others: dict[str, Column | None] = field(default_factory=dict)
     #: For when it has no `columns` to count them by.
     rows: int = 0
+    #: Where a column came from, if not from the field of its own name.
+    aliases: dict[str, str] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), range(self.rows)))
@@ -57,10 +60,27 @@ class Manifest:
     def first(self, names: Iterable[str]) -> str | None:
         return next((name for name in names if name in self.columns), None)
 
+    def written(self, name: str) -> str:
+        """A column's name as the user knows it."""
+        spellings = (field for field in self.header if column_key(field) == name)
+        return self.aliases.get(name) or next(spellings, name)
+
+    def with_column(self, name: str, values: NDArray[Any], written: str) -> "Manifest":
+        columns, aliases = self.columns | {name: values}, self.aliases | {name: written}
+        return dataclasses.replace(self, columns=columns, aliases=aliases)
+
+    def renamed(self, old: str, new: str) -> "Manifest":
+        manifest = self.with_column(new, self.columns[old], self.written(old))
+        if old != new:
+            del manifest.columns[old]
+        return manifest
+
     def take(self, rows: Ints) -> "Manifest":
         columns = {name: values[rows] for name, values in self.columns.items()}
         others = {name: x if x is None else picked(x, rows) for name, x in self.others.items()}
-        return Manifest(self.path, columns, lambda row: self.where(rows[row]), self.header, others)
+        return dataclasses.replace(
+            self, columns=columns, where=lambda row: self.where(rows[row]), others=others, rows=0
+        )
 
     def texts(self, name: str) -> Strings:
         values = self.columns[name]

@@ -9,6 +9,7 @@ from workbench.errors import WorkbenchError, require_between, require_choice, re
 from workbench.storage.audio import MAX_RATE, MIN_RATE
 
 UNITS = ("frames", "samples", "seconds", "milliseconds", "minutes", "tokens")
+_CHANNEL_RULES = ("mean", "from 0", "from 1")
 _SHORT_UNITS = {"s": "seconds", "ms": "milliseconds", "words": "tokens"}
 
 
@@ -21,6 +22,7 @@ class Options:
     length_column: str | None = None
     text_column: str | None = None
     input_column: str | None = None
+    channel: int | str | None = None
     #: Of a NeMo manifest, only the items in the tars of these numbers.
     shards: tuple[int, ...] | None = None
 
@@ -37,4 +39,11 @@ class Options:
             raise WorkbenchError(
                 f"allow_commands must be True or False, got {self.allow_commands!r}"
             )
-        return dataclasses.replace(self, unit=unit, sample_rate=rate, root=root)
+        channel = self.channel
+        if isinstance(channel, str) and channel.isdecimal():  # as a command gives it
+            channel = int(channel)
+        elif isinstance(channel, str):
+            require_choice("channel", channel, (*_CHANNEL_RULES, "0", "1"))
+        elif channel is not None:
+            channel = require_int("channel", channel, 0)
+        return dataclasses.replace(self, unit=unit, sample_rate=rate, root=root, channel=channel)

@@ -16,7 +16,7 @@ from workbench.storage.watching import reliance, rely_on
 #: How far above a manifest its recipe's root may be.
 _LEVELS = 6
 #: Where corpora keep audio that their manifest names without any folder.
-_AUDIO_FOLDERS = ("clips", "wavs", "wav", "audio")
+_AUDIO_FOLDERS = ("clips", "wavs", "wav", "audio", "sph")
 _URL = re.compile(r"[a-z][a-z0-9+.-]*://", re.IGNORECASE)
 _MOST_REMEMBERED = 4096
 

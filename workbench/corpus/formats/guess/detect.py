@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from workbench.corpus.formats import kaldi
+from workbench.corpus.formats import kaldi, stm
 from workbench.corpus.formats.guess.header import looks_tabular
 from workbench.corpus.manifests.options import Options
 from workbench.errors import WorkbenchError, some
@@ -32,8 +32,15 @@ _UNREAD = {
     **dict.fromkeys((".xlsx", ".xls", ".ods"), "save it as CSV"),
     **dict.fromkeys((".pkl", ".pickle", ".pt"), "nothing is unpickled; pass a DataFrame"),
     ".h5": "open it with pandas and pass the DataFrame",
-    **dict.fromkeys((".yaml", ".yml"), "write its records as JSON Lines"),
+    **dict.fromkeys((".npy", ".npz"), "it is one array; list it in a table of paths"),
+    **dict.fromkeys(
+        (".ctm", ".rttm", ".uem", ".srt", ".vtt", ".textgrid", ".eaf", ".trs"),
+        "it is a list of times; write its segments as a table of path, start, end and text",
+    ),
 }
+#: Stands for a file that is read as sentences, since it is no other format.
+UNKNOWN = "unknown"
+_SIDE = re.compile("[AB12]")
 _SHARD_LINE = re.compile(r"\S+\.(tar|tar\.gz|tgz)")
 _SCRIPT_LINE = re.compile(r"\S+\s+(\S.*\.(ark(\.gz)?:\d+(\[.*\])?|wav|flac|sph|mp3|npy)|.* - ?\|)")
 
@@ -60,6 +67,7 @@ def detect(path: Path, options: Options, by_suffix: Mapping[str, str]) -> tuple[
         name
         for name in children
         if name in ("train.tsv", "dev.tsv", "test.tsv", "validated.tsv")
+        or (name.endswith(".idx") and (path / name).with_suffix(".bin").exists())
         or (
             os.path.isdir(path / name)
             and kaldi.present(path / name, "wav.scp", "feats.scp", "data.json", *kaldi.SHAPES)
@@ -93,6 +101,10 @@ def _file_format(path: Path, options: Options, by_suffix: Mapping[str, str]) -> 
         return "shape"
     if name == "text" and kaldi.present(path.parent, "utt2spk", *kaldi.LISTS):
         return "transcripts"
+    return by_content(path, options)
+
+
+def by_content(path: Path, options: Options) -> str:
     start = head(path)
     if start.startswith("\0B"):
         raise WorkbenchError(
@@ -110,4 +122,13 @@ def _file_format(path: Path, options: Options, by_suffix: Mapping[str, str]) -> 
         return "shards"
     if looks_tabular(path, whole, options):
         return "table"
-    return "kaldi" if filled and all(map(_SCRIPT_LINE.fullmatch, filled)) else "text"
+    segments = [stm.LINE.fullmatch(line) for line in filled if not line.startswith(";;")]
+    if (
+        all(
+            row and "." in row["start"] + row["end"] and _SIDE.fullmatch(row["channel"])
+            for row in segments
+        )
+        and segments
+    ):
+        return "stm"
+    return "kaldi" if filled and all(map(_SCRIPT_LINE.fullmatch, filled)) else UNKNOWN

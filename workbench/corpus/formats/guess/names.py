@@ -46,6 +46,13 @@ TEXTS = _names(
     "tgt_text text txt wrd words transcript transcription sentence normalized_text "
     "raw_transcription text_tn trg tgt target_text translation target answer"
 )
+#: Those of `TEXTS` that are a translation where a transcript stands beside them.
+TRANSLATIONS = _names("tgt_text trg tgt target_text translation target answer")
+TEXT_FILES = _names("text txt transcript transcription", "filepath path file file_path filename")
+TARGET_LANGUAGES = _names("target tgt trg", "lang language")
+CHANNELS = _names("channel chan channel_id channel_index channel_idx channel_selector")
+#: Fields of words that are never a transcript.
+NEVER_TEXTS = (*CHANNELS, *TARGET_LANGUAGES, *_names("gender sex age accent accents split subset"))
 TARGET_LENGTHS = _names(
     "target_len target_length target_lengths tgt_len tgt_length trg_len output_len output_length "
     "olen label_len label_length text_len text_length target_tokens tgt_tokens"
@@ -89,7 +96,7 @@ LENGTHS = {
 #: DeepSpeech lists the bytes of each 16-bit mono WAV file instead of a length.
 FILE_SIZE = "wav_filesize"
 NUMERIC = frozenset((*LENGTHS, *TARGET_LENGTHS, *STARTS, *ENDS, *RATES, FILE_SIZE))
-_KNOWN = NUMERIC.union(IDS, PATHS, SOURCES, TEXTS, COLUMN_NAMES)
+_KNOWN = NUMERIC.union(IDS, PATHS, SOURCES, TEXTS, TEXT_FILES, COLUMN_NAMES)
 
 
 def wanted(options: Options) -> frozenset[str]:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from workbench.arrays import Reals, Strings
 from workbench.corpus.manifests.builder import is_placeholder
+from workbench.corpus.manifests.frame_shift import sampled_frames
 from workbench.corpus.manifests.lengths import per_second
 from workbench.corpus.manifests.manifest import Manifest
 from workbench.corpus.sources import Source
@@ -27,13 +28,6 @@ _LONGEST_RECORDING = 7_200
 _SENTENCE_CHARACTERS = 15
 #: In a shape, a second dimension up to this is audio channels, and beyond the next it is features.
 _FEW_CHANNELS, _MOST_CHANNELS = 8, 64
-
-
-def scale_between(values: Reals, seconds: Reals) -> float | None:
-    """How many of `values` make a second, if two columns agree on that for most items."""
-    scales = values[both] / seconds[both] if (both := (values > 0) & (seconds > 0)).any() else [0]
-    low, median, high = np.quantile(scales, [0.25, 0.5, 0.75]).tolist()
-    return float(median) if high < 1.1 * low else None
 
 
 def usual_rate(scale: float | None) -> int | None:
@@ -119,15 +113,10 @@ def _letters(text: str) -> float:
 
 def _measured_scale(values: Reals, usable: NDArray[np.bool_], source: Source) -> float | None:
     """Units a second, by the headers of a few items."""
-    rows, scales = np.flatnonzero(usable), []
-    for row in rows[:: len(rows) // 5 + 1].tolist():
-        try:
-            frames = (source.header(row) or Source.Header(0)).frames
-        except WorkbenchError:
-            continue
-        scales.append(100 * values[row] / (frames + 1))
+    scales = 100 * values / (sampled_frames(source, usable.astype(float)) + 1)
+    scales = scales[~np.isnan(scales)]
     # Items that are parts of longer recordings give scales that differ from each other.
-    return float(np.median(scales)) if scales and max(scales) < 1.25 * min(scales) else None
+    return float(np.median(scales)) if len(scales) and max(scales) < 1.25 * min(scales) else None
 
 
 def _nearest(scales: dict[str, float], scale: float, factor: float) -> str | None:

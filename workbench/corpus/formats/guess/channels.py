@@ -1,0 +1,139 @@
+"""Which channel of its recording an item is."""
+
+import dataclasses
+import string
+
+import numpy as np
+
+from workbench.arrays import Reals
+from workbench.corpus.columns import Column, as_texts
+from workbench.corpus.formats.guess.inputs import files_in, nth_files
+from workbench.corpus.formats.guess.names import CHANNELS
+from workbench.corpus.manifests.builder import CorpusBuilder
+from workbench.corpus.manifests.manifest import Manifest, column_key
+from workbench.corpus.manifests.options import Options
+from workbench.corpus.manifests.sources import Clips, StoredAudio
+from workbench.errors import WorkbenchError, some
+from workbench.lazy import Picked, as_array, codes_of
+from workbench.messages import Message, Option
+
+_MEAN = -1
+_BY_NAME = {
+    **{letter: number for number, letter in enumerate(string.ascii_lowercase[:8])},
+    "left": 0,
+    "l": 0,
+    "right": 1,
+    "r": 1,
+    **dict.fromkeys(("", "-1", "mean", "average", "mono", "mix", "mixed", "both"), _MEAN),
+}
+
+
+def field_of(manifest: Manifest) -> tuple[str, Column | None] | None:
+    """The field that may name channels. It stays one of the corpus's columns too."""
+    return next((x for x in manifest.others.items() if column_key(x[0]) in CHANNELS), None)
+
+
+def take_channels(
+    builder: CorpusBuilder,
+    options: Options,
+    field: tuple[str, Column | None] | None = None,
+    first: int | None = None,
+) -> None:
+    """Give the builder's audio the channels that the caller or else the field names.
+
+    `first` is the number of the first channel, where the format has a rule for that.
+    """
+    if not isinstance(source := builder.source, Clips) or not len(source):
+        return
+    if isinstance(source, StoredAudio) and len(files_in(source.entries[0])) > 1:
+        _take_file(builder, source, options)
+    elif options.channel == "mean":
+        builder.source = dataclasses.replace(source, channels=None)
+        builder.took(channel="")
+    elif isinstance(options.channel, int):
+        builder.source = dataclasses.replace(source, channels=np.full(len(source), options.channel))
+        builder.took(channel=f"channel={options.channel}")
+    elif field is not None:
+        first = {"from 0": 0, "from 1": 1}.get(options.channel or "", first)
+        _follow(builder, source, *field, first)
+
+
+def _take_file(builder: CorpusBuilder, source: StoredAudio, options: Options) -> None:
+    if isinstance(options.channel, int):
+        entries = nth_files(as_array(source.entries), options.channel)
+        builder.source = dataclasses.replace(source, entries=entries)
+        builder.took(channel=f"channel={options.channel} of the files in each row")
+        return
+    why = Message(
+        f"{builder.origin.input} has several columns of files ({source.entries[0]:.80}), one for "
+        "each channel; choose one, counting from 0, with ",
+        Option("channel"),
+    )
+    if np.isnan(builder.frames).any():
+        raise WorkbenchError(f"{builder.path}: ", why)
+    builder.caution("it can be planned but not loaded, since ", why)
+    builder.source = dataclasses.replace(source, refusals=Picked.constant(str(why), len(source)))
+
+
+def _follow(
+    builder: CorpusBuilder, source: Clips, name: str, column: Column | None, first: int | None
+) -> None:
+    codes = None if column is None else codes_of(as_texts(column), places := dict[str, int]())
+    labels = [] if codes is None else [label.strip().lower() for label in places]
+    numbered = np.array([label.isdecimal() and len(label) < 4 for label in labels], bool)
+    strange = [
+        x for x, digits in zip(labels, numbered, strict=True) if not digits and x not in _BY_NAME
+    ]
+    if codes is None or strange:
+        # A column of that name may also hold a broadcaster, so it matters only beside stereo.
+        if _has(source, 0, 1):
+            held = f"holds {some(strange, most=3)}" if strange else "holds lists"
+            builder.caution(
+                f"{name} {held}, which is no one channel, so all are averaged; write A, B or a "
+                "number there, or choose one for all items with ",
+                Option("channel"),
+            )
+        return
+    numbers = np.array([_BY_NAME[x] if x in _BY_NAME else int(x) for x in labels], np.float64)
+    row = int(numbers[codes].argmax())
+    if numbers.max() > 0 and _has(source, row, 0) and not _has(source, row, 1):
+        return  # the clips were already cut from their channels
+    how = ""
+    if numbered.any():
+        if first is None:
+            first = _first_number(builder, source, name, numbers[numbered], row)
+        numbers[numbered] -= first
+        if numbers[numbered].min() < 0:
+            raise WorkbenchError(
+                f"{builder.path}: {name} has a channel 0, so it does not count from 1; pass ",
+                Option("channel", "from 0"),
+            )
+        how = f", counted from {first}"
+    builder.source = dataclasses.replace(source, channels=numbers[codes])
+    builder.took(channel=name + how)
+
+
+def _first_number(
+    builder: CorpusBuilder, source: Clips, name: str, numbers: Reals, row: int
+) -> int:
+    """Whether they count from 0 or 1. `row` has the highest."""
+    if numbers.min() == 0 or not _has(source, row, 0):
+        return 0
+    first = int(not _has(source, row, int(numbers.max())))
+    if first and len(numbers) > 1:
+        return first
+    other = Option("channel", "mean" if first else "from 1")
+    could = "be the number of channels" if first else "count from 1"
+    builder.caution(f"{name} was counted from {first}, but could also {could}; if so, pass ", other)
+    return first
+
+
+def _has(source: Clips, row: int, channel: int) -> bool:
+    """Whether the row's recording can be read, and has this channel."""
+    same = {"channels": channel, "starts": 0, "seconds": 0.1}
+    probe = {name: np.broadcast_to(float(x), len(source)) for name, x in same.items()}
+    try:
+        dataclasses.replace(source, **probe).read(np.array([row]))  # type: ignore[arg-type]
+    except WorkbenchError:
+        return False
+    return True

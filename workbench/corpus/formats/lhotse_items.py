@@ -1,0 +1,184 @@
+"""Lhotse's records, and the item that each stands for."""
+
+import math
+import operator
+import os
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec import Struct
+
+from workbench.corpus.formats.supervisions import own_supervisions
+
+_RENDER = "which only Lhotse can load; write it out with CutSet.save_audios and read that"
+LILCOM = ("lilcom_chunky", "lilcom_files")
+_CHUNKS = re.compile(r"\d{1,18}(,\d{1,18})+", re.ASCII)
+IN_SHAR = "shar"
+
+
+class _Source(Struct, gc=False):
+    type: str
+    channels: list[int]
+    source: str
+
+
+class _Transform(Struct, gc=False):
+    name: str
+    kwargs: dict[str, Any] = {}
+
+
+class _Features(Struct, gc=False):
+    storage_type: str
+    storage_path: str | None = None
+    storage_key: Any = ""
+    start: float = 0.0
+    num_frames: int = 0
+    frame_shift: float | None = None
+
+
+class _Track(Struct, gc=False):
+    cut: "Record"
+    type: str = ""
+    offset: float = 0.0
+
+
+class Record(Struct, gc=False):
+    """A cut, a supervision or a recording. Each has some of these fields."""
+
+    id: str | int = ""
+    type: str = ""
+    start: float = 0.0
+    duration: float | None = None
+    channel: int | list[int] | None = None
+    text: str | None = None
+    speaker: Any = None
+    language: Any = None
+    gender: Any = None
+    custom: Any = None
+    recording_id: str | int | None = None
+    supervisions: "tuple[Record, ...]" = ()
+    recording: "Record | None" = None
+    features: _Features | None = None
+    tracks: tuple[_Track, ...] = ()
+    sources: tuple[_Source, ...] = ()
+    transforms: tuple[_Transform, ...] | None = None
+
+
+class Item(Struct, gc=False):
+    id: str | int
+    duration: float
+    text: str | None = None
+    start: float = 0.0
+    seconds: float = math.nan
+    audio: str = ""
+    channel: float = -1
+    speed: float = 1.0
+    before: float = 0.0
+    after: float = 0.0
+    refusal: str = ""
+    in_shar: bool = False
+    #: How its features are stored, their file and key, and which of their frames it has.
+    storage: str = ""
+    matrix: str = ""
+    key: str = ""
+    first: float = 0
+    frames: float = math.nan
+    shift: float = 0.01
+    speaker: Any = None
+    language: Any = None
+    gender: Any = None
+    custom: Any = None
+    cut_through: bool = False
+    overlapped: bool = False
+
+
+def item_of(record: Record, recordings: dict[object, Record], every: bool) -> Item:
+    """`every` joins all the supervisions that a cut lists, and not only its own."""
+    if record.tracks:
+        return _mixed(record, every)
+    if record.duration is None:
+        raise ValueError("it has no duration")
+    item = Item(record.id, record.duration, record.text, record.start, record.duration)
+    first = record
+    if record.supervisions:
+        spoken, item.cut_through, item.overlapped = own_supervisions(record)
+        if every:
+            spoken, item.overlapped = list(record.supervisions), False
+        item.text = (
+            spoken[0].text if len(spoken) == 1 else _joined((s.start, s.text) for s in spoken)
+        )
+        first = (spoken or record.supervisions)[0]
+        if not spoken and first.text is not None:
+            item.text = ""
+    item.speaker, item.language, item.gender = first.speaker, first.language, first.gender
+    both = isinstance(first.custom, dict) and isinstance(record.custom, dict)
+    item.custom = first.custom | record.custom if both else record.custom or first.custom
+    if record.features:
+        _add_features(item, record.features)
+    recording = record if record.sources else record.recording
+    if recording := recording or recordings.get(record.recording_id):
+        _add_audio(item, recording, record.channel)
+    return item
+
+
+def _joined(texts: Iterable[tuple[float, str | None]]) -> str | None:
+    """Texts in the order of their start times."""
+    said = [text for _, text in sorted(texts, key=operator.itemgetter(0)) if text is not None]
+    return " ".join(said) if said else None
+
+
+def _add_features(item: Item, features: _Features) -> None:
+    shift = features.frame_shift
+    kind, folder, key = features.storage_type, features.storage_path or "", features.storage_key
+    if kind != "numpy_files" or not shift:
+        item.refusal = IN_SHAR if kind == "shar" else f"its features are {kind}, {_RENDER}"
+    if kind not in ("numpy_files", "shar", *LILCOM) or not shift:
+        return
+    item.storage, item.shift = kind, shift
+    item.first = round((item.start - features.start) / shift)
+    item.frames = min(int(item.duration / shift + 0.5), features.num_frames - item.first)
+    if kind == "lilcom_chunky" and not _CHUNKS.fullmatch(key):
+        raise ValueError(f"its storage_key is {key!r:.40}")
+    item.matrix, item.key = (
+        (folder, key) if kind == "lilcom_chunky" else (os.path.join(folder, key), "")
+    )
+
+
+def _add_audio(item: Item, recording: Record, channel: int | list[int] | None) -> None:
+    wanted, sources = [channel] if isinstance(channel, int) else channel, recording.sources
+    if wanted and len(sources) > 1:
+        sources = tuple(s for s in sources if not set(wanted).isdisjoint(s.channels))
+    source, item.refusal = sources[0], ""
+    item.audio = f"{source.source} |" if source.type == "command" else source.source
+    if wanted and len(wanted) == 1 and len(source.channels) > 1:
+        item.channel = source.channels.index(wanted[0])
+    elif wanted and set(wanted) < set(source.channels):
+        item.refusal = f"it has only some channels of its file, {_RENDER}"
+    for transform in recording.transforms or ():
+        if transform.name == "Speed":
+            item.speed *= float(transform.kwargs["factor"])
+            if not 0.1 <= item.speed <= 10:
+                raise ValueError(f"its speed is {item.speed}")
+        elif transform.name != "Resample":
+            item.refusal = f"it has a {transform.name} transform, {_RENDER}"
+    if len(sources) > 1 or source.type not in ("file", "command", "url"):
+        item.audio = ""
+        item.refusal = f"its audio is in memory or in several files, {_RENDER}"
+    if source.type == "shar":
+        item.in_shar, item.refusal = True, IN_SHAR
+
+
+def _mixed(record: Record, every: bool) -> Item:
+    """A mixed cut lasts until its last track ends. One with only padding added can be loaded."""
+    parts = [(track, item_of(track.cut, {}, every)) for track in record.tracks]
+    duration = round(max(track.offset + item.duration for track, item in parts), 8)
+    real = [(t.offset, item) for t, item in parts if "PaddingCut" not in (t.type, t.cut.type)]
+    if len(real) != 1 or not real[0][1].audio:
+        text = _joined((offset, item.text) for offset, item in real)
+        return Item(record.id, duration, text, refusal=f"it is a mixture of cuts, {_RENDER}")
+    offset, item = real[0]
+    item.before += offset
+    item.after += max(0.0, duration - offset - item.duration)
+    item.id, item.duration, item.storage = record.id, duration, ""
+    return item
