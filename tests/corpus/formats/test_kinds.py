@@ -40,6 +40,13 @@ def test_the_segments_of_a_recording_are_its_items(put, clip, name, content):
     assert np.array_equal(corpus.audio(1), whole[32_000:])
 
 
+def test_a_first_segment_may_lack_its_text_or_its_start(put):
+    record = recording()
+    record["segments"][0] |= {"text_tn": None, "begin_time": None}
+    with pytest.warns(wb.WorkbenchWarning, match="begin_time is blank for 1 .*segment 1"):
+        assert wb.read(put("a.json", {"audios": [record]})).input_lengths.tolist() == [100, 100]
+
+
 def test_test_segments_do_not_join_the_training_ones_unseen(put):
     path = put("GigaSpeech.json", {"audios": [recording(subsets=(["{XL}", "{L}"], ["{TEST}"]))]})
     with pytest.warns(wb.WorkbenchWarning, match="subset_L, subset_TEST, subset_XL"):

@@ -23,15 +23,15 @@ _OF_THE_WHOLE = {*names.IDS, *names.TEXTS, *names.LENGTHS, *names.STARTS, *names
 _MOST_SUBSETS = 20
 
 
-def _lists_of_segments(records: list[Record]) -> dict[str, Record]:
-    """The fields that list objects with a start and an end, each with its first such object."""
-    found: dict[str, Record] = {}
+def _lists_of_segments(records: list[Record]) -> dict[str, list[Record]]:
+    """The fields that list objects with a start and an end, each with some such objects."""
+    found: dict[str, list[Record]] = {}
     for record in records[:100]:
         for key, value in record.items():
             if isinstance(value, list) and value and isinstance(value[0], dict):
                 keys = {*map(column_key, value[0])}
                 if keys & names.STARTS.keys() and keys & {*names.ENDS, *names.LENGTHS}:
-                    found.setdefault(key, value[0])
+                    found.setdefault(key, []).extend(x for x in value[:100] if isinstance(x, dict))
     return found
 
 
@@ -47,7 +47,7 @@ def field_of_items(records: list[Record], options: Options) -> str | None:
 
     if any(map(has_text, records[:100])):
         return None
-    return next((field for field, segment in found.items() if has_text(segment)), None)
+    return next((field for field, some_of in found.items() if any(map(has_text, some_of))), None)
 
 
 def read(path: Path, records: list[Record], where: Where, field: str, options: Options) -> Corpus:

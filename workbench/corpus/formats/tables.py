@@ -119,7 +119,7 @@ def _parse(
     marked = [line for line in body if '"' in line]
     ragged = any(line.count("\t") != len(header) - 1 for line in marked)
     doubled = any('""' in line for line in marked)
-    every_row = 1 < len(marked) == sum(map(bool, body))
+    every_row = len(marked) == sum(map(bool, body)) and (marked[1:] or '"\t"' in "".join(marked))
     # Where each line is a whole row as it stands, a quotation must not swallow the next one.
     if ragged or ((doubled or every_row) and not any(line.count('"') % 2 for line in marked)):
         with contextlib.suppress(WorkbenchError):

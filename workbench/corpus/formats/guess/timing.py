@@ -209,6 +209,10 @@ def _span(
             builder.notes.append(f"{start} was read as {unit}")
         return starts / per_second(unit, rate), None
     ends = manifest.numbers(end, whole=whole, least=-1)
+    if (blank := np.isnan(starts) & (ends >= 0)).any():
+        place = manifest.where(int(blank.argmax()))
+        builder.caution(f"{start} is blank for {blank.sum():,} items ({place}), and taken as 0")
+        starts = np.where(blank, 0, starts)
     spans = np.where(ends < 0, np.nan, ends - starts)
     if (backwards := spans < 0).any():
         raise manifest.bad(int(backwards.argmax()), end, f"it must not come before {start}")
