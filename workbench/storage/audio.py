@@ -3,7 +3,6 @@
 import contextlib
 import io
 import math
-import struct
 import subprocess
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -15,6 +14,10 @@ from numpy.typing import NDArray
 
 from workbench.arrays import Floats
 from workbench.errors import WorkbenchError
+from workbench.storage.audio_bytes import MAX_RATE as MAX_RATE
+from workbench.storage.audio_bytes import MIN_RATE as MIN_RATE
+from workbench.storage.audio_bytes import Encoded, Recording, in_memory
+from workbench.storage.audio_decoders import recording_of
 from workbench.storage.audio_fast import plain_samples
 from workbench.storage.reading import Span, StoredFile
 from workbench.units import SAMPLE_RATE
@@ -25,12 +28,9 @@ SUFFIXES = (
 )
 #: Clipping and resampling overshoot 1 a little. Samples beyond this are on a scale of integers.
 LOUDEST = 16
-MIN_RATE, MAX_RATE = 1_000, 768_000
-_BLOCK_SAMPLES = 1 << 20
-# A program that writes WAV to a pipe cannot go back to fill in the size, so it leaves 0 or
-# a number just under 2**31 or 2**32.
-_PLACEHOLDER_MARGIN = 1 << 17
-_UNKNOWN_SAMPLES = 1 << 60
+#: The square of a sample beyond this may overflow in a filterbank.
+_OVERFLOWING = 1e10
+_ALL = 1 << 60
 _MOST_FETCHED_BYTES = 64 << 20
 
 
@@ -99,9 +99,14 @@ def as_wav(samples: NDArray[Any], rate: int) -> bytes:
     return file.getvalue()
 
 
-def read_header(sound: Sound) -> AudioHeader:
-    with _opened(sound) as (file, placeholder):
-        return AudioHeader(len(_extent(sound, file)), file.samplerate, placeholder)
+def read_header(sound: Sound, until: float = math.inf) -> AudioHeader:
+    """A truncated file is an error, unless it holds the seconds up to `until`."""
+    with _opened(sound) as (recording, encoded):
+        first, most = sound.part or (0, _ALL)
+        length = recording.length()
+        if recording.truncation and length < first + round(min(most, until * recording.rate)):
+            raise encoded.truncated(recording.truncation)
+        return AudioHeader(max(0, min(most, length - first)), recording.rate, recording.placeholder)
 
 
 def read_audio(
@@ -118,36 +123,47 @@ def read_audio(
     """
     if not (start or sound.part) and channel <= 0 and speed == 1:
         sound = _fetched(sound, seconds)
-        if (plain := plain_samples(sound.content or b"", seconds)) and MIN_RATE <= plain[
-            1
-        ] <= MAX_RATE:
+        plain = plain_samples(sound.content or b"", seconds)
+        if plain and MIN_RATE <= plain[1] <= MAX_RATE:
             whole, own_rate = plain
             return _resampled(whole[: round(min(len(whole), seconds * own_rate))], own_rate)
-    with _opened(sound) as (file, _):
-        rate = file.samplerate * speed
-        extent = _extent(sound, file)
-        first = extent.start + round(start * rate)
-        if first and first >= extent.stop:
+    with _opened(sound, start * speed) as (recording, encoded):
+        if channel >= recording.channels:
+            raise WorkbenchError(f"{sound.name} has no channel {channel}; channels count from 0")
+        rate = recording.rate * speed
+        first, most = sound.part or (0, _ALL)
+        skipped = round(start * rate)
+        first, count = first + skipped, round(max(0, min(most - skipped, seconds * rate)))
+        single = channel >= 0 or recording.channels == 1
+        blocks = [
+            x[:, max(channel, 0)] if single else x.mean(axis=1)
+            for x in recording.blocks(first, count)
+        ]
+        if recording.truncation and sum(map(len, blocks)) < count:
+            raise encoded.truncated(recording.truncation)
+        if first and not blocks and (skipped >= most or first >= recording.length()):
             raise WorkbenchError(
-                f"{sound.name} ends at {file.frames / rate:.2f} s, before the item's start "
+                f"{sound.name} ends at {recording.length() / rate:.2f} s, before the item's start "
                 f"at {start:g} s; correct the start"
             )
-        if channel >= file.channels:
-            raise WorkbenchError(f"{sound.name} has no channel {channel}; channels count from 0")
-        if first:
-            file.seek(first)
-        left = round(min(extent.stop - first, seconds * rate))
-        # Read in blocks, so that a header that lies cannot decide how much is allocated.
-        blocks = [np.empty(0, np.float32)]
-        while left and len(x := file.read(min(left, _BLOCK_SAMPLES), "float32", always_2d=True)):
-            single = channel >= 0 or file.channels == 1
-            blocks.append(x[:, max(channel, 0)] if single else x.mean(axis=1))
-            left -= len(x)
-        # Only lossless formats state their length exactly.
-        if left and file.format == "FLAC":
-            raise WorkbenchError(f"{sound.name} is truncated: {left:,} samples are missing")
-    samples = np.ascontiguousarray(blocks[1]) if len(blocks) == 2 else np.concatenate(blocks)
+    samples = blocks[0] if len(blocks) == 1 else np.concatenate([np.empty(0, np.float32), *blocks])
+    samples = np.ascontiguousarray(samples)
+    if recording.holds_floats and not is_finite(samples):
+        raise not_finite(samples, sound.name)
     return _resampled(samples, rate)
+
+
+def is_finite(samples: Floats) -> bool:
+    """And small enough for its features to be."""
+    return bool(-_OVERFLOWING < samples.min(initial=0) <= samples.max(initial=0) < _OVERFLOWING)
+
+
+def not_finite(samples: Floats, name: str) -> WorkbenchError:
+    at = int((np.abs(samples) < _OVERFLOWING).argmin())
+    return WorkbenchError(
+        f"{name} holds NaN, infinity or a huge value (sample {at:,} is {samples[at]:g}); "
+        "write it again, or drop it with wb.clean(corpus, decode=True)"
+    )
 
 
 def _resampled(samples: Floats, rate: float) -> Floats:
@@ -165,89 +181,22 @@ def _fetched(sound: Sound, seconds: float) -> Sound:
         return Sound(sound.name, file.read(offset, size)) if size <= most else sound
 
 
-def _extent(sound: Sound, file: soundfile.SoundFile) -> range:
-    first, count = sound.part or (0, file.frames)
-    return range(first, min(first + count, file.frames))
-
-
-class _Window(io.RawIOBase):
-    """A span as a file of its own."""
-
-    def __init__(self, file: StoredFile, span: Span) -> None:
-        self._file, self._span, self._at = file, span, 0
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._at = max(0, offset + (0, self._at, self._span.size)[whence])
-        return self._at
-
-    def readinto(self, buffer: Any) -> int:
-        count = max(0, min(len(buffer), self._span.size - self._at))
-        content = self._file.peek(self._span.offset + self._at, count)
-        buffer[: len(content)] = content
-        self._at += len(content)
-        return len(content)
-
-
 @contextlib.contextmanager
-def _opened(sound: Sound) -> Iterator[tuple[soundfile.SoundFile, bool]]:
-    if (content := sound.content) is not None:
-        size_at = _placeholder_at(sound.name, content[:4096], len(content))
-        with _decoder(sound.name, _in_memory(content, size_at)) as file:
-            yield file, bool(size_at)
-        return
-    with sound.span.open() if sound.span else StoredFile(sound.name) as stored:
-        offset, size = sound.span[1:] if sound.span else (0, stored.size)
-        size_at = _placeholder_at(sound.name, stored.peek(offset, min(size, 4096)), size)
-        stream: Any = _Window(stored, sound.span) if sound.span else sound.name
-        if size_at or stored.path.endswith(".gz"):
-            stream = _in_memory(stored.read(offset, size), size_at)
-        with _decoder(sound.name, stream) as file:
-            yield file, bool(size_at)
+def _opened(sound: Sound, start: float = 0.0) -> Iterator[tuple[Recording, Encoded]]:
+    with contextlib.ExitStack() as stack:
+        if sound.content is not None:
+            encoded = in_memory(sound.name, sound.content)
+        else:
+            file = stack.enter_context(sound.span.open() if sound.span else StoredFile(sound.name))
+            encoded = _stored(sound, file)
+        yield recording_of(encoded, stack, start, sound.part[0] if sound.part else 0), encoded
 
 
-def _in_memory(content: bytes, size_at: int) -> io.BytesIO:
-    """With the true sizes in place of a WAV's placeholders."""
-    if size_at:
-        sizes = (struct.pack("<I", min(len(content) - n, 2**32 - 1)) for n in (8, size_at + 4))
-        content = b"".join(
-            (b"RIFF", next(sizes), content[8:size_at], next(sizes), content[size_at + 4 :])
-        )
-    return io.BytesIO(content)
+def _stored(sound: Sound, file: StoredFile) -> Encoded:
+    offset, size = sound.span[1:] if sound.span else (0, file.size)
+    path = None if sound.span or file.path.endswith(".gz") else sound.name
 
+    def peek(at: int, most: int) -> bytes:
+        return file.peek(offset + at, max(0, min(most, size - at)))
 
-@contextlib.contextmanager
-def _decoder(name: str, stream: Any) -> Iterator[soundfile.SoundFile]:
-    try:
-        with soundfile.SoundFile(stream) as file:
-            if file.frames >= _UNKNOWN_SAMPLES or not MIN_RATE <= file.samplerate <= MAX_RATE:
-                raise WorkbenchError(
-                    f"{name} has no usable length or sample rate in its header; "
-                    "it is truncated or was written to a pipe, so encode it again"
-                )
-            yield file
-    except (soundfile.SoundFileError, TypeError) as error:
-        reason = getattr(error, "error_string", error)
-        raise WorkbenchError(
-            f"cannot decode {name} ({reason}); copy it again, or convert it to WAV or FLAC"
-        ) from error
-
-
-def _placeholder_at(name: str, head: bytes, size: int) -> int:
-    """The offset of a WAV's data size if that is a placeholder, else 0. Refuses a truncated WAV."""
-    at = 12
-    while head.startswith(b"RIFF") and at + 8 <= len(head):
-        chunk, claimed = struct.unpack_from("<4sI", head, at)
-        held = size - at - 8
-        if chunk == b"data":
-            if claimed == 0:
-                return at + 4 if held and not head.startswith((b"LIST", b"id3 "), at + 8) else 0
-            if claimed <= held:
-                return 0
-            if abs(claimed - 2**31) < _PLACEHOLDER_MARGIN or claimed > 2**32 - _PLACEHOLDER_MARGIN:
-                return at + 4
-            raise WorkbenchError(
-                f"{name} is truncated: the header at offset {at} claims {claimed:,} bytes of "
-                f"audio, but {held:,} follow; copy it again"
-            )
-        at += 8 + claimed + claimed % 2
-    return 0
+    return Encoded(sound.name, size, peek, path, (offset, file.stamp))
