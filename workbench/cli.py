@@ -96,6 +96,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--lfr", metavar=("M", "N"), type=int, nargs=2, default=(1, 1), help="for the CTC check")
     add("--subsampling", metavar="K", type=int, default=1, help="the encoder's, for the CTC check")
     add("--no-files", action="store_true", help="do not open each item's file")
+    add("--decode", action="store_true", help="also decode every item, as a loader would")
     add("--allow-commands", action="store_true", help="run the 'command |' entries of a wav.scp")
 
     add = command("cache", "start", "show the folder of indexes and unpacked shards").add_argument

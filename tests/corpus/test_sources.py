@@ -82,11 +82,13 @@ def test_without_headers_rows_are_read_to_be_checked_and_nothing_is_cut_silently
     clips = {0: np.ones(8000), 1: np.ones(160_000), 2: np.full(8000, np.nan), 9: None}
     corpus = wb.Corpus.from_source(Listed("audio", clips), [48] * 4)
     assert wb.check(corpus).problem.tolist() == ["length mismatch", *["unreadable file"] * 2]
-    with pytest.warns(wb.WorkbenchWarning, match="Listed has audio that is longer"):
-        (batch,) = wb.Loader(corpus.select([0, 1]), wb.FixedSize(2), collation="waveform")
-    assert batch.inputs.shape == (2, 48 * 160 + 399)
-    with pytest.raises(wb.WorkbenchError, match=r"item 1 has 998 frames, but Listed declares 48"):
-        list(wb.Loader(corpus.select([0, 1]), wb.FixedSize(2)))
+    for collation in ("features", "waveform"):
+        with pytest.raises(
+            wb.WorkbenchError, match="item 1 has 998 frames, but Listed declares 48"
+        ):
+            list(wb.Loader(corpus.select([0, 1]), wb.FixedSize(2), collation=collation))
+        with pytest.raises(wb.WorkbenchError, match="item 2 of Listed holds NaN"):
+            list(wb.Loader(corpus.select([0, 2]), wb.FixedSize(2), collation=collation))
 
 
 @pytest.mark.parametrize(

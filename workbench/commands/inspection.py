@@ -42,7 +42,8 @@ def inspect(given: Namespace) -> None:
     corpus, packs = as_model_sees(corpus, _model(given))
     world_size = require_int("--world-size", given.world_size)
     budget = usual_budget(corpus) if given.budget is None else require_int("--budget", given.budget)
-    found = find_problems(corpus, tuple(given.lfr), given.subsampling, not given.no_files)
+    files = not given.no_files
+    found = find_problems(corpus, tuple(given.lfr), given.subsampling, files, given.decode)
     problems = problem_table(corpus, [f._replace(detail=_worded(f.detail)) for f in found])
     strategies = usual_strategies(corpus, budget)
     table = compare(corpus, strategies, world_size=world_size)
@@ -67,7 +68,8 @@ def inspect(given: Namespace) -> None:
         data["recommended"] |= {"reason": advice.reason, "notes": notes}
         print(json.dumps(data, indent=1))
         return
-    print(_printable(_worded(corpus.summary())), "", *_problem_lines(problems, corpus), sep="\n")
+    lines = _problem_lines(problems, corpus, given.decode)
+    print(_printable(_worded(corpus.summary())), "", *lines, sep="\n")
     ranks = plural(world_size, "rank")
     print(f"\nStrategies, each set for about {budget:,} padded {corpus.unit} a batch, on {ranks}:")
     print(comparison_text(table), f"\nRecommended: wb.{recommended.strategy!r}", sep="\n")
@@ -101,10 +103,11 @@ def comparison_text(table: pd.DataFrame) -> str:
     return pd.DataFrame(shown).rename_axis(None).to_string()
 
 
-def _problem_lines(problems: pd.DataFrame, corpus: Corpus) -> list[str]:
+def _problem_lines(problems: pd.DataFrame, corpus: Corpus, decoded: bool) -> list[str]:
     if problems.empty:
         return ["No problems found."]
-    lines = ["Problems (--json lists them all, and wb.clean drops the faulty items):"]
+    clean = "wb.clean(corpus, decode=True)" if decoded else "wb.clean"
+    lines = [f"Problems (--json lists them all, and {clean} drops the faulty items):"]
     for problem, rows in problems.groupby("problem", sort=False):
         hours = f", {rows['hours'].sum():.3g} h" if corpus.unit == "frames" else ""
         items = plural(len(rows), "item")

@@ -1,14 +1,20 @@
 """Finding the items that would spoil a training run, and dropping them."""
 
 import collections
-import statistics
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.corpus.corpus import Corpus, changed, counted_for, model_of, unpack
+from workbench.corpus.check_files import (
+    MISMATCH,
+    MISSING,
+    UNLOADABLE,
+    UNREADABLE,
+    problems_in_files,
+)
+from workbench.corpus.corpus import Corpus, changed, counted_for, hours_of, model_of
 from workbench.corpus.counting import TOO_LONG, TOO_SHORT, Finding
 from workbench.corpus.labels import (
     blank_texts,
@@ -17,27 +23,24 @@ from workbench.corpus.labels import (
     label_lengths,
     too_short_for_ctc,
 )
-from workbench.corpus.lengths import LENGTH_TOLERANCE
-from workbench.corpus.manifests.paths import NotAllowedError
-from workbench.corpus.sources import Source
 from workbench.errors import WorkbenchError, require_choice, require_int, warn
 from workbench.features.lfr import checked_lfr
-from workbench.messages import Message
-from workbench.progress import progress
-from workbench.storage.reading import MissingFileError
+from workbench.messages import Option
 
 if TYPE_CHECKING:
     import pandas as pd
 
 PROBLEMS = (
     "duplicate id",
-    "missing file",
-    "unreadable file",
+    MISSING,
+    UNREADABLE,
+    UNLOADABLE,
     "empty transcript",
     "empty sentence",
     "zero duration",
     "placeholder duration",
-    "length mismatch",
+    MISMATCH,
+    "cut supervision",
     "mixed sample rate",
     "mixed feature width",
     "token rate outlier",
@@ -61,6 +64,7 @@ def check(
     subsampling: int = 1,
     files: bool = True,
     model: Any = None,
+    decode: bool = False,
 ) -> "pd.DataFrame":
     """A row for each problem of each item: id, problem, detail, hours and index.
 
@@ -70,9 +74,11 @@ def check(
         files: also read every file's header, to compare it with the manifest.
         model: from `pretrained`, in place of `lfr` and `subsampling`. It also finds what is too
             long for that model. A corpus from `for_model` brings its own.
+        decode: also decode every item as a loader would, in parallel. A later `check` or `clean`
+            of this corpus, or of one made from it, decodes just the items that failed.
     """
     corpus = counted_for(corpus, model)
-    return problem_table(corpus, find_problems(corpus, lfr, subsampling, files))
+    return problem_table(corpus, find_problems(corpus, lfr, subsampling, files, decode))
 
 
 def problem_table(corpus: Corpus, found: list[Finding]) -> "pd.DataFrame":
@@ -81,7 +87,7 @@ def problem_table(corpus: Corpus, found: list[Finding]) -> "pd.DataFrame":
     from workbench.table import Table
 
     items = np.array([finding.item for finding in found], np.int64)
-    hours = corpus.input_lengths[items] / 360_000
+    hours = hours_of(corpus, corpus.input_lengths[items])
     return Table(
         {
             "id": pd.Series(corpus.ids[items].tolist(), dtype=str),
@@ -101,24 +107,30 @@ def clean(
     files: bool = True,
     keep: Iterable[str] = (),
     model: Any = None,
+    decode: bool = False,
 ) -> Corpus:
     """The corpus without the items that `check` lists. A warning and its notes say how many went.
 
     `keep` names problems to put up with, such as "mixed sample rate". Items with "unknown tokens"
-    always stay, since it is their tokenizer that needs mending.
+    always stay, since it is their tokenizer that needs mending. With `decode`, or after a `check`
+    with it, every item that is left can be loaded.
     """
     corpus = counted_for(corpus, model)
     kept = [keep] if isinstance(keep, str) else list(keep)
     kept.append("unknown tokens")
     for problem in kept:
         require_choice("problem", problem, PROBLEMS)
-    found = [f for f in find_problems(corpus, lfr, subsampling, files) if f.problem not in kept]
+    found = find_problems(corpus, lfr, subsampling, files, decode)
+    found = [finding for finding in found if finding.problem not in kept]
     if not found:
         return corpus
     sound = np.ones(len(corpus), bool)
     sound[[finding.item for finding in found]] = False
+    if not sound.any() and (barred := [f for f in found if f.problem == UNLOADABLE]):
+        first = corpus.ids[barred[0].item]
+        raise WorkbenchError(f"no item of {corpus.name} would be left; {first}: ", barred[0].detail)
     counts = collections.Counter(finding.problem for finding in found)
-    hours = corpus.input_lengths[~sound].sum() / 360_000
+    hours = hours_of(corpus, corpus.input_lengths[~sound].sum())
     note = (
         f"dropped {np.count_nonzero(~sound):,} of {len(corpus):,} items"
         + (f" ({hours:.3g} h): " if corpus.unit == "frames" else ": ")
@@ -128,15 +140,23 @@ def clean(
     return changed(corpus.select(sound), notes=(*corpus.notes, note))
 
 
-def find_problems(corpus: Corpus, lfr: Any, subsampling: int, files: bool) -> list[Finding]:
+def find_problems(
+    corpus: Corpus, lfr: Any, subsampling: int, files: bool, decode: bool = False
+) -> list[Finding]:
     if not isinstance(lfr, tuple | list) or len(lfr) != 2:
         raise WorkbenchError(f"lfr must be a pair (m, n), got {lfr!r}")
     stride = checked_lfr(lfr[0], lfr[1])[1] * require_int("subsampling", subsampling)
-    found = list(_in_files(corpus)) if files else []
+    if decode and not files:
+        raise WorkbenchError(
+            "decoding opens every file; leave out ", Option("decode"), " to open none"
+        )
+    if decode and corpus.kind is None:
+        warn(f"{corpus.name} holds lengths only, so there is nothing to decode")
+    found = list(problems_in_files(corpus, decode)) if files else []
     # An item without a readable file has no length either, which is not a second problem.
-    unread = {f.item for f in found if f.problem in ("missing file", "unreadable file")}
+    unread = {f.item for f in found if f.problem in (MISSING, UNREADABLE, UNLOADABLE)}
     found += (f for f in _empty(corpus) if f.problem != "zero duration" or f.item not in unread)
-    found += (*_duplicates(corpus), *_outliers(corpus), *_unknown(corpus))
+    found += (*_duplicates(corpus), *_noted(corpus), *_outliers(corpus), *_unknown(corpus))
     if model := model_of(corpus):
         found += model.misfits(corpus)
     elif corpus.unit == "frames":
@@ -157,6 +177,13 @@ def _duplicates(corpus: Corpus) -> Iterator[Finding]:
     for i, name in enumerate(names):
         if first.setdefault(name, i) != i:
             yield Finding(i, "duplicate id", f"item {first[name]} has the same id")
+
+
+def _noted(corpus: Corpus) -> Iterator[Finding]:
+    """What the reader found in the manifest."""
+    for problem, rows, detail in getattr(corpus, "_faults", None) or ():
+        for i in _where(np.isin(corpus._row_numbers, rows)):
+            yield Finding(i, problem, detail)
 
 
 def _empty(corpus: Corpus) -> Iterator[Finding]:
@@ -188,7 +215,7 @@ def _outliers_among(corpus: Corpus, among: NDArray[np.bool_]) -> Iterator[Findin
         return
     pace = float(np.median(targets[usable] / inputs[usable]))
     ratio = (targets + _OUTLIER_ALLOWANCE) / (inputs * pace + _OUTLIER_ALLOWANCE)
-    problem, scale, per = "token rate outlier", 100, "a second"
+    problem, scale, per = "token rate outlier", 1 / corpus.frame_shift, "a second"
     if corpus.unit == "tokens":
         problem, scale, per = "length ratio outlier", 1, "for each input token"
     for i in _where(usable & (np.maximum(ratio, 1 / ratio) > _OUTLIER_FACTOR)):
@@ -205,45 +232,3 @@ def _unknown(corpus: Corpus) -> Iterator[Finding]:
             for i in _where(unknown > _MOST_UNKNOWN * lengths):
                 detail = f"the tokenizer lacks {unknown[i]} of its {lengths[i]} {side} tokens"
                 yield Finding(i, "unknown tokens", f"{detail}, and {overall}")
-
-
-def _in_files(corpus: Corpus) -> Iterator[Finding]:
-    source = corpus._source
-    if source is None or source.kind == "text":
-        return
-    unpack(corpus)
-    rates, widths = np.zeros((2, len(corpus)), np.int64)
-    for i, row in enumerate(progress(corpus._row_numbers.tolist(), "Checking files")):
-        try:
-            header = source.header(row)
-        except NotAllowedError:
-            continue
-        except Exception as error:  # a user's source may raise anything
-            missing = isinstance(error, MissingFileError | FileNotFoundError)
-            yield Finding(i, "missing file" if missing else "unreadable file", Message(error))
-            continue
-        if header is not None:
-            rates[i], widths[i] = header.rate, header.width if header.frames else 0
-            yield from _against_header(corpus, i, header)
-    for values, problem, unit in (
-        (rates, "mixed sample rate", "Hz"),
-        (widths, "mixed feature width", "features"),
-    ):
-        # The corpora of a mixture may each have a sample rate, but not a width, of their own.
-        apart = corpus._mixture if values is rates else None
-        for items in apart.parts().values() if apart else [np.arange(len(corpus))]:
-            items = items[values[items] > 0]
-            usual = statistics.mode(values[items].tolist() or [0])
-            for i in items[values[items] != usual].tolist():
-                yield Finding(i, problem, f"{values[i]:,} {unit}, where most have {usual:,}")
-
-
-def _against_header(corpus: Corpus, i: int, header: Source.Header) -> Iterator[Finding]:
-    declared = int(corpus.input_lengths[i])
-    if header.placeholder:
-        yield Finding(i, "placeholder duration", "its WAV header does not hold its true size")
-    # Stored frames are exact, though a length taken from a duration is up to three above them.
-    fewer, more = (LENGTH_TOLERANCE, LENGTH_TOLERANCE) if header.rate else (3, 0)
-    if declared and not -fewer <= header.frames - declared <= more:
-        detail = f"{declared:,} frames are declared, but the file has {header.frames:,}"
-        yield Finding(i, "length mismatch", detail)

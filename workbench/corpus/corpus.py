@@ -14,9 +14,9 @@ from numpy.typing import ArrayLike, NDArray
 from workbench.arrays import Floats, Ints, Ragged, Strings, strings
 from workbench.corpus.columns import Columns
 from workbench.corpus.counting import ModelInputs, inputs_of
+from workbench.corpus.held_inputs import held_clips, held_filterbanks, held_matrices
 from workbench.corpus.holding_out import held_out_items
 from workbench.corpus.lengths import (
-    LENGTH_TOLERANCE,
     checked_lengths,
     copied,
     source_lengths,
@@ -27,9 +27,10 @@ from workbench.corpus.origin import Origin
 from workbench.corpus.sources import Kind, Source, TextSource, read_checked, require_strings
 from workbench.corpus.token_ids import Spelt, tokenizer_of_numbers
 from workbench.corpus.tokenizer import Tokenizer, pair_of
+from workbench.corpus.tolerance import Tolerance
 from workbench.corpus.widths import SPEECH_WIDTHS, TEXT_WIDTHS, Widths
 from workbench.errors import WorkbenchError, require_between, require_choice, require_int, warn
-from workbench.features.fbank import Filterbank, most_samples
+from workbench.features.fbank import Filterbank
 from workbench.files import PathLike
 from workbench.lazy import AnyStrings, DecodedOnUse, as_array, in_chunks, picked
 from workbench.messages import Message
@@ -226,24 +227,15 @@ class Corpus:
             if self._input_ids is None:
                 return [*map(self.source_tokenizer.encode_array, self._read(items))]
             return [self._input_ids[self._row(i)].astype(np.int64) for i in items.tolist()]
-        found, declared = self._read(items), self.input_lengths[items].tolist()
-        matrices = map(self._filterbank, found) if self.has_audio else found
-        return [
-            x if x.shape[0] <= most else loaded(x)[: self._declared(i, x.shape[0])]
-            for i, x, most in zip(items.tolist(), matrices, declared, strict=True)
-        ]
+        if self.has_audio:
+            return held_filterbanks(self, items, self._read(items), self._filterbank)
+        return held_matrices(self, items, self._read(items))
 
     def read_audio(self, items: Ints) -> list[Floats]:
-        """As `audio`, for a batch, and no longer than the items' declared frames allow."""
+        """As `audio`, for a batch, and held to the items' declared lengths."""
         if self.kind in ("features", "text"):
             raise WorkbenchError(f"{self.name} holds features or text, not audio")
-        clips = list(zip(self._read(items), self.input_lengths[items].tolist(), strict=True))
-        if any(len(x) > most_samples(frames + LENGTH_TOLERANCE) for x, frames in clips):
-            warn(
-                f"{self.name} has audio that is longer than it declares, which is cut and may no "
-                "longer match its transcript; wb.check lists the items"
-            )
-        return [x[: most_samples(frames)] for x, frames in clips]
+        return held_clips(self, items, self._read(items))
 
     def draw(self, seed: int, epoch: int, among: Mask | None = None) -> Ints | None:
         """The items of an epoch, which may repeat; None for each item once.
@@ -471,14 +463,14 @@ class Corpus:
             self._source, rows, lambda k: f"item {self.ids[items[k]]} of {self.name}"
         )
 
-    def _declared(self, i: int, frames: int) -> int:
-        """The frames to cut an item to. It may have only a few more."""
-        if frames > (declared := int(self.input_lengths[i])) + LENGTH_TOLERANCE:
-            raise WorkbenchError(
-                f"item {self.ids[i]} has {frames:,} frames, but {self.name} declares "
-                f"{declared:,}; correct its length, or drop it with wb.clean(corpus)"
-            )
-        return declared
+    @functools.cached_property
+    def _tolerance(self) -> Tolerance:
+        assert self._source is not None
+        extra = self._filterbank.extra_frames if self.has_audio else 0
+        members = self._mixture.members if self._mixture else None
+        return Tolerance(
+            self._source, self._rows, self.input_lengths, self.frame_shift, extra, members
+        )
 
     def _spelt_by(self, source: Tokenizer, target: Tokenizer) -> dict[str, Any]:
         """The fields that give a corpus of token ids the texts that these tokenizers write."""

@@ -16,7 +16,7 @@ from workbench.corpus.lengths import word_counts
 from workbench.corpus.manifests.builder import alerted
 from workbench.corpus.mixture import Mixture
 from workbench.corpus.origin import Origin
-from workbench.corpus.sources import Kind, Source
+from workbench.corpus.sources import Kind, Source, read_checked
 from workbench.errors import WorkbenchError, plural, some, warn
 from workbench.features.fbank import Filterbank
 from workbench.lazy import AnyStrings, Chained, Numbered, Picked, in_chunks
@@ -275,6 +275,14 @@ class Joined(Source):
         return all(part._threads_help for part in self.parts)
 
     @functools.cached_property
+    def thread_safe(self) -> bool:  # type: ignore[override]
+        return all(part.thread_safe for part in self.parts)
+
+    @functools.cached_property
+    def _finite(self) -> bool:  # type: ignore[override]
+        return all(part._finite for part in self.parts)
+
+    @functools.cached_property
     def _starts(self) -> Ints:
         return np.cumsum([0, *map(len, self.parts)])
 
@@ -322,11 +330,16 @@ class Computed(Source):
     audio: Source
     filterbank: Filterbank
 
+    @property
+    def thread_safe(self) -> bool:  # type: ignore[override]
+        return self.audio.thread_safe
+
     def __len__(self) -> int:
         return len(self.audio)
 
     def read(self, rows: Ints) -> list[Floats]:
-        return [self.filterbank(np.asarray(x, np.float32)) for x in self.audio.read(rows)]
+        clips = read_checked(self.audio, rows, lambda _: "its audio")
+        return [self.filterbank(x) for x in clips]
 
     def header(self, row: int) -> Source.Header | None:
         return self.audio.header(row)

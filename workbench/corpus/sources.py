@@ -12,7 +12,7 @@ from workbench.corpus.threads import read_on_threads
 from workbench.errors import WorkbenchError
 from workbench.features.fbank import frames_of_samples
 from workbench.lazy import AnyStrings, as_array
-from workbench.storage.audio import LOUDEST
+from workbench.storage.audio import LOUDEST, is_finite, not_finite
 from workbench.storage.kaldi_fast import UnreadMatrix, loaded
 from workbench.storage.shards import Shard
 from workbench.units import SAMPLE_RATE
@@ -34,11 +34,16 @@ class Source(ABC):
     Attributes:
         kind: what a row is. "audio" is mono samples at 16 kHz between −1 and 1, "features" is a
             matrix of frames × features, and "text" is a sentence.
+        thread_safe: whether `read` and `header` may be called from several threads at once. If so,
+            ``wb.check(corpus, decode=True)`` reads in parallel.
     """
 
     kind: ClassVar[Kind]
-    # Whether `read` may be called from several threads at once, and gains by it.
+    thread_safe = False
+    # Whether reading one batch gains by several threads.
     _threads_help = False
+    # Whether its audio is known to hold no NaN or infinity.
+    _finite = False
 
     class Header(NamedTuple):
         """A row's frames of 10 ms; the sample rate of audio as stored, or a matrix's width."""
@@ -48,6 +53,8 @@ class Source(ABC):
         width: int = 0
         #: The file states no true length, so `frames` comes from its size.
         placeholder: bool = False
+        #: It is cut from a recording by its times, whose end may lie a little past the recording's.
+        segment: bool = False
 
     @abstractmethod
     def __len__(self) -> int:
@@ -116,6 +123,8 @@ def read_checked(source: Source, rows: Ints, name_of: Callable[[int], str]) -> A
                     + wanted
                 )
             x = x.astype(np.float32, copy=False)
+            if source.kind == "audio" and not source._finite and not is_finite(x):
+                raise not_finite(x, name_of(k))
         arrays.append(x)
     return arrays
 

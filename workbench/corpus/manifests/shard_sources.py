@@ -75,6 +75,7 @@ class ShardMatrices(Source):
     """Each a NumPy file, or compressed by lilcom."""
 
     kind = "features"
+    thread_safe = True
     places: Places
     lilcom: bool
 

@@ -29,6 +29,7 @@ class StoredMatrices(Source):
     """Matrices named as in a ``feats.scp``."""
 
     kind = "features"
+    thread_safe = True
     entries: AnyStrings
     locator: Locator
     # Archives that have given an uncompressed matrix, and where they were found.
@@ -91,7 +92,7 @@ class Clips(Source):
     """
 
     kind = "audio"
-    _threads_help = True
+    thread_safe = _threads_help = _finite = True
     _: KW_ONLY
     starts: Reals | None = None
     seconds: Reals | None = None
@@ -123,13 +124,16 @@ class Clips(Source):
         return np.pad(samples, margin) if any(margin := self._margin(row)) else samples
 
     def header(self, row: int) -> Source.Header:
-        stated = read_header(self._sound(row))
-        rate = stated.rate * _value(self.speeds, row, 1)
-        left = max(0, stated.samples - round(_value(self.starts, row, 0) * rate))
-        samples = round(min(left, _value(self.seconds, row, math.inf) * rate))
+        start, seconds = _value(self.starts, row, 0), _value(self.seconds, row, math.inf)
+        speed = _value(self.speeds, row, 1)
+        stated = read_header(self._sound(row), (start + seconds) * speed)
+        rate = stated.rate * speed
+        samples = round(min(max(0, stated.samples - round(start * rate)), seconds * rate))
         resampled = math.ceil(samples * SAMPLE_RATE / rate) + sum(self._margin(row))
         frames = int(frames_of_samples(resampled))
-        return Source.Header(frames, rate=stated.rate, placeholder=stated.placeholder)
+        return Source.Header(
+            frames, stated.rate, placeholder=stated.placeholder, segment=seconds < math.inf
+        )
 
     def _margin(self, row: int) -> tuple[int, int]:
         before, after = _value(self.silence_before, row, 0), _value(self.silence_after, row, 0)
@@ -165,6 +169,7 @@ class LilcomMatrices(Source):
     """Lhotse's features. A key is an offset and the sizes of chunks; empty for a whole file."""
 
     kind = "features"
+    thread_safe = True
     entries: AnyStrings
     locator: Locator
     keys: AnyStrings

@@ -1,0 +1,68 @@
+"""A batch's inputs as every collator gets them: held to the lengths that it was planned by."""
+
+from typing import Any, Protocol
+
+from numpy.typing import NDArray
+
+from workbench.arrays import Floats, Ints, Strings
+from workbench.corpus.tolerance import USUAL_SHORTFALL, Tolerance
+from workbench.errors import WorkbenchError
+from workbench.features.fbank import HOP, WINDOW, Filterbank, most_samples
+from workbench.storage.kaldi_fast import UnreadMatrix, loaded
+
+Features = NDArray[Any] | UnreadMatrix
+
+
+class _Items(Protocol):
+    """A `Corpus`."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def ids(self) -> Strings: ...
+
+    @property
+    def _tolerance(self) -> Tolerance: ...
+
+
+def frames_in(x: Features) -> int:
+    """Of a matrix; or of samples, as `frames_of_samples` gives them but without NumPy's cost."""
+    count = x.shape[0]
+    return count if len(x.shape) > 1 or not count else max(1, 1 + (count - WINDOW) // HOP)
+
+
+def held_matrices(corpus: _Items, items: Ints, matrices: list[Features]) -> list[Features]:
+    declared = corpus._tolerance.declared[items].tolist()
+    for k, (x, most) in enumerate(zip(matrices, declared, strict=True)):
+        if not 0 <= most - x.shape[0] <= USUAL_SHORTFALL:
+            _require_fit(corpus, int(items[k]), x.shape[0])
+            matrices[k] = loaded(x)[:most]
+    return matrices
+
+
+def held_clips(corpus: _Items, items: Ints, clips: list[Floats]) -> list[Floats]:
+    for i, x in zip(items.tolist(), clips, strict=True):
+        _require_fit(corpus, i, frames_in(x))
+    declared = corpus._tolerance.declared[items].tolist()
+    return [x[: most_samples(most)] for x, most in zip(clips, declared, strict=True)]
+
+
+def held_filterbanks(
+    corpus: _Items, items: Ints, clips: list[Floats], filterbank: Filterbank
+) -> list[Features]:
+    declared = corpus._tolerance.declared[items].tolist()
+    held = zip(held_clips(corpus, items, clips), declared, strict=True)
+    return [filterbank(x)[:most] for x, most in held]
+
+
+def _require_fit(corpus: _Items, i: int, frames: int) -> None:
+    if not (tolerance := corpus._tolerance).allows(i, frames):
+        frames, declared = tolerance.counted(frames), int(tolerance.declared[i])
+        fix = "correct its length"
+        if frames < declared:
+            fix = f"copy it again if it was cut short, {fix}"
+        raise WorkbenchError(
+            f"item {corpus.ids[i]} has {frames:,} frames, but {corpus.name} declares "
+            f"{declared:,}; {fix}, or drop it with wb.clean(corpus, decode=True)"
+        )
