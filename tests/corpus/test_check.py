@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import workbench as wb
+from workbench.corpus.corpus import changed
 from workbench.corpus.labels import ctc_frames_needed
 
 
@@ -129,3 +130,10 @@ def test_the_rule_agrees_with_torch(kind):
     )
     assert 0 < losses.isinf().sum() < 150
     assert losses.isinf().tolist() == (corpus.input_lengths < ctc_frames_needed(corpus)).tolist()
+
+
+def test_hours_and_pace_follow_the_frame_shift():
+    table = pd.DataFrame({"frames": [500] * 4, "text": ["ab" * 10] * 3 + ["ab" * 100]})
+    found = wb.check(changed(wb.read(table), frame_shift=0.02))
+    assert found.hours.tolist() == [10 / 3600]
+    assert found.detail.tolist() == ["20 characters a second; the median is 2"]

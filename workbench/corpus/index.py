@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib.util
 import os
 import zlib
 from collections.abc import Callable
@@ -41,7 +42,8 @@ def indexed(
         one_of_many: it will be held beside thousands of others, so give it in its compact form.
     """
     path = cache.entry(cache.key_of(source, options), "file" if files is None else "files")
-    recipe = cache.key_of(_readers(), files)
+    # Files that could not be measured without PyAV can be once it is installed.
+    recipe = cache.key_of(_readers(), files, bool(importlib.util.find_spec("av")))
     if (found := _load(path, recipe)) is not None:
         return found
     with cache.locked(path) if sharded else contextlib.nullcontext():

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from workbench.arrays import Floats
 from workbench.errors import WorkbenchError
+from workbench.storage.audio_bytes import HEAD_BYTES, Encoded, Recording, in_memory
 from workbench.storage.audio_bytes import MAX_RATE as MAX_RATE
 from workbench.storage.audio_bytes import MIN_RATE as MIN_RATE
-from workbench.storage.audio_bytes import Encoded, Recording, in_memory
 from workbench.storage.audio_decoders import recording_of
 from workbench.storage.audio_fast import plain_samples
 from workbench.storage.reading import Span, StoredFile
@@ -199,4 +199,4 @@ def _stored(sound: Sound, file: StoredFile) -> Encoded:
     def peek(at: int, most: int) -> bytes:
         return file.peek(offset + at, max(0, min(most, size - at)))
 
-    return Encoded(sound.name, size, peek, path, (offset, file.stamp))
+    return Encoded(sound.name, size, peek, peek(0, HEAD_BYTES), path, (offset, file.stamp))

@@ -218,7 +218,9 @@ class _Bare(Ffmpeg):
             except self._av.InvalidDataError:
                 if self._container != "mp3":
                     raise
-                frames = [self._silence(before, packet)] if before and packet.duration else []
+                frames = []
+            if not frames and before and packet.duration:
+                frames = [self._silence(before, packet)]
             before = frames[-1] if frames else before
             yield from frames
 
@@ -234,11 +236,15 @@ class _Bare(Ffmpeg):
             self._open()
         self._unread, origin, tick = None, self._first.pts or 0, float(self._tick)
         yield None, 0, self._first.samples
+        last = b""
         for packet in self._file.demux(self._stream):
             if packet.size and (pts := packet.pts) is not None:
-                mark = packet.pos if memoryview(packet)[0] == 0xFF else None
-                start = (pts - origin) * tick
+                last, start = bytes(packet), (pts - origin) * tick
+                mark = packet.pos if last[0] == 0xFF else None
                 yield mark, round(start), round(start + (packet.duration or 0) * tick)
+        # An AAC frame states its size, and cannot be decoded in part.
+        if self._container == "aac" and int.from_bytes(last[3:6]) >> 5 & 0x1FFF > len(last):
+            raise self._encoded.truncated("it ends in the middle of a frame")
 
     def _seek(self, wanted: int) -> Frames | None:
         marks, positions, _ = self._index()

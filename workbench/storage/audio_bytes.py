@@ -13,6 +13,7 @@ MIN_RATE, MAX_RATE = 1_000, 768_000
 #: Samples to decode and discard before a part of a lossy recording. An MP3 frame may keep its bits
 #: in those before it: at the lowest bit rate, in 85 frames of 576 samples.
 PRE_ROLL = 52_000
+HEAD_BYTES = 4096
 
 
 class Encoded(NamedTuple):
@@ -20,6 +21,8 @@ class Encoded(NamedTuple):
     size: int
     #: Up to so many bytes from an offset: `peek(offset, most)`.
     peek: Callable[[int, int], bytes]
+    #: Its first `HEAD_BYTES`.
+    head: bytes
     #: What a library opens: a path, or bytes. None for a part of a file.
     whole: str | bytes | None
     #: Changes with the content.
@@ -34,7 +37,8 @@ class Encoded(NamedTuple):
         def peek(at: int, most: int) -> bytes:
             return self.peek(offset + at, most)
 
-        return Encoded(self.name, self.size - offset, peek, None, (self.version, offset))
+        head = peek(0, HEAD_BYTES)
+        return Encoded(self.name, self.size - offset, peek, head, None, (self.version, offset))
 
     def memo(self) -> dict[str, Any]:
         """For what takes a pass over the whole recording, which many items may share."""
@@ -50,7 +54,10 @@ class Encoded(NamedTuple):
 
 
 def in_memory(name: str, content: bytes) -> Encoded:
-    return Encoded(name, len(content), lambda at, most: content[at : at + most], content, None)
+    def peek(at: int, most: int) -> bytes:
+        return content[at : at + most]
+
+    return Encoded(name, len(content), peek, content[:HEAD_BYTES], content, None)
 
 
 @functools.lru_cache(maxsize=8192)

@@ -54,7 +54,7 @@ def _counted_mp3(encoded: Encoded, container: str, stack: contextlib.ExitStack) 
 
 
 def _other(encoded: Encoded, stack: contextlib.ExitStack) -> Recording:
-    head = encoded.peek(0, 4)
+    head = encoded.head[:4]
     try:
         recording = stack.enter_context(audio_sndfile.opened(encoded))
     except WorkbenchError:

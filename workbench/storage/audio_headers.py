@@ -28,7 +28,10 @@ _SHORTENED = re.compile(
 
 def container_of(encoded: Encoded) -> str | None:
     """FFmpeg's name for it, if it is MP3 or one that libsndfile lacks."""
-    head = encoded.peek(_after_id3(encoded, 0), 8)
+    if (head := encoded.head[:8]).startswith((b"RIFF", b"fLaC")):
+        return None
+    if head.startswith(b"ID3"):
+        head = encoded.peek(_after_id3(encoded, 0), 8)
     if head[4:] in _MP4_BOXES:
         return "mov"
     if head.startswith(b"\x1a\x45\xdf\xa3"):
@@ -77,7 +80,7 @@ def xing_of(encoded: Encoded) -> Xing | None:
 
 def wav_placeholder_at(encoded: Encoded) -> int:
     """The offset of a WAV's data size if that is a placeholder, else 0. Refuses a truncated WAV."""
-    head, at = encoded.peek(0, 4096), 12
+    head, at = encoded.head, 12
     while head.startswith(b"RIFF") and at + 8 <= len(head):
         chunk, claimed = struct.unpack_from("<4sI", head, at)
         held = encoded.size - at - 8
@@ -115,7 +118,7 @@ def logged_truncation(log: str) -> str:
 
 def sphere_truncation(encoded: Encoded, samples: int, channels: int) -> str:
     """Some writers count the samples of all channels together."""
-    match = re.search(rb"\nsample_count -i (\d{1,18})", encoded.peek(0, 4096))
+    match = re.search(rb"\nsample_count -i (\d{1,18})", encoded.head)
     claimed = int(match[1]) if match else 0
     return "" if claimed == samples * channels else _claims(claimed, samples, "samples")
 
@@ -130,7 +133,7 @@ def ogg_truncation(encoded: Encoded) -> str:
     end = body + sum(page[27:body])
     if end > len(page) or (end < len(page) and not page[5] & 4):  # 4 marks a stream's last page
         return "it ends in the middle of an Ogg page"
-    if page[14:18] != encoded.peek(14, 4):
+    if page[14:18] != encoded.head[14:18]:
         raise WorkbenchError(
             f"{encoded.name} holds several Ogg streams, of which only the first would be read; "
             "encode it again as one"
@@ -149,7 +152,7 @@ def container_truncation(encoded: Encoded, container: str) -> str:
     """MP4, Matroska and ASF state their size, unless they were written to a pipe."""
     if container == "ogg":
         return ogg_truncation(encoded)
-    head, claimed = encoded.peek(0, 4096), 0
+    head, claimed = encoded.head, 0
     if container == "mov":
         while len(box := encoded.peek(claimed, 16)) >= 8 and box[4:8].isalnum():
             size = int.from_bytes(box[8:] if box[:4] == b"\0\0\0\1" else box[:4])

@@ -17,6 +17,8 @@ from workbench.storage.audio_bytes import MAX_RATE, MIN_RATE, PRE_ROLL, Encoded,
 _BLOCK_SAMPLES = 1 << 20
 _UNKNOWN_SAMPLES = 1 << 60
 _LONGEST_VORBIS_BLOCK = 8192
+#: Its decoder predicts each frame from those before, and forgets a wrong start slowly.
+_OPUS_PRE_ROLL_SECONDS = 2
 #: Encoders differ in whether they count an MP3's first frame and its padding.
 MP3_SLACK_SAMPLES = 2 * 1152
 
@@ -31,13 +33,15 @@ class Sndfile(Recording):
     def __init__(self, encoded: Encoded, file: soundfile.SoundFile, placeholder: bool) -> None:
         self._encoded, self._file, self.placeholder = encoded, file, placeholder
         self.rate, self.channels = file.samplerate, file.channels
-        self._format, subtype = file.format, file.subtype
-        self.is_mpeg, self.holds_floats = subtype.startswith("MPEG"), not subtype.startswith("PCM")
-        if self._format == "OGG":
+        mark = encoded.head[:4]
+        self._codec = "PCM" if mark == b"fLaC" else file.subtype
+        self.is_mpeg = self._codec.startswith("MPEG")
+        self.holds_floats = not self._codec.startswith("PCM")
+        if mark == b"OggS":
             self.truncation = audio_headers.ogg_truncation(encoded)
-        elif self._format == "NIST":
+        elif mark == b"NIST":
             self.truncation = audio_headers.sphere_truncation(encoded, file.frames, self.channels)
-        elif self._format not in ("FLAC", "MP3"):
+        elif mark != b"fLaC" and not (mark == b"RIFF" and b"data" in encoded.head):  # seen already
             self.truncation = audio_headers.logged_truncation(file.extra_info)
         if file.frames >= _UNKNOWN_SAMPLES or not MIN_RATE <= self.rate <= MAX_RATE:
             raise WorkbenchError(
@@ -53,7 +57,7 @@ class Sndfile(Recording):
         for block in self._decoded(first, left):
             left -= len(block)
             yield block
-        lossy = self.is_mpeg or self._format == "OGG"
+        lossy = self.is_mpeg or self._codec in ("OPUS", "VORBIS")
         if left > (MP3_SLACK_SAMPLES if lossy else 0):
             raise self._encoded.truncated(f"{left:,} samples are missing or damaged")
 
@@ -70,10 +74,10 @@ class Sndfile(Recording):
             yield x
 
     def _pre_roll(self, first: int) -> int:
-        if self._format != "OGG":
+        if self._codec == "OPUS":
+            return _OPUS_PRE_ROLL_SECONDS * self.rate
+        if self._codec != "VORBIS":
             return PRE_ROLL if self.is_mpeg else 0
-        if self._file.subtype == "OPUS":
-            return self.rate  # its decoder's state takes most of a second to converge
         # libsndfile lands on the wrong sample within the last page of Vorbis.
         last = audio_headers.last_ogg_page_samples(self._encoded) + _LONGEST_VORBIS_BLOCK
         return max(0, first - (self.length() - last))
@@ -121,7 +125,7 @@ def opened(encoded: Encoded, kind: type[Sndfile] = Sndfile) -> Iterator[Sndfile]
 
 def _with_true_sizes(encoded: Encoded, size_at: int) -> Encoded:
     """In place of a WAV's placeholders."""
-    head = bytearray(encoded.peek(0, size_at + 4))
+    head = bytearray(encoded.head[: size_at + 4])
     for at in (4, size_at):
         struct.pack_into("<I", head, at, min(encoded.size - at - 4, 2**32 - 1))
 
