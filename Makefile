@@ -38,6 +38,6 @@ lint: setup
 docs: setup  ## The manual, in docs/_build/html.
 	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs docs/_build/html
 
-peers: setup  ## Lhotse and ESPnet, for the benchmarks and the tests that run their samplers.
+peers: setup  ## Lhotse, ESPnet and SpeechBrain, for the benchmarks and the tests that run their samplers.
 	$(INSTALL) --editable '.[peers]'
-	$(INSTALL) --no-deps espnet==202511
+	$(INSTALL) --no-deps espnet==202511 speechbrain==1.1.2

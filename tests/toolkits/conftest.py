@@ -45,3 +45,40 @@ def shapes():
         return np.array(rows).T
 
     return of
+
+
+@pytest.fixture(scope="session")
+def small(speech):
+    return speech.select(np.arange(300))
+
+
+@pytest.fixture(scope="session")
+def durations(small):
+    """True seconds: counting whole 25 ms windows leaves up to that much uncounted."""
+    return (small.input_lengths + np.random.default_rng(0).uniform(1.5, 2.5, len(small))) / 100
+
+
+@pytest.fixture(
+    params=[
+        (wb.Balanced(5000), (5000, np.inf, np.inf)),
+        (wb.Balanced(6000, target_budget=700, max_items=40), (6000, 700, 40)),
+        (wb.FixedSize(16), (np.inf, np.inf, 16)),
+    ],
+    ids=["budget", "all three", "items"],
+)
+def capped(request):
+    """A strategy, and its caps on padded inputs, padded targets and items."""
+    return request.param
+
+
+@pytest.fixture
+def files(tmp_path):
+    """Write files of these names and texts, and give the first one's path."""
+
+    def write(texts):
+        for name, text in texts.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(text, "utf-8")
+        return tmp_path / next(iter(texts))
+
+    return write

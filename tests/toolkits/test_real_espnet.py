@@ -21,7 +21,7 @@ def real(tmp_path):
         streams = [
             (rows, "" if raw else f",{setting.get('input_size', 80)}"),
             (corpus.target_lengths, f",{setting.get('vocab_size', 30)}"),
-        ][: setting.get("streams", 2)]
+        ][:: -1 if setting.get("sort_by") == "target" else 1][: setting.get("streams", 2)]
         files = [tmp_path / f"shape{k}" for k in range(len(streams))]
         for file, (lengths, width) in zip(files, streams, strict=True):
             file.write_text("".join(f"{i} {n}{width}\n" for i, n in enumerate(lengths)))
@@ -62,6 +62,9 @@ RISING = {"sort_in_batch": "ascending", "sort_batch": "ascending"}
         {"batch_type": "sorted", "batch_size": 33, "sort_batch": "ascending"},
         {"batch_type": "sorted", "batch_size": 33, "drop_last_iter": True, **RISING},
         {"batch_type": "unsorted", "batch_size": 33},
+        {"batch_type": "sorted", "batch_size": 33, "sort_by": "target"},
+        {"batch_size": 37, "fold_length": [40, 300], "sort_by": "target"},
+        {"batch_type": "numel", "input_size": 80, "vocab_size": 50, "sort_by": "target"},
     ],
     ids=str,
 )
@@ -91,25 +94,17 @@ def test_ami_previews_the_same_batches_and_overshoot(ami, preview, real):
     assert peak == wb.audit(ami, batches, budget=20_000)["peak"] > 1
 
 
-@pytest.mark.parametrize("world_size", [1, 4])
-@pytest.mark.parametrize(
-    ("strategy", "caps"),
-    [
-        (wb.Balanced(8000), (8000, np.inf, np.inf)),
-        (wb.Balanced(8000, target_budget=1200, max_items=150), (8000, 1200, 150)),
-        (wb.FixedSize(16), (np.inf, np.inf, 16)),
-    ],
-    ids=repr,
-)
-def test_an_exported_snippet_keeps_the_caps(speech, real, shapes, strategy, caps, world_size):
-    export = wb.to_toolkit(strategy, speech, "espnet2", world_size=world_size)
-    n, t, u = shapes(speech, real(speech, yaml.safe_load(export.snippet), world_size))
+@pytest.mark.parametrize("world_size", range(1, 9))
+def test_an_exported_snippet_keeps_the_caps(small, real, shapes, capped, world_size):
+    strategy, caps = capped
+    export = wb.to_toolkit(strategy, small, "espnet2", world_size=world_size)
+    n, t, u = shapes(small, real(small, yaml.safe_load(export.snippet), world_size))
     assert export.fits
     assert np.less_equal([(n * t).max(), (n * u).max(), n.max()], caps).all()
     assert (n * t).max() == export.worst[0] * export.worst[1]
 
 
-@pytest.mark.parametrize("world_size", [1, 4])
+@pytest.mark.parametrize("world_size", range(1, 9))
 def test_an_export_for_raw_audio_keeps_the_cap_on_true_sample_counts(
     speech, real, shapes, world_size
 ):

@@ -5,6 +5,7 @@ import pytest
 import yaml
 
 import workbench as wb
+from workbench.corpus.corpus import changed
 
 lhotse = pytest.importorskip("lhotse", reason="Lhotse is not installed; run `make peers`")
 samplers = pytest.importorskip("lhotse.dataset.sampling")
@@ -106,37 +107,52 @@ def run_snippet(snippet, cuts, world_size, monkeypatch):
     return ranks
 
 
-@pytest.mark.parametrize("world_size", [1, 3])
-@pytest.mark.parametrize(
-    ("strategy", "caps"),
-    [
-        (wb.Balanced(8000), (8000, np.inf, np.inf)),
-        (wb.Balanced(8000, target_budget=900, max_items=40), (8000, 900, 40)),
-        (wb.FixedSize(16), (np.inf, np.inf, 16)),
-    ],
-    ids=repr,
-)
-def test_an_exported_snippet_runs_and_keeps_the_caps(
-    speech, shapes, monkeypatch, strategy, caps, world_size
+def keeps(caps, n, t, u):
+    return np.less_equal([(n * t).max(), (n * u).max(), n.max()], caps).all()
+
+
+@pytest.mark.parametrize("world_size", range(1, 9))
+def test_an_exported_snippet_keeps_the_caps_but_for_a_last_step_that_it_warns_of(
+    small, durations, shapes, monkeypatch, capped, world_size
 ):
-    export = wb.to_toolkit(strategy, speech, "lhotse", world_size=world_size)
-    ranks = run_snippet(export.snippet, cuts_of(speech), world_size, monkeypatch)
-    n, t, u = shapes(speech, ranks)
-    assert export.fits
-    assert np.less_equal([(n * t).max(), (n * u).max(), n.max()], caps).all()
-    assert wb.audit(speech, ranks)["dropped"] == 0
+    strategy, caps = capped
+    export = wb.to_toolkit(strategy, small, "lhotse", world_size=world_size)
+    ranks = run_snippet(export.snippet, cuts_of(small, durations), world_size, monkeypatch)
+    warned = "last step" in export.summary or not export.fits
+    assert warned == (world_size > 2 and "batch_sizes" in export.setting)
+    assert keeps(caps, *shapes(small, [rank[:-1] for rank in ranks] if warned else ranks))
+    assert wb.audit(small, ranks)["dropped"] == 0
 
 
-def test_an_export_keeps_the_cap_for_durations_between_frames(speech, shapes, monkeypatch):
-    """Counting whole 25 ms windows leaves up to that much of an utterance uncounted."""
-    durations = (
-        speech.input_lengths + np.random.default_rng(0).uniform(1.5, 2.5, len(speech))
-    ) / 100
-    export = wb.to_toolkit(wb.Balanced(8000), speech, "lhotse")
-    n, t, _ = shapes(
-        speech, run_snippet(export.snippet, cuts_of(speech, durations), 1, monkeypatch)
+@pytest.mark.parametrize("world_size", range(3, 9))
+def test_an_export_with_drop_last_keeps_the_cap_in_every_step(
+    small, durations, shapes, monkeypatch, world_size
+):
+    export = wb.to_toolkit(
+        wb.Balanced(5000), small, "lhotse", world_size=world_size, drop_last=True
     )
-    assert 7000 < (n * t).max() <= 8000
+    ranks = run_snippet(export.snippet, cuts_of(small, durations), world_size, monkeypatch)
+    assert export.summary.endswith("within the strategy's limits.")
+    assert any("would leave out" in note for note in export.notes)
+    assert keeps((5000, np.inf, np.inf), *shapes(small, ranks))
+
+
+def test_the_last_step_passes_the_cap_by_no_more_than_the_export_says(shapes, monkeypatch):
+    corpus = wb.Corpus.from_lengths([100] * 19 + [1000], [1] * 20)
+    export = wb.to_toolkit(wb.Bucketed([100, 1000], [20, 2]), corpus, "lhotse", world_size=3)
+    n, t, _ = shapes(corpus, run_snippet(export.snippet, cuts_of(corpus), 3, monkeypatch))
+    assert 2000 < (n * t).max() <= 7000
+    assert any("can pass the cap, up to 7 × 1,000" in note for note in export.notes)
+
+
+def test_seconds_are_those_of_the_corpus_s_frame_shift(speech, preview, monkeypatch):
+    corpus = changed(speech.select(np.arange(200)), frame_shift=0.02)
+    cuts = cuts_of(corpus, corpus.input_lengths / 50)
+    sampler = samplers.DynamicBucketingSampler(cuts, max_duration=100)
+    assert preview(corpus, "lhotse", {"max_duration": 100}) == [drawn(sampler)]
+    export = wb.to_toolkit(wb.Balanced(5000), corpus, "lhotse")
+    peak = wb.audit(corpus, run_snippet(export.snippet, cuts, 1, monkeypatch), budget=5000)["peak"]
+    assert 0.9 < peak <= 1
 
 
 def test_an_export_of_ami_keeps_the_cap_and_predicts_the_worst_batch(ami, shapes, monkeypatch):

@@ -13,6 +13,7 @@ from workbench.batching.plan import Plan
 from workbench.batching.stages import draw
 from workbench.batching.strategy import items_of
 from workbench.corpus.corpus import Corpus
+from workbench.toolkits.counting import SLACK_FRAMES, Units
 from workbench.toolkits.imported import Imported, bucket_limit, budget_limit, count_limit
 
 _CANDIDATE_EDGES = 200
@@ -51,6 +52,10 @@ class Caps:
             edges = least_padding_edges(items.input_widths, num_buckets or usual)
         return cls(corpus, items, Limits(tuple(limits)), world_size, edges, not stated)
 
+    @property
+    def units(self) -> Units:
+        return Units.of(self.corpus)
+
     def cap(self, name: str) -> int | None:
         return next((int(limit.cap) for limit in self.limits.limits if limit.name == name), None)
 
@@ -74,8 +79,10 @@ class Caps:
         """Each bucket's batch size, whichever of its items meet."""
         edges = self.edges if edges is None else edges
         widest = np.zeros_like(edges)
-        bucket = np.searchsorted(edges, self.items.input_widths)
-        np.maximum.at(widest, bucket, self.items.target_widths)
+        # By its true duration, an utterance just below an edge may fall in the next bucket.
+        for slack in range(1 if self.items.is_text else 1 + SLACK_FRAMES):
+            bucket = np.searchsorted(edges[:-1], self.items.input_widths + slack)
+            np.maximum.at(widest, bucket, self.items.target_widths)
         return self.room(edges, widest)
 
     def padded_budget(self, widths: Ints, room: Ints) -> int:
@@ -102,7 +109,7 @@ def _stated_limits(plan: Plan) -> list[Limit]:
         targets = Limit("target_budget", strategy.max_tokens, lambda n, t, u: n * u)
         return [budget_limit(strategy.max_tokens), targets]
     if isinstance(strategy, Imported):
-        return strategy._intended()
+        return strategy.for_corpus(plan.corpus)._intended()
     return [budget_limit(strategy.input_cap)] if strategy.input_cap else []
 
 

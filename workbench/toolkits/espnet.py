@@ -1,10 +1,7 @@
 """ESPnet2's batch types. Each makes one global batch a step, of which a rank takes a slice."""
 
 import dataclasses
-import os
-from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -13,13 +10,16 @@ from workbench.arrays import Ints
 from workbench.batching.batches import Batches, Items
 from workbench.batching.limits import Limit
 from workbench.batching.sorting import EpochRng
+from workbench.batching.strategy import Mask
 from workbench.errors import WorkbenchError, plural
 from workbench.toolkits.caps import Caps
-from workbench.toolkits.imported import Count, Imported, Meaning, count_limit
+from workbench.toolkits.counting import Units, units_of
+from workbench.toolkits.imported import Count, Imported, Meaning, Positive, count_limit
 from workbench.toolkits.snippets import Written, yaml_lines
-from workbench.units import FRAMES_A_SECOND
 
 Order = Literal["ascending", "descending"]
+#: The samples of a frame in tts.sh, which multiplies its speech_fold_length by them.
+TTS_HOP = 256
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -30,23 +30,15 @@ class Espnet(Imported):
         feats_type: "raw" counts samples at `fs`; "extracted" counts the corpus's frames or tokens.
         input_size: the width of extracted features, or a text source's vocabulary.
         vocab_size: the width that `numel` gives each target token.
-        streams: 1 if only the input has a shape file. By default targets count too, if known.
+        streams: 1 if only one side has a shape file. By default both count, if known.
+        sort_by: the side whose shape file comes first: "target" for the text, as in tts.sh and
+            mt.sh. `fold_length` is in the same order.
+        min_wav_duration: with `max_wav_duration`, the seconds between which the recipe keeps items.
     """
 
     toolkit: ClassVar[str] = "espnet2"
     title: ClassVar[str] = "ESPnet2"
-    _aliases: ClassVar[Mapping[str, str]] = {
-        "ngpu": "world_size",
-        "nbpe": "vocab_size",
-        "drop_last": "drop_last_iter",
-        "fold_lengths": "fold_length",
-        "frontend_conf.fs": "fs",
-    }
-    _harmless: ClassVar[tuple[str, ...]] = (
-        *("seed", "shuffle_within_batch", "max_batch_size"),
-        *("inference_args", "lm_fold_length"),
-    )
-    _unsupported: ClassVar[tuple[str, ...]] = ("multiple_iterator", "num_iters_per_epoch")
+    _of_preview: ClassVar[tuple[str, ...]] = ("fs", "sort_by")
 
     iterator_type: Literal["sequence"] = "sequence"
     batch_type: Literal["folded", "length", "numel", "sorted", "unsorted"] = "folded"
@@ -63,6 +55,9 @@ class Espnet(Imported):
     input_size: Count | None = None
     vocab_size: Count | None = None
     streams: Literal[1, 2] | None = None
+    sort_by: Literal["input", "target"] = "input"
+    min_wav_duration: float | None = None
+    max_wav_duration: Positive | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -72,57 +67,48 @@ class Espnet(Imported):
             )
         if self.batch_type != "numel":
             return
-        if self.feats_type != "raw" and not self.input_size:
+        alone = self.sort_by if self.streams == 1 else None
+        if self.feats_type != "raw" and not self.input_size and alone != "target":
             raise WorkbenchError(
                 'numel counts elements, so pass feats_type="raw" for audio (the default of asr.sh) '
                 "or input_size=80 or the like for stored features; and vocab_size"
             )
-        if not self.vocab_size and self.streams != 1:
+        if not self.vocab_size and alone != "input":
             raise WorkbenchError(
                 "numel multiplies each target token by the vocabulary, so pass vocab_size (the "
                 "lines of tokens.txt), or streams=1 if the targets have no shape file"
             )
 
-    @classmethod
-    def _normalise(cls, keys: dict[str, Any]) -> dict[str, Any]:
-        tokens, files = keys.pop("token_list", None), keys.pop("train_shape_file", None)
-        if isinstance(tokens, str) and os.path.isfile(tokens):
-            tokens = Path(tokens).read_bytes().splitlines()
-        if isinstance(tokens, list):
-            keys.setdefault("vocab_size", len(tokens))
-        if files:
-            keys.setdefault("streams", len(files) if isinstance(files, list) else 1)
-        if keys.get("feats_type") in ("fbank", "fbank_pitch"):
-            keys["feats_type"] = "extracted"
-        if any([keys.pop("frontend", None), keys.pop("frontend_conf", None)]):
-            keys.setdefault("feats_type", "extracted" if keys.get("input_size") else "raw")
-        if isinstance(rate := keys.get("fs"), str) and rate[:-1].isdigit() and rate[-1] in "kK":
-            keys["fs"] = int(rate[:-1]) * 1000
-        folds = keys.pop("asr_speech_fold_length", None), keys.pop("asr_text_fold_length", None)
-        if any(folds):
-            speech = (folds[0] or 800) * (100 if keys.get("feats_type") == "raw" else 1)
-            keys.setdefault("fold_length", [speech, folds[1] or 150])
-        if (given := keys.get("fold_length")) is not None:
-            keys["fold_length"] = ([given] if np.ndim(given) == 0 else list(given)) or None
-        nodes, spawned = keys.pop("num_nodes", 1), keys.pop("dist_world_size", None)
-        if isinstance(nodes, int) and isinstance(keys.get("world_size"), int):
-            keys["world_size"] *= nodes
-        return keys | ({"world_size": spawned} if spawned else {})
+    def _ignored(self) -> set[str]:
+        ignored = {"batch_size"} if self._by_bins else {"batch_bins"}
+        ignored |= {"drop_last_iter"} if self.batch_type == "folded" else {"fold_length"}
+        if self.world_size > 1 or self.batch_type in ("sorted", "unsorted"):
+            ignored.add("min_batch_size")
+        return ignored | ({"fs"} if self.feats_type == "extracted" else set())
 
-    @property
-    def _rows_a_frame(self) -> float:
-        return self.fs / FRAMES_A_SECOND if self.feats_type == "raw" else 1
+    def _is_raw(self, units: Units) -> bool:
+        """Whether inputs count samples: as the setting says, or as the shape file that was read."""
+        if self.feats_type or self.input_size:
+            return self.feats_type == "raw"
+        return "shape" in units.samples_field
+
+    def _rows_a_frame(self, units: Units) -> float:
+        rate = self.fs if self.feats_type else units.sample_rate
+        return rate / units.frames_a_second if self._is_raw(units) else 1
 
     @property
     def _widths(self) -> tuple[int, int]:
-        """What one row of each stream counts for."""
+        """What one row of the input and of the target counts for."""
         if self.batch_type != "numel":
             return 1, 1
         return 1 if self.feats_type == "raw" else self.input_size or 1, self.vocab_size or 1
 
-    @property
-    def _folds(self) -> tuple[int, ...]:
-        return self.fold_length or (80_000 if self.feats_type == "raw" else 800, 150)
+    def _folds(self, units: Units) -> tuple[int, ...]:
+        """In the order of the shape files."""
+        raw = self._is_raw(units)
+        if self.sort_by == "target":
+            return self.fold_length or (150, 800 * (TTS_HOP if raw else 1))
+        return self.fold_length or (80_000 if raw else 800, 150)
 
     @property
     def _fewest(self) -> int:
@@ -134,7 +120,7 @@ class Espnet(Imported):
 
     @property
     def input_cap(self) -> int | None:
-        each = self.world_size * self._rows_a_frame * self._widths[0]
+        each = self.world_size * self._rows_a_frame(self._units) * self._widths[0]
         return max(1, int(self.batch_bins / each)) if self._by_bins else None
 
     @property
@@ -145,14 +131,30 @@ class Espnet(Imported):
         plain = self.batch_type in ("sorted", "unsorted")
         return [count_limit(-(-self.batch_size // self.world_size))] if plain else []
 
+    def keeps(self, items: Items) -> Mask | None:
+        if items.is_text or not (self.min_wav_duration or self.max_wav_duration):
+            return None
+        seconds = self._seconds(items)
+        kept: Mask = seconds > (self.min_wav_duration or 0)
+        return kept & (seconds < (self.max_wav_duration or np.inf))
+
     def _streams(self, items: Items) -> list[Ints]:
         """The first column of each shape file."""
         if self.feats_type == "raw" and items.is_text:
             raise WorkbenchError('feats_type="raw" counts audio samples, but the corpus is text')
         if self.streams == 2 and not items.has_targets:
             raise WorkbenchError("targets count here, but the corpus has none; pass streams=1")
-        rows = np.round(items.input_lengths * self._rows_a_frame).astype(np.int64)
-        return [rows, items.target_lengths][: self.streams or 1 + items.has_targets]
+        scale = self._rows_a_frame(units_of(items))
+        sides = [np.round(items.input_lengths * scale).astype(np.int64), items.target_lengths]
+        # A language model's only shape file is named as a target's is.
+        if self.sort_by == "target" and not (items.is_text and not items.has_targets):
+            if not items.has_targets:
+                raise WorkbenchError(
+                    "this setting sorts by the text's shape file, but the corpus has no texts; "
+                    'read it with them, or pass sort_by="input"'
+                )
+            sides.reverse()
+        return sides[: self.streams or 1 + items.has_targets]
 
     def form(self, items: Items, rng: EpochRng) -> Batches:
         streams = self._streams(items)
@@ -165,7 +167,7 @@ class Espnet(Imported):
         else:
             order = np.argsort(streams[0], kind="stable")
             backwards, flipped = self.sort_batch == "descending", falling
-        sizes, short = self._sizes([stream[order] for stream in streams])
+        sizes, short = self._sizes([stream[order] for stream in streams], units_of(items))
         world = self.world_size
         if sizes.min() < world:
             raise WorkbenchError(
@@ -187,14 +189,14 @@ class Espnet(Imported):
         dealt[(np.cumsum(shares) - shares)[batch] + place // world] = order[: len(step)]
         return Batches.cut(items, dealt, shares, np.repeat(reasons, world))
 
-    def _sizes(self, streams: list[Ints]) -> tuple[Ints, bool]:
+    def _sizes(self, streams: list[Ints], units: Units) -> tuple[Ints, bool]:
         """The sizes of global batches, and whether the last ran out of items."""
         count, fewest = len(streams[0]), self._fewest
         if self.batch_type in ("sorted", "unsorted"):
             batches = max(1, count // self.batch_size)
             kept = min(count, batches * self.batch_size) if self.drop_last_iter else count
             return np.diff(np.arange(batches + 1) * kept // batches), count < self.batch_size
-        sizes, rest = self._binned(streams) if self._by_bins else self._folded(streams)
+        sizes, rest = self._binned(streams) if self._by_bins else self._folded(streams, units)
         # "folded" drops only from the second category of items on, and here there is one.
         if rest and not (self.drop_last_iter and self._by_bins and sizes):
             if rest >= fewest or not sizes:
@@ -206,7 +208,8 @@ class Espnet(Imported):
 
     def _binned(self, streams: list[Ints]) -> tuple[list[int], int]:
         """A batch is costed by its newest item, and closes once it is already over."""
-        costs = np.sum([rows * w for rows, w in zip(streams, self._widths, strict=False)], axis=0)
+        widths = self._widths[:: -1 if self.sort_by == "target" else 1]
+        costs = np.sum([rows * w for rows, w in zip(streams, widths, strict=False)], axis=0)
         sizes, n, bins, fewest = [], 0, self.batch_bins, self._fewest
         for cost in costs.tolist():
             n += 1
@@ -215,9 +218,10 @@ class Espnet(Imported):
                 n = 0
         return sizes, n
 
-    def _folded(self, streams: list[Ints]) -> tuple[list[int], int]:
+    def _folded(self, streams: list[Ints], units: Units) -> tuple[list[int], int]:
         """A batch is sized by its first item, which is its shortest."""
-        folds = np.max([rows // m for rows, m in zip(streams, self._folds, strict=False)], axis=0)
+        pairs = zip(streams, self._folds(units), strict=False)
+        folds = np.max([rows // fold for rows, fold in pairs], axis=0)
         room = np.maximum(self._fewest, self.batch_size // (1 + folds)).tolist()
         sizes, start = [], 0
         while start < len(room) and start + room[start] <= len(room):
@@ -226,23 +230,22 @@ class Espnet(Imported):
         return sizes, len(room) - start
 
     def _meaning(self) -> Meaning:
-        world, raw = self.world_size, self.feats_type == "raw"
+        world, raw = self.world_size, self._is_raw(self._units)
         scope = "global: all ranks share one batch, so more ranks make each one's part smaller"
         remarks = [
             "batches are made once; epochs only reorder them",
             "to preview another number of ranks, import it again with that world_size",
         ]
         if self.batch_type not in ("sorted", "unsorted") and not (
-            self.feats_type or self.input_size
+            self.feats_type or self.input_size or raw
         ):
             remarks.append(
                 'lengths are taken as frames or tokens; pass feats_type="raw" if the recipe reads '
                 "audio, as asr.sh does by default"
             )
-        unused = {"batch_size", "fold_length"} if self._by_bins else {"batch_bins"}
-        unused |= {"min_batch_size"} if world > 1 else set()
-        unused |= {"drop_last_iter"} if self.batch_type == "folded" else set()
-        if given := sorted(unused & set(self.setting)):
+        if self.sort_by == "target":
+            remarks.append("items are sorted by their text, since its shape file comes first")
+        if given := sorted((self._ignored() - {"fs"}) & set(self.setting)):
             remarks.append(f"ESPnet2 ignores {', '.join(given)} here")
         if not self._by_bins:
             counts, cap = (
@@ -252,13 +255,13 @@ class Espnet(Imported):
             if self.batch_type == "folded":
                 counts += (
                     ", divided by 1 + how often the shortest item holds "
-                    f"fold_length={list(self._folds)}"
+                    f"fold_length={list(self._folds(self._units))}"
                 )
                 cap = "no: the batch's longer items are not looked at, and nor is padding"
             return Meaning(counts, scope, cap, self.batch_size / world, "items", remarks)
         each = "samples" if raw else "input length"
         if self.batch_type == "numel" and not raw:
-            each += f" × {self.input_size:,}"
+            each += f" × {self._widths[0]:,}"
         if self.streams != 1:
             each += " + target length" + (
                 f" × {self._widths[1]:,}" if self.batch_type == "numel" else ""
@@ -280,7 +283,8 @@ def write(caps: Caps, *, feats_type: str | None = None, fs: int = 16_000) -> Wri
     world = caps.world_size
     kind: Any = feats_type or ("raw" if caps.corpus.has_audio else "extracted")
     base = Espnet(batch_type="length", feats_type=kind, fs=fs, world_size=world)
-    key, scale = "batch_bins", world * base._rows_a_frame
+    key, scale = "batch_bins", world * base._rows_a_frame(caps.units)
+    items = base.items(caps.corpus)
     if caps.only_counts:
         base, key = dataclasses.replace(base, batch_type="unsorted"), "batch_size"
         low, high = world, world * (caps.cap("max_items") or 1)
@@ -294,7 +298,7 @@ def write(caps: Caps, *, feats_type: str | None = None, fs: int = 16_000) -> Wri
         rule = dataclasses.replace(base, **{key: value})  # type: ignore[arg-type]
         if kind == "raw" and not _holds_anywhere(caps, rule):
             return False
-        return caps.hold(rule.form(caps.items, EpochRng(0, 0)).shapes[skip:])
+        return caps.hold(rule.form(items, EpochRng(0, 0)).shapes[skip:])
 
     # The leftovers swell the longest batches or not, as it happens. So bisect without those, and
     # then step down to a value that suits them too.
@@ -330,6 +334,7 @@ def _holds_anywhere(caps: Caps, rule: Espnet) -> bool:
         return True
     order = np.argsort(caps.items.input_lengths, kind="stable")
     t, u = caps.items.input_widths[order], caps.items.target_widths[order]
-    n = np.minimum(rule.batch_bins // (t[:-1] * rule._rows_a_frame).clip(1), np.arange(1, len(t)))
+    rows = (t[:-1] * rule._rows_a_frame(caps.units)).clip(1)
+    n = np.minimum(rule.batch_bins // rows, np.arange(1, len(t)))
     parts = -(-(n.astype(np.int64) + 1) // rule.world_size)
     return caps.hold(np.column_stack([parts, t[1:], u[1:]]))

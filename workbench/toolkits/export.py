@@ -15,7 +15,7 @@ from workbench.corpus.corpus import Corpus, is_weighted, require_corpus, unweigh
 from workbench.errors import WorkbenchError, require_int, some
 from workbench.toolkits.caps import Caps
 from workbench.toolkits.imported import Imported
-from workbench.toolkits.keys import TOOLKITS, from_toolkit, kind_of
+from workbench.toolkits.keys import TOOLKITS, from_toolkit, name_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,7 +27,8 @@ class Export:
         setting: the same as keys, which `from_toolkit` reads.
         notes: what does not carry over.
         plan: an epoch as the toolkit would run it.
-        fits: whether every batch of that epoch keeps the strategy's limits.
+        fits: whether every batch of that epoch keeps the strategy's limits. `summary` says if
+            another epoch's may not.
     """
 
     toolkit: str
@@ -36,6 +37,7 @@ class Export:
     notes: tuple[str, ...]
     plan: Plan
     fits: bool
+    _exception: str = ""
 
     @property
     def worst(self) -> tuple[int, int, int]:
@@ -49,7 +51,8 @@ class Export:
         n, t, _ = self.worst
         return (
             f"Predicted worst batch: {n:,} × {t:,} = {n * t:,} padded {self.plan.corpus.unit} a "
-            f"rank, {'within' if self.fits else 'OVER'} the strategy's limits."
+            f"rank, {'within' if self.fits else 'OVER'} the strategy's limits"
+            + (f", but {self._exception}." if self._exception and self.fits else ".")
         )
 
     def __repr__(self) -> str:
@@ -81,6 +84,8 @@ def to_toolkit(
         world_size: the ranks that will train there; by default an imported setting's own, else 1.
         num_buckets: for Lhotse, NeMo and SpeechBrain. By default 30, or fewer for a small corpus.
         options: `hard_cap=False` writes Lhotse's `max_duration` rather than sizes by bucket.
+            `drop_last=True` keeps Lhotse's and NeMo's last step within the limits on several
+            ranks, by leaving out short batches.
             `feats_type` ("raw" or "extracted") and `fs` say what ESPnet2's shape files count.
 
     >>> import workbench as wb
@@ -88,7 +93,7 @@ def to_toolkit(
     >>> wb.to_toolkit(wb.TokenBudget(512), corpus, "fairseq").snippet
     '--max-tokens 512 --required-batch-size-multiple 1'
     """
-    name = kind_of(toolkit).toolkit
+    name = name_of(toolkit)
     writer = TOOLKITS[name].write
     allowed = list(inspect.signature(writer).parameters)[1:]
     if unknown := [key for key in options if key not in allowed]:
@@ -113,14 +118,14 @@ def to_toolkit(
         raise WorkbenchError(f"{strategy!r} makes no batch of {corpus.name}: nothing to export")
     buckets = None if num_buckets is None else require_int("num_buckets", num_buckets)
     caps = Caps.of(source, world_size, buckets)
-    setting, snippet, notes = writer(caps, **options)
+    setting, snippet, notes, exception = writer(caps, **options)
     there = plan(
         caps.corpus, from_toolkit(name, setting, world_size=world_size), world_size=world_size
     )
     if not len(there):
         raise WorkbenchError(f"{name} would leave out every item under {setting}; raise the limits")
     notes = [_comparison(source, there), *notes, *_losses(source, there, caps), *shares]
-    return Export(name, snippet, setting, tuple(notes), there, caps.hold(there.shapes))
+    return Export(name, snippet, setting, tuple(notes), there, caps.hold(there.shapes), exception)
 
 
 def _comparison(source: Plan, there: Plan) -> str:
@@ -151,7 +156,8 @@ def _losses(source: Plan, there: Plan, caps: Caps) -> list[str]:
         notes.append(f"The sizes allow for {' and '.join(indirect)} on this corpus only.")
     if any(strategy.static_widths) or strategy.multiples != (1, 1, 1):
         notes.append("Rounded and fixed shapes do not carry over: batches pad to their longest.")
-    if getattr(strategy, "drop_last", False) or getattr(strategy, "drop_last_iter", False):
+    drops = getattr(strategy, "drop_last", False) or getattr(strategy, "drop_last_iter", False)
+    if drops and not getattr(there.strategy, "drop_last", False):
         notes.append("drop_last does not carry over: the setting keeps short batches.")
     if (steps := strategy.usual_accumulation) > 1:
         notes.append(f"Accumulate {steps} batches for updates of the same size.")

@@ -1,10 +1,10 @@
 """fairseq's `max_tokens` and `batch_size`, for translation, speech-to-text and wav2vec."""
 
 import dataclasses
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,49 +13,44 @@ from workbench.batching.batches import Batches, Items
 from workbench.batching.limits import Limit
 from workbench.batching.sorting import EpochRng, greedy, round_up
 from workbench.batching.strategy import Mask
-from workbench.errors import WorkbenchError
-from workbench.features.fbank import HOP
+from workbench.errors import WorkbenchError, warn
 from workbench.toolkits.caps import Caps
+from workbench.toolkits.counting import SLACK_FRAMES, Units, units_of
+from workbench.toolkits.fairseq_tasks import FRAMES, PAIRS, TASKS, Task
 from workbench.toolkits.imported import Count, Imported, Meaning, budget_limit, count_limit
 from workbench.toolkits.snippets import Written
+from workbench.units import SAMPLE_RATE
+
+#: A number of samples, where 0 is no limit.
+Size = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+
+#: No model takes so many frames, which are over a quarter of an hour.
+_TOO_MANY_FRAMES = 100_000
 
 _COUNTS = {
     None: "padded tokens or frames: items × the longest. A sentence pair is as long as its longer "
     "side with its EOS token, not the sum of both; an utterance counts its input frames alone",
-    "translation": "padded tokens: pairs × the longest side of any, source or target, with its EOS "
+    "tokens": "padded tokens: pairs × the longest side of any, source or target, with its EOS "
     "token; not the sum of both",
-    "speech_to_text": "padded input frames: items × the longest; targets do not count",
-    "audio_finetuning": "padded audio samples at 16 kHz: items × the longest",
+    "frames": "padded input frames: items × the longest; targets do not count",
+    "samples": "padded audio samples: items × the longest",
 }
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Fairseq(Imported):
-    """The trainer's flags. Without a `task`, the corpus's unit decides it."""
+    """The trainer's flags. Without a known `task`, the corpus's unit decides it.
+
+    Attributes:
+        length_unit: what `n_frames` counts in a speech task's manifest. By default, what it counted
+            in the manifest that the corpus was read from, or else frames.
+        pad_audio: whether raw audio is padded, or else cropped to a batch's shortest item.
+    """
 
     toolkit: ClassVar[str] = "fairseq"
     title: ClassVar[str] = "fairseq"
-    _sections: ClassVar[tuple[str, ...]] = (
-        "dataset",
-        "task",
-        "optimization",
-        "distributed_training",
-    )
-    _aliases: ClassVar[Mapping[str, str]] = {
-        "max_sentences": "batch_size",
-        "distributed_world_size": "world_size",
-        "task._name": "task",
-    }
-    _harmless: ClassVar[tuple[str, ...]] = (
-        *("seed", "data_buffer_size", "sentence_avg", "bucket_cap_mb", "fix_batches_to_gpus"),
-        *("max_update", "max_epoch"),
-    )
-    _unsupported: ClassVar[tuple[str, ...]] = (
-        *("num_batch_buckets", "max_sample_size", "min_sample_size", "tokens_per_sample"),
-        *("truncate_source", "skip_remainder_batch", "curriculum"),
-    )
 
-    task: Literal["translation", "speech_to_text", "audio_finetuning"] | None = None
+    task: str | None = None
     max_tokens: Count | None = None
     batch_size: Count | None = None
     required_batch_size_multiple: Count = 8
@@ -66,25 +61,56 @@ class Fairseq(Imported):
     grouped_shuffling: bool = False
     update_epoch_batch_itr: bool | None = None
     update_ordered_indices_seed: bool = False
+    length_unit: Literal["frames", "samples"] | None = None
+    sample_rate: Count = SAMPLE_RATE
+    min_sample_size: Size | None = None
+    max_sample_size: Size | None = None
+    max_keep_size: Size | None = None
+    pad_audio: bool | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not (self.max_tokens or self.batch_size):
             raise WorkbenchError(f"fairseq needs max_tokens or batch_size; got {self.setting}")
 
-    @classmethod
-    def _normalise(cls, keys: dict[str, Any]) -> dict[str, Any]:
-        if isinstance(turns := keys.get("update_freq"), list) and len(turns) == 1:
-            keys["update_freq"] = turns[0]
-        return keys
+    def _ignored(self) -> set[str]:
+        if self._is_raw:
+            return {"max_target_positions", "length_unit"}
+        ignored = {"min_sample_size", "max_sample_size", "max_keep_size", "pad_audio"}
+        return ignored | (set() if self.length_unit == "samples" else {"sample_rate"})
 
     @property
-    def _scale(self) -> int:
-        return HOP if self.task == "audio_finetuning" else 1
+    def _known(self) -> Task | None:
+        return TASKS.get(self.task or "")
+
+    @property
+    def _is_raw(self) -> bool:
+        """Whether it is a task of wav2vec's kind."""
+        return self._known is not None and self._known.counts == "samples"
+
+    @property
+    def _pads(self) -> bool:
+        return self.task == "audio_finetuning" if self.pad_audio is None else self.pad_audio
+
+    def _task_for(self, items: Items) -> Task:
+        task = self._known or (PAIRS if items.is_text else FRAMES)
+        if items.is_text != (task.counts == "tokens"):
+            raise WorkbenchError(
+                f"fairseq's task is {self.task}, but the corpus is "
+                f"{'text' if items.is_text else 'speech'}"
+            )
+        return task
+
+    def _scale(self, units: Units) -> float:
+        """What one frame of the corpus counts for."""
+        if self.length_unit != "frames" and not self._is_raw and _lists_samples(units):
+            return units.sample_rate / units.frames_a_second
+        counts_samples = self._is_raw or self.length_unit == "samples"
+        return self.sample_rate / units.frames_a_second if counts_samples else 1
 
     @property
     def input_cap(self) -> int | None:
-        return self.max_tokens and max(1, self.max_tokens // self._scale)
+        return self.max_tokens and max(1, int(self.max_tokens / self._scale(self._units)))
 
     @property
     def item_cap(self) -> int | None:
@@ -117,30 +143,45 @@ class Fairseq(Imported):
 
     def _sides(self, items: Items) -> tuple[Ints, Ints]:
         """Source and target sizes as fairseq's datasets give them."""
-        text = bool(items.is_text)
-        if self.task and text != (self.task == "translation"):
-            raise WorkbenchError(
-                f"fairseq's task is {self.task}, but the corpus is {'text' if text else 'speech'}"
-            )
-        counted = items.has_targets and self.task != "audio_finetuning"
-        return items.input_lengths * self._scale + text, (items.target_lengths + 1) * counted
+        task, text = self._task_for(items), bool(items.is_text)
+        scale = 1 if text else self._scale(units_of(items))
+        source = np.round(items.input_lengths * scale).astype(np.int64) + text
+        return source, (items.target_lengths + 1) * (items.has_targets and task.counts != "samples")
+
+    def _cropped(self, source: Ints) -> Ints:
+        return np.minimum(source, self.max_sample_size) if self.max_sample_size else source
 
     def keeps(self, items: Items) -> Mask | None:
         if not len(items):
             return None
         source, target = self._sides(items)
-        usual = 1024 if items.is_text else 6000 if self._scale == 1 else np.inf
-        most = self.max_tokens or np.inf
-        kept: Mask = source <= min(most, self.max_source_positions or usual)
-        return kept & (target <= min(most, self.max_target_positions))
+        usual, most = self._task_for(items).positions, self.max_tokens or np.inf
+        longest = self.max_target_positions
+        kept: Mask = target <= min(most, usual[1] if longest == PAIRS.positions[1] else longest)
+        if self._is_raw:
+            kept &= (source >= (self.min_sample_size or 0)) & (
+                source <= (self.max_keep_size or np.inf)
+            )
+            source = source if self._pads else self._cropped(source)
+        return kept & (source <= min(most, self.max_source_positions or usual[0]))
 
     def form(self, items: Items, rng: EpochRng) -> Batches:
         source, target = self._sides(items)
+        in_frames = not (items.is_text or self.length_unit) and self._scale(units_of(items)) == 1
+        if in_frames and (self.max_source_positions or 0) >= _TOO_MANY_FRAMES:
+            warn(
+                f"max_source_positions={self.max_source_positions} looks like samples, but the "
+                'preview counts frames; import it with length_unit="samples" or "frames"'
+            )
         ties = (rng if self._reorders else EpochRng(0, 0)).permutation(len(items))
-        if items.is_text:
+        if not self._task_for(items).sorts:
+            order, lengths = ties, source
+        elif items.is_text:
             order, lengths = np.lexsort((ties, target, source)), np.maximum(source, target)
         else:
-            order, lengths = np.lexsort((ties, -source)), source
+            cropped = self._cropped(source) if self._is_raw else source
+            order = np.lexsort((ties, -(source if self.task == "hubert_pretraining" else cropped)))
+            lengths = source if self._pads else cropped
         batches = Batches.cut(items, order, *self._cut(lengths[order]))
         if self.required_seq_len_multiple > 1:  # collation pads after the batch was sized
             widths = round_up(batches.shapes[:, 1:], self.required_seq_len_multiple)
@@ -180,6 +221,8 @@ class Fairseq(Imported):
             "training leaves out items beyond max_tokens, max_source_positions or "
             "max_target_positions; validation stops at them"
         )
+        if self._is_raw and not self._pads:
+            remarks.append("a batch is cropped to its shortest item, where the preview pads it")
         if not self._reorders:
             remarks.append("batches are made once; epochs only reorder them")
         if self.grouped_shuffling:
@@ -193,35 +236,46 @@ class Fairseq(Imported):
             counts = f"batch_size={self.batch_size} is items, whatever their length"
             size = self.batch_size or 0
             return Meaning(counts, scope, "on items, not on memory", size, "items", remarks)
-        units = {"speech_to_text": "frames", "audio_finetuning": "samples"}
+        unit = "samples" if self._scale(self._units) > 1 else self._known and self._known.counts
         return Meaning(
-            f"max_tokens={self.max_tokens:,} is {_COUNTS[self.task]}",
+            f"max_tokens={self.max_tokens:,} is {_COUNTS[unit]}",
             scope,
             "yes" if padded == 1 else f"no: widths are rounded up to {padded} after it is applied",
             self.max_tokens,
-            f"padded {units.get(self.task or '', 'tokens')}",
+            f"padded {unit or 'tokens'}",
             remarks,
         )
+
+
+def _lists_samples(units: Units) -> bool:
+    """Whether the corpus is from a manifest of fairseq's whose `n_frames` are samples."""
+    return units.samples_field.endswith("n_frames")
 
 
 def write(caps: Caps) -> Written:
     inputs, targets = caps.items.input_widths, caps.items.target_widths
     text, setting, notes = caps.corpus.unit == "tokens", {}, []
+    samples = _lists_samples(caps.units)
+    scale = caps.units.sample_rate / caps.units.frames_a_second if samples else 1
     if not caps.only_counts:
         widths = np.maximum(inputs, targets) if text else inputs
         order = np.argsort(widths, kind="stable")
         last = np.flatnonzero(np.diff(widths[order], append=-1))
         t, u = (np.maximum.accumulate(side[order])[last] for side in (inputs, targets))
-        setting["max_tokens"] = caps.padded_budget(widths[order][last], caps.room(t, u))
+        budget = caps.padded_budget(widths[order][last], caps.room(t, u))
+        setting["max_tokens"] = int(budget * scale)
         if text:
             notes.append("max_tokens counts the longer side of each pair, so it caps both sides.")
+        elif samples:
+            notes.append("max_tokens counts samples, as the manifest's n_frames do.")
         else:
             notes.append("max_tokens counts frames, as in speech_to_text; wav2vec counts samples.")
     if most := caps.cap("max_items"):
         setting["batch_size"] = most
     setting["required_batch_size_multiple"] = 1
-    if inputs.max() > (1024 if text else 6000):
-        setting["max_source_positions"] = int(inputs.max())
+    longest = int((inputs.max() + SLACK_FRAMES) * scale if samples else inputs.max())
+    if longest > (PAIRS if text else FRAMES).positions[0]:
+        setting["max_source_positions"] = longest
     if caps.items.target_lengths.max() >= 1024:
         setting["max_target_positions"] = int(caps.items.target_lengths.max()) + 1
     notes.append("fairseq makes its batches once, so every epoch has the same ones.")

@@ -3,12 +3,13 @@
 import dataclasses
 import functools
 import itertools
+import re
 import textwrap
 import typing
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -21,10 +22,15 @@ from workbench.batching.plan import plan
 from workbench.batching.strategy import Strategy
 from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, plural
-from workbench.units import FRAMES_A_SECOND
+from workbench.toolkits.counting import Counted, Units, units_of
+from workbench.toolkits.listing import ASIDE, DEFAULT, NOT_READ, USED, Row, in_words
 
 Count = Annotated[int, msgspec.Meta(ge=1, le=2**62)]
 Positive = Annotated[float, msgspec.Meta(gt=0, le=1e15)]
+
+#: A variable, a reference or a blank that was left to fill in.
+_UNSET = re.compile(r"[$<`]|\?\?\?|!PLACEHOLDER")
+_SWITCH = {"t": True, "y": True, "yes": True, "f": False, "n": False, "no": False}
 
 
 class Text(str):
@@ -54,17 +60,13 @@ class Imported(Strategy):
     toolkit: ClassVar[str]
     separates_draws = False  # the other toolkit would not
     title: ClassVar[str]
-    #: Sections of a whole config that hold the training setting. Inner keys override outer ones.
-    _sections: ClassVar[tuple[str, ...]] = ()
-    #: Other names of keys; "section.key" names one that counts only in that section.
-    _aliases: ClassVar[Mapping[str, str]] = {}
-    #: Keys that look as if they shaped training batches, and do not.
-    _harmless: ClassVar[tuple[str, ...]] = ()
-    #: Keys that change batches in a way that lengths cannot preview, unless they are off.
-    _unsupported: ClassVar[tuple[str, ...]] = ()
+    #: Keys that the toolkit does not have, and that tell the preview about its data.
+    _of_preview: ClassVar[tuple[str, ...]] = ()
 
     world_size: Count = 1
-    _unread: tuple[str, ...] = dataclasses.field(default=(), compare=False)
+    _rows: tuple[Row, ...] = dataclasses.field(default=(), compare=False)
+    _cautions: tuple[str, ...] = dataclasses.field(default=(), compare=False)
+    _units: Units = dataclasses.field(default=Units(), compare=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -73,11 +75,15 @@ class Imported(Strategy):
             value = given.tolist() if isinstance(given, np.ndarray | np.generic) else given
             if isinstance(value, list | tuple):
                 value = [v.tolist() if isinstance(v, np.ndarray | np.generic) else v for v in value]
+            if kind is bool and isinstance(value, str):
+                value = _SWITCH.get(value.lower(), value)
             try:
                 self._set(**{name: msgspec.convert(value, kind, strict=False)})
             except msgspec.ValidationError as error:
                 choices = [a for a in _leaves(kind) if isinstance(a, str)]
                 fix = f"choose from {', '.join(choices)}" if choices else str(error)
+                if isinstance(given, str) and _UNSET.search(given):
+                    fix = f"the setting does not give that a value, so pass {name}="
                 raise WorkbenchError(
                     f"{self.title}'s {name} cannot be {given!r}: {fix[0].lower()}{fix[1:]}"
                 ) from error
@@ -85,20 +91,67 @@ class Imported(Strategy):
     def for_ranks(self, world_size: int) -> Strategy:
         return dataclasses.replace(self, world_size=world_size)
 
+    def for_corpus(self, corpus: Corpus) -> Self:
+        """The same setting, with `input_cap` in this corpus's frames."""
+        return dataclasses.replace(self, _units=Units.of(corpus))
+
+    def items(self, corpus: Corpus, stretch: float = 1.0) -> Items:
+        return Counted(**vars(super().items(corpus, stretch)), units=Units.of(corpus))
+
     @classmethod
     def _keys(cls) -> dict[str, Any]:
         """Each key's type."""
         return _types(cls)
 
     @classmethod
-    def _keys_of(cls, setting: Any) -> Any:
-        """The toolkit's own settings object as a mapping; anything else as it is."""
-        return setting
+    def _allows_none(cls, name: str) -> bool:
+        return type(None) in typing.get_args(cls._keys()[name])
 
-    @classmethod
-    def _normalise(cls, keys: dict[str, Any]) -> dict[str, Any]:
-        """Turn the keys that only imply others into those."""
-        return keys
+    def _with_record(self, rows: Sequence[Row], cautions: Sequence[str]) -> Self:
+        """With how it was read. Its own keys are recorded as they are after checking."""
+        checked = [
+            row._replace(value=_plain(getattr(self, row.key)))
+            if row.key in self._keys() and row.status != ASIDE
+            else row._replace(value=_plain(row.value))
+            for row in rows
+        ]
+        return dataclasses.replace(self, _rows=(*checked,), _cautions=(*dict.fromkeys(cautions),))
+
+    def _ignored(self) -> set[str]:
+        """The keys that have no effect, given the others."""
+        return set()
+
+    def _listed(self) -> list[Row]:
+        own = {
+            row.key: row for row in self._rows if row.key in self._keys() and row.status != ASIDE
+        }
+        rows, ignored = [], self._ignored()
+        for field in dataclasses.fields(self):
+            if (name := field.name) not in self._keys():
+                continue
+            value, ours = _plain(getattr(self, name)), ("world_size", "oversize", *self._of_preview)
+            whose = "the preview's" if name in ours else f"{self.title}'s"
+            row = own.get(name, Row(name, _plain(field.default), DEFAULT, whose))
+            if row.value != value:
+                row = Row(name, value, USED, "set after the import")
+            if name not in ignored:
+                rows.append(row)
+            elif row.status == USED:
+                rows.append(row._replace(status=ASIDE, why="the other keys leave it no effect"))
+        return rows + [row for row in self._rows if own.get(row.key) is not row]
+
+    @property
+    def listing(self) -> list[dict[str, Any]]:
+        """A dict for each key: its `key`, `value`, `status`, `source` and `why`.
+
+        The status is "used", "default" or "left aside". The source is where the key was written
+        or whose default it is, and `why` is the reason for leaving it aside.
+        """
+        return [row._asdict() for row in self._listed()]
+
+    @property
+    def _unread(self) -> list[str]:
+        return [row.key for row in self._rows if row.why == NOT_READ]
 
     @property
     def setting(self) -> dict[str, Any]:
@@ -116,11 +169,30 @@ class Imported(Strategy):
         setting = repr(self.setting).replace(": inf", ": 1e999")
         return f"wb.from_toolkit({self.toolkit!r}, {setting}{ranks})"
 
+    def _repr_html_(self) -> str:
+        from workbench.views.settings import setting_html
+
+        unread = [f"Not read: {', '.join(self._unread)}"] if self._unread else []
+        return setting_html(self, self._explanation(), [*self._cautions, *unread])
+
     def explain(self, corpus: Corpus | None = None) -> str:
-        """What the setting means, in plain words; given a corpus, also what it does to that."""
+        """What the setting means and where its keys came from; given a corpus, what it does."""
+        own = self if corpus is None else self.for_corpus(corpus)
+        rows = own._explanation() + [("Warning", caution) for caution in self._cautions]
+        if self._unread:
+            rows.append(("Not read", ", ".join(self._unread)))
+        if corpus is not None:
+            rows += own._effects(corpus)
+        lines = [
+            textwrap.fill(text, 96, initial_indent=f"  {label:<12}", subsequent_indent=" " * 14)
+            for label, text in rows
+        ]
+        return Text("\n".join([f"{self.title} on {plural(self.world_size, 'rank')}", *lines]))
+
+    def _explanation(self) -> list[tuple[str, str]]:
         meaning, world, turns = self._meaning(), self.world_size, self.usual_accumulation
         ranks = plural(world, "rank")
-        rows = [
+        return [
             ("Counts", meaning.counts),
             ("Scope", meaning.scope),
             ("Cap", meaning.cap),
@@ -131,16 +203,8 @@ class Imported(Strategy):
                 f"({ranks} × {plural(turns, 'batch')})",
             ),
             *(("Note", remark) for remark in meaning.remarks if remark),
+            *in_words(self._listed()),
         ]
-        if self._unread:
-            rows.append(("Not read", ", ".join(self._unread)))
-        if corpus is not None:
-            rows += self._effects(corpus)
-        lines = [
-            textwrap.fill(text, 96, initial_indent=f"  {label:<12}", subsequent_indent=" " * 14)
-            for label, text in rows
-        ]
-        return Text("\n".join([f"{self.title} on {ranks}", *lines]))
 
     def _effects(self, corpus: Corpus) -> list[tuple[str, str]]:
         epoch = plan(corpus, self, world_size=self.world_size)
@@ -180,7 +244,7 @@ class Imported(Strategy):
                 f"this {self.title} setting counts seconds of audio, but the corpus is text; "
                 "use a fairseq or ESPnet2 setting"
             )
-        return items.input_lengths / FRAMES_A_SECOND
+        return items.input_lengths / units_of(items).frames_a_second
 
     def _require_rising(self, name: str, edges: Sequence[Any], strictly: bool = False) -> None:
         for low, high in itertools.pairwise(edges):
@@ -192,9 +256,8 @@ class Imported(Strategy):
 def _types(kind: type) -> dict[str, Any]:
     hints = typing.get_type_hints(kind, include_extras=True)
     names = [field.name for field in dataclasses.fields(kind)]
-    return {
-        name: hints[name] for name in names if name not in ("pad_to", "shortest_first", "_unread")
-    }
+    others = ("pad_to", "shortest_first", "_rows", "_cautions", "_units")
+    return {name: hints[name] for name in names if name not in others}
 
 
 def _leaves(kind: Any) -> list[Any]:
@@ -202,6 +265,8 @@ def _leaves(kind: Any) -> list[Any]:
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
     if isinstance(value, tuple):
         return [_plain(inner) for inner in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -1,6 +1,6 @@
-"""Lhotse's samplers, by the names of their arguments or of icefall's flags."""
+"""Lhotse's samplers."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -14,6 +14,7 @@ from workbench.batching.sorting import EpochRng, greedy
 from workbench.errors import WorkbenchError
 from workbench.toolkits import streaming
 from workbench.toolkits.caps import Caps
+from workbench.toolkits.counting import Units, units_of
 from workbench.toolkits.imported import (
     Count,
     Imported,
@@ -26,17 +27,12 @@ from workbench.toolkits.imported import (
 )
 from workbench.toolkits.snippets import Written, edges_in_seconds, require_speech, wrapped
 from workbench.toolkits.streaming import Drawn, Rule, or_endless, weigh
-from workbench.units import FRAMES_A_SECOND
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Lhotse(Imported):
     toolkit: ClassVar[str] = "lhotse"
     title: ClassVar[str] = "Lhotse"
-    _sections: ClassVar[tuple[str, ...]] = ("data", "train", "sampler", "constraint")
-    _aliases: ClassVar[Mapping[str, str]] = {"bucketing_sampler": "sampler"}
-    _harmless: ClassVar[tuple[str, ...]] = ("seed", "rank", "consistent_ids", "concurrent")
-    _unsupported: ClassVar[tuple[str, ...]] = ("concatenate_cuts", "max_frames", "max_samples")
 
     sampler: Literal["DynamicBucketingSampler", "DynamicCutSampler", "SimpleCutSampler"] = (
         "DynamicBucketingSampler"
@@ -78,11 +74,11 @@ class Lhotse(Imported):
         if wrong := sorted(foreign & set(self.setting)):
             raise WorkbenchError(f"{wrong[0]} has no effect in this {self.sampler}; remove it")
 
-    @classmethod
-    def _normalise(cls, keys: dict[str, Any]) -> dict[str, Any]:
-        if isinstance(keys.get("sampler"), int):  # icefall's --bucketing-sampler
-            keys["sampler"] = "DynamicBucketingSampler" if keys["sampler"] else "SimpleCutSampler"
-        return keys
+    def _ignored(self) -> set[str]:
+        estimate = {"num_buckets", "num_cuts_for_bins_estimate"}
+        if not self._has_buckets:
+            return estimate | {"buffer_size", "sync_buckets"}
+        return estimate if self.duration_bins is not None or self.batch_sizes else set()
 
     @property
     def _has_buckets(self) -> bool:
@@ -90,7 +86,7 @@ class Lhotse(Imported):
 
     @property
     def input_cap(self) -> int | None:
-        return frames_of(self.max_duration)
+        return self._units.frames_of(self.max_duration) if self.max_duration else None
 
     @property
     def item_cap(self) -> int | None:
@@ -98,13 +94,15 @@ class Lhotse(Imported):
 
     def _intended(self) -> list[Limit]:
         if self.max_seq_len_buckets and self.batch_sizes:
-            edges = [frames_of(edge) or 0 for edge in self.max_seq_len_buckets]
+            edges = [self._units.frames_of(edge) for edge in self.max_seq_len_buckets]
             return [bucket_limit(edges, self.batch_sizes)]
-        return duration_limits(self.max_duration, self.max_cuts, self.quadratic_duration)
+        return duration_limits(
+            self._units, self.max_duration, self.max_cuts, self.quadratic_duration
+        )
 
     def misfits(self, items: Items) -> Iterator[tuple[str, NDArray[Any], float]]:
         if self.max_seq_len_buckets:
-            last = frames_of(self.max_seq_len_buckets[-1]) or 0
+            last = units_of(items).frames_of(self.max_seq_len_buckets[-1])
             yield "the last bucket's frames", items.input_lengths, last
 
     def step_costs(self, shapes: Ints) -> NDArray[np.float64] | None:
@@ -154,10 +152,11 @@ class Lhotse(Imported):
         """This sampler alone hands back the item that does not fit."""
         order = rng.permutation(len(items)) if self.shuffle else np.arange(len(items))
         lengths, most = items.input_lengths[order], rule.counts[0]
+        rate = units_of(items).frames_a_second
         sizes = greedy(
             lengths,
             lengths,
-            lambda n, t, _: (n * (t / FRAMES_A_SECOND) <= rule.budget) & (n <= most),
+            lambda n, t, _: (n * (t / rate) <= rule.budget) & (n <= most),
         )
         *full, last = (part.tolist() for part in np.split(order, np.cumsum(sizes)[:-1]))
         for members in full:
@@ -177,29 +176,31 @@ class Lhotse(Imported):
         remarks += stream_remarks(self.shuffle, self.drop_last)
         if self.max_seq_len_buckets and self.batch_sizes:
             meaning = sized_meaning("batch_sizes", self.max_seq_len_buckets, self.batch_sizes)
-            return meaning._replace(remarks=["a cut beyond the last edge is an error", *remarks])
+            return meaning._replace(
+                cap=meaning.cap + last_step(self.world_size, self.drop_last),
+                remarks=["a cut beyond the last edge is an error", *remarks],
+            )
         meaning = duration_meaning(
             ("max_duration", "max_cuts"), self.max_duration, self.max_cuts, self.quadratic_duration
         )
         if self.sampler == "SimpleCutSampler":
-            meaning = meaning._replace(cap="yes, except that a longer cut is batched alone")
+            cap = "yes, except that a longer cut is batched alone"
+            meaning = meaning._replace(cap=cap + last_step(self.world_size, self.drop_last))
         return meaning._replace(remarks=[*meaning.remarks, *remarks])
 
 
-def frames_of(seconds: float | None) -> int | None:
-    return None if seconds is None else max(1, int(round(seconds * FRAMES_A_SECOND, 6)))
-
-
-def duration_limits(seconds: float | None, most: int | None, square: float | None) -> list[Limit]:
+def duration_limits(
+    units: Units, seconds: float | None, most: int | None, square: float | None
+) -> list[Limit]:
     limits = [count_limit(most)] if most else []
     if seconds:
-        limits.append(budget_limit(frames_of(seconds) or 1))
+        limits.append(budget_limit(units.frames_of(seconds)))
     if seconds and square:
         limits.append(
             Limit(
                 "quadratic_duration",
                 seconds,
-                lambda n, t, u: n * weigh(t / FRAMES_A_SECOND, square),
+                lambda n, t, u: n * weigh(t / units.frames_a_second, square),
                 False,
             )
         )
@@ -239,6 +240,33 @@ def sized_meaning(name: str, edges: Sequence[float], sizes: Sequence[int]) -> Me
     )
 
 
+def last_step(world_size: int, drop_last: bool) -> str:
+    """The exception to a cap, if there is one."""
+    if world_size <= 2 or drop_last:
+        return ""
+    return "; but an epoch's last step can pass it, when its few batches are pooled and shared out"
+
+
+def last_step_exception(caps: Caps, sizes: Sequence[int], title: str) -> tuple[str, list[str]]:
+    """For an export by buckets whose last step can pass the limits: that in short, and a note.
+
+    With fewer batches left than ranks, Lhotse pools them and gives each rank as many cuts, so many
+    short cuts can meet a long one.
+    """
+    world, items = caps.world_size, caps.items
+    share = min(-(-(world - 1) * max(sizes) // world), -(-len(items) // world))
+    longest = int(items.input_widths.max())
+    # On two ranks one batch is left, and is only halved.
+    if world <= 2 or caps.hold(np.array([[share, longest, items.target_widths.max()]])):
+        return "", []
+    return f"{title}'s last step of an epoch can pass them on {world} ranks", [
+        f"In the last step of an epoch, {title} pools the remaining batches and shares out their "
+        f"cuts, whatever the bucket. That step can pass the cap, up to {share:,} × {longest:,} "
+        "padded frames. Export with drop_last=True to leave out short batches instead, or give "
+        "the DataLoader a wb.Sampler."
+    ]
+
+
 def stream_remarks(shuffle: bool, drop_last: bool) -> list[str]:
     return [
         "" if shuffle else "shuffle is off (the default), so every epoch has the same batches",
@@ -246,10 +274,11 @@ def stream_remarks(shuffle: bool, drop_last: bool) -> list[str]:
     ]
 
 
-def write(caps: Caps, *, hard_cap: bool = True) -> Written:
+def write(caps: Caps, *, hard_cap: bool = True, drop_last: bool = False) -> Written:
     require_speech(caps, "Lhotse")
-    edges, sizes, most = edges_in_seconds(caps.edges), caps.sizes(), caps.cap("max_items")
-    sampler, notes = "DynamicBucketingSampler", []
+    edges, sizes, most = edges_in_seconds(caps), caps.sizes(), caps.cap("max_items")
+    sampler, exception = "DynamicBucketingSampler", ""
+    notes: list[str] = []
     setting: dict[str, Any]
     if caps.only_counts:
         sampler = "DynamicCutSampler"
@@ -257,16 +286,20 @@ def write(caps: Caps, *, hard_cap: bool = True) -> Written:
     elif hard_cap:
         setting = {"max_seq_len_buckets": edges, "batch_sizes": sizes.tolist()}
         setting["duration_bins"] = edges[:-1]
+        if not drop_last:
+            exception, notes = last_step_exception(caps, sizes.tolist(), "Lhotse")
         notes.append(
             "Sizes by bucket are Lhotse's only hard cap with buckets, but with them its sampler "
             "has no state_dict() and fails on a cut beyond the last edge. hard_cap=False writes "
             "max_duration instead, which can overshoot."
         )
     else:
-        setting = {"max_duration": caps.padded_budget(caps.edges, sizes) / FRAMES_A_SECOND}
+        budget = caps.padded_budget(caps.edges, sizes)
+        setting = {"max_duration": budget / caps.units.frames_a_second}
+        exception = "max_duration is no cap, so another epoch can pass them"
         setting |= ({"max_cuts": most} if most else {}) | {"duration_bins": edges[:-1]}
         notes.append("max_duration is not a cap: the cut that fills a batch stays in it.")
-    setting["shuffle"] = True
+    setting |= {"shuffle": True} | ({"drop_last": True} if drop_last else {})
 
     lines = [f"from lhotse.dataset import {sampler}"]
     arguments = {key: f"{key}={value!r}," for key, value in setting.items() if key != "sampler"}
@@ -277,4 +310,5 @@ def write(caps: Caps, *, hard_cap: bool = True) -> Written:
         inner = [wrapped(arguments.pop(key), 8) for key in ("max_seq_len_buckets", "batch_sizes")]
         body += [f"    constraint={constraint}(", *inner, "    ),"]
     body += [wrapped(argument, 4) for argument in arguments.values()]
-    return Written(setting, "\n".join([*lines, "", f"sampler = {sampler}(", *body, ")"]), notes)
+    snippet = "\n".join([*lines, "", f"sampler = {sampler}(", *body, ")"])
+    return Written(setting, snippet, notes, exception)

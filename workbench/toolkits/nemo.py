@@ -1,7 +1,7 @@
 """NeMo's `train_ds`: Lhotse's samplers under other names, with filters and 2D buckets."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -17,9 +17,9 @@ from workbench.batching.strategy import Mask
 from workbench.errors import WorkbenchError
 from workbench.toolkits import lhotse, streaming
 from workbench.toolkits.caps import Caps
+from workbench.toolkits.counting import SLACK_FRAMES
 from workbench.toolkits.imported import Count, Imported, Meaning, Positive, bucket_limit, number
 from workbench.toolkits.snippets import (
-    SLACK_FRAMES,
     Written,
     edges_in_seconds,
     require_speech,
@@ -34,17 +34,6 @@ _TOKEN_BINS = 4
 class Nemo(Imported):
     toolkit: ClassVar[str] = "nemo"
     title: ClassVar[str] = "NeMo"
-    _sections: ClassVar[tuple[str, ...]] = ("model", "data", "train_ds", "trainer")
-    _aliases: ClassVar[Mapping[str, str]] = {"devices": "world_size"}
-    _harmless: ClassVar[tuple[str, ...]] = (
-        *("seed", "shard_seed", "concurrent_bucketing", "use_distributed_sampler"),
-        *("shuffle_n", "bucketing_strategy", "sync_batchnorm", "limit_train_batches"),
-    )
-    _unsupported: ClassVar[tuple[str, ...]] = (
-        *("use_multimodal_sampling", "batch_tokens", "multi_config", "bucketing_batch_size"),
-        *("concatenate_samples", "truncate_duration", "cut_into_windows_duration"),
-        *("pad_min_duration", "perturb_speed", "use_semi_sorted_batching", "max_utts"),
-    )
 
     use_lhotse: bool | None = None
     use_bucketing: bool = False
@@ -94,13 +83,21 @@ class Nemo(Imported):
                 "set use_lhotse to true, or remove them"
             )
 
-    @classmethod
-    def _normalise(cls, keys: dict[str, Any]) -> dict[str, Any]:
-        nodes, devices = keys.pop("num_nodes", 1), keys.get("world_size")
-        devices = len(devices) if isinstance(devices, list) else devices
-        if isinstance(devices, int) and isinstance(nodes, int):
-            keys["world_size"] = devices * nodes
-        return keys
+    def _ignored(self) -> set[str]:
+        ignored = set() if self._is_2d else {"bucketing_2d_strict_mode"}
+        if self.bucket_duration_bins or not self._has_buckets:
+            ignored |= {"num_buckets", "num_cuts_for_bins_estimate"}
+        if not self._has_buckets:
+            ignored.add("bucket_buffer_size")
+        if not self._with_lhotse:
+            ignored |= {"shuffle_buffer_size", "quadratic_duration"}
+        if self.bucket_batch_size:
+            ignored |= {"batch_duration", "batch_size", "quadratic_duration"}
+        return ignored
+
+    @property
+    def _with_lhotse(self) -> bool:
+        return bool(self.use_lhotse or self.batch_duration or self._has_buckets)
 
     @property
     def _has_buckets(self) -> bool:
@@ -116,7 +113,8 @@ class Nemo(Imported):
 
     @property
     def input_cap(self) -> int | None:
-        return None if self.bucket_batch_size else lhotse.frames_of(self.batch_duration)
+        seconds = None if self.bucket_batch_size else self.batch_duration
+        return self._units.frames_of(seconds) if seconds else None
 
     @property
     def item_cap(self) -> int | None:
@@ -129,9 +127,9 @@ class Nemo(Imported):
     def _intended(self) -> list[Limit]:
         if not self.bucket_batch_size:
             return lhotse.duration_limits(
-                self.batch_duration, self.batch_size, self.quadratic_duration
+                self._units, self.batch_duration, self.batch_size, self.quadratic_duration
             )
-        edges = [lhotse.frames_of(edge) or 0 for edge in self._edges]
+        edges = [self._units.frames_of(edge) for edge in self._edges]
         return [] if self._is_2d else [bucket_limit(edges, self.bucket_batch_size)]
 
     def step_costs(self, shapes: Ints) -> NDArray[np.float64] | None:
@@ -182,7 +180,7 @@ class Nemo(Imported):
 
     def form(self, items: Items, rng: EpochRng) -> Batches:
         seconds, count, world = self._seconds(items), len(items), self.world_size
-        if not (self.use_lhotse or self.batch_duration or self._has_buckets):
+        if not self._with_lhotse:
             order = rng.permutation(count) if self.shuffle else np.arange(count)
             return shard_items(order, items, world, self.batch_size or 1, self.drop_last, 0)
         edges = self._inner_edges(seconds) if self._has_buckets else []
@@ -215,6 +213,8 @@ class Nemo(Imported):
     def _meaning(self) -> Meaning:
         if self.bucket_batch_size:
             meaning = lhotse.sized_meaning("bucket_batch_size", self._edges, self.bucket_batch_size)
+            last = lhotse.last_step(self.world_size, self.drop_last or self.is_tarred)
+            meaning = meaning._replace(cap=meaning.cap + last)
             unused = {"batch_duration", "batch_size", "quadratic_duration"} & set(self.setting)
             remarks = [
                 "an utterance that fits no bucket is left out",
@@ -242,14 +242,15 @@ class Nemo(Imported):
         return meaning._replace(remarks=remarks)
 
 
-def write(caps: Caps) -> Written:
+def write(caps: Caps, *, drop_last: bool = False) -> Written:
     require_speech(caps, "NeMo")
     setting: dict[str, Any] = {"use_lhotse": True, "shuffle": True}
-    notes = []
+    setting |= {"drop_last": True} if drop_last else {}
+    notes, exception = [], ""
     if caps.only_counts:
         setting["batch_size"] = caps.cap("max_items")
     else:
-        bins, sizes = edges_in_seconds(caps.edges), caps.sizes().tolist()
+        bins, sizes = edges_in_seconds(caps), caps.sizes().tolist()
         setting |= {"use_bucketing": True, "batch_size": None, "max_duration": bins[-1]}
         if caps.counts_targets:
             bins, sizes = _bins_2d(caps)
@@ -259,14 +260,18 @@ def write(caps: Caps) -> Written:
             )
         setting |= {"bucket_duration_bins": bins, "bucket_batch_size": sizes}
         notes.append("NeMo leaves out, without an error, an utterance that fits no bucket.")
+        if not drop_last:
+            exception, more = lhotse.last_step_exception(caps, sizes, "NeMo")
+            notes += more
     lines = ["model:", "  train_ds:", *yaml_lines(setting, 4), "trainer:"]
-    return Written(setting, "\n".join([*lines, "  use_distributed_sampler: false"]), notes)
+    snippet = "\n".join([*lines, "  use_distributed_sampler: false"])
+    return Written(setting, snippet, notes, exception)
 
 
 def _bins_2d(caps: Caps) -> tuple[list[Any], list[int]]:
     inputs, bins, sizes = caps.items.input_widths, [], []
     for edge, seconds, lower in zip(
-        caps.edges, edges_in_seconds(caps.edges), [-1, *caps.edges], strict=False
+        caps.edges, edges_in_seconds(caps), [-1, *caps.edges], strict=False
     ):
         # An utterance near an edge may fall on either side of it.
         near = (inputs > lower - SLACK_FRAMES) & (inputs <= edge + SLACK_FRAMES)

@@ -6,19 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.arrays import Ints
 from workbench.errors import WorkbenchError
 from workbench.toolkits.caps import Caps
-from workbench.units import FRAMES_A_SECOND
-
-#: An utterance lasts up to one window longer than its frames say.
-SLACK_FRAMES = 3
+from workbench.toolkits.counting import SLACK_FRAMES as SLACK_FRAMES
 
 
 class Written(NamedTuple):
     setting: dict[str, Any]
     snippet: str
     notes: list[str]
+    #: Where the toolkit can pass the limits in an epoch other than the predicted one.
+    exception: str = ""
 
 
 def require_speech(caps: Caps, title: str) -> None:
@@ -29,9 +27,9 @@ def require_speech(caps: Caps, title: str) -> None:
         )
 
 
-def edges_in_seconds(edges: Ints) -> list[Any]:
-    roomy = np.append(edges[:-1], edges[-1] + SLACK_FRAMES)
-    return list((roomy / FRAMES_A_SECOND).tolist())
+def edges_in_seconds(caps: Caps) -> list[Any]:
+    roomy = np.append(caps.edges[:-1], caps.edges[-1] + SLACK_FRAMES)
+    return list((roomy / caps.units.frames_a_second).tolist())
 
 
 def wrapped(line: str, indent: int) -> str:

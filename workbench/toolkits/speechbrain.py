@@ -1,7 +1,6 @@
 """SpeechBrain's `DynamicBatchSampler`, and the plain `batch_size` of its recipes."""
 
 import statistics
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -26,7 +25,6 @@ from workbench.toolkits.imported import (
     number,
 )
 from workbench.toolkits.snippets import Written, edges_in_seconds, yaml_lines
-from workbench.units import FRAMES_A_SECOND
 
 Ordering = Literal["random", "ascending", "descending"]
 
@@ -37,23 +35,12 @@ class SpeechBrain(Imported):
 
     Attributes:
         length_unit: what `length_func` returns. Tokens are a text's input with its EOS token.
+        sorting: how the recipe sorts its dataset. Several ranks shuffle only under "random".
     """
 
     toolkit: ClassVar[str] = "speechbrain"
     title: ClassVar[str] = "SpeechBrain"
-    _sections: ClassVar[tuple[str, ...]] = (
-        *("dataloader_options", "dataloader_opts", "train_dataloader_opts"),
-        *("dynamic_batch_sampler", "dynamic_batch_sampler_train"),
-    )
-    _aliases: ClassVar[Mapping[str, str]] = {
-        "max_batch_len": "max_batch_length",
-        "max_batch_length_train": "max_batch_length",
-        "num_bucket": "num_buckets",
-        "shuffle_ex": "shuffle",
-        "gradient_accumulation": "grad_accumulation_factor",
-        "nproc_per_node": "world_size",
-    }
-    _harmless: ClassVar[tuple[str, ...]] = ("seed", "epoch", "verbose", "sampler")
+    _of_preview: ClassVar[tuple[str, ...]] = ("length_unit", "sorting")
 
     dynamic_batching: bool | None = None
     max_batch_length: Positive | None = None
@@ -65,7 +52,7 @@ class SpeechBrain(Imported):
     batch_ordering: Ordering = "random"
     drop_last: bool = False
     batch_size: Count | None = None
-    sorting: Ordering = "random"
+    sorting: Ordering | Literal["none"] = "random"
     avoid_if_longer_than: Positive | None = None
     avoid_if_shorter_than: float | None = None
     grad_accumulation_factor: Count = 1
@@ -80,15 +67,13 @@ class SpeechBrain(Imported):
                 f"batch_size without dynamic_batching; got {self.setting}"
             )
 
-    @classmethod
-    def _normalise(cls, keys: dict[str, object]) -> dict[str, object]:
-        function = str(keys.pop("length_func", "duration")).replace('"', "'")
-        if function not in ("duration", "lambda x: x['duration']") and "length_unit" not in keys:
-            raise WorkbenchError(
-                f"cannot tell what length_func={function!r} counts; "
-                'pass length_unit="seconds", "frames" or "tokens"'
-            )
-        return keys
+    def _ignored(self) -> set[str]:
+        if self._is_dynamic:
+            return {"batch_size"} | ({"num_buckets"} if self.bucket_boundaries else set())
+        ignored = {"max_batch_length", "num_buckets", "bucket_boundaries", "max_batch_ex"}
+        is_sorted = self.sorting in ("ascending", "descending")
+        ignored |= {"shuffle"} if is_sorted or self.world_size > 1 else set()
+        return ignored | {"length_unit", "batch_ordering"}
 
     @property
     def _is_dynamic(self) -> bool:
@@ -99,7 +84,7 @@ class SpeechBrain(Imported):
     def input_cap(self) -> int | None:
         if not (self._is_dynamic and self.max_batch_length):
             return None
-        scale = FRAMES_A_SECOND if self.length_unit == "seconds" else 1
+        scale = self._units.frames_a_second if self.length_unit == "seconds" else 1
         return max(1, int(round(self.max_batch_length * scale, 6)))
 
     @property
@@ -115,7 +100,12 @@ class SpeechBrain(Imported):
         return limits + ([count_limit(self.item_cap)] if self.item_cap else [])
 
     def step_costs(self, shapes: Ints) -> NDArray[np.float64] | None:
-        return None if self._is_dynamic else super().step_costs(shapes)
+        return None if self._is_dynamic and not self._steps_in_order else super().step_costs(shapes)
+
+    @property
+    def _steps_in_order(self) -> bool:
+        """Whether ranks take neighbouring batches of the sampler's sorted order."""
+        return self.world_size > 1 and "random" not in (self.sorting, self.batch_ordering)
 
     def keeps(self, items: Items) -> Mask | None:
         if not (self.avoid_if_longer_than or self.avoid_if_shorter_than):
@@ -137,12 +127,14 @@ class SpeechBrain(Imported):
     def form(self, items: Items, rng: EpochRng) -> Batches:
         count, world = len(items), self.world_size
         order = rng.permutation(count) if self.shuffle else np.arange(count)
+        is_sorted = self.sorting in ("ascending", "descending")
+        if is_sorted and not (self._is_dynamic and self.shuffle):
+            order = np.argsort(items.input_lengths, kind="stable")
+            order = order if self.sorting == "ascending" else order[::-1]
         if not self._is_dynamic:
-            if world > 1:  # its DistributedSampler shuffles, whatever the sorting
-                order = rng.permutation(count)
-            elif self.sorting != "random":
-                sign = 1 if self.sorting == "ascending" else -1
-                order = np.argsort(sign * items.input_lengths, kind="stable")
+            if world > 1 and not is_sorted:  # the DistributedSampler looks at `sorting` alone
+                order = rng.permutation(count) if self.sorting == "random" else np.arange(count)
+            order = order[: count - count % world] if self.drop_last else order
             return shard_items(order, items, world, self.batch_size or 1, self.drop_last, 0)
 
         lengths = {"frames": items.input_lengths, "tokens": items.input_widths}.get(
@@ -150,7 +142,8 @@ class SpeechBrain(Imported):
         )
         edges, room = self._buckets()
         bucket = np.searchsorted(edges, self._seconds(items) if lengths is None else lengths)
-        order = order[np.argsort(bucket[order], kind="stable")]
+        places = np.argsort(bucket[order], kind="stable")
+        order = order[places]
         sizes, source = split_runs(np.bincount(bucket, minlength=len(room)), room)
         full = sizes == room[source]
         reasons = np.select(
@@ -158,12 +151,15 @@ class SpeechBrain(Imported):
             ["oversize", "leftover", "max_batch_ex"],
             "max_batch_length",
         )
-        batches = Batches.cut(items, order, sizes, reasons).take(full | (not self.drop_last))
-        if self.batch_ordering == "random" or world > 1:
+        kept = full | (not self.drop_last)
+        batches = Batches.cut(items, order, sizes, reasons).take(kept)
+        if self.batch_ordering == "random" or (world > 1 and not self._steps_in_order):
             turns = rng.permutation(len(batches))
         else:
+            # Among equals, a batch comes when it filled up, and leftovers come last.
+            filled = np.where(full, places[np.cumsum(sizes) - 1], count + source)[kept]
             sign = 1 if self.batch_ordering == "ascending" else -1
-            turns = np.argsort(sign * batches.shapes[:, 1], kind="stable")
+            turns = np.lexsort((filled, sign * batches.shapes[:, 1]))
         return batches.take(np.resize(turns, -(-len(turns) // world) * world))
 
     def _meaning(self) -> Meaning:
@@ -175,7 +171,15 @@ class SpeechBrain(Imported):
                 "on items, not on memory",
                 self.batch_size or 0,
                 "items",
-                ["dynamic_batching is off, so max_batch_length is unused"] if self._unused else [],
+                [
+                    "dynamic_batching is off, so max_batch_length is unused"
+                    if self._unused
+                    else "",
+                    f"items are in {self.sorting} order of length and are not shuffled, on any "
+                    "number of ranks; plan with shuffle=False to see that order"
+                    if self.sorting in ("ascending", "descending")
+                    else "",
+                ],
             )
         budget = self.max_batch_length or 0
         return Meaning(
@@ -213,8 +217,8 @@ def write(caps: Caps) -> Written:
     text = caps.corpus.unit == "tokens"
     budget = caps.padded_budget(caps.edges, caps.sizes())
     sampler: dict[str, Any] = {
-        "max_batch_length": budget if text else budget / FRAMES_A_SECOND,
-        "bucket_boundaries": caps.edges.tolist() if text else edges_in_seconds(caps.edges),
+        "max_batch_length": budget if text else budget / caps.units.frames_a_second,
+        "bucket_boundaries": caps.edges.tolist() if text else edges_in_seconds(caps),
         **({"max_batch_ex": most} if most else {}),
         "shuffle": True,
         "batch_ordering": "random",

@@ -1,7 +1,6 @@
 """The batches of transformers' `Trainer`, as Accelerate shares them among ranks."""
 
 import json
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -30,20 +29,7 @@ class Transformers(Imported):
 
     toolkit: ClassVar[str] = "transformers"
     title: ClassVar[str] = "transformers Trainer"
-    _sections: ClassVar[tuple[str, ...]] = ("training_args", "accelerator_config")
-    _aliases: ClassVar[Mapping[str, str]] = {
-        "per_gpu_train_batch_size": "per_device_train_batch_size",
-        "group_by_length": "train_sampling_strategy",
-        "num_processes": "world_size",
-    }
-    _harmless: ClassVar[tuple[str, ...]] = (
-        *("seed", "data_seed", "length_column_name", "use_seedable_sampler", "ddp_bucket_cap_mb"),
-        "sortish_sampler",  # Seq2SeqTrainer does not read it
-    )
-    _unsupported: ClassVar[tuple[str, ...]] = (
-        *("auto_find_batch_size", "dispatch_batches", "parallelism_config"),
-        *("packing", "padding_free", "pad_to_max_length"),
-    )
+    _of_preview: ClassVar[tuple[str, ...]] = ("n_gpu",)
 
     per_device_train_batch_size: Count = 8
     gradient_accumulation_steps: Count = 1
@@ -65,38 +51,6 @@ class Transformers(Imported):
                 "under split_batches, per_device_train_batch_size must be a multiple of the "
                 f"{self.world_size} ranks, got {self.per_device_train_batch_size}"
             )
-
-    @classmethod
-    def _keys_of(cls, setting: Any) -> Any:
-        if not hasattr(setting, "per_device_train_batch_size") or not hasattr(setting, "to_dict"):
-            return setting
-        return setting.to_dict() | {
-            "world_size": setting.world_size,
-            "n_gpu": max(1, setting.n_gpu),
-        }
-
-    @classmethod
-    def _normalise(cls, keys: dict[str, Any]) -> dict[str, Any]:
-        if keys.pop("training_arguments", None):
-            keys.setdefault("per_device_train_batch_size", cls.per_device_train_batch_size)
-        if isinstance(grouped := keys.get("train_sampling_strategy"), bool):
-            keys["train_sampling_strategy"] = "group_by_length" if grouped else "random"
-        if config := keys.pop("accelerator_config", None):
-            raise WorkbenchError(
-                f"cannot see into accelerator_config={config!r}; pass accelerator_config=None, "
-                "and its split_batches and even_batches as keywords"
-            )
-        turns = keys.pop("gradient_accumulation_kwargs", None)
-        if isinstance(turns, dict) and "num_steps" in turns:
-            keys["gradient_accumulation_steps"] = turns["num_steps"]
-        # On a launcher's command line, the script's name follows the last flag's value.
-        ranks, each, nodes = (
-            value[0] if isinstance(value := keys.pop(name, None), list) and value else value
-            for name in ("world_size", "nproc_per_node", "nnodes")
-        )
-        if ranks is None and isinstance(each, int):
-            ranks = each * (nodes if isinstance(nodes, int) else 1)
-        return keys | {"world_size": ranks}
 
     @property
     def setting(self) -> dict[str, Any]:

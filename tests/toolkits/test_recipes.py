@@ -1,0 +1,333 @@
+"""Whatever decides a recipe's batches is followed, or else named in a warning or a refusal."""
+
+import re
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from workbench.corpus.corpus import changed
+from workbench.corpus.origin import Origin
+
+pytestmark = pytest.mark.filterwarnings("error::workbench.WorkbenchWarning")
+
+NUMEL = "batch_type: numel\nbatch_bins: 16000000\n"
+
+
+def sizes(corpus, strategy):
+    return wb.plan(corpus, strategy, shuffle=False).batches.sizes.tolist()
+
+
+@pytest.mark.parametrize(
+    ("toolkit", "setting"),
+    [
+        ("icefall", "./zipformer/train.py --world-size 1 --max-duration 300"),
+        ("lhotse", "./zipformer/train.py --world-size 1 --max-duration 300"),
+        ("icefall", {"max_duration": 300}),
+    ],
+)
+def test_icefall_has_defaults_of_its_own(toolkit, setting):
+    strategy = wb.from_toolkit(toolkit, setting)
+    assert (strategy.num_buckets, strategy.shuffle, strategy.drop_last) == (30, True, True)
+
+
+def test_icefall_s_budget_has_a_default_and_a_call_keeps_lhotse_s():
+    assert wb.from_toolkit("icefall", "./train.py --shuffle f").setting["max_duration"] == 200
+    assert (
+        wb.from_toolkit("icefall", "DynamicBucketingSampler(c, max_duration=9)").num_buckets == 10
+    )
+
+
+def test_asr_sh_s_config_is_read_beneath_its_arguments(files):
+    command = (
+        "config=train_asr.yaml\n./asr.sh --ngpu 4 --nbpe 5000 --asr_config $config --batch_size 1 "
+        "--asr_args '--accum_grad 2' --lm_args '--batch_bins 7' --inference_args '--batch_size 3'"
+    )
+    config = NUMEL + "accum_grad: 9\nbatch_size: 12"
+    strategy = wb.from_toolkit("espnet2", files({"run.sh": command, "train_asr.yaml": config}))
+    assert strategy.world_size == 4
+    assert strategy.setting == {
+        "batch_type": "numel",
+        "batch_bins": 16_000_000,
+        "batch_size": 12,
+        "accum_grad": 2,
+        "feats_type": "raw",
+        "vocab_size": 5000,
+        "min_wav_duration": 0.1,
+        "max_wav_duration": 20,
+    }
+
+
+def test_asr_sh_leaves_out_long_utterances_and_folds_by_samples():
+    text = "./asr.sh --max_wav_duration 30 --asr_speech_fold_length 512"
+    strategy = wb.from_toolkit("espnet2", text)
+    assert strategy.fold_length == (51_200, 150)
+    assert sizes(wb.Corpus.from_lengths([5, 100, 2500, 3001]), strategy) == [2]
+
+
+def test_asr_sh_s_nbpe_is_no_vocabulary_of_characters(files):
+    texts = {"run.sh": "./asr.sh --token_type char --nbpe 500 --asr_config a.yaml", "a.yaml": NUMEL}
+    with pytest.raises(wb.WorkbenchError, match="pass vocab_size"):
+        wb.from_toolkit("espnet2", files(texts))
+
+
+def test_a_config_that_is_not_found_is_asked_for(files):
+    command = "./asr.sh --nbpe 50 --asr_config conf/train.yaml"
+    with pytest.raises(wb.WorkbenchError, match=r"cannot find conf/train\.yaml.*pass config="):
+        wb.from_toolkit("espnet2", command)
+    strategy = wb.from_toolkit("espnet2", command, config=files({"moved.yaml": NUMEL}))
+    assert strategy.batch_bins == 16_000_000
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "batch_type: sorted\nbatch_size: 2\ntrain_shape_file: [text_shape, speech_shape]",
+        "batch_type: sorted\nbatch_size: 2\ntts: vits",
+        "./tts.sh --train_args '--batch_type sorted --batch_size 2'",
+        "--batch_type sorted --batch_size 2 --train_shape_file a/text_shape.phn "
+        "--train_shape_file a/speech_shape",
+    ],
+)
+def test_espnet_sorts_by_the_first_shape_file(preview, setting):
+    corpus = wb.Corpus.from_lengths([498, 398, 298, 198], [50, 20, 45, 15])
+    assert sorted(preview(corpus, "espnet2", setting)[0]) == [[0, 2], [1, 3]]
+
+
+def test_espnet_s_shape_files_say_what_they_count(files):
+    config = NUMEL + "config: gone.yaml\ntrain_shape_file: [speech_shape, text_shape.bpe]"
+    texts = {"c.yaml": config, "speech_shape": "a 80000\n", "text_shape.bpe": "a 9,300\n"}
+    strategy = wb.from_toolkit("espnet2", files(texts))
+    assert (strategy.feats_type, strategy.vocab_size) == ("raw", 300)
+    strategy = wb.from_toolkit("espnet2", files(texts | {"speech_shape": "a 500,83\n"}))
+    assert (strategy.feats_type, strategy.input_size) == (None, 83)
+
+
+def test_espnet_counts_samples_if_the_corpus_s_shape_file_did():
+    origin = Origin(length="speech_shape", unit="samples", sample_rate=8000)
+    corpus = changed(wb.Corpus.from_lengths([100] * 6), _origin=origin)
+    strategy = wb.from_toolkit("espnet2", {"batch_type": "length", "batch_bins": 16_000})
+    assert sizes(corpus, strategy) == [3, 3]
+
+
+def test_mt_sh_counts_both_vocabularies(files):
+    texts = {"run.sh": "./mt.sh --src_nbpe 70 --tgt_nbpe 90 --mt_config a.yaml", "a.yaml": NUMEL}
+    strategy = wb.from_toolkit("espnet2", files(texts))
+    assert (strategy.input_size, strategy.vocab_size, strategy.sort_by) == (70, 90, "target")
+
+
+@pytest.mark.parametrize(
+    ("toolkit", "setting", "other"),
+    [
+        ("espnet2", "backend: pytorch\nbatch-size: 32\nmaxlen-in: 512", "ESPnet1"),
+        ("espnet2", "batch-bins: 15000000\nsortagrad: 0\naccum-grad: 4", "ESPnet1"),
+        ("espnet2", "accum_grad: 4\ndataset_conf: {filter_conf: {max_length: 9}}", "WeNet"),
+        (
+            "espnet2",
+            "accum_grad: 4\ndataset_conf: {batch_conf: {batch_size: 9}}",
+            "WeNet or FunASR",
+        ),
+        ("espnet2", "dataset_conf: {batch_sampler: BatchSampler, batch_size: 9}", "FunASR"),
+        ("lhotse", {"batch_duration": 600, "max_duration": 20}, "nemo"),
+        ("fairseq", NUMEL + "batch_size: 20", "espnet2"),
+    ],
+)
+def test_another_toolkit_s_setting_is_refused_by_that_toolkit_s_name(toolkit, setting, other):
+    with pytest.raises(wb.WorkbenchError, match=f"a setting of {other}, not of {toolkit}"):
+        wb.from_toolkit(toolkit, setting)
+
+
+@pytest.fixture
+def in_samples(files):
+    """A manifest of fairseq's whose n_frames are samples: 32 utterances of 5 s."""
+    text = "the boat left the harbour at dawn and came back in the evening"
+    rows = "".join(f"u{k}\tu{k}.wav\t80000\t{text}\n" for k in range(32))
+    return wb.read(files({"train.tsv": "id\taudio\tn_frames\ttgt_text\n" + rows}))
+
+
+RAW = "fairseq-train data --task speech_to_text --max-tokens 640000 --max-source-positions 640000"
+
+
+def test_fairseq_counts_samples_where_its_manifest_does(in_samples):
+    strategy = wb.from_toolkit("fairseq", RAW)
+    assert sizes(in_samples, strategy) == [8] * 4
+    assert "640,000 padded samples" in strategy.explain(in_samples)
+    assert "1.00 of the budget" in strategy.explain(in_samples)
+
+
+def test_an_export_to_fairseq_counts_samples_where_its_manifest_does(in_samples):
+    export = wb.to_toolkit(wb.Balanced(4000), in_samples, "fairseq")
+    assert export.setting["max_tokens"] == 640_000
+    assert export.setting["max_source_positions"] >= 80_000
+    assert export.plan.batches.sizes.tolist() == [8] * 4
+
+
+def test_fairseq_s_data_config_or_a_keyword_says_that_it_counts_samples(files):
+    corpus = wb.Corpus.from_lengths([500] * 16)
+    texts = {"run.sh": f"{RAW} --config-yaml c.yaml", "data/c.yaml": "use_audio_input: true"}
+    assert sizes(corpus, wb.from_toolkit("fairseq", files(texts))) == [8, 8]
+    assert sizes(corpus, wb.from_toolkit("fairseq", RAW, length_unit="samples")) == [8, 8]
+    with pytest.warns(wb.WorkbenchWarning, match="looks like samples"):
+        assert sizes(corpus, wb.from_toolkit("fairseq", RAW)) == [16]
+
+
+@pytest.mark.parametrize(
+    ("task", "unit", "expected"),
+    [
+        ("hubert_pretraining", "frames", [2, 2, 2]),
+        ("audio_pretraining", "frames", [2, 2, 2]),
+        ("simul_speech_to_text", "frames", [6]),
+        ("translation_lev", "tokens", [6]),
+    ],
+)
+def test_fairseq_s_tasks_count_as_their_datasets_do(task, unit, expected):
+    setting = f"task: {{_name: {task}, fine_tuning: true}}\ndataset: {{max_tokens: 32000}}"
+    corpus = wb.Corpus.from_lengths([100] * 6, unit=unit)
+    assert sizes(corpus, wb.from_toolkit("fairseq", setting)) == expected
+
+
+def test_wav2vec_leaves_out_short_audio_and_counts_long_audio_as_cropped():
+    text = "--task audio_pretraining --max-tokens 64000 --min-sample-size 8000"
+    with pytest.warns(wb.WorkbenchWarning, match="shows them whole"):
+        strategy = wb.from_toolkit("fairseq", text, max_sample_size=32_000)
+    assert sizes(wb.Corpus.from_lengths([900, 900, 100, 100, 100, 49]), strategy) == [2, 3]
+
+
+def test_fairseq_s_language_models_are_previewed_with_one_sentence_a_row():
+    text = "--task language_modeling --max-tokens 40"
+    with pytest.raises(wb.WorkbenchError, match="joins sentences into blocks"):
+        wb.from_toolkit("fairseq", text)
+    strategy = wb.from_toolkit("fairseq", f"{text} --sample-break-mode eos")
+    assert sizes(wb.Corpus.from_lengths([9] * 8, unit="tokens"), strategy) == [4, 4]
+
+
+def test_a_hydra_command_overrides_its_config_and_that_its_defaults(files):
+    texts = {
+        "run.sh": "asr/train.py --config-path ../conf -cn big size=8 ~model.train_ds.shuffle",
+        "asr/train.py": "",
+        "conf/big.yaml": "defaults: [base, {trainer: many}, _self_]\nsize: 4\n"
+        "model: {train_ds: {batch_size: '${size}', most: 17, max_duration: '${.most}'}}",
+        "conf/base.yaml": "model: {train_ds: {batch_size: 1, shuffle: true, drop_last: true}}",
+        "conf/trainer/many.yaml": "devices: 4",
+    }
+    strategy = wb.from_toolkit("nemo", files(texts))
+    assert strategy.setting == {"batch_size": 8, "max_duration": 17, "drop_last": True}
+    assert strategy.world_size == 4
+
+
+def test_nemo_s_nested_loader_keys_are_read():
+    inner = {"dataset": {"max_duration": 15}, "dataloader_params": {"batch_size": 32}}
+    strategy = wb.from_toolkit("nemo", {"model": {"train_ds": inner, "dataset": {"shuffle": None}}})
+    assert strategy.setting == {"batch_size": 32, "max_duration": 15}
+
+
+def test_nemo_reads_batch_size_alone_with_lhotse_off():
+    keys = {"batch_size": 8, "use_lhotse": False, "use_bucketing": True, "batch_duration": 400}
+    with pytest.warns(wb.WorkbenchWarning, match="NeMo ignores batch_duration"):
+        strategy = wb.from_toolkit("nemo", {"model": {"train_ds": keys}})
+    assert sizes(wb.Corpus.from_lengths([100] * 16), strategy) == [8, 8]
+
+
+HPARAMS = """
+batch_size: 4
+dynamic_batching: False
+train_dataloader_opts: {batch_size: !ref <batch_size> * 2, drop_last: True, shuffle: True}
+dynamic_batch_sampler: {max_batch_len: 90, num_buckets: 5, shuffle_ex: False}
+"""
+
+
+def test_a_speechbrain_command_overrides_its_hparams_and_their_references(files):
+    path = files({"run.sh": "python train.py a.yaml --batch_size=6", "a.yaml": HPARAMS})
+    plain = wb.from_toolkit("speechbrain", path)
+    assert (plain.batch_size, plain.shuffle, plain.drop_last) == (12, True, True)
+    dynamic = wb.from_toolkit("speechbrain", path, dynamic_batching=True)
+    assert (dynamic.max_batch_length, dynamic.shuffle, dynamic.drop_last) == (90, False, False)
+
+
+def test_speechbrain_s_budget_in_feature_frames_becomes_seconds():
+    keys = {"feats_hop_size": 0.01, "max_batch_len": 20_000, "num_buckets": 20}
+    with pytest.warns(wb.WorkbenchWarning, match="which is 200 s"):
+        strategy = wb.from_toolkit("speechbrain", {"dynamic_batch_sampler": keys})
+    assert strategy.max_batch_length == 200
+
+
+def test_the_files_of_accelerate_and_the_trainer_are_read(files):
+    texts = {
+        "run.sh": "accelerate launch --config_file many.yaml run.py args.json",
+        "many.yaml": "num_processes: 4",
+        "args.json": '{\n\t"per_device_train_batch_size": 16, "accelerator_config": "a.json"}',
+        "a.json": '{"split_batches": true}',
+    }
+    strategy = wb.from_toolkit("transformers", files(texts))
+    assert (strategy.world_size, strategy.item_cap) == (4, 4)
+
+
+def train_ds(**keys):
+    return {"model": {"train_ds": {"batch_size": 32, **keys}}}
+
+
+@pytest.mark.parametrize(
+    ("toolkit", "setting", "message"),
+    [
+        ("nemo", train_ds(is_tarred=True, manifest_filepath=[["a"], ["b"]]), "length buckets"),
+        ("nemo", "batch_size=4 manifest_filepath=[[a_{0..3}],[b_{0..3}]]", "length buckets"),
+        ("nemo", train_ds(use_lhotse=True, manifest_filepath=[["a", 2], ["b", 1]]), "by weight"),
+        ("nemo", train_ds(use_lhotse=True, input_cfg="mix.yaml"), "input_cfg"),
+        ("nemo", train_ds(batch_duration=400), "no use_lhotse"),
+        ("nemo", train_ds() | {"max_duration": 9}, "outside train_ds"),
+        ("nemo", train_ds() | {"trainer": {"devices": -1}}, "devices=-1"),
+        ("nemo", train_ds() | {"defaults": ["base"]}, "cannot find base.yaml"),
+        ("nemo", train_ds(sampler={"batch_size": 9}), "train_ds.sampler.batch_size"),
+        ("nemo", "python a.py model.train_ds.batch_size=4", "the config that a.py loads"),
+        ("espnet2", "encoder: conformer\nbatch_size: 32", 'pass feats_type="raw"'),
+        ("espnet2", "./asr.sh --speed_perturb_factors '0.9 1.1'", "speed_perturb_factors"),
+        ("espnet2", "./asr.sh --num_splits_asr 4", "num_splits_asr"),
+        ("espnet2", "./run.sh --asr_args '--batch_size 8'", "passes flags of its own"),
+        ("espnet2", "frontend: embed\nbatch_size: 8", 'pass sort_by="target"'),
+        ("espnet2", "./st.sh --ngpu 1", "source transcripts"),
+        ("espnet2", {"batch_size": 8, "num_iters_per_epoch": 500}, "num_iters_per_epoch"),
+        ("espnet2", {"train_shape_file": ["speech_mix", "speech_ref1"]}, "speech_ref1"),
+        ("fairseq", "--task mine --max-tokens 9", "'mine' is not known"),
+        ("fairseq", "--task multilingual_translation --max-tokens 9", "each language pair"),
+        ("fairseq", "--max-tokens 9 --update-freq 1 4", "changes by epoch"),
+        ("speechbrain", "batch_size: 8\ndataloader_opts: !include:a.yaml", "dataloader_opts"),
+        ("speechbrain", {"batch_size": 8, "sentence_len": 3}, "sentence_len"),
+        ("transformers", "--per_device_train_batch_size 8 --block_size 512", "block_size"),
+    ],
+)
+def test_what_the_preview_does_not_follow_is_named(toolkit, setting, message):
+    with pytest.warns(wb.WorkbenchWarning, match=re.escape(message)):
+        strategy = wb.from_toolkit(toolkit, setting)
+    assert message in " ".join(strategy.explain().split())
+
+
+@pytest.fixture
+def slow_frames():
+    """20 utterances of 2 s, in frames of 20 ms."""
+    return changed(wb.Corpus.from_lengths(np.full(20, 100)), frame_shift=0.02)
+
+
+@pytest.mark.parametrize(
+    ("toolkit", "setting"),
+    [
+        ("lhotse", "SimpleCutSampler(cuts, max_duration=10)"),
+        ("nemo", {"batch_duration": 10}),
+        ("speechbrain", {"max_batch_length": 10, "bucket_boundaries": [1, 2]}),
+        ("espnet2", {"batch_type": "length", "batch_bins": 159_999, "feats_type": "raw"}),
+        ("fairseq", {"task": "audio_finetuning", "max_tokens": 160_000}),
+    ],
+)
+def test_seconds_and_samples_follow_the_corpus_s_frame_shift(slow_frames, toolkit, setting):
+    strategy = wb.from_toolkit(toolkit, setting)
+    assert sizes(slow_frames, strategy) == [5] * 4
+    assert "1.00 of the budget" in strategy.explain(slow_frames)
+
+
+def test_exports_follow_the_corpus_s_frame_shift(slow_frames):
+    def setting(toolkit, strategy=wb.Balanced(500), **options):  # noqa: B008
+        return wb.to_toolkit(strategy, slow_frames, toolkit, **options).setting
+
+    assert setting("lhotse", hard_cap=False)["max_duration"] == 10
+    assert setting("speechbrain")["max_batch_length"] == 10
+    assert setting("nemo")["bucket_duration_bins"] == [2.06]
+    assert setting("fairseq", wb.from_toolkit("lhotse", {"max_duration": 10}))["max_tokens"] == 500

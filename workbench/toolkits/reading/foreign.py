@@ -1,0 +1,55 @@
+"""Telling a setting of another toolkit, whose keys of the same names mean something else."""
+
+from workbench.errors import WorkbenchError
+from workbench.toolkits.reading.found import Found
+
+#: Keys and sections that only one toolkit has.
+_MARKS = {
+    "nemo": ("train_ds", "batch_duration", "bucket_duration_bins"),
+    "espnet2": ("batch_bins", "fold_length", "train_shape_file", "asr_config", "asr_args"),
+    "speechbrain": ("max_batch_length", "train_dataloader_opts", "dataloader_options"),
+    "fairseq": ("required_batch_size_multiple", "distributed_training", "max_sentences"),
+    "transformers": ("per_device_train_batch_size",),
+    "lhotse": ("max_cuts", "bucketing_sampler"),
+}
+#: Toolkits that are not previewed, and share key names with ESPnet2: their marks, and the
+#: strategy that is nearest to their rule.
+_RELATIVES = {
+    "WeNet": (
+        ("max_frames_in_batch", "filter_conf", "sort_conf", "shuffle_conf", "collate_conf"),
+        "wb.TokenBudget for its dynamic batches, or wb.FixedSize for its static ones",
+    ),
+    "FunASR": (
+        ("dataset_conf.batch_sampler", "dataset_conf.index_ds", "train_data_set_list"),
+        "wb.TokenBudget for its batches by length, or wb.FixedSize for those by example",
+    ),
+    "WeNet or FunASR": (("dataset_conf",), "wb.TokenBudget or wb.FixedSize"),
+    "ESPnet1": (
+        (
+            *("maxlen_in", "maxlen_out", "sortagrad", "batch_count", "batch_sort_key", "backend"),
+            *("batch_frames_in", "batch_frames_out", "batch_frames_inout", "model_module"),
+            *("mtlalpha", "elayers", "n_iter_processes"),
+        ),
+        "wb.Adaptive for maxlen-in and maxlen-out, or wb.FrameSum for batch-frames",
+    ),
+}
+
+
+def require_own(found: Found, toolkit: str) -> None:
+    names = {".".join(place[:depth]) for place in found.written for depth in (1, 2)}
+    inner = {part for place in found.written if place[0] == "dataset_conf" for part in place}
+    names |= inner | ({"train_ds"} if found.has_section("train_ds") else set())
+    own = names.intersection(_MARKS[toolkit])
+    for other, (marks, nearest) in _RELATIVES.items():
+        mark = next((mark for mark in marks if mark in names), None)
+        if mark and (toolkit == "espnet2" or (not own and other != "ESPnet1")):
+            raise WorkbenchError(
+                f"{mark} shows this to be a setting of {other}, not of {toolkit}. {other} batches "
+                f"by rules of its own, which from_toolkit does not read; the nearest is {nearest}"
+            )
+    for other, marks in _MARKS.items():
+        if not own and (mark := next((mark for mark in marks if mark in names), None)):
+            raise WorkbenchError(
+                f"{mark} shows this to be a setting of {other}, not of {toolkit}; "
+                f"pass {other!r} as the toolkit"
+            )
