@@ -34,6 +34,7 @@ pytestmark = pytest.mark.filterwarnings("error::workbench.WorkbenchWarning")
         'opts="--lr 1"\nopts+=" --max-duration 100"\n./train.py $opts',
         "if [ $stage -le 1 ]; then\n most=100\n ./train.py --max-duration $most\nfi",
         "cat <<EOF\nit's --max-duration 7\nEOF\n./train.py --max-duration 100",
+        "```yaml\nmax_duration: 100\n```",
         "--seed 1\n--max-duration 100",
         "shuffle=true max_duration=100",
     ],

@@ -45,6 +45,11 @@ def test_a_key_that_is_changed_later_does_not_keep_its_source():
     assert rows(strategy)["num_buckets"] == (5, "used", "set after the import")
 
 
+def test_a_loader_s_state_does_not_hold_the_rest_of_the_config():
+    strategy = wb.from_toolkit("icefall", COMMAND)
+    assert strategy.arguments == eval(repr(strategy)).arguments
+
+
 def test_the_text_and_the_html_have_the_listing():
     strategy = wb.from_toolkit("icefall", COMMAND)
     for form in (strategy.explain(), strategy._repr_html_().replace("&#x27;", "'")):

@@ -40,7 +40,7 @@ def test_icefall_s_budget_has_a_default_and_a_call_keeps_lhotse_s():
 
 def test_asr_sh_s_config_is_read_beneath_its_arguments(files):
     command = (
-        "config=train_asr.yaml\n./asr.sh --ngpu 4 --nbpe 5000 --asr_config $config --batch_size 1 "
+        "config=train_asr.yaml\n./asr.sh --ngpu 4 --nbpe 5000 --asr_config $config "
         "--asr_args '--accum_grad 2' --lm_args '--batch_bins 7' --inference_args '--batch_size 3'"
     )
     config = NUMEL + "accum_grad: 9\nbatch_size: 12"
@@ -56,6 +56,12 @@ def test_asr_sh_s_config_is_read_beneath_its_arguments(files):
         "min_wav_duration": 0.1,
         "max_wav_duration": 20,
     }
+
+
+def test_asr_sh_s_own_batch_size_is_for_decoding(files):
+    texts = {"run.sh": "./asr.sh --batch_size 1 --asr_config a.yaml", "a.yaml": "batch_size: 12"}
+    with pytest.warns(wb.WorkbenchWarning, match="asr.sh decodes with it"):
+        assert wb.from_toolkit("espnet2", files(texts)).batch_size == 12
 
 
 def test_asr_sh_leaves_out_long_utterances_and_folds_by_samples():

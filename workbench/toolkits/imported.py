@@ -91,6 +91,10 @@ class Imported(Strategy):
     def for_ranks(self, world_size: int) -> Strategy:
         return dataclasses.replace(self, world_size=world_size)
 
+    @property
+    def arguments(self) -> dict[str, str]:
+        return {name: code for name, code in super().arguments.items() if name[0] != "_"}
+
     def for_corpus(self, corpus: Corpus) -> Self:
         """The same setting, with `input_cap` in this corpus's frames."""
         return dataclasses.replace(self, _units=Units.of(corpus))
@@ -125,11 +129,11 @@ class Imported(Strategy):
         own = {
             row.key: row for row in self._rows if row.key in self._keys() and row.status != ASIDE
         }
-        rows, ignored = [], self._ignored()
+        rows, ignored = [], self._ignored() | ({"oversize"} if self.oversize == "error" else set())
         for field in dataclasses.fields(self):
             if (name := field.name) not in self._keys():
                 continue
-            value, ours = _plain(getattr(self, name)), ("world_size", "oversize", *self._of_preview)
+            value, ours = _plain(getattr(self, name)), ("world_size", *self._of_preview)
             whose = "the preview's" if name in ours else f"{self.title}'s"
             row = own.get(name, Row(name, _plain(field.default), DEFAULT, whose))
             if row.value != value:

@@ -75,7 +75,9 @@ class EspnetReader(Reader):
 
     def prepare(self, found: Found) -> None:
         if found.script.suffix == ".sh" and (key := found.written.pop(("batch_size",), None)):
-            found.leave(key, f"{found.script.name} decodes with it")
+            why = f"{found.script.name} decodes with it, and trains by its config"
+            found.leave(key, why)
+            found.cautions.append(f"--batch_size is not in the preview: {why}")
             found.dealt_with.remove(key.place)  # the config's key of that name still counts
         for key in list(found.written.values()):
             if key.name.endswith("_args") and _CONFIG_FLAG.fullmatch(key.name) and key.value:
@@ -225,7 +227,7 @@ class EspnetReader(Reader):
                 found.imply(
                     "input_size" if side == "input" else "vocab_size", int(match[1]), path.name
                 )
-            elif match and side == "target":
+            elif match and side == "target" and found.get("batch_type") == "numel":
                 found.imply("vocab_size", 1, path.name)
 
     def _uncounted(self, found: Found, what: str) -> None:

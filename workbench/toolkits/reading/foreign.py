@@ -8,7 +8,7 @@ _MARKS = {
     "nemo": ("train_ds", "batch_duration", "bucket_duration_bins"),
     "espnet2": ("batch_bins", "fold_length", "train_shape_file", "asr_config", "asr_args"),
     "speechbrain": ("max_batch_length", "train_dataloader_opts", "dataloader_options"),
-    "fairseq": ("required_batch_size_multiple", "distributed_training", "max_sentences"),
+    "fairseq": ("required_batch_size_multiple", "max_sentences"),
     "transformers": ("per_device_train_batch_size",),
     "lhotse": ("max_cuts", "bucketing_sampler"),
 }
@@ -42,7 +42,8 @@ def require_own(found: Found, toolkit: str) -> None:
     own = names.intersection(_MARKS[toolkit])
     for other, (marks, nearest) in _RELATIVES.items():
         mark = next((mark for mark in marks if mark in names), None)
-        if mark and (toolkit == "espnet2" or (not own and other != "ESPnet1")):
+        # Some marks are ordinary words, which tell only among ESPnet2's keys.
+        if mark and (toolkit == "espnet2" or (not own and other in ("WeNet", "FunASR"))):
             raise WorkbenchError(
                 f"{mark} shows this to be a setting of {other}, not of {toolkit}. {other} batches "
                 f"by rules of its own, which from_toolkit does not read; the nearest is {nearest}"

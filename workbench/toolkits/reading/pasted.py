@@ -19,6 +19,7 @@ from workbench.toolkits.reading.shell import Command, commands
 Setting = Mapping[str, Any] | PathLike
 
 _FILE_NAME = re.compile(r"[^\s=]+\.(ya?ml|json|sh|py|conf|txt)")
+_FENCE = re.compile(r"^[ \t]*```\w*[ \t\r]*$", re.M)
 _NOT_TRAINING = re.compile(r"prep|infer|export|interactive|lm_train")
 
 
@@ -39,7 +40,9 @@ def parse(setting: Setting, reader: Reader, toolkit_name: str) -> Found:
         text, called, source = text_of(setting), str(setting), Path(setting).name
         found.folders.insert(0, Path(setting).expanduser().parent)
     try:
-        _read_text(textwrap.dedent(text.replace("\xa0", " ")), source, found, reader)
+        _read_text(
+            textwrap.dedent(_FENCE.sub("", text).replace("\xa0", " ")), source, found, reader
+        )
     except (SyntaxError, ValueError) as error:
         raise WorkbenchError(
             f"cannot read {called} ({error}); write it as in 'max_tokens: 4096' or "

@@ -21,7 +21,6 @@ _VARIABLE = re.compile(rf"\\.|{_COMPUTED}|{_BRACED}|\$(?:[A-Za-z_]\w*|[@*\d])")
 _PARAMETER = re.compile(r"\$\{?([A-Za-z_]\w*|[@*\d])(?:(:?[-=])(.*)\}|\}?)")
 _HERE_DOCUMENT = re.compile(r"<<-? *['\"]?(\w+)['\"]?([^\n]*)\n.*?^\s*\1$", re.DOTALL | re.M)
 _WHICH = re.compile(r"(?:\$\(|`)which ([\w.-]+)[)`]")
-_FENCE = re.compile(r"^\s*```\w*\s*$", re.M)
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.DOTALL)
 #: A flag, or one of Hydra's overrides: no program has such a name.
 _ARGUMENT = re.compile(r"--[A-Za-z]|[+~]+[A-Za-z_][\w.]*=|\w+\.[\w.]+=")
@@ -39,7 +38,7 @@ class Command:
 
 def commands(text: str) -> list[Command]:
     """Text that runs nothing, as "a=1 b=2", is the arguments of one command."""
-    text = _HERE_DOCUMENT.sub(r"\2", _FENCE.sub("", text.replace("\r\n", "\n")))
+    text = _HERE_DOCUMENT.sub(r"\2", text.replace("\r\n", "\n"))
     found: list[Command] = []
     # A variable is None where its value depends on a condition or a loop.
     known: dict[str, str | None] = {}
