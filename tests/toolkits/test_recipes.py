@@ -1,13 +1,12 @@
 """Whatever decides a recipe's batches is followed, or else named in a warning or a refusal."""
 
+import json
 import re
 
 import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.corpus.corpus import changed
-from workbench.corpus.origin import Origin
 
 pytestmark = pytest.mark.filterwarnings("error::workbench.WorkbenchWarning")
 
@@ -64,6 +63,12 @@ def test_asr_sh_s_own_batch_size_is_for_decoding(files):
         assert wb.from_toolkit("espnet2", files(texts)).batch_size == 12
 
 
+def test_run_sh_s_own_flags_are_pointed_out(files):
+    texts = {"command.txt": "./run.sh --asr_config a.yaml", "a.yaml": "batch_size: 12"}
+    with pytest.warns(wb.WorkbenchWarning, match="run.sh passes flags of its own to asr.sh"):
+        assert wb.from_toolkit("espnet2", files(texts)).batch_size == 12
+
+
 def test_asr_sh_leaves_out_long_utterances_and_folds_by_samples():
     text = "./asr.sh --max_wav_duration 30 --asr_speech_fold_length 512"
     strategy = wb.from_toolkit("espnet2", text)
@@ -109,10 +114,10 @@ def test_espnet_s_shape_files_say_what_they_count(files):
     assert (strategy.feats_type, strategy.input_size) == (None, 83)
 
 
-def test_espnet_counts_samples_if_the_corpus_s_shape_file_did():
-    origin = Origin(length="speech_shape", unit="samples", sample_rate=8000)
-    corpus = changed(wb.Corpus.from_lengths([100] * 6), _origin=origin)
-    strategy = wb.from_toolkit("espnet2", {"batch_type": "length", "batch_bins": 16_000})
+def test_espnet_counts_samples_if_the_corpus_s_shape_file_did(files):
+    path = files({"speech_shape": "".join(f"u{k} 8200\n" for k in range(6))})
+    corpus = wb.read(path, unit="samples", sample_rate=8000)
+    strategy = wb.from_toolkit("espnet2", {"batch_type": "length", "batch_bins": 17_000})
     assert sizes(corpus, strategy) == [3, 3]
 
 
@@ -288,7 +293,7 @@ def train_ds(**keys):
         ("espnet2", "encoder: conformer\nbatch_size: 32", 'pass feats_type="raw"'),
         ("espnet2", "./asr.sh --speed_perturb_factors '0.9 1.1'", "speed_perturb_factors"),
         ("espnet2", "./asr.sh --num_splits_asr 4", "num_splits_asr"),
-        ("espnet2", "./run.sh --asr_args '--batch_size 8'", "passes flags of its own"),
+        ("espnet2", "./enh.sh --enh_args '--batch_size 8'", "enh.sh"),
         ("espnet2", "frontend: embed\nbatch_size: 8", 'pass sort_by="target"'),
         ("espnet2", "./st.sh --ngpu 1", "source transcripts"),
         ("espnet2", {"batch_size": 8, "num_iters_per_epoch": 500}, "num_iters_per_epoch"),
@@ -308,9 +313,15 @@ def test_what_the_preview_does_not_follow_is_named(toolkit, setting, message):
 
 
 @pytest.fixture
-def slow_frames():
-    """20 utterances of 2 s, in frames of 20 ms."""
-    return changed(wb.Corpus.from_lengths(np.full(20, 100)), frame_shift=0.02)
+def slow_frames(files, tmp_path):
+    """20 cuts of 2 s, in frames of 20 ms."""
+    np.save(tmp_path / "f.npy", np.zeros((100, 4), np.float32))
+    span = {"start": 0, "duration": 2.0}
+    features = span | {"type": "fbank", "num_frames": 100, "num_features": 4, "frame_shift": 0.02}
+    features |= {"storage_type": "numpy_files", "storage_path": ".", "storage_key": "f.npy"}
+    cut = span | {"channel": 0, "supervisions": [], "features": features, "type": "MonoCut"}
+    lines = (json.dumps({"id": f"c{k}"} | cut) for k in range(20))
+    return wb.read(files({"cuts.jsonl": "\n".join(lines)}))
 
 
 @pytest.mark.parametrize(
@@ -330,7 +341,8 @@ def test_seconds_and_samples_follow_the_corpus_s_frame_shift(slow_frames, toolki
 
 
 def test_exports_follow_the_corpus_s_frame_shift(slow_frames):
-    def setting(toolkit, strategy=wb.Balanced(500), **options):  # noqa: B008
+    def setting(toolkit, strategy=None, **options):
+        strategy = strategy or wb.Balanced(500)
         return wb.to_toolkit(strategy, slow_frames, toolkit, **options).setting
 
     assert setting("lhotse", hard_cap=False)["max_duration"] == 10
