@@ -338,6 +338,7 @@ def test_seconds_and_samples_follow_the_corpus_s_frame_shift(slow_frames, toolki
     strategy = wb.from_toolkit(toolkit, setting)
     assert sizes(slow_frames, strategy) == [5] * 4
     assert "1.00 of the budget" in strategy.explain(slow_frames)
+    assert wb.plan(slow_frames, strategy).metrics()["peak"] == pytest.approx(1, abs=0.01)
 
 
 def test_exports_follow_the_corpus_s_frame_shift(slow_frames):

@@ -233,7 +233,7 @@ class Plan:
         return measure(
             *(self.corpus, self.batches, self.rank_costs(), self.update_of),
             accumulate=self.accumulate,
-            budget=self.strategy.input_cap,
+            budget=self.strategy.for_corpus(self.corpus).input_cap,
             following=following.batches,
         )
 
@@ -251,7 +251,8 @@ class Plan:
         members = self.batches.flat()
         if not is_weighted(self.corpus):
             members = np.flatnonzero(np.bincount(members))
-        budget = budget or self.strategy.input_cap or int(self.shapes[:, :2].prod(axis=1).max())
+        budget = budget or self.strategy.for_corpus(self.corpus).input_cap
+        budget = budget or int(self.shapes[:, :2].prod(axis=1).max())
         if self.strategy.packs:
             own = self.strategy.items(self.corpus).input_widths[members]
             return max(1, -(-int(own.clip(max=budget).sum()) // budget))

@@ -127,6 +127,10 @@ class Strategy(ABC):
         """The padded input size that `peak` is measured against."""
         return None
 
+    def for_corpus(self, corpus: Corpus) -> "Strategy":
+        """Itself, with `input_cap` in this corpus's frames, if it has a budget in other units."""
+        return self
+
     @property
     def item_cap(self) -> int | None:
         return None

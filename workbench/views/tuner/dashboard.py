@@ -104,7 +104,8 @@ class Tuner(Panel):
         self._corpus, self._cost, self._shared = corpus, cost, shared
         self._opening, strategy, budget = opening, opening.strategy, usual_budget(corpus)
         if not opening.reason:
-            budget = max(strategy.input_cap or budget, int(corpus.input_lengths.max()) + 1)
+            cap = strategy.for_corpus(corpus).input_cap
+            budget = max(cap or budget, int(corpus.input_lengths.max()) + 1)
         starts = usual_strategies(corpus, budget)
         starts = {
             "Balanced": starts.pop("Balanced"),

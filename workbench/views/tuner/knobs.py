@@ -125,7 +125,8 @@ def _mark_off(limit: Any) -> None:
 def _usual_cap(name: str, start: Strategy, corpus: Corpus) -> int:
     """Where a budget that is off would begin to matter."""
     inputs, targets = corpus.input_lengths, corpus.target_lengths
-    budget = getattr(start, "row_length", None) or start.input_cap or 8 * int(inputs.max() + 1)
+    cap = start.for_corpus(corpus).input_cap
+    budget = getattr(start, "row_length", None) or cap or 8 * int(inputs.max() + 1)
     if name == "budget" or targets is None:
         return budget
     return max(int(targets.max() + 1), int(budget * targets.sum() / max(1, inputs.sum())))
