@@ -137,3 +137,9 @@ def test_hours_and_pace_follow_the_frame_shift():
     found = wb.check(changed(wb.read(table), frame_shift=0.02))
     assert found.hours.tolist() == [10 / 3600]
     assert found.detail.tolist() == ["20 characters a second; the median is 2"]
+
+
+def test_what_a_reader_noted_follows_its_rows_through_a_selection():
+    faults = (("cut supervision", np.array([2]), "a sentence runs past its end"),)
+    corpus = changed(wb.Corpus.from_lengths([5, 6, 7]), _faults=faults).select([2, 0])
+    assert problems(corpus) == [["2", "cut supervision"]]

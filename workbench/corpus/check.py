@@ -181,7 +181,7 @@ def _duplicates(corpus: Corpus) -> Iterator[Finding]:
 
 def _noted(corpus: Corpus) -> Iterator[Finding]:
     """What the reader found in the manifest."""
-    for problem, rows, detail in getattr(corpus, "_faults", None) or ():
+    for problem, rows, detail in corpus._faults or ():
         for i in _where(np.isin(corpus._row_numbers, rows)):
             yield Finding(i, problem, detail)
 
