@@ -18,6 +18,7 @@ from workbench.config.schema import Config
 from workbench.corpus.check import find_problems, problem_table
 from workbench.corpus.corpus import Corpus, model_of
 from workbench.corpus.read import read
+from workbench.corpus.summary import parts_of
 from workbench.errors import WorkbenchError, plural, require_int, some
 from workbench.messages import for_command
 from workbench.models.build import as_model_sees
@@ -27,6 +28,7 @@ _VERSION = 1
 _READ_OPTIONS = (
     *("format", "unit", "sample_rate", "root", "tokenizer"),
     *("length_column", "text_column", "input_column", "split", "allow_commands"),
+    *("channel", "frame_shift"),
 )
 _COLUMNS = {
     **dict.fromkeys(("input_padding", "target_padding", "idle", "waste"), "{:.1%}"),
@@ -136,6 +138,8 @@ def _as_data(
             "input_lengths": spread(corpus.input_lengths),
             "target_lengths": spread(corpus.target_lengths),
             "columns": list(corpus.columns),
+            "frame_shift": corpus.frame_shift if corpus.unit == "frames" else None,
+            "parts": [part._asdict() for part in parts_of(corpus)[1:]],
             "counted_for": str(inputs) if (inputs := model_of(corpus)) else None,
             "notes": [_worded(note) for note in corpus.notes],
         },

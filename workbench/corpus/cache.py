@@ -11,6 +11,7 @@ from typing import Any
 
 from workbench.corpus.corpus import Corpus, changed, unweighted
 from workbench.corpus.formats.espnet import CACHE_KEY, CACHE_TOKENIZER, CACHE_VERSION
+from workbench.corpus.manifests.frame_shift import USUAL_SHIFT
 from workbench.corpus.read import read
 from workbench.corpus.tokenizer import with_spelt_ids
 from workbench.errors import WorkbenchError, require_int, some
@@ -60,7 +61,8 @@ def cache_features(
                 shutil.rmtree(scratch, ignore_errors=True)
     except OSError as error:
         raise WorkbenchError(f"cannot write {folder}: {error.strerror or error}") from error
-    cached = changed(read(folder / "data.json"), columns=corpus.columns, _mixture=corpus._mixture)
+    cached = changed(read(folder / "data.json"), frame_shift=corpus.frame_shift)
+    cached = changed(cached, columns=corpus.columns, _mixture=corpus._mixture)
     if corpus.texts is None:
         return cached
     # The folder holds no code of a user's own tokenizer.
@@ -81,7 +83,8 @@ def _holds(folder: Path, about: dict[str, Any]) -> bool:
     if not folder.exists() or (folder.is_dir() and not os.listdir(folder)):
         return False
     try:
-        if json.loads((folder / "data.json").read_bytes())[CACHE_KEY] == about:
+        stored = json.loads((folder / "data.json").read_bytes())[CACHE_KEY]
+        if stored | {"frame_shift": None} == about | {"frame_shift": None}:  # it may lack one
             return True
     except (OSError, ValueError, LookupError, TypeError, RecursionError):
         pass
@@ -118,6 +121,8 @@ def _write(corpus: Corpus, folder: Path, about: dict[str, Any], compress: bool, 
                 }
     if corpus.texts is not None:
         corpus.tokenizer.save(folder / CACHE_TOKENIZER)
+    if corpus.frame_shift != USUAL_SHIFT:
+        about = about | {"frame_shift": corpus.frame_shift}
     manifest = {CACHE_KEY: about, "utts": utterances}
     write_whole(folder / "data.json", json.dumps(manifest, ensure_ascii=False))
 

@@ -25,6 +25,7 @@ from workbench.corpus.lengths import (
 from workbench.corpus.mixture import Mask, Mixture
 from workbench.corpus.origin import Origin
 from workbench.corpus.sources import Kind, Source, TextSource, read_checked, require_strings
+from workbench.corpus.summary import summary_of
 from workbench.corpus.token_ids import Spelt, tokenizer_of_numbers
 from workbench.corpus.tokenizer import Tokenizer, pair_of
 from workbench.corpus.tolerance import Tolerance
@@ -375,28 +376,7 @@ class Corpus:
         return str(self.summary())
 
     def summary(self) -> Message:
-        size = f"{self.input_lengths.sum():,} tokens"
-        if self.hours is not None:
-            size = f"{self.hours:,.2f} h" if self.hours >= 0.1 else f"{self.hours * 3600:.0f} s"
-        lines = [f"{self.name}: {len(self):,} items, {size}"]
-        for side, lengths, unit in (
-            ("inputs", self.input_lengths, self.unit),
-            ("targets", self.target_lengths, self.target_unit),
-        ):
-            if lengths is not None and len(lengths):
-                lines.append(
-                    f"  {side}: {lengths.min():,} to {lengths.max():,} {unit}, "
-                    f"median {np.median(lengths):,.0f}"
-                )
-        if self.columns:
-            lines.append(f"  columns: {', '.join(self.columns)}")
-        if self._mixture and self._mixture.is_weighted:
-            shares = self._mixture.shares(self._mixture.totals(self.input_lengths))
-            parts = (f"{x:.1%} {name}" for name, x in zip(self._mixture.names, shares, strict=True))
-            lines.append(f"  an epoch: {', '.join(parts)}")
-        if self._model:
-            lines.append(f"  counted for {self._model}")
-        return Message("\n".join(lines), *(Message("\n  note: ", note) for note in self.notes))
+        return summary_of(self)
 
     def _repr_html_(self) -> str:
         from workbench.views.html import corpus_html

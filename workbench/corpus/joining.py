@@ -16,7 +16,7 @@ from workbench.corpus.lengths import word_counts
 from workbench.corpus.manifests.builder import alerted
 from workbench.corpus.mixture import Mixture
 from workbench.corpus.origin import Origin
-from workbench.corpus.sources import Kind, Source, read_checked
+from workbench.corpus.sources import Kind, Source, Whereabouts, read_checked
 from workbench.errors import WorkbenchError, plural, some, warn
 from workbench.features.fbank import Filterbank
 from workbench.lazy import AnyStrings, Chained, Numbered, Picked, in_chunks
@@ -310,6 +310,10 @@ class Joined(Source):
         part, own = self._holder(row)
         return part.header(own)
 
+    def _whereabouts(self, row: int) -> Whereabouts:
+        part, own = self._holder(row)
+        return part._whereabouts(own)
+
     def _holder(self, row: int) -> tuple[Source, int]:
         k = bisect.bisect(self._starts.data, row) - 1
         return self.parts[k], row - self._starts.item(k)
@@ -343,6 +347,9 @@ class Computed(Source):
 
     def header(self, row: int) -> Source.Header | None:
         return self.audio.header(row)
+
+    def _whereabouts(self, row: int) -> Whereabouts:
+        return self.audio._whereabouts(row)
 
     def _shards(self, rows: Ints | None) -> Iterator[Shard]:
         return self.audio._shards(rows)

@@ -25,6 +25,15 @@ _ARRAYS = {
 }
 
 
+class Whereabouts(NamedTuple):
+    """Where a row lies, as far as can be told without opening anything."""
+
+    name: str
+    start: float = 0
+    #: −1 is the mean of all.
+    channel: int = -1
+
+
 class Source(ABC):
     """Subclass it, and give an instance to `Corpus.from_source`. Rows count from 0.
 
@@ -67,6 +76,9 @@ class Source(ABC):
     def header(self, row: int) -> Header | None:
         """A row's length, for `from_source` and `check`. By default the row is read for it."""
         return measured(self, row)
+
+    def _whereabouts(self, row: int) -> Whereabouts:
+        return Whereabouts(f"row {row}")
 
     def _shards(self, rows: Ints | None) -> Iterator[Shard]:
         """The shards that these rows, or all, lie in. Some may have to be unpacked."""

@@ -6,12 +6,13 @@ from a notebook that it does not trust yet. Every text from a user passes throug
 
 import base64
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import TYPE_CHECKING
 
 from workbench.batching.plan import Plan
 from workbench.corpus.corpus import Corpus, mixture_of, model_of
+from workbench.corpus.summary import parts_of
 from workbench.costs.model import CostModel
 from workbench.errors import plural, some
 from workbench.views import headlines, pictures
@@ -99,14 +100,18 @@ def table(frame: "pd.DataFrame", *, index: bool = True) -> str:
     shown = frame.reset_index(allow_duplicates=True) if index else frame
     sides = ["right" if dtype.kind in "iuf" else "left" for dtype in shown.dtypes]
     names = [str(name) for name in shown.columns]
+    rows = (
+        "".join(_cell(*cell) for cell in zip(names, row, sides, strict=True))
+        for row in shown.itertuples(index=False, name=None)
+    )
+    return _table(names, sides, rows)
+
+
+def _table(names: Sequence[str], sides: Sequence[str], rows: Iterable[str]) -> str:
     head = "".join(
         f'<th title="{escape(headlines.MEANINGS.get(name, ""))}" style="{_CELL}{side}">'
         f"{escape(name).replace('_', '_<wbr>')}</th>"
         for name, side in zip(names, sides, strict=True)
-    )
-    rows = (
-        "".join(_cell(*cell) for cell in zip(names, row, sides, strict=True))
-        for row in shown.itertuples(index=False, name=None)
     )
     return (
         '<div style="overflow-x:auto"><table style="border-collapse:collapse;font-size:12px;'
@@ -115,11 +120,20 @@ def table(frame: "pd.DataFrame", *, index: bool = True) -> str:
     )
 
 
+def what_was_read(corpus: Corpus) -> str:
+    if not (parts := parts_of(corpus)):
+        return ""
+    return _table(
+        parts[0], ["left"] * 3, ("".join(_cell("", x, "left") for x in part) for part in parts[1:])
+    )
+
+
 def corpus_html(corpus: Corpus) -> str:
     parts = [heading(corpus.name), tiles(headlines.of_corpus(corpus))]
     if len(corpus):
         charts = (pictures.histogram(corpus, side) for side in pictures.sides_of(corpus))
         parts.append(f"<div>{''.join(picture(chart, 340, 140) for chart in charts)}</div>")
+    parts.append(what_was_read(corpus))
     if mixture_of(corpus):
         parts.append(table(corpus.shares().drop(columns="seen_in_run")))
     if corpus.columns:

@@ -44,6 +44,7 @@ def write_report(
     body = [
         html.tiles(headlines.of_corpus(corpus)),
         *(to_svg(pictures.histogram(corpus, side), 920 // len(sides), 200) for side in sides),
+        html.what_was_read(corpus),
         *(html.note(f"Note: {text}") for text in corpus.notes),
         "<h2>Problems</h2>",
         *_problems(problems),

@@ -225,6 +225,13 @@ def test_stored_frames_keep_their_count_and_their_hours(tmp_path, put, name):
     assert (twice.shares()["hours"] * 3600).tolist() == pytest.approx([40, 20])
 
 
+def test_a_cache_of_features_keeps_their_shift(tmp_path, put):
+    corpus = wb.read(lhotse_features(tmp_path, put))
+    for _ in "written", "found":
+        assert wb.cache_features(corpus, tmp_path / "cache").frame_shift == 0.02
+    assert wb.read(tmp_path / "cache").hours == corpus.hours
+
+
 def test_a_frame_shift_can_be_given_where_nothing_shows_it(put, clip):
     corpus = wb.read(put("m.csv", "n_frames\n100\n"), frame_shift=0.04)
     assert corpus.hours * 3600 == pytest.approx(4)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from workbench.arrays import Floats, Ints
 from workbench.corpus.manifests.sources import Clips, StoredAudio
-from workbench.corpus.sources import Source
+from workbench.corpus.sources import Source, Whereabouts
 from workbench.storage.arrow import clips_in
 from workbench.storage.audio import Sound
 from workbench.storage.kaldi import Place, read_matrix, read_shape
@@ -47,6 +47,9 @@ class Places:
         place = self.places.item(row)
         return shard.name_of(place), shard.span(place, self.sizes.item(row))
 
+    def shard_name(self, row: int) -> str:
+        return self.shards[0 if self.which is None else self.which.item(row)].path
+
     def holding(self, rows: Ints | None) -> Iterator[Shard]:
         if rows is None or self.which is None:
             return iter(self.shards)
@@ -61,6 +64,9 @@ class ShardAudio(Clips):
 
     def __len__(self) -> int:
         return len(self.places)
+
+    def _whereabouts(self, row: int) -> Whereabouts:
+        return super()._whereabouts(row)._replace(name=self.places.shard_name(row))
 
     def _file(self, row: int) -> Sound:
         name, span = self.places.find(row)
@@ -84,6 +90,9 @@ class ShardMatrices(Source):
 
     def read(self, rows: Ints) -> list[Floats]:
         return [self._matrix(row) for row in rows.tolist()]
+
+    def _whereabouts(self, row: int) -> Whereabouts:
+        return Whereabouts(self.places.shard_name(row))
 
     def _place(self, row: int) -> Place:
         name, span = self.places.find(row)

@@ -12,7 +12,7 @@ import numpy as np
 
 from workbench.arrays import Floats, Ints, Reals
 from workbench.corpus.manifests.paths import Locator, NotAllowedError, is_command
-from workbench.corpus.sources import Source
+from workbench.corpus.sources import Source, Whereabouts
 from workbench.features.fbank import frames_of_samples
 from workbench.lazy import AnyStrings
 from workbench.storage.audio import Sound, embedded, read_audio, read_header
@@ -56,6 +56,9 @@ class StoredMatrices(Source):
             if plain and not path.endswith(".gz") and len(self._archives) < _MOST_ARCHIVES:
                 self._archives[written] = path
         return x.astype(np.float32, copy=False)
+
+    def _whereabouts(self, row: int) -> Whereabouts:
+        return Whereabouts(self.entries[row])
 
     def _unread(self, row: int, archives: OpenArchives) -> UnreadMatrix | None:
         written, _, offset = self.entries[row].rpartition(":")
@@ -135,6 +138,10 @@ class Clips(Source):
             frames, stated.rate, placeholder=stated.placeholder, segment=seconds < math.inf
         )
 
+    def _whereabouts(self, row: int) -> Whereabouts:
+        start, channel = _value(self.starts, row, 0), int(_value(self.channels, row, -1))
+        return Whereabouts(f"row {row}", start, channel)
+
     def _margin(self, row: int) -> tuple[int, int]:
         before, after = _value(self.silence_before, row, 0), _value(self.silence_after, row, 0)
         return round(before * SAMPLE_RATE), round(after * SAMPLE_RATE)
@@ -154,6 +161,9 @@ class StoredAudio(Clips):
         # What a command writes to a pipe has been read to its end, so its header does not matter.
         header = super().header(row)
         return header._replace(placeholder=False) if is_command(self.entries[row]) else header
+
+    def _whereabouts(self, row: int) -> Whereabouts:
+        return super()._whereabouts(row)._replace(name=self.entries[row])
 
     def _file(self, row: int) -> Sound:
         entry = self.entries[row]
@@ -181,6 +191,9 @@ class LilcomMatrices(Source):
 
     def read(self, rows: Ints) -> list[Floats]:
         return [self._matrix(row) for row in rows.tolist()]
+
+    def _whereabouts(self, row: int) -> Whereabouts:
+        return Whereabouts(self.entries[row])
 
     def _matrix(self, row: int) -> Floats:
         path, key = self.locator.find(self.entries[row]), self.keys[row]
