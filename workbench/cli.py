@@ -94,6 +94,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--text-column", metavar="NAME", help="likewise for transcripts")
     add("--input-column", metavar="NAME", help="likewise for audio or source sentences")
     add("--channel", help='of every recording, from 0; or "mean", "from 0" or "from 1"')
+    add("--time-columns", metavar="START,END", help='of segments, if unusual; or "none"')
     add("--frame-shift", metavar="SECONDS", type=float, help="of stored frames, if not 0.01")
     add("--lfr", metavar=("M", "N"), type=int, nargs=2, default=(1, 1), help="for the CTC check")
     add("--subsampling", metavar="K", type=int, default=1, help="the encoder's, for the CTC check")

@@ -10,7 +10,7 @@ import msgspec
 #: Arguments of `read` that a config's data sections have as keys.
 _DATA_KEYS = (
     *("format", "unit", "root", "allow_commands", "sample_rate", "split"),
-    *("length_column", "text_column", "input_column", "channel", "frame_shift"),
+    *("length_column", "text_column", "input_column", "channel", "time_columns", "frame_shift"),
 )
 
 

@@ -28,7 +28,7 @@ _VERSION = 1
 _READ_OPTIONS = (
     *("format", "unit", "sample_rate", "root", "tokenizer"),
     *("length_column", "text_column", "input_column", "split", "allow_commands"),
-    *("channel", "frame_shift"),
+    *("channel", "time_columns", "frame_shift"),
 )
 _COLUMNS = {
     **dict.fromkeys(("input_padding", "target_padding", "idle", "waste"), "{:.1%}"),

@@ -157,6 +157,7 @@ class Data(Section, frozen=True):
     text_column: str | None = None
     input_column: str | None = None
     channel: Whole | str | None = None
+    time_columns: str | None = None
     frame_shift: Positive | None = None
     allow_commands: bool = False
     layout: Literal["LibriSpeech", "LibriSpeechCorpus"] | None = None

@@ -27,7 +27,7 @@ from workbench.corpus.formats import (
 from workbench.corpus.formats.guess.detect import UNKNOWN, detect
 from workbench.corpus.index import indexed
 from workbench.corpus.joining import join_shards
-from workbench.corpus.manifests.builder import noted, short_name
+from workbench.corpus.manifests.builder import short_name
 from workbench.corpus.manifests.options import Options
 from workbench.errors import (
     WorkbenchError,
@@ -97,6 +97,7 @@ def read(
     input_column: str | None = None,
     split: str | None = None,
     channel: int | str | None = None,
+    time_columns: str | None = None,
     frame_shift: float | None = None,
 ) -> Corpus:
     """Open a corpus. Only manifests and headers are read; its `notes` say what was assumed.
@@ -120,6 +121,8 @@ def read(
         split: which one to read, of a folder of shards or a `DatasetDict` that has several.
         channel: the one to take of every recording, counting from 0, or "mean" for all of them.
             "from 0" or "from 1" says how the manifest's own channels are numbered.
+        time_columns: the start and end of each item in its recording, as "from,to", if their names
+            are unusual; or "none", to take each file whole.
         frame_shift: the seconds of a stored frame, if it is not 0.01 and no duration shows that.
     """
     options = Options(
@@ -131,6 +134,7 @@ def read(
         text_column=text_column,
         input_column=input_column,
         channel=channel,
+        time_columns=time_columns,
     ).checked()
     if format is not None:
         others = {other: name for name, one in FORMATS.items() for other in one.other_names}
@@ -176,9 +180,9 @@ def _read(source: Any, format: str | None, split: str | None, options: Options) 
         return tables.read_frame(source, options)
     name, paths = listing.named_files("path", source)
     files = [file for path in paths for file in _shards_of(path, format, split, options)]
+    if len(paths) == 1 and not split and folder_lists.are_below(name, files):
+        return folder_lists.joined(name, {file: _read_file(file, None, options) for file in files})
     corpus = _read_files(name / split if split else name, files, format, options)
-    if len(paths) == 1 and folder_lists.are_below(paths[0], files):
-        return corpus if split else noted(corpus, *folder_lists.notes_on(paths[0], files))
     below = (str(file).removeprefix(f"{name}/").partition("/") for file in files)
     tops = {top for top, slash, _ in below if top and slash and "=" not in top}
     if len(tops) < 2:

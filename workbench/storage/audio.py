@@ -24,7 +24,7 @@ from workbench.units import SAMPLE_RATE
 
 SUFFIXES = (
     *(".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".sph", ".aif", ".aiff", ".au", ".caf"),
-    *(".w64", ".m4a", ".mp4", ".aac", ".webm", ".wma"),
+    *(".w64", ".m4a", ".mp4", ".aac", ".webm", ".wma", ".mka"),
 )
 #: Clipping and resampling overshoot 1 a little. Samples beyond this are on a scale of integers.
 LOUDEST = 16
@@ -115,11 +115,13 @@ def read_audio(
     seconds: float = math.inf,
     *,
     channel: int = -1,
+    or_mono: bool = False,
     speed: float = 1.0,
 ) -> Floats:
     """Samples from `start` on, of one channel or the mean of all.
 
-    Times refer to the audio once it is played at `speed`.
+    Times refer to the audio once it is played at `speed`. With `or_mono`, a mono file stands for
+    any channel.
     """
     if not (start or sound.part) and channel <= 0 and speed == 1:
         sound = _fetched(sound, seconds)
@@ -128,6 +130,7 @@ def read_audio(
             whole, own_rate = plain
             return _resampled(whole[: round(min(len(whole), seconds * own_rate))], own_rate)
     with _opened(sound, start * speed) as (recording, encoded):
+        channel = 0 if or_mono and recording.channels == 1 else channel
         if channel >= recording.channels:
             raise WorkbenchError(f"{sound.name} has no channel {channel}; channels count from 0")
         rate = recording.rate * speed

@@ -35,7 +35,7 @@ _OWN_KEYS = ("path", "target", "mix", "weights", "temperature", *CHOOSING_KEYS)
 #: Arguments of `read`.
 READING_KEYS = (
     *("format", "root", "unit", "sample_rate"),
-    *("length_column", "text_column", "input_column", "channel", "frame_shift"),
+    *("length_column", "text_column", "input_column", "channel", "time_columns", "frame_shift"),
 )
 #: What a corpus of a mixture may set for itself.
 _PART_KEYS = (

@@ -123,6 +123,18 @@ def test_clips_that_were_cut_from_their_channels_are_taken_whole(put, call):
         assert heard(quietly(put("m.csv", table(*sides)))) == [[1500], [1500]]
 
 
+@pytest.mark.parametrize("name", ["channel", "side", "channels"])
+def test_mono_and_stereo_files_in_one_manifest(put, call, name):
+    call(), call("mono.wav", [1500])
+    rows = f"wav,{name}\nmono.wav,B\ncall.wav,A\ncall.wav,B\nmono.wav,B\n"
+    assert heard(quietly(put("m.csv", rows))) == [[1500], [300], [900], [1500]]
+
+
+def test_a_count_of_channels_names_none(put, call):
+    call()
+    assert heard(quietly(put("m.csv", "wav,channels\ncall.wav,2\n"))) == [[300, 900]]
+
+
 def test_what_is_no_channel_is_named_beside_stereo(put, call):
     call()
     with pytest.warns(wb.WorkbenchWarning, match="channel holds agent, caller.*averaged"):

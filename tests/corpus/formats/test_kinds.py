@@ -65,9 +65,43 @@ def test_a_recording_with_a_text_of_its_own_is_one_item_and_says_so(put):
 
 
 def test_segments_whose_times_have_unknown_names_are_not_taken_whole_unseen(put, clip):
-    clip("r.wav", 3)
+    whole = wb.read(clip("r.wav", 3)).audio(0)
+    path = put("m.csv", "wav,channel,tbeg,tend\nr.wav,A,0,1\nr.wav,A,1,2\n")
+    with pytest.warns(wb.WorkbenchWarning, match='the same audio.*time_columns="tbeg,tend"'):
+        wb.read(path)
+    assert np.array_equal(wb.read(path, time_columns="tbeg,tend").audio(1), whole[16_000:32_000])
+    assert 'time_columns="from,to"' in notes(wb.read(put("m.csv", "wav,from,to\nr.wav,1,2\n")))
     with pytest.warns(wb.WorkbenchWarning, match="name the same audio"):
-        wb.read(put("m.csv", "wav,t0,t1,text\nr.wav,0,1,yes\nr.wav,1,2,no\n"))
+        wb.read(put("m.csv", "wav,x,y,text\nr.wav,0,1,yes\nr.wav,1,2,no\n"))
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        {"onset": 1, "offset": 2},
+        {"start_seg": 1.0, "end_seg": 2.0},
+        {"start": 1000, "stop": 2000, "duration": 1.0},
+        {"start": 8000, "stop": 16_000, "duration": 1.0},
+    ],
+)
+def test_the_second_second_of_a_recording(put, clip, times):
+    whole = wb.read(clip("r.wav", 3)).audio(0)
+    corpus = wb.read(put("m.jsonl", [{"wav": "r.wav"} | times]))
+    assert np.array_equal(corpus.audio(0), whole[16_000:32_000])
+
+
+def test_clips_that_keep_the_times_of_an_earlier_recording_are_taken_whole(put, clip):
+    whole = wb.read(clip("a.wav", 2)).audio(0)
+    clip("b.wav", 1)
+    path = put("m.csv", "file_name,start,end\na.wav,0.3,2.3\nb.wav,70.5,71.5\n")
+    for corpus in wb.read(path), wb.read(path, time_columns="none"):
+        assert np.array_equal(corpus.audio(0), whole) and len(corpus.audio(1)) == 16_000
+    assert len(wb.read(path, time_columns="start,end").audio(0)) == 27_200
+
+
+def test_segments_of_a_record_that_has_an_offset(put):
+    with pytest.warns(wb.WorkbenchWarning, match="whatever its record's start"):
+        wb.read(put("m.jsonl", [recording() | {"offset": 10}]))
 
 
 def test_speechbrain_segments_under_any_name(put, clip):
@@ -85,11 +119,12 @@ def test_speechbrain_segments_under_any_name(put, clip):
         ("m.csv", "id,recording_uri,text\nu,a.wav,yes\n"),
         ("m.jsonl", [{"speech": "a.wav", "text": "yes"}]),
         ("m.csv", "wav,text\na,yes\n"),
+        ("m.csv", "wav,text\nb.mp3,yes\n"),
         ("m.tsv", "id\ttext\tgender\na\tyes\tf\n"),
     ],
 )
 def test_audio_is_found_by_its_ending_or_without_one(put, clip, name, content):
-    clip("a.wav")
+    clip("a.wav"), clip("b.mp3.wav")
     assert len(wb.read(put(name, content)).audio(0)) == 16_000
 
 

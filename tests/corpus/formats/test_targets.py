@@ -71,6 +71,8 @@ def test_a_translation_among_a_cut_s_custom_fields(put):
     path = put("cuts.jsonl", [cut("a", 1, (0, 1, "hello", custom))])
     assert "not translated_text.de; pass text_column=" in notes(wb.read(path))
     assert wb.read(path, text_column="translated_text.de").texts.tolist() == ["hallo"]
+    path = put("cuts.jsonl", [cut("a", 2, (0, 1, "hello", custom), (1, 1, "hello", custom))])
+    assert wb.read(path, text_column="translated_text.de").texts.tolist() == ["hallo hallo"]
 
 
 def test_covost_trains_on_its_translations(put, clip):
@@ -97,8 +99,17 @@ def test_a_transcript_beside_a_translation_is_said_to_be_a_choice(put, other):
     ],
 )
 def test_each_item_s_task_chooses_its_target(put, tasks):
-    rows = [{"duration": 1.0, "text": "yes", "answer": "ja"} | task for task in tasks]
+    rows = [{"duration": 1.0, "text": "yes", "translation": "ja"} | task for task in tasks]
     assert wb.read(put("m.jsonl", rows)).texts.tolist() == ["yes", "ja"]
+
+
+def test_only_a_field_that_is_surely_the_translation_replaces_the_text(put):
+    row = {"duration": 1.0, "text": "ja", "source_lang": "en", "target_lang": "de"}
+    corpus = wb.read(put("m.jsonl", [row | {"translation_model": "nllb-200"}]))
+    assert corpus.texts.tolist() == ["ja"] and "translation" not in notes(corpus)
+    for more in {"answer": "na"}, {"translation_fr": "mais oui", "translation_de": "na ja"}:
+        with pytest.warns(wb.WorkbenchWarning, match=f"though {', '.join(more)} may hold"):
+            assert wb.read(put("m.jsonl", [row | more])).texts.tolist() == ["ja"]
 
 
 def test_kaldi_and_espnet_name_their_other_texts(tmp_path, put):
@@ -137,7 +148,8 @@ def test_texts_under_other_ids_are_not_passed_over(tmp_path, put):
         ("SA1.txt", "0.10\t0.45\tthe boat\n", "the boat"),
         ("SA1.WAV.txt", "the boat", "the boat"),
         ("SA1.txt", "0 8 5 is the code", "0 8 5 is the code"),
-        ("SA1.txt", "1914 1918 were the years", "1914 1918 were the years"),
+        ("SA1.txt", "1914 5000 men left", "1914 5000 men left"),
+        ("SA1.lab", "9600 12000 she\n12000 15000 had\n", "she had"),
     ],
 )
 def test_a_clip_s_own_transcript_has_no_times(tmp_path, put, clip, name, content, text):
@@ -152,6 +164,18 @@ def test_a_folder_names_the_files_that_may_hold_its_texts(tmp_path, put, clip):
     assert "could be in lists/all.txt, wav/a.trn;" in notes(wb.read(tmp_path))
     assert wb.read(tmp_path, text_column=".trn").texts.tolist() == ["by ending"]
     assert wb.read(tmp_path, text_column="lists/all.txt").texts.tolist() == ["by list"]
+    assert wb.read(tmp_path / "wav", text_column="lists/all.txt").texts.tolist() == ["by list"]
+    put("words/a.wrd", "in another tree")
+    assert wb.read(tmp_path, text_column="wrd").texts.tolist() == ["in another tree"]
+    with pytest.warns(wb.WorkbenchWarning, match=r'text_column="\.phn" matches no clip'):
+        wb.read(tmp_path, text_column=".phn")
+
+
+@pytest.mark.parametrize("content", ["Text:  HELLO\nConf:  4", "[0.000,1.500] G01 hello"])
+def test_transcripts_with_fields_are_said_to_have_them(tmp_path, put, clip, content):
+    clip("a.wav"), put("a.txt", content)
+    with pytest.warns(wb.WorkbenchWarning, match="more than words"):
+        wb.read(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -182,7 +206,11 @@ def test_an_audio_folder_opened_above_its_metadata(tmp_path, put, clip):
         assert wb.read(tmp_path).texts.tolist() == ["yes"]
     put("test/metadata.jsonl", [{"file_name": "a.wav", "transcription": "no"}])
     with pytest.warns(wb.WorkbenchWarning, match='read as one corpus.*split="train"'):
-        assert wb.read(tmp_path).texts.tolist() == ["no", "yes"]
+        both = wb.read(tmp_path)
+    assert (both.texts.tolist(), both.ids.tolist()) == (
+        ["no", "yes"],
+        ["test/a.wav", "train/a.wav"],
+    )
     test = wb.read(tmp_path, split="test")
     assert (test.texts.tolist(), len(test.audio(0))) == (["no"], 32_000)
 
@@ -207,6 +235,8 @@ def test_objects_are_no_text(put):
     assert wb.read(path).texts.tolist() == ["yes"]
     with pytest.raises(wb.WorkbenchError, match="words holds objects"):
         wb.read(path, text_column="words")
+    with pytest.raises(wb.WorkbenchError, match="chunks holds objects"):
+        wb.read(put("m.jsonl", [{"duration": 1.0, "chunks": words}]), text_column="chunks")
 
 
 def test_the_languages_of_a_translation_keep_their_sides(put):

@@ -11,14 +11,14 @@ import numpy as np
 from workbench.arrays import strings
 from workbench.corpus.columns import Columns
 from workbench.corpus.corpus import Corpus
+from workbench.corpus.formats.folder_texts import Folders, FolderTexts
 from workbench.corpus.formats.guess.channels import take_channels
 from workbench.corpus.manifests.builder import CorpusBuilder
 from workbench.corpus.manifests.options import Options
 from workbench.corpus.manifests.paths import Locator
 from workbench.corpus.manifests.sources import StoredAudio
-from workbench.corpus.manifests.transcripts import transcript_in
 from workbench.corpus.origin import Origin
-from workbench.errors import WorkbenchError, plural, some
+from workbench.errors import WorkbenchError, some
 from workbench.messages import Message, Option
 from workbench.progress import progress
 from workbench.storage.audio import SUFFIXES
@@ -26,11 +26,6 @@ from workbench.storage.lines import read_rows
 from workbench.storage.watching import rely_on
 
 _TRANSCRIPTS = ".trans.txt"
-#: Endings of a clip's own transcript: LibriTTS's, then the usual ones.
-_SIDECARS = (".normalized.txt", ".txt", ".lab")
-Folders = list[tuple[Path, list[str]]]
-_NO_TEXTS = (".md", ".pdf", ".png", ".jpg", ".npy", ".pt", ".py", ".sh", ".zip", ".tar", ".parquet")
-_ABOUT = ("README", "LICENSE", "COPYING")
 _SHARDS = "a glob or ", Option("split"), " reads them"
 _CHAPTER = re.compile(
     r"(?:(?:.*/)?(?=(\d+)/(\d+)/\1_\2_)\d+/\d+/|(?=\d+-\d+-\d+$))"
@@ -92,34 +87,11 @@ def _columns(ids: Sequence[str], entries: Sequence[str]) -> Columns:
     return Columns().updated({"folder": strings(folders)} if len(set(folders)) > 1 else {})
 
 
-def _listed_transcripts(path: Path) -> dict[str, str]:
-    """Multilingual LibriSpeech has one file of ids and transcripts for a whole split."""
-    rely_on(path)
-    rows = (line.strip().split(None, 1) for line in (read_rows(path) if path.is_file() else ()))
-    return {row[0]: "".join(row[1:]) for row in rows if row}
-
-
-def _unused_files(root: Path, folders: Folders) -> list[str]:
-    """One file of each ending that may hold transcripts."""
-    found: dict[str, str] = {}
-    for folder, files in folders:
-        for name in files:
-            ending = os.path.splitext(name.removesuffix(".gz"))[1].lower()
-            if ending not in (*SUFFIXES, *_NO_TEXTS) and not name.upper().startswith(_ABOUT):
-                found.setdefault(ending, str((folder / name).relative_to(root)))
-    return [*found.values()]
-
-
 def _gather(
     path: Path, root: Path, folders: Folders, options: Options, *, only_these: bool = False
 ) -> Corpus:
-    """`text_column` is the ending of each clip's transcript, or one file of ids and transcripts."""
     items: list[tuple[str, str, str | None]] = []
-    asked = options.text_column
-    listing = asked if asked and (root / asked).is_file() else "transcripts.txt"
-    listed = _listed_transcripts(root / listing)
-    endings = (f".{asked.lower().lstrip('.')}", *_SIDECARS) if asked else _SIDECARS
-    used, timed = dict[str, None](), 0
+    found = FolderTexts(root, folders, options)
     for folder, files in folders:
         prefix = "".join(f"{part}/" for part in folder.relative_to(root).parts)
         clips = [name for name in files if name.lower().endswith(SUFFIXES)]
@@ -132,26 +104,10 @@ def _gather(
                     if only_these and key not in by_id:
                         continue
                     items.append((key, prefix + by_id.pop(key, f"{key}.flac"), "".join(text)))
-            used[f"*{_TRANSCRIPTS}"] = None
+            found.used[f"*{_TRANSCRIPTS}"] = False
             items += [(key, prefix + name, None) for key, name in sorted(by_id.items())]
             continue
-        held = {name.lower(): name for name in files if not name.lower().endswith(SUFFIXES)}
-        exact = set(files)
-        for name in clips:
-            stem, said = name.rpartition(".")[0], None
-            wanted = (
-                (start + end for end in endings for start in (stem, name))
-                if held and listing != asked
-                else ()
-            )
-            if sidecar := next(
-                filter(None, (x if x in exact else held.get(x.lower()) for x in wanted)), None
-            ):
-                said, had_times = transcript_in(folder / sidecar)
-                used[f"each clip's {sidecar[len(stem) :].lower()}"], timed = None, timed + had_times
-            elif (said := listed.get(stem, listed.get(name))) is not None:
-                used[listing] = None
-            items.append((prefix + stem, prefix + name, said))
+        items += [(prefix + x.rpartition(".")[0], prefix + x, found.of(folder, x)) for x in clips]
     if not items:
         held_names = some(sorted(os.listdir(path)), most=12) if path.is_dir() else ""
         raise WorkbenchError(
@@ -173,21 +129,11 @@ def _gather(
         frames=np.full(len(items), np.nan),
         source=source,
         texts=strings(text or "" for text in texts) if set(texts) != {None} else None,
-        origin=Origin(input="the files' names", target=some([*used])),
+        origin=Origin(input="the files' names"),
     )
     if shards:
         said = f"{shards[0]} and the like were passed over for its loose audio; "
         builder.notes.append(Message(said, *_SHARDS))
-    if timed:
-        builder.notes.append(f"a start and an end were taken off {plural(timed, 'transcript')}")
-    if builder.texts is None and (unused := _unused_files(root, folders)):
-        builder.notes.append(
-            Message(
-                f"it has no texts, but they could be in {some(unused, most=8)}; read a manifest "
-                "itself, or name the ending of each clip's transcript, or one file of ids and "
-                "transcripts, with ",
-                Option("text_column"),
-            )
-        )
+    found.describe(builder)
     take_channels(builder, options)
     return builder.finish()

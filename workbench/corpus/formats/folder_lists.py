@@ -3,8 +3,10 @@
 import os
 from pathlib import Path
 
+from workbench.corpus.corpus import Corpus, changed
 from workbench.corpus.formats.listing import in_order
-from workbench.corpus.manifests.builder import alerted
+from workbench.corpus.joining import join_shards
+from workbench.corpus.manifests.builder import alerted, noted, short_name
 from workbench.errors import some
 from workbench.messages import Option
 from workbench.storage import audio
@@ -38,7 +40,16 @@ def are_below(folder: Path, files: list[Path]) -> bool:
     return bool(files) and all(x.stem == "metadata" and folder in x.parents[1:] for x in files)
 
 
-def notes_on(folder: Path, files: list[Path]) -> list[str]:
+def joined(folder: Path, parts: dict[Path, Corpus]) -> Corpus:
+    """Splits may use the same file names, so each id starts with its folder."""
+    named = [
+        changed(part, _ids=f"{file.parent.relative_to(folder).as_posix()}/" + part.ids)
+        for file, part in parts.items()
+    ]
+    return noted(join_shards(named, short_name(folder)), *_notes_on(folder, [*parts]))
+
+
+def _notes_on(folder: Path, files: list[Path]) -> list[str]:
     """Of reading the whole folder by those files: what was joined, and what was passed over."""
     notes: list[str] = []
     if len(splits := [file.parent.relative_to(folder).as_posix() for file in files]) > 1:

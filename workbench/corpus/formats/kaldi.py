@@ -39,7 +39,7 @@ _COLUMN_NAMES = {"spk": "speaker", "lang": "language"}
 #: Files that can say which items a data directory holds, in order of authority.
 LISTS = ("feats.scp", "segments", "wav.scp", *_LENGTH_FILES)
 SHAPES = ("speech_shape", "feats_shape", "speech_mix_shape", "src_text_shape", "text_shape")
-_TEXT_FILE = re.compile(r"(src_|tgt_|ref_)?text(?!_shape)([._].+)?|transcripts?|trans")
+_TEXT_FILE = re.compile(r"(\w+_)?text(?!_shape)([._].+)?|transcripts?|trans")
 _RENAMED_LIST = re.compile(r"utt2(dur|num_frames|num_samples)(?![a-z])|^segments(?=\.\d+$)")
 
 

@@ -17,7 +17,7 @@ from workbench.corpus.corpus import Corpus
 from workbench.corpus.formats import shar
 from workbench.corpus.formats.guess.channels import take_channels
 from workbench.corpus.formats.guess.targets import choice_among
-from workbench.corpus.formats.lhotse_items import IN_SHAR, LILCOM, Item, Record, item_of
+from workbench.corpus.formats.lhotse_items import ALL, IN_SHAR, LILCOM, Item, Record, item_of
 from workbench.corpus.formats.supervisions import custom_texts
 from workbench.corpus.manifests.builder import CorpusBuilder
 from workbench.corpus.manifests.lengths import to_frames
@@ -40,8 +40,6 @@ _CUTS = ("MonoCut", "MultiCut", "PaddingCut", "Cut")
 
 _SMALL_FIELDS = ("speaker", "language", "gender")
 _TEXT_FIELDS = ("id", "text", "audio", "refusal", "storage", "matrix", "key", *_SMALL_FIELDS)
-#: As `text_column`: join every supervision that a cut lists.
-_ALL = "supervisions"
 _BOTH = Message(
     "its audio is loaded; for its stored features, pass ", Option("input_column", "features")
 )
@@ -97,7 +95,7 @@ def _read(path: Path, parts: Iterable[list[Record]], where: Where, options: Opti
     recordings, items = _recordings(path), list[Item]()
     try:
         for record in itertools.chain.from_iterable(parts):
-            items.append(item_of(record, recordings, options.text_column == _ALL))
+            items.append(item_of(record, recordings, options.text_column))
     except (LookupError, TypeError, ValueError, ArithmeticError, RecursionError) as error:
         raise _malformed(where(len(items)), error) from error
     # A column in which every item has the default is left out, to save its memory.
@@ -106,7 +104,7 @@ def _read(path: Path, parts: Iterable[list[Record]], where: Where, options: Opti
         values = list(map(operator.attrgetter(name), items))
         if name == "custom":
             custom = _custom_fields(values)
-        elif name in ("in_shar", "shift", "cut_through", "overlapped"):
+        elif name in ("in_shar", "shift", "named_text", "cut_through", "overlapped"):
             continue
         elif name in ("id", "duration") or values.count(getattr(blank, name)) < len(values):
             columns[name] = column_of(values, numeric=name not in _TEXT_FIELDS)
@@ -136,14 +134,14 @@ def _read(path: Path, parts: Iterable[list[Record]], where: Where, options: Opti
 def _take_texts(builder: CorpusBuilder, path: Path, items: list[Item], options: Options) -> None:
     """From the supervisions, or from the custom field that is named."""
     offered = custom_texts(items[0].custom) if items else {}
-    taken = None if builder.texts is None else _ALL if options.text_column == _ALL else "text"
-    if (name := options.text_column) in offered:
-        texts = [custom_texts(item.custom).get(name) for item in items]
-        builder.texts, taken = column_of(texts, numeric=False), name
+    taken = None if builder.texts is None else ALL if options.text_column == ALL else "text"
+    if any(item.named_text is not None for item in items):
+        builder.texts = column_of([item.named_text for item in items], numeric=False)
+        taken = options.text_column
     likely = [x for x in offered if taken is None or "translat" in x.lower()]
     builder.notes += choice_among(path, taken, likely, options)
     builder.took(
-        target={"text": "text of its own supervisions", _ALL: "text of all its supervisions"}.get(
+        target={"text": "text of its own supervisions", ALL: "text of all its supervisions"}.get(
             taken or "", taken or ""
         )
     )
@@ -157,7 +155,7 @@ def _take_texts(builder: CorpusBuilder, path: Path, items: list[Item], options: 
         )
     if overlapped := sum(item.overlapped for item in items):
         said = f"a neighbour's supervision was left out of {plural(overlapped, 'cut')}"
-        builder.notes.append(Message(f"{said}; to join all, pass ", Option("text_column", _ALL)))
+        builder.notes.append(Message(f"{said}; to join all, pass ", Option("text_column", ALL)))
 
 
 def _frame_shift(builder: CorpusBuilder, items: list[Item]) -> float:

@@ -9,11 +9,13 @@ from typing import Any
 
 from msgspec import Struct
 
-from workbench.corpus.formats.supervisions import own_supervisions
+from workbench.corpus.formats.supervisions import custom_texts, own_supervisions
 
 _RENDER = "which only Lhotse can load; write it out with CutSet.save_audios and read that"
 LILCOM = ("lilcom_chunky", "lilcom_files")
 _CHUNKS = re.compile(r"\d{1,18}(,\d{1,18})+", re.ASCII)
+#: As `text_column`: join every supervision that a cut lists.
+ALL = "supervisions"
 IN_SHAR = "shar"
 
 
@@ -89,21 +91,22 @@ class Item(Struct, gc=False):
     language: Any = None
     gender: Any = None
     custom: Any = None
+    named_text: str | None = None
     cut_through: bool = False
     overlapped: bool = False
 
 
-def item_of(record: Record, recordings: dict[object, Record], every: bool) -> Item:
-    """`every` joins all the supervisions that a cut lists, and not only its own."""
+def item_of(record: Record, recordings: dict[object, Record], text: str | None) -> Item:
+    """`text` names a custom field to take in place of the text, or is `ALL`."""
     if record.tracks:
-        return _mixed(record, every)
+        return _mixed(record, text)
     if record.duration is None:
         raise ValueError("it has no duration")
     item = Item(record.id, record.duration, record.text, record.start, record.duration)
-    first = record
+    first, spoken = record, list[Record]()
     if record.supervisions:
         spoken, item.cut_through, item.overlapped = own_supervisions(record)
-        if every:
+        if text == ALL:
             spoken, item.overlapped = list(record.supervisions), False
         item.text = (
             spoken[0].text if len(spoken) == 1 else _joined((s.start, s.text) for s in spoken)
@@ -114,6 +117,10 @@ def item_of(record: Record, recordings: dict[object, Record], every: bool) -> It
     item.speaker, item.language, item.gender = first.speaker, first.language, first.gender
     both = isinstance(first.custom, dict) and isinstance(record.custom, dict)
     item.custom = first.custom | record.custom if both else record.custom or first.custom
+    if text and text != ALL:
+        item.named_text = custom_texts(record.custom).get(text) or _joined(
+            (one.start, custom_texts(one.custom).get(text)) for one in spoken
+        )
     if record.features:
         _add_features(item, record.features)
     recording = record if record.sources else record.recording
@@ -169,14 +176,17 @@ def _add_audio(item: Item, recording: Record, channel: int | list[int] | None) -
         item.in_shar, item.refusal = True, IN_SHAR
 
 
-def _mixed(record: Record, every: bool) -> Item:
+def _mixed(record: Record, text: str | None) -> Item:
     """A mixed cut lasts until its last track ends. One with only padding added can be loaded."""
-    parts = [(track, item_of(track.cut, {}, every)) for track in record.tracks]
+    parts = [(track, item_of(track.cut, {}, text)) for track in record.tracks]
     duration = round(max(track.offset + item.duration for track, item in parts), 8)
     real = [(t.offset, item) for t, item in parts if "PaddingCut" not in (t.type, t.cut.type)]
     if len(real) != 1 or not real[0][1].audio:
-        text = _joined((offset, item.text) for offset, item in real)
-        return Item(record.id, duration, text, refusal=f"it is a mixture of cuts, {_RENDER}")
+        whole = Item(record.id, duration, refusal=f"it is a mixture of cuts, {_RENDER}")
+        whole.text = _joined((offset, item.text) for offset, item in real)
+        whole.named_text = _joined((offset, item.named_text) for offset, item in real)
+        whole.cut_through = any(item.cut_through for _, item in real)
+        return whole
     offset, item = real[0]
     item.before += offset
     item.after += max(0.0, duration - offset - item.duration)

@@ -54,7 +54,10 @@ def _finished(values: Values, others: Values, keys: Keys) -> tuple[Columns, Othe
     _unnest(values, others)
     for key in others:
         keys.setdefault(key, True)
-        if column_key(key) in names.CHANNELS:  # one channel may be given as a list of one
+        if column_key(key) in (
+            *names.CHANNELS,
+            *names.COUNTS_OR_CHANNELS,
+        ):  # one channel may be given as a list of one
             others[key] = [x[0] if isinstance(x, list) and len(x) == 1 else x for x in others[key]]
     columns = {name: column_of(v, numeric=name in names.NUMERIC) for name, v in values.items()}
     return columns, _small(others, keys)
@@ -87,7 +90,9 @@ def _unnest(values: Values, others: Values) -> None:
             values |= {key: part for key, part in parts.items() if any(x is not None for x in part)}
             if "channel" in inner:
                 others["channel"] = [x.get("channel") for x in nested]
-        elif name in names.TEXTS and any(map(_holds_objects, values[name])):
+        elif name not in (*names.IDS, *names.COLUMN_NAMES) and any(
+            map(_holds_objects, values[name])
+        ):
             others[name] = values.pop(name)  # such as words with their times, which are no text
 
 

@@ -61,6 +61,9 @@ def read(path: Path, records: list[Record], where: Where, field: str, options: O
         manifest = set_aside(manifest, [ids])  # they count within each recording
     corpus = fields.interpret(manifest, options)
     notes = [f"its items are the {field} of {plural(len(records), 'recording')}"]
+    if any(column_key(key) in names.STARTS and value for x in records for key, value in x.items()):
+        said = "its segments' times count from the start of each file, whatever its record's start"
+        notes.append(alerted(path, f"{said}; add that to them if they count from there"))
     if len(subsets) > 1:
         said = f"it holds all its subsets; select by one of the columns {some(subsets, most=12)}"
         notes.append(alerted(path, said))

@@ -44,11 +44,13 @@ def _share_a_channel(*channels: int | Sequence[int] | None) -> bool:
 
 
 def custom_texts(custom: object) -> dict[str, str]:
-    """The custom fields that hold text. A translation under its language is ``field.language``."""
+    """The custom fields of text. A part of an object or a list is ``field.de`` or ``field.0``."""
     found = {}
     for key, value in custom.items() if isinstance(custom, dict) else ():
         if isinstance(value, str):
             found[key] = value
+        elif isinstance(value, list) and all(isinstance(x, str) for x in value):
+            found |= {f"{key}.{number}": text for number, text in enumerate(value[:5])}
         elif isinstance(value, dict) and all(isinstance(x, str) for x in value.values()):
             found |= {f"{key}.{language}": text for language, text in value.items()}
     return found

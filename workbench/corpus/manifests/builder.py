@@ -16,7 +16,7 @@ from workbench.corpus.corpus import Corpus, Faults, changed
 from workbench.corpus.lengths import MAX_LENGTH
 from workbench.corpus.manifests.frame_shift import USUAL_SHIFT, sampled_frames, shift_between
 from workbench.corpus.manifests.paths import NotAllowedError, is_command
-from workbench.corpus.manifests.sources import Stored
+from workbench.corpus.manifests.sources import Clips, Stored
 from workbench.corpus.origin import HEADERS, Origin
 from workbench.corpus.sources import Source, TextSource
 from workbench.corpus.tokenizer import Tokenizer
@@ -218,6 +218,11 @@ class CorpusBuilder:
         if not isinstance(self.source, Stored) or not len(self.source):
             return
         entry, locator = self.source.entries[0], self.source.locator
+        refusals = self.source.refusals if isinstance(self.source, Clips) else None
+        if refusals is not None and (why := refusals[0]):
+            if not any(why in note for note in self.notes):
+                self.notes.append(f"the first item cannot be loaded: {why}")
+            return
         if is_command(entry):
             if not locator.allow_commands:
                 self.notes.append(

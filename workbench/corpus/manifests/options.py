@@ -23,8 +23,15 @@ class Options:
     text_column: str | None = None
     input_column: str | None = None
     channel: int | str | None = None
+    time_columns: str | None = None
     #: Of a NeMo manifest, only the items in the tars of these numbers.
     shards: tuple[int, ...] | None = None
+
+    @property
+    def start_and_end(self) -> tuple[str, ...]:
+        """The columns that `time_columns` names: a start, an end too, or none."""
+        written = "" if self.time_columns in (None, "none") else str(self.time_columns)
+        return tuple(filter(None, map(str.strip, written.split(","))))
 
     def checked(self) -> "Options":
         unit, rate, root = self.unit, self.sample_rate, self.root
@@ -38,6 +45,10 @@ class Options:
         if not isinstance(self.allow_commands, bool):
             raise WorkbenchError(
                 f"allow_commands must be True or False, got {self.allow_commands!r}"
+            )
+        if not isinstance(self.time_columns, str | None) or len(self.start_and_end) > 2:
+            raise WorkbenchError(
+                f'time_columns must be "START,END", "START" or "none", got {self.time_columns!r}'
             )
         channel = self.channel
         if isinstance(channel, str) and channel.isdecimal():  # as a command gives it

@@ -89,6 +89,7 @@ class Clips(Source):
     Attributes:
         starts, seconds: the part of the recording to take; NaN seconds run to its end.
         channels: the channel to take; −1 averages them.
+        or_mono: a mono file is taken whatever the channel, as it was already cut from that one.
         speeds: how much faster to play it.
         silence_before, silence_after: padding to add.
         refusals: why a row cannot be loaded; empty where it can.
@@ -100,6 +101,7 @@ class Clips(Source):
     starts: Reals | None = None
     seconds: Reals | None = None
     channels: Reals | None = None
+    or_mono: bool = False
     speeds: Reals | None = None
     silence_before: Reals | None = None
     silence_after: Reals | None = None
@@ -122,6 +124,7 @@ class Clips(Source):
             _value(self.starts, row, 0),
             _value(self.seconds, row, math.inf),
             channel=int(_value(self.channels, row, -1)),
+            or_mono=self.or_mono,
             speed=_value(self.speeds, row, 1),
         )
         return np.pad(samples, margin) if any(margin := self._margin(row)) else samples

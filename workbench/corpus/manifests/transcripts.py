@@ -28,7 +28,9 @@ def transcript_in(path: PathLike) -> Transcript:
     matches = list(filter(None, timed))
     if matches and len(matches) == len(timed):
         start, end = matches[0][1], matches[-1][2]
-        if end is None or float(end) >= _FEWEST_SAMPLES + 2 * float(start):
+        # One line of a .txt may as well open with two years.
+        likely = start == "0" or len(matches) > 1 or not str(path).lower().endswith(".txt")
+        if end is None or (likely and float(end) >= _FEWEST_SAMPLES):
             return Transcript(" ".join(match["text"] for match in matches), had_times=True)
     return Transcript(" ".join(lines).strip())
 

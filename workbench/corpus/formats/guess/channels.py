@@ -8,7 +8,7 @@ import numpy as np
 from workbench.arrays import Reals
 from workbench.corpus.columns import Column, as_texts
 from workbench.corpus.formats.guess.inputs import files_in, nth_files
-from workbench.corpus.formats.guess.names import CHANNELS
+from workbench.corpus.formats.guess.names import CHANNELS, COUNTS_OR_CHANNELS
 from workbench.corpus.manifests.builder import CorpusBuilder
 from workbench.corpus.manifests.manifest import Manifest, column_key
 from workbench.corpus.manifests.options import Options
@@ -18,6 +18,7 @@ from workbench.lazy import Picked, as_array, codes_of
 from workbench.messages import Message, Option
 
 _MEAN = -1
+_PROBED = 5
 _BY_NAME = {
     **{letter: number for number, letter in enumerate(string.ascii_lowercase[:8])},
     "left": 0,
@@ -30,7 +31,13 @@ _BY_NAME = {
 
 def field_of(manifest: Manifest) -> tuple[str, Column | None] | None:
     """The field that may name channels. It stays one of the corpus's columns too."""
-    return next((x for x in manifest.others.items() if column_key(x[0]) in CHANNELS), None)
+    by_key = {column_key(name): (name, own) for name, own in manifest.others.items()}
+    # Numbers without a 0 among them count the channels.
+    for name in by_key.keys() & COUNTS_OR_CHANNELS:
+        own = by_key[name][1]
+        if own is not None and own[:1].dtype.kind in "if" and not (own[:1000] == 0).any():
+            del by_key[name]
+    return next((by_key[name] for name in (*CHANNELS, *COUNTS_OR_CHANNELS) if name in by_key), None)
 
 
 def take_channels(
@@ -95,13 +102,10 @@ def _follow(
             )
         return
     numbers = np.array([_BY_NAME[x] if x in _BY_NAME else int(x) for x in labels], np.float64)
-    row = int(numbers[codes].argmax())
-    if numbers.max() > 0 and _has(source, row, 0) and not _has(source, row, 1):
-        return  # the clips were already cut from their channels
     how = ""
     if numbered.any():
         if first is None:
-            first = _first_number(builder, source, name, numbers[numbered], row)
+            first = _first_number(builder, source, name, numbers[numbered], numbers[codes])
         numbers[numbered] -= first
         if numbers[numbered].min() < 0:
             raise WorkbenchError(
@@ -109,16 +113,18 @@ def _follow(
                 Option("channel", "from 0"),
             )
         how = f", counted from {first}"
-    builder.source = dataclasses.replace(source, channels=numbers[codes])
+    builder.source = dataclasses.replace(source, channels=numbers[codes], or_mono=True)
     builder.took(channel=name + how)
 
 
 def _first_number(
-    builder: CorpusBuilder, source: Clips, name: str, numbers: Reals, row: int
+    builder: CorpusBuilder, source: Clips, name: str, numbers: Reals, by_row: Reals
 ) -> int:
-    """Whether they count from 0 or 1. `row` has the highest."""
-    if numbers.min() == 0 or not _has(source, row, 0):
-        return 0
+    """Whether they count from 0 or 1, by a recording that has the highest and several channels."""
+    highest = np.flatnonzero(by_row == numbers.max())
+    probed = highest[:: len(highest) // _PROBED + 1].tolist() if numbers.min() else []
+    if (row := next((row for row in probed if _has(source, row, 1)), None)) is None:
+        return int(numbers.min() > 0)
     first = int(not _has(source, row, int(numbers.max())))
     if first and len(numbers) > 1:
         return first

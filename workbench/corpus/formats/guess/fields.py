@@ -4,7 +4,7 @@ import numpy as np
 
 from workbench.arrays import strings
 from workbench.corpus.corpus import Corpus
-from workbench.corpus.formats.guess import channels, inputs, targets
+from workbench.corpus.formats.guess import channels, inputs, targets, times
 from workbench.corpus.formats.guess.names import (
     ENDS,
     IDS,
@@ -21,7 +21,7 @@ from workbench.corpus.formats.guess.timing import take_lengths
 from workbench.corpus.manifests.builder import CorpusBuilder, alerted, assumed, noted, text_corpus
 from workbench.corpus.manifests.manifest import Manifest, column_key
 from workbench.corpus.manifests.options import Options
-from workbench.corpus.manifests.sources import Stored, StoredAudio
+from workbench.corpus.manifests.sources import Stored
 from workbench.corpus.sources import Source
 from workbench.errors import WorkbenchError, some
 from workbench.lazy import as_array
@@ -32,7 +32,7 @@ _SAMPLED = 1000
 
 def interpret(manifest: Manifest, options: Options) -> Corpus:
     manifest, options, notes = targets.with_languages(manifest, options)
-    manifest = inputs.with_input(manifest, options)
+    manifest = times.with_times(inputs.with_input(manifest, options), options)
     if not _is_speech(manifest, options):
         paired = manifest.first(SOURCES) and manifest.first(TEXTS)
         by_id = None if paired or options.unit else inputs.with_files_by_id(manifest, options)
@@ -76,6 +76,7 @@ def describe(
     channels.take_channels(builder, options, field, first_channel)
     if source is None:
         _note_other_audio(builder, manifest, options)
+        times.note_unused_times(builder, manifest, options)
     if name := manifest.first(IDS):
         builder.ids = manifest.texts(name)
     elif starts is not None and builder.ids is not None and (starts > 0).any():
@@ -88,7 +89,6 @@ def describe(
 
 
 def _note_other_audio(builder: CorpusBuilder, manifest: Manifest, options: Options) -> None:
-    """Say so if another field names audio too, or if whole files stand for several items."""
     others = [name for name in inputs.audio_fields(manifest) if name != builder.origin.input]
     if others and not options.input_column:
         taken = (
@@ -97,15 +97,6 @@ def _note_other_audio(builder: CorpusBuilder, manifest: Manifest, options: Optio
             else "no audio was taken from"
         )
         builder.notes.append(assumed(f"{taken} {some(others)}", "input_column"))
-    source = builder.source
-    if isinstance(source, StoredAudio) and source.starts is None and builder.texts is not None:
-        files = source.entries[:_SAMPLED].tolist()
-        said = zip(files, builder.texts[:_SAMPLED].tolist(), strict=True)
-        if source.channels is None and len(set(said)) >= 2 * len(set(files)) > 0:
-            builder.caution(
-                "items with different texts name the same audio, and each gets all of it; if they "
-                "are segments, name their columns start and end, or offset and duration"
-            )
 
 
 def _is_speech(manifest: Manifest, options: Options) -> bool:

@@ -41,8 +41,12 @@ def with_audio_field(record: Mapping[str, object], options: Options) -> Options:
     keys = {*map(column_key, record)}
     if options.input_column or options.unit == "tokens" or not keys.isdisjoint((*PATHS, *SOURCES)):
         return options
-    found = [key for key, x in record.items() if column_key(key) not in IDS and _is_audio(x)]
+    found = [key for key, x in record.items() if _is_audio(x) and not _is_id(column_key(key))]
     return dataclasses.replace(options, input_column=found[0]) if len(found) == 1 else options
+
+
+def _is_id(key: str) -> bool:
+    return key in IDS or key.endswith("_id")
 
 
 def _is_audio(value: object) -> bool:
@@ -75,7 +79,7 @@ def files_of(stems: Strings, locator: Locator) -> Strings | None:
     for stem in filter(None, stems[:3].tolist()):
         # VoxPopuli has a folder for each year, with which its ids begin.
         for year in ("", f"{stem[:4]}/") if stem[:4].isdecimal() else ("",):
-            endings = [""] if _is_audio(stem) else SUFFIXES
+            endings = ("", *SUFFIXES) if _is_audio(stem) else SUFFIXES  # CVSS has x.mp3.wav
             if found := [ending for ending in endings if locator.holds(year + stem + ending)]:
                 return (np.strings.slice(stems, 4) + "/" if year else "") + stems + found[0]
     return None
@@ -93,7 +97,7 @@ def source_of(manifest: Manifest, options: Options) -> Stored | None:
     if not names_audio(entries, locator):
         return StoredMatrices(entries, locator)
     first = first_value(manifest, name)
-    if not (names_files(manifest, name) or is_command(first) or locator.holds(first)):
+    if not (is_command(first) or re.search(r":\d+$|://", first) or locator.holds(first)):
         entries = entries if (files := files_of(entries, locator)) is None else files
     return StoredAudio(entries, locator)
 

@@ -50,7 +50,10 @@ TEXTS = _names(
 TRANSLATIONS = _names("tgt_text trg tgt target_text translation target answer")
 TEXT_FILES = _names("text txt transcript transcription", "filepath path file file_path filename")
 TARGET_LANGUAGES = _names("target tgt trg", "lang language")
-CHANNELS = _names("channel chan channel_id channel_index channel_idx channel_selector")
+CHANNELS = _names(
+    "channel chan channel_id channel_index channel_idx channel_selector audio_channel ch side"
+)
+COUNTS_OR_CHANNELS = _names("channels channel_num channel_number")
 #: Fields of words that are never a transcript.
 NEVER_TEXTS = (*CHANNELS, *TARGET_LANGUAGES, *_names("gender sex age accent accents split subset"))
 TARGET_LENGTHS = _names(
@@ -73,7 +76,10 @@ def _timed(stems: str) -> dict[str, str | None]:
     return {**dict.fromkeys(stems.split()), **stated}
 
 
-STARTS, ENDS = _timed("offset start start_time begin begin_time"), _timed("end end_time stop")
+STARTS, ENDS = (
+    _timed("offset start start_time begin begin_time start_seg onset"),
+    _timed("end end_time stop end_seg"),
+)
 DURATIONS = (*_names("duration durations dur"), *_names(f"{_OF} src source", "duration dur"))
 #: Length columns and the unit that their name suggests; "length" suggests none.
 LENGTHS = {
@@ -101,7 +107,12 @@ _KNOWN = NUMERIC.union(IDS, PATHS, SOURCES, TEXTS, TEXT_FILES, COLUMN_NAMES)
 
 def wanted(options: Options) -> frozenset[str]:
     """The columns whose names mean something to a reader."""
-    chosen = options.length_column, options.text_column, options.input_column
+    chosen: tuple[str | None, ...] = (
+        options.length_column,
+        options.text_column,
+        options.input_column,
+    )
+    chosen += options.start_and_end
     return _KNOWN.union(column_key(name) for name in chosen if name)
 
 

@@ -22,7 +22,9 @@ from workbench.messages import Message, Option
 from workbench.progress import progress
 
 _TEXT_LIKE = re.compile("text|transcr|translat|sentence|caption|normali[sz]ed", re.IGNORECASE)
-_TRANSLATION_TASKS = ("ast", "st", "s2tt", "s2t_translation", "translate", "translation")
+_TRANSLATION_TASKS = ("ast", "st", "s2tt")
+#: Canary's `answer` may be a placeholder, and a `target` a class.
+_SURELY_TRANSLATIONS = ("translation", "target_text")
 #: CoVoST names its files by the two languages.
 _COVOST = re.compile(r"covost[\w-]*\.[\w-]+_[\w-]+\.", re.IGNORECASE)
 _TEXT_FILE = re.compile(r"\S+\.(txt|lab)", re.IGNORECASE)
@@ -77,7 +79,6 @@ def take_texts(builder: CorpusBuilder, manifest: Manifest, options: Options) -> 
         return None
     texts, said = manifest.texts(name), manifest.written(name)
     rivals = [] if options.text_column else rivals_of(manifest, name)
-    translation = next(filter(_is_translation, rivals), None)
     if name in names.TEXT_FILES or _TEXT_FILE.fullmatch(first_value(manifest, name)):
         builder.texts, said = _from_files(builder, manifest, name, options), f"files in {said}"
         builder.took(target="" if builder.texts is None else said)
@@ -87,21 +88,23 @@ def take_texts(builder: CorpusBuilder, manifest: Manifest, options: Options) -> 
         read = _from_files(builder, manifest, files, options, blank)
         if read is not None:
             texts, said = texts + read, f"{said}, else files in {manifest.written(files)}"
-    if translation is None or _is_translation(name):
+    others = [] if _is_translation(name) else [*filter(_is_translation, rivals)]
+    translated = _translated(manifest) if others else None
+    certain = len(others) == 1 and column_key(others[0]) in _SURELY_TRANSLATIONS
+    if not others or (translated is not None and not translated.any()):
         builder.notes += [one_of(said, rivals)] if rivals else []
-    elif (translated := _translated(manifest)) is None:
+    elif translated is None or not certain:
         builder.caution(
-            f"the target is {said}, so it trains speech recognition; for translation, pass ",
-            Option("text_column", translation),
+            f"the target is {said}, though {some(others)} may hold a translation; to train on "
+            "that, pass ",
+            Option("text_column", others[0]),
         )
-    elif translated.any() and (other := _texts_of(manifest, translation)) is not None:
-        texts = np.where(translated, other, texts)
-        some_only = "" if translated.all() else f" for {translated.sum():,} items"
-        why = f"the target is {translation}, not {said}, as the task is translation{some_only}"
-        builder.notes.append(assumed(why, "text_column"))
-        said, name = (f"{said} or {translation}, by task", name) if some_only else (translation, "")
     else:
-        builder.notes.append(one_of(said, rivals))
+        texts = np.where(translated, manifest.texts(column_key(others[0])), texts)
+        some_only = "" if translated.all() else f" for {translated.sum():,} items"
+        why = f"the target is {others[0]}, not {said}, as the task is translation{some_only}"
+        builder.notes.append(assumed(why, "text_column"))
+        said, name = (f"{said} or {others[0]}, by task", name) if some_only else (others[0], "")
     builder.texts = texts
     builder.took(target=said)
     return name
@@ -110,8 +113,16 @@ def take_texts(builder: CorpusBuilder, manifest: Manifest, options: Options) -> 
 def rivals_of(manifest: Manifest, name: str | None) -> list[str]:
     """The other fields that have the name of a text, as they are written."""
     usual = [x for x in (*names.TEXTS, *names.TEXT_FILES) if x in manifest.columns and x != name]
-    alike = [x for x, own in manifest.others.items() if _TEXT_LIKE.search(x) and _has_words(own)]
-    return [*map(manifest.written, usual), *(x for x in alike if not column_key(x).endswith("_id"))]
+    alike = [
+        x for x, own in manifest.others.items() if _TEXT_LIKE.search(x) and _has_sentences(own)
+    ]
+    return [*map(manifest.written, usual), *alike]
+
+
+def _has_sentences(column: Column | None) -> bool:
+    """A `sentence_id` or a `translation_model` has none."""
+    first = column[:20].tolist() if column is not None and _has_words(column) else []
+    return column is None or any(" " in text or not text.isascii() for text in first)
 
 
 def _has_words(column: Column | None) -> bool:
@@ -133,9 +144,6 @@ def _is_translation(field: str) -> bool:
 
 
 def _texts_of(manifest: Manifest, field: str) -> Strings | None:
-    """None for a field that was too large to keep."""
-    if (key := column_key(field)) in manifest.columns:
-        return manifest.texts(key)
     own = manifest.others.get(field)
     return as_array(own) if own is not None and _has_words(own) else None
 
@@ -144,7 +152,9 @@ def _translated(manifest: Manifest) -> NDArray[np.bool_] | None:
     """The items whose task is translation; None if the manifest does not say."""
     if task := manifest.first(names.COLUMNS["task"]):
         tasks = np.strings.strip(np.strings.lower(manifest.texts(task)), "<|>")
-        return np.isin(tasks, strings(_TRANSLATION_TASKS))
+        return np.isin(tasks, strings(_TRANSLATION_TASKS)) | (
+            np.strings.find(tasks, "translat") >= 0
+        )
     spoken = manifest.first(names.COLUMNS["language"])
     written = next((x for x in manifest.others if column_key(x) in names.TARGET_LANGUAGES), "")
     if spoken and (languages := _texts_of(manifest, written)) is not None:

@@ -8,6 +8,7 @@ import numpy as np
 from workbench.arrays import Reals
 from workbench.corpus.formats.guess.inputs import chosen
 from workbench.corpus.formats.guess.names import DURATIONS, ENDS, FILE_SIZE, LENGTHS, RATES, STARTS
+from workbench.corpus.formats.guess.times import were_cut_already
 from workbench.corpus.formats.guess.units import infer_unit, usual_rate
 from workbench.corpus.lengths import LENGTH_TOLERANCE
 from workbench.corpus.manifests.builder import CorpusBuilder, assumed
@@ -65,7 +66,9 @@ def take_lengths(
         name = length or manifest.first(ENDS) or ""
         raise manifest.bad(int(blank.argmax()), name, "give every item a length")
     if starts is not None and isinstance(builder.source, Clips):
-        builder.source = dataclasses.replace(builder.source, starts=starts, seconds=seconds)
+        parts = dataclasses.replace(builder.source, starts=starts, seconds=seconds)
+        if options.time_columns or not were_cut_already(builder, builder.source, parts):
+            builder.source = parts
     return length, starts
 
 
@@ -185,6 +188,14 @@ def _like_sentences(values: Reals, builder: CorpusBuilder) -> bool:
     return bool(median <= _LONGEST_MEDIAN_SENTENCE and 2 / 3 * target <= median <= 1.5 * target)
 
 
+def _agreed_unit(spans: Reals, seconds: Reals) -> tuple[str, float] | None:
+    """The unit of a start and an end, and any sample rate, by the durations beside them."""
+    scale = scale_between(spans, seconds) or 0
+    if rate := usual_rate(scale):
+        return "samples", rate
+    return ("milliseconds", 0) if 950 < scale < 1050 else None
+
+
 def _span(
     manifest: Manifest,
     options: Options,
@@ -220,6 +231,8 @@ def _span(
         unit = options.unit
     elif stated:
         unit = stated
+    elif length_unit and (agreed := _agreed_unit(spans, builder.frames / 100)):
+        unit, rate = agreed
     elif end == "stop" and not (ends % 1 > 0).any() and (spans > MIN_RATE).any():
         unit = "samples"  # SpeechBrain's convention
     else:
