@@ -121,6 +121,28 @@ def test_espnet_counts_samples_if_the_corpus_s_shape_file_did(files):
     assert sizes(corpus, strategy) == [3, 3]
 
 
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("./mt.sh --feats_type raw --src_nbpe 7 --tgt_nbpe 9 --mt_config", (7, 9, "target")),
+        ("./mt.sh --token_joint true --src_nbpe 7 --tgt_nbpe 9 --mt_config", (9, 9, "target")),
+        ("./asr2.sh --src_nbpe 7 --tgt_nbpe 9 --asr_config", (7, 9, "input")),
+        ("./lm.sh --nbpe 9 --lm_config", (None, 9, "target")),
+    ],
+)
+def test_espnet_s_recipes_of_text_count_tokens(files, text, command, expected):
+    strategy = wb.from_toolkit("espnet2", files({"run.sh": f"{command} a.yaml", "a.yaml": NUMEL}))
+    assert (strategy.input_size, strategy.vocab_size, strategy.sort_by) == expected
+    assert sum(sizes(text, strategy)) == len(text)
+    assert [row["status"] for row in strategy.listing if row["value"] == "a.yaml"] == ["used"]
+
+
+def test_an_espnet_language_model_counts_its_tokens_by_the_vocabulary():
+    config = "lm: transformer\nbatch_type: numel\nbatch_bins: 250"
+    strategy = wb.from_toolkit("espnet2", config, vocab_size=10)
+    assert sizes(wb.Corpus.from_lengths([10] * 6, unit="tokens"), strategy) == [3, 3]
+
+
 def test_mt_sh_counts_both_vocabularies(files):
     texts = {"run.sh": "./mt.sh --src_nbpe 70 --tgt_nbpe 90 --mt_config a.yaml", "a.yaml": NUMEL}
     strategy = wb.from_toolkit("espnet2", files(texts))
@@ -214,7 +236,7 @@ def test_fairseq_s_language_models_are_previewed_with_one_sentence_a_row():
 
 def test_a_hydra_command_overrides_its_config_and_that_its_defaults(files):
     texts = {
-        "run.sh": "asr/train.py --config-path ../conf -cn big size=8 ~model.train_ds.shuffle",
+        "run.sh": "asr/train.py --config-path ../conf -cn big size=8 ~model.train_ds.drop_last",
         "asr/train.py": "",
         "conf/big.yaml": "defaults: [base, {trainer: many}, _self_]\nsize: 4\n"
         "model: {train_ds: {batch_size: '${size}', most: 17, max_duration: '${.most}'}}",
@@ -222,14 +244,14 @@ def test_a_hydra_command_overrides_its_config_and_that_its_defaults(files):
         "conf/trainer/many.yaml": "devices: 4",
     }
     strategy = wb.from_toolkit("nemo", files(texts))
-    assert strategy.setting == {"batch_size": 8, "max_duration": 17, "drop_last": True}
+    assert strategy.setting == {"batch_size": 8, "max_duration": 17, "shuffle": True}
     assert strategy.world_size == 4
 
 
 def test_nemo_s_nested_loader_keys_are_read():
     inner = {"dataset": {"max_duration": 15}, "dataloader_params": {"batch_size": 32}}
     strategy = wb.from_toolkit("nemo", {"model": {"train_ds": inner, "dataset": {"shuffle": None}}})
-    assert strategy.setting == {"batch_size": 32, "max_duration": 15}
+    assert strategy.setting == {"batch_size": 32, "max_duration": 15, "shuffle": True}
 
 
 def test_nemo_reads_batch_size_alone_with_lhotse_off():
@@ -237,6 +259,18 @@ def test_nemo_reads_batch_size_alone_with_lhotse_off():
     with pytest.warns(wb.WorkbenchWarning, match="NeMo ignores batch_duration"):
         strategy = wb.from_toolkit("nemo", {"model": {"train_ds": keys}})
     assert sizes(wb.Corpus.from_lengths([100] * 16), strategy) == [8, 8]
+
+
+def test_nemo_shuffles_by_default_and_always_on_several_ranks(preview):
+    corpus = wb.Corpus.from_lengths(np.arange(100, 132))
+
+    def in_order(world_size, **keys):
+        first = preview(corpus, "nemo", train_ds(**keys), world_size)[0][0]
+        return sorted(first) == list(range(0, 4 * world_size, world_size))
+
+    assert in_order(1, batch_size=4, shuffle=False)
+    assert not in_order(1, batch_size=4)
+    assert not in_order(2, batch_size=4, shuffle=False)
 
 
 HPARAMS = """
@@ -253,6 +287,28 @@ def test_a_speechbrain_command_overrides_its_hparams_and_their_references(files)
     assert (plain.batch_size, plain.shuffle, plain.drop_last) == (12, True, True)
     dynamic = wb.from_toolkit("speechbrain", path, dynamic_batching=True)
     assert (dynamic.max_batch_length, dynamic.shuffle, dynamic.drop_last) == (90, False, False)
+
+
+def test_a_switch_of_speechbrain_s_does_not_hide_the_hparams_file(files):
+    path = files({"run.sh": "python train.py --debug a.yaml --batch_size 6", "a.yaml": HPARAMS})
+    assert wb.from_toolkit("speechbrain", path).batch_size == 12
+
+
+@pytest.mark.parametrize(
+    ("setting", "expected"),
+    [
+        ("seconds_per_batch: 9\ntrain_num_buckets: 7", {"max_batch_length": 9, "num_buckets": 7}),
+        ("dataloader_opts: {train: {batch_size: 4, shuffle: true}}", {"batch_size": 4}),
+        ("train_dataloader_kwargs: {batch_size: 4}", {"batch_size": 4, "shuffle": False}),
+    ],
+)
+def test_speechbrain_s_recipes_have_other_names_for_keys(setting, expected):
+    assert wb.from_toolkit("speechbrain", setting).setting == expected
+
+
+def test_an_augmenter_that_adds_rows_is_listed_as_such():
+    strategy = wb.from_toolkit("speechbrain", "batch_size: 4\naugment: {concat_original: true}")
+    assert "adds rows to a batch" in strategy.explain()
 
 
 def test_speechbrain_s_budget_in_feature_frames_becomes_seconds():
@@ -298,6 +354,18 @@ def train_ds(**keys):
         ("espnet2", "./st.sh --ngpu 1", "source transcripts"),
         ("espnet2", {"batch_size": 8, "num_iters_per_epoch": 500}, "num_iters_per_epoch"),
         ("espnet2", {"train_shape_file": ["speech_mix", "speech_ref1"]}, "speech_ref1"),
+        ("espnet2", "tts: vits\nbatch_size: 8", "pass fs="),
+        ("espnet2", "separator: rnn\nfs: 8k\nbatch_type: length", "each reference signal"),
+        ("espnet2", "frontend: default\noptim: adam", "gives no batch_size"),
+        ("espnet2", "--batch_size 8 --train_shape_file gone/speech_shape", "pass feats_type="),
+        ("espnet2", "if a; then o='--fs 8k'; fi\n./asr.sh --ngpu 1 $o", "$o"),
+        ("nemo", train_ds(audio_duration=4.0), "cuts its audio"),
+        ("nemo", train_ds() | {"trainer": {"replace_sampler_ddp": False}}, "reads them all"),
+        ("icefall", "./train.py --giga-prob 0.9", "other datasets"),
+        ("icefall", "./train.py --filter-max-duration 14", "corpus.select"),
+        ("icefall", "./pretrain.py --accum-grad 4", "an update has so many"),
+        ("icefall", "./decode.py --max-duration 600", "does not train"),
+        ("speechbrain", {"batch_size": 8, "dynamic_mixing": True}, "dynamic_mixing"),
         ("fairseq", "--task mine --max-tokens 9", "'mine' is not known"),
         ("fairseq", "--task multilingual_translation --max-tokens 9", "each language pair"),
         ("fairseq", "--max-tokens 9 --update-freq 1 4", "changes by epoch"),
@@ -310,6 +378,36 @@ def test_what_the_preview_does_not_follow_is_named(toolkit, setting, message):
     with pytest.warns(wb.WorkbenchWarning, match=re.escape(message)):
         strategy = wb.from_toolkit(toolkit, setting)
     assert message in " ".join(strategy.explain().split())
+
+
+@pytest.mark.parametrize(
+    ("toolkit", "setting"),
+    [
+        ("espnet2", "if a; then o='--audio_format wav'; fi\n./tts.sh --fs 24000 $o"),
+        ("espnet2", "if a; then n=9; else n=8; fi\n./asr.sh --nbpe $n"),
+        ("espnet2", "tts: vits\ntts_conf: {sampling_rate: 22050}\nbatch_size: 8"),
+        ("nemo", train_ds(bucketing_weights="")),
+        ("icefall", "./train.py --lr-batches 5 --start-batch 1 --concatenate-cuts f"),
+        ("speechbrain", "batch_size: 8\nprogress_batch_sample_size: 3\ntrain: !ref <data>/a.csv"),
+    ],
+)
+def test_ordinary_settings_raise_no_alarm(toolkit, setting):
+    wb.from_toolkit(toolkit, setting)
+
+
+@pytest.mark.parametrize(
+    ("toolkit", "setting", "message"),
+    [
+        ("espnet2", "iterator_type: chunk", 'pass iterator_type="sequence"'),
+        ("espnet2", NUMEL + "feats_type: extracted", "so pass input_size"),
+        ("nemo", {"train_ds": {"shuffle": True, "tokens_in_batch": 9}}, "has train_ds.tokens_in"),
+        ("lhotse", "SimpleCutSampler(cuts, max_duration=args.most)", "pass max_duration="),
+        ("wenet", "batch_size: 8", "WeNet batches by rules of its own"),
+    ],
+)
+def test_a_refusal_names_its_cause(toolkit, setting, message):
+    with pytest.raises(wb.WorkbenchError, match=re.escape(message)):
+        wb.from_toolkit(toolkit, setting)
 
 
 @pytest.fixture

@@ -69,6 +69,11 @@ class Espnet(Imported):
             return
         alone = self.sort_by if self.streams == 1 else None
         if self.feats_type != "raw" and not self.input_size and alone != "target":
+            if self.feats_type:
+                raise WorkbenchError(
+                    "numel multiplies each input row by its width, so pass input_size: 80 or the "
+                    "like for stored features, or the vocabulary of a source that is text"
+                )
             raise WorkbenchError(
                 'numel counts elements, so pass feats_type="raw" for audio (the default of asr.sh) '
                 "or input_size=80 or the like for stored features; and vocab_size"
@@ -82,6 +87,7 @@ class Espnet(Imported):
     def _ignored(self) -> set[str]:
         ignored = {"batch_size"} if self._by_bins else {"batch_bins"}
         ignored |= {"drop_last_iter"} if self.batch_type == "folded" else {"fold_length"}
+        ignored |= set() if self.batch_type == "numel" else {"vocab_size"}
         if self.world_size > 1 or self.batch_type in ("sorted", "unsorted"):
             ignored.add("min_batch_size")
         return ignored | ({"fs"} if self.feats_type == "extracted" else set())
@@ -245,7 +251,7 @@ class Espnet(Imported):
             )
         if self.sort_by == "target":
             remarks.append("items are sorted by their text, since its shape file comes first")
-        if given := sorted((self._ignored() - {"fs"}) & set(self.setting)):
+        if given := sorted((self._ignored() - {"fs", "vocab_size"}) & set(self.setting)):
             remarks.append(f"ESPnet2 ignores {', '.join(given)} here")
         if not self._by_bins:
             counts, cap = (

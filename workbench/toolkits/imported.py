@@ -28,8 +28,8 @@ from workbench.toolkits.listing import ASIDE, DEFAULT, NOT_READ, USED, Row, in_w
 Count = Annotated[int, msgspec.Meta(ge=1, le=2**62)]
 Positive = Annotated[float, msgspec.Meta(gt=0, le=1e15)]
 
-#: A variable, a reference or a blank that was left to fill in.
-_UNSET = re.compile(r"[$<`]|\?\?\?|!PLACEHOLDER")
+#: A variable, an attribute, a reference or a blank that was left to fill in.
+_UNSET = re.compile(r"[$<`]|\?\?\?|!PLACEHOLDER|^[A-Za-z_]\w*\.[A-Za-z_]")
 _SWITCH = {"t": True, "y": True, "yes": True, "f": False, "n": False, "no": False}
 
 

@@ -8,6 +8,7 @@ from workbench.toolkits import espnet, fairseq, lhotse, nemo, speechbrain, trans
 from workbench.toolkits.imported import Imported
 from workbench.toolkits.reading.espnet import EspnetReader
 from workbench.toolkits.reading.fairseq import FairseqReader
+from workbench.toolkits.reading.foreign import require_previewed
 from workbench.toolkits.reading.lhotse import LhotseReader
 from workbench.toolkits.reading.nemo import NemoReader
 from workbench.toolkits.reading.pasted import Setting, parse
@@ -60,6 +61,7 @@ def from_toolkit(
     >>> wb.from_toolkit("fairseq", "--max-tokens 4096 --update-freq 2 --lr 5e-4")
     wb.from_toolkit('fairseq', {'max_tokens': 4096, 'update_freq': 2})
     """
+    require_previewed(str(toolkit).lower())
     reader = TOOLKITS[name_of(toolkit)].reader()
     ranks = None if world_size is None else require_int("world_size", world_size)
     found = parse(reader.as_keys(setting), reader, str(toolkit).lower())

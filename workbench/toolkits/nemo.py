@@ -91,6 +91,8 @@ class Nemo(Imported):
             ignored.add("bucket_buffer_size")
         if not self._with_lhotse:
             ignored |= {"shuffle_buffer_size", "quadratic_duration"}
+        if self._shuffles != self.shuffle:
+            ignored.add("shuffle")
         if self.bucket_batch_size:
             ignored |= {"batch_duration", "batch_size", "quadratic_duration"}
         return ignored
@@ -98,6 +100,11 @@ class Nemo(Imported):
     @property
     def _with_lhotse(self) -> bool:
         return bool(self.use_lhotse or self.batch_duration or self._has_buckets)
+
+    @property
+    def _shuffles(self) -> bool:
+        """The sampler that Lightning puts in for several ranks always shuffles training data."""
+        return self.shuffle or (self.world_size > 1 and not (self._with_lhotse or self.is_tarred))
 
     @property
     def _has_buckets(self) -> bool:
@@ -181,7 +188,7 @@ class Nemo(Imported):
     def form(self, items: Items, rng: EpochRng) -> Batches:
         seconds, count, world = self._seconds(items), len(items), self.world_size
         if not self._with_lhotse:
-            order = rng.permutation(count) if self.shuffle else np.arange(count)
+            order = rng.permutation(count) if self._shuffles else np.arange(count)
             return shard_items(order, items, world, self.batch_size or 1, self.drop_last, 0)
         edges = self._inner_edges(seconds) if self._has_buckets else []
         weights = weigh(seconds, self.quadratic_duration).tolist()
@@ -238,7 +245,9 @@ class Nemo(Imported):
             )
         if self.is_tarred:
             remarks.append("tarred data is batched by each worker apart; the preview is of one")
-        remarks += lhotse.stream_remarks(self.shuffle, self.drop_last)
+        if self._shuffles != self.shuffle:
+            remarks.append("on several ranks Lightning shuffles, whatever shuffle says")
+        remarks += lhotse.stream_remarks(self._shuffles, self.drop_last)
         return meaning._replace(remarks=remarks)
 
 

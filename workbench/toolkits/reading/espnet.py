@@ -22,12 +22,16 @@ class _Recipe(NamedTuple):
     #: How its flags for the targets' tokens begin; None if it makes no vocabulary of a set size.
     tokens: str | None = ""
     sort_by: str = "input"
+    #: Whether it trains on tokens alone, whatever its feats_type says.
+    is_text: bool = False
 
 
 _RECIPES = {
     "asr.sh": _Recipe("asr", {"asr_speech_fold_length": 800, "asr_text_fold_length": 150}),
     "st.sh": _Recipe("st", {"st_speech_fold_length": 800, "st_text_fold_length": 150}, "tgt_"),
-    "mt.sh": _Recipe("mt", {"mt_text_fold_length": 150}, "tgt_", "target"),
+    "mt.sh": _Recipe("mt", {"mt_text_fold_length": 150}, "tgt_", "target", True),
+    "asr2.sh": _Recipe("asr", {"asr_text_fold_length": 150}, "tgt_", "input", True),
+    "lm.sh": _Recipe("lm", {"lm_fold_length": 150}, "", "target", True),
     "tts.sh": _Recipe(
         "train", {"text_fold_length": 150, "speech_fold_length": 800}, None, "target"
     ),
@@ -49,8 +53,10 @@ class EspnetReader(Reader):
         "fold_lengths": "fold_length",
         "frontend_conf.fs": "fs",
         "feats_extract_conf.fs": "fs",
+        "tts_conf.sampling_rate": "fs",
+        "svs_conf.sampling_rate": "fs",
     }
-    harmless = ("seed", "shuffle_within_batch", "max_batch_size", "nll_batch_size")
+    harmless = ("seed", "shuffle_within_batch", "max_batch_size", "nll_batch_size", "audio_format")
     unsupported = ("multiple_iterator",)
     partial: ClassVar[Mapping[str, str]] = {
         "num_iters_per_epoch": "it makes an epoch so many batches; the preview is of one pass",
@@ -58,7 +64,7 @@ class EspnetReader(Reader):
         "read the corpus from its _sp folder to have them",
     }
     sizes = ("batch_size", "batch_bins")
-    config_keys = ("config", *(f"{recipe.prefix}_config" for recipe in _RECIPES.values()))
+    config_keys = ("config", "asr_config", "st_config", "mt_config", "train_config")
     syntax = Syntax(appending=("fold_length", "train_shape_file"))
 
     def config_named(self, found: Found) -> Any:
@@ -66,7 +72,7 @@ class EspnetReader(Reader):
             return None  # a run's saved config names the one that it began from
         flags = list(self.config_keys)
         if found.script.suffix == ".sh":
-            names = (place[0] for place in found.written if _CONFIG_FLAG.fullmatch(place[0]))
+            names = (place[0] for place in found.written if _is_for_trainer(place[0], found))
             flags += [name for name in names if name.endswith("_config")]
         name = next(filter(None, map(found.top, flags)), None)
         if not name and found.script.suffix == ".sh" and found.script.name not in _RECIPES:
@@ -80,7 +86,7 @@ class EspnetReader(Reader):
             found.cautions.append(f"--batch_size is not in the preview: {why}")
             found.dealt_with.remove(key.place)  # the config's key of that name still counts
         for key in list(found.written.values()):
-            if key.name.endswith("_args") and _CONFIG_FLAG.fullmatch(key.name) and key.value:
+            if key.name.endswith("_args") and _is_for_trainer(key.name, found) and key.value:
                 try:
                     inner = arguments(shlex.split(str(key.value)), self.syntax)
                 except ValueError as error:
@@ -94,6 +100,11 @@ class EspnetReader(Reader):
                     )
 
     def settle(self, found: Found) -> None:
+        if (kind := found.get("iterator_type", "sequence")) != "sequence":
+            raise WorkbenchError(
+                f"iterator_type={kind!r} cuts or draws the items by a rule that is not previewed; "
+                'pass iterator_type="sequence" to preview batches of whole items'
+            )
         if (kind := found.get("feats_type")) in ("fbank", "fbank_pitch", "stft", "raw_copy"):
             found.change("feats_type", "raw" if kind == "raw_copy" else "extracted")
         if match := re.fullmatch(r"(\d+(\.\d+)?)[kK]", str(found.get("fs"))):
@@ -103,7 +114,10 @@ class EspnetReader(Reader):
         self._read_token_list(found)
         self._read_shape_files(found)
         script = self._script(found)
-        if found.get("frontend") == "embed" or script == "mt.sh":
+        if script == "lm.sh" or (not script and _has_model(found, "lm")):
+            for name, value in ("feats_type", "extracted"), ("streams", 1), ("sort_by", "target"):
+                found.default(name, value, "a language model has only text")
+        elif found.get("frontend") == "embed" or (script and _RECIPES[script].is_text):
             found.default("feats_type", "extracted", "the source is text")
         elif found.get("input_size"):
             if found.get("frontend") or found.has_section("frontend_conf"):
@@ -112,21 +126,41 @@ class EspnetReader(Reader):
             found.default("feats_type", "raw", "the config has a frontend")
         if script:
             self._as_recipe(found, script)
-        elif found.get("tts") or found.has_section("tts_conf"):
+        elif _has_model(found, "tts", "svs"):
             found.default("sort_by", "target", "tts.sh's")
             found.default("feats_type", "raw", "tts.sh's")
+            self._check_rate(found)
+        elif _has_model(found, "separator") and not found.get("streams"):
+            found.default("feats_type", "raw", "enh.sh's")
+            found.default("streams", 1, "enh.sh's")
+            self._check_rate(found)
+            if found.get("batch_type") in ("length", "numel"):
+                self._uncounted(found, "each reference signal")
         elif found.get("frontend") == "embed" and not found.get("sort_by"):
             found.cautions.append(
                 "the config does not say which shape file comes first, so items are sorted by "
                 'their source; pass sort_by="target" if the recipe is mt.sh, or else "input"'
             )
-        elif found.script.suffix == ".sh":
+        if not script and found.script.suffix == ".sh":
+            if not found.get("input_size"):
+                found.default("feats_type", "raw", "asr.sh's")
             found.cautions.append(
-                f"what {found.script.name} puts in the shape files is not known, so they are taken "
-                "to be as in asr.sh; pass the run's saved config.yaml instead"
+                f"what {found.script.name} puts in the shape files and leaves out is not known, so "
+                "the preview may differ; pass the run's saved config.yaml instead"
             )
         if (pieces := found.get("nbpe")) and not script:
             found.imply("vocab_size", found.take("nbpe"), f"nbpe={pieces}")
+        if found.get("batch_type") != "numel" and "$" in str(found.get("vocab_size")):
+            found.drop("vocab_size", "only numel counts it")
+        splits = "num_splits" if script == "lm.sh" else "num_splits(?!_lm)"
+        for name in [name for name in found.keys if re.match(splits, name)]:
+            found.drop(name, _SPLIT, caution=found.get(name) != 1)
+        if not found.keys.keys() & {*self.sizes, "batch_type"} and found.top("optim"):
+            found.default("batch_size", Espnet.batch_size, "ESPnet2's")
+            found.cautions.append(
+                "the config gives no batch_size or batch_bins, so ESPnet2's default stands in; "
+                "pass batch_size= if the recipe sets one"
+            )
         self._check_unit(found)
         if found.get("dist_world_size"):
             found.drop("world_size", "dist_world_size overrides it")
@@ -138,11 +172,21 @@ class EspnetReader(Reader):
         if found.script.name in _RECIPES:
             return found.script.name
         names = {place[0] for place in found.written} | set(found.keys)
-        for script, recipe in _RECIPES.items():
+        for script in ("asr.sh", "st.sh", "mt.sh", "tts.sh"):
+            recipe = _RECIPES[script]
             own = {f"{recipe.prefix}_config", f"{recipe.prefix}_args"} - {"train_config"}
             if names & {*own, *recipe.folds} and found.script.name in ("", "run.sh"):
                 return script
         return None
+
+    def _check_rate(self, found: Found) -> None:
+        """Recipes of synthesis and separation often have another rate than 16 kHz."""
+        counted = found.get("batch_type") not in ("sorted", "unsorted")
+        if counted and found.get("feats_type") == "raw" and not found.get("fs"):
+            found.cautions.append(
+                "the batches count samples, and the config leaves their rate to run.sh, so 16,000 "
+                "a second is taken; pass fs= with the recipe's, such as 22050"
+            )
 
     def _as_recipe(self, found: Found, script: str) -> None:
         recipe, whose = _RECIPES[script], f"{script}'s"
@@ -153,7 +197,10 @@ class EspnetReader(Reader):
             )
         found.default("sort_by", recipe.sort_by, whose)
         found.default("world_size", 1, whose)
-        if script != "mt.sh":
+        if recipe.is_text:
+            if "feats_type" in found.keys and found.keys["feats_type"].source != KEYWORD:
+                found.drop("feats_type", f"{script} trains on tokens")
+        else:
             found.default("feats_type", "raw", whose)
             if found.words:  # its first stages ran too
                 found.default("fs", 16_000, whose)
@@ -171,9 +218,10 @@ class EspnetReader(Reader):
             found.imply("fold_length", folds, " and ".join(given))
         elif found.get("batch_type", "folded") == "folded" and recipe.sort_by == "target":
             found.default("fold_length", folds, whose)
-        sides = {"vocab_size": recipe.tokens} | (
-            {"input_size": "src_"} if script == "mt.sh" else {}
-        )
+        sides = {"vocab_size": recipe.tokens}
+        is_joint = found.take("token_joint")
+        if script in ("mt.sh", "asr2.sh") and not is_joint:
+            sides["input_size"] = "src_"
         for name, side in sides.items():
             if side is None or found.get(name) or found.get(f"{side}token_type", "bpe") != "bpe":
                 continue
@@ -181,8 +229,8 @@ class EspnetReader(Reader):
                 found.keys[name] = found.keys.pop(f"{side}nbpe")
             elif found.get("batch_type") == "numel" and found.script.name == script:
                 found.default(name, 30, whose)
-        for name in [name for name in found.keys if re.fullmatch(r"num_splits(?!_lm)\w*", name)]:
-            found.drop(name, _SPLIT, caution=found.get(name) != 1)
+        if recipe.is_text and is_joint and found.get("vocab_size"):
+            found.imply("input_size", found.get("vocab_size"), "token_joint")
         if script == "st.sh" and found.get("use_src_lang", True):
             self._uncounted(found, "st.sh's shape file of source transcripts")
         if script == "tts.sh":
@@ -244,12 +292,25 @@ class EspnetReader(Reader):
         """A recipe's config leaves the unit of the shape files to the recipe's script."""
         whole = any(found.top(name) or found.has_section(name) for name in _OF_A_MODEL)
         open_ = not (found.get("feats_type") or found.get("input_size"))
+        whole = whole or "speech_shape" in str(found.top("train_shape_file"))
         if whole and open_ and found.get("batch_type", "folded") in ("folded", "length"):
             found.cautions.append(
                 "the config does not say what its shape files count, so lengths are taken as "
                 'frames or tokens; pass feats_type="raw" if the recipe reads audio, as asr.sh does '
                 'by default, or else feats_type="extracted"'
             )
+
+
+def _is_for_trainer(flag: str, found: Found) -> bool:
+    """Whether a script's flag gives the config or the arguments of its main model's trainer."""
+    if found.script.name == "lm.sh":
+        return flag in ("lm_config", "lm_args")
+    return bool(_CONFIG_FLAG.fullmatch(flag))
+
+
+def _has_model(found: Found, *kinds: str) -> bool:
+    sections = {place[0] for place in found.written}
+    return any(found.top(kind) or f"{kind}_conf" in sections for kind in kinds)
 
 
 def _is_single(value: Any) -> bool:

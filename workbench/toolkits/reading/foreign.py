@@ -35,6 +35,19 @@ _RELATIVES = {
 }
 
 
+def require_previewed(toolkit: str) -> None:
+    for other, (_, nearest) in _RELATIVES.items():
+        if other.lower() == toolkit:
+            raise WorkbenchError(_not_read(other, nearest))
+
+
+def _not_read(toolkit: str, nearest: str) -> str:
+    return (
+        f"{toolkit} batches by rules of its own, which from_toolkit does not read; "
+        f"the nearest is {nearest}"
+    )
+
+
 def require_own(found: Found, toolkit: str) -> None:
     names = {".".join(place[:depth]) for place in found.written for depth in (1, 2)}
     inner = {part for place in found.written if place[0] == "dataset_conf" for part in place}
@@ -45,8 +58,8 @@ def require_own(found: Found, toolkit: str) -> None:
         # Some marks are ordinary words, which tell only among ESPnet2's keys.
         if mark and (toolkit == "espnet2" or (not own and other in ("WeNet", "FunASR"))):
             raise WorkbenchError(
-                f"{mark} shows this to be a setting of {other}, not of {toolkit}. {other} batches "
-                f"by rules of its own, which from_toolkit does not read; the nearest is {nearest}"
+                f"{mark} shows this to be a setting of {other}, not of {toolkit}. "
+                + _not_read(other, nearest)
             )
     for other, marks in _MARKS.items():
         if not own and (mark := next((mark for mark in marks if mark in names), None)):

@@ -6,16 +6,26 @@ from typing import ClassVar
 from workbench.toolkits.lhotse import Lhotse
 from workbench.toolkits.reading.arguments import Syntax
 from workbench.toolkits.reading.found import Found, require_number
-from workbench.toolkits.reading.reader import Reader
+from workbench.toolkits.reading.reader import CROPS, FOR_EVALUATION, Reader
 
 _FLAGS = ("max_duration", "num_buckets", "bucketing_sampler", "drop_last", "world_size")
+_DRAWN = "it mixes in other datasets, and the preview takes each item once; see wb.mix"
+_FILTERS = "the recipe leaves out cuts by it; do the same with corpus.select"
 
 
 class LhotseReader(Reader):
     kind = Lhotse
     sections = ("data", "train", "sampler", "constraint")
     aliases: ClassVar[Mapping[str, str]] = {"bucketing_sampler": "sampler"}
-    harmless = ("seed", "rank", "consistent_ids", "concurrent", "duration_factor")
+    harmless = (
+        *("seed", "rank", "consistent_ids", "concurrent", "duration_factor", "ref_duration"),
+        *("lr_batches", "start_batch", "batch_idx_train", "warmup_batches"),
+    )
+    partial: ClassVar[Mapping[str, str]] = {
+        **dict.fromkeys(("use_mux", "use_multidataset", "giga_prob", "datatang_prob"), _DRAWN),
+        **dict.fromkeys(("filter_min_duration", "filter_max_duration", "max_keep_size"), _FILTERS),
+        "max_sample_size": CROPS,
+    }
     unsupported = ("concatenate_cuts", "max_frames", "max_samples", "max_tokens", "constraint")
     sizes = ("max_duration", "max_cuts", "batch_sizes")
     syntax = Syntax(abbreviated=(*_FLAGS, "concatenate_cuts"))
@@ -38,6 +48,14 @@ class LhotseReader(Reader):
         whose = "icefall's"
         if not (found.script.name or found.keys.keys() & self.kind._keys()):
             return
+        if FOR_EVALUATION.search(found.script.name):
+            found.cautions.append(
+                f"{found.script.name} does not train, and the preview has the defaults of "
+                "training; pass the command of train.py"
+            )
+        for name in ("accum_grad", "accumulate_grad_steps"):
+            why = "the batches are the same, but an update has so many of them"
+            found.drop(name, why, caution=found.get(name) != 1)
         if all(found.get(name) is None for name in self.sizes):
             found.default("max_duration", 200, whose)
         found.default("sampler", "DynamicBucketingSampler", whose)

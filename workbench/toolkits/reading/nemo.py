@@ -9,7 +9,7 @@ from workbench.toolkits.nemo import Nemo
 from workbench.toolkits.reading import hydra
 from workbench.toolkits.reading.configs import Key
 from workbench.toolkits.reading.found import KEYWORD, Found
-from workbench.toolkits.reading.reader import Reader
+from workbench.toolkits.reading.reader import CROPS, Reader
 
 _LHOTSE_CHANGES = (
     *("use_multimodal_sampling", "batch_tokens", "multi_config", "concatenate_samples"),
@@ -28,17 +28,25 @@ _DRAWN = "datasets are drawn by weight, and the preview takes each item once; se
 class NemoReader(Reader):
     kind = Nemo
     sections = ("model", "data", "train_ds", "dataset", "dataloader_params", "trainer")
-    aliases: ClassVar[Mapping[str, str]] = {"devices": "world_size", "trainer.gpus": "world_size"}
+    aliases: ClassVar[Mapping[str, str]] = {
+        "devices": "world_size",
+        "trainer.gpus": "world_size",
+        "replace_sampler_ddp": "use_distributed_sampler",
+    }
     harmless = (
         *("seed", "shard_seed", "concurrent_bucketing", "use_distributed_sampler"),
         *("shuffle_n", "bucketing_strategy", "sync_batchnorm", "limit_train_batches"),
         *("fused_batch_size", "concatenate_duration_factor", "concat_shuffle"),
+        "replace_sampler_ddp",
     )
     unsupported = (*_LHOTSE_CHANGES, *_PLAIN_ONLY)
     partial: ClassVar[Mapping[str, str]] = {
         "input_cfg": _DRAWN,
         "is_concat": _DRAWN,
         "min_tokens": "it leaves out utterances with fewer tokens; filter the corpus alike",
+        "max_tokens": "it leaves out utterances with more tokens; filter the corpus alike",
+        "ignore_file": "it lists utterances to leave out; filter the corpus alike",
+        **dict.fromkeys(("audio_duration", "n_segments"), CROPS),
     }
     sizes = ("batch_size", "batch_duration", "bucket_batch_size")
     config_keys = hydra.CONFIG_KEYS
@@ -77,6 +85,8 @@ class NemoReader(Reader):
                 "alone; the preview takes it as on, so pass use_lhotse= to settle it"
             )
         with_lhotse = lhotse or (lhotse is None and asks)
+        if found.has_section("train_ds") and found.get("batch_size") and not with_lhotse:
+            found.default("shuffle", True, "NeMo's models'")
         for name in ("manifest_filepath", "shar_path"):
             if _is_list_of_lists(found.get(name)):
                 why = (

@@ -75,11 +75,19 @@ def _read_text(text: str, source: str, found: Found, reader: Reader) -> None:
         raise fault
     found.written = flat(keys, "the command" if source == "the setting" else source)
     found.cautions += command.cautions
-    if hidden:
+    if hidden := [word for word in hidden if not _is_harmless(word, text, reader)]:
         found.cautions.append(
             f"the text does not set {some(hidden)}, so any flags in there are not in the preview; "
             "write them out"
         )
+
+
+def _is_harmless(variable: str, text: str, reader: Reader) -> bool:
+    """Whether all that a script ever puts in a variable is flags that change no batch."""
+    name = re.escape(variable.lstrip("$"))
+    values = " ".join(re.findall(rf"\b{name}\+?=(.*)", text))
+    flags = {flag.replace("-", "_") for flag in re.findall(r"--([\w-]+)", values)}
+    return bool(flags) and flags <= set(reader.harmless) and not re.search("[$`]", values)
 
 
 def _training_command(every: list[Command], reader: Reader) -> Command:

@@ -20,6 +20,9 @@ FOR_EVALUATION = re.compile(
 _ABOUT_BATCHES = re.compile(r"batch(?!_?norm)|bucket|sampler|duration|max_tokens|shuffl|drop_last")
 #: Narrower, for other sections: models have durations and buckets too.
 _SIZES_BATCHES = re.compile(r"batch_(size|type|bins|duration|len|sampler)|_in_batch|max_tokens$")
+#: What a key does that cuts the audio.
+CROPS = "the recipe cuts its audio to this length, and the preview has whole items"
+_OFF = ("f", "false", "n", "no")
 
 
 class Reader:
@@ -87,14 +90,17 @@ class Reader:
         return self._built(found)
 
     def _follow_config(self, found: Found, given: Any) -> None:
-        if not (name := given or self.config_named(found)):
+        named = self.config_named(found)
+        if not (name := given or named):
             return
         if (path := found.locate(name, ".yaml")) is None:
             if given:
                 raise WorkbenchError(f"cannot read the config file {given}: there is no such file")
             found.missing.append(str(name))
             return
-        for key in (found.written[k,] for k in self.config_keys if (k,) in found.written):
+        for key in found.written.values():
+            if not (key.name in self.config_keys or str(key.value) == named):
+                continue
             if given:
                 found.leave(key, "config= overrides it")
             else:
@@ -146,7 +152,7 @@ class Reader:
             if FOR_EVALUATION.search(key.name) or name in self.harmless:
                 found.leave(key, UNRELATED)
             elif bad := next((part for part in changing if part in self.unsupported), None):
-                if key.value:
+                if str(key.value).lower() not in _OFF and key.value:
                     raise WorkbenchError(
                         f"{key.name}={key.value!r} changes {title}'s batches in a way that cannot "
                         f"be previewed from lengths; pass {bad}=None to preview without it"
@@ -159,7 +165,8 @@ class Reader:
                     raise WorkbenchError(
                         f"{title} has no batch key {name!r}; {suggest(name, known)}"
                     )
-                shaping = (near or self._may_shape(key, is_picked)) and key.value is not None
+                is_set = key.value is not None and str(key.value)
+                shaping = is_set and (near or self._may_shape(key, is_picked))
                 found.leave(key, NOT_READ if shaping else UNRELATED)
 
     def _may_shape(self, key: Key, is_picked: bool) -> bool:
@@ -188,5 +195,14 @@ class Reader:
         values |= {
             name: None for name in found.keys.keys() - values if self.kind._allows_none(name)
         }
-        strategy = self.kind(**values)
+        try:
+            strategy = self.kind(**values)
+        except WorkbenchError as error:
+            unread = [row.key for row in found.rows if row.why == NOT_READ]
+            if not unread or not str(error).startswith(f"{self.kind.title} needs"):
+                raise
+            raise WorkbenchError(
+                f"{error}. The setting has {some(unread)}, which from_toolkit does not read; "
+                "pass the nearest of the keys above as a keyword"
+            ) from error
         return strategy._with_record([*found.rows, *rows], found.cautions)

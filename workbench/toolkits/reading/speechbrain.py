@@ -7,15 +7,22 @@ from workbench.errors import WorkbenchError
 from workbench.toolkits.reading.arguments import Syntax
 from workbench.toolkits.reading.configs import Key
 from workbench.toolkits.reading.found import KEYWORD, Found, require_number
-from workbench.toolkits.reading.reader import Reader
+from workbench.toolkits.reading.reader import CROPS, Reader
 from workbench.toolkits.speechbrain import SpeechBrain
 
 _OF_LOADER = (
     *("dataloader_options", "dataloader_opts", "train_dataloader_options"),
-    *("train_loader_kwargs", "train_dataloader_opts"),
+    *("train_loader_kwargs", "train_dataloader_opts", "train_dataloader_kwargs"),
 )
 _OF_SAMPLER = ("dynamic_batch_sampler", "dynamic_batch_sampler_train")
-_CROPS = "the recipe cuts its audio to this length, and the preview has whole items"
+#: Brain's flags that take no value.
+_SWITCHES = (
+    *("distributed_launch", "find_unused_parameters", "data_parallel_backend", "test_only", "jit"),
+    *("auto_mix_prec", "bfloat16_mix_prec", "compile", "debug", "debug_persistently"),
+    *("noprogressbar", "skip_nonfinite_grads", "tqdm_colored_bar", "profile_training"),
+)
+#: The arguments by which an Augmenter adds rows to a batch, and their values when it does not.
+_GROWING = {"concat_original": False, "parallel_augment": False, "repeat_augment": 1}
 
 
 class SpeechBrainReader(Reader):
@@ -25,24 +32,38 @@ class SpeechBrainReader(Reader):
         "max_batch_len": "max_batch_length",
         "max_batch_length_train": "max_batch_length",
         "train_max_batch_length": "max_batch_length",
+        "seconds_per_batch": "max_batch_length",
         "num_bucket": "num_buckets",
+        "train_num_buckets": "num_buckets",
+        "avoid_if_smaller_than": "avoid_if_shorter_than",
+        "accu_steps": "grad_accumulation_factor",
         "shuffle_ex": "shuffle",
         "gradient_accumulation": "grad_accumulation_factor",
     }
-    harmless = ("seed", "epoch", "verbose", "sampler", "debug_batches")
+    harmless = (
+        "seed",
+        "epoch",
+        "verbose",
+        "sampler",
+        "debug_batches",
+        "progress_batch_sample_size",
+    )
     partial: ClassVar[Mapping[str, str]] = {
         "looped_nominal_epoch": "it makes an epoch so many batches; the preview is of one pass",
-        "sentence_len": _CROPS,
-        "limit_training_signal_len": _CROPS,
+        **dict.fromkeys(("sentence_len", "segment_size", "limit_training_signal_len"), CROPS),
+        "dynamic_mixing": "the recipe mixes new items of other lengths as it trains",
+        "data_parallel_backend": "one process cuts up each batch among its GPUs, and the preview "
+        "has the batches whole",
     }
     sizes = ("batch_size", "max_batch_length")
-    syntax = Syntax(switches=("distributed_launch", "find_unused_parameters", "auto_mix_prec"))
+    syntax = Syntax(switches=_SWITCHES)
 
     def config_named(self, found: Found) -> Any:
         return next((word for word in found.others if word.endswith((".yaml", ".yml"))), None)
 
     def is_for_training(self, key: Key, found: Found) -> bool:
-        if not super().is_for_training(key, found):
+        by_stage = key.place[0] in _OF_LOADER and key.place[1:-1] == ("train",)
+        if not (by_stage or super().is_for_training(key, found)):
             return False
         # The loader and the sampler both have shuffle and drop_last, and a recipe uses one of them.
         dynamic = self._is_dynamic(found)
@@ -71,6 +92,11 @@ class SpeechBrainReader(Reader):
                 f'cannot tell what {what} counts; pass length_unit="seconds", "frames" or "tokens"'
             )
         found.take("lengths_list")
+        for key in found.written.values():
+            if key.place[-1] in _GROWING and key.value != _GROWING[key.place[-1]]:
+                found.leave(
+                    key, "it adds rows to a batch once that is made, and so needs more memory"
+                )
         if found.get("sorting") == "original":
             found.change("sorting", "none")
         if not self._is_dynamic(found):
