@@ -73,6 +73,11 @@ def test_a_setting_is_read_as_written_and_its_repr_rebuilds_it(toolkit, written,
     assert eval(repr(strategy)) == strategy == pickle.loads(pickle.dumps(strategy))
 
 
+def test_a_setting_of_nothing_but_defaults_has_a_repr_that_rebuilds_it():
+    strategy = wb.from_toolkit("espnet2", {"batch_size": 20})
+    assert eval(repr(strategy)) == strategy
+
+
 def test_a_file_is_read_and_keywords_override_it(tmp_path):
     (path := tmp_path / "config.yaml").write_text(NEMO)
     strategy = wb.from_toolkit("nemo", path, world_size=2, batch_duration=100)

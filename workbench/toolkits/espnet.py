@@ -84,6 +84,11 @@ class Espnet(Imported):
                 "lines of tokens.txt), or streams=1 if the targets have no shape file"
             )
 
+    @property
+    def setting(self) -> dict[str, Any]:
+        """The keys that differ from ESPnet2's defaults; if none does, the batch size."""
+        return super().setting or {"batch_size": self.batch_size}
+
     def _ignored(self) -> set[str]:
         ignored = {"batch_size"} if self._by_bins else {"batch_bins"}
         ignored |= {"drop_last_iter"} if self.batch_type == "folded" else {"fold_length"}

@@ -12,7 +12,7 @@ from workbench.batching.balanced import Balanced
 from workbench.batching.plan import Plan, plan
 from workbench.batching.strategy import Strategy, require_strategy
 from workbench.corpus.corpus import Corpus, is_weighted, require_corpus, unweighted
-from workbench.errors import WorkbenchError, require_int, some
+from workbench.errors import WorkbenchError, plural, require_int, some
 from workbench.toolkits.caps import Caps
 from workbench.toolkits.imported import Imported
 from workbench.toolkits.keys import TOOLKITS, from_toolkit, name_of
@@ -162,9 +162,11 @@ def _losses(source: Plan, there: Plan, caps: Caps) -> list[str]:
     if (steps := strategy.usual_accumulation) > 1:
         notes.append(f"Accumulate {steps} batches for updates of the same size.")
     if skipped := len(source.corpus) - len(caps.corpus):
-        notes.append(f"Remove the {skipped:,} items that the strategy leaves out from the data.")
+        notes.append(
+            f"Remove from the data the {plural(skipped, 'item')} that the strategy leaves out."
+        )
     lost = np.flatnonzero(np.bincount(there.batches.flat(), minlength=len(caps.corpus)) == 0)
     if len(lost):
         ids = some(caps.corpus.ids[lost[:5]].tolist(), len(lost))
-        notes.append(f"The toolkit would leave out {len(lost):,} items: {ids}.")
+        notes.append(f"The toolkit would leave out {plural(len(lost), 'item')}: {ids}.")
     return notes
