@@ -1,5 +1,6 @@
 """Small files of every kind, toy corpora, and a run that was trained on one."""
 
+import gc
 import json
 
 import kaldiio
@@ -7,6 +8,16 @@ import numpy as np
 import pytest
 import soundfile
 import toys
+
+
+@pytest.fixture(scope="module", autouse=True)
+def frozen_heap():
+    """Leave imported modules out of garbage collection, where they take a second each time.
+
+    accelerate collects for each `Trainer`, and the profiler for each measurement.
+    """
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

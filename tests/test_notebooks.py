@@ -45,7 +45,7 @@ RUNS_ON = {
 #: nbval trains these in full, on the demo. A shorter run shows that they take another corpus.
 SHORTENED = {
     "13_does_it_matter": {"EPOCHS, SEEDS = 6, (0, 1)": "EPOCHS, SEEDS = 2, (0,)"},
-    "14_fine_tuning": {"max_steps=12": "max_steps=2", "slice(8))": "slice(2))"},
+    "14_fine_tuning": {"max_steps=12": "max_steps=1", "slice(8))": "slice(2))"},
 }
 
 every_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)

@@ -3,6 +3,7 @@
 python trainers.py RANK FOLDER
 """
 
+import gc
 import hashlib
 import json
 import os
@@ -137,6 +138,7 @@ def own_and_previewed(folder, keys):
 
 
 def main(rank, folder):
+    gc.freeze()  # as the tests' own process does
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2", LOCAL_WORLD_SIZE="2")
     os.environ.update(
         MASTER_ADDR="127.0.0.1", GLOO_SOCKET_IFNAME="lo0" if sys.platform == "darwin" else "lo"
