@@ -194,3 +194,20 @@ def test_damage_gives_no_other_kind_of_error():
             except wb.WorkbenchError:
                 refused += 1
     assert refused
+
+
+@pytest.mark.parametrize("name", ["a.opus", "a.ogg"])
+@pytest.mark.parametrize("share", [0.02, 0.1, 0.5])
+def test_a_damaged_ogg_page_never_moves_the_audio_after_it(name, share, monkeypatch):
+    monkeypatch.setattr(audio_sndfile, "_OGG_SEEK_BYTES", 1 << 15)
+    whole = made(name, 20)
+    at = int(share * len(whole))
+    damaged, refused = whole[:at] + b"\1" * 300 + whole[at + 300 :], 0
+    for start in range(0, 20, 2):
+        try:
+            np.testing.assert_array_equal(heard(damaged, start, 1), heard(whole, start, 1))
+        except wb.WorkbenchError:
+            refused += 1
+    assert refused
+    with pytest.raises(wb.WorkbenchError, match="clip"):
+        heard(damaged)

@@ -23,7 +23,7 @@ from workbench.corpus.labels import (
     label_lengths,
     too_short_for_ctc,
 )
-from workbench.errors import WorkbenchError, require_choice, require_int, warn
+from workbench.errors import WorkbenchError, plural, require_choice, require_int, warn
 from workbench.features.lfr import checked_lfr
 from workbench.messages import Option
 
@@ -55,6 +55,7 @@ _OUTLIER_FACTOR = 4
 _OUTLIER_ALLOWANCE = 4
 #: An item is listed if more than this share of its tokens is unknown.
 _MOST_UNKNOWN = 0.2
+_OTHER_TEXT = ", but another text"
 
 
 def check(
@@ -136,6 +137,11 @@ def clean(
         + (f" ({hours:.3g} h): " if corpus.unit == "frames" else ": ")
         + ", ".join(f"{problem} ({count:,})" for problem, count in counts.most_common())
     )
+    if distinct := sum(str(finding.detail).endswith(_OTHER_TEXT) for finding in found):
+        note += (
+            f"; the text differs in {plural(distinct, 'duplicate')}, so give each item an id of "
+            'its own, or pass keep=["duplicate id"]'
+        )
     warn(f"{corpus.name}: {note}")
     return changed(corpus.select(sound), notes=(*corpus.notes, note))
 
@@ -171,12 +177,16 @@ def _where(mask: NDArray[np.bool_]) -> list[int]:
 def _duplicates(corpus: Corpus) -> Iterator[Finding]:
     """The corpora of a mixture may use the same ids."""
     first: dict[object, int] = {}
+    texts = corpus._texts
     names: Iterable[object] = corpus.ids.tolist()
     if corpus._mixture:
         names = zip(corpus._mixture.members.tolist(), names, strict=True)
     for i, name in enumerate(names):
         if first.setdefault(name, i) != i:
-            yield Finding(i, "duplicate id", f"item {first[name]} has the same id")
+            said = f"item {first[name]} has the same id"
+            if texts is not None and texts[i] != texts[first[name]]:
+                said += _OTHER_TEXT
+            yield Finding(i, "duplicate id", said)
 
 
 def _noted(corpus: Corpus) -> Iterator[Finding]:

@@ -5,6 +5,7 @@ Decoders read a file that was cut short as a shorter recording, so this has to b
 
 import re
 import struct
+import zlib
 from typing import NamedTuple
 
 from workbench.errors import WorkbenchError
@@ -19,6 +20,9 @@ _MP4_BOXES = (b"ftyp", b"styp", b"moov", b"moof", b"mdat", b"free", b"wide")
 _ASF_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 _MATROSKA_SEGMENT = bytes.fromhex("18538067")
 _LONGEST_OGG_PAGE = 65_307
+_LONGEST_OGG_HEADER = 27 + 255
+#: Ogg's checksum is zlib's, with the bits of each byte in reverse order.
+_REVERSED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 _ID3V1_BYTES = 128
 #: libsndfile shortens a size that the file cannot hold, and tells only its log.
 _SHORTENED = re.compile(
@@ -139,6 +143,21 @@ def ogg_truncation(encoded: Encoded) -> str:
             "encode it again as one"
         )
     return ""
+
+
+def require_ogg_pages(encoded: Encoded, start: int, end: int) -> None:
+    """Refuse a damaged page between two offsets. Decoders skip it, and give later audio instead."""
+    at = start and start + max(0, encoded.peek(start, _LONGEST_OGG_PAGE + 5).find(b"OggS\0"))
+    while at < end and len(head := encoded.peek(at, _LONGEST_OGG_HEADER)) > 26:
+        size = 27 + head[26] + sum(head[27 : 27 + head[26]])
+        if len(page := encoded.peek(at, size)) < size and page.startswith(b"OggS"):
+            return  # it was cut short, which `ogg_truncation` tells
+        checksum = zlib.crc32((page[:22] + bytes(4) + page[26:]).translate(_REVERSED), 2**32 - 1)
+        if checksum ^ (2**32 - 1) != int.from_bytes(page[22:26].translate(_REVERSED)):
+            raise encoded.undecodable(f"the Ogg page at offset {at:,} is damaged")
+        if page[5] & 4:  # a tag may follow the last page
+            return
+        at += size
 
 
 def last_ogg_page_samples(encoded: Encoded) -> int:

@@ -19,6 +19,10 @@ _UNKNOWN_SAMPLES = 1 << 60
 _LONGEST_VORBIS_BLOCK = 8192
 #: Its decoder predicts each frame from those before, and forgets a wrong start slowly.
 _OPUS_PRE_ROLL_SECONDS = 2
+#: A seek in Ogg may decode so many bytes on its way, besides those that it has read ahead.
+_OGG_SEEK_BYTES = 1 << 17
+#: The first page of audio, from which all samples are counted, starts within these.
+_OGG_FIRST_BYTES = 1 << 14
 #: Encoders differ in whether they count an MP3's first frame and its padding.
 MP3_SLACK_SAMPLES = 2 * 1152
 
@@ -63,15 +67,21 @@ class Sndfile(Recording):
 
     def _decoded(self, first: int, count: int) -> Iterator[Floats]:
         file = self._file
+        is_ogg, sought = self._encoded.head.startswith(b"OggS"), 0
         if count and first:
             early = min(first, self._pre_roll(first))
             if first > early:
                 file.seek(first - early)
+                sought = max(0, file.name.tell() - _OGG_SEEK_BYTES) if is_ogg else 0
             if early:
                 file.read(early, "float32")
         while count and len(x := file.read(min(count, _BLOCK_SAMPLES), "float32", always_2d=True)):
             count -= len(x)
             yield x
+        if is_ogg:
+            audio_headers.require_ogg_pages(self._encoded, sought, file.name.tell())
+            if sought:
+                audio_headers.require_ogg_pages(self._encoded, 0, _OGG_FIRST_BYTES)
 
     def _pre_roll(self, first: int) -> int:
         if self._codec == "OPUS":
@@ -114,8 +124,8 @@ def opened(encoded: Encoded, kind: type[Sndfile] = Sndfile) -> Iterator[Sndfile]
     stream: Any = encoded.whole
     if size_at := audio_headers.wav_placeholder_at(encoded):
         stream = _with_true_sizes(encoded, size_at).stream()
-    elif kind is GuessedMp3 or not isinstance(stream, str):
-        stream = encoded.stream()
+    elif kind is GuessedMp3 or encoded.head.startswith(b"OggS") or not isinstance(stream, str):
+        stream = encoded.stream()  # which tells how far the decoder has read
     try:
         with _Sequential(stream) as file:
             yield kind(encoded, file, bool(size_at))

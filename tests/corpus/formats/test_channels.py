@@ -163,3 +163,18 @@ def test_a_cut_of_some_channels_does_not_get_all(put, call):
     with pytest.raises(wb.WorkbenchError, match="only some channels"):
         wb.read(path).audio(0)
     assert heard(wb.read(put("cuts.jsonl", json.dumps(cut | {"channel": [0, 1, 2]})))) == [[*TONES]]
+
+
+def test_the_two_sides_of_a_call_are_no_duplicates(put, clip):
+    clip("call.wav", channels=2)
+    corpus = wb.read(put("m.csv", "wav,channel,text\ncall.wav,A,hello\ncall.wav,B,good day\n"))
+    assert corpus.ids.tolist() == ["call.wav#0", "call.wav#1"]
+    assert wb.check(corpus).empty
+
+
+@pytest.mark.parametrize(("field", "value"), [("channel", "agent"), ("speaker_channel", "1")])
+def test_stereo_that_is_averaged_beside_a_field_of_channels_gets_a_warning(put, clip, field, value):
+    clip("mono.wav"), clip("stereo.wav", channels=2)
+    table = put("m.csv", f"wav,{field},text\nmono.wav,{value},a\nstereo.wav,{value},b\n")
+    with pytest.warns(wb.WorkbenchWarning, match="averaged"):
+        wb.read(table)

@@ -369,3 +369,42 @@ def test_binarized_text_gives_its_lengths(tmp_path, put):
 def test_other_binarized_files_are_named(put, name, content, said):
     with pytest.raises(wb.WorkbenchError, match=said):
         wb.read(put(name, content))
+
+
+@pytest.mark.parametrize(
+    ("columns", "scale", "named"),
+    [
+        ("onset_s,offset_s", 1, False),
+        ("onset_ms,offset_ms", 1000, False),
+        ("onset_time,offset_time", 1, False),
+        ("seg_start_ms,seg_end_ms", 1000, True),
+        ("start,offset", 1, True),
+    ],
+)
+def test_times_keep_their_role_and_their_unit_under_other_names(put, clip, columns, scale, named):
+    clip("r.wav", 10)
+    rows = f"r.wav,{2 * scale},{3 * scale},a\nr.wav,{5 * scale},{7 * scale},b\n"
+    table = put("m.csv", f"file,{columns},text\n{rows}")
+    corpus = wb.read(table, time_columns=columns if named else None)
+    assert corpus.input_lengths.tolist() == [100, 200]
+    assert (corpus.audio(1) == wb.read(table.with_name("r.wav")).audio(0)[80_000:112_000]).all()
+
+
+@pytest.mark.parametrize(
+    ("table", "fix"),
+    [
+        ("file,start,offset,text\nr.wav,2,3,a\n", "time_columns="),
+        ("file,start,stop,text\nr.wav,2000,5500,a\n", 'unit="milliseconds"'),
+    ],
+)
+def test_times_that_can_be_read_in_two_ways_get_a_warning(put, clip, table, fix):
+    clip("r.wav", 10)
+    with pytest.warns(wb.WorkbenchWarning, match=fix):
+        wb.read(put("m.csv", table))
+
+
+def test_times_within_the_audio_object_cut_the_recording(put, clip):
+    clip("r.wav", 10)
+    parts = [{"path": "r.wav", "start_time": at, "end_time": 2 * at} for at in (1.0, 2.5)]
+    corpus = wb.read(put("m.jsonl", [{"audio": part, "sentence": "a"} for part in parts]))
+    assert [len(corpus.audio(i)) for i in (0, 1)] == [16_000, 40_000]

@@ -258,3 +258,54 @@ def test_many_files_that_are_alike_give_a_few_warnings(tmp_path, put):
     with pytest.warns(wb.WorkbenchWarning) as said:
         wb.read(f"{tmp_path}/*.csv")
     assert len(said) == 4 and "6 more warnings" in str(said[-1].message)
+
+
+def test_a_region_is_no_other_language_and_an_unknown_task_hides_none(put):
+    rows = "a.wav,1,s2t,en-US,en,good day,\nb.wav,1,s2t,en-US,de,good day,guten Tag\n"
+    table = put("m.csv", f"wav,duration,task,language,target_lang,text,translation\n{rows}")
+    assert wb.read(table).texts.tolist() == ["good day", "guten Tag"]
+
+
+def test_a_cut_with_a_translation_among_its_custom_fields_gets_a_warning(put):
+    cuts = put("cuts.jsonl", [cut("a", 1, (0, 1, "good day"), custom={"answer": "guten Tag"})])
+    with pytest.warns(wb.WorkbenchWarning, match='text_column="answer"'):
+        assert wb.read(cuts).texts.tolist() == ["good day"]
+    assert wb.read(cuts, text_column="answer").texts.tolist() == ["guten Tag"]
+
+
+def test_a_clip_does_not_get_the_transcript_of_its_namesake(put, clip, tmp_path):
+    clip("one/1.wav"), clip("two/1.wav"), put("one/1.txt", "mine")
+    assert wb.read(tmp_path, text_column=".txt").texts.tolist() == ["mine", ""]
+
+
+def test_a_list_that_cannot_tell_two_clips_apart_gets_a_warning(put, clip, tmp_path):
+    clip("one/1.wav"), clip("two/1.wav"), put("transcripts.txt", "1 whose\n")
+    with pytest.warns(wb.WorkbenchWarning, match="share a name"):
+        wb.read(tmp_path)
+
+
+def test_each_split_has_its_own_list_of_transcripts(put, clip, tmp_path):
+    for split in ("dev", "train"):
+        clip(f"{split}/audio/1.wav"), put(f"{split}/transcripts.txt", f"1\tof {split}\n")
+    assert wb.read(tmp_path).texts.tolist() == ["of dev", "of train"]
+    assert "a folder above" in notes(wb.read(tmp_path / "dev" / "audio"))
+
+
+def test_both_microphones_get_the_transcript_from_a_tree_of_its_own(put, clip, tmp_path):
+    clip("wav/p1/p1_001_mic1.flac"), clip("wav/p1/p1_001_mic2.flac")
+    put("txt/p1/p1_001.txt", "Please call."), put("speaker-info.txt", "ID AGE")
+    assert "p1_001.txt" in notes(wb.read(tmp_path))
+    assert wb.read(tmp_path, text_column=".txt").texts.tolist() == ["Please call."] * 2
+
+
+def test_tiers_on_the_lines_of_a_transcript_get_a_warning(put, clip, tmp_path):
+    clip("a.wav"), put("a.wav.trn", "你 好\nni3 hao3\n")
+    with pytest.warns(wb.WorkbenchWarning, match="lines of 1 transcript were joined"):
+        wb.read(tmp_path, text_column=".trn")
+
+
+def test_cleaning_says_when_items_of_one_id_had_different_texts(put):
+    tasks = {"asr": "good day", "ast": "guten Tag"}
+    rows = [{"wav": "a.wav", "duration": 1, "task": k, "text": text} for k, text in tasks.items()]
+    with pytest.warns(wb.WorkbenchWarning, match="the text differs in 1 duplicate"):
+        wb.clean(wb.read(put("m.jsonl", rows)), files=False)

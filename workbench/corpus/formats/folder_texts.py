@@ -23,7 +23,9 @@ _LIST = "transcripts.txt"
 _NO_TEXTS = (".md", ".pdf", ".png", ".jpg", ".npy", ".pt", ".py", ".sh", ".zip", ".tar", ".parquet")
 _ABOUT = ("README", "LICENSE", "COPYING")
 #: A span of time, a labelled field, a comment or JSON.
-_MORE_THAN_WORDS = re.compile(r"\d[.:]\d+[^\w]{1,6}\d+[.:]\d|^\w+:\s\s|^Text:|^[#{]|\S\t\S")
+_MORE_THAN_WORDS = re.compile(r"\d[.:]\d+[^\w]{1,6}\d+[.:]\d|^\w+:\s\s|^Text:|^[#{]|\S\t\S|-->")
+#: VCTK has a clip from each of two microphones for a transcript.
+_MICROPHONE = re.compile(r"_mic\d$")
 
 
 class FolderTexts:
@@ -33,39 +35,53 @@ class FolderTexts:
         self._root, self._folders, self._asked = root, folders, options.text_column
         #: Where texts were found, and whether that is where the caller said.
         self.used: dict[str, bool] = {}
-        self._timed, self._list, self._endings = 0, root / _LIST, list(_ENDINGS)
+        self._timed = self._joined = 0
+        self._endings = list(_ENDINGS)
         self._files: dict[Path, dict[str, str]] = {
             folder: {x.lower(): x for x in files} | {x: x for x in files}
             for folder, files in _beside(folders)
         }
-        self._anywhere: dict[str, Path | None] = {}
+        self._elsewhere: dict[str, Path | None] = {}
+        #: For a text that was found by a clip's bare name, the folder of the first such clip.
+        self._takers: dict[tuple[Path, str], Path] = {}
+        self._shared: list[str] = []
+        #: Each list, under the folder whose clips it covers.
+        self._lists = {
+            at: at / _LIST for at, files in [(root, [_LIST]), *folders] if _LIST in files
+        }
         if self._asked and (locator := Locator.near(root, Options())).holds(self._asked):
-            self._list, self._endings = Path(locator.find(self._asked)), []
+            self._lists, self._endings = {root: Path(locator.find(self._asked))}, []
         elif self._asked:
             self._endings.insert(0, ending := f".{self._asked.lower().lstrip('.')}")
-            # VCTK keeps them in a tree of their own. A name that occurs twice tells nothing.
-            for folder, files in folders:
-                for name in (x for x in files if x.lower().endswith(ending)):
-                    self._anywhere[name.lower()] = (
-                        None if name.lower() in self._anywhere else folder / name
-                    )
-        rely_on(self._list)
-        rows = (x.split(None, 1) for x in (read_rows(self._list) if self._list.is_file() else ()))
-        self._listed = {row[0]: "".join(row[1:]).strip() for row in rows if row}
+            self._elsewhere = _without_clips(folders, ending)
+        self._listed = {at: _texts_in(path) for at, path in self._lists.items()}
+        self._lists = {at: path for at, path in self._lists.items() if self._listed[at]}
 
     def of(self, folder: Path, clip: str) -> str | None:
         stem, held = clip.rpartition(".")[0], self._files.get(folder, {})
-        for ending in self._endings if held or self._anywhere else ():
-            for name in stem + ending, clip + ending:
+        for ending in self._endings if held or self._elsewhere else ():
+            for name in stem + ending, clip + ending, _MICROPHONE.sub("", stem) + ending:
                 found = held.get(name) or held.get(name.lower())
-                if path := folder / found if found else self._anywhere.get(name.lower()):
-                    text, had_times = transcript_in(path)
+                if path := folder / found if found else self._elsewhere.get(name.lower()):
+                    transcript = transcript_in(path)
                     self.used[f"each clip's {ending}"] = ending == self._endings[0]
-                    self._timed += had_times
-                    return text
-        if (listed := self._listed.get(stem, self._listed.get(clip))) is not None:
-            self.used[self._list.name] = not self._endings
-        return listed
+                    self._timed += transcript.had_times
+                    self._joined += transcript.had_lines
+                    if not found:
+                        self._take(path, stem, folder)
+                    return transcript.text
+        for at in filter(
+            self._lists.__contains__, (folder, *folder.parents) if self._lists else ()
+        ):
+            if (listed := self._listed[at].get(stem, self._listed[at].get(clip))) is not None:
+                self.used[self._lists[at].name] = not self._endings
+                self._take(at, stem, folder)
+                return listed
+        return None
+
+    def _take(self, source: Path, stem: str, folder: Path) -> None:
+        if self._takers.setdefault((source, stem), folder) != folder:
+            self._shared.append(stem)
 
     def describe(self, builder: CorpusBuilder) -> None:
         """Say where the builder's texts came from, or where they could be."""
@@ -73,6 +89,19 @@ class FolderTexts:
         if self._timed:
             said = f"a start and an end were taken off {plural(self._timed, 'transcript')}"
             builder.notes.append(said)
+        if self._joined:
+            said = f"the lines of {plural(self._joined, 'transcript')} were joined"
+            if any(x.endswith(".txt") for x in self.used):
+                builder.notes.append(said)
+            else:
+                builder.caution(
+                    f"{said}; if they are not all words, write a table of path and text"
+                )
+        if self._shared:
+            builder.caution(
+                f"clips in different folders share a name, such as {self._shared[0]}, and so its "
+                "transcript; if they say different things, read each folder with its own texts"
+            )
         if self._asked and not any(self.used.values()):
             outcome = f"the text is {taken}" if taken else "it has no texts"
             builder.caution(
@@ -92,16 +121,34 @@ class FolderTexts:
                 "transcripts, with "
             )
             builder.notes.append(Message(said, Option("text_column")))
+        elif not self._asked:
+            builder.notes.append("it has no texts; if they lie in a folder above, read that one")
 
     def _unused_files(self) -> list[str]:
-        """One file of each ending that may hold transcripts."""
+        """One file of each ending that may hold transcripts, from the deepest folder with one."""
         found: dict[str, str] = {}
-        for folder, files in _beside(self._folders):
+        for folder, files in sorted(_beside(self._folders), key=lambda one: -len(one[0].parts)):
             for name in files:
                 ending = os.path.splitext(name.removesuffix(".gz"))[1].lower()
                 if ending not in _NO_TEXTS and not name.upper().startswith(_ABOUT):
                     found.setdefault(ending, str((folder / name).relative_to(self._root)))
         return [*found.values()]
+
+
+def _texts_in(path: Path) -> dict[str, str]:
+    rely_on(path)
+    rows = (line.split(None, 1) for line in (read_rows(path) if path.is_file() else ()))
+    return {row[0]: "".join(row[1:]).strip() for row in rows if row}
+
+
+def _without_clips(folders: Folders, ending: str) -> dict[str, Path | None]:
+    """The transcripts in folders of their own, as VCTK has. None for a name that occurs twice."""
+    found: dict[str, Path | None] = {}
+    for folder, files in folders:
+        if not any(name.lower().endswith(SUFFIXES) for name in files):
+            for name in (x for x in files if x.lower().endswith(ending)):
+                found[name.lower()] = None if name.lower() in found else folder / name
+    return found
 
 
 def _beside(folders: Folders) -> Folders:

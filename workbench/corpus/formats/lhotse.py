@@ -16,7 +16,12 @@ from workbench.corpus.columns import Column, Columns, of_values
 from workbench.corpus.corpus import Corpus
 from workbench.corpus.formats import shar
 from workbench.corpus.formats.guess.channels import take_channels
-from workbench.corpus.formats.guess.targets import choice_among
+from workbench.corpus.formats.guess.targets import (
+    choice_among,
+    is_sentence,
+    is_translation,
+    may_be_translated,
+)
 from workbench.corpus.formats.lhotse_items import ALL, IN_SHAR, LILCOM, Item, Record, item_of
 from workbench.corpus.formats.supervisions import custom_texts
 from workbench.corpus.manifests.builder import CorpusBuilder
@@ -44,6 +49,7 @@ _BOTH = Message(
     "its audio is loaded; for its stored features, pass ", Option("input_column", "features")
 )
 _MOST_CUSTOM = 200
+_SAMPLED = 100
 _DECODER = msgspec.json.Decoder(Record, strict=False)
 
 
@@ -139,7 +145,10 @@ def _take_texts(builder: CorpusBuilder, path: Path, items: list[Item], options: 
         builder.texts = column_of([item.named_text for item in items], numeric=False)
         taken = options.text_column
     likely = [x for x in offered if taken is None or "translat" in x.lower()]
-    builder.notes += choice_among(path, taken, likely, options)
+    if taken and not options.text_column and (translations := _translations(items)):
+        builder.caution(may_be_translated(taken, translations))
+    else:
+        builder.notes += choice_among(path, taken, likely, options)
     builder.took(
         target={"text": "text of its own supervisions", ALL: "text of all its supervisions"}.get(
             taken or "", taken or ""
@@ -156,6 +165,17 @@ def _take_texts(builder: CorpusBuilder, path: Path, items: list[Item], options: 
     if overlapped := sum(item.overlapped for item in items):
         said = f"a neighbour's supervision was left out of {plural(overlapped, 'cut')}"
         builder.notes.append(Message(f"{said}; to join all, pass ", Option("text_column", ALL)))
+
+
+def _translations(items: list[Item]) -> list[str]:
+    """The custom fields that have the name of one, and sentences other than the cut's own."""
+    found = (
+        name
+        for item in items[:: len(items) // _SAMPLED + 1]
+        for name, text in custom_texts(item.custom).items()
+        if is_translation(name) and is_sentence(text) and text != item.text
+    )
+    return [*dict.fromkeys(found)]
 
 
 def _frame_shift(builder: CorpusBuilder, items: list[Item]) -> float:

@@ -27,7 +27,8 @@ Keys = dict[str, bool]
 #: Records with more distinct keys than this are not worth a decoder of their own.
 _MOST_KEYS = 200
 #: Keys of a nested audio object: SpeechBrain's segments, and Hugging Face's clips.
-_NESTED_FILES, _NESTED_KEYS = ("file", "path", "files"), ("start", "stop", "sampling_rate")
+_NESTED_FILES = ("file", "path", "files")
+_NESTED_KEYS = frozenset((*names.STARTS, *names.ENDS, *names.RATES))
 
 
 def manifest_of(
@@ -54,10 +55,8 @@ def _finished(values: Values, others: Values, keys: Keys) -> tuple[Columns, Othe
     _unnest(values, others)
     for key in others:
         keys.setdefault(key, True)
-        if column_key(key) in (
-            *names.CHANNELS,
-            *names.COUNTS_OR_CHANNELS,
-        ):  # one channel may be given as a list of one
+        # One channel may be given as a list of one.
+        if column_key(key) in (*names.CHANNELS, *names.COUNTS_OR_CHANNELS):
             others[key] = [x[0] if isinstance(x, list) and len(x) == 1 else x for x in others[key]]
     columns = {name: column_of(v, numeric=name in names.NUMERIC) for name, v in values.items()}
     return columns, _small(others, keys)
@@ -86,10 +85,12 @@ def _unnest(values: Values, others: Values) -> None:
             not inner.keys().isdisjoint(_NESTED_FILES) and name not in names.TEXTS
         ):
             values[name] = [next(filter(None, map(x.get, _NESTED_FILES)), None) for x in nested]
-            parts = {key: [x.get(key) for x in nested] for key in _NESTED_KEYS}
-            values |= {key: part for key, part in parts.items() if any(x is not None for x in part)}
-            if "channel" in inner:
-                others["channel"] = [x.get("channel") for x in nested]
+            for key in (key for key in inner if key not in _NESTED_FILES):
+                part = [x.get(key) for x in nested]
+                if column_key(key) in names.CHANNELS:
+                    others[key] = part
+                elif column_key(key) in _NESTED_KEYS and any(x is not None for x in part):
+                    values[column_key(key)] = part
         elif name not in (*names.IDS, *names.COLUMN_NAMES) and any(
             map(_holds_objects, values[name])
         ):

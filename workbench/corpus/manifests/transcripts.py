@@ -20,6 +20,7 @@ _NO_TEXTS = ("tsv", "csv", "json", "jsonl", "yaml", "yml", "npy", "lengths", "lo
 class Transcript(NamedTuple):
     text: str
     had_times: bool = False
+    had_lines: bool = False
 
 
 def transcript_in(path: PathLike) -> Transcript:
@@ -32,7 +33,7 @@ def transcript_in(path: PathLike) -> Transcript:
         likely = start == "0" or len(matches) > 1 or not str(path).lower().endswith(".txt")
         if end is None or (likely and float(end) >= _FEWEST_SAMPLES):
             return Transcript(" ".join(match["text"] for match in matches), had_times=True)
-    return Transcript(" ".join(lines).strip())
+    return Transcript(" ".join(lines).strip(), had_lines=len(timed) > 1)
 
 
 def endings_beside(manifest: Path, stem: str) -> list[str]:

@@ -233,6 +233,8 @@ class EspnetReader(Reader):
             found.imply("input_size", found.get("vocab_size"), "token_joint")
         if script == "st.sh" and found.get("use_src_lang", True):
             self._uncounted(found, "st.sh's shape file of source transcripts")
+        if found.get("num_ref", 1) != 1:
+            self._uncounted(found, "the text of each further speaker of num_ref")
         if script == "tts.sh":
             why = "a teacher's features may take the place of the audio in the shape files"
             found.drop("teacher_dumpdir", why, caution=True)

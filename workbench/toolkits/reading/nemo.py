@@ -22,6 +22,8 @@ _LHOTSE_ONLY = (
 )
 _PLAIN_ONLY = ("bucketing_batch_size", "use_semi_sorted_batching", "max_utts")
 _OF_TRAINER = ("world_size", "accumulate_grad_batches")
+#: Augmentations that can lengthen an utterance.
+_LONGER = ("speed", "time_stretch", "silence")
 _DRAWN = "datasets are drawn by weight, and the preview takes each item once; see wb.mix"
 
 
@@ -46,6 +48,7 @@ class NemoReader(Reader):
         "min_tokens": "it leaves out utterances with fewer tokens; filter the corpus alike",
         "max_tokens": "it leaves out utterances with more tokens; filter the corpus alike",
         "ignore_file": "it lists utterances to leave out; filter the corpus alike",
+        "trim_silence": "it shortens utterances as they are loaded",
         **dict.fromkeys(("audio_duration", "n_segments"), CROPS),
     }
     sizes = ("batch_size", "batch_duration", "bucket_batch_size")
@@ -100,6 +103,11 @@ class NemoReader(Reader):
             why = "with it off, ranks do not share out the items, and each reads them all"
             found.drop("use_distributed_sampler", why)
             found.cautions.append(f"use_distributed_sampler is not in the preview: {why}")
+        for key in found.written.values():
+            changes_length = {"augmentor", "train_ds"} <= {*key.place} and key.place[-2] in _LONGER
+            if changes_length and key.place[-1] == "prob" and key.value:
+                found.leave(key, why := "it changes lengths after the batches are made")
+                found.cautions.append(f"{key.name} is not in the preview: {why}")
         if found.get("max_utts") == -1:
             found.drop("max_utts", "it is off")
 

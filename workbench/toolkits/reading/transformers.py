@@ -34,6 +34,7 @@ class TransformersReader(Reader):
     partial: ClassVar[Mapping[str, str]] = {
         **dict.fromkeys(("max_source_length", "max_target_length", "max_seq_length"), _CUTS),
         "block_size": "the script joins texts into blocks of this length; see wb.Packed",
+        "max_train_samples": "the script keeps only so many items; see corpus.select",
         "streaming": "a streamed dataset is neither grouped by length nor shuffled as a whole",
     }
     sizes = ("per_device_train_batch_size",)

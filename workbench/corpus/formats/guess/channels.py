@@ -1,11 +1,12 @@
 """Which channel of its recording an item is."""
 
 import dataclasses
+import re
 import string
 
 import numpy as np
 
-from workbench.arrays import Reals
+from workbench.arrays import Reals, Strings, strings
 from workbench.corpus.columns import Column, as_texts
 from workbench.corpus.formats.guess.inputs import files_in, nth_files
 from workbench.corpus.formats.guess.names import CHANNELS, COUNTS_OR_CHANNELS
@@ -65,6 +66,28 @@ def take_channels(
         _follow(builder, source, *field, first)
 
 
+def note_unused(builder: CorpusBuilder, manifest: Manifest, options: Options) -> None:
+    """A `speaker_channel` or a `noise_channel` may or may not be the item's own."""
+    fields = [x for x in manifest.others if re.search(r"(?<!^num)(?<!^n)_channel$", column_key(x))]
+    source = builder.source
+    if not fields or options.channel is not None or not isinstance(source, Clips):
+        return
+    if source.channels is None and _has_stereo(source):
+        builder.caution(
+            f"all channels are averaged; if {fields[0]} names each item's own, call it channel, "
+            "and otherwise pass ",
+            Option("channel", "mean"),
+        )
+
+
+def in_ids(builder: CorpusBuilder, ids: Strings) -> Strings:
+    """Ids that were made of paths, with each item's channel where two items share an id."""
+    channels = builder.source.channels if isinstance(builder.source, Clips) else None
+    if channels is None or not np.ptp(channels) or len(set(ids.tolist())) == len(ids):
+        return ids
+    return ids + strings(f"#{x:.0f}" if x >= 0 else "" for x in channels.tolist())
+
+
 def _take_file(builder: CorpusBuilder, source: StoredAudio, options: Options) -> None:
     if isinstance(options.channel, int):
         entries = nth_files(as_array(source.entries), options.channel)
@@ -93,7 +116,7 @@ def _follow(
     ]
     if codes is None or strange:
         # A column of that name may also hold a broadcaster, so it matters only beside stereo.
-        if _has(source, 0, 1):
+        if _has_stereo(source):
             held = f"holds {some(strange, most=3)}" if strange else "holds lists"
             builder.caution(
                 f"{name} {held}, which is no one channel, so all are averaged; write A, B or a "
@@ -132,6 +155,10 @@ def _first_number(
     could = "be the number of channels" if first else "count from 1"
     builder.caution(f"{name} was counted from {first}, but could also {could}; if so, pass ", other)
     return first
+
+
+def _has_stereo(source: Clips) -> bool:
+    return any(_has(source, row, 1) for row in range(0, len(source), len(source) // _PROBED + 1))
 
 
 def _has(source: Clips, row: int, channel: int) -> bool:

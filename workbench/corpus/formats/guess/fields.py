@@ -77,12 +77,14 @@ def describe(
     if source is None:
         _note_other_audio(builder, manifest, options)
         times.note_unused_times(builder, manifest, options)
+    if field is None:
+        channels.note_unused(builder, manifest, options)
     if name := manifest.first(IDS):
         builder.ids = manifest.texts(name)
-    elif starts is not None and builder.ids is not None and (starts > 0).any():
-        builder.ids = builder.ids + strings(
-            f"@{at:.10g}" if at > 0 else "" for at in starts.tolist()
-        )
+    elif (ids := builder.ids) is not None:
+        if starts is not None and (starts > 0).any():
+            ids = ids + strings(f"@{at:.10g}" if at > 0 else "" for at in starts.tolist())
+        builder.ids = channels.in_ids(builder, ids)
     used = [*map(manifest.first, (IDS, TARGET_LENGTHS, STARTS, ENDS, RATES)), text, paths, length]
     builder.columns = columns_of(manifest, used)
     return builder

@@ -77,7 +77,7 @@ def _timed(stems: str) -> dict[str, str | None]:
 
 
 STARTS, ENDS = (
-    _timed("offset start start_time begin begin_time start_seg onset"),
+    _timed("offset start start_time begin begin_time start_seg onset onset_time offset_time"),
     _timed("end end_time stop end_seg"),
 )
 DURATIONS = (*_names("duration durations dur"), *_names(f"{_OF} src source", "duration dur"))

@@ -16,7 +16,7 @@ from workbench.corpus.manifests.builder import CorpusBuilder, alerted, assumed
 from workbench.corpus.manifests.manifest import Manifest, column_key
 from workbench.corpus.manifests.options import Options
 from workbench.corpus.manifests.transcripts import transcript_in
-from workbench.errors import some
+from workbench.errors import plural, some
 from workbench.lazy import as_array
 from workbench.messages import Message, Option
 from workbench.progress import progress
@@ -47,6 +47,14 @@ def could_be_texts(fields: Sequence[str]) -> Message:
 
 def one_of(taken: str, others: Sequence[str]) -> Message:
     return assumed(f"the text is {taken}, not {some(others)}", "text_column")
+
+
+def may_be_translated(taken: str, others: Sequence[str]) -> Message:
+    return Message(
+        f"the target is {taken}, though {some(others)} may hold a translation; to train on that, "
+        "pass ",
+        Option("text_column", others[0]),
+    )
 
 
 def choice_among(
@@ -88,20 +96,16 @@ def take_texts(builder: CorpusBuilder, manifest: Manifest, options: Options) -> 
         read = _from_files(builder, manifest, files, options, blank)
         if read is not None:
             texts, said = texts + read, f"{said}, else files in {manifest.written(files)}"
-    others = [] if _is_translation(name) else [*filter(_is_translation, rivals)]
+    others = [] if is_translation(name) else [*filter(is_translation, rivals)]
     translated = _translated(manifest) if others else None
     certain = len(others) == 1 and column_key(others[0]) in _SURELY_TRANSLATIONS
     if not others or (translated is not None and not translated.any()):
         builder.notes += [one_of(said, rivals)] if rivals else []
     elif translated is None or not certain:
-        builder.caution(
-            f"the target is {said}, though {some(others)} may hold a translation; to train on "
-            "that, pass ",
-            Option("text_column", others[0]),
-        )
+        builder.caution(may_be_translated(said, others))
     else:
         texts = np.where(translated, manifest.texts(column_key(others[0])), texts)
-        some_only = "" if translated.all() else f" for {translated.sum():,} items"
+        some_only = "" if translated.all() else f" for {plural(translated.sum(), 'item')}"
         why = f"the target is {others[0]}, not {said}, as the task is translation{some_only}"
         builder.notes.append(assumed(why, "text_column"))
         said, name = (f"{said} or {others[0]}, by task", name) if some_only else (others[0], "")
@@ -122,7 +126,11 @@ def rivals_of(manifest: Manifest, name: str | None) -> list[str]:
 def _has_sentences(column: Column | None) -> bool:
     """A `sentence_id` or a `translation_model` has none."""
     first = column[:20].tolist() if column is not None and _has_words(column) else []
-    return column is None or any(" " in text or not text.isascii() for text in first)
+    return column is None or any(map(is_sentence, first))
+
+
+def is_sentence(text: str) -> bool:
+    return " " in text or not text.isascii()
 
 
 def _has_words(column: Column | None) -> bool:
@@ -134,12 +142,12 @@ def _unused_words(manifest: Manifest) -> list[str]:
     """Every field of text that means nothing else, the likeliest first."""
     sources = [manifest.written(x) for x in names.SOURCES if x in manifest.columns]
     found = sources + [name for name, own in manifest.others.items() if _has_words(own)]
-    audio = audio_fields(manifest)
-    found = [x for x in found if x not in audio and column_key(x) not in names.NEVER_TEXTS]
+    taken = [*audio_fields(manifest), *manifest.aliases.values()]
+    found = [x for x in found if x not in taken and column_key(x) not in names.NEVER_TEXTS]
     return sorted(found, key=lambda name: not _TEXT_LIKE.search(name))
 
 
-def _is_translation(field: str) -> bool:
+def is_translation(field: str) -> bool:
     return column_key(field) in names.TRANSLATIONS or "translat" in field.lower()
 
 
@@ -152,16 +160,28 @@ def _translated(manifest: Manifest) -> NDArray[np.bool_] | None:
     """The items whose task is translation; None if the manifest does not say."""
     if task := manifest.first(names.COLUMNS["task"]):
         tasks = np.strings.strip(np.strings.lower(manifest.texts(task)), "<|>")
-        return np.isin(tasks, strings(_TRANSLATION_TASKS)) | (
-            np.strings.find(tasks, "translat") >= 0
-        )
+        translated = _are_named(tasks, _TRANSLATION_TASKS, "translat")
+        if translated.any() or _are_named(tasks, ("asr",), "transcri").all():
+            return translated
     spoken = manifest.first(names.COLUMNS["language"])
     written = next((x for x in manifest.others if column_key(x) in names.TARGET_LANGUAGES), "")
     if spoken and (languages := _texts_of(manifest, written)) is not None:
-        return np.asarray((languages != manifest.texts(spoken)) & (languages != ""))
+        differ = _without_region(languages) != _without_region(manifest.texts(spoken))
+        return np.asarray(differ & (languages != ""))
     if manifest.path and _COVOST.match(manifest.path.name):
         return np.ones(len(manifest), bool)
     return None
+
+
+def _are_named(tasks: Strings, short: Sequence[str], stem: str) -> NDArray[np.bool_]:
+    return np.isin(tasks, strings(short)) | (np.strings.find(tasks, stem) >= 0)
+
+
+def _without_region(languages: Strings) -> Strings:
+    """en-US and en_GB are both en."""
+    codes = languages.tolist()
+    plain = {code: re.split("[-_]", code.lower())[0] for code in set(codes)}
+    return strings(map(plain.__getitem__, codes))
 
 
 def _from_files(

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from workbench.corpus.formats.guess.inputs import chosen
-from workbench.corpus.formats.guess.names import ENDS, STARTS
+from workbench.corpus.formats.guess.names import COLUMNS, ENDS, STARTS
 from workbench.corpus.formats.guess.small_fields import set_aside
 from workbench.corpus.lengths import LENGTH_TOLERANCE
 from workbench.corpus.manifests.builder import CorpusBuilder
@@ -23,16 +23,35 @@ _END = re.compile(r"(^|_)t?(end|stop|to)(_|$)|^t1$")
 def with_times(manifest: Manifest, options: Options) -> Manifest:
     """With the columns that `time_columns` names as its only start and end."""
     if options.time_columns is None:
-        paired = {"onset", "offset"} <= manifest.columns.keys()
-        return manifest.renamed("offset", "end") if paired else manifest
+        onsets = (x.removeprefix("onset") for x in manifest.columns if x.startswith("onset"))
+        for ending in [x for x in onsets if f"offset{x}" in manifest.columns]:
+            manifest = manifest.renamed(f"offset{ending}", f"end{ending}")
+        return manifest
     named = [chosen(manifest, name, ()) or "" for name in options.start_and_end]
     times = [(manifest.columns[name], manifest.written(name)) for name in named]
     manifest = set_aside(manifest, [x for x in manifest.columns if x in (*STARTS, *ENDS, *named)])
     sides = (STARTS, "start"), (ENDS, "end")
     for name, (usual, plain), (values, written) in zip(named, sides, times, strict=False):
-        key = name if name in usual else plain  # a usual name may state its unit
+        with_unit = (key for word in name.split("_") if usual.get(key := f"{plain}_{word}"))
+        key = name if name in usual else next(with_unit, plain)
         manifest = manifest.with_column(key, values, written)
     return manifest
+
+
+def note_rival_starts(builder: CorpusBuilder, manifest: Manifest) -> None:
+    """An `offset` is a start to some and an end to others."""
+    starts = [name for name in STARTS if name in manifest.columns]
+    offset = next((name for name in starts if name.startswith("offset")), None)
+    other = next((name for name in starts if not name.startswith("offset")), None)
+    if offset is None or other is None:
+        return
+    if manifest.columns[offset][:_SAMPLED].tolist() != manifest.columns[other][:_SAMPLED].tolist():
+        unused = other if starts[0] == offset else offset
+        builder.caution(
+            f"items start at {manifest.written(starts[0])}, and {manifest.written(unused)} was "
+            "not used; name their start, and any end, with ",
+            Option("time_columns"),
+        )
 
 
 def were_cut_already(builder: CorpusBuilder, whole: Clips, parts: Clips) -> bool:
@@ -65,6 +84,7 @@ def note_unused_times(builder: CorpusBuilder, manifest: Manifest, options: Optio
     texts = files if builder.texts is None else builder.texts[:_SAMPLED].tolist()
     clips = len(set(zip(files, sides, strict=True)))
     several_texts = len(set(zip(files, sides, texts, strict=True))) >= 2 * clips > 0
+    several_texts &= manifest.first(COLUMNS["task"]) is None  # a clip has a text for each task
     if several_texts or (fix.value and clips < len(files)):
         said = "several items name the same audio, and each gets all of it; if they are segments, "
         builder.caution(f"{said}name their start and end with ", fix)

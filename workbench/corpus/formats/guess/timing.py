@@ -8,8 +8,8 @@ import numpy as np
 from workbench.arrays import Reals
 from workbench.corpus.formats.guess.inputs import chosen
 from workbench.corpus.formats.guess.names import DURATIONS, ENDS, FILE_SIZE, LENGTHS, RATES, STARTS
-from workbench.corpus.formats.guess.times import were_cut_already
-from workbench.corpus.formats.guess.units import infer_unit, usual_rate
+from workbench.corpus.formats.guess.times import note_rival_starts, were_cut_already
+from workbench.corpus.formats.guess.units import SURELY_SAMPLES, infer_unit, usual_rate
 from workbench.corpus.lengths import LENGTH_TOLERANCE
 from workbench.corpus.manifests.builder import CorpusBuilder, assumed
 from workbench.corpus.manifests.frame_shift import (
@@ -52,6 +52,7 @@ def take_lengths(
     seconds, unit = _lengths(manifest, options, length, rate, builder, whole_files)
     if unit == "frames":
         builder.seconds = durations_in(manifest)
+    note_rival_starts(builder, manifest)
     starts, spans = _span(manifest, options, unit, rate, builder)
     if spans is not None:
         frames = to_frames(manifest, manifest.first(ENDS) or "", spans, "seconds", rate)
@@ -217,7 +218,7 @@ def _span(
         counted = length_unit in ("milliseconds", "samples") and not (starts % 1 > 0).any()
         unit = stated or (length_unit if length_unit and counted else "seconds")
         if unit != "seconds":
-            builder.notes.append(f"{start} was read as {unit}")
+            builder.notes.append(f"{manifest.aliases.get(start, start)} was read as {unit}")
         return starts / per_second(unit, rate), None
     ends = manifest.numbers(end, whole=whole, least=-1)
     if (blank := np.isnan(starts) & (ends >= 0)).any():
@@ -235,12 +236,16 @@ def _span(
         unit, rate = agreed
     elif end == "stop" and not (ends % 1 > 0).any() and (spans > MIN_RATE).any():
         unit = "samples"  # SpeechBrain's convention
+        if length_unit is None and np.nanmedian(spans) < SURELY_SAMPLES:
+            said = "start and stop count samples, as in SpeechBrain; if not, pass "
+            builder.caution(said, Option("unit", "milliseconds"))
     else:
         unit, _ = infer_unit(
             manifest, end, spans, "seconds", float(np.median(rate)), None, builder.texts
         )
     first, last = manifest.aliases.get(start, start), manifest.aliases.get(end, end)
-    builder.notes.append(f"{first} and {last} were read as {unit}")
+    said, guessed = f"{first} and {last} were read as {unit}", not (stated or options.unit)
+    builder.notes.append(assumed(said, "unit") if guessed and length_unit is None else said)
     if length_unit is None:
         builder.took(length=f"{manifest.written(start)} to {manifest.written(end)}", unit=unit)
     return starts / per_second(unit, rate), spans / per_second(unit, rate)

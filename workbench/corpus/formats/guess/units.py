@@ -21,7 +21,7 @@ _CHARACTERS_A_SECOND = 12
 #: A median beyond these makes the unit in a column's name doubtful.
 _LONGEST_MEDIAN = {"seconds": 600, "frames": 6_000, "length": 3_000}
 #: No corpus has a median of so many frames, or of so few samples.
-_SURELY_SAMPLES = 12_000
+SURELY_SAMPLES = 12_000
 #: Durations with decimals are seconds up to this median, which whole talks and meetings can reach.
 _LONGEST_RECORDING = 7_200
 #: Shorter transcripts are keywords or labels, which say little about the length of their clip.
@@ -39,7 +39,7 @@ def unit_of_shapes(lengths: Reals, widths: Reals) -> str:
     median = np.median(lengths[known]) if (known := lengths > 0).any() else math.inf
     width = np.nan_to_num(widths).max(initial=1)
     if width > _FEW_CHANNELS:
-        return "samples" if width <= _MOST_CHANNELS and median >= _SURELY_SAMPLES else "frames"
+        return "samples" if width <= _MOST_CHANNELS and median >= SURELY_SAMPLES else "frames"
     return "samples" if median > _LONGEST_MEDIAN["length"] else "frames"
 
 
@@ -77,7 +77,7 @@ def infer_unit(
         scales.pop("frames", None)
     if unit := _nearest(scales, spoken, 4):
         return unit, suits
-    if default == "frames" and median >= _SURELY_SAMPLES and whole:
+    if default == "frames" and median >= SURELY_SAMPLES and whole:
         return "samples", ", as they are too large for frames"
     if named == "frames" or (named == "seconds" and not whole and median <= _LONGEST_RECORDING):
         return named, f", so the median item lasts {median / scales.get(named, 100) / 60:.0f} min"
