@@ -183,3 +183,17 @@ def test_an_export_to_nemo_keeps_the_cap_in_lhotse_s_sampler(speech, shapes):
     built = {"max_seq_len_buckets": edges, "batch_sizes": keys["bucket_batch_size"]}
     n, t, _ = shapes(speech, real(speech, built | {"duration_bins": edges, "shuffle": True}))
     assert 7000 < (n * t).max() <= 8000
+
+
+@pytest.mark.parametrize("world_size", range(1, 9))
+def test_an_export_to_nemo_keeps_the_cap_but_for_a_last_step_that_it_warns_of(
+    speech, shapes, world_size
+):
+    export = wb.to_toolkit(wb.Balanced(8000), speech, "nemo", world_size=world_size)
+    edges, sizes = export.setting["bucket_duration_bins"], export.setting["bucket_batch_size"]
+    built = {"max_seq_len_buckets": edges, "batch_sizes": sizes, "duration_bins": edges}
+    ranks = real(speech, built | {"shuffle": True}, world_size)
+    warned = "last step" in export.summary or not export.fits
+    assert warned == (world_size > 2)
+    n, t, _ = shapes(speech, [rank[:-1] for rank in ranks] if warned else ranks)
+    assert (n * t).max() <= 8000
