@@ -7,11 +7,13 @@ from typing import Any, Self
 
 import msgspec
 
-#: Arguments of `read` that a config's data sections have as keys.
-_DATA_KEYS = (
-    *("format", "unit", "root", "allow_commands", "sample_rate", "split"),
+#: The arguments of `read` that say how to take a manifest. Flags and config keys have these names.
+READING_KEYS = (
+    *("format", "root", "unit", "sample_rate"),
     *("length_column", "text_column", "input_column", "channel", "time_columns", "frame_shift"),
 )
+#: Arguments of `read` that a config's data sections have as keys.
+_DATA_KEYS = (*READING_KEYS, "allow_commands", "split")
 
 
 class Option(msgspec.Struct, frozen=True, tag=True):

@@ -7,6 +7,7 @@ from workbench.errors import WorkbenchError, require_int
 
 SAMPLE_RATE = 16_000
 FRAMES_A_SECOND = 100
+USUAL_SHIFT = 1 / FRAMES_A_SECOND
 USUAL_RATES = (8_000, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000)
 
 

@@ -20,16 +20,12 @@ from workbench.corpus.corpus import Corpus, model_of
 from workbench.corpus.read import read
 from workbench.corpus.summary import parts_of
 from workbench.errors import WorkbenchError, plural, require_int, some
-from workbench.messages import for_command
+from workbench.messages import READING_KEYS, for_command
 from workbench.models.build import as_model_sees
 
 #: Of the layout of --json.
 _VERSION = 1
-_READ_OPTIONS = (
-    *("format", "unit", "sample_rate", "root", "tokenizer"),
-    *("length_column", "text_column", "input_column", "split", "allow_commands"),
-    *("channel", "time_columns", "frame_shift"),
-)
+_READ_OPTIONS = (*READING_KEYS, "tokenizer", "split", "allow_commands")
 _COLUMNS = {
     **dict.fromkeys(("input_padding", "target_padding", "idle", "waste"), "{:.1%}"),
     **dict.fromkeys(("repeat", "mixing"), "{:.2f}"),

@@ -11,13 +11,13 @@ from typing import Any
 
 from workbench.corpus.corpus import Corpus, changed, unweighted
 from workbench.corpus.formats.espnet import CACHE_KEY, CACHE_TOKENIZER, CACHE_VERSION
-from workbench.corpus.manifests.frame_shift import USUAL_SHIFT
 from workbench.corpus.read import read
 from workbench.corpus.tokenizer import with_spelt_ids
 from workbench.errors import WorkbenchError, require_int, some
 from workbench.files import PathLike, replacing, write_whole
 from workbench.progress import progress
 from workbench.storage.kaldi import write_matrix
+from workbench.units import USUAL_SHIFT
 
 #: How many items' features go into the fingerprint, to tell clean audio from noisy audio.
 _SAMPLED_ITEMS = 8

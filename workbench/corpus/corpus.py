@@ -37,6 +37,7 @@ from workbench.lazy import AnyStrings, DecodedOnUse, as_array, in_chunks, picked
 from workbench.messages import Message
 from workbench.storage.kaldi_fast import UnreadMatrix, loaded
 from workbench.storage.shards import unpack_all
+from workbench.units import USUAL_SHIFT
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -77,7 +78,7 @@ class Corpus:
     notes: tuple[str, ...] = ()
     texts: DecodedOnUse = DecodedOnUse()  # noqa: RUF009 (a descriptor)
     columns: Columns = dataclasses.field(default_factory=Columns)
-    frame_shift: float = 0.01
+    frame_shift: float = USUAL_SHIFT
     _origin: Origin = Origin()  # noqa: RUF009 (frozen)
     _ids: AnyStrings | None = None
     _source: Source | None = None

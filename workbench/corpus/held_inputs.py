@@ -26,10 +26,9 @@ class _Items(Protocol):
     def _tolerance(self) -> Tolerance: ...
 
 
-def frames_in(x: Features) -> int:
-    """Of a matrix; or of samples, as `frames_of_samples` gives them but without NumPy's cost."""
-    count = x.shape[0]
-    return count if len(x.shape) > 1 or not count else max(1, 1 + (count - WINDOW) // HOP)
+def frames_in(samples: Floats) -> int:
+    """As `frames_of_samples`, without NumPy's cost for a single clip."""
+    return max(1, 1 + (len(samples) - WINDOW) // HOP) if len(samples) else 0
 
 
 def held_matrices(corpus: _Items, items: Ints, matrices: list[Features]) -> list[Features]:

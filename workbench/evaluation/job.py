@@ -13,7 +13,7 @@ from workbench.config.load import AS_PRETRAINED
 from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, warn
 from workbench.files import PathLike
-from workbench.messages import Option
+from workbench.messages import READING_KEYS, Option
 from workbench.models.build import config_and_model, task_of
 from workbench.models.tasks import Task
 from workbench.runs.folder import RunFolder
@@ -23,7 +23,6 @@ from workbench.training.prepare import evaluation_set, section_of
 from workbench.training.preprocessor import Preprocessor
 from workbench.training.splits import (
     CHOOSING_KEYS,
-    READING_KEYS,
     evaluation_sets,
     read_set,
     role_of,

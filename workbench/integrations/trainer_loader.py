@@ -19,7 +19,7 @@ from workbench.integrations.lightning import MOST_EPOCHS_UNASKED
 from workbench.integrations.seeded import SeededSampler, seeded_like
 from workbench.integrations.tracked import TrackedLoader
 from workbench.loading.state import state_of
-from workbench.toolkits.snippets import SLACK_FRAMES
+from workbench.toolkits.counting import SLACK_FRAMES
 from workbench.units import FRAMES_A_SECOND
 
 VERSION = 1

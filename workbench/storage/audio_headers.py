@@ -23,7 +23,7 @@ _LONGEST_OGG_PAGE = 65_307
 _LONGEST_OGG_HEADER = 27 + 255
 #: Ogg's checksum is zlib's, with the bits of each byte in reverse order.
 _REVERSED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
-_ID3V1_BYTES = 128
+ID3V1_BYTES = 128
 #: libsndfile shortens a size that the file cannot hold, and tells only its log.
 _SHORTENED = re.compile(
     r"^ *(?:data|SSND|Data Size|riff|Riff size) *: (\d+) \(should be (\d+)\)", re.MULTILINE
@@ -78,7 +78,7 @@ def xing_of(encoded: Encoded) -> Xing | None:
     if not flags & 2 or (end := start + size) > encoded.size:
         return Xing(bytes_agree=False)
     if encoded.peek(end, 3) == b"TAG":
-        end += _ID3V1_BYTES
+        end += ID3V1_BYTES
     return None if _starts_frame(encoded.peek(_after_id3(encoded, end), 2)) else Xing(True)
 
 
@@ -127,14 +127,19 @@ def sphere_truncation(encoded: Encoded, samples: int, channels: int) -> str:
     return "" if claimed == samples * channels else _claims(claimed, samples, "samples")
 
 
+def _ogg_page_size(head: bytes) -> int:
+    """Its header, the sizes of its segments, and those segments."""
+    body = 27 + head[26] if len(head) > 26 else 27
+    return body + sum(head[27:body])
+
+
 def ogg_truncation(encoded: Encoded) -> str:
     """Ogg states no length, but each page states its own. Refuses files that were joined."""
     tail = encoded.peek(max(0, encoded.size - _LONGEST_OGG_PAGE), _LONGEST_OGG_PAGE)
     if (at := tail.rfind(b"OggS\0")) < 0:
         return "it ends with something other than an Ogg page"
     page = tail[at:]
-    body = 27 + page[26] if len(page) > 26 else 27
-    end = body + sum(page[27:body])
+    end = _ogg_page_size(page)
     if end > len(page) or (end < len(page) and not page[5] & 4):  # 4 marks a stream's last page
         return "it ends in the middle of an Ogg page"
     if page[14:18] != encoded.head[14:18]:
@@ -149,7 +154,7 @@ def require_ogg_pages(encoded: Encoded, start: int, end: int) -> None:
     """Refuse a damaged page between two offsets. Decoders skip it, and give later audio instead."""
     at = start and start + max(0, encoded.peek(start, _LONGEST_OGG_PAGE + 5).find(b"OggS\0"))
     while at < end and len(head := encoded.peek(at, _LONGEST_OGG_HEADER)) > 26:
-        size = 27 + head[26] + sum(head[27 : 27 + head[26]])
+        size = _ogg_page_size(head)
         if len(page := encoded.peek(at, size)) < size and page.startswith(b"OggS"):
             return  # it was cut short, which `ogg_truncation` tells
         checksum = zlib.crc32((page[:22] + bytes(4) + page[26:]).translate(_REVERSED), 2**32 - 1)

@@ -101,7 +101,8 @@ class GuessedMp3(Sndfile):
 
     def __init__(self, encoded: Encoded, file: soundfile.SoundFile, placeholder: bool) -> None:
         super().__init__(encoded, file, placeholder)
-        self._end = encoded.size - 128 * (encoded.peek(max(0, encoded.size - 128), 3) == b"TAG")
+        tag_at = encoded.size - audio_headers.ID3V1_BYTES
+        self._end = tag_at if encoded.peek(max(0, tag_at), 3) == b"TAG" else encoded.size
 
     def length(self) -> int:
         if "length" not in (memo := self._encoded.memo()):

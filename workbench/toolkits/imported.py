@@ -30,7 +30,8 @@ Positive = Annotated[float, msgspec.Meta(gt=0, le=1e15)]
 
 #: A variable, an attribute, a reference or a blank that was left to fill in.
 _UNSET = re.compile(r"[$<`]|\?\?\?|!PLACEHOLDER|^[A-Za-z_]\w*\.[A-Za-z_]")
-_SWITCH = {"t": True, "y": True, "yes": True, "f": False, "n": False, "no": False}
+#: How toolkits' flags spell a switch, in lower case.
+ON, OFF = ("t", "true", "y", "yes"), ("f", "false", "n", "no")
 
 
 class Text(str):
@@ -75,8 +76,8 @@ class Imported(Strategy):
             value = given.tolist() if isinstance(given, np.ndarray | np.generic) else given
             if isinstance(value, list | tuple):
                 value = [v.tolist() if isinstance(v, np.ndarray | np.generic) else v for v in value]
-            if kind is bool and isinstance(value, str):
-                value = _SWITCH.get(value.lower(), value)
+            if kind is bool and isinstance(value, str) and value.lower() in (*ON, *OFF):
+                value = value.lower() in ON
             try:
                 self._set(**{name: msgspec.convert(value, kind, strict=False)})
             except msgspec.ValidationError as error:

@@ -8,7 +8,7 @@ import numpy as np
 
 from workbench.errors import WorkbenchError
 from workbench.toolkits.caps import Caps
-from workbench.toolkits.counting import SLACK_FRAMES as SLACK_FRAMES
+from workbench.toolkits.counting import SLACK_FRAMES
 
 
 class Written(NamedTuple):

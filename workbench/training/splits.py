@@ -15,7 +15,7 @@ from workbench.corpus.formats.dataset import read_dataset
 from workbench.corpus.joining import join_shards, mix
 from workbench.corpus.read import has_splits, read
 from workbench.errors import WorkbenchError, require_choice, warn
-from workbench.messages import Option, Settings
+from workbench.messages import READING_KEYS, Option, Settings
 
 _TRAINING = {"training": "train", "training-clean": "train-clean"}
 _EVALUATION = {
@@ -32,11 +32,6 @@ _TEXT = "LibriSpeechCorpus"
 #: Keys that choose items, which evaluation sections do not take over from the training one.
 CHOOSING_KEYS = ("split", "subset", "where", "min_input", "min_target", "max_input", "max_target")
 _OWN_KEYS = ("path", "target", "mix", "weights", "temperature", *CHOOSING_KEYS)
-#: Arguments of `read`.
-READING_KEYS = (
-    *("format", "root", "unit", "sample_rate"),
-    *("length_column", "text_column", "input_column", "channel", "time_columns", "frame_shift"),
-)
 #: What a corpus of a mixture may set for itself.
 _PART_KEYS = (
     *("path", "target", "split", "subset", "where", "layout", "allow_commands"),

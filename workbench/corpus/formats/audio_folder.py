@@ -107,7 +107,8 @@ def _gather(
             found.used[f"*{_TRANSCRIPTS}"] = False
             items += [(key, prefix + name, None) for key, name in sorted(by_id.items())]
             continue
-        items += [(prefix + x.rpartition(".")[0], prefix + x, found.of(folder, x)) for x in clips]
+        for name, transcript in zip(clips, found.of(folder, clips), strict=True):
+            items.append((prefix + name.rpartition(".")[0], prefix + name, transcript))
     if not items:
         held_names = some(sorted(os.listdir(path)), most=12) if path.is_dir() else ""
         raise WorkbenchError(

@@ -1,5 +1,6 @@
 """The transcripts of a folder of audio: a file for each clip, or one list of ids and texts."""
 
+import itertools
 import os
 import re
 from pathlib import Path
@@ -45,38 +46,50 @@ class FolderTexts:
         #: For a text that was found by a clip's bare name, the folder of the first such clip.
         self._takers: dict[tuple[Path, str], Path] = {}
         self._shared: list[str] = []
-        #: Each list, under the folder whose clips it covers.
-        self._lists = {
-            at: at / _LIST for at, files in [(root, [_LIST]), *folders] if _LIST in files
-        }
+        lists = {root: root / _LIST} | {at: at / _LIST for at, files in folders if _LIST in files}
         if self._asked and (locator := Locator.near(root, Options())).holds(self._asked):
-            self._lists, self._endings = {root: Path(locator.find(self._asked))}, []
+            lists, self._endings = {root: Path(locator.find(self._asked))}, []
         elif self._asked:
             self._endings.insert(0, ending := f".{self._asked.lower().lstrip('.')}")
             self._elsewhere = _without_clips(folders, ending)
-        self._listed = {at: _texts_in(path) for at, path in self._lists.items()}
-        self._lists = {at: path for at, path in self._lists.items() if self._listed[at]}
+        #: Each list and its texts, under the folder whose clips it covers.
+        self._lists = {at: (path, _texts_in(path)) for at, path in lists.items()}
 
-    def of(self, folder: Path, clip: str) -> str | None:
-        stem, held = clip.rpartition(".")[0], self._files.get(folder, {})
-        for ending in self._endings if held or self._elsewhere else ():
-            for name in stem + ending, clip + ending, _MICROPHONE.sub("", stem) + ending:
-                found = held.get(name) or held.get(name.lower())
-                if path := folder / found if found else self._elsewhere.get(name.lower()):
-                    transcript = transcript_in(path)
-                    self.used[f"each clip's {ending}"] = ending == self._endings[0]
-                    self._timed += transcript.had_times
-                    self._joined += transcript.had_lines
-                    if not found:
-                        self._take(path, stem, folder)
-                    return transcript.text
-        for at in filter(
-            self._lists.__contains__, (folder, *folder.parents) if self._lists else ()
+    def of(self, folder: Path, clips: list[str]) -> list[str | None]:
+        """Each clip's own transcript, or else its line in the nearest list that has one."""
+        held = self._files.get(folder, {})
+        lists = [self._lists[at] for at in (folder, *folder.parents) if at in self._lists]
+        texts = []
+        for clip in clips:
+            own = self._own(folder, clip, held) if held or self._elsewhere else None
+            texts.append(self._listed(folder, clip, lists) if own is None else own)
+        return texts
+
+    def _own(self, folder: Path, clip: str, held: dict[str, str]) -> str | None:
+        stem = clip.rpartition(".")[0]
+        for ending, start in itertools.product(
+            self._endings, (stem, clip, _MICROPHONE.sub("", stem))
         ):
-            if (listed := self._listed[at].get(stem, self._listed[at].get(clip))) is not None:
-                self.used[self._lists[at].name] = not self._endings
-                self._take(at, stem, folder)
-                return listed
+            found = held.get(name := start + ending) or held.get(name.lower())
+            if path := folder / found if found else self._elsewhere.get(name.lower()):
+                transcript = transcript_in(path)
+                self.used[f"each clip's {ending}"] = ending == self._endings[0]
+                self._timed += transcript.had_times
+                self._joined += transcript.had_lines
+                if not found:
+                    self._take(path, stem, folder)
+                return transcript.text
+        return None
+
+    def _listed(
+        self, folder: Path, clip: str, lists: list[tuple[Path, dict[str, str]]]
+    ) -> str | None:
+        stem = clip.rpartition(".")[0]
+        for path, texts in lists:
+            if (text := texts.get(stem, texts.get(clip))) is not None:
+                self.used[path.name] = not self._endings
+                self._take(path, stem, folder)
+                return text
         return None
 
     def _take(self, source: Path, stem: str, folder: Path) -> None:

@@ -17,7 +17,6 @@ from workbench.corpus.formats.guess.inputs import names_audio
 from workbench.corpus.formats.guess.targets import choice_among
 from workbench.corpus.formats.guess.units import unit_of_shapes
 from workbench.corpus.manifests.builder import CorpusBuilder, assumed, text_corpus
-from workbench.corpus.manifests.frame_shift import USUAL_SHIFT
 from workbench.corpus.manifests.lengths import first_rate, to_frames
 from workbench.corpus.manifests.manifest import Manifest, by_line
 from workbench.corpus.manifests.options import Options
@@ -30,7 +29,7 @@ from workbench.progress import progress
 from workbench.storage.kaldi import scan_archive
 from workbench.storage.lines import read_rows
 from workbench.storage.watching import rely_on
-from workbench.units import SAMPLE_RATE
+from workbench.units import SAMPLE_RATE, USUAL_SHIFT
 
 #: Files of lengths, the most exact first.
 _LENGTH_FILES = {"utt2num_frames": "frames", "utt2num_samples": "samples", "utt2dur": "seconds"}

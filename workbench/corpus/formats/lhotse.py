@@ -107,11 +107,11 @@ def _read(path: Path, parts: Iterable[list[Record]], where: Where, options: Opti
     # A column in which every item has the default is left out, to save its memory.
     blank, columns = Item("", math.nan), {}
     for name in Item.__struct_fields__:
+        if name in ("in_shar", "shift", "named_text", "cut_through", "overlapped"):
+            continue
         values = list(map(operator.attrgetter(name), items))
         if name == "custom":
             custom = _custom_fields(values)
-        elif name in ("in_shar", "shift", "named_text", "cut_through", "overlapped"):
-            continue
         elif name in ("id", "duration") or values.count(getattr(blank, name)) < len(values):
             columns[name] = column_of(values, numeric=name not in _TEXT_FIELDS)
     manifest = Manifest(path, columns, where)
@@ -141,7 +141,7 @@ def _take_texts(builder: CorpusBuilder, path: Path, items: list[Item], options: 
     """From the supervisions, or from the custom field that is named."""
     offered = custom_texts(items[0].custom) if items else {}
     taken = None if builder.texts is None else ALL if options.text_column == ALL else "text"
-    if any(item.named_text is not None for item in items):
+    if options.text_column and any(item.named_text is not None for item in items):
         builder.texts = column_of([item.named_text for item in items], numeric=False)
         taken = options.text_column
     likely = [x for x in offered if taken is None or "translat" in x.lower()]

@@ -4,12 +4,13 @@ import math
 import operator
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from msgspec import Struct
 
 from workbench.corpus.formats.supervisions import custom_texts, own_supervisions
+from workbench.units import USUAL_SHIFT
 
 _RENDER = "which only Lhotse can load; write it out with CutSet.save_audios and read that"
 LILCOM = ("lilcom_chunky", "lilcom_files")
@@ -86,7 +87,7 @@ class Item(Struct, gc=False):
     key: str = ""
     first: float = 0
     frames: float = math.nan
-    shift: float = 0.01
+    shift: float = USUAL_SHIFT
     speaker: Any = None
     language: Any = None
     gender: Any = None
@@ -103,11 +104,17 @@ def item_of(record: Record, recordings: dict[object, Record], text: str | None) 
     if record.duration is None:
         raise ValueError("it has no duration")
     item = Item(record.id, record.duration, record.text, record.start, record.duration)
-    first, spoken = record, list[Record]()
+    first = record
+    spoken: Sequence[Record] = ()
     if record.supervisions:
-        spoken, item.cut_through, item.overlapped = own_supervisions(record)
+        own = own_supervisions(record)
+        spoken, item.cut_through, item.overlapped = (
+            own.supervisions,
+            own.cut_through,
+            own.overlapped,
+        )
         if text == ALL:
-            spoken, item.overlapped = list(record.supervisions), False
+            spoken, item.overlapped = record.supervisions, False
         item.text = (
             spoken[0].text if len(spoken) == 1 else _joined((s.start, s.text) for s in spoken)
         )
@@ -158,10 +165,11 @@ def _add_audio(item: Item, recording: Record, channel: int | list[int] | None) -
         sources = tuple(s for s in sources if not set(wanted).isdisjoint(s.channels))
     source, item.refusal = sources[0], ""
     item.audio = f"{source.source} |" if source.type == "command" else source.source
-    if wanted and len(wanted) == 1 and len(source.channels) > 1:
-        item.channel = source.channels.index(wanted[0])
-    elif wanted and set(wanted) < set(source.channels):
-        item.refusal = f"it has only some channels of its file, {_RENDER}"
+    if wanted and len(source.channels) > 1:
+        if len(wanted) == 1:
+            item.channel = source.channels.index(wanted[0])
+        elif set(wanted) < set(source.channels):
+            item.refusal = f"it has only some channels of its file, {_RENDER}"
     for transform in recording.transforms or ():
         if transform.name == "Speed":
             item.speed *= float(transform.kwargs["factor"])

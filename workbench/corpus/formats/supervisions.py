@@ -1,14 +1,16 @@
 """The texts of a Lhotse cut: which supervisions are its own, and what its custom fields say."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 #: Seconds by which a supervision may pass the edge of its cut, as rounding explains.
 _SLACK = 0.05
 
 
-class Own(NamedTuple):
-    supervisions: list[Any]
+class Own(Struct, gc=False):
+    supervisions: Sequence[Any]
     #: Whether an edge of the cut runs through any supervision, its own or a neighbour's.
     cut_through: bool = False
     #: Whether a neighbour's speech lies in the cut, and is not in its text.
@@ -20,7 +22,7 @@ def own_supervisions(cut: Any) -> Own:
     if len(listed := cut.supervisions) == 1:
         one = listed[0]
         if one.start >= -_SLACK and one.start + (one.duration or 0) <= cut.duration + _SLACK:
-            return Own([one])
+            return Own(listed)
     heard = [one for one in listed if _share_a_channel(one.channel, cut.channel)] or listed
     mostly, exact, touched, cut_through = [], [], 0, False
     for one in heard:

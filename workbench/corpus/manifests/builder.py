@@ -14,7 +14,7 @@ from workbench.arrays import Ints, Ragged, Reals, Strings, strings
 from workbench.corpus.columns import Columns
 from workbench.corpus.corpus import Corpus, Faults, changed
 from workbench.corpus.lengths import MAX_LENGTH
-from workbench.corpus.manifests.frame_shift import USUAL_SHIFT, sampled_frames, shift_between
+from workbench.corpus.manifests.frame_shift import sampled_frames, shift_between
 from workbench.corpus.manifests.paths import NotAllowedError, is_command
 from workbench.corpus.manifests.sources import Clips, Stored
 from workbench.corpus.origin import HEADERS, Origin
@@ -27,7 +27,7 @@ from workbench.storage.kaldi import Place
 from workbench.storage.reading import MissingFileError
 from workbench.storage.shards import DamagedShardError, unpack_all
 from workbench.storage.watching import reliance
-from workbench.units import USUAL_RATES
+from workbench.units import USUAL_RATES, USUAL_SHIFT
 
 _BYTES_A_SECOND = np.outer(USUAL_RATES, [2, 4]).ravel()
 _PLACEHOLDERS = np.outer([2**31, 2**32], 1 / _BYTES_A_SECOND).ravel()

@@ -5,8 +5,8 @@ import numpy as np
 from workbench.arrays import Reals
 from workbench.corpus.sources import Source
 from workbench.errors import WorkbenchError
+from workbench.units import USUAL_SHIFT
 
-USUAL_SHIFT = 0.01
 _SAMPLED = 5
 _COMMON_SHIFTS = (0.005, 0.008, 0.0125, 0.016, 0.02, 0.025, 0.03, 0.04, 0.06, 0.08)
 
@@ -36,3 +36,8 @@ def sampled_frames(source: Source, usable: Reals) -> Reals:
         except WorkbenchError:
             continue
     return frames
+
+
+def sampled_seconds(source: Source, usable: Reals) -> Reals:
+    """The same for audio, in seconds, with the two frames that its last window takes off."""
+    return (sampled_frames(source, usable) + 2) / 100

@@ -88,7 +88,10 @@ class Found:
         if key := self.keys.get(name):
             self.leave(key, why)
             if caution and key.value:
-                self.cautions.append(f"{key.name} is not in the preview: {why}")
+                self.not_previewed(key.name, why)
+
+    def not_previewed(self, name: str, why: str) -> None:
+        self.cautions.append(f"{name} is not in the preview: {why}")
 
     def locate(self, name: Any, *endings: str) -> Path | None:
         """A file that the setting names: beside the setting, here, or beside the script."""

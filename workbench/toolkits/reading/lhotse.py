@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import ClassVar
 
+from workbench.toolkits.imported import OFF, ON
 from workbench.toolkits.lhotse import Lhotse
 from workbench.toolkits.reading.arguments import Syntax
 from workbench.toolkits.reading.found import Found, require_number
@@ -34,9 +35,9 @@ class LhotseReader(Reader):
         sampler = found.keys.get("sampler")
         by_flag = sampler is not None and sampler.place[-1] == "bucketing_sampler"
         switch = str(found.get("sampler")).lower()
-        if switch in ("true", "1", "t", "y", "yes"):
+        if switch in (*ON, "1"):
             found.change("sampler", "DynamicBucketingSampler")
-        elif switch in ("false", "0", "f", "n", "no", "singlecutsampler"):
+        elif switch in (*OFF, "0", "singlecutsampler"):
             found.change("sampler", "SimpleCutSampler")
         # Lhotse has no training command of its own, so flags are icefall's.
         flags = any(word.startswith("--") for word in found.words) or found.script.name

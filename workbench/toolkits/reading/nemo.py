@@ -102,12 +102,12 @@ class NemoReader(Reader):
         ):
             why = "with it off, ranks do not share out the items, and each reads them all"
             found.drop("use_distributed_sampler", why)
-            found.cautions.append(f"use_distributed_sampler is not in the preview: {why}")
+            found.not_previewed("use_distributed_sampler", why)
         for key in found.written.values():
             changes_length = {"augmentor", "train_ds"} <= {*key.place} and key.place[-2] in _LONGER
             if changes_length and key.place[-1] == "prob" and key.value:
                 found.leave(key, why := "it changes lengths after the batches are made")
-                found.cautions.append(f"{key.name} is not in the preview: {why}")
+                found.not_previewed(key.name, why)
         if found.get("max_utts") == -1:
             found.drop("max_utts", "it is off")
 

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from workbench.toolkits.reading.configs import Key, read_config
-from workbench.toolkits.reading.found import Found
+from workbench.toolkits.reading.found import KEYWORD, Found
 
 #: The keys for the processes on a node and for the nodes: torchrun's, then DeepSpeed's.
 _LAUNCHERS = (("nproc_per_node", "nnodes"), ("num_gpus", "num_nodes"))
@@ -18,7 +18,7 @@ def settle_ranks(found: Found, given: int | None) -> None:
     if given is not None:
         for name in (*LAUNCHER_KEYS, *own):
             found.drop(name, "world_size= overrides it")
-        found.imply("world_size", given, "a keyword")
+        found.imply("world_size", given, KEYWORD)
         return
     programs = {word.rpartition("/")[2] for word in found.others}
     if "accelerate" in programs:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from workbench.errors import WorkbenchError, some, suggest
-from workbench.toolkits.imported import Imported
+from workbench.toolkits.imported import OFF, Imported
 from workbench.toolkits.listing import DEFAULT, NOT_READ, UNRELATED, Row
 from workbench.toolkits.reading.arguments import Syntax
 from workbench.toolkits.reading.configs import Key, Place, flat, overridden, read_config, resolved
@@ -22,7 +22,6 @@ _ABOUT_BATCHES = re.compile(r"batch(?!_?norm)|bucket|sampler|duration|max_tokens
 _SIZES_BATCHES = re.compile(r"batch_(size|type|bins|duration|len|sampler)|_in_batch|max_tokens$")
 #: What a key does that cuts the audio.
 CROPS = "the recipe cuts its audio to this length, and the preview has whole items"
-_OFF = ("f", "false", "n", "no")
 
 
 class Reader:
@@ -152,7 +151,7 @@ class Reader:
             if FOR_EVALUATION.search(key.name) or name in self.harmless:
                 found.leave(key, UNRELATED)
             elif bad := next((part for part in changing if part in self.unsupported), None):
-                if str(key.value).lower() not in _OFF and key.value:
+                if str(key.value).lower() not in OFF and key.value:
                     raise WorkbenchError(
                         f"{key.name}={key.value!r} changes {title}'s batches in a way that cannot "
                         f"be previewed from lengths; pass {bad}=None to preview without it"

@@ -9,7 +9,7 @@ from workbench.corpus.formats.guess.names import COLUMNS, ENDS, STARTS
 from workbench.corpus.formats.guess.small_fields import set_aside
 from workbench.corpus.lengths import LENGTH_TOLERANCE
 from workbench.corpus.manifests.builder import CorpusBuilder
-from workbench.corpus.manifests.frame_shift import sampled_frames
+from workbench.corpus.manifests.frame_shift import sampled_seconds
 from workbench.corpus.manifests.manifest import Manifest, column_key
 from workbench.corpus.manifests.options import Options
 from workbench.corpus.manifests.sources import Clips, StoredAudio
@@ -61,7 +61,7 @@ def were_cut_already(builder: CorpusBuilder, whole: Clips, parts: Clips) -> bool
     if len(set(files := whole.entries[:_SAMPLED].tolist())) < len(files):
         return False
     slack = LENGTH_TOLERANCE / 100
-    seconds = (sampled_frames(whole, parts.starts - 2 * slack) + 2) / 100
+    seconds = sampled_seconds(whole, parts.starts - 2 * slack)
     errors = np.abs(seconds - parts.seconds)[~np.isnan(seconds)]
     if not len(errors) or not (errors <= slack).all():
         return False

@@ -12,12 +12,7 @@ from workbench.corpus.formats.guess.times import note_rival_starts, were_cut_alr
 from workbench.corpus.formats.guess.units import SURELY_SAMPLES, infer_unit, usual_rate
 from workbench.corpus.lengths import LENGTH_TOLERANCE
 from workbench.corpus.manifests.builder import CorpusBuilder, assumed
-from workbench.corpus.manifests.frame_shift import (
-    USUAL_SHIFT,
-    sampled_frames,
-    scale_between,
-    shift_between,
-)
+from workbench.corpus.manifests.frame_shift import sampled_seconds, scale_between, shift_between
 from workbench.corpus.manifests.lengths import first_rate, per_second, to_frames
 from workbench.corpus.manifests.manifest import Manifest
 from workbench.corpus.manifests.options import Options
@@ -26,7 +21,7 @@ from workbench.corpus.sources import Source
 from workbench.errors import WorkbenchError
 from workbench.messages import Option
 from workbench.storage.audio import MAX_RATE, MIN_RATE
-from workbench.units import SAMPLE_RATE
+from workbench.units import SAMPLE_RATE, USUAL_SHIFT
 
 STATED_UNIT = re.compile(
     r"(^|_)(s|secs?|seconds?|ms|msec|millis|milliseconds|mins?|minutes|n?samples?)(_|$)"
@@ -115,7 +110,7 @@ def _length_column(
     assert name is not None
     frames, seconds = manifest.numbers(name, whole=True), durations_in(manifest)
     if seconds is None and whole_files is not None:
-        seconds = (sampled_frames(whole_files, frames) + 2) / 100
+        seconds = sampled_seconds(whole_files, frames)
     if (
         seconds is None
         or not 0.004 < (shift := shift_between(frames, seconds)) < 0.05
