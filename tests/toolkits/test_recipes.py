@@ -364,6 +364,7 @@ def train_ds(**keys):
         ("nemo", train_ds(trim_silence=True), "trim_silence"),
         ("nemo", train_ds(augmentor={"speed": {"prob": 0.5}}), "augmentor.speed"),
         ("espnet2", "./asr.sh --ngpu 1 --num_ref 2", "num_ref"),
+        ("espnet2", "./mt.sh --ngpu 1 --num_ref 2", "num_ref"),
         ("transformers", "--per_device_train_batch_size 8 --max_train_samples 9", "keeps only"),
         ("icefall", "./train.py --giga-prob 0.9", "other datasets"),
         ("icefall", "./train.py --filter-max-duration 14", "corpus.select"),

@@ -83,7 +83,7 @@ class EspnetReader(Reader):
         if found.script.suffix == ".sh" and (key := found.written.pop(("batch_size",), None)):
             why = f"{found.script.name} decodes with it, and trains by its config"
             found.leave(key, why)
-            found.cautions.append(f"--batch_size is not in the preview: {why}")
+            found.not_previewed("--batch_size", why)
             found.dealt_with.remove(key.place)  # the config's key of that name still counts
         for key in list(found.written.values()):
             if key.name.endswith("_args") and _is_for_trainer(key.name, found) and key.value:
@@ -286,9 +286,9 @@ class EspnetReader(Reader):
                 f"{what} counts towards a batch too, and is not in the preview, which has inputs "
                 "and targets only; real batches are smaller"
             )
-        folds = found.get("fold_length")
-        if folds and found.keys["fold_length"].source != KEYWORD:
-            found.change("fold_length", folds[:2])
+        folds = found.keys.get("fold_length")
+        if folds and folds.value and folds.source != KEYWORD:
+            found.change("fold_length", folds.value[:2])
 
     def _check_unit(self, found: Found) -> None:
         """A recipe's config leaves the unit of the shape files to the recipe's script."""
