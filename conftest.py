@@ -11,6 +11,8 @@ from hypothesis import settings
 
 ROOT = Path(__file__).parent
 
+pytest_plugins = ["kernel_sockets"]
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=100, database=None
 )

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import nbformat
 import pytest
+from kernel_sockets import own_sockets
 from nbclient import NotebookClient
 from nbval.plugin import get_sanitize_patterns
 
@@ -133,7 +134,8 @@ def test_runs_on_a_real_corpus_by_changing_its_first_cell(name, corpus, shared, 
         cell.source = cell.source.replace(full, short)
     committed = json.dumps(outputs_of(book))
 
-    NotebookClient(book, timeout=900, resources={"metadata": {"path": tmp_path}}).execute()
+    place = {"metadata": {"path": tmp_path}}
+    NotebookClient(book, timeout=900, resources=place, config=own_sockets()).execute()
 
     assert json.dumps(outputs_of(book)) != committed
     assert "Warning" not in "".join(output.get("text", "") for output in outputs_of(book))
@@ -149,9 +151,16 @@ def test_nbval_fails_when_a_result_is_broken(tmp_path):
     nbformat.write(book, tmp_path / "broken.ipynb")
 
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", "--nbval", f"--nbval-sanitize-with={RULES}"],
+        [
+            sys.executable,
+            "-m",
+            "pytest",
+            "-pkernel_sockets",
+            "--nbval",
+            f"--nbval-sanitize-with={RULES}",
+        ],
         cwd=tmp_path,
-        env=os.environ | {"TQDM_DISABLE": "1"},
+        env=os.environ | {"TQDM_DISABLE": "1", "PYTHONPATH": str(ROOT / "tests")},
         capture_output=True,
         text=True,
     )
