@@ -50,6 +50,15 @@ def test_sample_counts_take_the_audios_rate(tmp_path, clip, put):
     assert wb.read(tmp_path, sample_rate=16_000).input_lengths.tolist() == [48]
 
 
+def test_empty_segments_beside_recordings_are_not_an_empty_corpus(tmp_path, clip, put):
+    put("wav.scp", f"r {clip('r.wav')}\n")
+    segments = put("segments", "")
+    with pytest.raises(wb.WorkbenchError, match=r"segments is empty, though wav\.scp lists"):
+        wb.read(tmp_path)
+    segments.unlink()
+    assert wb.read(tmp_path).ids.tolist() == ["r"]
+
+
 def test_segments_cut_the_recording(tmp_path, clip, put):
     whole = wb.read(clip("r.wav", 2.0)).audio(0)
     put("wav.scp", "r r.wav\n")

@@ -327,6 +327,11 @@ def _segments(
     if not (path := present(folder, "wav.scp")):
         return None, frames, columns["recording"]
     recordings = _keyed(path)
+    if not rows and len(recordings.texts("id")):
+        raise WorkbenchError(
+            f"{items.path} is empty, though {path.name} lists recordings; write it again, "
+            "or delete it to read each recording as one item"
+        )
     entries = _join(columns["recording"], recordings, recordings.texts("value"), "")
     channels = manifest.counts("channel") if (columns["channel"] != "").any() else None
     audio = StoredAudio(entries, locator, starts=starts, seconds=ends - starts, channels=channels)
