@@ -78,6 +78,17 @@ def read_rows(path: PathLike) -> list[str]:
     return [line.removeprefix("\ufeff") for line in lines]
 
 
+def read_keyed(path: PathLike) -> tuple[list[str], list[str], list[int]]:
+    """The ids, values and line numbers of a file with an id and then a value on each line."""
+    ids, values, numbers = [], [], []
+    for number, line in enumerate(read_rows(path), 1):
+        if fields := line.split(None, 1):
+            ids.append(fields[0])
+            values.append(fields[1].rstrip() if len(fields) > 1 else "")
+            numbers.append(number)
+    return ids, values, numbers
+
+
 def head(path: PathLike, size: int = 1 << 16) -> str:
     """The start of a file, to tell its format by."""
     return next(utf8_chunks(path), b"")[:size].decode(errors="replace")

@@ -148,6 +148,7 @@ def test_texts_under_other_ids_are_not_passed_over(tmp_path, put):
         ("SA1.txt", "0.10\t0.45\tthe boat\n", "the boat"),
         ("SA1.WAV.txt", "the boat", "the boat"),
         ("SA1.txt", "0 8 5 is the code", "0 8 5 is the code"),
+        ("SA1.txt", "1914 1918 were the years", "1914 1918 were the years"),
         ("SA1.txt", "1914 5000 men left", "1914 5000 men left"),
         ("SA1.lab", "9600 12000 she\n12000 15000 had\n", "she had"),
     ],

@@ -22,7 +22,7 @@ from workbench.errors import WorkbenchError, some
 from workbench.messages import Message, Option
 from workbench.progress import progress
 from workbench.storage.audio import SUFFIXES
-from workbench.storage.lines import read_rows
+from workbench.storage.lines import read_keyed
 from workbench.storage.watching import rely_on
 
 _TRANSCRIPTS = ".trans.txt"
@@ -99,11 +99,11 @@ def _gather(
             # A chapter that was converted to WAV in place still has each utterance once.
             by_id = {name.rpartition(".")[0]: name for name in reversed(clips)}
             for name in transcripts:
-                for line in filter(str.strip, read_rows(folder / name)):
-                    key, *text = line.strip().split(None, 1)
+                keys, sentences, _ = read_keyed(folder / name)
+                for key, text in zip(keys, sentences, strict=True):
                     if only_these and key not in by_id:
                         continue
-                    items.append((key, prefix + by_id.pop(key, f"{key}.flac"), "".join(text)))
+                    items.append((key, prefix + by_id.pop(key, f"{key}.flac"), text))
             found.used[f"*{_TRANSCRIPTS}"] = False
             items += [(key, prefix + name, None) for key, name in sorted(by_id.items())]
             continue

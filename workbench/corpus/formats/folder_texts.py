@@ -12,7 +12,7 @@ from workbench.corpus.manifests.transcripts import transcript_in
 from workbench.errors import plural, some
 from workbench.messages import Message, Option
 from workbench.storage.audio import SUFFIXES
-from workbench.storage.lines import read_rows
+from workbench.storage.lines import read_keyed
 from workbench.storage.watching import rely_on
 
 #: Each folder, with the names of its files.
@@ -33,14 +33,14 @@ class FolderTexts:
     """`text_column` is the ending of each clip's transcript, or a file of ids and transcripts."""
 
     def __init__(self, root: Path, folders: Folders, options: Options) -> None:
-        self._root, self._folders, self._asked = root, folders, options.text_column
+        self._root, self._beside, self._asked = root, _beside(folders), options.text_column
         #: Where texts were found, and whether that is where the caller said.
         self.used: dict[str, bool] = {}
         self._timed = self._joined = 0
         self._endings = list(_ENDINGS)
         self._files: dict[Path, dict[str, str]] = {
             folder: {x.lower(): x for x in files} | {x: x for x in files}
-            for folder, files in _beside(folders)
+            for folder, files in self._beside
         }
         self._elsewhere: dict[str, Path | None] = {}
         #: For a text that was found by a clip's bare name, the folder of the first such clip.
@@ -140,7 +140,7 @@ class FolderTexts:
     def _unused_files(self) -> list[str]:
         """One file of each ending that may hold transcripts, from the deepest folder with one."""
         found: dict[str, str] = {}
-        for folder, files in sorted(_beside(self._folders), key=lambda one: -len(one[0].parts)):
+        for folder, files in sorted(self._beside, key=lambda one: -len(one[0].parts)):
             for name in files:
                 ending = os.path.splitext(name.removesuffix(".gz"))[1].lower()
                 if ending not in _NO_TEXTS and not name.upper().startswith(_ABOUT):
@@ -150,8 +150,10 @@ class FolderTexts:
 
 def _texts_in(path: Path) -> dict[str, str]:
     rely_on(path)
-    rows = (line.split(None, 1) for line in (read_rows(path) if path.is_file() else ()))
-    return {row[0]: "".join(row[1:]).strip() for row in rows if row}
+    if not path.is_file():
+        return {}
+    ids, texts, _ = read_keyed(path)
+    return dict(zip(ids, texts, strict=True))
 
 
 def _without_clips(folders: Folders, ending: str) -> dict[str, Path | None]:

@@ -27,7 +27,7 @@ from workbench.corpus.sources import Source
 from workbench.errors import WorkbenchError, some
 from workbench.progress import progress
 from workbench.storage.kaldi import scan_archive
-from workbench.storage.lines import read_rows
+from workbench.storage.lines import read_keyed, read_rows
 from workbench.storage.watching import rely_on
 from workbench.units import SAMPLE_RATE, USUAL_SHIFT
 
@@ -236,13 +236,7 @@ def _shapes(path: Path) -> tuple[Manifest, Reals]:
 
 
 def _keyed(path: Path) -> Manifest:
-    """A file with an id and then a value on each line."""
-    ids, values, numbers = [], [], []
-    for number, line in enumerate(read_rows(path), 1):
-        if fields := line.split(None, 1):
-            ids.append(fields[0])
-            values.append(fields[1].rstrip() if len(fields) > 1 else "")
-            numbers.append(number)
+    ids, values, numbers = read_keyed(path)
     return Manifest(path, {"id": strings(ids), "value": strings(values)}, by_line(path, numbers))
 
 

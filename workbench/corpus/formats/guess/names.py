@@ -107,13 +107,8 @@ _KNOWN = NUMERIC.union(IDS, PATHS, SOURCES, TEXTS, TEXT_FILES, COLUMN_NAMES)
 
 def wanted(options: Options) -> frozenset[str]:
     """The columns whose names mean something to a reader."""
-    chosen: tuple[str | None, ...] = (
-        options.length_column,
-        options.text_column,
-        options.input_column,
-    )
-    chosen += options.start_and_end
-    return _KNOWN.union(column_key(name) for name in chosen if name)
+    chosen = options.length_column, options.text_column, options.input_column
+    return _KNOWN.union(column_key(name) for name in (*chosen, *options.start_and_end) if name)
 
 
 def describes_items(keys: Iterable[str], options: Options) -> bool:
