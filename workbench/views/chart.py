@@ -158,6 +158,13 @@ def place_names(chart: Chart, width: float, height: float) -> list[tuple[Point, 
     return placed
 
 
+def column_means(values: Numbers, most: int) -> tuple[Numbers, Numbers]:
+    """The edges of at most so many runs of values, and each run's mean."""
+    count = min(most, len(values))
+    edges = np.arange(count + 1) * len(values) // count
+    return edges, np.add.reduceat(values, edges[:-1]) / np.diff(edges)
+
+
 def shorten(text: str, most: int) -> str:
     """The end of a long name, which is where ids and paths differ."""
     return text if len(text) <= most else "…" + text[1 - most :]

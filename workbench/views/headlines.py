@@ -30,6 +30,8 @@ MEANINGS = {
     "seen_per_epoch": "How many times an epoch goes through this corpus.",
     "seen_in_run": "How many times the whole run does.",
 }
+#: How the field writes each score, and its unit.
+SCORES = {"wer": ("WER", "%"), "cer": ("CER", "%"), "bleu": ("BLEU", ""), "chrf": ("chrF", "")}
 
 share = "{:.1%}".format
 ratio = "{:.2f}".format

@@ -8,9 +8,10 @@ import ipywidgets as widgets
 
 from workbench.runs.metrics_log import data_advice
 from workbench.units import format_seconds
-from workbench.views import html, pictures
+from workbench.views import html
 from workbench.views.chart import ACCENT, INK, REAL, TARGET, Chart
-from workbench.views.headlines import Headline, count, share
+from workbench.views.curves import curve_charts
+from workbench.views.headlines import SCORES, Headline, count, share
 from workbench.views.panel import Panel, button, later, row
 
 if TYPE_CHECKING:
@@ -54,7 +55,7 @@ class RunView(Panel):
             self.status.value = html.block(html.heading(run.name, said))
             self.bar.value, self.bar.style.bar_color = progress, _COLOURS[state]
             self.stop.disabled = self._stopping or run.waiting or not running
-            self._curves = pictures.curves(metrics)
+            self._curves = curve_charts(metrics)
             parts = [html.tiles(_headlines(metrics, run.scores))]
             if len(metrics):
                 lines = (self._curves[i : i + 3] for i in range(0, len(self._curves), 3))
@@ -108,5 +109,5 @@ def _headlines(metrics: "pd.DataFrame", scores: dict[str, dict[str, float]]) -> 
         Headline(f"{data} {name}", value, "{:.3g}".format, unit)
         for data, own in scores.items()
         for score, value in own.items()
-        for name, unit in [pictures.SCORES.get(score, (score, ""))]
+        for name, unit in [SCORES.get(score, (score, ""))]
     ]

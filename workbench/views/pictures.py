@@ -19,7 +19,6 @@ from workbench.views.chart import (
     INK,
     PADDING,
     REAL,
-    SERIES,
     TARGET,
     Axis,
     Boxes,
@@ -30,6 +29,7 @@ from workbench.views.chart import (
     Numbers,
     Point,
     Rule,
+    column_means,
     shorten,
 )
 from workbench.views.rows import pieces
@@ -37,8 +37,6 @@ from workbench.views.rows import pieces
 _COLOURS = {"input": REAL, "target": TARGET}
 #: The most rectangles across a chart.
 _COLUMNS = 600
-#: How the field writes each score, and its unit.
-SCORES = {"wer": ("WER", "%"), "cer": ("CER", "%"), "bleu": ("BLEU", ""), "chrf": ("chrF", "")}
 
 
 def sides_of(corpus: Corpus) -> list[str]:
@@ -121,7 +119,7 @@ def cells(
     parts = []
     for b, left in zip(shown.tolist(), lefts, strict=True):
         own = _tensor_rows(plan, b, lengths)
-        edges, heights = _columns(own, max(1, int(columns * len(own) / rows.sum())))
+        edges, heights = column_means(own, max(1, int(columns * len(own) / rows.sum())))
         parts.append([left + edges[:-1], left + edges[1:], heights, heights * 0 + widths[b]])
     left, right, real, top = np.concatenate(parts, axis=1)
     return Chart(
@@ -143,7 +141,7 @@ def batch(plan: Plan, b: int, side: str = "input", step: int = 1, named: int = 2
         return _packed_batch(plan, b, side, step)
     rows, width = int(plan.shapes[b, 0]), int(widths[b])
     own = np.pad(lengths[members], (0, rows - len(members)))
-    edges, real = _columns(own, _COLUMNS)
+    edges, real = column_means(own, _COLUMNS)
     gap = 0.08 * (rows <= 48)
     low, high = edges[:-1] - 0.5 + gap, edges[1:] - 0.5 - gap
     names = [shorten(name, 22) for name in plan.corpus.ids[members[:named]].tolist()]
@@ -201,7 +199,7 @@ def spread(plan: Plan, side: str = "input") -> Chart:
     starts = np.cumsum(sizes) - sizes
     longest, shortest = (f.reduceat(members, starts) for f in (np.maximum, np.minimum))
     order = np.argsort(longest, kind="stable")
-    edges, mean = _columns((np.add.reduceat(members, starts) / sizes)[order], _COLUMNS)
+    edges, mean = column_means((np.add.reduceat(members, starts) / sizes)[order], _COLUMNS)
     low = np.minimum.reduceat(shortest[order], edges[:-1])
     high = np.maximum.reduceat(longest[order], edges[:-1])
     colour = _COLOURS[side]
@@ -242,7 +240,7 @@ def updates(plan: Plan, start: int = 0, count: int = 40) -> Chart:
 def padding_by_batch(padded: Ints, every: Ints) -> Chart:
     """Takes `batch_padding`. Where a column holds several batches, it shows the worst too."""
     shares = padded / every.clip(1)
-    edges, mean = _columns(shares, 100)
+    edges, mean = column_means(shares, 100)
     marks = [_bars(edges, mean, PADDING, "mean" if len(mean) < len(shares) else "")]
     if len(mean) < len(shares):
         marks.insert(0, _bars(edges, np.maximum.reduceat(shares, edges[:-1]), PADDING, "max", 0.3))
@@ -297,33 +295,6 @@ def point(name: str, metrics: Mapping[Any, Any], colour: str = INK, hollow: bool
     return Point(metrics["repeat"], metrics["input_padding"], colour, name, hollow)
 
 
-def curves(metrics: Any) -> list[Chart]:
-    """From a run's metrics: the loss, then a chart for each kind of score, such as "valid/wer"."""
-    groups: dict[str, list[str]] = {"loss": ["loss"] if "loss" in metrics else []}
-    for column in metrics.columns:
-        if "/" in column:
-            groups.setdefault(column.rpartition("/")[2], []).append(column)
-    charts = []
-    for score, columns in groups.items():
-        lines = []
-        for i, column in enumerate(columns):
-            steps, values = metrics[["step", column]].to_numpy(float, na_value=np.nan).T
-            known = np.isfinite(values)
-            if known.any():
-                x, y = (_columns(side[known], 300)[1] for side in (steps, values))
-                name = column.rpartition("/")[0] or "train"
-                colour = SERIES[(i + (score != "loss")) % len(SERIES)]
-                lines.append(Line(x, y, colour, name, dots=len(x) < 30))
-        if lines or score == "loss":
-            every = np.concatenate([[0], *(line.y for line in lines)])
-            last = max([1, *(line.x[-1] for line in lines)])
-            name, unit = SCORES.get(score, (score.capitalize(), ""))
-            label = f"{name} ({unit})" if unit else name
-            y_axis = Axis(label, every.min(), every.max() * 1.05 or 1, "number")
-            charts.append(Chart(name, Axis("updates", 0, last), y_axis, lines))
-    return charts
-
-
 def fit(cost: CostModel) -> list[Chart]:
     """Predicted against measured, for a step's time and its memory."""
     if not isinstance(cost, CostModel):
@@ -357,13 +328,6 @@ def _side(plan: Plan, side: str, step: int) -> tuple[Ints, Ints, str]:
 def _tensor_rows(plan: Plan, b: int, lengths: Ints) -> Ints:
     """A batch's lengths, falling, with 0 for each filler row."""
     return np.pad(np.sort(lengths[plan[b]])[::-1], (0, plan.shapes[b, 0] - len(plan[b])))
-
-
-def _columns(values: Numbers, most: int) -> tuple[Ints, Numbers]:
-    """The edges of at most so many runs of values, and each run's mean."""
-    count = min(most, len(values))
-    edges = np.arange(count + 1) * len(values) // count
-    return edges, np.add.reduceat(values, edges[:-1]) / np.diff(edges)
 
 
 def _bars(

@@ -11,6 +11,7 @@ from workbench.errors import WorkbenchError, some
 from workbench.views import pictures
 from workbench.views.canvas import AxesLike, draw, dress, legend, panels, plain
 from workbench.views.chart import ACCENT, INK, REAL, SERIES, shorten
+from workbench.views.curves import curve_charts
 
 _COMPARED = {
     "input_padding": ("Input padding", "of input cells"),
@@ -54,7 +55,7 @@ def compare(table: pd.DataFrame, *, ax: AxesLike = None) -> list[Axes]:
 def curves(metrics: pd.DataFrame, *, ax: AxesLike = None) -> list[Axes]:
     """A run's loss by update, and a panel for each kind of validation score that it has."""
     _require_columns(metrics, ["step", "loss"], "run.metrics()")
-    charts = pictures.curves(metrics)
+    charts = curve_charts(metrics)
     axes = panels(ax, len(charts), (8, 2.8))
     return [draw(chart, one) for chart, one in zip(charts, axes, strict=True)]
 
