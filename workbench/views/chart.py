@@ -75,8 +75,8 @@ Mark = Boxes | Line | Point | Rule
 class Axis:
     """`start` is at the left or the bottom, and may be the larger end.
 
-    "root" is a share on a square-root scale, which shows 0%, 1% and 60% together. "log" is for
-    counts from 1 up.
+    "root" is a share on a square-root scale, which shows 0%, 1% and 60% together. "log" needs
+    both ends above 0.
     """
 
     label: str
@@ -103,11 +103,7 @@ class Axis:
                 if share <= high and self.position(share) - self.position(kept[-1]) > 0.8 / most:
                     kept.append(share)
             return [(share, f"{share * 100:g}%") for share in kept]
-        if self.kind == "log":
-            for digits in (1, 2, 3, 5, 7), (1, 2, 5), (1, 3), (1,):
-                kept = [k * 10.0**e for e in range(10) for k in digits if low <= k * 10**e <= high]
-                if len(kept) <= most:
-                    break
+        if self.kind == "log" and len(kept := _log_ticks(low, high, most)) > 1:
             return [(value, _short(value, value)) for value in kept]
         power = 10.0 ** math.floor(math.log10((high - low) / most))
         step = next(k * power for k in (1, 2, 5, 10) if (high - low) / (k * power) <= most)
@@ -168,6 +164,15 @@ def column_means(values: Numbers, most: int) -> tuple[Numbers, Numbers]:
 def shorten(text: str, most: int) -> str:
     """The end of a long name, which is where ids and paths differ."""
     return text if len(text) <= most else "…" + text[1 - most :]
+
+
+def _log_ticks(low: float, high: float, most: int) -> list[float]:
+    powers = range(math.floor(math.log10(low)), math.floor(math.log10(high)) + 1)
+    for digits in (1, 2, 3, 5, 7), (1, 2, 5), (1, 3), (1,):
+        values = (float(f"{digit}e{power}") for power in powers for digit in digits)
+        if len(kept := [value for value in values if low <= value <= high]) <= most:
+            break
+    return kept[:: -(-len(kept) // most) or 1]
 
 
 def _short(value: float, largest: float) -> str:

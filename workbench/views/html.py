@@ -29,6 +29,7 @@ _FORMATS = {
     **dict.fromkeys(("seen_per_epoch", "seen_in_run"), ratio),
     **dict.fromkeys(("peak", "repeat", "mixing", "randomness", "target_weight"), ratio),
 }
+_ALARM_ABOVE = {"peak": 1, "dropped": 0, "repeated": 0, "copies_together": 0}
 _CELL = "padding:2px 8px;line-height:1.8;border-bottom:1px solid rgba(128,128,128,0.2);text-align:"
 
 
@@ -95,22 +96,41 @@ def picture(chart: Chart, width: int, height: int) -> str:
     return image(to_svg(chart, width, height, INK).encode(), "svg+xml", chart.title)
 
 
-def table(frame: "pd.DataFrame", *, index: bool = True) -> str:
-    """Any flat table. Shares get a bar, and overshoot or lost items the alarm colour."""
+def table(
+    frame: "pd.DataFrame",
+    *,
+    index: bool = True,
+    headings: Mapping[str, str] | None = None,
+    marked: Mapping[str, Iterable[bool]] | None = None,
+) -> str:
+    """Any flat table. Shares get a bar, and overshoot or lost items the alarm colour.
+
+    Args:
+        headings: what to show in place of these columns' names.
+        marked: for these columns, which rows get the alarm colour too.
+    """
     shown = frame.reset_index(allow_duplicates=True) if index else frame
     sides = ["right" if dtype.kind in "iuf" else "left" for dtype in shown.dtypes]
     names = [str(name) for name in shown.columns]
+    alarms = [list((marked or {}).get(name, [False] * len(shown))) for name in names]
     rows = (
-        "".join(_cell(*cell) for cell in zip(names, row, sides, strict=True))
-        for row in shown.itertuples(index=False, name=None)
+        "".join(_cell(*cell) for cell in zip(names, row, sides, alarmed, strict=True))
+        for row, alarmed in zip(
+            shown.itertuples(index=False, name=None), zip(*alarms, strict=True), strict=False
+        )
     )
-    return _table(names, sides, rows)
+    return _table(names, sides, rows, headings)
 
 
-def _table(names: Sequence[str], sides: Sequence[str], rows: Iterable[str]) -> str:
+def _table(
+    names: Sequence[str],
+    sides: Sequence[str],
+    rows: Iterable[str],
+    headings: Mapping[str, str] | None = None,
+) -> str:
     head = "".join(
         f'<th title="{escape(headlines.MEANINGS.get(name, ""))}" style="{_CELL}{side}">'
-        f"{escape(name).replace('_', '_<wbr>')}</th>"
+        f"{escape((headings or {}).get(name, name)).replace('_', '_<wbr>')}</th>"
         for name, side in zip(names, sides, strict=True)
     )
     return (
@@ -174,7 +194,7 @@ def cost_html(cost: CostModel) -> str:
     )
 
 
-def _cell(column: str, value: object, side: str) -> str:
+def _cell(column: str, value: object, side: str, alarmed: bool = False) -> str:
     style, text = _CELL + side, "–" if value is None else str(value)
     if isinstance(value, numbers.Real) and not isinstance(value, bool):
         number = float(value)
@@ -184,8 +204,7 @@ def _cell(column: str, value: object, side: str) -> str:
             part = f"{min(number, 1):.0%}"
             bar = f"linear-gradient(to left,{PADDING} {part},#0000 {part})"
             style += f";background:{bar} no-repeat content-box bottom/100% 3px"
-        if number > {"peak": 1, "dropped": 0, "repeated": 0, "copies_together": 0}.get(
-            column, number
-        ):
-            style += f";color:{ACCENT};font-weight:bold"
+        alarmed = alarmed or number > _ALARM_ABOVE.get(column, number)
+    if alarmed:
+        style += f";color:{ACCENT};font-weight:bold"
     return f'<td style="{style}">{escape(text)}</td>'
