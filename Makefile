@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # INSTALLER=uv installs all but torch ten times as fast, but does not read pip's settings.
 INSTALL := $(if $(filter uv,$(INSTALLER)),$(BIN)/uv pip install --quiet --system-certs --python .venv,$(PIP))
 
-.PHONY: setup lab demo test lint docs peers gpu-check
+.PHONY: setup lab demo test lint docs check-docs peers gpu-check
 
 setup: .venv/installed  ## Only install.
 
@@ -37,6 +37,9 @@ lint: setup
 
 docs: setup  ## The manual, in docs/_build/html.
 	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs docs/_build/html
+
+check-docs: docs  ## The manual, and a check in Chromium that its pages fit a laptop's screen.
+	$(BIN)/python -m pytest --quiet tests/manual/check_pages.py
 
 peers: setup  ## Lhotse, ESPnet and SpeechBrain, for the benchmarks and the tests that run their samplers.
 	$(INSTALL) --editable '.[peers]'
