@@ -116,7 +116,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--max-steps", metavar="N", type=int, help="the total number of updates of the run")
     add("--mode", default="training", help="training (default), training-clean, or one that scores")
 
-    evaluate = command("evaluate", "training", "decode and score a corpus with a run's model")
+    evaluate = command("evaluate", "evaluation", "decode and score a corpus with a run's model")
     add = evaluate.add_argument
     add("dir", metavar="DIR", help="the run folder")
     add("--data", metavar="PATH", help="the corpus; by default the config's test or valid data")
@@ -124,6 +124,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--out", metavar="FILE", help="write id<TAB>hypothesis, a line an item, in corpus order")
     add("--mode", help="a LibriSpeech split such as test-clean, or eval_time[_encoder|_decoder]")
     add("--checkpoint", metavar="FILE", help="or 'best' or 'average'; by default the newest")
+    add("--errors", action="store_true", help="also print the worst items and commonest errors")
+    add("--by", metavar="COLUMN", action="append", default=[], help="also score by it, or 'length'")
+    add("--against", metavar="DIR", help="a baseline's run folder, to compare with")
+    add("--resample-by", metavar="COLUMN", help="for --against: whole groups, such as speaker")
+    add("--normalize", choices=["basic"], help="for --against: normalise both runs' texts alike")
+    add("--html", metavar="FILE", help="also write a report of the errors, with audio")
 
     for add in (train.add_argument, evaluate.add_argument):
         add("--nproc", metavar="N", type=int, default=1, help="ranks on this machine")

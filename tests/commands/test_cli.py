@@ -53,6 +53,8 @@ def test_inspect_says_the_same_as_text_as_data_and_as_a_page(run, tmp_path):
         ("train tiny-ctc --out run --train demo:ami", "no targets to train on"),
         ("train tiny-translation --out run --train demo:text", "--train-target"),
         ("evaluate run --data demo:speech", "not a run folder"),
+        ("evaluate run --resample-by speaker", "add --against"),
+        ("evaluate run --html .", "name a file for the report"),
         ("average run --epochs soon", "--epochs"),
         ("train", "required"),
     ],
@@ -73,6 +75,20 @@ def test_train_average_and_evaluate(run, tmp_path):
     )
     assert code == 0 and "WER" in text
     assert (tmp_path / "hyp").read_text().startswith("u000\t")
+
+
+def test_evaluate_shows_errors_and_compares_with_a_baseline(run, trained, held_out, tmp_path):
+    noisy = "--set", "decoding.token_bonus=9", "decoding.beam_size=2"
+    plain = run("evaluate", trained, "--data", held_out, "--out", "plain", *noisy)[1]
+    more = "--errors", "--against", trained, "--html", "errors.html"
+    code, text, _ = run("evaluate", trained, "--data", held_out, "--out", "more", *more, *noisy)
+    assert code == 0 and plain.count("\n") == 1 and text.startswith(plain)
+    assert (tmp_path / "plain").read_text() == (tmp_path / "more").read_text()
+    page = (tmp_path / "errors.html").read_text("utf-8")
+    for said in ("The worst items", "The commonest errors", "By length", "first is better"):
+        assert said in text and said in page
+    code, text, error = run("evaluate", trained, "--data", held_out, "--by", "speakr")
+    assert (code, text) == (2, "") and "no column 'speakr'" in error
 
 
 def test_a_mistake_that_only_a_rank_can_see_is_one_line_too(tmp_path):

@@ -96,6 +96,11 @@ def test_a_language_model_has_a_perplexity_and_joins_the_search(trained, held_ou
     assert result.scores["perplexity"] == pytest.approx(
         math.exp(-float(result.hypotheses[0]) / 3), 1e-3
     )
+    assert result.by()["perplexity"].tolist() == pytest.approx([result.scores["perplexity"]], 1e-3)
+    assert "The worst items" in result._repr_html_() and result.errors()["predicted_tokens"][0] == 3
+    assert result.compare(result).verdict("perplexity") == "no clear difference"
+    with pytest.raises(wb.WorkbenchError, match="no confusions"):
+        result.confusions()
     fused = {"decoding": {"beam_size": 4, "lm": str(tmp_path / "lm"), "lm_weight": 30}}
     assert set(" ".join(wb.evaluate(trained, held_out, set=fused).hypotheses).split()) == {"red"}
 
@@ -133,6 +138,8 @@ def test_translation_from_subword_files_and_vocabularies_under_one_root(tmp_path
     assert result.hypotheses[3] == ""
     bleu = sacrebleu.corpus_bleu(result.hypotheses, [references], tokenize="none")
     assert result.scores["bleu"] == pytest.approx(bleu.score)
+    assert result.by([0] * 20)["bleu"][0] == result.scores["bleu"]
+    assert result.errors()["source"][4] == " ".join(["ten"] * 80)
     assert wb.evaluate(tmp_path / "run", tmp_path / "test.en").hypotheses == result.hypotheses
 
 

@@ -1,7 +1,6 @@
 """The inspect command."""
 
 import json
-import re
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from workbench.batching.advice import advise, resized, update_size, usual_packed
 from workbench.batching.compare import compare, usual_budget, usual_strategies
 from workbench.batching.plan import Plan, plan
 from workbench.batching.strategy import Strategy
+from workbench.commands.terminal import printable
 from workbench.config.load import load_config, parse_overrides, preset_names
 from workbench.config.schema import Config
 from workbench.corpus.check import find_problems, problem_table
@@ -67,7 +67,7 @@ def inspect(given: Namespace) -> None:
         print(json.dumps(data, indent=1))
         return
     lines = _problem_lines(problems, corpus, given.decode)
-    print(_printable(_worded(corpus.summary())), "", *lines, sep="\n")
+    print(printable(_worded(corpus.summary())), "", *lines, sep="\n")
     ranks = plural(world_size, "rank")
     print(f"\nStrategies, each set for about {budget:,} padded {corpus.unit} a batch, on {ranks}:")
     print(comparison_text(table), f"\nRecommended: wb.{recommended.strategy!r}", sep="\n")
@@ -111,7 +111,7 @@ def _problem_lines(problems: pd.DataFrame, corpus: Corpus, decoded: bool) -> lis
         items = plural(len(rows), "item")
         lines.append(f"  {problem}: {items}{hours}: {some(rows['id'].head().tolist(), len(rows))}")
         lines.append(f"    {rows['id'].iloc[0]}: {rows['detail'].iloc[0]}")
-    return [_printable(line) for line in lines]
+    return [printable(line) for line in lines]
 
 
 def _as_data(
@@ -152,8 +152,3 @@ def _as_data(
 
 def _worded(said: str) -> str:
     return for_command(said, _READ_OPTIONS)
-
-
-def _printable(text: str) -> str:
-    """An id cannot move the cursor or recolour the terminal."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda m: repr(m[0])[1:-1], text)

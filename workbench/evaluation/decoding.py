@@ -22,9 +22,10 @@ from workbench.models.scores import SCORERS, LossScorer, Normalization, TextScor
 from workbench.models.search.prefixes import Fusion
 from workbench.progress import progress
 from workbench.runs.pulse import SLOW_SECONDS
+from workbench.scoring.items import ScoredItems
 from workbench.training.bad_items import BadItems, advising
 from workbench.training.devices import autocast
-from workbench.training.evaluation import Evaluation
+from workbench.training.evaluation import Evaluation, with_items
 from workbench.training.group import Group
 from workbench.training.job import BaseJob, Job
 
@@ -94,6 +95,7 @@ def score(
     blank = blank_texts(corpus, inputs=True)  # a blank line stays blank
     texts: dict[int, str] = {}
     losses: dict[int, list[float]] = {}  # by each batch's first item
+    counts: dict[int, int] = {}  # of the tokens that a language model predicts
     for batch in batches_of(model, job, name, group, bad, stop is not None):
         if cut := bool(stop and stop.is_set()):
             break
@@ -101,6 +103,7 @@ def score(
             if isinstance(scorer, LossScorer):
                 losses[int(batch.indices[0])] = [float(value) for value in model.loss(batch)]
                 found = model.item_results(batch)
+                counts.update(zip(batch.indices.tolist(), model.item_counts(batch), strict=False))
             else:
                 # A model can have ids beyond the tokenizer's, such as a BOS that it added.
                 rows = model.decode(batch, options, fusion)
@@ -110,9 +113,10 @@ def score(
     if group.total([cut])[0]:
         return None
     bad.settle(model.updates)
-    parts = group.gather((texts, losses))
+    parts = group.gather((texts, (losses, counts)))
     texts = dict(sorted(item for own, _ in parts for item in own.items()))
-    losses = {item: pair for _, own in parts for item, pair in own.items()}
+    losses = {item: pair for _, (own, _) in parts for item, pair in own.items()}
+    counts = {item: count for _, (_, own) in parts for item, count in own.items()}
     whole = _scored(job, name, scorer, options, texts, losses)
     for part, items in one.parts.items():
         held = set(items.tolist())
@@ -121,7 +125,15 @@ def score(
         if own_texts or own_losses:
             scores = _scored(job, name, scorer, options, own_texts, own_losses).scores
             whole.scores.update({f"{part}/{key}": value for key, value in scores.items()})
-    return whole
+    if isinstance(job, Job):  # a validation needs only the scores
+        return whole
+    scored = ScoredItems.of(
+        corpus,
+        np.array(list(texts), np.int64),
+        tokens=[counts[item] for item in texts] if counts else None,
+        bleu_tokenize=options.bleu_tokenize,
+    )
+    return with_items(whole, scored)
 
 
 def _scored(

@@ -1,5 +1,6 @@
 """`evaluate`: a trained run on held-out data."""
 
+import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,10 +10,10 @@ from workbench.evaluation.job import EvalJob, prepare_evaluation
 from workbench.files import PathLike, write_whole
 from workbench.launching.supervisor import Supervisor
 from workbench.training.data_paths import DataLike
+from workbench.training.evaluation import Evaluation, items_of, with_items
 
 if TYPE_CHECKING:
     from workbench.models.custom import ModelLike
-    from workbench.training.evaluation import Evaluation
 
 
 def evaluate(
@@ -26,8 +27,10 @@ def evaluate(
     checkpoint: PathLike | None = None,
     set: Mapping[str, Any] | None = None,
     model: "ModelLike | None" = None,
-) -> "Evaluation":
+) -> Evaluation:
     """Decode and score a corpus or a path with a run's model, alike on any `nproc`.
+
+    In a notebook, the result shows its scores and its errors.
 
     Args:
         run_folder: or a model from `pretrained`, to score it as it is.
@@ -46,25 +49,39 @@ def evaluate(
     return results[0]
 
 
-def run_evaluation(job: EvalJob, nproc: int) -> list["Evaluation"]:
+def run_evaluation(job: EvalJob, nproc: int) -> list[Evaluation]:
     if require_int("nproc", nproc) > 1:
         with Supervisor(nproc) as supervisor:
             supervisor.scratch.write("job", job)
             results: list[Evaluation] = supervisor.run(job.config.stall_seconds)
-        return results
-    from workbench.evaluation.run import evaluate_on_rank
-    from workbench.training.group import Group
+    else:
+        from workbench.evaluation.run import evaluate_on_rank
+        from workbench.training.group import Group
 
-    return evaluate_on_rank(job, Group())
+        results = evaluate_on_rank(job, Group())
+    return with_origin(results, job)
 
 
-def require_writable(out: PathLike | None) -> None:
+def with_origin(results: list[Evaluation], job: EvalJob) -> list[Evaluation]:
+    """With the name of their run, and with their corpus, which a rank does not send back."""
+    label = job.folder.path.absolute().name if job.folder else job.config.name
+    if job.checkpoint:
+        label += f" ({Path(job.checkpoint).stem})"
+    return [
+        with_items(
+            one, dataclasses.replace(items_of(one), label=label, corpus=job.sets[one.name].corpus)
+        )
+        for one in results
+    ]
+
+
+def require_writable(out: PathLike | None, what: str = "the hypotheses") -> None:
     """Better said before the decoding than after it."""
     if out is not None and Path(out).expanduser().is_dir():
-        raise WorkbenchError(f"{out} is a folder; name a file for the hypotheses")
+        raise WorkbenchError(f"{out} is a folder; name a file for {what}")
 
 
-def write_hypotheses(results: list["Evaluation"], out: PathLike) -> list[Path]:
+def write_hypotheses(results: list[Evaluation], out: PathLike) -> list[Path]:
     """Of several sets, each gets a file with its name before the suffix."""
     out, paths = Path(out).expanduser(), []
     for result in results:

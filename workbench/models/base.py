@@ -62,6 +62,10 @@ class Model(nn.Module, ABC):
         """What stands for each row's hypothesis where the model is scored by its loss."""
         return [""] * len(batch.indices)
 
+    def item_counts(self, batch: Batch) -> list[int]:
+        """The tokens that each row predicts, if `item_results` are log probabilities."""
+        return []
+
     def timed_parts(self, batch: Batch) -> dict[str, Work]:
         """The work of its "encoder" and its "decoder" on this batch, each ready to be timed."""
         return {}

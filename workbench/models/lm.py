@@ -70,6 +70,9 @@ class LanguageModel(Model):
         """Each sentence's log probability."""
         return [f"{-value:.4f}" for value in self.surprisal(batch).tolist()]
 
+    def item_counts(self, batch: Batch) -> list[int]:
+        return batch.target_lengths.tolist()
+
     def timed_parts(self, batch: Batch) -> dict[str, Work]:
         return {"decoder": lambda: step_through(self.decoder, batch.inputs)}
 

@@ -4,7 +4,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from workbench.config.schema import Decoding
 from workbench.corpus.tokenizer import Tokenizer
@@ -12,6 +12,14 @@ from workbench.corpus.tokenizer import Tokenizer
 _SUBWORD_JOINT = re.compile(r"@@( |$)")
 _ASIDE = re.compile(r"[<\[][^>\]]*[>\]]|\([^)]+\)")
 Scores = dict[str, float]
+#: As the field writes them.
+SCORE_NAMES = {
+    "wer": "WER",
+    "cer": "CER",
+    "bleu": "BLEU",
+    "chrf": "chrF",
+    "perplexity": "perplexity",
+}
 
 
 class TextScorer(NamedTuple):
@@ -68,16 +76,27 @@ def _error_rates(references: list[str], hypotheses: list[str], _: Decoding) -> S
     }
 
 
-def _translation(references: list[str], hypotheses: list[str], options: Decoding) -> Scores:
+def translation_metrics(bleu_tokenize: str) -> dict[str, Any]:
     from sacrebleu.metrics.bleu import BLEU
     from sacrebleu.metrics.chrf import CHRF
 
-    metrics = {"bleu": BLEU(tokenize=options.bleu_tokenize, force=True), "chrf": CHRF()}
+    return {"bleu": BLEU(tokenize=bleu_tokenize, force=True), "chrf": CHRF()}
+
+
+def _translation(references: list[str], hypotheses: list[str], options: Decoding) -> Scores:
+    metrics = translation_metrics(options.bleu_tokenize)
     return {name: m.corpus_score(hypotheses, [references]).score for name, m in metrics.items()}
 
 
-def _perplexity(loss: float) -> Scores:
-    return {"perplexity": math.exp(min(700, loss))}
+def perplexity_of(loss: float) -> float:
+    return math.exp(min(700, loss))
+
+
+def score_text(name: str, value: float) -> str:
+    """As in "WER 12.50%"."""
+    forms = {"wer": "WER {:.2f}%", "cer": "CER {:.2f}%", "bleu": "BLEU {:.2f}"}
+    forms |= {"chrf": "chrF {:.2f}", "rtf": "real-time factor {:.3g}"}
+    return forms.get(name, name.replace("_", " ") + " {:.4g}").format(value)
 
 
 #: By the name that a task's `scoring` gives.
@@ -85,5 +104,5 @@ SCORERS: dict[str, TextScorer | LossScorer] = {
     "error rates": TextScorer(("wer", "cer"), _error_rates, normalizes=True),
     "translation": TextScorer(("bleu", "chrf"), _translation, higher_is_better=True),
     "loss": LossScorer(("loss",), lambda loss: {"loss": loss}),
-    "perplexity": LossScorer(("perplexity",), _perplexity),
+    "perplexity": LossScorer(("perplexity",), lambda loss: {"perplexity": perplexity_of(loss)}),
 }

@@ -1,15 +1,29 @@
 """The result of scoring a set, in a validation or an evaluation. Its path is published."""
 
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from workbench.errors import WorkbenchError, require_choice, require_int, some
+from workbench.models.scores import basic_normalization, score_text
+from workbench.scoring.analysis import Analysis, Perplexities, analysis_of
+from workbench.scoring.items import ScoredItems
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from workbench.scoring.comparison import Comparison
+    from workbench.scoring.examples import Examples
+
 
 @dataclass(frozen=True, repr=False)
 class Evaluation:
-    """What `evaluate` returns for one set.
+    """What `evaluate` returns for one set. A notebook shows it with its errors.
+
+    The methods count errors in the texts as they were scored, so they add up to `scores`. Their
+    `unit` is "word" or "character"; by default, characters only for a script without spaces.
 
     Attributes:
         scores: "wer" and "cer" in per cent, "bleu" and "chrf", "perplexity", or timings. Each
@@ -34,17 +48,136 @@ class Evaluation:
         columns = {"id": self.ids, "reference": self.references, "hypothesis": self.hypotheses}
         return Table({name: values for name, values in columns.items() if values is not None})
 
+    def errors(self, *, unit: str | None = None) -> "pd.DataFrame":
+        """A row an item, in corpus order: its length, its errors, its score and its texts."""
+        from workbench.scoring.tables import item_table
+
+        return item_table(self._analysis, self._analysis.unit(unit))
+
+    def worst(self, count: int = 10, *, unit: str | None = None, audio: bool = True) -> "Examples":
+        """The items with the most errors, the lowest chrF or the highest perplexity."""
+        from workbench.scoring.examples import Examples
+
+        unit = self._analysis.unit(unit)
+        chosen = self._analysis.worst_first(unit)[: require_int("count", count)]
+        return Examples(self._analysis, chosen, unit, audio)
+
+    def aligned(
+        self, ids: str | Iterable[str], *, unit: str | None = None, audio: bool = True
+    ) -> "Examples":
+        """As `worst`, for the item or the items with these ids."""
+        from workbench.scoring.examples import Examples
+
+        places: dict[str, list[int]] = {}
+        for place, name in enumerate(self.ids):
+            places.setdefault(name, []).append(place)
+        names = list(ids) if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids]
+        if unknown := [repr(name) for name in names if name not in places]:
+            raise WorkbenchError(
+                f"no scored item has the id {some(unknown)}; the ids are {some(self.ids, most=3)}"
+            )
+        chosen = [place for name in names for place in places[name]]
+        return Examples(self._analysis, chosen, self._analysis.unit(unit), audio)
+
+    def confusions(self, count: int | None = 20, *, unit: str | None = None) -> "pd.DataFrame":
+        """The commonest errors, and how often each occurs. A `count` of None gives them all."""
+        from workbench.scoring.tables import confusion_table
+
+        table = confusion_table(self._analysis, self._analysis.unit(unit))
+        return table if count is None else table.head(require_int("count", count))
+
+    def by(
+        self, column: Any = None, *, edges: Sequence[float] | None = None, unit: str | None = None
+    ) -> "pd.DataFrame":
+        """Corpus-level scores for each group of items.
+
+        Args:
+            column: "length", which is the default; a column of the corpus, such as "speaker"; or
+                a value for each item.
+            edges: where to cut lengths or other numbers into ranges, as in ``[2, 5, 10]``. Lengths
+                are in seconds, or in tokens for text.
+        """
+        from workbench.scoring.tables import group_table
+
+        return group_table(self._analysis, column, edges, self._analysis.unit(unit))
+
+    def compare(
+        self,
+        second: "Evaluation",
+        *,
+        by: Any = None,
+        normalize: str | Callable[[str], str] | None = None,
+        resamples: int = 2000,
+        confidence: float = 0.95,
+        seed: int = 0,
+    ) -> "Comparison":
+        """How the scores change from this evaluation to `second`, with a paired bootstrap interval.
+
+        Args:
+            second: an evaluation of the same items, in any order.
+            by: a column such as "speaker", or a value for each item, to resample whole groups.
+            normalize: "basic" or a function of a text, to score both anew under one normalisation.
+        """
+        from workbench.scoring.comparison import compared
+
+        if not isinstance(second, Evaluation):
+            raise WorkbenchError(
+                f"expected the result of wb.evaluate to compare with, got {second!r:.60}"
+            )
+        both = (one._normalized_by(normalize) for one in (self, second))
+        return compared(next(both), next(both), by, resamples, confidence, seed)
+
+    @functools.cached_property
+    def _analysis(self) -> Analysis:
+        references, hypotheses = self.normalized or (self.references, self.hypotheses)
+        return analysis_of(self.scores, items_of(self), references, hypotheses)
+
+    def _normalized_by(self, how: str | Callable[[str], str] | None) -> Analysis:
+        own = self._analysis
+        if how is None:
+            return own
+        if isinstance(own, Perplexities):
+            raise WorkbenchError(
+                "a perplexity cannot be normalised afterwards; leave normalize out"
+            )
+        if not callable(how):
+            require_choice("normalize", how, ["basic"])
+            how = basic_normalization().apply
+        references, hypotheses = (
+            [" ".join(how(text).split()) for text in side]
+            for side in (self.references or [], self.hypotheses)
+        )
+        scores = self.scores if any(references) else {}
+        return analysis_of(scores, own.items, references, hypotheses)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_analysis"}
+
+    def _repr_html_(self) -> str:
+        from workbench.views.evaluation import evaluation_html
+
+        return evaluation_html(self)
+
     def __repr__(self) -> str:
-        forms = {"wer": "WER {:.2f}%", "cer": "CER {:.2f}%", "bleu": "BLEU {:.2f}"}
-        forms |= {"chrf": "chrF {:.2f}", "rtf": "real-time factor {:.3g}"}
         by_corpus: dict[str, list[str]] = {}
         for name, value in self.scores.items():
             corpus, _, key = name.rpartition("/")
-            form = forms.get(key, key.replace("_", " ") + " {:.4g}")
-            by_corpus.setdefault(corpus, []).append(form.format(value))
+            by_corpus.setdefault(corpus, []).append(score_text(key, value))
         scores = by_corpus.pop("", [])
         about = f"{len(self.ids):,} items" + (
             f"; {self.normalization}" if self.normalization else ""
         )
         lines = [f"{self.name}: {', '.join(scores) or 'no references'} ({about})"]
         return "\n".join([*lines, *(f"  {k}: {', '.join(own)}" for k, own in by_corpus.items())])
+
+
+def items_of(result: Evaluation) -> ScoredItems:
+    """Of an evaluation that was made by hand, only the ids are known."""
+    return vars(result).get("_items") or ScoredItems(ids=result.ids)
+
+
+def with_items(result: Evaluation, items: ScoredItems) -> Evaluation:
+    """They are no field, so that `dataclasses.asdict` gives plain data, and `==` ignores them."""
+    result = dataclasses.replace(result)
+    vars(result)["_items"] = items
+    return result

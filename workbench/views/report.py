@@ -1,5 +1,6 @@
-"""A corpus's report as one HTML file that needs no network and runs no script."""
+"""The report of a corpus or an evaluation: one HTML file, with no network and no script."""
 
+import itertools
 from collections.abc import Sequence
 from html import escape
 from pathlib import Path
@@ -9,15 +10,19 @@ import pandas as pd
 from workbench.batching.plan import Plan
 from workbench.corpus.corpus import Corpus
 from workbench.files import PathLike, write_whole
+from workbench.scoring.comparison import Comparison
+from workbench.training.evaluation import Evaluation, items_of
 from workbench.views import headlines, html, pictures
+from workbench.views.evaluation import comparison_html, evaluation_html
 from workbench.views.svg import to_svg
 from workbench.views.tuner.export import python_of
 
-_MOST_PROBLEMS = 200
+_MOST_PROBLEMS, _REPORTED_ITEMS = 200, 10
 _PAGE = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<meta http-equiv="Content-Security-Policy"
+ content="default-src 'none'; style-src 'unsafe-inline'{sources}">
 <title>{title}</title><style>
 :root {{ color-scheme: light dark }}
 body {{ font: 14px/1.5 system-ui, sans-serif; max-width: 920px; margin: 2em auto; padding: 0 1em }}
@@ -68,8 +73,25 @@ def write_report(
             "<h2>Its largest batches</h2>",
             html.table(plan.worst()),
         ]
-    write_whole(path, _PAGE.format(title=escape(corpus.name), body="".join(body)))
+    write_whole(path, _PAGE.format(title=escape(corpus.name), sources="", body="".join(body)))
     return Path(path)
+
+
+def write_evaluation_report(
+    path: PathLike,
+    results: Sequence[Evaluation],
+    columns: Sequence[str],
+    comparisons: Sequence[Comparison],
+) -> None:
+    """`columns` are those to give scores by. There is a comparison for each result, or none."""
+    body = []
+    for result, comparison in itertools.zip_longest(results, comparisons):
+        body.append(evaluation_html(result, _REPORTED_ITEMS, columns))
+        if comparison:
+            body += ["<h2>Against the baseline</h2>", comparison_html(comparison)]
+    title = escape(f"Evaluation of {items_of(results[0]).label or 'a run'}")
+    page = _PAGE.format(title=title, sources="; media-src data:", body="<br>".join(body))
+    write_whole(Path(path).expanduser(), page)
 
 
 def _problems(problems: pd.DataFrame) -> list[str]:

@@ -198,6 +198,9 @@ class CausalModule(PretrainedModule):
         each = (F.cross_entropy(x[:-1].float(), y[1:], reduction="sum") for x, y in rows)
         return [f"{-value:.4f}" for value in each]
 
+    def item_counts(self, batch: Batch) -> list[int]:
+        return (batch.input_lengths - 1).clip(0).tolist()
+
     @torch.no_grad()
     def decode(
         self, batch: Batch, options: Decoding | None = None, fusion: Fusion | None = None

@@ -1,0 +1,46 @@
+"""Evaluations of given texts, made without a model."""
+
+import dataclasses
+
+import numpy as np
+
+import workbench as wb
+from workbench.config.schema import Decoding
+from workbench.models.scores import SCORERS
+from workbench.scoring.items import ScoredItems
+from workbench.training.evaluation import Evaluation, with_items
+
+
+def made(references, hypotheses, scorer="error rates", *, corpus=None, label="", **columns):
+    count = len(references)
+    ids = columns.pop("ids", [f"u{i}" for i in range(count)])
+    frames = 100 * np.array(columns.pop("seconds", [1] * count))
+    corpus = corpus or wb.Corpus.from_lengths(frames, ids=ids).with_columns(**columns)
+    items = dataclasses.replace(ScoredItems.of(corpus, np.arange(count)), label=label)
+    scores = SCORERS[scorer].score(references, hypotheses, Decoding())
+    return with_items(Evaluation("test", scores, items.ids, hypotheses, references), items)
+
+
+def noisy(share, scorer="error rates", seed=0, order=range(150)):
+    """The same 150 references of 25 speakers, with about this share of the words spoilt.
+
+    For each seed, some speakers are much harder than others.
+    """
+    rng, vocabulary = np.random.default_rng(0), ["red", "green", "blue", "black", "and", "or"]
+    references = [rng.choice(vocabulary, rng.integers(13)).tolist() for _ in range(150)]
+    rng = np.random.default_rng(seed + 1)
+    chances, hypotheses = rng.uniform(0, 2 * share, 25), []
+    for i, words in enumerate(references):
+        heard = (
+            rng.choice(["", "grey", f"{word} uh"]) if rng.random() < chances[i % 25] else word
+            for word in words
+        )
+        hypotheses.append(" ".join(" ".join(heard).split()))
+    return made(
+        [" ".join(references[i]) for i in order],
+        [hypotheses[i] for i in order],
+        scorer,
+        ids=[f"u{i:03}" for i in order],
+        seconds=[1 + len(references[i]) for i in order],
+        speaker=[i % 25 for i in order],
+    )

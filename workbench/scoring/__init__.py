@@ -1,0 +1,1 @@
+"""What lies behind a score: errors item by item, scores by group, and two runs compared."""
