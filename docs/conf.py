@@ -30,7 +30,9 @@ myst_heading_anchors = 3
 nb_execution_mode = "off"
 # Widgets appear as the pictures that they carry, so the site needs no script from elsewhere.
 nb_ipywidgets_js = {}
-nb_mime_priority_overrides = [("html", "application/vnd.jupyter.widget-view+json", None)]
+nb_mime_priority_overrides = [
+    ("html", "application/vnd.jupyter.widget-view+json", None)
+]
 
 
 def format_docstring(app, what, name, obj, options, lines):
@@ -40,14 +42,18 @@ def format_docstring(app, what, name, obj, options, lines):
     Sphinx's own fields would read "mean, std" as a type and a name.
     """
     config = napoleon.Config(
-        napoleon_use_param=False, napoleon_custom_sections=[("Attributes", "params_style")]
+        napoleon_use_param=False,
+        napoleon_custom_sections=[("Attributes", "params_style")],
     )
     lines[:] = napoleon.GoogleDocstring(lines, config).lines()
 
 
 def name_default_functions(app, what, name, obj, options, signature, returns):
     """Write a default that is a built-in function by its name, and not by its repr."""
-    return signature and (re.sub(r"<built-in function (\w+)>", r"\1", signature), returns)
+    return signature and (
+        re.sub(r"<built-in function (\w+)>", r"\1", signature),
+        returns,
+    )
 
 
 def setup(app):

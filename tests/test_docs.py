@@ -15,7 +15,7 @@ from workbench.models.build import MODELS
 from workbench.training.strategies import STRATEGIES
 
 ROOT = Path(__file__).parents[1]
-BLOCK = re.compile(r"^```python\n(.*?)^```", re.M | re.S)
+BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.M | re.S)
 HOW_TO = sorted((ROOT / "docs/how-to").glob("*.md"))
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), *HOW_TO]
 SOURCES = sorted((ROOT / "workbench").rglob("*.py"))
@@ -28,13 +28,19 @@ def having(text, paths):
 
 @having("```python\n", PAGES)
 @pytest.mark.filterwarnings("ignore::workbench.WorkbenchWarning")
-def test_a_pages_examples_run_in_order(path, tmp_path, monkeypatch):
+def test_a_pages_examples_run_in_order(path, tmp_path, monkeypatch, capsys):
+    """On a how-to page, a text block after an example has lines that the example prints."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    names = {"__name__": "__main__"}
+    names, printed = {"__name__": "__main__"}, None
     with mock.patch.dict(FORMATS), mock.patch.dict(STRATEGIES), mock.patch.dict(MODELS):
-        for block in BLOCK.findall(path.read_text("utf-8")):
-            exec(compile(block, path.name, "exec"), names)
+        for language, block in BLOCK.findall(path.read_text("utf-8")):
+            if language == "text" and printed is not None and path in HOW_TO:
+                assert block in printed
+            printed = None
+            if language == "python":
+                exec(compile(block, path.name, "exec"), names)
+                printed = re.sub(r" +\n", "\n", capsys.readouterr().out)
     plt.close("all")
     assert names["wb"] is wb
 
