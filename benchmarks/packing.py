@@ -53,7 +53,7 @@ def quality():
 
 
 def peers():
-    """The README's table: all of AMI. The others' batches are those of wb.from_toolkit."""
+    """Every sampler on all of AMI. The others' batches are those of wb.from_toolkit."""
     table = pd.read_csv(shared("lengths/ami.tsv"), sep="\t").to_numpy()
     corpus = wb.Corpus.from_lengths(*table[np.random.default_rng(0).permutation(len(table))].T)
     settings = {
