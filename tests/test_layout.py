@@ -35,7 +35,7 @@ def part(module):
 def imports(node, displaying=False):
     """Each imported module, lazy and typing imports too, but not a display method's of views."""
     if isinstance(node, ast.FunctionDef):
-        displaying = node.name.startswith("_repr_") or node.name == "plot"
+        displaying = node.name.startswith("_repr_") or node.name in ("plot", "_ipython_display_")
     names = []
     if isinstance(node, ast.ImportFrom):
         assert not node.level, "imports are absolute"

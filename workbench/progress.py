@@ -1,9 +1,11 @@
 """What long work shows while it goes on: progress bars, and lines that nobody need be reading."""
 
 import contextlib
+import operator
 import os
 import sys
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Iterator
 from typing import TextIO, TypeVar
 
 Item = TypeVar("Item")
@@ -15,9 +17,27 @@ def progress(items: Iterable[Item], what: str, total: int | None = None) -> Iter
     """A bar appears only when the work turns out to be long, and never in a log file."""
     if not ("ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty())):
         return items
-    from tqdm import tqdm
+    if os.environ.get("TQDM_DISABLE"):  # which tqdm's notebook bar does not read
+        return items
+    return _counted(items, what, total or operator.length_hint(items) or None)
 
-    return tqdm(items, desc=what, total=total, delay=_QUIET_SECONDS, leave=False, mininterval=0.5)
+
+def _counted(items: Iterable[Item], what: str, total: int | None) -> Iterator[Item]:
+    """In a notebook the bar is a widget, so none is made until it is due."""
+    due, bar = time.monotonic() + _QUIET_SECONDS, None
+    try:
+        for done, item in enumerate(items, 1):
+            yield item
+            if bar is not None:
+                bar.update()
+            elif time.monotonic() >= due and done != total:
+                from tqdm.auto import tqdm
+
+                bar = tqdm(desc=what, total=total, initial=done, leave=False, mininterval=0.5)
+    finally:
+        if bar is not None:
+            bar.total = bar.n  # a notebook's bar that ends short of its total stays, in red
+            bar.close()
 
 
 def say(line: str, stream: TextIO | None = None) -> None:

@@ -89,11 +89,10 @@ def jupyter_lab(folder):
         )
     try:
         deadline = time.monotonic() + 90
-        while "is running at" not in log.read_text():
+        while not (info := _address(private / "runtime")) or "is running at" not in log.read_text():
             if server.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError(f"JupyterLab did not start:\n{log.read_text()}")
             time.sleep(0.1)
-        info = json.loads(next((private / "runtime").glob("jpserver-*.json")).read_text())
         with sync_playwright() as playwright:
             browser = playwright.chromium.launch(executable_path=find_browser(), args=_QUIET)
             yield Lab(folder, info, browser)
@@ -103,7 +102,18 @@ def jupyter_lab(folder):
         server.wait()
 
 
+def _address(runtime):
+    """None until the server has written its file whole."""
+    with contextlib.suppress(StopIteration, ValueError):
+        return json.loads(next(runtime.glob("jpserver-*.json")).read_text())
+
+
 def handle(page, label):
     """The handle of the slider with this label."""
     slider = page.locator(".widget-slider", has=page.get_by_text(label, exact=True))
     return slider.locator(".noUi-handle")
+
+
+def box(page, label):
+    """The box to type in, beside the slider with this label."""
+    return page.locator(".wb-number", has=page.get_by_text(label, exact=True)).locator("input")

@@ -27,7 +27,7 @@ def text(widget):
 
 def charts(widget):
     """Each chart's SVG, by its title."""
-    found = re.finditer(r'<svg [^>]*aria-label="([^"]*)".*?</svg>', markup(widget))
+    found = re.finditer(r'<svg [^>]*aria-label="([^"]*)".*?</svg></div>', markup(widget))
     return {unescape(match[1]): match[0] for match in found}
 
 

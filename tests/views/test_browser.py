@@ -1,10 +1,13 @@
 """The widgets as a user meets them: in JupyterLab, in Chromium, on a laptop's screen."""
 
+import io
 import re
 
+import numpy as np
 import pytest
+from PIL import Image
 from toys import until
-from views.lab import find_browser, handle, jupyter_lab
+from views.lab import box, find_browser, handle, jupyter_lab
 
 import workbench as wb
 
@@ -28,7 +31,23 @@ def lab(tmp_path_factory):
 
 
 def tile(page, name):
-    return page.locator(".wb-tile", has=page.get_by_text(name, exact=True)).locator("b")
+    return page.locator(".wb-panel .wb-tile", has=page.get_by_text(name, exact=True)).locator("b")
+
+
+def code(page):
+    return page.locator(".wb-panel .wb-code").last
+
+
+def save_and_reopen(page):
+    """With a new kernel, which knows none of the widgets."""
+    page.evaluate(
+        """async () => { await jupyterapp.commands.execute('docmanager:save');
+        await jupyterapp.serviceManager.sessions.shutdownAll() }"""
+    )
+    page.reload()
+    page.get_by_text("model not found").first.wait_for(state="attached")
+    expect(page.get_by_text("model not found").first).to_be_hidden()
+    return page.locator(".wb-saved")
 
 
 def test_sliders_change_the_figures_and_the_picture(lab):
@@ -46,20 +65,98 @@ def test_sliders_change_the_figures_and_the_picture(lab):
         handle(page, "target_weight").press("Home")
 
         plan = wb.plan(wb.demo.speech(), wb.Balanced(9000, target_weight=0), world_size=2)
-        expect(page.locator(".wb-code")).to_contain_text(repr(plan.strategy))
+        expect(code(page)).to_contain_text(repr(plan.strategy))
         expect(tile(page, "input padding")).to_have_text(f"{plan.metrics()['input_padding']:.1%}")
         assert page.screenshot(clip=place) != before
 
         handle(page, "budget").press("Home")
-        expect(page.locator(".wb-alert")).to_contain_text("needs a cap")
+        expect(page.locator(".wb-panel .wb-alert")).to_contain_text("needs a cap")
         handle(page, "budget").press("End")
-        expect(page.locator(".wb-alert")).to_have_count(0)
-        expect(page.locator(".wb-code")).to_contain_text("Balanced(45000")
+        expect(page.locator(".wb-panel .wb-alert")).to_have_count(0)
+        expect(code(page)).to_contain_text("Balanced(45000")
 
         page.get_by_role("tab", name="Batch").click()
         page.get_by_role("button", name="n·T²").click()
         page.wait_for_function("document.querySelector('.wb-panel audio')?.duration > 10")
         page.wait_for_function("document.querySelector('.wb-spectrogram').naturalWidth > 1000")
+
+        page.get_by_role("button", name="n", exact=True).click()
+        items = page.locator(".wb-panel .widget-select select")
+        items.locator("option").nth(20).wait_for()
+        items.locator("option").first.click()
+        for picked in (1, 2):
+            page.keyboard.press("ArrowDown")
+            name = items.locator("option").nth(picked).inner_text().split()[0]
+            expect(page.locator(".wb-panel b", has_text=name)).to_be_visible()
+            expect(items).to_be_focused()
+
+
+#: For each chart, the height of its smallest text, and the texts that lie over another.
+TEXTS = """charts => charts.map(chart => {
+  const texts = [...chart.querySelectorAll('text')].filter(text => text.textContent);
+  const boxes = texts.map(text => text.getBoundingClientRect());
+  const over = (a, b) => a !== b && a.left < b.right && b.left < a.right
+    && a.top + 2 < b.bottom && b.top + 2 < a.bottom;
+  return [
+    Math.min(...texts.map(t => parseFloat(getComputedStyle(t).fontSize) * chart.getScreenCTM().a)),
+    texts.filter((_, i) => boxes.some(b => over(boxes[i], b))).map(text => text.textContent),
+  ];
+})"""
+
+
+def test_numbers_stay_as_given_or_typed_and_are_saved_with_the_notebook(lab):
+    given = "Balanced(8192, max_items=256, randomness=0.33, oversize='skip')"
+    cell = f"import workbench as wb\nwb.tune(wb.demo.lengths('ami', 4000), wb.{given})"
+    with lab.notebook(cell) as page:
+        for label, typed, kept in [
+            ("seed", "42", f"{given}\nplan = wb.plan(corpus, strategy, seed=42)"),
+            ("ranks", "128", "world_size=128"),
+            ("budget", "60000", "Balanced(60000, max_items=256, randomness=0.33"),
+            ("budget", "12,000", "Balanced(12000, max_items=256, randomness=0.33"),
+            ("ranks", "4", "world_size=4"),
+        ]:
+            box(page, label).fill(typed)
+            box(page, label).press("Enter")
+            expect(code(page)).to_contain_text(kept)
+
+        page.evaluate("jupyterapp.shell.expandLeft()")
+        charts = page.locator(".wb-panel").get_by_role("img").filter(has=page.locator("text"))
+        until(lambda: page.locator(".wb-panel").bounding_box()["width"] < 1000)
+        assert charts.evaluate_all(TEXTS) == [[12, []]] * 5
+        assert page.locator(".wb-panel").bounding_box()["height"] < 700, "no chart has wrapped"
+
+        expect(page.locator(".wb-saved")).to_contain_text("world_size=4")
+        expect(page.locator(".wb-saved")).to_be_hidden()
+        saved = save_and_reopen(page)
+        expect(saved.get_by_role("img", name="Padding against repeat")).to_be_visible()
+        expect(saved.locator(".wb-code")).to_contain_text("Balanced(12000, max_items=256")
+
+
+def test_the_dark_theme_has_light_text_no_white_plots_and_no_bar_left_behind(lab):
+    plots = """import time, workbench as wb
+from workbench.progress import progress
+corpus = wb.demo.lengths("ami", 2000)
+display(corpus)
+wb.plot.lengths(corpus);"""
+    slow = """for i in progress(range(1000), "waiting"):
+    time.sleep(0.1)
+    if pathlib.Path("seen").exists():
+        break
+print("done")"""
+    with lab.notebook(plots, "import pathlib\n" + slow, color_scheme="dark") as page:
+        bar = page.locator(".widget-hprogress")
+        expect(bar).to_be_visible()
+        (lab.folder / "seen").touch()
+        expect(page.locator(".jp-OutputArea-output").last).to_have_text("done")
+        expect(bar).to_be_hidden()
+        expect(page.locator("[data-mime-type$=stderr]")).to_have_count(0)
+
+        def greys(picture):
+            return np.asarray(Image.open(io.BytesIO(picture.screenshot())).convert("L"))
+
+        assert np.median(greys(page.locator(".jp-RenderedImage img"))) < 40
+        title = greys(page.get_by_role("img", name="Input lengths"))[:16, :100]
+        assert np.median(title) < 40 and title.max() > 160
 
 
 def test_dragging_skips_stale_values_and_ends_on_the_last(lab):
@@ -79,14 +176,14 @@ print("ready")"""
             "data-status", "idle"
         )
         handle(page, "seed").hover()
-        box = handle(page, "seed").bounding_box()
+        start = handle(page, "seed").bounding_box()
         page.mouse.down()
-        page.mouse.move(box["x"] + 200, box["y"], steps=40)
+        page.mouse.move(start["x"] + 200, start["y"], steps=40)
         page.mouse.up()
         (lab.folder / "released").touch()
 
-        expect(page.locator(".wb-code")).to_contain_text("seed=20")
-        redraws = int(re.search(r"epoch=(\d+)", page.locator(".wb-code").inner_text())[1])
+        expect(code(page)).to_contain_text("seed=20")
+        redraws = int(re.search(r"epoch=(\d+)", code(page).inner_text())[1])
         assert redraws <= 3, "the drag passed twenty values"
         expect(page.get_by_role("img", name="Batches as tensors")).to_have_count(1)
 

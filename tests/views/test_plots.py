@@ -40,7 +40,6 @@ def test_one_bad_batch_among_thousands_is_not_sampled_away():
     worst = pictures.padding_by_batch(*pictures.batch_padding(plan)).marks[0]
     assert worst.high.max() == 990 / 2000
     assert pictures.spread(plan).marks[0].high.max() == 1000
-    assert pictures.histogram(plan.corpus).marks[0].high.sum() == 40_000
 
 
 def test_the_timeline_waits_as_long_as_the_metric_says(speech):

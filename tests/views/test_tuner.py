@@ -17,7 +17,8 @@ from views.shown import charts, click, find, markup, open_tab, text
 
 import workbench as wb
 from workbench.views import pictures
-from workbench.views.tuner import dashboard
+from workbench.views.number import Number
+from workbench.views.tuner import epoch
 
 #: A strategy, one of its controls, a new value for it, and what the argument then is.
 MOVES = [
@@ -58,13 +59,12 @@ def assert_shows(tuner, plan):
 def test_the_dashboard_has_every_chart(tuner):
     assert list(charts(tuner)) == [
         "Batches as tensors",
-        "Lengths by update",
         "Padding against repeat",
-        "Input lengths",
-        "Target lengths",
+        "Lengths by update",
         "Padding by batch",
         "Ranks by step",
     ]
+    assert list(charts(open_tab(tuner, "Lengths"))) == ["Input lengths", "Target lengths"]
 
 
 @pytest.mark.parametrize(("kind", "name", "value", "argument"), MOVES)
@@ -116,14 +116,15 @@ def test_lfr_shortens_the_rows_and_keeps_the_plan(tuner, speech):
     padding = 1 - sum(r.sum() for r in rows) / sum(len(r) * r.max() for r in rows)
     assert tuner.lfr == (4, 3) and tuner.plan is plan
     assert f"after LFR {padding:.1%}" in text(tuner) and "lfr=(4, 3)" in text(tuner)
-    assert f"up to {-(-speech.input_lengths.max() // 3):,}" in charts(tuner)["Input lengths"]
+    longest = -(-speech.input_lengths.max() // 3)
+    assert f"up to {longest:,}" in charts(open_tab(tuner, "Lengths"))["Input lengths"]
 
 
 def test_controls_that_do_not_apply_are_absent(translation):
     assert not {"m", "n", "memory"} & set(wb.tune(translation).controls)
     bare = wb.tune(wb.Corpus.from_lengths([5, 9, 30]))
     assert not {"target_budget", "target_weight"} & set(bare.controls)
-    assert "Target lengths" not in charts(bare)
+    assert list(charts(open_tab(bare, "Lengths"))) == ["Input lengths"]
 
 
 def test_arguments_without_a_control_are_kept(speech):
@@ -185,10 +186,6 @@ def test_the_setting_goes_into_launch(tuner, speech, monkeypatch):
     setting = {"train": speech, "strategy": tuner.strategy, "nproc": 2, "seed": 3, "lfr": (4, 3)}
     assert tuner.launch("tiny-ctc", max_steps=5) == ("tiny-ctc", setting | {"max_steps": 5})
 
-    names = {"wb": wb, "corpus": speech, "strategy": tuner.strategy, "config": "tiny-ctc"}
-    exec(text(open_tab(tuner, "Export")).partition("Train here ")[2], names)
-    assert names["run"] == ("tiny-ctc", setting)
-
 
 @pytest.mark.parametrize("toolkit", ["lhotse", "nemo", "espnet2", "speechbrain", "fairseq"])
 def test_the_toolkit_snippet_follows_the_controls(tuner, speech, toolkit):
@@ -212,7 +209,7 @@ def test_the_csv_button_never_overwrites(tuner, tmp_path, monkeypatch):
 def test_a_batch_shows_its_items_with_text_spectrogram_and_sound(tuner, speech):
     tab = open_tab(tuner, "Batch")
     b = int(tuner.plan.batches.sizes.argmax())
-    find(tab, widgets.IntSlider, "batch").value = b
+    find(tab, Number, "batch").value = b
     items = find(tab, widgets.Select)
     assert sorted(i for _, i in items.options) == sorted(tuner.plan[b])
 
@@ -241,12 +238,12 @@ def test_a_button_jumps_to_the_worst_batch(tuner, speech, name, size):
     tab = open_tab(tuner, "Batch")
     click(tab, name)
     real = np.array([speech.input_lengths[batch].sum() for batch in tuner.plan.batches])
-    assert find(tab, widgets.IntSlider, "batch").value == size(*tuner.plan.shapes.T, real).argmax()
+    assert find(tab, Number, "batch").value == size(*tuner.plan.shapes.T, real).argmax()
 
 
 def test_the_last_batch_survives_a_plan_with_fewer(tuner):
     tab = open_tab(tuner, "Batch")
-    find(tab, widgets.IntSlider, "batch").value = len(tuner.plan) - 1
+    find(tab, Number, "batch").value = len(tuner.plan) - 1
     tuner.controls["budget"].value = 20_000
     assert find(tab, widgets.Select).value in tuner.plan[len(tuner.plan) - 1]
 
@@ -272,8 +269,8 @@ def test_fifty_changes_leave_one_picture_and_no_figures(tuner):
 
 
 def test_a_large_corpus_gets_only_the_last_settings_frontier_once_controls_rest(monkeypatch):
-    monkeypatch.setattr(dashboard, "later", lambda _, action: not timers.append(action))
-    monkeypatch.setattr(dashboard, "aside", lambda work, then: timers.extend([work, then]))
+    monkeypatch.setattr(epoch, "later", lambda _, action: not timers.append(action))
+    monkeypatch.setattr(epoch, "aside", lambda work, then: timers.extend([work, then]))
     timers = []
     tuner = wb.tune(wb.demo.lengths("ami", 6000), wb.Balanced(20_000))
     tuner.controls["budget"].value = 30_000

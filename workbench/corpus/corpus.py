@@ -24,6 +24,7 @@ from workbench.corpus.lengths import (
 )
 from workbench.corpus.mixture import Mask, Mixture
 from workbench.corpus.origin import Origin
+from workbench.corpus.percentiles import USUAL_PERCENTILES, percentiles_of
 from workbench.corpus.sources import Kind, Source, TextSource, read_checked, require_strings
 from workbench.corpus.summary import summary_of
 from workbench.corpus.token_ids import Spelt, tokenizer_of_numbers
@@ -252,6 +253,14 @@ class Corpus:
         `seen_in_run` is for a run of so many `epochs`. `Plan.shares` measures one epoch instead.
         """
         return shares_of(self, None, epochs)
+
+    def percentiles(self, at: ArrayLike = USUAL_PERCENTILES) -> "pd.DataFrame":
+        """A row for each percentile from 0 to 100, with the length that so many items stay within.
+
+        The columns are `input_length`, `seconds` for speech, `share_above` and `target_length`.
+        `share_above` is the share of all hours, or input tokens, that lies in longer items.
+        """
+        return percentiles_of(self, at)
 
     def labels(self, i: int) -> NDArray[np.int64]:
         """Item `i`'s target ids, without BOS or EOS. Empty where the corpus has no targets."""

@@ -73,6 +73,7 @@ class CostModel:
         context_bytes: what a process holds of the GPU besides tensors; 0 on a CPU or if unknown.
         gradient_bytes: the size of the weights that are trained; 0 if unknown.
         counted_for: the pretrained model, if its shapes are those of `Corpus.for_model`.
+        lfr: the (m, n) of the model that was measured; None if unknown.
     """
 
     name: str
@@ -86,6 +87,7 @@ class CostModel:
     context_bytes: int = 0
     gradient_bytes: int = 0
     counted_for: str = ""
+    lfr: tuple[int, int] | None = None
 
     @classmethod
     def fit(

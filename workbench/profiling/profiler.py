@@ -17,6 +17,7 @@ from workbench.config.load import ConfigLike, load_config
 from workbench.corpus.corpus import Corpus
 from workbench.costs.model import FEWEST_SHAPES, CostModel
 from workbench.errors import WorkbenchError, require_int, warn
+from workbench.features.lfr import checked_lfr
 from workbench.models.build import config_and_model, task_of
 from workbench.models.custom import config_of
 from workbench.models.pretrained.model import adopted
@@ -62,6 +63,7 @@ def profile(
         raise WorkbenchError(f"expected a corpus with items, got {corpus!r}")
     budget, shapes = require_int("budget", budget), require_int("shapes", shapes, FEWEST_SHAPES)
     repeats, step, inputs = require_int("repeats", repeats), adopted(step), None
+    lfr = None
     with contextlib.ExitStack() as stack:
         stack.callback(release_gpu_memory)  # last, or the run that follows could not have it
         stack.enter_context(_random_state_kept())
@@ -74,6 +76,7 @@ def profile(
             name, trial = _name_of(step), Trial(step)
         else:
             name, task = _task_for(step, corpus, input_size, vocab_size)
+            lfr = checked_lfr(*task.config.features.lfr)[:2]
             if inputs := task.model_inputs:
                 corpus = inputs.count(corpus)
                 fit = np.setdiff1d(range(len(corpus)), [one.item for one in inputs.misfits(corpus)])
@@ -100,7 +103,7 @@ def profile(
         out_of_memory=np.array(trial.failed, np.int64),
     )
     context, gradients = trial.meter.context_bytes(), trial.meter.gradient_bytes
-    cost = dataclasses.replace(cost, context_bytes=context, gradient_bytes=gradients)
+    cost = dataclasses.replace(cost, context_bytes=context, gradient_bytes=gradients, lfr=lfr)
     return cost.of_model(inputs) if inputs else cost
 
 

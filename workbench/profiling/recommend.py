@@ -92,7 +92,7 @@ class Recommendation:
                 + (", which does not fit" if self.current_peak_bytes > self.memory else "")
             )
         wrapped = [
-            textwrap.fill(line, 96, initial_indent="  ", subsequent_indent="    ")
+            textwrap.fill(line, 79, initial_indent="  ", subsequent_indent="    ")
             for line in [self.reason, *lines, *self.notes]
         ]
         return "\n".join([repr(self.strategy), *wrapped])

@@ -23,8 +23,6 @@ from workbench.scoring.alignment import (
 from workbench.scoring.items import ScoredItems
 
 Column = NDArray[Any]
-#: A translation's errors: words that only the reference has, or only the hypothesis.
-MISSING, EXTRA = "missing", "extra"
 
 
 class Measure(NamedTuple):
@@ -46,8 +44,6 @@ class Analysis(ABC):
 
     #: The keys of `Evaluation.scores` that it explains.
     names: ClassVar[tuple[str, ...]]
-    #: Of its confusions.
-    kinds: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, items: ScoredItems, references: list[str], hypotheses: list[str]) -> None:
         self.items, self.references, self.hypotheses = items, references, hypotheses
@@ -105,7 +101,7 @@ class Analysis(ABC):
 
 
 class ErrorRates(Analysis):
-    names, kinds = ("wer", "cer"), ERRORS
+    names = ("wer", "cer")
 
     @functools.cached_property
     def _alignments(self) -> dict[str, Alignment]:
@@ -150,7 +146,7 @@ class ErrorRates(Analysis):
 class Translations(Analysis):
     """Words may rightly come in another order, so nothing is aligned."""
 
-    names, kinds = ("bleu", "chrf"), (MISSING, EXTRA)
+    names = ("bleu", "chrf")
 
     @functools.cached_property
     def measures(self) -> dict[str, Measure]:
@@ -181,8 +177,8 @@ class Translations(Analysis):
 
         found: Counter[Pair] = Counter()
         for wanted, got in zip(map(bag, self.references), map(bag, self.hypotheses), strict=True):
-            found.update({Pair(MISSING, word, ""): n for word, n in (wanted - got).items()})
-            found.update({Pair(EXTRA, "", word): n for word, n in (got - wanted).items()})
+            found.update({Pair("missing", word, ""): n for word, n in (wanted - got).items()})
+            found.update({Pair("extra", "", word): n for word, n in (got - wanted).items()})
         return found
 
     def texts(self) -> dict[str, list[str]]:

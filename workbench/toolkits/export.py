@@ -56,7 +56,7 @@ class Export:
         )
 
     def __repr__(self) -> str:
-        notes = [textwrap.fill(f"- {note}", 96, subsequent_indent="  ") for note in self.notes]
+        notes = [textwrap.fill(f"- {note}", 79, subsequent_indent="  ") for note in self.notes]
         return "\n".join([self.snippet, "", self.summary, *notes])
 
     def _repr_html_(self) -> str:

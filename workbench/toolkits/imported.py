@@ -189,7 +189,7 @@ class Imported(Strategy):
         if corpus is not None:
             rows += own._effects(corpus)
         lines = [
-            textwrap.fill(text, 96, initial_indent=f"  {label:<12}", subsequent_indent=" " * 14)
+            textwrap.fill(text, 79, initial_indent=f"  {label:<12}", subsequent_indent=" " * 14)
             for label, text in rows
         ]
         return Text("\n".join([f"{self.title} on {plural(self.world_size, 'rank')}", *lines]))

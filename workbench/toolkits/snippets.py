@@ -34,7 +34,7 @@ def edges_in_seconds(caps: Caps) -> list[Any]:
 
 def wrapped(line: str, indent: int) -> str:
     margin = " " * indent
-    return textwrap.fill(line, 92, initial_indent=margin, subsequent_indent=margin + "    ")
+    return textwrap.fill(line, 75, initial_indent=margin, subsequent_indent=margin + "    ")
 
 
 def yaml_lines(keys: dict[str, Any], indent: int) -> list[str]:

@@ -15,13 +15,19 @@ from matplotlib.path import Path
 from matplotlib.text import Text
 
 from workbench.errors import WorkbenchError
-from workbench.views.chart import INK, Boxes, Chart, Dots, Line, Point, Rule, place_names
+from workbench.views.chart import INK, Boxes, Chart, Dots, Line, Point, Rule
+from workbench.views.names import place_names
 
 Size = tuple[float, float]
 #: One axes, or as many as the plot has panels.
 AxesLike = Axes | Sequence[Axes] | np.ndarray[Any, Any] | None
 
 _FIGURE: dict[str, Any] = {"dpi": 100, "layout": "constrained", "facecolor": (1, 1, 1, 0)}
+#: Pixels of `place_names` to a point, at the font size of the names.
+_PIXELS = 12 / 9
+#: Jupyter's inline backend puts a white sheet behind a clear figure if all its tick labels are
+#: darker than mid-grey, and a black one if all are lighter. `INK` is just darker; this, lighter.
+_LIGHTER_INK = "#7a818a"
 _CJK_FONTS = ("Noto Sans CJK SC", "PingFang SC", "Microsoft YaHei", "Arial Unicode MS")
 
 
@@ -69,6 +75,9 @@ def dress(ax: Axes, title: str, x: str, y: str, *, grid: Any = "y") -> Axes:
     ax.spines[["top", "right", "left"]].set_visible(False)
     ax.spines["bottom"].set(color=INK, alpha=0.6)
     ax.tick_params(which="both", colors=INK, labelsize=9, length=0, pad=4)
+    ax.tick_params(axis="x", labelcolor=_LIGHTER_INK)
+    if not len(ax.get_xticks()):
+        ax.set_xticks(ax.get_xlim()[:1], [""])  # so that a label has that colour
     ax.set_axisbelow(True)
     ax.grid(False)
     if grid:
@@ -109,19 +118,10 @@ def draw(chart: Chart, ax: AxesLike = None, size: Size = (8, 2.8)) -> Axes:
             getattr(axes, f"set_{name}scale")("log")
             axes.minorticks_off()
         ticks = axis.ticks(max(3, int(most)))
-        getattr(axes, f"set_{name}ticks")([t for t, _ in ticks], [plain(s) for _, s in ticks])
+        labels = [label if axis.seconds else plain(label) for _, label in ticks]
+        getattr(axes, f"set_{name}ticks")([value for value, _ in ticks], labels)
         getattr(axes, f"set_{name}lim")(axis.start, axis.stop)
-    for point, dx, dy in place_names(chart, width, height):
-        axes.annotate(
-            plain(point.name),
-            (point.x, point.y),
-            (dx * 0.92, dy),
-            textcoords="offset points",
-            color=point.colour,
-            fontsize=9,
-            ha="center",
-            va="center",
-        )
+    _write_names(axes, chart, width * _PIXELS, height * _PIXELS)
     keys = [
         Patch(facecolor=mark.colour, alpha=mark.opacity, label=plain(label))
         if isinstance(mark, Boxes | Dots)
@@ -162,16 +162,16 @@ def _draw_mark(ax: Axes, mark: Boxes | Line | Point | Rule) -> None:
         ax.plot(mark.x, mark.y, "o", color=mark.colour, mfc=fill, ms=7, clip_on=False)
     else:
         ax.axvline(mark.x, color=mark.colour, linewidth=1, linestyle=(0, (3, 3)))
-        ax.annotate(
-            plain(mark.name),
-            (mark.x, 1),
-            (4, -2),
-            xycoords=("data", "axes fraction"),
-            textcoords="offset points",
-            color=mark.colour,
-            fontsize=8.5,
-            va="top",
-        )
+
+
+def _write_names(ax: Axes, chart: Chart, width: float, height: float) -> None:
+    for mark, x, y, tie in place_names(chart, width, height):
+        place: dict[str, Any] = {"xycoords": "axes fraction", "ha": "center", "va": "center"}
+        ax.annotate(plain(mark.name), (x / width, y / height), c=mark.colour, size=9, **place)
+        if tie and isinstance(mark, Point):
+            start = float(chart.x.position(mark.x)), float(chart.y.position(mark.y))
+            ends = Path([start, (tie[0] / width, tie[1] / height)])
+            ax.add_artist(PathPatch(ends, ec=mark.colour, lw=0.6, transform=ax.transAxes))
 
 
 def _root(values: Any) -> Any:

@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 Numbers = NDArray[Any]
 
 # Backgrounds are clear, and the ink has a contrast of over 4:1 on white and on near black.
-INK = "#6e7781"
+INK = "#787f88"
+#: The room for a letter and for a line of a chart's text, in pixels.
+LETTER, LINE = 7, 14
 # After Okabe and Ito, whose hues stay apart under the common kinds of colour blindness.
 REAL, PADDING, TARGET, ACCENT = "#2a7fc1", "#f0a532", "#009e73", "#d55e00"
 SERIES = (REAL, ACCENT, TARGET, "#cc79a7", PADDING, "#56b4e9", INK)
@@ -85,6 +87,8 @@ class Axis:
     kind: Literal["number", "count", "share", "root", "log"] = "count"
     #: Names for the positions 0, 1, 2… in place of numbers.
     names: Sequence[str] | None = None
+    #: The seconds of one unit, to write under each tick; for a horizontal axis.
+    seconds: float = 0
 
     def position(self, values: Numbers | float) -> Numbers:
         """From 0 at `start` to 1 at `stop`."""
@@ -94,6 +98,12 @@ class Axis:
 
     def ticks(self, most: int) -> list[tuple[float, str]]:
         """Up to about `most` round values, with their labels."""
+        ticks = self._ticks(most)
+        if self.seconds:
+            return [(value, f"{label}\n{value * self.seconds:,g} s") for value, label in ticks]
+        return ticks
+
+    def _ticks(self, most: int) -> list[tuple[float, str]]:
         if self.names is not None:
             return list(enumerate(self.names))
         low, high = sorted((self.start, self.stop))
@@ -124,34 +134,6 @@ class Chart:
     @property
     def legend(self) -> dict[str, Boxes | Line]:
         return {m.label: m for m in self.marks if isinstance(m, Boxes | Line) and m.label}
-
-
-def place_names(chart: Chart, width: float, height: float) -> list[tuple[Point, float, float]]:
-    """Each named point, and an offset for its name's centre that avoids names and dots.
-
-    Sizes are of the plotting area, in units of which a letter is about six wide. Up is positive.
-    """
-    points = [mark for mark in chart.marks if isinstance(mark, Point)]
-    spots = [(width * chart.x.position(p.x), height * chart.y.position(p.y)) for p in points]
-    taken = [(x, y, 5.0) for x, y in spots]
-    for line in (mark for mark in chart.marks if isinstance(mark, Line)):
-        xs, ys = width * chart.x.position(line.x), height * chart.y.position(line.y)
-        taken += [(x, y, 2.0) for x, y in zip(xs, ys, strict=True)] if points else []
-    placed = []
-    for point, (x, y) in zip(points, spots, strict=True):
-        half = 3.0 * len(point.name)
-        heights = 0, 12, -12, 24, 36, -24, -36
-        beside = [(side * (half + 8), up) for up in heights for side in (1, -1)]
-        clashes = [
-            9 * (not (half <= x + dx <= width - half and 4 <= y + dy <= height))
-            + sum(abs(x + dx - u) < half + w and abs(y + dy - v) < 11 for u, v, w in taken)
-            for dx, dy in beside
-        ]
-        if point.name:
-            dx, dy = beside[int(np.array(clashes).argmin())]
-            taken.append((x + dx, y + dy, half))
-            placed.append((point, dx, float(dy)))
-    return placed
 
 
 def column_means(values: Numbers, most: int) -> tuple[Numbers, Numbers]:

@@ -7,6 +7,7 @@ import numpy as np
 from workbench.arrays import groups
 from workbench.corpus.corpus import Corpus
 from workbench.views.chart import ACCENT, INK, REAL, TARGET, Axis, Boxes, Chart, Mark, Rule, shorten
+from workbench.views.lengths import has_long_tail
 from workbench.views.pictures import lengths_of
 
 _MOST_ROWS = 15
@@ -19,11 +20,18 @@ def lengths_by(corpus: Corpus, column: str, side: str) -> Chart:
     lengths, unit = lengths_of(corpus, side)
     names, rows = _rows(corpus, column)
     spread = np.array([np.quantile(lengths[items], [0, 0.25, 0.5, 0.75, 1]) for items in rows])
+    label, end = f"{unit}: range, quartiles and median", max(1, spread.max()) * 1.03
+    if has_long_tail(lengths):
+        spread = spread.clip(1)
+        x = Axis(label, spread.min() / 1.03, end, "log")
+        hair = spread[:, 2] * np.log(x.stop / x.start) / 300
+    else:
+        x, hair = Axis(label, 0, end), end / 300
     least, low, median, high, most = spread.T
-    y, colour, hair = np.arange(len(rows)), REAL if side == "input" else TARGET, most.max() / 300
+    y, colour = np.arange(len(rows)), REAL if side == "input" else TARGET
     return Chart(
         f"{side.capitalize()} lengths by {column}",
-        Axis(f"{unit}: range, quartiles and median", 0, max(1, most.max()) * 1.03),
+        x,
         Axis("", len(rows) - 0.4, -0.6, names=names if side == "input" else ()),
         [
             Boxes(least, most, y - 0.04, y + 0.04, colour, opacity=0.6),

@@ -7,8 +7,7 @@ import numpy as np
 
 from workbench.batching.plan import Plan
 from workbench.corpus.corpus import Corpus, is_weighted
-from workbench.costs.model import CostModel
-from workbench.units import format_bytes, format_seconds
+from workbench.units import format_seconds
 from workbench.views.pictures import batch_padding
 
 MEANINGS = {
@@ -27,6 +26,7 @@ MEANINGS = {
     "copies_together": "The share of batches that hold an item twice.",
     "share_of_data": "Of the input length of all the corpora.",
     "share_of_epoch": "Of an epoch's input length.",
+    "share_above": "The share of all input length that lies in longer items.",
     "seen_per_epoch": "How many times an epoch goes through this corpus.",
     "seen_in_run": "How many times the whole run does.",
 }
@@ -69,14 +69,17 @@ def of_corpus(corpus: Corpus) -> list[Headline]:
         ("input", inputs, corpus.unit),
         ("target", targets, corpus.target_unit),
     ):
-        if lengths is not None and len(lengths):
-            figures.append(Headline(f"median {side}", float(np.median(lengths)), count, unit))
-            figures.append(Headline(f"longest {side}", float(lengths.max()), count, unit))
+        if lengths is None or not len(lengths):
+            continue
+        for name, value in ("median", float(np.median(lengths))), ("longest", float(lengths.max())):
+            timed = side == "input" and unit == "frames"
+            seconds = f", {value * corpus.frame_shift:,.1f} s" if timed else ""
+            figures.append(Headline(f"{name} {side}", value, count, unit + seconds))
     return figures
 
 
-def of_plan(plan: Plan, step: int = 1, cost: CostModel | None = None) -> list[Headline]:
-    """An LFR `step` above 1 adds the padding after it, and `cost` adds time and memory."""
+def of_plan(plan: Plan, step: int = 1) -> list[Headline]:
+    """An LFR `step` above 1 adds the padding after it."""
     metrics = plan.metrics()
     figures = [
         Headline(name, metrics[key], show, unit, MEANINGS[key], better)
@@ -95,10 +98,6 @@ def of_plan(plan: Plan, step: int = 1, cost: CostModel | None = None) -> list[He
         padded, cells = batch_padding(plan, step=step)
         after = padded.sum() / max(1, cells.sum())
         figures.insert(1, Headline("after LFR", after, share, "", "Input padding, counting rows."))
-    if cost is not None:
-        said = "As the cost model predicts."
-        figures.append(Headline("epoch time", cost.seconds(plan), format_seconds, "", said))
-        figures.append(Headline("peak memory", cost.peak_bytes(plan), format_bytes, "", said))
     return figures
 
 

@@ -16,8 +16,9 @@ from workbench.corpus.summary import parts_of
 from workbench.costs.model import CostModel
 from workbench.errors import plural, some
 from workbench.views import headlines, pictures
-from workbench.views.chart import ACCENT, INK, PADDING, TARGET, Chart
+from workbench.views.chart import ACCENT, PADDING, TARGET, Chart
 from workbench.views.headlines import Headline, count, ratio, share
+from workbench.views.lengths import histogram
 from workbench.views.svg import to_svg
 
 if TYPE_CHECKING:
@@ -25,9 +26,10 @@ if TYPE_CHECKING:
 
 _FORMATS = {
     **dict.fromkeys(("input_padding", "target_padding", "idle", "waste"), share),
-    **dict.fromkeys(("copies_together", "share_of_data", "share_of_epoch"), share),
+    **dict.fromkeys(("copies_together", "share_of_data", "share_of_epoch", "share_above"), share),
     **dict.fromkeys(("seen_per_epoch", "seen_in_run"), ratio),
     **dict.fromkeys(("peak", "repeat", "mixing", "randomness", "target_weight"), ratio),
+    **dict.fromkeys(("wer", "cer", "bleu", "chrf", "perplexity"), "{:,.2f}".format),
 }
 _ALARM_ABOVE = {"peak": 1, "dropped": 0, "repeated": 0, "copies_together": 0}
 _CELL = "padding:2px 8px;line-height:1.8;border-bottom:1px solid rgba(128,128,128,0.2);text-align:"
@@ -42,11 +44,11 @@ def block(*parts: str) -> str:
 
 
 def heading(title: str, detail: str = "") -> str:
-    return f'<div><b>{escape(title)}</b> <span style="opacity:0.7">{escape(detail)}</span></div>'
+    return f'<div><b>{escape(title)}</b> <span style="opacity:0.8">{escape(detail)}</span></div>'
 
 
 def note(text: str) -> str:
-    return f'<div style="opacity:0.7;font-size:12px">{escape(text)}</div>'
+    return f'<div style="opacity:0.8;font-size:12px">{escape(text)}</div>'
 
 
 def alert(text: str) -> str:
@@ -73,7 +75,7 @@ def tiles(figures: Sequence[Headline], baseline: Mapping[str, float] | None = No
             before = baseline.get(figure.name, figure.value)
             colour = TARGET if (figure.value - before) * figure.better > 0 else ACCENT
             text = figure.change_from(before)
-            colour = colour if text and figure.better else INK
+            colour = colour if text and figure.better else "inherit"
             text = text or ("as baseline" if figure.name in baseline else "–")
             change = f'<div style="font-size:11px;color:{colour}">{text}</div>'
         cells.append(
@@ -93,7 +95,7 @@ def image(content: bytes, kind: str, name: str, style: str = "max-width:100%") -
 
 
 def picture(chart: Chart, width: int, height: int) -> str:
-    return image(to_svg(chart, width, height, INK).encode(), "svg+xml", chart.title)
+    return image(to_svg(chart, width, height, image=True).encode(), "svg+xml", chart.title)
 
 
 def table(
@@ -148,11 +150,32 @@ def what_was_read(corpus: Corpus) -> str:
     )
 
 
+def lengths(corpus: Corpus) -> str:
+    """`Corpus.percentiles`, with a column for each."""
+    found = corpus.percentiles()
+    amount = "hours" if corpus.unit == "frames" else corpus.unit
+    known = {
+        "input_length": (f"input {corpus.unit}", count),
+        "seconds": ("seconds", ratio),
+        "share_above": (f"share of the {amount} in longer items", share),
+        "target_length": (f"target {corpus.target_unit}", count),
+    }
+    rows = (
+        _cell("", name, "left") + "".join(_cell("", show(x), "right") for x in found[key])
+        for key, (name, show) in known.items()
+        if key in found
+    )
+    named = {0: "shortest", 50: "median", 100: "longest"}
+    names = [named.get(at, f"{at:g}%") for at in found.index]
+    return _table(["percentile of the items", *names], ["left", *["right"] * len(names)], rows)
+
+
 def corpus_html(corpus: Corpus) -> str:
     parts = [heading(corpus.name), tiles(headlines.of_corpus(corpus))]
     if len(corpus):
-        charts = (pictures.histogram(corpus, side) for side in pictures.sides_of(corpus))
-        parts.append(f"<div>{''.join(picture(chart, 340, 140) for chart in charts)}</div>")
+        charts = (histogram(corpus, side) for side in pictures.sides_of(corpus))
+        parts.append(f"<div>{''.join(picture(chart, 360, 190) for chart in charts)}</div>")
+        parts.append(lengths(corpus))
     parts.append(what_was_read(corpus))
     if mixture_of(corpus):
         parts.append(table(corpus.shares().drop(columns="seen_in_run")))
@@ -172,7 +195,7 @@ def plan_html(plan: Plan) -> str:
     ]
     if len(plan):
         fewest = f"A cap of this size needs at least {plan.min_batches():,}."
-        parts.append(f"<div>{picture(pictures.cells(plan, count=12, columns=200), 680, 150)}</div>")
+        parts.append(f"<div>{picture(pictures.cells(plan, count=12, columns=200), 680, 170)}</div>")
         parts.append(note(f"{headlines.closed_by(plan)} {fewest}"))
     return block(*parts)
 

@@ -3,39 +3,61 @@
 import asyncio
 import base64
 import contextlib
+import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import ipywidgets as widgets
+from IPython.display import display, update_display
 
+from workbench.views import html
 from workbench.views.chart import Chart
 from workbench.views.svg import to_svg
 
 _CSS = """<style>
 .wb-panel { --jp-widgets-inline-label-width: 100px; --jp-widgets-font-size: 12px;
-  --jp-widgets-inline-height: 25px; color: var(--jp-ui-font-color1); max-width: 1180px }
+  --jp-widgets-inline-height: 23px; color: var(--jp-ui-font-color1); max-width: 1180px }
 .wb-panel .widget-html-content { line-height: 1.4; min-width: 0 }
-.wb-panel .widget-readout { min-width: 48px; max-width: 48px }
-.wb-panel .wb-off .widget-readout:not(:focus) { font-size: 0 }
-.wb-panel .wb-off .widget-readout:not(:focus)::after { content: "off"; font-size: 12px; opacity: .6;
-  vertical-align: top }
+.wb-panel .wb-controls .widget-inline-hbox { margin: 1px 2px }
+.wb-panel .wb-number { overflow: visible }
+.wb-panel .wb-number .widget-slider { flex: 1; width: auto; min-width: 0 }
+.wb-panel .wb-number .widget-text { flex: none; width: 66px }
+.wb-panel .wb-number input { padding: 0 4px !important; text-align: right }
+.wb-panel .lm-TabBar-tab { flex: 0 1 100px !important }
 .wb-panel .slider-container { margin: 0 6px !important }
 .wb-panel .widget-tab-contents { padding: 8px 0 0 !important; border-width: 1px 0 0 !important }
 .wb-panel .wb-tiles { display: flex; flex-wrap: wrap }
 .wb-panel .wb-tile { flex: 1 1 0; padding: 4px 7px !important; margin-right: 3px !important }
-.wb-panel .wb-grid { display: grid; gap: 10px; margin-bottom: 8px }
-.wb-panel .wb-grid svg { width: 100%; display: block }
+.wb-panel .wb-grid { display: flex; flex-wrap: wrap; gap: 4px 8px; margin-bottom: 6px }
+.wb-panel .wb-grid > div { min-width: 0 }
+.wb-panel .wb-grid > div > svg { display: block; box-sizing: border-box }
 .wb-panel .wb-grid + .wb-alert { margin-top: 6px }
 .wb-panel .wb-stale { opacity: .3 }
 .wb-panel .wb-spectrogram { image-rendering: pixelated; object-fit: fill }
 </style>"""
+#: JupyterLab takes the arrow keys for moving between cells, unless an element opts out, which no
+#: widget can ask for. An HTML widget runs no script element, but it does run an image's handler.
+_ARROW_KEYS = """<img alt="" src="data:," onerror="window.wbArrowKeys ??= [
+  window.addEventListener('keydown', ({key, target}) => target.closest?.('.wb-panel') &&
+    target.toggleAttribute('data-lm-suppress-shortcuts', key.startsWith('Arrow') &&
+      target.matches('select, .noUi-handle')), true)]">"""
+#: A panel is shown as two outputs: a saved form, and then the widget. The widget hides the saved
+#: form. Without a kernel there is no widget, and the saved form hides the error in its place.
+_HIDE_SAVED = "<style>.{0}, .jp-OutputArea-child:has(.{0}) {{ display: none !important }}</style>"
+_HIDE_ERROR = (
+    "<style>.jp-OutputArea-child:has(.wb-saved) + .jp-OutputArea-child:not(:has(.wb-panel)) "
+    "{ display: none }</style>"
+)
+_SAVE_SECONDS = 0.5
 
 
 class Panel(widgets.VBox):  # type: ignore[misc]
     """A widget that is live in JupyterLab, a picture on a static page, and one line as text."""
 
     def __init__(self, text: str, children: Sequence[Any]) -> None:
-        sheet = widgets.HTML(_CSS, layout={"display": "none"})
+        self._key, self._displayed, self._saving = f"wb-saved-{uuid.uuid4().hex}", False, False
+        unseen = _CSS + _HIDE_SAVED.format(self._key) + _ARROW_KEYS
+        sheet = widgets.HTML(unseen, layout={"display": "none"})
         super().__init__([sheet, *children])
         self.add_class("wb-panel")
         self._text = text
@@ -46,12 +68,39 @@ class Panel(widgets.VBox):  # type: ignore[misc]
     def _charts(self) -> Sequence[Chart]:
         raise NotImplementedError
 
+    def _saved(self) -> str:
+        """The HTML that goes above the charts for a reader without a kernel."""
+        raise NotImplementedError
+
+    def _saved_form(self) -> dict[str, str]:
+        said = html.note("A saved picture. Run the cell to get the controls.")
+        charts = "".join(html.picture(chart, 360, 200) for chart in self._charts())
+        body = html.block(self._saved(), f"<div>{charts}</div>", said)
+        return {"text/html": f'<section class="wb-saved {self._key}">{_HIDE_ERROR}{body}</section>'}
+
+    def _save_soon(self) -> None:
+        """Bring the saved form up to date, at most twice a second."""
+
+        def save() -> None:
+            self._saving = False
+            update_display(self._saved_form(), raw=True, display_id=self._key)
+
+        if self._displayed and not self._saving:
+            self._saving = later(_SAVE_SECONDS, save)
+
+    def _ipython_display_(self) -> None:
+        display(self._saved_form(), raw=True, display_id=self._key)
+        widget = widgets.VBox._repr_mimebundle_(self)
+        display(widget | {"text/plain": self._text, "text/html": "<span></span>"}, raw=True)
+        self._displayed = True
+
     def _snapshot(self) -> bytes:
         """The panel as a PNG."""
         from workbench.views.canvas import draw, new_figure, png
 
         charts = self._charts()
-        figure, axes = new_figure(1, len(charts), (8, 2.6))
+        rows = 2 if len(charts) == 4 else 1
+        figure, axes = new_figure(rows, len(charts) // rows, (9, 0.6 + 2 * rows))
         for chart, ax in zip(charts, axes, strict=True):
             draw(chart, ax)
         return png(figure)
@@ -65,19 +114,6 @@ class Panel(widgets.VBox):  # type: ignore[misc]
         }
 
 
-def slider(name: str, value: int, low: int, high: int, step: int = 1, tooltip: str = "") -> Any:
-    """A whole-number slider whose range takes in its first value."""
-    return widgets.IntSlider(
-        value,
-        min=min(low, value),
-        max=max(high, value),
-        step=step,
-        description=name,
-        tooltip=tooltip,
-        layout={"width": "auto"},
-    )
-
-
 def button(name: str, action: Callable[[], object], tooltip: str = "") -> Any:
     made = widgets.Button(description=name, tooltip=tooltip, layout={"width": "auto"})
     made.on_click(lambda _: action())
@@ -85,10 +121,12 @@ def button(name: str, action: Callable[[], object], tooltip: str = "") -> Any:
 
 
 def row(charts: Sequence[tuple[Chart, int]], height: int) -> str:
-    """Charts side by side, each with its width in pixels. They grow and shrink together."""
-    columns = " ".join(f"minmax(0,{width}fr)" for _, width in charts)
-    drawn = "".join(to_svg(chart, width, height) for chart, width in charts)
-    return f'<div class="wb-grid" style="grid-template-columns:{columns}">{drawn}</div>'
+    """Charts side by side, each with its least width in pixels. Those that do not fit go below."""
+    drawn = "".join(
+        f'<div style="flex:{width} 1 {width}px">{to_svg(chart, width, height, stretch=True)}</div>'
+        for chart, width in charts
+    )
+    return f'<div class="wb-grid">{drawn}</div>'
 
 
 def later(seconds: float, action: Callable[[], object]) -> bool:

@@ -28,13 +28,12 @@ from workbench.views.chart import (
     Mark,
     Numbers,
     Point,
-    Rule,
     column_means,
     shorten,
 )
 from workbench.views.rows import pieces
 
-_COLOURS = {"input": REAL, "target": TARGET}
+COLOURS = {"input": REAL, "target": TARGET}
 #: The most rectangles across a chart.
 _COLUMNS = 600
 
@@ -75,26 +74,6 @@ def batch_padding(plan: Plan, side: str = "input", step: int = 1) -> tuple[Ints,
     return cells - plan.batches.sums(lengths), cells
 
 
-def bin_edges(lengths: Ints, bins: int) -> Ints:
-    """Bins of one whole width, since others would alias against whole lengths."""
-    width = -(-(int(lengths.max()) + 1) // bins)
-    return np.arange(0, lengths.max() + width + 1, width)
-
-
-def histogram(corpus: Corpus, side: str = "input", step: int = 1) -> Chart:
-    lengths, unit = lengths_of(corpus, side, step)
-    edges = bin_edges(lengths, 60)
-    counts = np.bincount(lengths // edges[1])
-    median = float(np.median(lengths))
-    bars = _bars(edges - 0.5, counts, _COLOURS[side])
-    return Chart(
-        f"{side.capitalize()} lengths",
-        Axis(f"{unit}, up to {lengths.max():,}", -0.5, edges[-1] - 0.5),
-        Axis("items", 0, counts.max() * 1.15),
-        [bars, Rule(median, f"median {median:,.0f}")],
-    )
-
-
 def cells(
     plan: Plan, side: str = "input", step: int = 1, count: int = 16, columns: int = _COLUMNS
 ) -> Chart:
@@ -104,7 +83,7 @@ def cells(
     count, rows = len(shown), plan.shapes[shown, 0]
     gap = rows.sum() * 0.1 / max(count, 10)
     lefts = np.cumsum(rows + gap) - rows - gap
-    which = f"first {count} of {plan.steps:,} batches" if count < plan.steps else "all batches"
+    which = f"first {count} batches" if count < plan.steps else "all batches"
     which += " of rank 0" if plan.world_size > 1 else ""
     if plan.strategy.packs:
         placed = pieces(plan, shown, side, step)
@@ -114,7 +93,7 @@ def cells(
             "Batches as tensors",
             Axis(f"{which}, rows upright", 0, low[-1] + 1, names=()),
             Axis(unit, 0, max(1, placed.width.max()) * 1.03),
-            placed.boxes(low + inset, low + 1 - inset, _COLOURS[side], upright=True),
+            placed.boxes(low + inset, low + 1 - inset, COLOURS[side], upright=True),
         )
     parts = []
     for b, left in zip(shown.tolist(), lefts, strict=True):
@@ -127,7 +106,7 @@ def cells(
         Axis(f"{which}, an item a column", 0, right[-1], names=()),
         Axis(unit, 0, max(1, top.max()) * 1.03),
         [
-            Boxes(left, right, 0, real, _COLOURS[side], "real"),
+            Boxes(left, right, 0, real, COLOURS[side], "real"),
             Boxes(left, right, real, top, PADDING, "padding"),
         ],
     )
@@ -156,7 +135,7 @@ def batch(plan: Plan, b: int, side: str = "input", step: int = 1, named: int = 2
             names=names if rows <= named else None,
         ),
         [
-            Boxes(0, real, low, high, _COLOURS[side], "real"),
+            Boxes(0, real, low, high, COLOURS[side], "real"),
             Boxes(real, width, low, high, PADDING, "padding"),
         ],
     )
@@ -171,7 +150,7 @@ def _packed_batch(plan: Plan, b: int, side: str, step: int) -> Chart:
         f"{max(0, padded[b]) / max(1, every[b]):.1%} padding",
         Axis(f"{side} length ({lengths_of(plan.corpus, side, step)[1]})", 0, max(1, width)),
         Axis("rows", rows - 0.5, -0.5),
-        placed.boxes(placed.row - half, placed.row + half, _COLOURS[side], upright=False),
+        placed.boxes(placed.row - half, placed.row + half, COLOURS[side], upright=False),
     )
 
 
@@ -202,7 +181,7 @@ def spread(plan: Plan, side: str = "input") -> Chart:
     edges, mean = column_means((np.add.reduceat(members, starts) / sizes)[order], _COLUMNS)
     low = np.minimum.reduceat(shortest[order], edges[:-1])
     high = np.maximum.reduceat(longest[order], edges[:-1])
-    colour = _COLOURS[side]
+    colour = COLOURS[side]
     return Chart(
         "Lengths in each batch",
         Axis("batches, by their longest item", 0, len(plan)),
@@ -241,9 +220,9 @@ def padding_by_batch(padded: Ints, every: Ints) -> Chart:
     """Takes `batch_padding`. Where a column holds several batches, it shows the worst too."""
     shares = padded / every.clip(1)
     edges, mean = column_means(shares, 100)
-    marks = [_bars(edges, mean, PADDING, "mean" if len(mean) < len(shares) else "")]
+    marks = [bars(edges, mean, PADDING, "mean" if len(mean) < len(shares) else "")]
     if len(mean) < len(shares):
-        marks.insert(0, _bars(edges, np.maximum.reduceat(shares, edges[:-1]), PADDING, "max", 0.3))
+        marks.insert(0, bars(edges, np.maximum.reduceat(shares, edges[:-1]), PADDING, "max", 0.3))
     y = Axis("padded cells", 0, max(0.01, shares.max() * 1.05), "share")
     return Chart("Padding by batch", Axis("batch", 0, len(shares)), y, marks)
 
@@ -266,9 +245,7 @@ def timeline(plan: Plan, start: int = 0, steps: int = 24) -> Chart:
     )
     return Chart(
         f"Ranks by {turn}",
-        Axis(
-            f"estimated time, {turn}s {start:,}–{start + len(costs) - 1:,}", 0, right[-1], names=()
-        ),
+        Axis(f"time, {turn}s {start:,}–{start + len(costs) - 1:,}", 0, right[-1], names=()),
         Axis("rank", plan.world_size - 0.5, -0.5),
         [
             Boxes(left, done, lane - 0.42, lane + 0.42, REAL, "busy"),
@@ -330,7 +307,7 @@ def _tensor_rows(plan: Plan, b: int, lengths: Ints) -> Ints:
     return np.pad(np.sort(lengths[plan[b]])[::-1], (0, plan.shapes[b, 0] - len(plan[b])))
 
 
-def _bars(
+def bars(
     edges: Numbers, heights: Numbers, colour: str, label: str = "", opacity: float = 1.0
 ) -> Boxes:
     gap = np.diff(edges) * 0.07 * (len(heights) <= 64)

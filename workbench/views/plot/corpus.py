@@ -13,12 +13,16 @@ from workbench.features.lfr import lfr as stack_frames
 from workbench.views import groups, pictures
 from workbench.views.canvas import AxesLike, draw, dress, panels
 from workbench.views.chart import INK, REAL
+from workbench.views.lengths import bin_edges, has_long_tail, histogram
 
 _DENSITY = LinearSegmentedColormap.from_list("density", ["#56b4e955", REAL, "#5b3fa8"])
 
 
 def lengths(corpus: Corpus, *, by: str | None = None, ax: AxesLike = None) -> list[Axes]:
     """Histograms of the input lengths and, where there are any, of the target lengths.
+
+    Bars are each length's share of the items, and the line is its share of the hours or tokens.
+    A long tail gets a log scale, and a bar that holds any item is drawn tall enough to see.
 
     With `by`, a column such as "speaker", each of its values gets a box, with its count of items.
     """
@@ -27,8 +31,8 @@ def lengths(corpus: Corpus, *, by: str | None = None, ax: AxesLike = None) -> li
         charts = [groups.lengths_by(corpus, by, side) for side in sides]
         axes = panels(ax, len(sides), (8, 1.1 + 0.24 * len(charts[0].y.names or ())))
         return [draw(chart, one) for chart, one in zip(charts, axes, strict=True)]
-    axes = panels(ax, len(sides), (8, 2.7))
-    return [draw(pictures.histogram(corpus, s), a) for s, a in zip(sides, axes, strict=True)]
+    axes = panels(ax, len(sides), (9, 3))
+    return [draw(histogram(corpus, s), a) for s, a in zip(sides, axes, strict=True)]
 
 
 def shares(mixture: Corpus | Plan, epochs: float = 1, *, ax: AxesLike = None) -> list[Axes]:
@@ -45,8 +49,8 @@ def joint(corpus: Corpus, *, ax: AxesLike = None) -> Axes:
     if "target" not in pictures.sides_of(corpus):
         raise WorkbenchError(f"{corpus.name} has no target lengths; use wb.plot.lengths")
     (x, x_unit), (y, y_unit) = (pictures.lengths_of(corpus, side) for side in ("input", "target"))
-    x_edges, y_edges = pictures.bin_edges(x, 80) - 0.5, pictures.bin_edges(y, 50) - 0.5
-    counts = np.histogram2d(x, y, (x_edges, y_edges))[0].T
+    x_edges, y_edges = bin_edges(x, 80) - 0.5, bin_edges(y, 50) - 0.5
+    counts = np.histogram2d(x.clip(x_edges[0]), y.clip(y_edges[0]), (x_edges, y_edges))[0].T
     (axes,) = panels(ax, 1, (6, 3.6))
     norm = LogNorm(1, max(10, counts.max()))
     mesh = axes.pcolormesh(x_edges, y_edges, counts, cmap=_DENSITY, norm=norm)
@@ -55,8 +59,11 @@ def joint(corpus: Corpus, *, ax: AxesLike = None) -> Axes:
     bar.ax.yaxis.set_minor_formatter(NullFormatter())
     bar.ax.tick_params(which="both", colors=INK, labelsize=9, length=0)
     bar.ax.spines[:].set_visible(False)
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_locator(MaxNLocator(7, integer=True, steps=[1, 2, 5, 10]))
+    for axis, scale, own in (axes.xaxis, axes.set_xscale, x), (axes.yaxis, axes.set_yscale, y):
+        if has_long_tail(own):
+            scale("log", subs=[])
+        else:
+            axis.set_major_locator(MaxNLocator(7, integer=True, steps=[1, 2, 5, 10]))
         axis.set_major_formatter("{x:,.0f}")
     title = "Targets against inputs"
     if x.std() and y.std():

@@ -11,13 +11,15 @@ from workbench.batching.compare import usual_budget
 from workbench.batching.plan import plan
 from workbench.batching.strategy import Strategy
 from workbench.corpus.corpus import Corpus
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, require_int
 from workbench.features.lfr import checked_lfr, lfr
 from workbench.views import html, media, pictures
 from workbench.views.canvas import new_figure, png
 from workbench.views.chart import Chart
 from workbench.views.headlines import Headline, count, share
-from workbench.views.panel import Panel, row, slider
+from workbench.views.lengths import histogram
+from workbench.views.number import Number
+from workbench.views.panel import Panel, row
 from workbench.views.plot.corpus import lfr as plot_lfr
 
 
@@ -41,13 +43,14 @@ class LfrSliders(Panel):
         self._plan = plan(corpus, strategy)
         typical = int(np.argsort(corpus.input_lengths, kind="stable")[len(corpus) * 2 // 3])
         self.controls = {
-            "m": slider("stack m", m, 1, 10, tooltip="Frames stacked in a row."),
-            "n": slider("step n", n, 1, 10, tooltip="Frames from one row to the next."),
-            "item": slider("item", typical, 0, len(corpus) - 1),
+            "m": Number("stack m", m, 1, 10, "Frames stacked in a row."),
+            "n": Number("step n", n, 1, 10, "Frames from one row to the next."),
+            "item": Number("item", typical, 0, len(corpus) - 1, bounded=True),
             "centred": widgets.Checkbox(False, description="centred", indent=False),
         }
         for control in self.controls.values():
-            control.layout.flex, control.style.description_width = "1", "52px"
+            control.layout.flex = "1"
+            getattr(control, "slider", control).style.description_width = "52px"
             control.observe(lambda _: self._redraw(), "value")
         self.controls["centred"].layout = {"width": "90px"}
         self.figures: dict[str, float] = {}
@@ -59,15 +62,27 @@ class LfrSliders(Panel):
 
     @property
     def _setting(self) -> tuple[int, int, int]:
-        m, n = self.controls["m"].value, self.controls["n"].value
+        m, n, _ = checked_lfr(self.controls["m"].value, self.controls["n"].value)
         return m, n, (m - 1) // 2 * self.controls["centred"].value
 
     def _charts(self) -> Sequence[Chart]:
-        n = self._setting[1]
-        return pictures.histogram(self._plan.corpus, step=n), pictures.cells(self._plan, step=n)
+        n = self._shown[1]
+        return histogram(self._plan.corpus, step=n), pictures.cells(self._plan, step=n)
+
+    def _saved(self) -> str:
+        m, n, left = self._shown
+        return (
+            html.heading(self._plan.corpus.name, f"LFR with m={m}, n={n}, left={left}") + self._top
+        )
 
     def _redraw(self) -> None:
-        m, n, _ = self._setting
+        try:
+            require_int("item", self.controls["item"].value, 0)
+            self._shown = self._setting
+        except WorkbenchError as error:
+            self._view.value = html.block(html.alert(str(error)))
+            return
+        m, n, _ = self._shown
         rows, _ = pictures.lengths_of(self._plan.corpus, "input", n)
         padded, cells = pictures.batch_padding(self._plan, step=n)
         figures = [
@@ -80,16 +95,14 @@ class LfrSliders(Panel):
         ]
         self.figures = {figure.name: figure.value for figure in figures}
         skipped = f"With m below n, {n - m} of every {n} frames are never seen."
-        self._view.value = html.block(
-            html.tiles(figures),
-            self._spectrograms(),
-            row([(chart, 420) for chart in self._charts()], 150),
-            html.alert(skipped) if m < n else "",
-        )
+        self._top = html.tiles(figures) + self._spectrograms()
+        charts = row([(chart, 340) for chart in self._charts()], 190)
+        self._view.value = html.block(self._top, charts, html.alert(skipped) if m < n else "")
+        self._save_soon()
 
     def _spectrograms(self) -> str:
         corpus, i = self._plan.corpus, self.controls["item"].value
-        m, n, left = self._setting
+        m, n, left = self._shown
         self._features = None
         try:
             before = corpus.features(i)
@@ -111,7 +124,7 @@ class LfrSliders(Panel):
     def _snapshot(self) -> bytes:
         if self._features is None:
             return super()._snapshot()
-        m, n, left = self._setting
+        m, n, left = self._shown
         figure, axes = new_figure(2, 1, (7, 3.4))
         plot_lfr(self._features, m, n, left=left, ax=axes)
         return png(figure)

@@ -9,7 +9,8 @@ from workbench.batching.plan import Plan
 from workbench.errors import WorkbenchError
 from workbench.views import html, media, pictures
 from workbench.views.chart import shorten
-from workbench.views.panel import button, row, slider
+from workbench.views.number import Number
+from workbench.views.panel import button, row
 
 _WORST = {
     "Most padded": "the most padded input cells",
@@ -31,8 +32,10 @@ class Inspector:
         self._plan: Plan | None = None
         self._step = 1
         self._filling = False
-        self.batch = slider("batch", 0, 0, 0)
-        self.batch.layout.flex, self.batch.style.description_width = "1", "36px"
+        #: The id of the item on show, which stays picked for as long as it is in the batch.
+        self._picked = ""
+        self.batch = Number("batch", 0, 0, 0, bounded=True)
+        self.batch.layout.flex, self.batch.slider.style.description_width = "1", "36px"
         self.item = widgets.Select(layout={"width": "auto", "height": "86px", "margin": "2px 0"})
         self.jumps = {
             by: button(by, functools.partial(self._jump, by), f"Go to the batch with {what}.")
@@ -51,8 +54,12 @@ class Inspector:
         self.item.observe(lambda _: self._show_item(), "value")
 
     def show(self, plan: Plan, lfr_step: int) -> None:
+        if (plan, lfr_step) == (self._plan, self._step):
+            return
         self._plan, self._step, self._filling = plan, lfr_step, True
-        self.batch.max = len(plan) - 1
+        self.batch.end_at(len(plan) - 1)
+        if isinstance(self.batch.value, int):
+            self.batch.value = min(self.batch.value, len(plan) - 1)
         self._filling = False
         self._show_batch()
 
@@ -63,7 +70,11 @@ class Inspector:
     def _show_batch(self) -> None:
         if self._plan is None or self._filling:
             return
-        corpus, members = self._plan.corpus, pictures.as_drawn(self._plan, self.batch.value)
+        try:
+            corpus, members = self._plan.corpus, pictures.as_drawn(self._plan, self.batch.value)
+        except WorkbenchError as error:
+            self.cells.value, self.item.options = html.block(html.alert(str(error))), []
+            return
         texts = corpus.sentences if corpus.sentences is not None else corpus.texts
         self._filling = True
         with self.item.hold_sync():
@@ -75,7 +86,7 @@ class Inspector:
                 )
                 for i in members.tolist()
             ]
-            self.item.index = 0
+            self.item.index = int((corpus.ids[members] == self._picked).argmax())
         self._filling = False
         self._show_item()
 
@@ -84,13 +95,13 @@ class Inspector:
             return
         plan, b, i = self._plan, self.batch.value, self.item.value
         corpus, sides = plan.corpus, pictures.sides_of(plan.corpus)
-        drawn = []
+        drawn, self._picked = [], corpus.ids[i]
         for side in sides:
             chart = pictures.batch(plan, b, side, self._step, named=0)
             pointer = pictures.pointer(plan, b, self.item.index, side, self._step)
             chart = dataclasses.replace(chart, marks=[*chart.marks, pointer])
-            drawn.append((chart, 840 // len(sides)))
-        self.cells.value = row(drawn, 150)
+            drawn.append((chart, 610 // len(sides)))
+        self.cells.value = row(drawn, 165)
 
         step, rank = divmod(b, plan.world_size)
         where = f"step {step:,}, rank {rank}; batch closed by {plan.batches.closed_by[b]}"

@@ -62,8 +62,8 @@ class Shares:
     def show(self, plan: Plan | None = None) -> None:
         if plan is not None:
             self._plan, table = [plan], plan.shares(epochs := self._epochs.value)
-            charts = [(chart, 280) for chart in groups.shares(table, epochs)]
-            self._shown.value = row(charts, 70 + 30 * len(table)) + html.block(html.table(table))
+            charts = [(chart, 200) for chart in groups.shares(table, epochs)]
+            self._shown.value = row(charts, 85 + 30 * len(table)) + html.block(html.table(table))
 
 
 def _number(name: str, value: float, tooltip: str) -> Any:

@@ -1,0 +1,225 @@
+"""The tuner keeps what it was given, and its controls mean what they say."""
+
+import dataclasses
+import re
+from html import unescape
+
+import ipywidgets as widgets
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from views.shown import charts, click, find, markup, open_tab, text
+
+import workbench as wb
+from workbench.views.number import Number
+
+GIVEN = wb.Balanced(8192, randomness=0.33, max_items=256)
+
+
+@pytest.fixture
+def tuner(speech):
+    return wb.tune(speech, GIVEN)
+
+
+def type_in(tuner, name, typed):
+    tuner.controls[name].box.value = typed
+
+
+def switch(tuner, *kinds):
+    for kind in kinds:
+        tuner.controls["strategy"].value = kind
+    return tuner.strategy
+
+
+@pytest.mark.parametrize(
+    ("typed", "budget"),
+    [
+        *((x, 12_000) for x in ("12,000", "12 000", "12_000", " 12000 ", "12k", "1.2e4", "120s")),
+        ("60000", 60_000),
+        ("1,234,567", 1_234_567),
+        ("9007199254740993", 9_007_199_254_740_993),
+        ("off", None),
+        ("", None),
+    ],
+)
+def test_a_typed_budget_is_kept(tuner, typed, budget):
+    type_in(tuner, "budget", typed)
+    assert tuner.strategy == dataclasses.replace(GIVEN, budget=budget)
+
+
+@pytest.mark.parametrize(
+    ("name", "typed"),
+    [
+        *(("budget", x) for x in ("12,00", "12.000", "lots", "-5", "8000.5", "24GiB", "1e30")),
+        *(("randomness", x) for x in ("0,33", "1.5", "nan", "")),
+        *((name, "x") for name in ("seed", "epoch", "world_size", "n", "longest", "pad_inputs_to")),
+    ],
+)
+def test_what_is_no_valid_value_is_refused_and_stays_in_its_box(tuner, name, typed):
+    type_in(tuner, name, typed)
+    assert "must be" in text(tuner) and "wb-stale" in find(tuner, widgets.Tab)._dom_classes
+    assert tuner.controls[name].box.value == typed or typed == "1e30"
+    with pytest.raises(wb.WorkbenchError, match="must be"):
+        tuner.plan  # noqa: B018
+
+
+@given(st.integers(0, 10**9), st.integers(1, 10**6))
+def test_a_slider_has_a_place_for_any_value_and_moves_on_from_it(value, high):
+    number = Number("budget", value, 0, high)
+    assert number.value == value and number.slider.step == 1 and number.slider.max <= 2000
+    number.slider.value += 1 if (rising := number.slider.value < number.slider.max) else -1
+    assert (number.value > value) == rising and number.value != value
+
+
+@pytest.mark.parametrize("kind", ["Packed", "FrameSum", "TokenBudget"])
+def test_another_strategy_gets_the_same_budget(speech, translation, kind):
+    tuner = wb.tune(translation if kind == "TokenBudget" else speech, GIVEN)
+    assert switch(tuner, kind).input_cap == 8192
+    assert switch(tuner, "Balanced") == GIVEN
+    tuner.controls["budget"].value = 5001
+    assert switch(tuner, "FixedSize", kind).input_cap == 5001
+
+
+@pytest.mark.parametrize("kind", ["FixedSize", "Adaptive", "Bucketed"])
+def test_a_strategy_without_a_budget_is_sized_for_it_and_says_so(tuner, speech, kind):
+    tuner.controls["budget"].value = 20_001
+    assert switch(tuner, kind) == wb.usual_strategies(speech, 20_001)[kind]
+    assert "sized for about 20,001 frames" in text(tuner)
+    assert switch(tuner, "Balanced").budget == 20_001
+
+
+def test_a_batch_size_of_the_users_own_stays_and_lends_its_largest_batch(speech):
+    tuner = wb.tune(speech, wb.FixedSize(7))
+    largest = tuner.plan.metrics()["max_padded"]
+    assert switch(tuner, "Balanced").budget == largest
+    tuner.controls["budget"].value = 50_000
+    assert switch(tuner, "FixedSize") == wb.FixedSize(7) and "sized for" not in text(tuner)
+
+
+def test_a_budget_below_the_longest_item_is_carried_with_its_policy(speech):
+    tuner = wb.tune(speech, wb.Balanced(700, oversize="skip"))
+    assert switch(tuner, "Packed") == wb.Packed(700, oversize="skip")
+    tuner.controls["rows"].value = 3
+    assert switch(tuner, "Balanced") == wb.Balanced(2100, oversize="skip")
+
+
+def test_another_toolkits_setting_opens_and_its_code_runs(speech):
+    setting = wb.from_toolkit("lhotse", {"max_duration": 33.3})
+    tuner = wb.tune(speech, setting)
+    exec(tuner.code, names := {"wb": wb, "corpus": speech})
+    assert names["strategy"] == setting == tuner.strategy
+    assert switch(tuner, "Balanced").budget == 3330
+
+
+def test_predictions_follow_lfr(speech, cost):
+    tuner = wb.tune(speech, GIVEN, cost=cost)
+    peak = cost.peak_bytes(tuner.plan) / 2**20
+    tuner.controls["n"].value = 4
+    assert f"peak memory {peak / 4:.1f} MiB ▼" in text(tuner)
+    tuner.controls["m"].value = 8
+    assert f"peak memory {peak * 2:.1f} MiB at most ▲" in text(tuner)
+    assert re.search(f"may be as low as .* and {peak / 4:.1f} MiB", text(tuner))
+
+
+def test_predictions_start_from_the_lfr_that_was_profiled(speech, tmp_path):
+    model = wb.build_model("tiny-ctc", set={"features.lfr": (2, 2)})
+    wb.profile(model, speech.select(slice(9)), 2000, shapes=12, repeats=1).save(tmp_path / "cost")
+    cost = wb.CostModel.load(tmp_path / "cost")
+    assert "measured at LFR (2, 2), and are scaled to (1, 1)" in text(wb.tune(speech, cost=cost))
+    assert "scaled" not in text(wb.tune(speech, cost=cost, lfr=(2, 2)))
+
+
+def test_an_impossible_setting_saves_no_csv(tuner, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tab = open_tab(tuner, "Export")
+    tuner.controls["budget"].value = 500
+    click(tab, "Save as CSV")
+    assert not list(tmp_path.iterdir()) and "Nothing was saved" in text(tab)
+
+
+def test_the_picked_item_outlasts_other_tabs_and_lfr(tuner):
+    items = find(open_tab(tuner, "Batch"), widgets.Select)
+    items.index = 3
+    picked = items.value
+    open_tab(tuner, "Epoch")
+    tuner.controls["n"].value = 2
+    assert tuner.corpus.ids[picked] in text(open_tab(tuner, "Batch")) and items.value == picked
+
+
+def test_a_batch_that_is_not_there_is_named(tuner):
+    find(tab := open_tab(tuner, "Batch"), Number, "batch").box.value = "1,200"
+    assert "there is no batch 1200" in text(tab)
+
+
+@pytest.mark.parametrize(
+    ("cell", "model"),
+    [
+        ("tuner = wb.tune(mine, wb.Balanced(9000))", "tiny-ctc"),
+        ("tuner = wb.tune(mine.select(slice(200)), wb.Balanced(9000))", "tiny-ctc"),
+        ("tuner = wb.tune(mine, model='an4-ctc')", "an4-ctc"),
+        ("tuner = wb.tune(mine, wb.Balanced(cost=measured, memory='5MB'))", "tiny-ctc"),
+        ("tuner = wb.tune(wb.mix({'corpus': mine, 'b': mine}, temperature=2))", "tiny-ctc"),
+    ],
+)
+def test_train_here_runs_in_the_notebook_that_made_the_tuner(
+    speech, cost, monkeypatch, cell, model
+):
+    monkeypatch.setitem(vars(wb), "launch", lambda config, **options: (config, options))
+    exec(cell, names := {"wb": wb, "mine": speech, "measured": cost})
+    tuner = names["tuner"]
+    for name, value in {"seed": 3, "m": 4, "n": 3, "shortest": 90, "longest": 700}.items():
+        tuner.controls[name].value = value
+    shown = markup(open_tab(tuner, "Export")).partition("Train here")[2]
+
+    exec(unescape(re.search("<pre[^>]*>(.*)</pre>", shown, re.S)[1]), names)
+
+    (config, options), (_, wanted) = names["run"], tuner.launch(model)
+    assert options.pop("train").digest == wanted.pop("train").digest
+    assert (config, options) == (model, wanted) and names["mine"] is speech
+
+
+def test_length_limits_drop_items_and_say_how_many_hours():
+    corpus = wb.Corpus.from_lengths([10] * 50 + [3000] * 120 + [36_000] * 30)
+    tuner = wb.tune(corpus, wb.Balanced(40_000))
+    type_in(tuner, "shortest", "0.3s")
+    type_in(tuner, "longest", "30 s")
+    assert tuner.corpus.input_lengths.tolist() == [3000] * 120
+    assert "drop 80 items (40.0%) and 3.0 h of speech (75.0%)" in text(tuner)
+    assert "dropped" in charts(open_tab(tuner, "Lengths"))["Input lengths"]
+    assert "drop those items there too" in text(open_tab(tuner, "Export"))
+    exec(tuner.code, names := {"wb": wb, "corpus": corpus})
+    assert names["plan"].corpus.digest == tuner.plan.corpus.digest
+
+    type_in(tuner, "longest", "20")
+    assert "no item lies between" in text(tuner)
+    tuner.controls["shortest"].value = tuner.controls["longest"].value = 0
+    assert tuner.corpus is corpus and "length limits drop" not in text(tuner)
+
+
+def test_fixed_widths_pad_every_batch_of_every_strategy(speech):
+    tuner = wb.tune(speech, wb.Balanced(8192, pad_to=(None, 300)))
+    type_in(tuner, "pad_inputs_to", "30s")
+    assert tuner.strategy == wb.Balanced(8192, pad_to=(3000, 300))
+    switch(tuner, "FixedSize")
+    assert np.unique(tuner.plan.shapes[:, 1:], axis=0).tolist() == [[3000, 300]]
+    tuner.controls["pad_inputs_to"].value = tuner.controls["pad_targets_to"].value = 0
+    assert switch(tuner, "Balanced") == wb.Balanced(8192)
+
+
+@pytest.mark.parametrize("toolkit", ["lhotse", "nemo", "espnet2", "speechbrain", "fairseq"])
+def test_a_pasted_setting_is_compared_on_the_same_items_and_ranks(tuner, speech, toolkit):
+    tab = open_tab(tuner, "Compare")
+    tuner.controls["toolkit"].value = toolkit
+    tuner.controls["pasted"].value = pasted = tuner.controls["pasted"].placeholder
+    tuner.controls["world_size"].value = 2
+    theirs = wb.from_toolkit(toolkit, pasted, world_size=2)
+    table = wb.compare(speech, {"tuner": GIVEN, theirs.title: theirs}, world_size=2)
+    for name, row in table.iterrows():
+        assert f"{name} {row.input_padding:.1%} {row.target_padding:.1%}" in text(tab)
+
+
+def test_a_pasted_setting_that_cannot_be_read_says_why_as_text(tuner):
+    tab = open_tab(tuner, "Compare")
+    tuner.controls["pasted"].value = "max_duration: <b>long"
+    assert "max_duration cannot be '<b>long'" in text(tab) and "<b>long" not in markup(tab)
