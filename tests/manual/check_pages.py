@@ -23,7 +23,9 @@ def page():
         pytest.skip("needs Chromium on PATH, or named by WORKBENCH_BROWSER")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=find_browser())
-        yield browser.new_page(viewport={"width": 1366, "height": 768}, offline=True)
+        page = browser.new_page(viewport={"width": 1366, "height": 768}, offline=True)
+        page.set_default_timeout(180_000)  # in CI, the other tests have the cores first
+        yield page
         browser.close()
 
 
