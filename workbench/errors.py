@@ -21,6 +21,10 @@ class WorkbenchError(Exception):
 class RankError(WorkbenchError):
     """A rank crashed or was killed. The message holds its traceback, if it has one."""
 
+    def _render_traceback_(self) -> list[str]:
+        """For IPython, which would put the lines that only waited for the rank above its error."""
+        return [f"\x1b[31m{type(self).__name__}\x1b[0m: {self}"]
+
 
 class WorkerLost(RankError):
     """A process that read ahead for a rank has died."""

@@ -1,94 +1,176 @@
-import dataclasses
+import contextlib
+import json
 
-import pandas as pd
 import pytest
+import torch
+from run_folders import RELEASED, log, write_run
 from views.shown import charts, click, markup, text
 
+import workbench as wb
+from workbench.launching.background import what_is_saved
+from workbench.runs.crash import Crash
+from workbench.runs.records import Record, RecordFile
 from workbench.views import live
+from workbench.views.chart import PADDING
 
 
-@dataclasses.dataclass
-class FakeRun:
-    name: str = "tiny"
-    state: str = "running"
-    progress: float = 0.0
-    restarts: int = 0
-    waiting: bool = False
-    error: str | None = None
-    scores: dict = dataclasses.field(default_factory=dict)
-    rows: list = dataclasses.field(default_factory=list)
-    stops: list = dataclasses.field(default_factory=list)
-
-    def metrics(self):
-        return pd.DataFrame(self.rows)
-
-    def on_poll(self, callback):
-        self.poll = callback
-
-    def stop(self, wait=True):
-        self.stops.append(wait)
+@pytest.fixture(autouse=True)
+def working_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
 
 @pytest.fixture
-def run():
-    return FakeRun()
+def going():
+    """A folder that counts as running, and a function that ends it in a given state."""
+    folder = write_run("runs/tiny-1", state="running", nproc=2)
+    with contextlib.ExitStack() as lock:
+        lock.enter_context(folder.locked())
+
+        def end(state):
+            folder.write_status(state=state, nproc=2, restarts=0)
+            lock.close()
+
+        yield folder, end
 
 
-def test_it_follows_a_run_to_its_scores(run):
-    view = live.RunView(run)
+def view_of(folder):
+    return live.RunView(wb.Run(folder.path))
+
+
+def test_it_follows_a_run_to_its_scores(going):
+    folder, end = going
+    view = view_of(folder)
     assert "Waiting for the first update" in text(view)
-    run.rows, run.progress = [{"step": 1, "loss": 4.0}, {"step": 2, "loss": 3.25}], 0.5
-    run.poll()
-    assert "running, 50%" in text(view) and "updates 2 loss 3.25" in text(view)
-    run.rows.append({"step": 4, "loss": 1.0, "valid/wer": 12.5})
-    run.state, run.progress, run.scores = "finished", 1.0, {"valid": {"wer": 12.5}}
-    run.poll()
+    log(folder, 1, loss=4.0, progress=0.25)
+    log(folder, 2, loss=3.25, progress=0.5)
+    view.refresh()
+    assert "running, 50%" in text(view) and "updates 2 time 4.0 s loss 3.25" in text(view)
+    log(folder, 4, loss=1.0, **{"valid/wer": 12.5, "valid/cer": None})
+    end("finished")
+    view.refresh()
     assert "finished, 100%" in text(view) and list(charts(view)) == ["Loss", "WER"]
     assert "valid WER 12.5 %" in text(view)
-    assert view.stop.disabled and view.bar.value == 1
+    assert view.stop.disabled and view.resume.disabled and view.bar.value == 1
 
 
-def test_stop_does_not_block_the_kernel(run):
-    view = live.RunView(run)
+def test_it_names_its_folder_model_and_ranks_and_where_it_began(going):
+    view = view_of(going[0])
+    assert "runs/tiny-1 · model ctc · 2 ranks · new run" in text(view)
+    code = {"the model's code": "Mine with digest 0"}
+    view = view_of(write_run("<b>", [2, 1], identity=code, resumed_from=1200))
+    said = "<b> · model Mine · 1 rank · resumed from update 1,200"
+    assert said in text(view) and "&lt;b&gt; · model Mine" in view._saved()
+    assert "finished, 100%" in view._saved() and "wb-tile" in view._saved()
+    released = text(live.RunView(wb.Run(RELEASED / "run-ctc")))
+    assert "finished, 100%" in released and "new run" not in released
+
+
+def test_stop_does_not_block_the_kernel(going):
+    view = view_of(going[0])
     click(view, "Stop")
-    assert run.stops == [False] and "stopping" in text(view) and view.stop.disabled
+    assert going[0].stop.exists() and "stopping" in text(view) and view.stop.disabled
 
 
-def test_a_blocked_kernel_offers_no_button_that_it_cannot_hear(run):
+def test_a_blocked_kernel_offers_no_button_that_it_cannot_hear(going):
+    run = wb.Run(going[0].path)
+    view, seen = live.RunView(run), []
     run.waiting = True
-    view = live.RunView(run)
+    view.refresh()
     assert view.stop.disabled and "interrupt" in text(view)
-    run.waiting = False
-    run.poll()
-    assert not view.stop.disabled and "interrupt" not in text(view)
+    run.on_poll(lambda: seen.append((view.stop.disabled, "interrupt" in text(view))))
+    with pytest.raises(TimeoutError):
+        run.wait(0)
+    assert seen == [(False, False)]
 
 
-def test_a_failure_shows_its_traceback_as_text(run):
-    run.state, run.restarts, run.error = "failed", 2, 'File "<cell>", line 1\nValueError'
-    view = live.RunView(run)
-    assert 'File "<cell>", line 1' in text(view) and "<cell>" not in markup(view)
-    assert "restarts: 2" in text(view)
+def test_resume_says_why_it_is_off_or_why_it_failed(monkeypatch):
+    folder = write_run("run", [2, 1], "stopped")
+    view = view_of(folder)
+    assert view.resume.disabled and "wb.Run('run').resume(train=...)" in text(view)
+    config = json.loads(folder.config.read_text())
+    config["data"]["path"] = "gone"
+    folder.config.write_text(json.dumps(config))
+    view.refresh()
+    assert not view.resume.disabled
+    click(view, "Resume")
+    assert "Could not resume" in text(view) and "gone" in text(view) and not view.resume.disabled
 
 
-def test_its_timer_ends_with_the_run(run, monkeypatch):
+def test_it_shows_other_runs_that_are_going_and_stops_them(going):
+    first, end = going
+    second = write_run("runs/tiny-2", state="running")
+    write_run("runs/killed", state="running")
+    with second.locked():
+        view = view_of(second)
+        assert text(view).count("Another run is still going") == 1 and "runs/tiny-1" in text(view)
+        click(view, "Stop that run")
+        assert first.stop.exists() and not second.stop.exists()
+        end("stopped")
+        view.refresh()
+        assert "Another run" not in text(view)
+
+
+def test_skipped_updates_warnings_and_prints_are_shown_as_text():
+    folder = write_run("run", [3], nproc=2)
+    log(folder, 20, loss=1, skipped=8)
+    folder.add_warning(Record(1, "warning", ("of an earlier launch",), 0, time=1))
+    for said in ("<i>twice", "<i>twice", "\udc80 second", "third", "fourth"):
+        folder.add_warning(Record.of("warning", said, 0))
+    for line in range(20):
+        RecordFile(folder.prints).append(Record.of("print", f"\x1b[1m<u>{line}.", 1))
+    view = view_of(folder)
+    assert "finished, 100%, 8 of 20 updates skipped" in text(view)
+    assert view.bar.style.bar_color == PADDING
+    assert "<i>twice ? second third All 4 warnings" in text(view) and "earlier" not in text(view)
+    assert "rank 1: <u>12. rank 1: <u>13." in text(view) and "<u>11." not in text(view)
+    assert "<i>" not in markup(view) and "<u>" not in markup(view)
+    assert repr(wb.Run("run")) == "<Run ctc: finished, 8 of 20 updates skipped>"
+
+
+def test_a_failure_shows_the_exception_and_the_users_line_before_all_else():
+    folder = write_run("run", [2, 1])
+    try:
+        torch.nn.Linear(2, 2)(torch.ones(3, 3))  # <the> mistake
+    except RuntimeError as error:
+        crash = Crash.of(error, 1)
+    fields = {name: getattr(crash, name) for name in Crash.__struct_fields__}
+    report = crash.report(what_is_saved(folder))
+    folder.write_status(state="failed", restarts=2, error=report, crash=fields)
+    view = view_of(folder)
+    order = ["on rank 1: RuntimeError: mat1", "test_live.py, line", "# <the> mistake"]
+    order += ["Full traceback", "linear.py", "updates 2"]
+    places = [text(view).index(part) for part in order]
+    assert places == sorted(places) and "restarts: 2" in text(view)
+    assert "<the>" not in markup(view) and "linear.py" not in markup(view).partition("<details>")[0]
+
+
+def test_a_failure_without_an_exception_shows_its_reason():
+    view = view_of(write_run("run", state="failed", error="no <room>\nat all"))
+    assert "The run failed: no <room> at all" in text(view)
+
+
+def test_its_timer_ends_with_the_run(going, monkeypatch):
     timers = []
-    monkeypatch.setattr(live, "later", lambda _, action: timers.append(action))
-    view = live.RunView(run)
+    monkeypatch.setattr(live, "later", lambda _, action: timers.append(action) or True)
+    view = view_of(going[0])
+    view.refresh()
     timers.pop()()
-    run.state = "stopped"
+    going[1]("stopped")
     timers.pop()()
     assert not timers and "stopped" in text(view)
 
 
-def test_its_text_is_constant_and_its_picture_is_not(run):
+def test_its_text_is_constant_and_its_picture_is_not(going):
+    run = wb.Run(going[0].path)
     before = live.run_view(run)
-    run.rows = [{"step": 1, "loss": 4.0}]
+    log(going[0], 1, loss=4.0)
     after = live.run_view(run)
     assert before["text/plain"] == after["text/plain"] and before["image/png"] != after["image/png"]
 
 
-@pytest.mark.parametrize(("waited", "said"), [(0.8, True), (0.3, False)])
-def test_it_says_when_a_run_mostly_waits_for_data(run, waited, said):
-    rows = [dict.fromkeys(("step", "seconds", "loss"), k) for k in range(1, 21)]
-    run.metrics = lambda: pd.DataFrame(rows).assign(wait_seconds=waited)
-    assert ("waits for data 80% of the time. Raise data.workers" in text(live.RunView(run))) == said
+@pytest.mark.parametrize(("waited", "said"), [(1.6, True), (0.6, False)])
+def test_it_says_when_a_run_mostly_waits_for_data(waited, said):
+    folder = write_run("run")
+    for step in range(1, 21):
+        log(folder, step, loss=1, wait_seconds=waited)
+    assert ("waits for data 80% of the time. Raise data.workers" in text(view_of(folder))) == said

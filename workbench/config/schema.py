@@ -258,6 +258,8 @@ class Config(Section, frozen=True):
     nonfinite: Literal["skip", "error"] = "skip"
     dry_run: bool = True
     log_every: Count = 10
+    #: Also write the metrics as event files, in the run folder's tensorboard/.
+    tensorboard: bool = False
     valid_every: Count = 1
     #: Validate every so many updates, instead of by epochs.
     valid_steps: Count | None = None

@@ -9,12 +9,14 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from workbench.errors import WorkbenchError, warn, warnings_to
+import msgspec
+
+from workbench.errors import RankError, WorkbenchError, warn, warnings_to
 from workbench.launching.scratch import Scratch
 from workbench.launching.supervisor import Supervisor
 from workbench.progress import say
 from workbench.runs.folder import RunFolder, RunIdentity
-from workbench.runs.records import Record, RecordFile
+from workbench.runs.records import Record
 
 READY = "ready"
 
@@ -30,11 +32,14 @@ def supervise(
         )
 
     def pass_on(warning: Record) -> None:
-        with contextlib.suppress(OSError):
-            RecordFile(folder.warnings).append(warning)
+        folder.add_warning(warning)
         warn(warning.message)
 
-    supervisor.on_warning, config = pass_on, identity.config
+    def note_restart(reason: str) -> None:
+        folder.add_warning(Record.of("note", reason))
+        say(reason)
+
+    supervisor.on_warning, supervisor.on_restart, config = pass_on, note_restart, identity.config
     with folder.locked():
         folder.take(identity)
         report("running")
@@ -47,20 +52,20 @@ def supervise(
                 folder.stop,
             )
         except WorkbenchError as error:
-            failure = type(error)(error, _what_is_saved(folder, error))
+            crash, saved = supervisor.crash, what_is_saved(folder)
+            failure = type(error)(error, f". {saved}" if saved else "")
+            failure = RankError(crash.report(saved)) if crash else failure
             with contextlib.suppress(WorkbenchError):  # the error may be a full disk
-                report("failed", error=str(failure))
+                report("failed", error=str(failure), crash=msgspec.to_builtins(crash))
             raise failure from None
         report("finished" if finished else "stopped")
         folder.stop.unlink(missing_ok=True)
         return bool(finished)
 
 
-def _what_is_saved(folder: RunFolder, error: WorkbenchError) -> str:
-    if not (step := max(folder.checkpoints(), default=0)):
-        return ""
-    after_traceback = str(error).endswith("\n")
-    return f"{'' if after_traceback else '. '}The run is saved up to update {step:,}."
+def what_is_saved(folder: RunFolder) -> str:
+    step = max(folder.checkpoints(), default=0)
+    return f"The run is saved up to update {step:,}." if step else ""
 
 
 @contextlib.contextmanager

@@ -11,7 +11,6 @@ from workbench.batching.strategy import Strategy, require_strategy
 from workbench.config.load import ConfigLike
 from workbench.errors import WorkbenchError, require_int
 from workbench.files import PathLike
-from workbench.launching.launch import launch
 from workbench.launching.run import Run
 from workbench.launching.supervisor import threads_for
 from workbench.progress import progress
@@ -67,9 +66,9 @@ def race(
                 if len(runs) >= parallel:
                     _curve(runs[-parallel])
                 folder = Path(out or scratch, re.sub(r"\W+", "-", f"{number}-{name}-seed{seed}"))
-                runs.append(
-                    launch(config, strategy=strategies[name], seed=seed, out=folder, **options)
-                )
+                # Not through `launch`, which would warn of the race's other runs.
+                own = {"strategy": strategies[name], "seed": seed, "out": folder}
+                runs.append(Run._launched(dict(config=config, **own, **options)))
             curves = [
                 _curve(run).assign(strategy=name, seed=seed)
                 for run, (seed, (_, name)) in zip(runs, entries, strict=True)

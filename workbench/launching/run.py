@@ -1,5 +1,6 @@
 """The handle of a run. It knows only what the run folder says, so any process can have one."""
 
+import builtins
 import contextlib
 import time
 from collections.abc import Callable, Iterable
@@ -8,10 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 from workbench.batching.plan import Plan
 from workbench.corpus.corpus import Corpus
-from workbench.errors import RankError, WorkbenchError, warn
-from workbench.files import PathLike, write_whole
-from workbench.launching.supervisor import Process
+from workbench.errors import RankError, WorkbenchError, require_choice, warn
+from workbench.files import PathLike
+from workbench.launching.other_runs import still_going_warning
+from workbench.launching.starting import CONFIG_KEYS, Started, start
+from workbench.launching.stored_launch import resume_obstacle, stored_arguments
+from workbench.runs.comparing import listing
 from workbench.runs.folder import RunFolder
+from workbench.runs.history import last_scores, metrics_table
 from workbench.runs.records import RecordFile
 
 if TYPE_CHECKING:
@@ -22,16 +27,16 @@ if TYPE_CHECKING:
 _POLL_SECONDS = 0.1
 _POLLS_BETWEEN_REDRAWS = 10
 _MOST_WARNINGS = 10
-_COLUMNS = (
-    *("step", "epoch", "progress", "seconds", "ranks", "rate"),
-    *("loss", "frames_per_second", "padding", "wait_seconds"),
+_RESUME_ARGUMENTS = (
+    *("nproc", "train", "train_target", "valid", "valid_target", "mode", "set", "strategy"),
+    *("model", "detach", "callback", *CONFIG_KEYS),
 )
 
 
 class Run:
     """A training, running or not. `launch` returns one, and ``Run(folder)`` reattaches.
 
-    In a notebook it shows itself with live curves, progress and a stop button.
+    In a notebook it shows itself with live curves, warnings, and Stop and Resume buttons.
 
     Attributes:
         folder: the run folder.
@@ -43,24 +48,41 @@ class Run:
         self.folder = self._files.path
         self.name = self._files.read_config().name
         self.plan: Plan | None = None
-        self._process: Process | None = None
-        self._detached = True
+        # If this handle has launched the run: what that started, and its arguments.
+        self._started: Started | None = None
+        self._arguments: dict[str, Any] = {}
         self._warnings = RecordFile(self._files.warnings)
         # Whether `wait` is blocking the kernel, which then hears no button.
         self.waiting = False
-        self._watchers: list[Callable[[], object]] = []
+        self._watchers: builtins.list[Callable[[], object]] = []
+
+    @classmethod
+    def _launched(cls, arguments: dict[str, Any]) -> "Run":
+        started = start(**arguments)
+        return cls(started.folder.path)._follow(started, arguments)
+
+    def _follow(self, started: Started, arguments: dict[str, Any]) -> "Run":
+        self._started, self.plan, self._warnings = started, started.plan, started.warnings
+        self._arguments = arguments | {"set": dict(arguments.get("set") or {})}
+        return self
+
+    @staticmethod
+    def list(folder: PathLike = "runs") -> "pd.DataFrame":
+        """A row for each run in a folder, or up to three levels below it.
+
+        The columns have its state, its last loss and scores, and the settings in which it
+        differs from the others.
+        """
+        return listing(folder)
 
     @property
     def state(self) -> str:
         """One of "running", "finished", "stopped" and "failed"."""
-        if self._files.in_use:
-            return "running"
-        said = str(self._files.read_status().get("state", "stopped"))
-        return "failed" if said == "running" else said
+        return self._files.state
 
     @property
     def error(self) -> str | None:
-        """Why the run failed, with the rank's traceback if it has one."""
+        """Why the run failed. After an exception: that, your own line, then the traceback."""
         if self.state != "failed":
             return None
         unsaid = "the run's processes were killed; launch it again to resume"
@@ -73,40 +95,58 @@ class Run:
         return float(rows[-1]["progress"]) if rows else 0.0
 
     @property
+    def resumed_from(self) -> int | None:
+        """The update that the last launch went on from: 0 for a new run, None if not recorded."""
+        return self._files.read_launch().resumed_from
+
+    @property
+    def skipped(self) -> int:
+        """How many of the logged updates left the weights unchanged, as for a NaN loss."""
+        rows = self._files.read_metrics()
+        return int(rows[-1].get("skipped", 0)) if rows else 0
+
+    @property
+    def warnings(self) -> builtins.list[str]:
+        """The different warnings since the last launch, oldest first."""
+        began, records = self._files.read_launch().time, RecordFile(self._files.warnings).read_new()
+        return [*dict.fromkeys(str(one.message) for one in records if one.time >= began)]
+
+    @property
+    def prints(self) -> builtins.list[str]:
+        """The latest lines that the model has printed since the last launch. run.log has all."""
+        several = (self._files.read_ranks() or 1) > 1
+        return [
+            f"rank {one.rank}: {one.message}" if several else str(one.message)
+            for one in RecordFile(self._files.prints).read_new()
+        ]
+
+    @property
     def restarts(self) -> int:
         """How often the ranks were started again, since the launch, after one was killed."""
         return int(self._files.read_status().get("restarts", 0))
 
     @property
-    def pids(self) -> list[int]:
+    def pids(self) -> builtins.list[int]:
         """The process ids of the ranks, while they run on this machine."""
         return list(self._files.read_status().get("pids", [])) if self._files.in_use else []
 
     @property
     def scores(self) -> dict[str, dict[str, float]]:
-        """The last validation, by set: ``{"valid": {"wer": 3.1, "cer": 2.4}}``."""
+        """The last validation, by set, as in ``run.scores["valid"]["wer"]``."""
         scores: dict[str, dict[str, float]] = {}
-        for row in self._files.read_metrics():
-            for key in row:
-                if "/" in key:
-                    data, _, score = key.rpartition("/")
-                    scores.setdefault(data, {})[score] = row[key]
+        for key, value in last_scores(self._files.read_metrics()).items():
+            data, _, score = key.rpartition("/")
+            scores.setdefault(data, {})[score] = value
         return scores
 
     def metrics(self) -> "pd.DataFrame":
         """A row for each logged update. Scores are in columns such as "valid/wer"."""
-        import pandas as pd
-
-        by_step: dict[int, dict[str, Any]] = {}
-        for row in self._files.read_metrics():
-            by_step.setdefault(row["step"], {}).update(row)
-        scores = dict.fromkeys(key for row in by_step.values() for key in row if "/" in key)
-        return pd.DataFrame(list(by_step.values()), columns=[*_COLUMNS, *scores])
+        return metrics_table(self._files)
 
     def wait(self, timeout: float | None = None, *, step: int | None = None) -> "Run":
         """Block until the run ends, or has logged update `step`. A failure raises its error.
 
-        The ranks' first warnings are repeated here; warnings.jsonl has them all.
+        The ranks' first warnings are repeated here; `warnings` has them all.
         Interrupting the wait stops the run too, unless it is detached. `timeout` is in seconds,
         and leaves the run going.
         """
@@ -114,26 +154,58 @@ class Run:
         try:
             self._poll(timeout, step)
         except KeyboardInterrupt:
-            if not self._detached:
+            if self._started and not self._started.detached:
                 self.stop()
             raise
         finally:
             self.waiting = False
             self._notify()
-        for record in self._warnings.read_new()[:_MOST_WARNINGS]:
+        unsaid = [record for record in self._warnings.read_new() if record.level == "warning"]
+        for record in unsaid[:_MOST_WARNINGS]:
             warn(record.message)
         if error := self.error:
             raise RankError(error)
         return self
 
     def stop(self, wait: bool = True) -> "Run":
-        """Save a checkpoint and end. Launching again with the same folder goes on from there."""
-        if self._files.in_use:
-            write_whole(self._files.stop, "")
+        """Save a checkpoint and end. `resume` goes on from there."""
+        self._files.ask_to_stop()
         if wait:
             self._poll(None, None)
             self._notify()
         return self
+
+    def resume(self, **changes: Any) -> "Run":
+        """Go on from the last checkpoint, in the same folder, and return this handle.
+
+        The handle that `launch` returned uses the same arguments again. One from ``Run(folder)``
+        uses the folder's config, and asks for any corpus or model that was given as an object.
+
+        Args:
+            changes: arguments of `launch`, such as ``max_steps=2000``, ``nproc=4`` or
+                ``train=corpus``. The keys of `set` are added to the earlier ones.
+        """
+        for name in changes:
+            require_choice("argument of resume", name, _RESUME_ARGUMENTS)
+        if self.state == "running":
+            raise WorkbenchError(f"the run in {self.folder} is still going; stop() it first")
+        self._poll(None, None)
+        before = self._arguments or stored_arguments(self._files, changes)
+        if "model" in changes and callable(before["config"]):  # it was the first argument
+            changes["config"] = changes.pop("model")
+        keys = dict(changes.get("set") or {})
+        arguments = {name: v for name, v in before.items() if CONFIG_KEYS.get(name) not in keys}
+        arguments |= changes | {"set": before.get("set", {}) | keys, "out": self.folder}
+        self._follow(start(**arguments), arguments)
+        if advice := still_going_warning(self._files):
+            warn(advice)
+        self._notify()
+        return self
+
+    @property
+    def resume_obstacle(self) -> str | None:
+        # Why `resume` would need arguments, which a button cannot give.
+        return None if self._arguments else resume_obstacle(self._files, {})
 
     def average(
         self,
@@ -175,7 +247,10 @@ class Run:
         return export(self._files, Path(folder).expanduser().absolute(), checkpoint, merge, model)
 
     def __repr__(self) -> str:
-        return f"<Run {self.name}: {self.state}>"
+        said = self.state
+        if skipped := self.skipped:
+            said += f", {skipped:,} of {self._files.read_metrics()[-1]['step']:,} updates skipped"
+        return f"<Run {self.name}: {said}>"
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, Any]:
         from workbench.views.live import run_view
@@ -197,9 +272,11 @@ class Run:
             if (polls := polls + 1) % _POLLS_BETWEEN_REDRAWS == 0:
                 self._notify()
         else:
-            if self._process:
+            if self._started:
                 with contextlib.suppress(OSError):
-                    self._process.wait()
+                    self._started.process.wait()
+        if self._started and self._started.follower:
+            self._started.follower.catch_up()
 
     def _notify(self) -> None:
         for callback in self._watchers:

@@ -1,12 +1,14 @@
 """The temporary folder through which a launcher, its supervisor and the ranks pass their files."""
 
 import contextlib
+import marshal
 import os
 import pickle
 import tempfile
+import types
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import cloudpickle
 import msgspec
@@ -14,6 +16,7 @@ import numpy as np
 
 from workbench.arrays import Strings, strings
 from workbench.errors import WorkbenchError
+from workbench.runs.crash import cells_among, remember_cells
 from workbench.runs.pulse import Beat
 from workbench.runs.records import RecordFile
 
@@ -34,8 +37,17 @@ def _needing_room() -> Iterator[None]:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: BinaryIO) -> None:
+        super().__init__(file)
+        #: Where the code that it has sent was written.
+        self.code_files: set[str] = set()
+
     def reducer_override(self, value: object) -> Any:
-        """A column of text goes as one block, since pickle would keep track of every string."""
+        if isinstance(value, types.CodeType):
+            # cloudpickle would drop the name of its file, which a traceback needs.
+            self.code_files.add(value.co_filename)
+            return marshal.loads, (marshal.dumps(value),)
+        # A column of text goes as one block, since pickle would keep track of every string.
         if isinstance(value, np.ndarray) and value.dtype.kind == "T" and value.ndim == 1:
             return _column, (msgspec.msgpack.encode(value.tolist()),)
         return super().reducer_override(value)
@@ -57,7 +69,8 @@ class Scratch:
     def write(self, name: str, value: object) -> None:
         with _needing_room(), (self.path / name).open("wb") as file:
             try:
-                _Pickler(file).dump(value)
+                (pickler := _Pickler(file)).dump(value)
+                pickle.dump(cells_among(pickler.code_files), file)
             except (TypeError, pickle.PicklingError) as error:
                 raise WorkbenchError(
                     f"cannot send the job to its ranks: {error}. A model, source, tokenizer or "
@@ -66,7 +79,9 @@ class Scratch:
 
     def read(self, name: str) -> Any:
         with (self.path / name).open("rb") as file:
-            return pickle.load(file)
+            value = pickle.load(file)
+            remember_cells(pickle.load(file))  # so that a traceback can show their lines
+        return value
 
     def redirect_output(self) -> None:
         """To the file that was written as "log", if there is one."""

@@ -20,6 +20,7 @@ from workbench.launching.scratch import GIVE_UP, GO, STOP, Scratch
 from workbench.launching.watchdog import STOP_SECONDS
 from workbench.messages import Message, Settings
 from workbench.progress import say
+from workbench.runs.crash import Crash
 from workbench.runs.pulse import SLOW_SECONDS, Watch
 from workbench.runs.records import Record
 
@@ -44,6 +45,9 @@ class Supervisor:
         self.stop, self.kill = threading.Event(), threading.Event()
         #: Gets each warning of a rank. By default it is warned of again, in this process.
         self.on_warning: Callable[[Record], None] = lambda record: warn(record.message)
+        self.on_restart: Callable[[str], None] = say
+        #: The exception on a rank that `run` has raised, if any.
+        self.crash: Crash | None = None
         self._ranks: list[Process] = []
         self._errors: list[Record] = []
 
@@ -86,7 +90,7 @@ class Supervisor:
                 used = f"{loss}, and all {max_restarts} restarts (max_restarts) are used; "
                 raise RankError(used, advice)
             self.restarts += 1
-            say(f"{loss}; restart {self.restarts} of {max_restarts}")
+            self.on_restart(f"{loss}; restart {self.restarts} of {max_restarts}")
             self._start()
 
     def _loss(self, codes: list[int | None]) -> tuple[str, str]:
@@ -98,6 +102,7 @@ class Supervisor:
             raise WorkbenchError("rank 0 ended without a result; is the temporary folder full?")
         first = min(self._errors, key=lambda record: record.time)  # the others only lost touch
         if first.level != "lost":
+            self.crash = first.crash
             raise first.exception()
         return first.message, _LESS_MEMORY + "data.workers or features.cache_mb"
 

@@ -18,6 +18,7 @@ from workbench.errors import RankError, WorkbenchError, cause_of, some
 from workbench.launching.watchdog import Watchdog
 from workbench.launching.worker import work
 from workbench.loading.workers import end_workers
+from workbench.runs.crash import Crash
 from workbench.runs.folder import RunFolder
 from workbench.runs.pulse import SLOW_SECONDS, Beat, Watch
 from workbench.training.job import BaseJob, Job
@@ -64,7 +65,7 @@ def join_torchrun(prepare: Callable[[], BaseJob]) -> tuple[Any, bool]:
         if isinstance(job := pickle.loads(group.share(payload)), WorkbenchError):
             raise job
         peers.stall_seconds = job.config.stall_seconds
-        result = work(job, group, watchdog)
+        result = work(job, group, watchdog, supervised=False)
         peers.report("finished" if result else "stopped")
         return result, not group.rank
 
@@ -108,19 +109,22 @@ class _Peers:
         except BaseException as error:
             self.watchdog.close()
             earlier = None if isinstance(error, WorkbenchError) else _first_end(self._read())
-            self._fail(earlier or f"rank {self._rank} failed: {cause_of(error)}")
+            explained = earlier or isinstance(error, WorkbenchError)
+            crash = None if explained else Crash.of(error, self._rank)
+            self._fail(earlier or f"rank {self._rank} failed: {cause_of(error)}", crash)
             if earlier:
                 raise RankError(earlier) from None
             raise
         self.watchdog.close()
 
-    def report(self, state: str, **more: str) -> None:
+    def report(self, state: str, **more: Any) -> None:
         if self.folder:
             self.folder.write_status(state=state, nproc=self._size, **more)
 
-    def _fail(self, reason: str) -> None:
+    def _fail(self, reason: str, crash: Crash | None = None) -> None:
         with contextlib.suppress(WorkbenchError):  # the reason may be a full disk
-            self.report("failed", error=reason)
+            error = crash.report() if crash else reason
+            self.report("failed", error=error, crash=msgspec.to_builtins(crash))
         self._write(Beat(ended=reason.encode(errors="replace").decode()))
 
     def _conclude(self, reason: str | None) -> int:

@@ -12,7 +12,6 @@ import shutil
 import signal
 import sys
 import threading
-import traceback
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,14 +20,15 @@ from workbench.errors import WorkbenchError, WorkerLost, warnings_to
 from workbench.files import write_whole
 from workbench.launching.scratch import GIVE_UP, GO, Attempt, Scratch
 from workbench.launching.watchdog import Watchdog, exit_now
-from workbench.runs.records import Level, Record
+from workbench.runs.output import recording
+from workbench.runs.records import Record
 
 if TYPE_CHECKING:
     from workbench.training.group import Group
     from workbench.training.job import BaseJob
 
 
-def work(job: "BaseJob", group: "Group", watchdog: Watchdog) -> Any:
+def work(job: "BaseJob", group: "Group", watchdog: Watchdog, *, supervised: bool) -> Any:
     """Whether a training finished, or an evaluation's results."""
     import torch
 
@@ -46,7 +46,10 @@ def work(job: "BaseJob", group: "Group", watchdog: Watchdog) -> Any:
     if isinstance(job, EvalJob):
         return evaluate_on_rank(job, group)
     assert isinstance(job, Job)
-    with naming_lost_workers(group.rank):
+    with contextlib.ExitStack() as stack:
+        if supervised or not group.rank:  # other machines need not have the folder
+            stack.enter_context(recording(job.folder, group.rank, supervised=supervised))
+        stack.enter_context(naming_lost_workers(group.rank))
         training = Training(job, group, watchdog.stop, validate)
         watchdog.rescue = training.abandon
         return training.run()
@@ -81,11 +84,11 @@ def _obey_supervisor(watchdog: Watchdog, go: threading.Event, scratch: Scratch) 
 def main(attempt: Attempt) -> None:
     rank, scratch, code = int(os.environ["RANK"]), Scratch(attempt.path.parent), 0
 
-    def report(level: Level, said: object) -> int:
+    def report(record: Record) -> int:
         try:
-            attempt.records.append(Record.of(level, said, rank))
+            attempt.records.append(record)
         except OSError:  # the disk is full
-            print(f"{level}: {said}", file=sys.stderr)
+            print(f"{record.level}: {record.message}", file=sys.stderr)
         return 1
 
     def conclude(reason: str | None) -> int:
@@ -106,16 +109,16 @@ def main(attempt: Attempt) -> None:
             from workbench.training.group import joined
         go.wait()
         scratch.redirect_output()
-        with warnings_to(functools.partial(report, "warning")):
+        with warnings_to(lambda warning: report(Record.of("warning", warning, rank))):
             job = scratch.read("job")
             with joined(attempt.store.as_uri(), watchdog.pulse) as group:
-                result = work(job, group, watchdog)
+                result = work(job, group, watchdog, supervised=True)
                 if not rank:
                     write_whole(attempt.result, pickle.dumps(result))
     except WorkbenchError as error:
-        code = report("lost" if isinstance(error, WorkerLost) else "error", error)
-    except BaseException:
-        code = report("crash", f"rank {rank} failed:\n{traceback.format_exc()}")
+        code = report(Record.of("lost" if isinstance(error, WorkerLost) else "error", error, rank))
+    except BaseException as error:
+        code = report(Record.of_crash(error, rank))
     with contextlib.suppress(RuntimeError):  # of a data worker that ends meanwhile
         watchdog.close()
     exit_now(code)

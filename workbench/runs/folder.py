@@ -6,6 +6,7 @@ import json
 import platform
 import re
 import shutil
+import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,6 +26,8 @@ from workbench.files import PathLike, require_version, write_whole
 from workbench.messages import Option, Settings
 from workbench.models.build import task_of
 from workbench.models.tasks import BUILT_IN, Task
+from workbench.runs.crash import Crash
+from workbench.runs.records import Record, RecordFile
 
 #: Of the folder as a whole: its file names, run.json, status.json and metrics.jsonl.
 VERSION = 1
@@ -32,6 +35,22 @@ _CODE = "the model's code"
 _FROM_WEIGHTS = ". A new run can start from a sound checkpoint, as model=wb.load_model(folder, ...)"
 _LOST = ". If the corpus has only lost items, skip them with a higher data.max_bad_share"
 _LONGER = ". The OneCycle and Linear schedules are shaped by epochs"
+
+
+class Launch(msgspec.Struct, frozen=True):
+    """How a run was last started, as launch.json has it."""
+
+    version: int = 1
+    mode: str = "training"
+    #: The arguments that were objects which config.json cannot rebuild, such as "train".
+    objects: tuple[str, ...] = ()
+    #: Whether a strategy was passed, rather than taken from the config.
+    strategy_given: bool = False
+    #: Of the corpus's input lengths.
+    unit: str | None = None
+    time: float = 0.0
+    #: The update that it went on from: 0 for a new run, and None where that was not recorded.
+    resumed_from: int | None = None
 
 
 class RunIdentity(NamedTuple):
@@ -46,6 +65,7 @@ class RunIdentity(NamedTuple):
     #: For a new run; and those that a resumed one writes too.
     files: dict[Path, bytes | CMVN | CostModel]
     kept: dict[Path, bytes]
+    launch: Launch
 
 
 class RunFolder:
@@ -58,11 +78,20 @@ class RunFolder:
         self.metrics, self.status = self.path / "metrics.jsonl", self.path / "status.json"
         self.log, self.stop = self.path / "run.log", self.path / "stop"
         self.cost = self.path / "batching-cost.json"
-        self.warnings = self.path / "warnings.jsonl"
+        self.warnings, self.prints = self.path / "warnings.jsonl", self.path / "prints.jsonl"
+        self.launch, self.tensorboard = self.path / "launch.json", self.path / "tensorboard"
         self.best, self.bad_items = self.path / "best.pt", self.path / "bad_items.jsonl"
         self.items, self.labels = self.path / "items.npz", self.path / "labels.npz"
         self.pretrained = self.path / "pretrained"
         self._lock = self.path / "run.lock"
+
+    @property
+    def short_path(self) -> str:
+        """From the working folder, if it lies inside that."""
+        with contextlib.suppress(ValueError, OSError):
+            if (inside := self.path.relative_to(Path.cwd())).parts:
+                return inside.as_posix()
+        return str(self.path)
 
     def checkpoint(self, step: int) -> Path:
         return self.path / "checkpoints" / f"step-{step:09}.pt"
@@ -118,6 +147,55 @@ class RunFolder:
     def write_status(self, **status: Any) -> None:
         write_whole(self.status, json.dumps(status, indent=1))
 
+    @property
+    def state(self) -> str:
+        if self.in_use:
+            return "running"
+        said = str(self.read_status().get("state", "stopped"))
+        return "failed" if said == "running" else said
+
+    def read_crash(self) -> Crash | None:
+        fields = self.read_status().get("crash")
+        return Crash(**fields) if fields else None
+
+    def read_launch(self) -> Launch:
+        """It only describes the run, so a folder can do without it."""
+        try:
+            launch = msgspec.json.decode(self.launch.read_bytes(), type=Launch)
+        except (OSError, msgspec.DecodeError):
+            return Launch()
+        require_version(self.launch, launch.version, Launch().version)
+        return launch
+
+    def write_launch(self, launch: Launch) -> None:
+        write_whole(self.launch, msgspec.json.format(msgspec.json.encode(launch), indent=1))
+
+    def read_ranks(self) -> int | None:
+        """Of the last launch."""
+        ranks: int | None = self.read_status().get("nproc")
+        return ranks or next((row["ranks"] for row in self.read_metrics()[-1:]), None)
+
+    def read_own_model(self) -> str | None:
+        """The name of the user's class or function, whose code is not stored."""
+        code: str = self.read_record()["identity"][_CODE]
+        return None if code == BUILT_IN else code.partition(" ")[0]
+
+    def read_model_name(self) -> str:
+        config = self.read_config()
+        return self.read_own_model() or config.model.pretrained or config.name
+
+    def read_unit(self) -> str:
+        """Of its corpus's input lengths."""
+        model, unit = self.read_config().model, self.read_launch().unit
+        text = model.input == "tokens" or model.type == "LM"
+        if model.pretrained:  # only a speech model has a feature extractor
+            text = not any(self.pretrained.glob("*processor_config.json"))
+        return unit or ("tokens" if text else "frames")
+
+    def add_warning(self, record: Record) -> None:
+        with contextlib.suppress(OSError):  # a full disk is reported by what cannot do without
+            RecordFile(self.warnings).append(record)
+
     def read_metrics(self) -> list[dict[str, Any]]:
         lines = self.metrics.read_bytes().split(b"\n") if self.metrics.is_file() else []
         rows = []
@@ -155,12 +233,17 @@ class RunFolder:
             return isinstance(error, _InUse)
         return False
 
+    def ask_to_stop(self) -> None:
+        if self.in_use:
+            write_whole(self.stop, "")
+
     def require_room_for(self, identity: RunIdentity) -> None:
         """Refuse a folder that holds a different run, or someone's own files under our names."""
         if not self.record.is_file():
             ours = self.config, self.tokenizer, self.metrics, self.status, self.stop, self.cmvn
             taken = [*ours, self.source_tokenizer, self.cost, self.warnings, self.best]
             taken += [self.bad_items, self.items, self.labels, self.pretrained]
+            taken += [self.launch, self.prints]
             taken += self.checkpoints().values()
             if names := [path.name for path in taken if path.exists()]:
                 raise WorkbenchError(
@@ -235,7 +318,10 @@ class RunFolder:
             replace(identity.config, allow_changed_code=False, model=model)
         )
         write_whole(self.config, msgspec.json.format(config, indent=1))
-        for leftover in [self.stop, *self.path.glob(".*.partial"), *self.path.glob("*/.*.partial")]:
+        saved = max(self.checkpoints(), default=0)
+        self.write_launch(replace(identity.launch, time=time.time(), resumed_from=saved))
+        partial = [*self.path.glob(".*.partial"), *self.path.glob("*/.*.partial")]
+        for leftover in [self.stop, self.prints, *partial]:
             leftover.unlink(missing_ok=True)
 
 

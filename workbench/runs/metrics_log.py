@@ -3,13 +3,15 @@
 import collections
 import math
 import time
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from workbench.errors import WorkbenchError
-from workbench.progress import say
+from workbench.runs.folder import RunFolder
+from workbench.runs.history import SEEN, with_data_seen
+from workbench.runs.output import log_line
+from workbench.runs.tensorboard import Events
 from workbench.units import format_seconds
 
 _SECONDS_BETWEEN_LINES = 5
@@ -30,13 +32,26 @@ def data_advice(waited: float, seconds: float) -> str | None:
 class MetricsLog:
     """Rows after the first `size` bytes go, since a resumed run does those updates again."""
 
-    def __init__(self, path: Path, size: int, unit: str) -> None:
-        self._path, self._unit = path, unit
+    def __init__(self, folder: RunFolder, size: int, unit: str, tensorboard: bool) -> None:
+        path = folder.metrics
+        self._folder, self._path, self._unit = folder, path, unit
         self.size = min(size, path.stat().st_size) if path.exists() else 0
         self._sums: dict[str, float] = collections.defaultdict(float)
         self._printed = -math.inf
         self._waited, self._seconds, self._advised = 0.0, 0.0, False
         self._append(b"")
+        self._events = None
+        if tensorboard:
+            self._events = Events(folder.tensorboard, with_data_seen(folder.read_metrics(), unit))
+
+    def data_seen_by(self, seconds: float) -> float:
+        """For a checkpoint of an earlier release, which has the time but not this count."""
+        rows = with_data_seen([*self._folder.read_metrics(), {"seconds": seconds}], self._unit)
+        return float(rows[-1][SEEN[self._unit]])
+
+    def close(self) -> None:
+        if self._events:
+            self._events.close()
 
     def add(self, **amounts: float) -> None:
         """One update's loss, count, frames, cells, wait and seconds, summed over ranks."""
@@ -47,7 +62,7 @@ class MetricsLog:
         if not self._advised and self._seconds > 60:
             self._advised = True
             if advice := data_advice(self._waited, self._seconds):
-                say(advice)
+                log_line(advice)
 
     def write(self, place: dict[str, Any], scores: dict[str, float] | None = None) -> None:
         """A row of the updates since the last one, or of validation scores."""
@@ -55,24 +70,25 @@ class MetricsLog:
         if scores is not None:
             row |= scores
             said = ", ".join(f"{name} {value:.4g}" for name, value in scores.items())
-        elif sums["count"]:
+        else:
+            if sums["count"]:
+                row["loss"] = sums["loss"] / sums["count"]
             row |= {
-                "loss": sums["loss"] / sums["count"],
                 "frames_per_second": sums["frames"] / sums["seconds"],
                 "padding": 1 - sums["frames"] / max(1, sums["cells"]),
                 "wait_seconds": sums["wait"],
             }
-            said = (
-                f"loss {row['loss']:.4g}, {row['frames_per_second']:,.0f} {self._unit}/s, "
-                f"padding {row['padding']:.1%}"
+            said = f"loss {row['loss']:.4g}" if "loss" in row else "skipped"
+            said += (
+                f", {row['frames_per_second']:,.0f} {self._unit}/s, padding {row['padding']:.1%}"
             )
             sums.clear()
-        else:
-            return
         self._append(msgspec.json.encode(row) + b"\n")
+        if self._events:
+            self._events.add(row)
         if scores is not None or time.monotonic() - self._printed > _SECONDS_BETWEEN_LINES:
             self._printed = time.monotonic()
-            say(
+            log_line(
                 f"{row['progress']:4.0%} {format_seconds(row['seconds']):>8}  "
                 f"epoch {row['epoch']}, update {row['step']:,}: {said}"
             )

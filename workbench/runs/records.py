@@ -1,4 +1,4 @@
-"""Warnings and errors as records, which is how they pass from one process to another."""
+"""Warnings, errors and printed lines as records, which pass from one process to another."""
 
 import json
 import time
@@ -10,15 +10,17 @@ import msgspec
 from workbench.errors import RankError, WorkbenchError
 from workbench.files import require_version
 from workbench.messages import Message, Part, parts_of
+from workbench.runs.crash import Crash
 
 VERSION = 1
-Level = Literal["warning", "error", "crash", "lost"]
+Level = Literal["print", "note", "warning", "error", "crash", "lost"]
 
 
-class Record(msgspec.Struct, frozen=True):
+class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     """An "error" is a mistake in the input, and a "crash" is any other exception.
 
-    A rank that "lost" a data worker is started again.
+    A rank that "lost" a data worker is started again. A "note" is a warning that `wait` does
+    not repeat: one that the launch gave itself, one of another library, or a restart.
     """
 
     version: int
@@ -26,10 +28,16 @@ class Record(msgspec.Struct, frozen=True):
     parts: tuple[Part, ...]
     rank: int | None
     time: float
+    crash: Crash | None = None
 
     @classmethod
     def of(cls, level: Level, said: object, rank: int | None = None) -> "Record":
         return cls(VERSION, level, parts_of(said), rank, time.time())
+
+    @classmethod
+    def of_crash(cls, error: BaseException, rank: int) -> "Record":
+        crash = Crash.of(error, rank)
+        return cls(VERSION, "crash", (crash.report(),), rank, time.time(), crash)
 
     @classmethod
     def from_line(cls, line: bytes) -> "Record | None":

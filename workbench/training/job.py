@@ -19,7 +19,7 @@ from workbench.errors import WorkbenchError, plural
 from workbench.features.augment import Augment
 from workbench.files import short_digest
 from workbench.models.tasks import Task
-from workbench.runs.folder import RunFolder, RunIdentity
+from workbench.runs.folder import Launch, RunFolder, RunIdentity
 from workbench.training.preprocessor import Preprocessor
 from workbench.training.strategies import plan_options
 from workbench.training.tokenizers import FINGERPRINTS
@@ -31,7 +31,7 @@ _FREE = (
     *("valid_every", "checkpoint_every", "keep_checkpoints", "keep_epochs", "max_restarts"),
     *("decoding", "data", "valid", "test", "batching", "features.cache_mb", "features.cmvn"),
     *("tokenizer.path", "tokenizer.source_path", "threads", "tf32", "stall_seconds"),
-    *("valid_steps", "best_by", "patience", "allow_changed_code"),
+    *("valid_steps", "best_by", "patience", "allow_changed_code", "tensorboard"),
     *("model.gradient_checkpointing", "model.trust_remote_code"),
 )
 
@@ -76,6 +76,7 @@ class Job(BaseJob):
     augment: Augment | None
     #: Files about the corpus that the folder is still to get.
     kept: dict[Path, bytes]
+    launch: Launch
 
     @property
     def options(self) -> dict[str, Any]:
@@ -103,7 +104,9 @@ class Job(BaseJob):
         measured = {self.folder.cost: cost} if isinstance(cost, CostModel) else {}
         files = self.preprocessor.files(self.folder) | measured
         code = self.task.builder.code_digests()
-        return RunIdentity(self.config, self._settings(), code, largest, files, self.kept)
+        return RunIdentity(
+            self.config, self._settings(), code, largest, files, self.kept, self.launch
+        )
 
     def _settings(self) -> dict[str, str]:
         """What a resumed run must have in common with the one before, as text."""

@@ -10,7 +10,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from msgspec.structs import replace
 
+from workbench.corpus.corpus import hours_of
 from workbench.errors import WorkbenchError, plural, some, warn
 from workbench.loading.collate import Batch
 from workbench.loading.loader import is_bad
@@ -19,8 +21,9 @@ from workbench.loading.state import state_of
 from workbench.loading.workers import deaths_deferred
 from workbench.models.base import Model
 from workbench.models.tasks import cannot_pack
-from workbench.progress import say
+from workbench.runs.history import SEEN
 from workbench.runs.metrics_log import MetricsLog
+from workbench.runs.output import log_line
 from workbench.runs.pulse import SLOW_SECONDS
 from workbench.training import checkpoints
 from workbench.training.bad_items import warn_of_nonfinite_inputs
@@ -67,6 +70,8 @@ class Training:
         self.earlier_best: dict[str, Any] | None = None
         self.reported = set[int]()
         self.seconds = self.epochs_done = 0.0
+        #: The input that all ranks have read so far, in hours of speech or in tokens.
+        self.data_seen = 0.0
         self.scored_at, self.score_due, self.saved, logged = -1, False, True, 0
         self._lock, self._whole = threading.RLock(), True
         # Only rank 0 reads and writes the folder, so machines need not share a disk.
@@ -76,9 +81,15 @@ class Training:
         self.position = self.loader.plan, self.loader.steps_done
         self.divisor = functools.lru_cache(1)(functools.partial(divisor_of, self.model))
         self.divisor(self.loader.plan)
-        self.metrics_log = (
-            None if group.rank else MetricsLog(job.folder.metrics, logged, job.corpus.unit)
-        )
+        self.metrics_log = None if group.rank else self.open_log(logged)
+        if state and self.metrics_log and "data_seen" not in state:
+            self.data_seen = self.metrics_log.data_seen_by(self.seconds)
+
+    def open_log(self, size: int) -> MetricsLog:
+        folder, step = self.job.folder, self.model.updates
+        if step < ((launch := folder.read_launch()).resumed_from or 0):  # the newest was damaged
+            folder.write_launch(replace(launch, resumed_from=step))
+        return MetricsLog(folder, size, self.job.corpus.unit, self.config.tensorboard)
 
     @contextlib.contextmanager
     def _undisturbed(self) -> Iterator[None]:
@@ -99,6 +110,8 @@ class Training:
         finally:
             self.dry_run.close()
             self.loader.close()
+            if self.metrics_log:
+                self.metrics_log.close()
         self.say(self.last_words(finished))
         return finished
 
@@ -140,11 +153,12 @@ class Training:
                 self.pulse.at(f"update {step:,}")
             frames = sum(int(batch.input_lengths.sum()) for batch in batches) * stride
             cells = sum(math.prod(batch.inputs.shape[:2]) for batch in batches) * stride
-            return [frames, cells, waited, len(feed.bad.found), self.stop.is_set()]
+            seen = self.data_in(batches)
+            return [frames, cells, seen, waited, len(feed.bad.found), self.stop.is_set()]
 
         self.pulse.at(f"update {step:,}")
         outcome = self.gradients(batches, meanwhile)
-        frames, cells, wait, bad, stops = outcome.sums
+        frames, cells, seen, wait, bad, stops = outcome.sums
         if bad:
             feed.bad.settle(step)
         if skipped := bool(outcome.nonfinite) or not frames:
@@ -157,6 +171,7 @@ class Training:
             self.skips.add(skipped, not outcome.count)
             self.advance(len(batches))
             self.seconds += (took := time.perf_counter() - began)
+            self.data_seen += seen
             self._whole = True
             if self.metrics_log:
                 self.metrics_log.add(frames=frames, cells=cells, wait=wait, seconds=took)
@@ -165,6 +180,12 @@ class Training:
                 if step == 1 or step % config.log_every == 0 or stops or self.done:
                     self.metrics_log.write(self.place() | {"rate": rate})
         return stops > 0
+
+    def data_in(self, batches: list[Batch]) -> float:
+        """By the corpus's lengths, so that LFR, stretching and padding make no difference."""
+        corpus = self.job.corpus
+        length = sum(int(corpus.input_lengths[batch.indices].sum()) for batch in batches)
+        return float(hours_of(corpus, length) if corpus.unit == "frames" else length)
 
     def advance(self, steps: int) -> None:
         plan, every = self.position[0], self.config.valid_steps
@@ -267,6 +288,7 @@ class Training:
         self.feed.bad.restore(state.get("bad_items", []), functools.partial(is_bad, self.loader))
         self.model.updates = state["step"]
         self.seconds, self.epochs_done = state["seconds"], state["epochs_done"]
+        self.data_seen = state.get("data_seen", 0.0)
         self.scored_at, self.skips = state["scored_at"], Skips(**state.get("skips", {}))
         self.score_due = bool(self.job.sets) and state.get("score_due", False)
         self.earlier_best = state.get("best")
@@ -284,6 +306,7 @@ class Training:
                 "step": step,
                 "loader": state_of(*self.position),
                 "seconds": self.seconds,
+                "data_seen": self.data_seen,
                 "epochs_done": self.epochs_done,
                 "scored_at": self.scored_at,
                 "score_due": self.score_due,
@@ -340,6 +363,8 @@ class Training:
             "progress": self.progress,
             "seconds": self.seconds,
             "ranks": self.group.size,
+            "skipped": self.skips.total + self.skips.empty,
+            SEEN[self.job.corpus.unit]: self.data_seen,
         }
 
     def last_words(self, finished: bool) -> str:
@@ -357,4 +382,4 @@ class Training:
 
     def say(self, message: str) -> None:
         if not self.group.rank:
-            say(message)
+            log_line(message)

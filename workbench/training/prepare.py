@@ -32,7 +32,8 @@ from workbench.files import PathLike
 from workbench.messages import Option
 from workbench.models.build import config_and_model, task_of
 from workbench.models.tasks import Task
-from workbench.runs.folder import RunFolder
+from workbench.runs.folder import Launch, RunFolder
+from workbench.runs.tensorboard import require_tensorboard
 from workbench.training.bad_items import sound_features
 from workbench.training.data_paths import DataLike, as_data, with_data
 from workbench.training.divisor import with_divisor
@@ -49,7 +50,7 @@ from workbench.training.splits import (
     training_set,
     trains,
 )
-from workbench.training.strategies import keys_of, plan_options, settled, strategy_of
+from workbench.training.strategies import fits_a_config, keys_of, plan_options, settled, strategy_of
 
 if TYPE_CHECKING:
     from workbench.models.custom import ModelLike
@@ -72,7 +73,17 @@ def prepare(
     if not trains(mode):
         raise WorkbenchError(f"mode {mode} does not train; pass it to evaluate")
     config, model = config_and_model(source, model, overrides)
+    if config.tensorboard:
+        require_tensorboard()
     train, valid = as_data(train), as_data(valid)
+    objects = {
+        "train": isinstance(train, Corpus),
+        "valid": isinstance(valid, Corpus),
+        "model": model is not None,
+        "strategy": strategy is not None and not fits_a_config(strategy),
+    }
+    names = tuple(name for name, is_object in objects.items() if is_object)
+    launch = Launch(mode=mode, objects=names, strategy_given=strategy is not None)
     config = with_data(config, train, train_target, valid, valid_target)
     # Without a checkpoint, a pretrained model's weights have to come from its source again.
     stored = folder.pretrained if folder.checkpoints() and folder.pretrained.is_dir() else None
@@ -119,6 +130,7 @@ def prepare(
         augment=augment,
         sets={},
         kept=kept.files,
+        launch=msgspec.structs.replace(launch, unit=corpus.unit),
     )
     _require_batches(job, seen if previewed else None)
     sections = evaluation_sets(config, mode)

@@ -78,6 +78,13 @@ def plan_options(keys: Mapping[str, Any]) -> dict[str, Any]:
     return {key: keys[key] for key in PLAN_KEYS if key in keys}
 
 
+def fits_a_config(strategy: Strategy) -> bool:
+    """Whether `keys_of` is enough to rebuild it."""
+    cost = getattr(strategy, "cost", None)
+    known = isinstance(strategy, Imported) or type(strategy) in STRATEGIES.values()
+    return known and (isinstance(cost, CostModel) or not callable(cost))
+
+
 def keys_of(strategy: Strategy, cost_file: Path) -> dict[str, Any]:
     """The section that rebuilds it, once its cost model is saved. A function is only named."""
     if isinstance(strategy, Imported):

@@ -1,35 +1,151 @@
-"""The charts of a training run."""
+"""The charts of one training run, or of several together."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from workbench.views.chart import SERIES, Axis, Chart, Line, column_means
+from workbench.errors import WorkbenchError, require_choice
+from workbench.runs.history import SEEN
+from workbench.views.chart import INK, SERIES, Axis, Chart, Line, Mark, Numbers, Point, column_means
 from workbench.views.headlines import SCORES
 
+if TYPE_CHECKING:
+    import pandas as pd
 
-def curve_charts(metrics: Any) -> list[Chart]:
+_MOST_POINTS = 300
+#: These can begin far above where they settle, and can fall through several powers of ten.
+_UNBOUNDED = ("loss", "perplexity")
+#: A first spike lies within this share of a run, and is over twice as high as all that follows.
+_BEGINNING = 0.05
+#: The largest value over the smallest, from which an axis is logarithmic.
+_LOG_RATIO = 20
+
+
+class _Curve(NamedTuple):
+    x: Numbers
+    y: Numbers
+    colour: str
+    label: str
+
+
+class _Along(NamedTuple):
+    """What an x axis shows: a column of the metrics, divided by `unit`."""
+
+    column: str
+    unit: float
+    label: str
+
+
+def curve_charts(metrics: "pd.DataFrame", by: str = "update") -> list[Chart]:
     """From a run's metrics: the loss, then a chart for each kind of score, such as "valid/wer"."""
-    groups: dict[str, list[str]] = {"loss": ["loss"] if "loss" in metrics else []}
-    for column in metrics.columns:
-        if "/" in column:
-            groups.setdefault(column.rpartition("/")[2], []).append(column)
-    charts = []
-    for score, columns in groups.items():
-        lines = []
-        for i, column in enumerate(columns):
-            steps, values = metrics[["step", column]].to_numpy(float, na_value=np.nan).T
-            known = np.isfinite(values)
-            if known.any():
-                x, y = (column_means(side[known], 300)[1] for side in (steps, values))
-                name = column.rpartition("/")[0] or "train"
-                colour = SERIES[(i + (score != "loss")) % len(SERIES)]
-                lines.append(Line(x, y, colour, name, dots=len(x) < 30))
-        if lines or score == "loss":
-            every = np.concatenate([[0], *(line.y for line in lines)])
-            last = max([1, *(line.x[-1] for line in lines)])
-            name, unit = SCORES.get(score, (score.capitalize(), ""))
-            label = f"{name} ({unit})" if unit else name
-            y_axis = Axis(label, every.min(), every.max() * 1.05 or 1, "number")
-            charts.append(Chart(name, Axis("updates", 0, last), y_axis, lines))
+    along = _along({"the table": metrics}, by)
+    groups: dict[str, list[_Curve]] = {"loss": []}
+    for column in _columns(metrics):
+        data, _, score = column.rpartition("/")
+        curves = groups.setdefault(score, [])
+        colour = SERIES[(len(curves) + (score != "loss")) % len(SERIES)]
+        curves.append(_Curve(*_points(metrics, along, column), colour, data or "train"))
+    return [_chart(_name(score), score, curves, along) for score, curves in groups.items()]
+
+
+def compared_charts(runs: Mapping[str, "pd.DataFrame"], by: str) -> list[Chart]:
+    """A chart for the loss and for each set's scores, with a line for each run that has them."""
+    along, charts = _along(runs, by), []
+    for column in dict.fromkeys(["loss", *(c for one in runs.values() for c in _columns(one))]):
+        curves = [
+            _Curve(*_points(metrics, along, column), SERIES[i % len(SERIES)], name)
+            for i, (name, metrics) in enumerate(runs.items())
+            if column in _columns(metrics)
+        ]
+        data, _, score = column.rpartition("/")
+        charts.append(_chart(f"{data} {_name(score)}".strip(), score, curves, along))
     return charts
+
+
+def _columns(metrics: "pd.DataFrame") -> list[str]:
+    """The loss and the scores, where they have any value."""
+    named = [str(c) for c in metrics.columns if c == "loss" or "/" in str(c)]
+    known = [c for c in named if np.isfinite(metrics[c].to_numpy(float, na_value=np.nan)).any()]
+    return sorted(known, key=lambda column: column != "loss")
+
+
+def _along(runs: Mapping[str, "pd.DataFrame"], by: str) -> _Along:
+    require_choice("by", by, ("update", "time", "data"))
+    if by == "update":
+        return _Along("step", 1, "updates")
+    choices = ["seconds"] if by == "time" else [*SEEN.values()]
+    found = set()
+    for name, metrics in runs.items():
+        if not (own := [column for column in choices if column in metrics]):
+            raise WorkbenchError(
+                f'by="{by}" needs the column {" or ".join(choices)}, which {name} lacks; pass the '
+                "run, its folder or the whole of run.metrics()"
+            )
+        found.add(own[0])
+    if len(found) > 1:
+        raise WorkbenchError(
+            'some of these runs count hours of speech and others tokens; use by="update" or "time"'
+        )
+    column = found.pop()
+    most = max((one[column].max() for one in runs.values() if len(one)), default=0)
+    if column == "seconds":
+        unit, word = (3600, "h") if most >= 5400 else (60, "min") if most >= 120 else (1, "s")
+        return _Along(column, unit, f"training time ({word})")
+    return _Along(column, 1, "speech seen (h)" if column == SEEN["frames"] else "tokens seen")
+
+
+def _points(metrics: "pd.DataFrame", along: _Along, column: str) -> tuple[Numbers, Numbers]:
+    x, y = metrics[[along.column, column]].to_numpy(float, na_value=np.nan).T
+    known = np.isfinite(x) & np.isfinite(y)
+    return x[known] / along.unit, y[known]
+
+
+def _name(score: str) -> str:
+    return SCORES.get(score, (score.capitalize(), ""))[0]
+
+
+def _chart(title: str, score: str, curves: list[_Curve], along: _Along) -> Chart:
+    curves = [curve for curve in curves if len(curve.x)]
+    spikes = [_spike_length(curve) if score in _UNBOUNDED else 0 for curve in curves]
+    kept = [
+        [column_means(side[spike:], _MOST_POINTS)[1] for side in (curve.x, curve.y)]
+        for curve, spike in zip(curves, spikes, strict=True)
+    ]
+    values = np.concatenate([y for _, y in kept] or [np.zeros(1)])
+    y_axis = _y_axis(score, values.min(), values.max(), any(spikes))
+    marks, peaks = list[Mark](), []
+    for curve, spike, (x, y) in zip(curves, spikes, kept, strict=True):
+        if not spike:
+            marks.append(Line(x, y, curve.colour, curve.label, dots=len(x) < 30))
+            continue
+        peaks.append((curve.y.max(), curve.x[curve.y.argmax()]))
+        # The line comes in from the spike's last point, at the top edge if that lies above it.
+        before_x, before_y = curve.x[spike - 1], curve.y[spike - 1]
+        top = min(before_y, y_axis.stop)
+        edge = np.interp(top, [y[0], before_y], [x[0], before_x])
+        marks.append(Line(np.r_[edge, x], np.r_[top, y], curve.colour, curve.label))
+    if peaks and (peak := max(peaks))[0] > y_axis.stop:
+        said = f"{peak[0]:,.0f}" if 1e3 <= peak[0] < 1e6 else f"{peak[0]:.3g}"
+        marks.append(Point(peak[1], y_axis.stop, INK, f"off the scale: {said}", hollow=True))
+    last = max((curve.x.max() for curve in curves), default=0) or 1
+    x_axis = Axis(along.label, 0, last, "count" if along.column == "step" else "number")
+    return Chart(title, x_axis, y_axis, marks)
+
+
+def _spike_length(curve: _Curve) -> int:
+    """How many of the first points to leave out, so that they do not flatten the others."""
+    first = max(1, int(np.searchsorted(curve.x, _BEGINNING * curve.x[-1], "right")))
+    if len(later := curve.y[first:]) < 3 or later.max() <= 0:
+        return 0
+    high = np.flatnonzero(curve.y[:first] > 2 * later.max())
+    return int(high[-1]) + 1 if len(high) else 0
+
+
+def _y_axis(score: str, low: float, high: float, headroom: bool) -> Axis:
+    name, unit = _name(score), SCORES.get(score, ("", ""))[1]
+    if score in _UNBOUNDED and low > 0 and high > _LOG_RATIO * low:
+        room = (high / low) ** (0.2 if headroom else 0.04)
+        return Axis(f"{name} (log scale)", low / 1.1, high * room, "log")
+    top = max(0, high) * (1.3 if headroom else 1.05)
+    return Axis(f"{name} ({unit})" if unit else name, min(0, low), top or 1, "number")

@@ -6,23 +6,22 @@ from typing import TYPE_CHECKING, Any
 
 import ipywidgets as widgets
 
-from workbench.runs.metrics_log import data_advice
-from workbench.units import format_seconds
-from workbench.views import html
-from workbench.views.chart import ACCENT, INK, REAL, TARGET, Chart
+from workbench.errors import WorkbenchError, cause_of, warnings_to
+from workbench.launching.other_runs import still_going
+from workbench.runs.folder import RunFolder
+from workbench.views import html, run_html
+from workbench.views.chart import ACCENT, INK, PADDING, REAL, TARGET, Chart
 from workbench.views.curves import curve_charts
-from workbench.views.headlines import SCORES, Headline, count, share
 from workbench.views.panel import Panel, button, later, row
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from workbench.launching.run import Run
 
 _POLL_SECONDS = 1.0
 _COLOURS = {"running": REAL, "finished": TARGET, "stopped": INK, "failed": ACCENT}
-#: Rates and shares are means over this many of the last rows, so that they hold still.
-_RECENT = 20
+#: With a larger share of skipped updates, the bar has a colour of warning.
+_FEW_SKIPPED = 0.01
+_MOST_OTHERS = 3
 
 
 def run_view(run: "Run") -> dict[str, Any]:
@@ -34,15 +33,27 @@ class RunView(Panel):
     """It follows the run from a timer between cells, and from `wait` while a cell blocks."""
 
     def __init__(self, run: "Run") -> None:
-        self._run, self._lock, self._stopping = run, threading.RLock(), False
-        self.status, self.view = widgets.HTML(), widgets.HTML()
+        self._run, self._files, self._lock = run, RunFolder(run.folder), threading.RLock()
+        self._stopping = self._was_running = self._timer_set = False
+        #: Why the last press of a button did nothing.
+        self._refusal = ""
+        self._others: dict[RunFolder, Any] = {}
+        # Apart, since a browser closes a fold whenever the HTML around it changes.
+        self.status, self.about, self.failure, self.view, self.warnings, self.prints = (
+            widgets.HTML(layout={"margin": "0 2px"}) for _ in range(6)
+        )
+        self.others = widgets.VBox()
         self.bar = widgets.FloatProgress(max=1, layout={"flex": "1", "height": "14px"})
-        self.stop = button("Stop", self._stop, "Save a checkpoint and stop.")
-        top = widgets.HBox([self.status, self.bar, self.stop], layout={"align_items": "center"})
-        super().__init__("<training run>", [top, self.view])
+        self.stop = button("Stop", self._stop, "Save a checkpoint and stop: run.stop()")
+        self.resume = button("Resume", self._resume, "Go on from the checkpoint: run.resume()")
+        top = widgets.HBox(
+            [self.status, self.bar, self.stop, self.resume], layout={"align_items": "center"}
+        )
+        parts = [top, self.about, self.others, self.failure, self.view, self.warnings, self.prints]
+        super().__init__("<training run>", parts)
         self.layout.max_width = "800px"
         run.on_poll(self.refresh)
-        self._follow()
+        self.refresh()
 
     def refresh(self, *_: object) -> bool:
         """Show what the run's files say now, and return whether it is still running."""
@@ -50,64 +61,95 @@ class RunView(Panel):
             run = self._run
             state, progress, metrics = run.state, run.progress, run.metrics()
             running = state == "running"
-            said = "stopping" if running and self._stopping else state
-            said += f", {progress:.0%}" + (f", restarts: {run.restarts}" if run.restarts else "")
-            self.status.value = html.block(html.heading(run.name, said))
-            self.bar.value, self.bar.style.bar_color = progress, _COLOURS[state]
-            self.stop.disabled = self._stopping or run.waiting or not running
+            self._stopping &= running
+            if running and not self._was_running:
+                others = still_going(self._files)[:_MOST_OTHERS]
+                self._others = {other: self._other_run(other) for other in others}
+            self._was_running = running
+            self._others = {other: box for other, box in self._others.items() if other.in_use}
+            self.others.children = [*self._others.values()]
+
+            skipped, updates = run.skipped, int(metrics["step"].max()) if len(metrics) else 0
+            said = f"{'stopping' if self._stopping else state}, {progress:.0%}"
+            said += f", {skipped:,} of {updates:,} updates skipped" if skipped else ""
+            said += f", restarts: {run.restarts}" if run.restarts else ""
+            self._heading = html.heading(run.name, said)
+            self._about = run_html.about(self._files)
+            self._tiles = run_html.tiles(metrics, run.scores)
             self._curves = curve_charts(metrics)
-            parts = [html.tiles(_headlines(metrics, run.scores))]
+            troubled = skipped > _FEW_SKIPPED * updates and state in ("running", "finished")
+            self.bar.value = progress
+            self.bar.style.bar_color = PADDING if troubled else _COLOURS[state]
+
+            unfinished = state in ("stopped", "failed")
+            obstacle = run.resume_obstacle if unfinished else None
+            self.stop.disabled = self._stopping or run.waiting or not running
+            self.resume.disabled = not unfinished or bool(obstacle)
+            notes = [html.alert(self._refusal)] if self._refusal else []
+            if obstacle:
+                notes.append(html.note(f"Resume is off, since {obstacle}."))
+            if running and run.waiting:
+                notes.append(html.note("A cell is waiting for this run. To stop, interrupt it."))
+
+            parts = [self._tiles]
             if len(metrics):
                 lines = (self._curves[i : i + 3] for i in range(0, len(self._curves), 3))
                 parts += [row([(c, 780 // len(line)) for c in line], 190) for line in lines]
             elif running:
                 parts.append(html.note("Waiting for the first update."))
-            if advice := _data_advice(metrics):
-                parts.append(html.note(advice))
-            if running and run.waiting:
-                parts.append(html.note("A cell is waiting for this run. To stop, interrupt it."))
-            if run.error:
-                parts += [html.alert("The run failed."), html.code(run.error)]
-            self.view.value = html.block(*parts)
+            self._failure = run_html.failure(self._files, run.error)
+            for widget, content in (
+                (self.status, [self._heading]),
+                (self.about, [self._about, *notes]),
+                (self.failure, [self._failure]),
+                (self.view, [*parts, run_html.advice(metrics)]),
+                (self.warnings, [run_html.warnings(run.warnings)]),
+                (self.prints, [run_html.prints(run.prints)]),
+            ):
+                widget.value = html.block(*content)
+                widget.layout.display = None if any(content) else "none"
+            if (running or self._others) and not self._timer_set:
+                self._timer_set = bool(later(_POLL_SECONDS, self._tick))
             return running
 
     def _charts(self) -> Sequence[Chart]:
         return self._curves
 
-    def _follow(self) -> None:
-        if self.refresh():
-            later(_POLL_SECONDS, self._follow)
+    def _saved(self) -> str:
+        """What a saved notebook shows beside the charts, without a kernel."""
+        return html.block(self._heading, self._about, self._failure, self._tiles)
+
+    def _tick(self) -> None:
+        self._timer_set = False
+        if self._files.record.exists():  # its folder may have been removed meanwhile
+            self.refresh()
 
     def _stop(self) -> None:
-        self._stopping = True
+        self._stopping, self._refusal = True, ""
         self._run.stop(wait=False)
         self.refresh()
 
+    def _resume(self) -> None:
+        self.resume.disabled, self._refusal = True, ""
+        self.status.value = html.block(html.heading(self._run.name, "resuming"))
+        try:
+            with warnings_to(lambda _: None):  # the view shows them, from the run's records
+                self._run.resume()
+        except Exception as error:  # JupyterLab would hide it in its log console
+            self._refusal = f"Could not resume: {cause_of(error)}"
+        self.refresh()
 
-def _data_advice(metrics: "pd.DataFrame") -> str | None:
-    """From the later half of the run so far, so that it goes once a resume has mended it."""
-    rows = metrics.reindex(columns=["seconds", "wait_seconds"]).dropna()
-    rows = rows.iloc[len(rows) // 2 :].tail(10 * _RECENT)
-    if len(rows) < 2:
-        return None
-    seconds = rows["seconds"].iloc[-1] - rows["seconds"].iloc[0]
-    return data_advice(rows["wait_seconds"].iloc[1:].sum(), seconds)
+    def _other_run(self, other: RunFolder) -> Any:
+        def stop() -> None:
+            try:
+                other.ask_to_stop()
+            except WorkbenchError as error:
+                self._refusal = f"Could not stop {other.short_path}: {error}"
+            else:
+                stopper.disabled, stopper.description = True, "Stopping"
+            self.refresh()
 
-
-def _headlines(metrics: "pd.DataFrame", scores: dict[str, dict[str, float]]) -> list[Headline]:
-    figures = []
-    for column, name, show, unit, rows in (
-        ("step", "updates", count, "", 1),
-        ("seconds", "time", format_seconds, "", 1),
-        ("loss", "loss", "{:.3g}".format, "", 1),
-        ("frames_per_second", "real frames or tokens", count, "a second", _RECENT),
-        ("padding", "padding", share, "", _RECENT),
-    ):
-        if column in metrics and len(known := metrics[column].dropna()):
-            figures.append(Headline(name, float(known.tail(rows).mean()), show, unit))
-    return figures + [
-        Headline(f"{data} {name}", value, "{:.3g}".format, unit)
-        for data, own in scores.items()
-        for score, value in own.items()
-        for name, unit in [SCORES.get(score, (score, ""))]
-    ]
+        said = html.block(html.alert(f"Another run is still going, in {other.short_path}."))
+        stopper = button("Stop that run", stop, "It saves a checkpoint first.")
+        parts = [widgets.HTML(said, layout={"flex": "1"}), stopper]
+        return widgets.HBox(parts, layout={"align_items": "center"})

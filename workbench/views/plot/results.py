@@ -1,4 +1,4 @@
-"""Plots of comparisons and of training runs."""
+"""Plots of comparisons, cost models and races."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,6 @@ from workbench.errors import WorkbenchError, some
 from workbench.views import pictures
 from workbench.views.canvas import AxesLike, draw, dress, legend, panels, plain
 from workbench.views.chart import ACCENT, INK, REAL, SERIES, shorten
-from workbench.views.curves import curve_charts
 
 _COMPARED = {
     "input_padding": ("Input padding", "of input cells"),
@@ -50,14 +49,6 @@ def compare(table: pd.DataFrame, *, ax: AxesLike = None) -> list[Axes]:
         one.xaxis.set_label_text(one.get_xlabel(), x=0, ha="left", fontsize=8.5)
         one.spines["bottom"].set_visible(False)
     return axes
-
-
-def curves(metrics: pd.DataFrame, *, ax: AxesLike = None) -> list[Axes]:
-    """A run's loss by update, and a panel for each kind of validation score that it has."""
-    _require_columns(metrics, ["step", "loss"], "run.metrics()")
-    charts = curve_charts(metrics)
-    axes = panels(ax, len(charts), (8, 2.8))
-    return [draw(chart, one) for chart, one in zip(charts, axes, strict=True)]
 
 
 def cost(cost: CostModel, *, ax: AxesLike = None) -> list[Axes]:

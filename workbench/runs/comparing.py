@@ -1,0 +1,126 @@
+"""Several runs side by side: finding them, listing them, and the settings in which they differ."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from workbench.errors import WorkbenchError, warn
+from workbench.files import PathLike
+from workbench.runs.folder import RunFolder
+from workbench.runs.history import last_scores
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_DEEPEST = 3
+_COLUMNS = ("folder", "state", "model", "ranks", "updates", "skipped", "done", "minutes", "loss")
+#: Keys of a run's identity that are not config keys.
+_NAMES = {
+    "the strategy": "strategy",
+    "the plan's options": "plan",
+    "the corpus": "corpus",
+    "the model's code": "code",
+    "the tokenizer": "tokenizer",
+    "the source tokenizer": "source tokenizer",
+    "the vocabulary": "vocabulary",
+}
+#: These follow from other settings, so they are named only if nothing else differs.
+_DERIVED = (
+    *("tokenizer", "source tokenizer", "vocabulary", "code", "model.input_size", "model.marks"),
+    *("model.vocab_size", "model.source_vocab_size", "model.blank"),
+)
+_MOST_DIFFERENCES = 4
+
+
+def runs_under(path: Path, depth: int = _DEEPEST) -> Iterator[RunFolder]:
+    """By name, with "run-2" before "run-10"."""
+    with contextlib.suppress(OSError):  # a folder that may not be read
+        if (folder := RunFolder(path)).record.is_file():
+            yield folder
+        elif depth:
+            for inner in sorted(filter(Path.is_dir, path.iterdir()), key=_natural_order):
+                if not inner.name.startswith("."):
+                    yield from runs_under(inner, depth - 1)
+
+
+def _natural_order(path: Path) -> tuple[str, int]:
+    stem = path.name.rstrip("0123456789")
+    return stem, int(path.name[len(stem) :] or -1)
+
+
+def listing(path: PathLike) -> "pd.DataFrame":
+    from workbench.table import Table
+
+    if not (root := Path(path).expanduser()).is_dir():
+        raise WorkbenchError(f"there is no folder {root.absolute()}; name one that holds runs")
+    rows, readable = [], {}
+    for folder in runs_under(root):
+        rows.append(row := {"folder": folder.short_path, "state": "unreadable"})
+        try:
+            row |= _summary(folder)
+            readable[folder] = row
+        except WorkbenchError as error:
+            warn(error)
+    settings = differences([*readable], leave_out=("model", "ranks"))
+    for row, text in zip(readable.values(), settings, strict=True):
+        row["settings"] = text
+    scores = dict.fromkeys(key for row in rows for key in row if "/" in key)
+    return Table(rows, columns=[*_COLUMNS, *scores, "launched", "settings"]).set_index("folder")
+
+
+def _summary(folder: RunFolder) -> dict[str, Any]:
+    rows, launched = folder.read_metrics(), folder.read_launch().time
+    last = {key: value for row in rows for key, value in row.items()}
+    return {
+        "state": folder.state,
+        "model": folder.read_model_name(),
+        "ranks": folder.read_ranks(),
+        "updates": last.get("step", 0),
+        "skipped": last.get("skipped"),
+        "done": round(last.get("progress", 0), 3),
+        "minutes": round(last.get("seconds", 0) / 60, 1),
+        "loss": last.get("loss"),
+        "launched": f"{datetime.fromtimestamp(launched):%Y-%m-%d %H:%M}" if launched else None,
+    } | last_scores(rows)
+
+
+def differences(folders: Sequence[RunFolder], leave_out: Sequence[str] = ()) -> list[str]:
+    """For each run, its values of the settings that are not the same in all, as one line."""
+    settings = [_settings(folder) for folder in folders]
+    keys = [
+        key
+        for key in dict.fromkeys(key for one in settings for key in one)
+        # A run of an earlier release lacks the newer keys.
+        if len({one[key] for one in settings if key in one}) > 1
+    ]
+    if "model" in keys:  # two models differ in many keys, and their names say it better
+        keys = [key for key in keys if not key.startswith("model.")]
+    keys = [key for key in keys if key not in _DERIVED] or keys
+    keys = [key for key in keys if key not in leave_out]
+    shown, hidden = keys[:_MOST_DIFFERENCES], len(keys[_MOST_DIFFERENCES:])
+    return [
+        ", ".join(
+            one[key] if key in ("model", "strategy") else f"{key}={one[key]}"
+            for key in shown
+            if key in one
+        )
+        + (f" and {hidden} more" if hidden else "")
+        for one in settings
+    ]
+
+
+def _settings(folder: RunFolder) -> dict[str, str]:
+    """Those that say most about a run come first."""
+    config = folder.read_config()
+    stored = {
+        _NAMES.get(key, key): value.replace('"', "")
+        for key, value in folder.read_record()["identity"].items()
+    }
+    first = {"model": folder.read_model_name(), "strategy": stored["strategy"]}
+    first["corpus"] = stored.pop("corpus").replace("with digest ", "#")[:-10]
+    if ranks := folder.read_ranks():
+        first["ranks"] = str(ranks)
+    length = {"max_steps": str(config.max_steps), "epochs": str(config.epochs)}
+    return first | stored | length
