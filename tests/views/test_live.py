@@ -100,6 +100,7 @@ def test_it_shows_other_runs_that_are_going_and_stops_them(going):
     first, end = going
     second = write_run("runs/tiny-2", state="running")
     write_run("runs/killed", state="running")
+    second.path.with_name("latest").symlink_to(second.path)
     with second.locked():
         view = view_of(second)
         assert text(view).count("Another run is still going") == 1 and "runs/tiny-1" in text(view)

@@ -1,18 +1,17 @@
-"""The train, evaluate and average commands."""
+"""The train, runs, average and export commands."""
 
+import math
 import re
 import signal
-import sys
 from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-from workbench.config.load import parse_overrides
-from workbench.errors import WorkbenchError, require_int
-from workbench.evaluation.job import EvalJob, prepare_evaluation
+from workbench.commands.evaluation import named, overrides_of, scored
+from workbench.commands.terminal import printable
+from workbench.errors import WorkbenchError
+from workbench.evaluation.job import prepare_evaluation
 from workbench.launching.background import stop_on_signals, supervise
-from workbench.launching.evaluate import require_writable, run_evaluation, write_hypotheses
 from workbench.launching.run import Run
 from workbench.launching.supervisor import Supervisor
 from workbench.launching.torchrun import join_torchrun, under_torchrun
@@ -24,7 +23,7 @@ from workbench.training.splits import role_of, trains
 
 
 def train(given: Namespace) -> int:
-    overrides = _overrides(given)
+    overrides = overrides_of(given)
     if not trains(given.mode):  # as the recipes have it, one command runs every mode
         data = given.valid or (
             given.train if Path(given.train or "", "dev-clean").is_dir() else None
@@ -32,13 +31,15 @@ def train(given: Namespace) -> int:
         ours = {
             k: v for k, v in overrides.items() if k.startswith((role_of(given.mode), "decoding."))
         }
-        return _evaluate(given, given.out, data, given.valid_target, None, ours, None)
+        target = given.valid_target
+        scored(given, lambda: prepare_evaluation(given.out, data, target, given.mode, None, ours))
+        return 0
     if given.max_steps is not None:
         overrides["max_steps"] = given.max_steps
 
     def job() -> Job:
         return prepare(
-            _named(given, given.config),
+            named(given, given.config),
             RunFolder(given.out),
             train=given.train,
             train_target=given.train_target,
@@ -64,18 +65,12 @@ def train_here(prepared: Callable[[], Job], nproc: int) -> int:
     return 0 if finished else 128 + (received or [signal.SIGTERM])[0]
 
 
-def evaluate(given: Namespace) -> int:
-    overrides = _overrides(given)
-    require_writable(given.out)
-    return _evaluate(
-        given,
-        _named(given, given.dir),
-        given.data,
-        given.target,
-        given.checkpoint,
-        overrides,
-        given.out,
-    )
+def runs(given: Namespace) -> None:
+    if (table := Run.list(given.dir)).empty:
+        print(f"there are no runs in {given.dir}")
+        return
+    shown = table.dropna(axis="columns", how="all").reset_index().fillna(math.nan)
+    print(printable(shown.to_string(index=False, float_format="{:.4g}".format, na_rep="–")))
 
 
 def average(given: Namespace) -> None:
@@ -98,37 +93,3 @@ def export(given: Namespace) -> None:
         model = RunFolder(given.dir).read_task(None, {"model.trust_remote_code": True}).builder
     options = {"checkpoint": given.checkpoint, "merge": not given.adapter, "model": model}
     print(f"wrote {Run(given.dir).export(given.out, **options)}")
-
-
-def _named(given: Namespace, name: str) -> Any:
-    """Under --pretrained, the config of the model of that name."""
-    return {"model": {"pretrained": name}} if given.pretrained else name
-
-
-def _overrides(given: Namespace) -> dict[str, Any]:
-    if require_int("--nproc", given.nproc) > 1 and under_torchrun():
-        raise WorkbenchError("torchrun starts the ranks itself; use its --nproc-per-node")
-    sys.path.append(str(Path.cwd()))  # for a dataset class in the working folder
-    return parse_overrides(given.set)
-
-
-def _evaluate(
-    given: Namespace,
-    source: Any,
-    data: str | None,
-    target: str | None,
-    checkpoint: str | None,
-    overrides: dict[str, Any],
-    out: str | None,
-) -> int:
-    def job() -> EvalJob:
-        return prepare_evaluation(source, data, target, given.mode, checkpoint, overrides)
-
-    results, first = (
-        join_torchrun(job) if under_torchrun() else (run_evaluation(job(), given.nproc), True)
-    )
-    if first:
-        print(*results, sep="\n")
-        if out:
-            write_hypotheses(results, out)
-    return 0

@@ -15,13 +15,12 @@ LAUNCHED: list[Path] = []
 def still_going(folder: RunFolder) -> list[RunFolder]:
     """The other runs that are going: beside this one, or launched from this process."""
     beside = (other.path for other in runs_under(folder.path.parent, 1))
-    going = []
+    going = {folder.path.resolve(): folder}  # a link such as runs/latest is no other run
     for other in map(RunFolder, dict.fromkeys([*LAUNCHED, *beside])):
         with contextlib.suppress(WorkbenchError, OSError):
-            said = other.read_status().get("state")
-            if other.path != folder.path and said == "running" and other.in_use:
-                going.append(other)
-    return going
+            if other.read_status().get("state") == "running" and other.in_use:
+                going.setdefault(other.path.resolve(), other)
+    return [*going.values()][1:]
 
 
 def still_going_warning(folder: RunFolder) -> str | None:

@@ -257,6 +257,11 @@ class Run:
 
         return run_view(self)
 
+    def _ipython_display_(self) -> None:
+        from workbench.views.live import RunView
+
+        RunView(self)._ipython_display_()
+
     def on_poll(self, callback: Callable[[], object]) -> None:
         """Have `wait` call this about once a second, and when it returns."""
         self._watchers.append(callback)

@@ -51,7 +51,7 @@ class RunView(Panel):
         )
         parts = [top, self.about, self.others, self.failure, self.view, self.warnings, self.prints]
         super().__init__("<training run>", parts)
-        self.layout.max_width = "800px"
+        self.layout.max_width = "930px"
         run.on_poll(self.refresh)
         self.refresh()
 
@@ -94,7 +94,7 @@ class RunView(Panel):
             parts = [self._tiles]
             if len(metrics):
                 lines = (self._curves[i : i + 3] for i in range(0, len(self._curves), 3))
-                parts += [row([(c, 780 // len(line)) for c in line], 190) for line in lines]
+                parts += [row([(c, 250) for c in line], 200) for line in lines]
             elif running:
                 parts.append(html.note("Waiting for the first update."))
             self._failure = run_html.failure(self._files, run.error)
@@ -110,6 +110,7 @@ class RunView(Panel):
                 widget.layout.display = None if any(content) else "none"
             if (running or self._others) and not self._timer_set:
                 self._timer_set = bool(later(_POLL_SECONDS, self._tick))
+            self._save_soon()
             return running
 
     def _charts(self) -> Sequence[Chart]:
