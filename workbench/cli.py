@@ -148,6 +148,9 @@ def _parser() -> argparse.ArgumentParser:
             help="override config keys, as in batching.budget=8000 or model.language=de",
         )
 
+    add = command("runs", "training", "list the runs in a folder, with their scores").add_argument
+    add("dir", metavar="DIR", nargs="?", default="runs", help="default: %(default)s")
+
     add = command("export", "training", "write a fine-tuned model for transformers").add_argument
     add("dir", metavar="DIR", help="the run folder")
     add("--out", metavar="DIR", required=True, help="a new folder")
