@@ -96,8 +96,14 @@ def _parser() -> argparse.ArgumentParser:
     add("--channel", help='of every recording, from 0; or "mean", "from 0" or "from 1"')
     add("--time-columns", metavar="START,END", help='of segments, if unusual; or "none"')
     add("--frame-shift", metavar="SECONDS", type=float, help="of stored frames, if not 0.01")
-    add("--lfr", metavar=("M", "N"), type=int, nargs=2, default=(1, 1), help="for the CTC check")
-    add("--subsampling", metavar="K", type=int, default=1, help="the encoder's, for the CTC check")
+    add("--lfr", metavar=("M", "N"), type=int, nargs=2, default=(1, 1), help="stack M, advance N")
+    add(
+        "--subsampling",
+        metavar="K",
+        type=int,
+        default=1,
+        help="the encoder's, to check CTC lengths",
+    )
     add("--no-files", action="store_true", help="do not open each item's file")
     add("--decode", action="store_true", help="also decode every item, as a loader would")
     add("--allow-commands", action="store_true", help="run the 'command |' entries of a wav.scp")

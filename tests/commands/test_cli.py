@@ -69,6 +69,7 @@ def test_train_average_and_evaluate(run, tmp_path):
     toys.write_speech(tmp_path / "data")
     train = ["train", toys.write_config(tmp_path / "toy.json"), "--train", "data", "--out", "run"]
     assert "40 items" in run(*train, "--set", "epochs=6", "seed=2")[1]
+    assert "finished" in run("runs", ".")[1]
     assert run("average", "run", "--epochs", "4-5,6")[0] == 0
     code, text, _ = run(
         "evaluate", "run", "--data", "data", "--out", "hyp", "--checkpoint", "average"

@@ -48,7 +48,9 @@ def test_a_case_to_check_by_hand(small):
         "         S       D",
     ]
     assert small.aligned(["u2"]).to_frame().to_numpy().tolist() == [["u2", "insertion", "", "uh"]]
-    assert ["substitution", "cat", "bat", 1] in small.confusions().to_numpy().tolist()
+    swapped = small.confusions(kind="substitution")
+    assert swapped.to_numpy().tolist() == [["substitution", "cat", "bat", 1]]
+    assert "replaced by count cat bat 1 deleted count down 1" in words(small._repr_html_())
     assert small.by("speaker")["wer"].to_dict() == pytest.approx(
         {"x": 100 / 3, "y": 100, "(none)": 100}
     )

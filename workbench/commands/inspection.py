@@ -51,26 +51,43 @@ def inspect(given: Namespace) -> None:
         for one in (advice.strategy, strategies["Balanced"])
     )
     more: dict[str, Strategy] = {} if given.model else {"Packed": usual_packed(corpus, budget)}
-    more_rows = compare(corpus, more | {"recommended": advice.strategy}, world_size=world_size)
+    added = more | {"recommended": advice.strategy}
+    more_rows = compare(corpus, added, world_size=world_size)
     table, notes = pd.concat([table, more_rows]), []
     if change := resized(update_size(usual), update_size(recommended)):
         notes.append(f"Against the Balanced row: {change[0].lower()}{change[1:]}")
     if more:
         notes.append("Packed needs a model that takes packed rows; name yours with --model.")
     if given.html:
-        from workbench.views.report import write_report
+        from workbench.views.report import Inspected, write_report
 
-        write_report(given.html, corpus, problems, table, recommended, [advice.reason, *notes])
+        used = Inspected(
+            budget=budget,
+            strategies=strategies | added,
+            lfr=tuple(given.lfr),
+            subsampling=given.subsampling,
+            model=given.model,
+            files=files,
+            decode=given.decode,
+            worded=_worded,
+        )
+        reasons = [advice.reason, *notes]
+        write_report(given.html, corpus, problems, table, recommended, reasons, used)
     if given.json:
         data = _as_data(corpus, problems, table, recommended)
         data["recommended"] |= {"reason": advice.reason, "notes": notes}
+        data["settings"] = {"budget": budget, "world_size": world_size}
+        data["settings"] |= {"lfr": list(given.lfr), "subsampling": given.subsampling}
         print(json.dumps(data, indent=1))
         return
     lines = _problem_lines(problems, corpus, given.decode)
     print(printable(_worded(corpus.summary())), "", *lines, sep="\n")
     ranks = plural(world_size, "rank")
     print(f"\nStrategies, each set for about {budget:,} padded {corpus.unit} a batch, on {ranks}:")
-    print(comparison_text(table), f"\nRecommended: wb.{recommended.strategy!r}", sep="\n")
+    print(comparison_text(table))
+    if len(over := table.index[table["max_padded"] > budget]):
+        print(f"The largest batch passes the budget under {', '.join(over)}.")
+    print(f"\nRecommended: wb.{recommended.strategy!r}")
     print(f"  {advice.reason}", repr(recommended).partition("\n")[2], *notes, sep="\n")
     if given.html:
         print(f"\nWrote {given.html}")

@@ -23,6 +23,8 @@ from workbench.scoring.alignment import (
 from workbench.scoring.items import ScoredItems
 
 Column = NDArray[Any]
+#: A translation's errors: words that only the reference has, or only the hypothesis.
+MISSING, EXTRA = "missing", "extra"
 
 
 class Measure(NamedTuple):
@@ -44,6 +46,8 @@ class Analysis(ABC):
 
     #: The keys of `Evaluation.scores` that it explains.
     names: ClassVar[tuple[str, ...]]
+    #: Of its confusions.
+    kinds: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, items: ScoredItems, references: list[str], hypotheses: list[str]) -> None:
         self.items, self.references, self.hypotheses = items, references, hypotheses
@@ -101,7 +105,7 @@ class Analysis(ABC):
 
 
 class ErrorRates(Analysis):
-    names = ("wer", "cer")
+    names, kinds = ("wer", "cer"), ERRORS
 
     @functools.cached_property
     def _alignments(self) -> dict[str, Alignment]:
@@ -146,7 +150,7 @@ class ErrorRates(Analysis):
 class Translations(Analysis):
     """Words may rightly come in another order, so nothing is aligned."""
 
-    names = ("bleu", "chrf")
+    names, kinds = ("bleu", "chrf"), (MISSING, EXTRA)
 
     @functools.cached_property
     def measures(self) -> dict[str, Measure]:
@@ -177,8 +181,8 @@ class Translations(Analysis):
 
         found: Counter[Pair] = Counter()
         for wanted, got in zip(map(bag, self.references), map(bag, self.hypotheses), strict=True):
-            found.update({Pair("missing", word, ""): n for word, n in (wanted - got).items()})
-            found.update({Pair("extra", "", word): n for word, n in (got - wanted).items()})
+            found.update({Pair(MISSING, word, ""): n for word, n in (wanted - got).items()})
+            found.update({Pair(EXTRA, "", word): n for word, n in (got - wanted).items()})
         return found
 
     def texts(self) -> dict[str, list[str]]:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from workbench.arrays import Ints
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, require_choice
 from workbench.scoring.alignment import visible
 from workbench.scoring.analysis import Analysis, Column
 from workbench.table import Table
@@ -27,10 +27,13 @@ def item_table(analysis: Analysis, unit: str) -> Table:
     return Table(columns | analysis.texts())
 
 
-def confusion_table(analysis: Analysis, unit: str) -> Table:
+def confusion_table(analysis: Analysis, kind: str | None, unit: str) -> Table:
     found = sorted(analysis.confusions(unit).items(), key=lambda one: (-one[1], one[0]))
+    if kind is not None:
+        require_choice("kind", kind, analysis.kinds)
+        found = [one for one in found if one[0].kind == kind]
     rows = [(p.kind, visible(p.reference), visible(p.hypothesis), n) for p, n in found]
-    return Table(rows, columns=["error", "reference", "hypothesis", "count"])
+    return Table(rows, columns=["kind", "reference", "hypothesis", "count"])
 
 
 def group_table(analysis: Analysis, column: Any, edges: Sequence[float] | None, unit: str) -> Table:

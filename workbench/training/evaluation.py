@@ -79,11 +79,18 @@ class Evaluation:
         chosen = [place for name in names for place in places[name]]
         return Examples(self._analysis, chosen, self._analysis.unit(unit), audio)
 
-    def confusions(self, count: int | None = 20, *, unit: str | None = None) -> "pd.DataFrame":
-        """The commonest errors, and how often each occurs. A `count` of None gives them all."""
+    def confusions(
+        self, count: int | None = 20, *, kind: str | None = None, unit: str | None = None
+    ) -> "pd.DataFrame":
+        """The commonest errors, and how often each occurs. A `count` of None gives them all.
+
+        Args:
+            kind: only "substitution", "deletion" or "insertion"; in translations, "missing" or
+                "extra".
+        """
         from workbench.scoring.tables import confusion_table
 
-        table = confusion_table(self._analysis, self._analysis.unit(unit))
+        table = confusion_table(self._analysis, kind, self._analysis.unit(unit))
         return table if count is None else table.head(require_int("count", count))
 
     def by(
@@ -124,8 +131,11 @@ class Evaluation:
             raise WorkbenchError(
                 f"expected the result of wb.evaluate to compare with, got {second!r:.60}"
             )
-        both = (one._normalized_by(normalize) for one in (self, second))
-        return compared(next(both), next(both), by, resamples, confidence, seed)
+        ours, theirs = self._normalized_by(normalize), second._normalized_by(normalize)
+        found = compared(ours, theirs, by, resamples, confidence, seed)
+        if normalize is not None:
+            found.notes.append("Both runs were scored anew, under the given normalisation.")
+        return found
 
     @functools.cached_property
     def _analysis(self) -> Analysis:

@@ -16,7 +16,7 @@ import soundfile
 from workbench.errors import WorkbenchError, plural
 from workbench.models.scores import SCORE_NAMES, score_text
 from workbench.scoring.alignment import CORRECT, DELETION, ERRORS, INSERTION, SUBSTITUTION, Pair
-from workbench.scoring.analysis import Analysis, Perplexities
+from workbench.scoring.analysis import EXTRA, MISSING, Analysis, Perplexities
 from workbench.scoring.comparison import Comparison
 from workbench.scoring.examples import Examples, cells_of
 from workbench.scoring.items import ScoredItems
@@ -46,6 +46,13 @@ _HEADINGS = SCORE_NAMES | {
     "first_hypothesis": "first hypothesis",
     "second_hypothesis": "second hypothesis",
 }
+_CONFUSION_HEADINGS = {
+    SUBSTITUTION: "replaced",
+    DELETION: "deleted",
+    INSERTION: "inserted",
+    MISSING: "missing",
+    EXTRA: "extra",
+}
 _TWO_PLACES = "{:,.2f}".format
 _PER_CENT = "{:,.2f}%".format
 
@@ -69,8 +76,7 @@ def evaluation_html(result: "Evaluation", rows: int = 5, columns: Sequence[str] 
         parts += [_title("The worst items"), examples_html(worst)]
     tables = []
     if worst.chosen and not isinstance(analysis, Perplexities):
-        confusions = result.confusions(2 * rows)
-        tables.append(_title("The commonest errors") + html.table(confusions, index=False))
+        parts += [_title("The commonest errors"), _confusions(result.confusions(None), 2 * rows)]
     if analysis.items.lengths is not None:
         tables.append(_title("By length") + _table(result.by()))
     usual = [name for name in ("corpus", "speaker") if name in analysis.items.columns]
@@ -84,8 +90,7 @@ def evaluation_html(result: "Evaluation", rows: int = 5, columns: Sequence[str] 
             rising = analysis.measures[score].higher_is_better
             groups = groups.sort_values(score, ascending=rising, kind="stable").head(2 * rows)
         tables.append(_title(title) + _table(groups))
-    side_by_side = "display:inline-block;vertical-align:top;max-width:100%;margin-right:28px"
-    return html.block(*parts, *(f'<div style="{side_by_side}">{one}</div>' for one in tables))
+    return html.block(*parts, _side_by_side(tables))
 
 
 def examples_html(examples: Examples) -> str:
@@ -165,6 +170,22 @@ def _totals(analysis: Analysis, unit: str) -> list[Headline]:
     ]
 
 
+def _confusions(table: pd.DataFrame, rows: int) -> str:
+    """A table for each kind, or short words that were left out would hide all the others."""
+    tables = []
+    for kind, heading in _CONFUSION_HEADINGS.items():
+        if len(own := table[table["kind"] == kind].head(rows)):
+            sides = [side for side in ("reference", "hypothesis") if own[side].iloc[0]]
+            headings = {sides[0]: heading} | ({"hypothesis": "by"} if len(sides) > 1 else {})
+            tables.append(html.table(own[[*sides, "count"]], index=False, headings=headings))
+    return _side_by_side(tables)
+
+
+def _side_by_side(parts: list[str]) -> str:
+    style = "display:inline-block;vertical-align:top;max-width:100%;margin-right:28px"
+    return "<div>" + "".join(f'<div style="{style}">{part}</div>' for part in parts) + "</div>"
+
+
 def _title(text: str) -> str:
     return f'<div style="margin-top:14px;font-weight:bold;font-size:14px">{escape(text)}</div>'
 
@@ -178,7 +199,7 @@ def _item(name: str, caption: str, player: str, body: str) -> str:
     return (
         '<div class="wb-item" style="padding:6px 0;border-bottom:1px solid rgba(128,128,128,0.2)">'
         f'<div style="margin-bottom:3px">{player}<b>{escape(name)}</b> '
-        f'<span style="opacity:0.8">{escape(caption)}</span></div>{body}</div>'
+        f'<span style="opacity:0.8">· {escape(caption)}</span></div>{body}</div>'
     )
 
 

@@ -1,14 +1,19 @@
 """The report of a corpus or an evaluation: one HTML file, with no network and no script."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from html import escape
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
+from workbench.batching.compare import usual_budget
 from workbench.batching.plan import Plan
-from workbench.corpus.corpus import Corpus
+from workbench.batching.strategy import Strategy
+from workbench.corpus.corpus import Corpus, model_of
+from workbench.corpus.summary import parts_of
+from workbench.errors import plural
 from workbench.files import PathLike, write_whole
 from workbench.scoring.comparison import Comparison
 from workbench.training.evaluation import Evaluation, items_of
@@ -19,6 +24,29 @@ from workbench.views.svg import to_svg
 from workbench.views.tuner.snippets import python_of
 
 _MOST_PROBLEMS, _REPORTED_ITEMS = 200, 10
+_STRATEGY_HEADINGS = {
+    "input_padding": "input padding",
+    "target_padding": "target padding",
+    "max_padded": "largest batch",
+    "peak": "× the budget",
+    "idle": "ranks idle",
+    "waste": "time wasted",
+    "repeat": "repeat",
+    "mixing": "mixing",
+    "batches": "batches",
+    "steps": "steps",
+    "shapes": "distinct shapes",
+    "dropped": "items dropped",
+    "repeated": "items repeated",
+    "copies_together": "batches with copies",
+}
+_ONLY_IF_ANY = ("idle", "dropped", "repeated", "copies_together")
+_LARGEST_BY = {
+    "n·T": "padded input (n·T)",
+    "n·T²": "attention (n·T²)",
+    "n·T·U": "input × target (n·T·U)",
+    "n": "items",
+}
 _PAGE = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -28,12 +56,27 @@ _PAGE = """<!doctype html>
 :root {{ color-scheme: light dark }}
 body {{ font: 14px/1.5 system-ui, sans-serif; max-width: 920px; margin: 2em auto; padding: 0 1em }}
 h1 {{ font-size: 24px; overflow-wrap: anywhere }} h2 {{ font-size: 17px; margin: 36px 0 8px }}
-svg {{ margin-top: 16px }} dt {{ font-weight: 600; float: left; width: 120px }}
+svg {{ margin-top: 16px }} dt {{ font-weight: 600; float: left; width: 160px }}
 .wb-tiles {{ display: flex; flex-wrap: wrap }} .wb-tile {{ flex: 1 1 0 }} dl {{ font-size: 12px }}
 </style></head><body><h1>{title}</h1>
 {body}
 </body></html>
 """
+
+
+class Inspected(NamedTuple):
+    """What a corpus was inspected with, beside what its plan says."""
+
+    budget: int
+    strategies: Mapping[str, Strategy] = {}
+    lfr: tuple[int, int] = (1, 1)
+    subsampling: int = 1
+    model: str | None = None
+    #: Whether each item's file was opened, and whether it was decoded too.
+    files: bool = True
+    decode: bool = False
+    #: Puts a note in the terms of the command line.
+    worded: Callable[[str], str] = str
 
 
 def write_report(
@@ -43,24 +86,30 @@ def write_report(
     table: pd.DataFrame,
     plan: Plan,
     reasons: Sequence[str] = (),
+    given: Inspected | None = None,
 ) -> Path:
     """`problems` is from `wb.check`, `table` from `wb.compare`, and `plan` the one to recommend."""
+    given = given or Inspected(getattr(plan.strategy, "budget", None) or usual_budget(corpus))
     sides = pictures.sides_of(corpus)
-    meanings = (f"<dt>{k}</dt><dd>{text}</dd>" for k, text in headlines.MEANINGS.items())
+    lfr = given.lfr if corpus.unit == "frames" and not model_of(corpus) else (1, 1)
     body = [
         html.tiles(headlines.of_corpus(corpus)),
-        *(to_svg(histogram(corpus, side), 920 // len(sides), 200) for side in sides),
+        "<h2>Settings of this report</h2>",
+        html.table(_settings(corpus, plan, given), index=False),
+        "<h2>Lengths</h2>",
+        *(to_svg(histogram(corpus, side), 920 // len(sides), 230) for side in sides),
+        html.lengths(corpus),
+        "<h2>How it was read</h2>" if parts_of(corpus) or corpus.notes else "",
         html.what_was_read(corpus),
-        *(html.note(f"Note: {text}") for text in corpus.notes),
+        *(html.note(f"Note: {given.worded(text)}") for text in corpus.notes),
         "<h2>Problems</h2>",
         *_problems(problems),
         "<h2>Strategies side by side</h2>",
-        html.table(table),
-        f"<details><summary>What the columns mean</summary><dl>{''.join(meanings)}</dl></details>",
+        *_strategies(table, corpus, plan, given),
         "<h2>Recommended setting</h2>",
-        html.code(python_of(plan, (1, 1))),
+        html.code(python_of(plan, lfr)),
         *map(html.note, reasons),
-        html.tiles(headlines.of_plan(plan)),
+        html.tiles(headlines.of_plan(plan, lfr[1])),
         *(html.alert(text) for text in headlines.cautions(plan)),
     ]
     if len(plan):
@@ -71,8 +120,8 @@ def write_report(
             to_svg(by_batch, 460, 200),
             to_svg(pictures.updates(plan), 460, 200),
             to_svg(pictures.timeline(plan), 920, 200) if plan.world_size > 1 else "",
-            "<h2>Its largest batches</h2>",
-            html.table(plan.worst()),
+            "<h2>The largest batches of this setting</h2>",
+            _largest_batches(plan, given.budget),
         ]
     write_whole(path, _PAGE.format(title=escape(corpus.name), sources="", body="".join(body)))
     return Path(path)
@@ -87,12 +136,79 @@ def write_evaluation_report(
     """`columns` are those to give scores by. There is a comparison for each result, or none."""
     body = []
     for result, comparison in itertools.zip_longest(results, comparisons):
-        body.append(evaluation_html(result, _REPORTED_ITEMS, columns))
         if comparison:
             body += ["<h2>Against the baseline</h2>", comparison_html(comparison)]
+        body += ["<h2>Scores and errors</h2>", evaluation_html(result, _REPORTED_ITEMS, columns)]
     title = escape(f"Evaluation of {items_of(results[0]).label or 'a run'}")
-    page = _PAGE.format(title=title, sources="; media-src data:", body="<br>".join(body))
+    page = _PAGE.format(title=title, sources="; media-src data:", body="".join(body))
     write_whole(Path(path).expanduser(), page)
+
+
+def _settings(corpus: Corpus, plan: Plan, given: Inspected) -> pd.DataFrame:
+    speech, (stack, step) = corpus.unit == "frames", given.lfr
+    budget = f"{given.budget:,} padded {corpus.unit} a batch, on each rank"
+    if speech:
+        budget += f" ({given.budget * corpus.frame_shift:,.10g} s"
+        budget += ", counted before LFR)" if step > 1 and not model_of(corpus) else ")"
+    lfr = "none" if given.lfr == (1, 1) else f"stack {plural(stack, 'frame')}, advance by {step}"
+    subsampling = "none" if given.subsampling == 1 else f"by {given.subsampling}"
+    if not speech or model_of(corpus):
+        lfr = subsampling = "not used for " + ("a pretrained model" if speech else "text")
+    elif given.subsampling > 1:
+        subsampling += ", for the check of CTC lengths"
+    checked = "each one opened and decoded" if given.decode else "each one opened, not decoded"
+    rows = [
+        ("Budget", budget, "--budget"),
+        ("Ranks", f"{plan.world_size:,}", "--world-size"),
+        ("LFR", lfr, "--lfr"),
+        ("Subsampling", subsampling, "--subsampling"),
+        ("Model", given.model or "none", "--model"),
+    ]
+    if corpus.kind in ("audio", "features"):
+        rows.append(("Files", checked if given.files else "not opened", "--decode, --no-files"))
+    return pd.DataFrame(rows, columns=["setting", "value", "flag"])
+
+
+def _strategies(table: pd.DataFrame, corpus: Corpus, plan: Plan, given: Inspected) -> list[str]:
+    """Every row is held against the report's budget, also where its strategy has none."""
+    table = table.assign(peak=table["max_padded"] / given.budget)
+    columns = [
+        key
+        for key in _STRATEGY_HEADINGS
+        if table[key].notna().any() and (key not in _ONLY_IF_ANY or table[key].any())
+    ]
+    headings = _STRATEGY_HEADINGS | {"max_padded": f"largest batch, {corpus.unit}"}
+    meanings = headlines.MEANINGS | {
+        "peak": "The largest batch divided by the budget. Above 1, it passes the budget.",
+        "batches": "The batches of an epoch, on all ranks.",
+    }
+    listed = "".join(f"<dt>{headings[key]}</dt><dd>{meanings[key]}</dd>" for key in columns)
+    settings = "\n".join(f"{name}: wb.{one!r}" for name, one in given.strategies.items())
+    passing = table["max_padded"][table["peak"] > 1]
+    over = ", ".join(f"{name} ({size:,})" for name, size in passing.items())
+    return [
+        f"<p>Each is set for about {given.budget:,} padded {corpus.unit} a batch, "
+        f"on {plural(plan.world_size, 'rank')}.</p>",
+        html.table(table[columns], headings=headings, marked={"max_padded": table["peak"] > 1}),
+        html.alert(f"The largest batch passes the budget under {over}.")
+        if over
+        else html.note("No batch passes the budget."),
+        f"<details><summary>What the columns mean</summary><dl>{listed}</dl></details>",
+        f"<details><summary>How each was set</summary>{html.code(settings)}</details>"
+        if settings
+        else "",
+    ]
+
+
+def _largest_batches(plan: Plan, budget: int) -> str:
+    worst = plan.worst().rename(index=_LARGEST_BY)
+    worst["size"], unit = worst["n"] * worst["T"], plan.corpus.unit
+    targets = ["U"] if plan.corpus.target_lengths is not None else []
+    headings = {"by": "largest by", "batch": "batch number", "n": "rows (n)"}
+    headings |= {"T": "input length (T)", "U": "target length (U)"}
+    headings |= {"size": f"padded {unit}", "longest": "longest item"}
+    shown = worst[["batch", "n", "T", *targets, "size", "longest"]]
+    return html.table(shown, headings=headings, marked={"size": worst["size"] > budget})
 
 
 def _problems(problems: pd.DataFrame) -> list[str]:
@@ -105,7 +221,7 @@ def _problems(problems: pd.DataFrame) -> list[str]:
         totals["hours"] = kinds["hours"].sum(min_count=1)
     return [
         html.table(totals),
-        f"<details><summary>{len(shown):,} of {len(problems):,}, by id</summary>",
+        f"<details><summary>The items: {len(shown):,} of {len(problems):,}</summary>",
         html.table(shown, index=False),
         "</details>",
     ]

@@ -1,0 +1,61 @@
+"""The HTML report of `workbench inspect`."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+from views.shown import words
+
+import workbench as wb
+from workbench.cli import main
+
+
+@pytest.fixture
+def inspected(put, tmp_path, capsys):
+    """The page and the JSON, for a corpus with a few items far longer than the rest."""
+    frames = np.append(np.random.default_rng(0).integers(50, 200, 400), [900, 950])
+    path = put("t.tsv", "id\tframes\n" + "".join(f"u{i}\t{n}\n" for i, n in enumerate(frames)))
+
+    def call(*flags):
+        assert main(["inspect", str(path), "--json", "--html", str(tmp_path / "r"), *flags]) == 0
+        return (tmp_path / "r").read_text("utf-8"), json.loads(capsys.readouterr().out)
+
+    return call
+
+
+def test_it_says_what_it_used_and_its_code_does_the_same(inspected):
+    flags = "--budget 2000 --world-size 4 --lfr 7 6 --subsampling 2"
+    page, data = inspected(*flags.split())
+    for said in (
+        "Budget 2,000 padded frames a batch, on each rank (20 s, counted before LFR)",
+        "Ranks 4",
+        "LFR stack 7 frames, advance by 6",
+        "Subsampling by 2",
+        "share of the hours in longer items",
+        "world_size=4",
+        "lfr=(7, 6)",
+    ):
+        assert said in words(page)
+    assert data["settings"] == {"budget": 2000, "world_size": 4, "lfr": [7, 6], "subsampling": 2}
+    page, data = inspected()
+    assert f"Budget {data['settings']['budget']:,} " in words(page) and "LFR none" in words(page)
+
+
+def test_every_size_over_the_budget_is_marked_under_plain_headings(inspected):
+    page, data = inspected("--budget", "2000")
+    sizes = {name: row["max_padded"] for name, row in data["strategies"].items()}
+    over = {name: f"{size:,}" for name, size in sizes.items() if size > 2000}
+    assert "FixedSize" in over and data["strategies"]["FixedSize"]["peak"] is None
+    assert re.findall(r'font-weight:bold">([\d,]+)</td>', page) == list(over.values())
+    assert all(f"{name} ({size})" in page for name, size in over.items())
+    headings = [words(one) for one in re.findall(r"<(?:th|dt)\b[^>]*>(.*?)</", page)]
+    assert "input padding" in headings
+    assert [one for one in headings if "_" in one or len(one) < 3] == []
+
+
+def test_lfr_is_not_claimed_for_text(put, tmp_path):
+    path = put("a.txt", "\n".join(wb.demo.translation().sentences[:50].tolist()))
+    assert main(["inspect", str(path), "--lfr", "4", "3", "--html", str(tmp_path / "r")]) == 0
+    page = words((tmp_path / "r").read_text("utf-8"))
+    assert "LFR not used for text" in page and "lfr=" not in page
