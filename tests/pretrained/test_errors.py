@@ -7,6 +7,7 @@ from pretrained import tiny
 import workbench as wb
 
 
+@pytest.mark.filterwarnings("ignore:.*unknown to its tokenizer")
 def test_errors_are_those_of_the_normalised_texts():
     tones = toys.Tones(4)
     corpus = wb.Corpus.from_source(tones, texts=[f"{text.title()} !" for text in tones.texts])
