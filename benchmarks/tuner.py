@@ -25,7 +25,7 @@ wb.tune(wb.demo.lengths("librispeech-dev", {size}), wb.Balanced(20_000), world_s
 CASES = [("randomness", 300), ("ranks", 300), ("budget", 300), ("budget", 1000)]
 
 WATCH = """() => {
-  const parts = ['.wb-grid', '.wb-code'];
+  const parts = ['.wb-grid', '.wb-panel .wb-code'];
   const read = () => parts.map(part => document.querySelector(part).innerHTML);
   const before = read();
   window.answer = new Promise(resolve => document.addEventListener('keydown', event => {

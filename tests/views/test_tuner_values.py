@@ -116,10 +116,10 @@ def test_predictions_follow_lfr(speech, cost):
     tuner = wb.tune(speech, GIVEN, cost=cost)
     peak = cost.peak_bytes(tuner.plan) / 2**20
     tuner.controls["n"].value = 4
-    assert f"peak memory {peak / 4:.1f} MiB ▼" in text(tuner)
-    tuner.controls["m"].value = 8
-    assert f"peak memory {peak * 2:.1f} MiB at most ▲" in text(tuner)
-    assert re.search(f"may be as low as .* and {peak / 4:.1f} MiB", text(tuner))
+    assert f"peak memory {peak / 4:.1f} MiB roughly ▼" in text(tuner)
+    tuner.controls["m"].value = 4
+    assert f"peak memory {peak / 2:.1f} MiB roughly ▼" in text(tuner)
+    assert f"memory may be {peak / 4:.1f} MiB to {peak:.1f} MiB" in text(tuner)
 
 
 def test_predictions_start_from_the_lfr_that_was_profiled(speech, tmp_path):

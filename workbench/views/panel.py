@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import contextlib
+import time
 import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -48,7 +49,7 @@ _HIDE_ERROR = (
     "<style>.jp-OutputArea-child:has(.wb-saved) + .jp-OutputArea-child:not(:has(.wb-panel)) "
     "{ display: none }</style>"
 )
-_SAVE_SECONDS = 0.5
+_SAVE_SECONDS = 0.6
 
 
 class Panel(widgets.VBox):  # type: ignore[misc]
@@ -79,12 +80,16 @@ class Panel(widgets.VBox):  # type: ignore[misc]
         return {"text/html": f'<section class="wb-saved {self._key}">{_HIDE_ERROR}{body}</section>'}
 
     def _save_soon(self) -> None:
-        """Bring the saved form up to date, at most twice a second."""
+        """Bring the saved form up to date once the panel rests, so as not to slow a slider."""
 
         def save() -> None:
+            if time.monotonic() < self._save_at:
+                later(self._save_at - time.monotonic(), save)
+                return
             self._saving = False
             update_display(self._saved_form(), raw=True, display_id=self._key)
 
+        self._save_at = time.monotonic() + _SAVE_SECONDS
         if self._displayed and not self._saving:
             self._saving = later(_SAVE_SECONDS, save)
 

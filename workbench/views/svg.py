@@ -59,7 +59,7 @@ class _Area:
         self._key_y = 12 + LINE * (bool(chart.legend) and LETTER * heading > width - _RIGHT)
         self._top = self._key_y + 12
         lines_below = 1 + (chart.x.names != ()) + bool(chart.x.seconds)
-        self.tall = height - self._top - 6 - LINE * lines_below
+        self.tall = height - self._top - 8 - LINE * lines_below
         self._y_ticks = chart.y.ticks(max(3, self.tall // 26))
         longest = max((len(label) for _, label in self._y_ticks), default=0)
         self.left = 8 + LINE * bool(chart.y.label) + (LETTER + 1) * longest
@@ -90,7 +90,7 @@ class _Area:
                 parts.append(self._line(0, y, self.wide, y, 'stroke="currentColor" opacity=".15"'))
         for value, label in chart.x.ticks(max(3, self.wide // 55)):
             for row, line in enumerate(label.split("\n"), 1):
-                y = self._top + self.tall + LINE * row
+                y = self._top + self.tall + 2 + LINE * row
                 parts.append(self._text(float(self.x(value)), y, line, middle))
         # Centred under the whole picture, since it may be wider than the area.
         shift = f'dx="{(_RIGHT - self.left) // 2}"'
