@@ -9,6 +9,7 @@ import sys
 import types
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -18,9 +19,11 @@ from toys import SMALL, until
 
 import workbench as wb
 from workbench.launching.callback import Follower
+from workbench.launching.starting import Started
 from workbench.runs import output
 from workbench.runs.crash import Crash
 from workbench.runs.folder import Launch
+from workbench.runs.records import RecordFile
 
 ENDLESS = {"epochs": 100_000, "keep_epochs": 0, "dry_run": False}
 
@@ -65,6 +68,17 @@ def test_a_fresh_handle_resumes_a_run_on_paths_without_arguments(speech):
     run = wb.Run("run").resume().wait()
     assert (run.state, run.resumed_from) == ("finished", 2)
     assert run.metrics().dropna(subset="valid/wer")["step"].tolist() == [2, 4]
+
+
+def test_changes_take_the_place_of_the_arguments_that_they_stand_for(speech, monkeypatch):
+    folder, calls = write_run("run", [1], "stopped"), []
+    started = Started(folder, None, mock.Mock(), False, RecordFile(folder.warnings), None)
+    monkeypatch.setattr("workbench.launching.run.start", lambda **a: calls.append(a) or started)
+    run = wb.launch(toys.Frames, train=speech, max_steps=3, set={"clip": 1})
+    run.resume(model=toys.Witness, set={"max_steps": 9})
+    now = calls[1]
+    assert (now["config"], now["train"], now["out"]) == (toys.Witness, speech, folder.path)
+    assert now["set"] == {"clip": 1, "max_steps": 9} and "max_steps" not in now
 
 
 def test_a_fresh_handle_names_all_that_it_lacks():

@@ -11,6 +11,7 @@ from run_folders import log, write_run
 from toys import SMALL
 
 import workbench as wb
+from workbench.cli import main
 from workbench.runs.folder import RunFolder
 
 
@@ -121,3 +122,12 @@ def test_the_list_has_each_runs_state_scores_and_differing_settings(tmp_path, mo
     row = table.loc["runs/a-10", ["model", "updates", "skipped", "loss", "valid/wer", "settings"]]
     assert row.tolist() == ["ctc", 2, 1, 2, 12.5, "seed=0"]
     assert "seed=7" in table._repr_html_() and len(wb.Run.list("runs/a-10")) == 1
+
+
+def test_the_command_prints_the_list(tmp_path, capsys):
+    assert main(["runs", str(tmp_path)]) == 0 and "no runs" in capsys.readouterr().out
+    log(write_run(tmp_path / "a", [3], "stopped"), 1, **{"valid/wer": 12.5})
+    assert main(["runs", str(tmp_path)]) == 0
+    names, values = (line.split() for line in capsys.readouterr().out.splitlines())
+    row = dict(zip(names, values, strict=False))
+    assert (row["state"], row["valid/wer"]) == ("stopped", "12.5")

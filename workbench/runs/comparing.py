@@ -95,8 +95,9 @@ def differences(folders: Sequence[RunFolder], leave_out: Sequence[str] = ()) -> 
         # A run of an earlier release lacks the newer keys.
         if len({one[key] for one in settings if key in one}) > 1
     ]
-    if "model" in keys:  # two models differ in many keys, and their names say it better
-        keys = [key for key in keys if not key.startswith("model.")]
+    layers = [key for key in keys if key.startswith("model.")]
+    if "model" in keys and len(layers) > _MOST_DIFFERENCES:  # the models' names say it better
+        keys = [key for key in keys if key not in layers]
     keys = [key for key in keys if key not in _DERIVED] or keys
     keys = [key for key in keys if key not in leave_out]
     shown, hidden = keys[:_MOST_DIFFERENCES], len(keys[_MOST_DIFFERENCES:])

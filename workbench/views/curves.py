@@ -35,6 +35,8 @@ class _Along(NamedTuple):
     column: str
     unit: float
     label: str
+    #: The furthest that any run has come. All charts end there.
+    end: float
 
 
 def curve_charts(metrics: "pd.DataFrame", by: str = "update") -> list[Chart]:
@@ -72,9 +74,7 @@ def _columns(metrics: "pd.DataFrame") -> list[str]:
 
 def _along(runs: Mapping[str, "pd.DataFrame"], by: str) -> _Along:
     require_choice("by", by, ("update", "time", "data"))
-    if by == "update":
-        return _Along("step", 1, "updates")
-    choices = ["seconds"] if by == "time" else [*SEEN.values()]
+    choices = {"update": ["step"], "time": ["seconds"], "data": [*SEEN.values()]}[by]
     found = set()
     for name, metrics in runs.items():
         if not (own := [column for column in choices if column in metrics]):
@@ -88,11 +88,12 @@ def _along(runs: Mapping[str, "pd.DataFrame"], by: str) -> _Along:
             'some of these runs count hours of speech and others tokens; use by="update" or "time"'
         )
     column = found.pop()
-    most = max((one[column].max() for one in runs.values() if len(one)), default=0)
+    most = max(np.nanmax(one[column].to_numpy(float), initial=0) for one in runs.values()) or 1
     if column == "seconds":
         unit, word = (3600, "h") if most >= 5400 else (60, "min") if most >= 120 else (1, "s")
-        return _Along(column, unit, f"training time ({word})")
-    return _Along(column, 1, "speech seen (h)" if column == SEEN["frames"] else "tokens seen")
+        return _Along(column, unit, f"training time ({word})", most / unit)
+    labels = {"step": "updates", SEEN["frames"]: "speech seen (h)", SEEN["tokens"]: "tokens seen"}
+    return _Along(column, 1, labels[column], most)
 
 
 def _points(metrics: "pd.DataFrame", along: _Along, column: str) -> tuple[Numbers, Numbers]:
@@ -128,8 +129,7 @@ def _chart(title: str, score: str, curves: list[_Curve], along: _Along) -> Chart
     if peaks and (peak := max(peaks))[0] > y_axis.stop:
         said = f"{peak[0]:,.0f}" if 1e3 <= peak[0] < 1e6 else f"{peak[0]:.3g}"
         marks.append(Point(peak[1], y_axis.stop, INK, f"off the scale: {said}", hollow=True))
-    last = max((curve.x.max() for curve in curves), default=0) or 1
-    x_axis = Axis(along.label, 0, last, "count" if along.column == "step" else "number")
+    x_axis = Axis(along.label, 0, along.end, "count" if along.column == "step" else "number")
     return Chart(title, x_axis, y_axis, marks)
 
 

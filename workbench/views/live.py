@@ -59,7 +59,7 @@ class RunView(Panel):
         """Show what the run's files say now, and return whether it is still running."""
         with self._lock:
             run = self._run
-            state, progress, metrics = run.state, run.progress, run.metrics()
+            state, metrics = run.state, run.metrics()
             running = state == "running"
             self._stopping &= running
             if running and not self._was_running:
@@ -69,7 +69,8 @@ class RunView(Panel):
             self._others = {other: box for other, box in self._others.items() if other.in_use}
             self.others.children = [*self._others.values()]
 
-            skipped, updates = run.skipped, int(metrics["step"].max()) if len(metrics) else 0
+            last = metrics[["progress", "skipped", "step"]].tail(1).astype(float).sum()
+            progress, skipped, updates = last["progress"], int(last["skipped"]), int(last["step"])
             said = f"{'stopping' if self._stopping else state}, {progress:.0%}"
             said += f", {skipped:,} of {updates:,} updates skipped" if skipped else ""
             said += f", restarts: {run.restarts}" if run.restarts else ""
