@@ -86,7 +86,7 @@ def test_evaluate_shows_errors_and_compares_with_a_baseline(run, trained, held_o
     assert code == 0 and plain.count("\n") == 1 and text.startswith(plain)
     assert (tmp_path / "plain").read_text() == (tmp_path / "more").read_text()
     page = (tmp_path / "errors.html").read_text("utf-8")
-    for said in ("The worst items", "The commonest errors", "By length", "first is better"):
+    for said in ("The worst items", "The commonest errors", "By length", "baseline is better"):
         assert said in text and said in page
     code, text, error = run("evaluate", trained, "--data", held_out, "--by", "speakr")
     assert (code, text) == (2, "") and "no column 'speakr'" in error

@@ -5,10 +5,14 @@ import re
 
 import numpy as np
 import pytest
+import toys
+from evaluation.evaluations import made
+from views import lab
 from views.shown import words
 
 import workbench as wb
 from workbench.cli import main
+from workbench.views.report import write_evaluation_report
 
 
 @pytest.fixture
@@ -59,3 +63,22 @@ def test_lfr_is_not_claimed_for_text(put, tmp_path):
     assert main(["inspect", str(path), "--lfr", "4", "3", "--html", str(tmp_path / "r")]) == 0
     page = words((tmp_path / "r").read_text("utf-8"))
     assert "LFR not used for text" in page and "lfr=" not in page
+
+
+@pytest.mark.browser
+def test_in_a_browser_the_tables_fit_and_the_audio_plays(inspected, tmp_path):
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (program := lab.find_browser()):
+        pytest.skip("no Chromium")
+    inspected("--world-size", "4")
+    corpus = wb.Corpus.from_source(toys.Tones(1))
+    write_evaluation_report(tmp_path / "e", [made(["a"], ["b"], corpus=corpus)], [], [])
+    with playwright.sync_playwright() as driver:
+        page = driver.chromium.launch(executable_path=program, args=lab._QUIET).new_page()
+        page.set_content((tmp_path / "r").read_text("utf-8"))
+        hidden = "all => all.map(t => t.parentNode.scrollWidth - t.parentNode.clientWidth)"
+        assert set(page.locator("table").evaluate_all(hidden)) == {0}
+        page = page.context.browser.new_page()
+        page.set_content((tmp_path / "e").read_text("utf-8"))
+        seconds = page.locator("audio").evaluate("a => a.play().then(() => a.duration)")
+        assert seconds == pytest.approx(len(corpus.audio(0)) / 16_000, abs=0.15)

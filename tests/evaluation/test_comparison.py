@@ -84,6 +84,9 @@ def test_it_reads_as_a_verdict():
     assert lines[1].endswith("large is better") and second.compare(first).verdict("wer")[0] == "l"
     assert lines[3] == "large is better on 20 items, worse on 10 and level on 10."
     assert comparison.items["difference"].iloc[[0, -1]].tolist() == [-2, 1]
+    by_halves = first.compare(second, by=[0] * 20 + [1] * 20)
+    assert by_halves.scores["high"]["wer"] < 0
+    assert by_halves.verdict("wer") == "too little data to tell"
 
 
 def test_runs_that_normalise_differently_are_compared_under_one_normalisation():

@@ -1,5 +1,6 @@
 """The evaluate command, and what the train command shares with it."""
 
+import dataclasses
 import sys
 from argparse import Namespace
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from workbench.evaluation.job import EvalJob, prepare_evaluation
 from workbench.launching.evaluate import require_writable, run_evaluation, write_hypotheses
 from workbench.launching.torchrun import join_torchrun, under_torchrun
 from workbench.scoring.items import require_column
-from workbench.training.evaluation import Evaluation
+from workbench.training.evaluation import Evaluation, items_of
 
 
 def evaluate(given: Namespace) -> int:
@@ -49,10 +50,11 @@ def evaluate(given: Namespace) -> int:
                 f"{', '.join(names)}; pass --data"
             )
         for first, second in zip(run_evaluation(baseline, given.nproc), results, strict=True):
-            comparisons.append(
-                first.compare(second, by=given.resample_by, normalize=given.normalize)
-            )
-            print(printable(f"\n{second.name}: {comparisons[-1]}"))
+            found = first.compare(second, by=given.resample_by, normalize=given.normalize)
+            if items_of(first).label == items_of(second).label:
+                found = dataclasses.replace(found, labels=("baseline", "this run"))
+            comparisons.append(found)
+            print(printable(f"\n{second.name}: {found}"))
     if given.html and results:
         from workbench.views.report import write_evaluation_report
 

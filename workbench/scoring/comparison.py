@@ -40,9 +40,14 @@ class Comparison:
     #: How many items the second does better on, and how many worse.
     better: int
     worse: int
+    #: How many items or groups there were to draw from.
+    groups: int
 
     def verdict(self, score: str) -> str:
-        """Which run is better by this score, unless the interval includes 0."""
+        """Which run is better by this score, if the interval shows that."""
+        # Even if all of so few favour one run, chance alone does that too often.
+        if 2 ** (1 - self.groups) > 1 - self.confidence:
+            return "too little data to tell"
         row: Any = self.scores.loc[score]
         if not (row["low"] > 0 or row["high"] < 0):
             return "no clear difference"
@@ -101,6 +106,7 @@ def compared(
         labels=labels if all(labels) and labels[0] != labels[1] else ("first", "second"),
         confidence=confidence,
         notes=notes,
+        groups=count,
         better=int((loss < 0).sum()),
         worse=int((loss > 0).sum()),
     )
@@ -170,7 +176,7 @@ def _groups(first: Analysis, order: Ints, by: Any, resamples: int) -> tuple[Ints
         if alone := int((groups < 0).sum()):
             groups[groups < 0] = len(labels) + np.arange(alone)
             notes.append(f"Items that have no group, and are drawn singly: {alone:,}.")
-    elif 1 < len(coded(first.items.columns.get("speaker", np.empty(0)))[0]) < len(order):
+    elif _FEW_GROUPS <= len(coded(first.items.columns.get("speaker", np.empty(0)))[0]) < len(order):
         notes.append("A speaker's errors go together: resampling by speaker allows for that.")
     if (count := int(groups.max()) + 1) < 2:
         raise WorkbenchError(f"a bootstrap needs at least two {drawn}, but there is only one")

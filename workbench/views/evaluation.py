@@ -223,7 +223,7 @@ def _aligned(pairs: list[Pair], unit: str) -> str:
             mark = f'<b style="display:block;font-size:10px;line-height:1.2">{letter}</b>'
             title = f' title="{pair.kind}"'
         else:
-            style, mark, title = f"{style};margin:3px {padding}px", "", ""
+            style, mark, title = f"{style};margin:3px {padding}px 14px", "", ""
         boxes.append(f'<span{title} style="{style}">{reference}<br>{hypothesis}{mark}</span>')
     left = len(pairs) - len(shown)
     rest = (
