@@ -11,7 +11,7 @@ from hypothesis import settings
 
 ROOT = Path(__file__).parent
 
-pytest_plugins = ["kernel_sockets"]
+pytest_plugins = ["kernel_sockets", "book.plugin"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=100, database=None
@@ -46,7 +46,7 @@ def hub_is_reachable():
 
 
 def pytest_runtest_setup(item):
-    needs_hub = item.get_closest_marker("hub") or item.path.name == "14_fine_tuning.ipynb"
+    needs_hub = item.get_closest_marker("hub") or item.path.name == "12_fine_tuning.ipynb"
     if needs_hub and not hub_is_reachable():
         pytest.skip("the Hugging Face hub cannot be reached")
     if item.get_closest_marker("gpu"):

@@ -1,6 +1,5 @@
 """The notebooks as a book. `pytest --nbval notebooks/` compares their outputs; here is the rest."""
 
-import json
 import os
 import re
 import subprocess
@@ -9,44 +8,83 @@ from pathlib import Path
 
 import nbformat
 import pytest
+from book.corpora import REAL, WRITTEN, paths_of
+from book.plugin import in_kernel
+from jupyter_client import KernelManager
 from kernel_sockets import own_sockets
-from nbclient import NotebookClient
+from nbformat.v4 import new_code_cell
 from nbval.plugin import get_sanitize_patterns
 
 ROOT = Path(__file__).parents[1]
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 RULES = ROOT / "tests" / "nbval.cfg"
 
-#: What goes into a first cell, as paths within the real data.
-CORPORA = {
-    "an4": {"CORPUS": "corpora/an4/train"},
-    "a little an4": {"CORPUS": "corpora/an4/test"},
-    "librispeech": {"CORPUS": "corpora/LibriSpeech/train-clean-100"},
-    "inputs only": {"CORPUS": "lengths/librispeech_train_clean_100.tsv"},
-    "two corpora": {"LARGE": "corpora/an4/train", "SMALL": "corpora/LibriSpeech/train-clean-100"},
-    "multi30k": {"CORPUS": "corpora/multi30k/train.en", "TARGET": "corpora/multi30k/train.de"},
-}
-#: The real corpora that each notebook runs on.
+EVERY_CORPUS = [*REAL, *WRITTEN, "audio with no transcripts"]
+LENGTHS = ["AMI's lengths", "dev-clean's lengths", "equal lengths", "an empty item"]
+TRAINABLE = ["AN4", "LibriSpeech"]
+#: The corpora on which each notebook runs to its end. On any other, it stops and says why.
 RUNS_ON = {
-    "01_tour": ["a little an4", "librispeech"],
-    "02_your_corpus": ["an4", "librispeech", "multi30k", "inputs only"],
-    "03_lengths": ["an4", "librispeech", "multi30k", "inputs only"],
-    "04_padding": ["an4", "librispeech", "multi30k"],
-    "05_lfr": ["an4", "librispeech"],
-    "06_planner": ["an4", "librispeech", "multi30k"],
-    "07_token_budgets": ["multi30k"],
-    "08_training": ["a little an4"],
-    "09_recovery": ["a little an4"],
-    "11_memory": ["an4"],
-    "12_toolkits": ["an4", "librispeech"],
-    "13_does_it_matter": ["a little an4"],
-    "14_fine_tuning": ["a little an4"],
-    "15_mixtures": ["two corpora"],
+    "01_tour": TRAINABLE,
+    "02_your_corpus": EVERY_CORPUS,
+    "03_padding": EVERY_CORPUS,
+    "04_lfr": [*TRAINABLE, "four utterances", "stored features"],
+    "05_planner": EVERY_CORPUS,
+    "06_token_budgets": ["Multi30k's validation set", "three pairs, one long"],
+    "07_training": TRAINABLE,
+    "08_models": TRAINABLE,
+    "09_memory": [
+        *TRAINABLE,
+        *LENGTHS,
+        "four utterances",
+        "stored features",
+        "one item",
+        "a manifest without its audio",
+    ],
+    "10_toolkits": [
+        *TRAINABLE,
+        *LENGTHS,
+        "a table with no targets",
+        "a manifest without its audio",
+    ],
+    "11_does_it_matter": TRAINABLE,
+    "12_fine_tuning": TRAINABLE,
+    "13_mixtures": EVERY_CORPUS,
+}
+#: Those that are tried without --every-corpus, which takes several times as long.
+USUAL = {
+    "01_tour": ["AN4"],
+    "02_your_corpus": ["a table with no targets", "Multi30k's validation set", "four utterances"],
+    "03_padding": [
+        "a table with no targets",
+        "AMI's lengths",
+        "Multi30k's validation set",
+        "four utterances",
+    ],
+    "04_lfr": ["four utterances", "stored features"],
+    "05_planner": [
+        "a table with no targets",
+        "dev-clean's lengths",
+        "Multi30k's validation set",
+        "four utterances",
+        "one item",
+    ],
+    "06_token_budgets": ["Multi30k's validation set", "three pairs, one long"],
+    "07_training": ["AN4"],
+    "08_models": [],
+    "09_memory": ["AMI's lengths", "four utterances"],
+    "10_toolkits": ["a table with no targets", "AMI's lengths", "dev-clean's lengths"],
+    "11_does_it_matter": ["LibriSpeech"],
+    "12_fine_tuning": ["AN4"],
+    "13_mixtures": ["four utterances", "Multi30k's validation set"],
 }
 #: nbval trains these in full, on the demo. A shorter run shows that they take another corpus.
 SHORTENED = {
-    "13_does_it_matter": {"EPOCHS, SEEDS = 6, (0, 1)": "EPOCHS, SEEDS = 2, (0,)"},
-    "14_fine_tuning": {"max_steps=12": "max_steps=1", "slice(8))": "slice(2))"},
+    "01_tour": {"max_steps=max_steps": "max_steps=2"},
+    "07_training": {'"epochs": 4': '"epochs": 1', "slice(80)": "slice(16)", "(16 /": "(8 /"},
+    "08_models": {'{"valid_every": 10}': '{"max_steps": 2}'},
+    "09_memory": {"shapes=24": "shapes=12"},
+    "11_does_it_matter": {"EPOCHS = 6": "EPOCHS = 1", "SEEDS = (0, 1)": "SEEDS = (0,)"},
+    "12_fine_tuning": {"max_steps=12": "max_steps=1", "slice(8))": "slice(2))"},
 }
 
 every_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
@@ -66,7 +104,8 @@ def outputs_of(book):
 
 def test_the_notebooks_are_in_one_numbered_order():
     numbers = [re.fullmatch(r"(\d\d)_[a-z_]+", path.stem)[1] for path in NOTEBOOKS]
-    assert numbers and len(set(numbers)) == len(numbers)
+    assert [int(number) for number in numbers] == list(range(1, len(numbers) + 1))
+    assert list(RUNS_ON) == [path.stem for path in NOTEBOOKS] and len(numbers) <= 14
 
 
 @every_notebook
@@ -94,18 +133,28 @@ def test_names_no_path_of_the_machine_that_ran_it(path):
 
 
 @every_notebook
-def test_has_a_title_and_asserts_its_claims(path):
+def test_has_a_title_and_leaves_its_checks_to_the_tests(path):
     book = read(path.stem)
     assert book.cells[0].cell_type == "markdown" and book.cells[0].source.startswith("# ")
-    assert any(re.search(r"^\s*assert ", cell.source, re.M) for cell in cells_of(book))
+    assert not any(re.search(r"^\s*assert ", cell.source, re.M) for cell in cells_of(book))
+
+
+@every_notebook
+def test_code_and_printed_lines_fit_the_page(path):
+    book = read(path.stem)
+    texts = [cell.source for cell in cells_of(book)]
+    for output in outputs_of(book):
+        only_text = set(output.get("data", ())) == {"text/plain"}
+        texts.append(output.data["text/plain"] if only_text else output.get("text", ""))
+    assert [line for text in texts for line in text.splitlines() if len(line) > 79] == []
 
 
 @every_notebook
 def test_widgets_leave_a_picture_for_static_pages(path):
-    for output in outputs_of(read(path.stem)):
-        forms = set(output.get("data", ()))
-        if "application/vnd.jupyter.widget-view+json" in forms:
-            assert forms & {"image/png", "text/html"}, output.data["text/plain"]
+    for cell in cells_of(read(path.stem)):
+        forms = [output.get("data", {}) for output in cell.outputs]
+        widgets = sum("application/vnd.jupyter.widget-view+json" in form for form in forms)
+        assert widgets == sum("wb-saved" in form.get("text/html", "") for form in forms)
 
 
 @every_notebook
@@ -114,59 +163,117 @@ def test_links_to_other_notebooks_lead_somewhere(path):
     assert set(re.findall(r"\]\((\w+\.ipynb)", prose)) <= {other.name for other in NOTEBOOKS}
 
 
-@pytest.mark.parametrize(
-    ("name", "corpus"),
-    [
-        pytest.param(name, corpus, marks=[pytest.mark.hub] if name == "14_fine_tuning" else [])
-        for name, corpora in RUNS_ON.items()
-        for corpus in corpora
-    ],
-)
-def test_runs_on_a_real_corpus_by_changing_its_first_cell(name, corpus, shared, tmp_path):
+@pytest.fixture(scope="module")
+def kernel():
+    """One kernel for many notebooks, which saves starting it and importing torch for each."""
+    manager = KernelManager(config=own_sockets())
+    manager.start_kernel(env=os.environ | {"TQDM_DISABLE": "1"})
+    client = manager.client()
+    client.start_channels()
+    client.wait_for_ready(timeout=120)
+    yield client
+    client.stop_channels()
+    manager.shutdown_kernel()
+
+
+def run_all(book, kernel, folder):
+    """Run the cells in an empty namespace in `folder`, up to the first that fails.
+
+    Returns how many passed, the kernel's reply to the last that ran, and the text on stderr.
+    """
+    stderr = []
+
+    def keep_stderr(message):
+        if message["content"].get("name") == "stderr":
+            stderr.append(message["content"]["text"])
+
+    def run(code):
+        reply = kernel.execute_interactive(
+            code, output_hook=keep_stderr, stop_on_error=False, timeout=900
+        )
+        return reply["content"]
+
+    assert run(in_kernel(f"start({str(folder)!r})"))["status"] == "ok"
+    passed = 0
+    for code in [*(cell.source for cell in cells_of(book)), in_kernel("check_controls()")]:
+        if (reply := run(code))["status"] != "ok":
+            break
+        passed += 1
+    return passed, reply, "".join(stderr)
+
+
+def with_corpus(name, paths):
+    """The notebook with its first cell changed, as a reader would change it."""
     book = read(name)
     first = cells_of(book)[0]
-    for variable, place in CORPORA[corpus].items():
-        line = f"{variable} = {(shared / place).as_posix()!r}"
-        first.source, found = re.subn(rf"^{variable} = .*$", line, first.source, flags=re.M)
-        assert found == 1, f"the first cell does not set {variable}"
+    corpus, *target = (path.as_posix() for path in paths)
+    for variables, value in ("CORPUS|LARGE|SMALL", corpus), ("TARGET", *(target or [None])):
+        first.source = re.sub(
+            rf"^({variables}) = .*$", rf"\1 = {value!r}", first.source, flags=re.M
+        )
+    assert corpus in first.source
     for full, short in SHORTENED.get(name, {}).items():
-        (cell,) = (cell for cell in cells_of(book) if full in cell.source)
-        cell.source = cell.source.replace(full, short)
-    committed = json.dumps(outputs_of(book))
-
-    place = {"metadata": {"path": tmp_path}}
-    NotebookClient(book, timeout=900, resources=place, config=own_sockets()).execute()
-
-    assert json.dumps(outputs_of(book)) != committed
-    assert "Warning" not in "".join(output.get("text", "") for output in outputs_of(book))
-    assert {made.name for made in tmp_path.iterdir()} <= {"runs"}
+        assert any(full in cell.source for cell in cells_of(book)), full
+        for cell in cells_of(book):
+            cell.source = cell.source.replace(full, short)
+    return book
 
 
-def test_nbval_fails_when_a_result_is_broken(tmp_path):
-    book = read("03_lengths")
+def pytest_generate_tests(metafunc):
+    if metafunc.function is test_runs_to_its_end_on_another_corpus:
+        chosen = RUNS_ON if metafunc.config.getoption("--every-corpus") else USUAL
+        cases = [
+            pytest.param(name, corpus, marks=[pytest.mark.hub] if "fine_tuning" in name else [])
+            for name in RUNS_ON
+            for corpus in chosen[name]
+        ]
+        metafunc.parametrize(("name", "corpus"), cases)
+
+
+def test_runs_to_its_end_on_another_corpus(name, corpus, kernel, request, tmp_path):
+    book = with_corpus(name, paths_of(corpus, request, tmp_path))
+    (folder := tmp_path / "book").mkdir()
+
+    _, reply, stderr = run_all(book, kernel, folder)
+
+    assert reply["status"] == "ok", "\n".join(reply["traceback"])
+    assert set(re.findall(r"\w*(?:Warning|Error)", stderr)) <= {"WorkbenchWarning"}, stderr
+    assert {made.name for made in folder.iterdir()} <= {"runs"}
+
+
+@pytest.mark.parametrize(
+    ("name", "corpus"),
+    [(name, one) for name, fit in RUNS_ON.items() for one in EVERY_CORPUS if one not in fit],
+)
+def test_stops_at_once_and_says_what_it_needs(name, corpus, kernel, request, tmp_path):
+    book = with_corpus(name, paths_of(corpus, request, tmp_path))
+
+    passed, reply, _ = run_all(book, kernel, tmp_path)
+
+    assert (passed, reply.get("ename")) == (1, "WorkbenchError")
+    assert re.search(r"^This notebook needs|give the folder that holds it", reply["evalue"])
+
+
+def test_nbval_fails_on_a_broken_result_a_false_claim_and_a_moved_control(tmp_path):
+    book = read("04_lfr")
     cell = next(c for c in cells_of(book) if c.outputs and "%" in c.outputs[0].get("text", ""))
     # One digit of one share, as a small change in the library would move it.
     text = cell.outputs[0].text
     cell.outputs[0].text = re.sub(r"\d(?=%)", lambda digit: str(9 - int(digit[0])), text, count=1)
-    nbformat.write(book, tmp_path / "broken.ipynb")
+    book.cells.append(new_code_cell("attention = 0.5; sliders.controls['n'].value = 2"))
+    nbformat.write(book, tmp_path / "04_lfr.ipynb")
 
+    plugins = ["-pkernel_sockets", "-pbook.plugin", "--nbval", f"--nbval-sanitize-with={RULES}"]
     done = subprocess.run(
-        [
-            sys.executable,
-            "-m",
-            "pytest",
-            "-pkernel_sockets",
-            "--nbval",
-            f"--nbval-sanitize-with={RULES}",
-        ],
+        [sys.executable, "-m", "pytest", *plugins],
         cwd=tmp_path,
-        env=os.environ | {"TQDM_DISABLE": "1", "PYTHONPATH": str(ROOT / "tests")},
+        env=os.environ | {"TQDM_DISABLE": "1", "PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'tests'}"},
         capture_output=True,
         text=True,
     )
 
-    assert f"1 failed, {len(cells_of(book)) - 1} passed" in done.stdout
-    assert f"broken.ipynb::Cell {cells_of(book).index(cell)}" in done.stdout
+    failed = re.findall(r"^FAILED 04_lfr.ipynb::(\w+(?: \d+)?)", done.stdout, re.M)
+    assert failed == [f"Cell {cells_of(book).index(cell)}", "Controls", "Claims"]
 
 
 def sanitised(text):
