@@ -18,8 +18,8 @@
     }
   }
 
-  // A cell of figures starts with one, and has no word longer than a unit such as "MiB".
-  const isFigure = (text) => /^[-+−]?\d/.test(text) && !/\p{L}{4}/u.test(text);
+  // A cell of figures starts with one, and has at most one short word, such as "MiB" or "to".
+  const isFigure = (text) => /^[-+−]?\d\P{L}*\p{L}{0,3}\P{L}*$/u.test(text);
   const figures = [...article.querySelectorAll("td")].filter((td) => isFigure(td.innerText.trim()));
   for (const element of [...article.querySelectorAll(":is(td, th) code"), ...figures]) {
     const boxes = [];
