@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -12,16 +13,16 @@ from book.corpora import REAL, WRITTEN, paths_of
 from book.plugin import in_kernel
 from jupyter_client import KernelManager
 from kernel_sockets import own_sockets
-from nbformat.v4 import new_code_cell
+from nbformat.v4 import new_code_cell, new_notebook
 from nbval.plugin import get_sanitize_patterns
 
 ROOT = Path(__file__).parents[1]
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 RULES = ROOT / "tests" / "nbval.cfg"
 
-EVERY_CORPUS = [*REAL, *WRITTEN, "audio with no transcripts"]
+EVERY_CORPUS = [*REAL, *WRITTEN, "audio with no transcripts", "cached features"]
 LENGTHS = ["AMI's lengths", "dev-clean's lengths", "equal lengths", "an empty item"]
-TRAINABLE = ["AN4", "LibriSpeech"]
+TRAINABLE = ["AN4", "LibriSpeech", "cached features"]
 #: The corpora on which each notebook runs to its end. On any other, it stops and says why.
 RUNS_ON = {
     "01_tour": TRAINABLE,
@@ -47,7 +48,7 @@ RUNS_ON = {
         "a manifest without its audio",
     ],
     "11_does_it_matter": TRAINABLE,
-    "12_fine_tuning": TRAINABLE,
+    "12_fine_tuning": ["AN4", "LibriSpeech"],
     "13_mixtures": EVERY_CORPUS,
 }
 #: Those that are tried without --every-corpus, which takes several times as long.
@@ -75,7 +76,7 @@ USUAL = {
     "10_toolkits": ["a table with no targets", "AMI's lengths", "dev-clean's lengths"],
     "11_does_it_matter": ["LibriSpeech"],
     "12_fine_tuning": ["AN4"],
-    "13_mixtures": ["four utterances", "Multi30k's validation set"],
+    "13_mixtures": ["Multi30k's validation set"],
 }
 #: nbval trains these in full, on the demo. A shorter run shows that they take another corpus.
 SHORTENED = {
@@ -84,7 +85,7 @@ SHORTENED = {
     "08_models": {'{"valid_every": 10}': '{"max_steps": 2}'},
     "09_memory": {"shapes=24": "shapes=12"},
     "11_does_it_matter": {"EPOCHS = 6": "EPOCHS = 1", "SEEDS = (0, 1)": "SEEDS = (0,)"},
-    "12_fine_tuning": {"max_steps=12": "max_steps=1", "slice(8))": "slice(2))"},
+    "12_fine_tuning": {"max_steps=8": "max_steps=1", "slice(8))": "slice(2))"},
 }
 
 every_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
@@ -254,6 +255,18 @@ def test_stops_at_once_and_says_what_it_needs(name, corpus, kernel, request, tmp
     assert re.search(r"^This notebook needs|give the folder that holds it", reply["evalue"])
 
 
+def test_mixtures_takes_two_speech_corpora_but_not_speech_and_text(shared, kernel, tmp_path):
+    def mixed_with(small):
+        book = with_corpus("13_mixtures", [shared / REAL["AN4"][0]])
+        cells_of(book)[0].source += f"\nSMALL = {(shared / REAL[small][0]).as_posix()!r}"
+        return run_all(book, kernel, tmp_path)
+
+    _, reply, _ = mixed_with("four utterances")
+    assert reply["status"] == "ok", "\n".join(reply["traceback"])
+    passed, reply, _ = mixed_with("Multi30k's validation set")
+    assert passed == 2 and reply["evalue"].startswith("This notebook needs")
+
+
 def test_nbval_fails_on_a_broken_result_a_false_claim_and_a_moved_control(tmp_path):
     book = read("04_lfr")
     cell = next(c for c in cells_of(book) if c.outputs and "%" in c.outputs[0].get("text", ""))
@@ -274,6 +287,20 @@ def test_nbval_fails_on_a_broken_result_a_false_claim_and_a_moved_control(tmp_pa
 
     failed = re.findall(r"^FAILED 04_lfr.ipynb::(\w+(?: \d+)?)", done.stdout, re.M)
     assert failed == [f"Cell {cells_of(book).index(cell)}", "Controls", "Claims"]
+
+
+def test_the_script_saves_a_notebook_that_runs_and_leaves_one_that_fails(tmp_path, monkeypatch):
+    script = runpy.run_path(str(ROOT / "scripts" / "run_notebooks.py"))
+    good, bad = tmp_path / "01_good.ipynb", tmp_path / "02_bad.ipynb"
+    for path, code in (good, "print(6 * 7)"), (bad, "1 / 0"):
+        nbformat.write(new_notebook(cells=[new_code_cell(code)]), path)
+    script["NOTEBOOKS"][:], before = [good, bad], bad.read_bytes()
+    monkeypatch.setattr(sys, "argv", ["run_notebooks.py", "good", "02_bad.ipynb"])
+
+    assert script["main"]() == 1
+
+    assert [output.text for output in outputs_of(nbformat.read(good, 4))] == ["42\n"]
+    assert bad.read_bytes() == before
 
 
 def sanitised(text):

@@ -1,6 +1,5 @@
 """Corpora that a reader might name in a first cell."""
 
-import numpy as np
 import soundfile
 
 import workbench as wb
@@ -36,7 +35,7 @@ WRITTEN = {
 def write_untranscribed(folder):
     demo = wb.demo.speech("test")
     folder.mkdir()
-    for i in np.arange(24):
+    for i in range(24):
         soundfile.write(folder / f"{i}.wav", demo.audio(i), 16_000)
     (folder / "wav.scp").write_text("".join(f"{i} {folder / f'{i}.wav'}\n" for i in range(24)))
     return folder
@@ -48,6 +47,9 @@ def paths_of(name, request, folder):
         return [request.getfixturevalue("shared") / path for path in REAL[name]]
     if name == "audio with no transcripts":
         return [write_untranscribed(folder / "clips")]
+    if name == "cached features":
+        wb.cache_features(wb.demo.speech("test").select(slice(40)), folder / "features")
+        return [folder / "features"]
     for file, lines in WRITTEN[name].items():
         (folder / file).write_text("\n".join(lines) + "\n", "utf-8")
     return [folder / file for file in WRITTEN[name]]
