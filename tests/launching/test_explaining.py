@@ -4,26 +4,25 @@ import contextlib
 import json
 import math
 import os
+import shutil
 import signal
 import sys
 import types
 import warnings
 from pathlib import Path
-from unittest import mock
 
 import pytest
 import torch
 import toys
-from run_folders import log, write_run
+from run_folders import RELEASED, log, write_run
 from toys import SMALL, until
 
 import workbench as wb
 from workbench.launching.callback import Follower
-from workbench.launching.starting import Started
+from workbench.launching.stored_launch import stored_arguments
 from workbench.runs import output
 from workbench.runs.crash import Crash
 from workbench.runs.folder import Launch
-from workbench.runs.records import RecordFile
 
 ENDLESS = {"epochs": 100_000, "keep_epochs": 0, "dry_run": False}
 
@@ -46,7 +45,7 @@ def test_the_same_launch_again_says_what_else_there_is_and_a_fresh_handle_resume
         said = str(caught[-1].message)
         assert "a new run, from update 1, in runs/toy-3. The stopped run in runs/toy-2" in said
         assert "saved up to update 2" in said and said.endswith('out="runs/toy-2"')
-        assert said in new.warnings and new.resumed_from == 0
+        assert said in new.warnings and new.resumed_from == 0 and caught[-1].filename == __file__
         with pytest.raises(wb.WorkbenchError, match="still going; stop"):
             new.resume()
 
@@ -70,15 +69,32 @@ def test_a_fresh_handle_resumes_a_run_on_paths_without_arguments(speech):
     assert run.metrics().dropna(subset="valid/wer")["step"].tolist() == [2, 4]
 
 
-def test_changes_take_the_place_of_the_arguments_that_they_stand_for(speech, monkeypatch):
-    folder, calls = write_run("run", [1], "stopped"), []
-    started = Started(folder, None, mock.Mock(), False, RecordFile(folder.warnings), None)
-    monkeypatch.setattr("workbench.launching.run.start", lambda **a: calls.append(a) or started)
-    run = wb.launch(toys.Frames, train=speech, max_steps=3, set={"clip": 1})
-    run.resume(model=toys.Witness, set={"max_steps": 9})
-    now = calls[1]
-    assert (now["config"], now["train"], now["out"]) == (toys.Witness, speech, folder.path)
-    assert now["set"] == {"clip": 1, "max_steps": 9} and "max_steps" not in now
+def test_a_handle_resumes_from_another_working_folder_but_not_once_the_run_is_moved(
+    speech, monkeypatch
+):
+    Path("data").symlink_to(speech)
+    toys.write_config(Path("toy.json"))
+    keys = {"dry_run": False, "clip": 1, "allow_changed_code": True}
+    run = wb.launch("toy.json", train="data", model=toys.Frames, max_steps=2, set=keys, out="a/run")
+    run.wait()
+    monkeypatch.chdir("a")
+    assert run.resume(set={"max_steps": 3}).wait().metrics()["step"].tolist() == [1, 2, 3]
+    assert json.loads(Path("run/config.json").read_text())["clip"] == 1
+    with pytest.raises(wb.WorkbenchError, match="code has changed"):
+        run.resume(model=toys.Witness)
+    Path("run").rename("moved")
+    with pytest.raises(wb.WorkbenchError, match="no longer in"):
+        run.resume()
+    assert not Path("run").exists()
+
+
+def test_a_moved_run_finds_its_cost_model():
+    folder = write_run("run", [1], "stopped")
+    config = json.loads(folder.config.read_text())
+    folder.config.write_text(json.dumps(config | {"batching": {"budget": 9, "cost": "/gone.json"}}))
+    shutil.copy(RELEASED / "cost.json", folder.cost)
+    batching = stored_arguments(folder, {"train": "path"})["config"].batching
+    assert batching["cost"] == str(folder.cost)
 
 
 def test_a_fresh_handle_names_all_that_it_lacks():
@@ -167,6 +183,17 @@ def test_a_model_that_prints_without_end_keeps_only_its_latest_lines(monkeypatch
         print("10%\r100%")
     assert wb.Run("run").prints[-2:] == ["line 99", "100%"] and folder.prints.stat().st_size <= 2000
     assert capsys.readouterr().out.count("\n") == 102
+
+
+def test_a_progress_bar_is_one_line_that_shows_before_it_ends(monkeypatch):
+    monkeypatch.setattr(output, "_SECONDS_BETWEEN_BARS", -1)
+    run = wb.Run((folder := write_run("run")).path)
+    with output.recording(folder, 0, supervised=True):
+        print("first\n\r10%", end="")
+        print("\r20%", end="")
+        assert run.prints == ["first", "20%"]
+        print("\r100%")
+    assert run.prints == ["first", "100%"]
 
 
 class Unreadable(torch.utils.data.Dataset):

@@ -17,6 +17,7 @@ from workbench.launching.stored_launch import resume_obstacle, stored_arguments
 from workbench.runs.comparing import listing
 from workbench.runs.folder import RunFolder
 from workbench.runs.history import last_scores, metrics_table
+from workbench.runs.output import read_prints
 from workbench.runs.records import RecordFile
 
 if TYPE_CHECKING:
@@ -48,9 +49,8 @@ class Run:
         self.folder = self._files.path
         self.name = self._files.read_config().name
         self.plan: Plan | None = None
-        # If this handle has launched the run: what that started, and its arguments.
+        # Only if this handle has launched the run.
         self._started: Started | None = None
-        self._arguments: dict[str, Any] = {}
         self._warnings = RecordFile(self._files.warnings)
         # Whether `wait` is blocking the kernel, which then hears no button.
         self.waiting = False
@@ -59,11 +59,10 @@ class Run:
     @classmethod
     def _launched(cls, arguments: dict[str, Any]) -> "Run":
         started = start(**arguments)
-        return cls(started.folder.path)._follow(started, arguments)
+        return cls(started.folder.path)._follow(started)
 
-    def _follow(self, started: Started, arguments: dict[str, Any]) -> "Run":
+    def _follow(self, started: Started) -> "Run":
         self._started, self.plan, self._warnings = started, started.plan, started.warnings
-        self._arguments = arguments | {"set": dict(arguments.get("set") or {})}
         return self
 
     @staticmethod
@@ -114,11 +113,7 @@ class Run:
     @property
     def prints(self) -> builtins.list[str]:
         """The latest lines that the model has printed since the last launch. run.log has all."""
-        several = (self._files.read_ranks() or 1) > 1
-        return [
-            f"rank {one.rank}: {one.message}" if several else str(one.message)
-            for one in RecordFile(self._files.prints).read_new()
-        ]
+        return read_prints(self._files)
 
     @property
     def restarts(self) -> int:
@@ -154,7 +149,7 @@ class Run:
         try:
             self._poll(timeout, step)
         except KeyboardInterrupt:
-            if self._started and not self._started.detached:
+            if self._started and not self._started.arguments["detach"]:
                 self.stop()
             raise
         finally:
@@ -190,13 +185,14 @@ class Run:
         if self.state == "running":
             raise WorkbenchError(f"the run in {self.folder} is still going; stop() it first")
         self._poll(None, None)
-        before = self._arguments or stored_arguments(self._files, changes)
-        if "model" in changes and callable(before["config"]):  # it was the first argument
-            changes["config"] = changes.pop("model")
-        keys = dict(changes.get("set") or {})
-        arguments = {name: v for name, v in before.items() if CONFIG_KEYS.get(name) not in keys}
-        arguments |= changes | {"set": before.get("set", {}) | keys, "out": self.folder}
-        self._follow(start(**arguments), arguments)
+        if not self._files.record.exists():  # or a new run would start there
+            raise WorkbenchError(
+                f"the run is no longer in {self.folder}; if it was moved, open it with wb.Run"
+            )
+        before = (
+            self._started.arguments if self._started else stored_arguments(self._files, changes)
+        )
+        self._follow(start(**before | changes, out=self.folder))
         if advice := still_going_warning(self._files):
             warn(advice)
         self._notify()
@@ -205,7 +201,7 @@ class Run:
     @property
     def resume_obstacle(self) -> str | None:
         # Why `resume` would need arguments, which a button cannot give.
-        return None if self._arguments else resume_obstacle(self._files, {})
+        return None if self._started else resume_obstacle(self._files, {})
 
     def average(
         self,

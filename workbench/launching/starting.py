@@ -7,12 +7,15 @@ import re
 import shutil
 import subprocess
 import sys
+import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from workbench.batching.plan import Plan
-from workbench.errors import WorkbenchError, require_int, warn
+from workbench.errors import WorkbenchError, WorkbenchWarning, require_int
 from workbench.files import PathLike
 from workbench.launching.background import READY
 from workbench.launching.callback import Callback, Follower
@@ -24,6 +27,7 @@ from workbench.models.build import config_and_model
 from workbench.runs.folder import RunFolder
 from workbench.runs.output import copying_warnings, wording
 from workbench.runs.records import Record, RecordFile
+from workbench.training.data_paths import absolute
 from workbench.training.prepare import prepare
 
 #: The arguments of `launch` that stand for config keys.
@@ -39,9 +43,10 @@ _PROCESSES: list[Process] = []
 
 class Started(NamedTuple):
     folder: RunFolder
+    #: The arguments of `start` that repeat this launch, from any working folder.
+    arguments: dict[str, Any]
     plan: Plan
     process: Process
-    detached: bool
     #: Read up to where this launch's records begin.
     warnings: RecordFile
     follower: Follower | None
@@ -70,9 +75,9 @@ def start(
     with _background(nproc, detach) as (process, scratch), copying_warnings(warned.append):
         job = prepare(resolved, folder, model=model, **options)
         if out is None and (advice := new_run_warning(folder, job.identity)):
-            warn(advice)
-        warnings = RecordFile(folder.warnings)
-        warnings.read_new()  # those of earlier launches
+            warnings.warn(WorkbenchWarning(advice), stacklevel=4)  # at the call of `launch`
+        records = RecordFile(folder.warnings)
+        records.read_new()  # those of earlier launches
         follower = None if callback is None else Follower(folder, callback)
         scratch.write("identity", (folder, job.identity, job.summary(nproc)))
         scratch.write("job", job.for_ranks())
@@ -88,7 +93,14 @@ def start(
         folder.add_warning(Record.of("note", wording(warning)))
     if follower:
         follower.start(process)
-    return Started(folder, job.plan(nproc), process, detach, warnings, follower)
+    again = {
+        name: absolute(value) if name != "mode" and isinstance(value, str | os.PathLike) else value
+        for name, value in options.items()
+    }
+    # The job's config has all the settings. Edited code is allowed for one launch only.
+    again["config"] = replace(job.config, allow_changed_code=False)
+    again |= {"model": model, "nproc": nproc, "detach": detach, "callback": callback}
+    return Started(folder, again, job.plan(nproc), process, records, follower)
 
 
 def _in_use(folder: RunFolder) -> WorkbenchError:

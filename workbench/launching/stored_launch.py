@@ -22,6 +22,8 @@ def stored_arguments(folder: RunFolder, given: Mapping[str, Any]) -> dict[str, A
     if obstacle := resume_obstacle(folder, given):
         raise WorkbenchError(obstacle)
     launch, config = folder.read_launch(), folder.read_config()
+    if isinstance(config.batching.get("cost"), str) and folder.cost.exists():
+        config.batching["cost"] = str(folder.cost)  # the folder may have been moved
     arguments = {"config": config, "mode": launch.mode, "nproc": folder.read_ranks() or 1}
     train = given.get("train")
     if launch.strategy_given and isinstance(train, Corpus) and "strategy" not in given:

@@ -3,6 +3,7 @@
 import contextlib
 import sys
 import threading
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -17,6 +18,7 @@ from workbench.runs.records import Record, RecordFile
 #: A larger file of prints loses its older half. The run's log has them all.
 _MOST_BYTES = 2**18
 _LONGEST_LINE = 2000
+_SECONDS_BETWEEN_BARS = 1.0
 _THREAD = threading.local()
 
 
@@ -65,6 +67,20 @@ def recording(folder: RunFolder, rank: int, *, supervised: bool) -> Iterator[Non
         yield
 
 
+def read_prints(folder: RunFolder) -> list[str]:
+    """A line that ends in a carriage return is a progress bar, which gives way to the next."""
+    several, lines = (folder.read_ranks() or 1) > 1, []
+    bars: dict[int | None, str] = {}
+    for one in RecordFile(folder.prints).read_new():
+        line = f"rank {one.rank}: {one.message}" if several else str(one.message)
+        bars.pop(one.rank, None)
+        if line.endswith("\r"):
+            bars[one.rank] = line[:-1]
+        else:
+            lines.append(line)
+    return [*lines, *bars.values()]
+
+
 @contextlib.contextmanager
 def _unrecorded() -> Iterator[None]:
     _THREAD.unrecorded = True
@@ -79,6 +95,7 @@ class _Copy:
 
     def __init__(self, stream: TextIO, path: Path, rank: int) -> None:
         self._stream, self._path, self._rank, self._unfinished = stream, path, rank, ""
+        self._bar_due = 0.0
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
@@ -90,12 +107,15 @@ class _Copy:
             self._unfinished = rest[-_LONGEST_LINE:]
             with contextlib.suppress(OSError, WorkbenchError):  # the disk is full
                 for line in lines:
-                    # A progress bar writes over its line.
-                    self._keep(line.rstrip().rpartition("\r")[2][:_LONGEST_LINE])
+                    self._keep(line)
+                if "\r" in rest and time.monotonic() > self._bar_due:  # a bar that is still going
+                    self._bar_due = time.monotonic() + _SECONDS_BETWEEN_BARS
+                    self._keep(rest, "\r")
         return written
 
-    def _keep(self, line: str) -> None:
-        if line:
-            RecordFile(self._path).append(Record.of("print", line, self._rank))
+    def _keep(self, line: str, end: str = "") -> None:
+        # A progress bar writes over its line.
+        if line := line.rstrip().rpartition("\r")[2][:_LONGEST_LINE]:
+            RecordFile(self._path).append(Record.of("print", line + end, self._rank))
             if self._path.stat().st_size > _MOST_BYTES:
                 write_whole(self._path, self._path.read_bytes()[-_MOST_BYTES // 2 :])

@@ -26,14 +26,14 @@ def section_for(
     data: DataLike, target: PathLike | None, layout: str | None, by_split: bool = True
 ) -> dict[str, Any]:
     """Keys that name this data and nothing else. A LibriSpeech root is read split by split."""
-    path = None if isinstance(data, Corpus) else _absolute(data)
+    path = None if isinstance(data, Corpus) else absolute(data)
     if not (by_split and path):
         layout = None
     elif splits_in(path):
         layout = "LibriSpeech"
     elif layout != "LibriSpeechCorpus":
         layout = None
-    keys = {"path": path, "target": target and _absolute(target), "layout": layout}
+    keys = {"path": path, "target": target and absolute(target), "layout": layout}
     unset = ["dataset", "mix", "weights", "temperature"]
     return keys | dict.fromkeys(unset + ([] if layout or has_splits(path or "") else ["split"]))
 
@@ -61,13 +61,13 @@ def with_data(
             if own in (None, before) or str(own).startswith("demo:"):  # it went with the old data
                 sections[role] = keys | _beside(data, role, keys.get("split"))
     elif train_target is not None:
-        data["target"] = _absolute(train_target)
+        data["target"] = absolute(train_target)
     keys = sections["valid"]
     if valid is not None:
         named = section_for(valid, valid_target, keys.get("layout", data["layout"]))
         sections["valid"] = {k: v for k, v in keys.items() if k != "sets"} | named
     elif valid_target is not None:
-        sections["valid"] = keys | {"target": _absolute(valid_target)}
+        sections["valid"] = keys | {"target": absolute(valid_target)}
     # So that the stored config means the same from any working folder.
     for keys in (data, *sections.values()):
         _anchor(keys, data["root"])
@@ -79,7 +79,7 @@ def _anchor(keys: dict[str, Any], root: str | None) -> None:
     for key in ("root",) if root else ("path", "target"):
         if given := keys.get(key):
             keys[key] = (
-                [*map(_absolute, given)] if isinstance(given, list | tuple) else _absolute(given)
+                [*map(absolute, given)] if isinstance(given, list | tuple) else absolute(given)
             )
     if parts := keys.get("mix"):
         keys["mix"] = {k: dict(x) if isinstance(x, dict) else {"path": x} for k, x in parts.items()}
@@ -103,5 +103,5 @@ def splits_in(path: str | None) -> list[str]:
     return sorted(one.name for one in folders if _SPLIT.match(one.name) and one.is_dir())
 
 
-def _absolute(path: PathLike) -> str:
+def absolute(path: PathLike) -> str:
     return str(path if str(path).startswith("demo:") else Path(path).expanduser().absolute())
