@@ -40,6 +40,7 @@ def test_a_released_run_goes_on_counting_where_it_was(tmp_path):
     folder = shutil.copytree(Path(__file__).parent / "stored_run_1", tmp_path / "run")
     speech, before = toys.write_speech(tmp_path / "data"), wb.Run(folder).metrics()["hours_seen"]
     assert wb.Run(folder).resumed_from is None
+    assert wb.Run(folder).metrics().notna().any().all()  # an empty column would upset dropna()
     toys.train(folder / "config.json", folder, {"max_steps": 22}, train=speech)
     frames = wb.Run(folder).metrics()["hours_seen"].diff().dropna() * 360_000
     assert len(before) == 20 and frames.between(10, 200).all() and len(frames) == 21
@@ -65,7 +66,9 @@ def test_skipped_updates_are_counted_up_to_the_last(tmp_path, speech):
 
     toys.train(SMALL, tmp_path, {"max_steps": 20, "dry_run": False}, train=speech, model=Shaky)
     run = wb.Run(tmp_path)
-    assert (run.skipped, run.progress, run.metrics()["loss"].isna().sum()) == (8, 1, 8)
+    assert (run.skipped, run.progress) == (8, 1)
+    assert run.metrics()["loss"].notna().tolist() == [True] * 12
+    assert [row["step"] for row in RunFolder(tmp_path).read_metrics() if "loss" not in row] == [20]
 
 
 def scalars(folder):

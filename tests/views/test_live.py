@@ -175,3 +175,11 @@ def test_it_says_when_a_run_mostly_waits_for_data(waited, said):
     for step in range(1, 21):
         log(folder, step, loss=1, wait_seconds=waited)
     assert ("waits for data 80% of the time. Raise data.workers" in text(view_of(folder))) == said
+
+
+def test_resume_says_so_if_the_folder_was_moved():
+    view = view_of(folder := write_run("run", [1804.0], "stopped"))
+    assert "loss 1,804" in text(view)
+    folder.path.rename("moved")
+    view.resume.click()
+    assert "no longer in run" in text(view) and view.resume.disabled and not folder.path.exists()

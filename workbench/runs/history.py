@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 Row = dict[str, Any]
 _COLUMNS = (
     *("step", "epoch", "progress", "seconds", "ranks", "rate"),
-    *("loss", "frames_per_second", "padding", "wait_seconds", "skipped"),
+    *("loss", "frames_per_second", "padding", "wait_seconds"),
 )
 #: By the unit of a corpus's lengths, the column that counts the input so far.
 SEEN = {"frames": "hours_seen", "tokens": "tokens_seen"}
@@ -26,8 +26,11 @@ def metrics_table(folder: RunFolder) -> "pd.DataFrame":
     by_step: dict[int, Row] = {}
     for row in with_data_seen(rows, unit):
         by_step.setdefault(row["step"], {}).update(row)
-    scores = dict.fromkeys(key for row in rows for key in row if "/" in key)
-    table = pd.DataFrame(list(by_step.values()), columns=[*_COLUMNS, SEEN[unit], *scores])
+    scores = last_scores(rows)
+    # A run's last row has neither loss nor scores if its updates were all skipped.
+    measured = [row for row in by_step.values() if "loss" in row or row.keys() & scores.keys()]
+    skipped = ["skipped"] if not rows or "skipped" in rows[-1] else []  # not in earlier releases
+    table = pd.DataFrame(measured, columns=[*_COLUMNS, *skipped, SEEN[unit], *scores])
     table.attrs["folder"] = str(folder.path)
     return table
 

@@ -64,6 +64,11 @@ class MetricsLog:
             if advice := data_advice(self._waited, self._seconds):
                 log_line(advice)
 
+    @property
+    def has_loss(self) -> bool:
+        """Whether any update since the last row had one."""
+        return bool(self._sums["count"])
+
     def write(self, place: dict[str, Any], scores: dict[str, float] | None = None) -> None:
         """A row of the updates since the last one, or of validation scores."""
         row, sums = dict(place), self._sums
@@ -71,7 +76,7 @@ class MetricsLog:
             row |= scores
             said = ", ".join(f"{name} {value:.4g}" for name, value in scores.items())
         else:
-            if sums["count"]:
+            if self.has_loss:
                 row["loss"] = sums["loss"] / sums["count"]
             row |= {
                 "frames_per_second": sums["frames"] / sums["seconds"],

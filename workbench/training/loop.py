@@ -177,7 +177,9 @@ class Training:
                 self.metrics_log.add(frames=frames, cells=cells, wait=wait, seconds=took)
                 if outcome.usable:
                     self.metrics_log.add(loss=outcome.loss, count=outcome.count)
-                if step == 1 or step % config.log_every == 0 or stops or self.done:
+                due = step == 1 or step % config.log_every == 0
+                # The last row is written even without a loss, for its count of skipped updates.
+                if (due and self.metrics_log.has_loss) or stops or self.done:
                     self.metrics_log.write(self.place() | {"rate": rate})
         return stops > 0
 

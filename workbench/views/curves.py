@@ -65,6 +65,11 @@ def compared_charts(runs: Mapping[str, "pd.DataFrame"], by: str) -> list[Chart]:
     return charts
 
 
+def figure(value: float) -> str:
+    """A loss or a score: 1,804 rather than 1.8e+03."""
+    return f"{value:,.0f}" if 100 <= value < 1e6 else f"{value:.3g}"
+
+
 def _columns(metrics: "pd.DataFrame") -> list[str]:
     """The loss and the scores, where they have any value."""
     named = [str(c) for c in metrics.columns if c == "loss" or "/" in str(c)]
@@ -127,8 +132,8 @@ def _chart(title: str, score: str, curves: list[_Curve], along: _Along) -> Chart
         edge = np.interp(top, [y[0], before_y], [x[0], before_x])
         marks.append(Line(np.r_[edge, x], np.r_[top, y], curve.colour, curve.label))
     if peaks and (peak := max(peaks))[0] > y_axis.stop:
-        said = f"{peak[0]:,.0f}" if 1e3 <= peak[0] < 1e6 else f"{peak[0]:.3g}"
-        marks.append(Point(peak[1], y_axis.stop, INK, f"off the scale: {said}", hollow=True))
+        said = f"off the scale: {figure(peak[0])}"
+        marks.append(Point(peak[1], y_axis.stop, INK, said, hollow=True))
     x_axis = Axis(along.label, 0, along.end, "count" if along.column == "step" else "number")
     return Chart(title, x_axis, y_axis, marks)
 

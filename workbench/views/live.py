@@ -9,6 +9,7 @@ import ipywidgets as widgets
 from workbench.errors import WorkbenchError, cause_of, warnings_to
 from workbench.launching.other_runs import still_going
 from workbench.runs.folder import RunFolder
+from workbench.runs.history import last_scores
 from workbench.views import html, run_html
 from workbench.views.chart import ACCENT, INK, PADDING, REAL, TARGET, Chart
 from workbench.views.curves import curve_charts
@@ -59,6 +60,11 @@ class RunView(Panel):
         """Show what the run's files say now, and return whether it is still running."""
         with self._lock:
             run = self._run
+            if not self._files.record.exists():
+                gone = f"The run is no longer in {self._files.short_path}."
+                self.status.value = html.block(html.alert(gone))
+                self.stop.disabled = self.resume.disabled = True
+                return False
             state, metrics = run.state, run.metrics()
             running = state == "running"
             self._stopping &= running
@@ -69,14 +75,15 @@ class RunView(Panel):
             self._others = {other: box for other, box in self._others.items() if other.in_use}
             self.others.children = [*self._others.values()]
 
-            last = metrics[["progress", "skipped", "step"]].tail(1).astype(float).sum()
-            progress, skipped, updates = last["progress"], int(last["skipped"]), int(last["step"])
+            rows = self._files.read_metrics()
+            last = rows[-1] if rows else {}
+            progress, skipped, updates = (last.get(k, 0) for k in ("progress", "skipped", "step"))
             said = f"{'stopping' if self._stopping else state}, {progress:.0%}"
             said += f", {skipped:,} of {updates:,} updates skipped" if skipped else ""
             said += f", restarts: {run.restarts}" if run.restarts else ""
             self._heading = html.heading(run.name, said)
             self._about = run_html.about(self._files)
-            self._tiles = run_html.tiles(metrics, run.scores)
+            self._tiles = run_html.tiles(metrics, updates, last_scores(rows))
             self._curves = curve_charts(metrics)
             troubled = skipped > _FEW_SKIPPED * updates and state in ("running", "finished")
             self.bar.value = progress
@@ -123,8 +130,7 @@ class RunView(Panel):
 
     def _tick(self) -> None:
         self._timer_set = False
-        if self._files.record.exists():  # its folder may have been removed meanwhile
-            self.refresh()
+        self.refresh()
 
     def _stop(self) -> None:
         self._stopping, self._refusal = True, ""

@@ -1,5 +1,6 @@
 """The parts of a run's view that are text: what it is, its figures, and what went wrong."""
 
+import math
 import re
 from collections.abc import Sequence
 from html import escape
@@ -8,9 +9,11 @@ from typing import TYPE_CHECKING
 from workbench.errors import plural
 from workbench.launching.background import what_is_saved
 from workbench.runs.folder import RunFolder
+from workbench.runs.history import Row
 from workbench.runs.metrics_log import data_advice
 from workbench.units import format_seconds
 from workbench.views import html
+from workbench.views.curves import figure
 from workbench.views.headlines import SCORES, Headline, count, share
 
 if TYPE_CHECKING:
@@ -34,24 +37,22 @@ def about(folder: RunFolder) -> str:
     return f'<div style="font-size:12px;overflow-wrap:anywhere">{text}</div>'
 
 
-def tiles(metrics: "pd.DataFrame", scores: dict[str, dict[str, float]]) -> str:
-    figures = []
+def tiles(metrics: "pd.DataFrame", updates: int, scores: Row) -> str:
+    figures = [Headline("updates", updates, count)] if updates else []
     speed = "real tokens" if "tokens_seen" in metrics else "real frames"
     for column, name, show, unit, rows in (
-        ("step", "updates", count, "", 1),
         ("seconds", "time", format_seconds, "", 1),
-        ("loss", "loss", "{:.3g}".format, "", 1),
+        ("loss", "loss", figure, "", 1),
         ("frames_per_second", speed, count, "a second", _RECENT),
         ("padding", "padding", share, "", _RECENT),
     ):
         if len(known := metrics[column].dropna()):
             figures.append(Headline(name, float(known.tail(rows).mean()), show, unit))
-    figures += [
-        Headline(f"{data} {name}", float("nan") if value is None else value, "{:.3g}".format, unit)
-        for data, own in scores.items()
-        for score, value in own.items()
-        for name, unit in [SCORES.get(score, (score, ""))]
-    ]
+    for key, value in scores.items():
+        data, _, score = key.rpartition("/")
+        name, unit = SCORES.get(score, (score, ""))
+        value = math.nan if value is None else value
+        figures.append(Headline(f"{data} {name}", value, figure, unit))
     return html.tiles(figures)
 
 
