@@ -6,7 +6,7 @@ import os
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from typing import TextIO, TypeVar
+from typing import Any, TextIO, TypeVar
 
 Item = TypeVar("Item")
 
@@ -25,19 +25,35 @@ def progress(items: Iterable[Item], what: str, total: int | None = None) -> Iter
 def _counted(items: Iterable[Item], what: str, total: int | None) -> Iterator[Item]:
     """In a notebook the bar is a widget, so none is made until it is due."""
     due, bar = time.monotonic() + _QUIET_SECONDS, None
-    try:
+    with contextlib.ExitStack() as stack:
         for done, item in enumerate(items, 1):
             yield item
             if bar is not None:
                 bar.update()
             elif time.monotonic() >= due and done != total:
-                from tqdm.auto import tqdm
+                bar = stack.enter_context(_bar(desc=what, total=total, initial=done))
 
-                bar = tqdm(desc=what, total=total, initial=done, leave=False, mininterval=0.5)
+
+@contextlib.contextmanager
+def _bar(**options: Any) -> Iterator[Any]:
+    from tqdm import auto, notebook
+
+    options |= {"leave": False, "mininterval": 0.5}
+    if not issubclass(auto.tqdm, notebook.tqdm):
+        with auto.tqdm(**options) as bar:
+            yield bar
+        return
+    from IPython.display import HTML, display
+
+    widget: Any = notebook.tqdm(display=False, **options)
+    output = display(widget.container, display_id=True)
+    try:
+        yield widget
     finally:
-        if bar is not None:
-            bar.total = bar.n  # a notebook's bar that ends short of its total stays, in red
-            bar.close()
+        # Left to itself, a bar that ends early stays in red, and a saved one reopens as an error.
+        output.update(HTML(""))
+        widget.close()
+        widget.container.close()
 
 
 def say(line: str, stream: TextIO | None = None) -> None:

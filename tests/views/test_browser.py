@@ -150,6 +150,8 @@ print("done")"""
         expect(page.locator(".jp-OutputArea-output").last).to_have_text("done")
         expect(bar).to_be_hidden()
         expect(page.locator("[data-mime-type$=stderr]")).to_have_count(0)
+        saved = page.evaluate("jupyterapp.shell.currentWidget.model.toJSON().cells[1].outputs")
+        assert "widget-view" not in str(saved)
 
         def greys(picture):
             return np.asarray(Image.open(io.BytesIO(picture.screenshot())).convert("L"))
@@ -170,8 +172,16 @@ def redraw(change):
     tuner.controls["epoch"].value = len(seen)
 tuner.controls["seed"].observe(redraw, "value")
 print("ready")"""
-    with lab.notebook(TUNE, count) as page:
+    # An Output widget, as under `interact`, must hide neither the tuner nor what follows it.
+    nested = """import ipywidgets
+with (outer := ipywidgets.Output()):
+    display(tuner)
+display(outer)
+"""
+    with lab.notebook(TUNE + ";", nested + count) as page:
         expect(page.locator(".jp-OutputArea-output").last).to_have_text("ready")
+        expect(page.locator(".wb-panel")).to_be_visible()
+        expect(page.locator(".jp-OutputArea-output").last).to_be_visible()
         expect(page.locator(".jp-Notebook-ExecutionIndicator")).to_have_attribute(
             "data-status", "idle"
         )

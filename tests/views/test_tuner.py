@@ -153,7 +153,7 @@ def test_changes_are_against_the_pinned_baseline(tuner):
 def test_an_impossible_setting_shows_its_reason_and_can_be_left(tuner, speech):
     tuner.controls["budget"].value = 500
     assert speech.ids[speech.input_lengths.argmax()] in text(tuner)
-    assert "wb-stale" in find(tuner, widgets.Tab)._dom_classes
+    assert "wb-stale" in open_tab(tuner, "Epoch")._dom_classes
     with pytest.raises(wb.WorkbenchError, match="cannot fit"):
         tuner.launch("tiny-ctc")
 
@@ -161,12 +161,13 @@ def test_an_impossible_setting_shows_its_reason_and_can_be_left(tuner, speech):
 
     assert f"Items dropped: {(speech.input_lengths > 500).sum()}." in text(tuner)
     assert "cannot fit" not in text(tuner)
-    assert "wb-stale" not in find(tuner, widgets.Tab)._dom_classes
+    assert "wb-stale" not in open_tab(tuner, "Epoch")._dom_classes
 
 
 def test_a_first_setting_that_is_impossible_still_opens(speech):
     tuner = wb.tune(speech, wb.Balanced(1000))
     assert "cannot fit" in text(tuner) and tuner._repr_mimebundle_()["image/png"]
+    assert "Input lengths" in charts(tuner), "they show what would fit"
     tuner.controls["budget"].value = 4000
     assert_shows(tuner, wb.plan(speech, wb.Balanced(4000)))
 

@@ -58,7 +58,7 @@ def test_a_typed_budget_is_kept(tuner, typed, budget):
 )
 def test_what_is_no_valid_value_is_refused_and_stays_in_its_box(tuner, name, typed):
     type_in(tuner, name, typed)
-    assert "must be" in text(tuner) and "wb-stale" in find(tuner, widgets.Tab)._dom_classes
+    assert "must be" in text(tuner) and "wb-stale" in open_tab(tuner, "Epoch")._dom_classes
     assert tuner.controls[name].box.value == typed or typed == "1e30"
     with pytest.raises(wb.WorkbenchError, match="must be"):
         tuner.plan  # noqa: B018
@@ -110,6 +110,64 @@ def test_another_toolkits_setting_opens_and_its_code_runs(speech):
     exec(tuner.code, names := {"wb": wb, "corpus": speech})
     assert names["strategy"] == setting == tuner.strategy
     assert switch(tuner, "Balanced").budget == 3330
+
+
+def test_a_look_at_another_strategy_changes_nothing(speech):
+    tuner = wb.tune(speech, wb.Packed(4000, 3))
+    switch(tuner, "Balanced")
+    tuner.controls["budget"].value = 12_001
+    assert switch(tuner, "Packed", "Bucketed", "Balanced").budget == 12_001
+
+    tuner = wb.tune(speech, wb.from_toolkit("lhotse", {"max_duration": 200}))
+    first = tuner.controls["strategy"].value
+    switch(tuner, "Balanced")
+    tuner.controls["budget"].value = 9000
+    assert switch(tuner, first, "Balanced").budget == 9000
+
+
+@pytest.mark.parametrize("kind", ["Packed", "FixedSize", "Bucketed"])
+@pytest.mark.parametrize(("name", "value"), [("longest", 800), ("pad_inputs_to", 4000)])
+def test_the_next_strategy_is_sized_for_the_limits_and_widths(kind, name, value):
+    tuner = wb.tune(wb.Corpus.from_lengths(range(100, 3000, 2)), GIVEN)
+    tuner.controls[name].value = value
+    switch(tuner, kind)
+    assert tuner.plan.metrics()["max_padded"] == pytest.approx(8192, rel=0.05)
+
+
+def test_a_batch_size_that_is_typed_becomes_the_budget(tuner):
+    switch(tuner, "FixedSize")
+    tuner.controls["batch_size"].value = 2
+    largest = tuner.plan.metrics()["max_padded"]
+    assert switch(tuner, "Balanced").budget == largest
+
+
+def test_another_toolkits_setting_follows_the_ranks(speech):
+    setting = wb.from_toolkit("espnet2", "batch_type: length\nbatch_bins: 24000", world_size=4)
+    tuner = wb.tune(speech, setting)
+    assert tuner.plan.world_size == 4
+    tuner.controls["world_size"].value = 8
+    assert tuner.strategy == setting.for_ranks(8) and switch(tuner, "Balanced").budget == 3000
+
+
+def test_it_opens_on_the_lfr_of_its_model(speech):
+    config = {"features": {"lfr": [4, 3]}}
+    assert wb.tune(speech, GIVEN, model=config).lfr == (4, 3)
+    assert wb.tune(speech, GIVEN, model=config, lfr=(1, 1)).lfr == (1, 1)
+
+
+def test_a_slider_gets_its_range_back_after_a_large_number():
+    number = Number("budget", 3000, 0, 15_000)
+    number.box.value, number.box.value = "3000000", "3000"
+    number.slider.value += 1
+    assert number.value == 3000 + number.step == 3100
+
+
+@pytest.mark.parametrize("typed", ["0,5", "1,500"])
+def test_a_decimal_comma_in_a_weight_is_refused(speech, typed):
+    tuner = wb.tune(wb.mix({"a": speech, "b": speech}, weights={"a": 1, "b": 2}), GIVEN)
+    type_in(tuner, "weight a", typed)
+    with pytest.raises(wb.WorkbenchError, match=typed):
+        tuner.plan  # noqa: B018
 
 
 def test_predictions_follow_lfr(speech, cost):
@@ -223,3 +281,9 @@ def test_a_pasted_setting_that_cannot_be_read_says_why_as_text(tuner):
     tab = open_tab(tuner, "Compare")
     tuner.controls["pasted"].value = "max_duration: <b>long"
     assert "max_duration cannot be '<b>long'" in text(tab) and "<b>long" not in markup(tab)
+
+
+def test_a_pasted_setting_that_leaves_no_batches_gets_no_figures(speech):
+    tuner = wb.tune(speech.select(slice(40)), GIVEN, world_size=8)
+    tuner.controls["pasted"].value = "--max-duration 3000"
+    assert "leaves no batches" in text(open_tab(tuner, "Compare"))

@@ -7,6 +7,7 @@ import numpy as np
 
 from workbench.batching.plan import Plan
 from workbench.corpus.corpus import Corpus, is_weighted
+from workbench.errors import plural
 from workbench.units import format_seconds
 from workbench.views.pictures import batch_padding
 
@@ -116,4 +117,4 @@ def cautions(plan: Plan) -> list[str]:
 
 def closed_by(plan: Plan) -> str:
     shares = ", ".join(f"{name} {part:.1%}" for name, part in plan.closed_by().items())
-    return f"{len(plan):,} batches, closed by: {shares}."
+    return f"{plural(len(plan), 'batch')}, closed by: {shares}."

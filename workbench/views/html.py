@@ -165,7 +165,7 @@ def lengths(corpus: Corpus) -> str:
         for key, (name, show) in known.items()
         if key in found
     )
-    named = {0: "shortest", 50: "median", 100: "longest"}
+    named = {0: "shortest", 100: "longest"}
     names = [named.get(at, f"{at:g}%") for at in found.index]
     return _table(["percentile of the items", *names], ["left", *["right"] * len(names)], rows)
 

@@ -43,8 +43,8 @@ def histogram(corpus: Corpus, side: str = "input", step: int = 1) -> Chart:
     top = max(items.max(), amount.max())
     seconds = corpus.frame_shift * step if side == "input" and corpus.unit == "frames" else 0
     log, x = has_long_tail(lengths), edges - 0.5
-    median, tail = np.percentile(lengths, [50, 99], method="inverted_cdf")
-    marked = {int(tail): "99%:", int(median): "median:"}
+    tail = np.percentile(lengths, 99, method="inverted_cdf")
+    marked = {int(tail): "99%:", round(np.median(lengths)): "median:"}
     return Chart(
         f"{side.capitalize()} lengths",
         Axis(

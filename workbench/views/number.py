@@ -14,12 +14,14 @@ import ipywidgets as widgets
 import numpy as np
 import traitlets
 
+from workbench.views.chart import Numbers
+
 _TYPED = re.compile(
     r"(?P<number>-?(?:[1-9]\d{0,2}(?:[,_ \xa0\u202f]\d{3})+|\d*)(?:\.\d*)?(?:e-?\d{1,2})?)"
     r"\s*(?P<suffix>[a-z]*)"
 )
-#: Twelve thousand in much of Europe, and twelve elsewhere.
-_AMBIGUOUS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
+#: By whether the number is whole: "12.000" may be meant as thousands, and "1,500" as a fraction.
+_AMBIGUOUS = {True: r"[1-9]\d{0,2}\.\d{3}", False: r"[1-9]\d{0,2},\d{3}"}
 _OFF = ("", "off", "none")
 
 
@@ -27,7 +29,7 @@ class Number(widgets.HBox):  # type: ignore[misc]
     """Text that is no number becomes the `value` as it is, for whoever reads it to refuse.
 
     Args:
-        high: where the slider ends, until a larger number is typed, unless it is `bounded`.
+        high: where the slider ends, unless a larger number is typed and it is not `bounded`.
         optional: 0 means no limit, and reads "off".
         suffixes: what a typed number may end in besides "k", and the factor that each stands for.
     """
@@ -47,24 +49,41 @@ class Number(widgets.HBox):  # type: ignore[misc]
         suffixes: Mapping[str, float] | None = None,
     ) -> None:
         self.description, self._low, self._optional, self._bounded = name, low, optional, bounded
-        self._whole, self._showing = not isinstance(value, float), False
+        self._whole, self._showing, self._sliding = not isinstance(value, float), False, False
         self._suffixes = {"": 1, "k": 1000, **(suffixes or {})}
         self.slider = widgets.IntSlider(description=name, tooltip=tooltip, readout=False)
         self.box = widgets.Text(continuous_update=False, tooltip=f"Type any {name}.")
         super().__init__([self.slider, self.box], value=value)
         self.add_class("wb-number")
-        self.end_at(high)
+        self._stops = self._stops_up_to(high)
+        self.max = high
         self.slider.observe(self._slid, "value")
         self.box.observe(self._typed, "value")
         self.observe(lambda _: self._show(), "value")
 
-    def end_at(self, high: float) -> None:
+    @property
+    def min(self) -> float:
+        return self._low
+
+    @property
+    def max(self) -> float:
+        return self._high
+
+    @max.setter
+    def max(self, high: float) -> None:
+        self._high = high
+        self._show()
+
+    @property
+    def step(self) -> Any:
+        return np.diff(self._stops).max(initial=0).item()
+
+    def _stops_up_to(self, high: float) -> Numbers:
         step = (high - self._low) / 20
         if self._whole:
             step = 1 if self._bounded else 10 ** max(0, len(str(int(high) // 10)) - 2)
         rounded = np.arange(math.ceil(self._low / step), round(high / step) + 1) * step
-        self._stops = np.union1d([self._low], rounded.round(10))
-        self._show()
+        return np.union1d([self._low], rounded.round(10))
 
     def _show(self) -> None:
         value, text = self.value, str(self.value)
@@ -72,22 +91,24 @@ class Number(widgets.HBox):  # type: ignore[misc]
             value, text = 0, ""
         elif isinstance(value, int | np.integer):
             text = f"{value:,}"
-        known = not isinstance(value, str) and abs(value) < 2**62
-        if known and value > self._stops[-1] and not self._bounded:
-            return self.end_at(2 * value)
         self._showing = True
-        with self.slider.hold_sync():
-            self.slider.max = max(1, len(self._stops) - 1)  # a browser's slider needs a range
-            self.slider.disabled = len(self._stops) < 2
-            if known:
+        if not self._sliding and not isinstance(value, str) and abs(value) < 2**61:
+            beyond = value > self._high and not self._bounded
+            self._stops = self._stops_up_to(2 * value if beyond else self._high)
+            with self.slider.hold_sync():
+                self.slider.max = max(1, len(self._stops) - 1)  # a browser's slider needs a range
+                self.slider.disabled = len(self._stops) < 2
                 self.slider.value = int(abs(self._stops - value).argmin())
         self.box.value, self.box.placeholder = text, "off" if self._optional else ""
         self._showing = False
-        return None
 
     def _slid(self, change: Any) -> None:
         if not self._showing:
-            self.value = self._stops[min(change.new, len(self._stops) - 1)].item()
+            self._sliding = True
+            try:
+                self.value = self._stops[min(change.new, len(self._stops) - 1)].item()
+            finally:
+                self._sliding = False
 
     def _typed(self, change: Any) -> None:
         if not self._showing:
@@ -98,7 +119,7 @@ class Number(widgets.HBox):  # type: ignore[misc]
         if self._optional and text.lower() in _OFF:
             return 0
         found = _TYPED.fullmatch(text.lower())
-        if not found or (self._whole and _AMBIGUOUS.fullmatch(text)):
+        if not found or re.fullmatch(_AMBIGUOUS[self._whole], text):
             return text
         try:
             number = Decimal(re.sub(r"[,_\s]", "", found["number"]))

@@ -44,11 +44,10 @@ _ARROW_KEYS = """<img alt="" src="data:," onerror="window.wbArrowKeys ??= [
       target.matches('select, .noUi-handle')), true)]">"""
 #: A panel is shown as two outputs: a saved form, and then the widget. The widget hides the saved
 #: form. Without a kernel there is no widget, and the saved form hides the error in its place.
-_HIDE_SAVED = "<style>.{0}, .jp-OutputArea-child:has(.{0}) {{ display: none !important }}</style>"
-_HIDE_ERROR = (
-    "<style>.jp-OutputArea-child:has(.wb-saved) + .jp-OutputArea-child:not(:has(.wb-panel)) "
-    "{ display: none }</style>"
-)
+#: An output that holds a panel is never hidden, since an Output widget puts both in an outer one.
+_STILL = ".jp-OutputArea-child:not(:has(.wb-panel))"
+_HIDE_SAVED = "<style>.{0}, " + _STILL + ":has(.{0}) {{ display: none !important }}</style>"
+_HIDE_ERROR = f"<style>{_STILL}:has(.wb-saved) + {_STILL} {{ display: none }}</style>"
 _SAVE_SECONDS = 0.6
 
 

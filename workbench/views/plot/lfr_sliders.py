@@ -85,9 +85,10 @@ class LfrSliders(Panel):
         m, n, _ = self._shown
         rows, _ = pictures.lengths_of(self._plan.corpus, "input", n)
         padded, cells = pictures.batch_padding(self._plan, step=n)
+        shift = 1000 * self._plan.corpus.frame_shift
         figures = [
-            Headline("a row every", 10 * n, count, "ms"),
-            Headline("a row covers", 10 * m, count, "ms"),
+            Headline("a row every", shift * n, count, "ms"),
+            Headline("a row covers", shift * m, count, "ms"),
             Headline("median length", float(np.median(rows)), count, "rows"),
             Headline("longest", float(rows.max()), count, "rows"),
             Headline("largest batch", float(cells.max()), count, "rows"),

@@ -1,6 +1,7 @@
 """The choice among strategies. The budget follows it, so that they are compared at one size."""
 
 import contextlib
+from collections.abc import Callable
 from typing import Any
 
 import ipywidgets as widgets
@@ -11,34 +12,46 @@ from workbench.batching.plan import Plan, plan
 from workbench.batching.strategy import Strategy
 from workbench.corpus.corpus import Corpus
 from workbench.costs.model import CostModel
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, require_int
 from workbench.views.tuner.knobs import WIDTHS, Knobs
 
 #: The arguments that are a strategy's budget, and those that size one that has none.
-_BUDGETS, _SIZES = ("budget", "batch_frames", "max_tokens"), ("batch_size", "edges", "sizes")
+_BUDGETS = ("budget", "batch_frames", "max_tokens")
+_SIZES = ("batch_size", "max_length_in", "max_length_out", "edges", "sizes")
+_OTHER_CAPS = ("target_budget", "max_items", "memory")
 #: Every strategy has these, so they follow the choice too.
-_COMMON = ("oversize", *WIDTHS)
+_COMMON = {"oversize": "error", **dict.fromkeys(WIDTHS, 0)}
 
 
 class Choice:
-    def __init__(self, corpus: Corpus, first: Strategy, cost: CostModel | None) -> None:
-        self._corpus, self._given = corpus, type(first).__name__
-        budget = _budget_of(first, corpus)
-        usual = self._usual(budget) | {self._given: first}
+    """Only what the user changes is carried on, so a look at another strategy changes nothing.
+
+    `scope` gives the items that the tuner plans now, and its number of ranks.
+    """
+
+    def __init__(
+        self, first: Strategy, cost: CostModel | None, scope: Callable[[], tuple[Corpus, int]]
+    ) -> None:
+        self._scope, given, corpus = scope, type(first).__name__, scope()[0]
+        budget = self._budget_of(first) or usual_budget(corpus)
+        usual = _usual(corpus, budget) | {given: first}
         self.knobs = {name: Knobs(start, corpus, cost) for name, start in usual.items()}
         self.kind = widgets.Dropdown(
-            options=list(usual), value=self._given, description="strategy", layout={"width": "auto"}
+            options=[(getattr(start, "title", name), name) for name, start in usual.items()],
+            value=given,
+            description="strategy",
+            layout={"width": "auto"},
         )
         self.every = [self.kind, *(c for own in self.knobs.values() for c in own.controls.values())]
         #: Whether controls are being set by a change of strategy, rather than by the user.
         self.carrying = False
-        # What is carried, and what it was when each strategy was last on show.
-        plain: dict[str, Any] = {"budget": budget, "oversize": "error", **dict.fromkeys(WIDTHS, 0)}
-        self._carried = plain | self._common(self._given)
-        self._had = {name: dict(plain) for name in usual} | {self._given: dict(self._carried)}
-        self._on_entering = self._common(self._given)
+        # What is carried, and what that was when each strategy was last on show.
+        plain: dict[str, Any] = {"size": budget, **_COMMON}
+        self._carried = plain | self._values(given, *_COMMON)
+        self._had = dict.fromkeys(usual, plain)
+        self._on_entering = self._state(given)
         # The sizes that were worked out from the budget. Others are the user's, and stay.
-        self._worked_out = {name: self._sizes(name) for name in usual if name != self._given}
+        self._worked_out = {name: self._values(name, *_SIZES) for name in usual if name != given}
         self.kind.observe(self._switch, "value")
 
     @property
@@ -46,72 +59,89 @@ class Choice:
         return self.knobs[self.kind.value].controls
 
     def read(self) -> Strategy:
-        return self.knobs[self.kind.value].read()
+        return self.knobs[self.kind.value].read().for_ranks(self._scope()[1])
 
     def remark(self, now: Plan) -> str:
         """For a strategy that has no budget of its own, the one that it was sized for."""
-        name, budget = self.kind.value, self._carried["budget"]
-        if not self._sizes(name) or self._sizes(name) != self._worked_out.get(name):
+        name, budget = self.kind.value, self._carried["size"]
+        if not self._is_worked_out(name):
             return ""
         return (
-            f"{name} has no budget, so it is sized for about {budget:,} {self._corpus.unit}; "
+            f"{name} has no budget, so it is sized for about {budget:,} {now.corpus.unit}; "
             f"its largest batch is {now.metrics()['max_padded'] / budget:.2f} times that."
         )
 
     def _switch(self, change: Any) -> None:
-        with contextlib.suppress(WorkbenchError):  # an impossible setting has no budget to carry
-            cap = self.knobs[change.old].read().for_corpus(self._corpus).input_cap
-            self._carried["budget"] = cap or self._carried["budget"]
-        self._carried |= dict(self._common(change.old).items() - self._on_entering.items())
+        state = self._state(change.old)
+        changed = {name: x for name, x in state.items() if x != self._on_entering[name]}
+        if changed.pop("size", None):
+            with contextlib.suppress(WorkbenchError):  # an impossible setting has none to carry
+                changed["size"] = self._budget_of(self.knobs[change.old].read())
+        self._carried |= {name: x for name, x in changed.items() if x is not None}
         self._had[change.old] = dict(self._carried)
 
-        controls, had = self.knobs[change.new].controls, self._had[change.new]
+        knobs, had = self.knobs[change.new], self._had[change.new]
+        due = {name: x for name, x in self._carried.items() if x != had[name]}
         self.carrying = True
         try:
-            if had["budget"] != self._carried["budget"]:
-                self._resize(change.new, had["budget"], self._carried["budget"])
-            for name in controls.keys() & _COMMON:
-                if had[name] != self._carried[name]:
-                    controls[name].value = self._carried[name]
+            knobs.write({name: due[name] for name in due.keys() & knobs.controls.keys()})
+            with contextlib.suppress(WorkbenchError):  # the redraw will say what is wrong
+                self._resize(change.new, had["size"], bool(due.keys() & {"size", WIDTHS[0]}))
         finally:
             self.carrying = False
-        self._on_entering = self._common(change.new)
+        self._on_entering = self._state(change.new)
 
-    def _resize(self, kind: str, old: int, new: int) -> None:
-        knobs, usual = self.knobs[kind], self._usual(new).get(kind)
-        values = {name: control.value for name, control in knobs.controls.items()}
-        changes: dict[str, Any] = dict.fromkeys(values.keys() & _BUDGETS, new) if usual else {}
-        changes |= {
-            name: new for name in ("target_budget", "target_length") if values.get(name) == old
-        }
-        row_length, rows = values.get("row_length"), values.get("rows")
-        if isinstance(row_length, int) and isinstance(rows, int) and min(row_length, rows) > 0:
-            window = self._corpus.widths.fixed[0]
-            changes["rows" if window else "row_length"] = max(
-                1, new // (row_length if window else rows)
-            )
-        if ours := self._sizes(kind) == self._worked_out.get(kind):
-            changes |= {name: getattr(usual, name) for name in values.keys() & _SIZES}
-        knobs.write(changes)
-        if ours:
-            self._worked_out[kind] = self._sizes(kind)
+    def _resize(self, kind: str, old: int, due: bool) -> None:
+        knobs, corpus, new = self.knobs[kind], self._scope()[0], self._carried["size"]
+        if width := require_int(WIDTHS[0], self._carried[WIDTHS[0]], 0):
+            corpus = corpus.with_widths(corpus.widths._replace(fixed=(width, 0)))
+        if (usual := _usual(corpus, new).get(kind)) is None:
+            return
+        if self._is_worked_out(kind):
+            knobs.write({name: getattr(usual, name) for name in self._worked_out[kind]})
+            self._worked_out[kind] = self._values(kind, *_SIZES)
+        if not due:
+            return
+        if new != old:
+            targets = self._values(kind, "target_budget", "target_length")
+            following = [name for name, value in targets.items() if value == old]
+            knobs.write(dict.fromkeys([*self._values(kind, *_BUDGETS), *following], new))
+        if usual.packs and (window := corpus.widths.fixed[0]):
+            knobs.write({"row_length": window, "rows": max(1, new // window)})
+        elif usual.packs:
+            rows = require_int("rows", knobs.controls["rows"].value)
+            knobs.write({"row_length": max(1, new // rows)})
 
-    def _usual(self, budget: int) -> dict[str, Strategy]:
-        usual = usual_strategies(self._corpus, budget)
-        packed = usual_packed(self._corpus, budget)
-        return {"Balanced": usual.pop("Balanced"), "Packed": packed, **usual}
+    def _state(self, kind: str) -> dict[str, Any]:
+        """The common arguments, and as "size" the budget, or else whatever stands in for one."""
+        size: Any = self._values(kind, *_SIZES, *_OTHER_CAPS)
+        with contextlib.suppress(WorkbenchError):
+            size = self._cap_of(self.knobs[kind].read()) or size
+        return {"size": size, **self._values(kind, *_COMMON)}
 
-    def _sizes(self, kind: str) -> dict[str, Any]:
-        return {name: c.value for name, c in self.knobs[kind].controls.items() if name in _SIZES}
+    def _cap_of(self, strategy: Strategy) -> int | None:
+        corpus, ranks = self._scope()
+        return strategy.for_ranks(ranks).for_corpus(corpus).input_cap
 
-    def _common(self, kind: str) -> dict[str, Any]:
-        return {name: c.value for name, c in self.knobs[kind].controls.items() if name in _COMMON}
+    def _budget_of(self, strategy: Strategy) -> int | None:
+        """A strategy without a budget counts as having that of its largest batch."""
+        corpus, ranks = self._scope()
+        if cap := self._cap_of(strategy):
+            return cap
+        try:
+            shapes = plan(corpus, strategy, world_size=ranks).shapes
+        except WorkbenchError:
+            return None
+        return int(shapes[:, :2].prod(axis=1).max(initial=0)) or None
+
+    def _is_worked_out(self, kind: str) -> bool:
+        sizes = self._values(kind, *_SIZES)
+        return bool(sizes) and sizes == self._worked_out.get(kind)
+
+    def _values(self, kind: str, *names: str) -> dict[str, Any]:
+        return {name: c.value for name, c in self.knobs[kind].controls.items() if name in names}
 
 
-def _budget_of(strategy: Strategy, corpus: Corpus) -> int:
-    """A strategy without a budget counts as having that of its largest batch."""
-    with contextlib.suppress(WorkbenchError):
-        cap = strategy.for_corpus(corpus).input_cap
-        cap = cap or int(plan(corpus, strategy).shapes[:, :2].prod(axis=1).max(initial=0))
-        return cap or usual_budget(corpus)
-    return usual_budget(corpus)
+def _usual(corpus: Corpus, budget: int) -> dict[str, Strategy]:
+    usual = usual_strategies(corpus, budget)
+    return {"Balanced": usual.pop("Balanced"), "Packed": usual_packed(corpus, budget), **usual}

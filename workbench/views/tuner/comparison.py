@@ -9,7 +9,7 @@ import pandas as pd
 from workbench.batching.plan import Plan, measured_plan
 from workbench.errors import WorkbenchError, WorkbenchWarning, plural
 from workbench.toolkits.keys import from_toolkit
-from workbench.views import headlines, html
+from workbench.views import headlines, html, pictures
 from workbench.views.headlines import Headline
 from workbench.views.panel import button
 from workbench.views.tuner.export import toolkit_buttons
@@ -59,6 +59,7 @@ class Comparison:
             theirs = measured_plan(
                 ours.corpus, setting, world_size=ranks, seed=ours.seed, epoch=ours.epoch
             )
+        pictures.require_plan(theirs)
         plans = {"tuner": ours, setting.title: theirs}
         rows = [
             {figure.name: figure.show(figure.value) for figure in self._figures_of(one)}

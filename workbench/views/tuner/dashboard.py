@@ -1,5 +1,6 @@
 """The tuner: controls on the left, and what they do to an epoch on the right."""
 
+import contextlib
 import dataclasses
 import sys
 import threading
@@ -19,7 +20,7 @@ from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError, cause_of, plural, require_int
 from workbench.features.lfr import checked_lfr
 from workbench.files import PathLike
-from workbench.models.build import as_model_sees
+from workbench.models.build import as_model_sees, config_and_model
 from workbench.views import headlines, html, pictures
 from workbench.views.chart import Chart, shorten
 from workbench.views.headlines import Headline
@@ -38,13 +39,16 @@ from workbench.views.tuner.snippets import Call, Setting, launch_of, python_of
 if TYPE_CHECKING:
     from workbench.launching.run import Run
 
+#: The default, which is told from a (1, 1) that was asked for by its identity.
+_NO_LFR = (1, 1)
+
 
 def tune(
     corpus: Corpus,
     strategy: Strategy | None = None,
     *,
     world_size: int = 1,
-    lfr: tuple[int, int] = (1, 1),
+    lfr: tuple[int, int] = _NO_LFR,
     cost: CostModel | None = None,
     seed: int = 0,
     epoch: int = 0,
@@ -54,7 +58,7 @@ def tune(
 
     Args:
         strategy: by default, what suits the corpus, the model and the ranks, at a usual budget.
-        lfr: (m, n), to stack m frames and advance by n.
+        lfr: (m, n), to stack m frames and advance by n. By default, that of the `model`.
         cost: from `wb.profile`, to show predicted hours and peak memory.
         model: from `wb.pretrained`, to show the tensors that it will get; or a preset or config.
     """
@@ -63,6 +67,10 @@ def tune(
         raise WorkbenchError(f"cost must be a cost model from wb.profile, got {cost!r}")
     call = Call(corpus, cost, model, sys._getframe(1).f_globals)
     corpus, packs = as_model_sees(cost.counted(corpus) if cost and not model else corpus, model)
+    if lfr is _NO_LFR and model is not None and corpus.unit == "frames" and not model_of(corpus):
+        lfr = checked_lfr(*config_and_model(model, None)[0].features.lfr)[:2]
+    if world_size == 1:  # another toolkit's setting may be for a number of ranks
+        world_size = getattr(strategy, "world_size", 1)
     if not isinstance(lfr, tuple | list) or len(lfr) != 2:
         raise WorkbenchError(f"lfr must be (m, n), as in (4, 3), got {lfr!r}")
     m, n, _ = checked_lfr(*lfr)
@@ -98,9 +106,9 @@ class Tuner(Panel):
         self._corpus, self._opening, self._shared, self._call = corpus, opening, shared, call
         # JupyterLab may deliver the controls' messages on another thread than cells and timers.
         self._lock = threading.RLock()
-        self._choice = Choice(corpus, opening.strategy, call.cost)
         self._limits = LengthLimits(corpus)
         self._shares = Shares(corpus) if mixture_of(corpus) else None
+        self._choice = Choice(opening.strategy, call.cost, self._scope)
         self._predictions = Predictions(call.cost, self.lfr) if call.cost else None
         #: The last setting that was possible.
         self._shown: Setting | None = None
@@ -112,7 +120,10 @@ class Tuner(Panel):
         for control in (*every, *(self._shares.every if self._shares else ())):
             control.observe(lambda _: self._redraw(), "value")
         self._tabs.observe(lambda _: self._draw_tab(), "selected_index")
+        self._tabs.observe(lambda _: self._draw_lengths(), "selected_index")
         self._redraw()
+        if self._shown is None:  # the lengths show what would fit
+            self._tabs.selected_index = self._tabs.titles.index("Lengths")
 
     @property
     def controls(self) -> dict[str, Any]:
@@ -173,6 +184,9 @@ class Tuner(Panel):
         """Write each item's batch, step, rank, id, lengths and text, with no formulas."""
         return write_csv(self.plan, path)
 
+    def _scope(self) -> tuple[Corpus, int]:
+        return self.corpus, require_int("ranks", self._shared["world_size"].value)
+
     def _lay_out(self) -> Any:
         self._own, self._mixing = widgets.VBox(), widgets.VBox()
         self._tiles, self._notice, self._code, self._pinned = (
@@ -193,14 +207,14 @@ class Tuner(Panel):
         }
         if shares := self._shares:
             tabs["Mixture"] = shares.box, lambda now: shares.show(now.plan)
-        tabs["Lengths"] = self._limits.box, lambda now: self._limits.show(now.lfr[1], now.limits)
+        tabs["Lengths"] = self._limits.box, lambda now: None
         tabs["Compare"] = self._comparison.box, lambda now: self._comparison.show(now.plan)
         boxes, self._draw = zip(*tabs.values(), strict=True)
         self._tabs = widgets.Tab(
             boxes, titles=list(tabs), layout={"margin": "2px 0", "min_height": "380px"}
         )
 
-        size = f"{len(self._corpus):,} items"
+        size = plural(len(self._corpus), "item")
         if inputs := model_of(self._corpus):
             size += f", counted for {inputs}"
         self._title = html.heading(shorten(self._corpus.name, 70), size)
@@ -268,8 +282,11 @@ class Tuner(Panel):
         """`stale` fades the figures, which are then those of the last setting that worked."""
         self._notice.value = html.block(notice)
         self._pin.disabled = stale
-        for part in (self._tiles, self._tabs, self._code):
+        faded = [self._tiles, self._code, self._epoch.box, self._inspector.box]
+        faded += [self._export.snippet, self._export.launch, self._comparison.result]
+        for part in (*faded, *([self._shares.box] if self._shares else ())):
             (part.add_class if stale else part.remove_class)("wb-stale")
+        self._draw_lengths()
         self._save_soon()
 
     def _set_baseline(self, now: Plan) -> None:
@@ -287,6 +304,12 @@ class Tuner(Panel):
         with self._lock:
             if self._shown and self._tabs.selected_index is not None:
                 self._draw[self._tabs.selected_index](self._shown)
+
+    def _draw_lengths(self) -> None:
+        """They need no plan, so they are there while the setting is impossible."""
+        if self._tabs.selected_index == self._tabs.titles.index("Lengths"):
+            with contextlib.suppress(WorkbenchError):
+                self._limits.show(self.lfr[1], self._limits.limits)
 
     def _epoch_charts(self, now: Setting) -> list[Chart]:
         lengths = self._limits.chart("input", now.lfr[1], now.limits)

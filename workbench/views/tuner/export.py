@@ -76,6 +76,8 @@ class ExportTab:
             parts = [html.code(written.snippet), *(html.note(text) for text in written.notes)]
         except WorkbenchError as error:
             parts = [html.alert(str(error))]
+        if plan.seed or plan.epoch:
+            parts.append(html.note("The figures in these notes are for seed 0 and epoch 0."))
         if any(limits):
             said = "The length limits are not part of this setting: drop those items there too."
             parts.append(html.alert(said))

@@ -53,7 +53,7 @@ class Frontier:
     def chart(self, points: Sequence[Point]) -> Chart:
         """Until the new frontier is ready, the last one stays, faded."""
         curve, others = self._shown = self._known.get(self._key, self._shown)
-        return pictures.frontier(curve, [*points, *others], 1 if self.ready else 0.25)
+        return pictures.frontier(curve, [*others, *points], 1 if self.ready else 0.25)
 
     def _measure(self, strategy: Balanced, key: str) -> Iterator[bool]:
         corpus, curve, others = self.corpus, [], []

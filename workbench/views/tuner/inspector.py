@@ -57,7 +57,7 @@ class Inspector:
         if (plan, lfr_step) == (self._plan, self._step):
             return
         self._plan, self._step, self._filling = plan, lfr_step, True
-        self.batch.end_at(len(plan) - 1)
+        self.batch.max = len(plan) - 1
         if isinstance(self.batch.value, int):
             self.batch.value = min(self.batch.value, len(plan) - 1)
         self._filling = False

@@ -124,7 +124,7 @@ def _listed(values: tuple[int, ...]) -> str:
 
 
 def _control(name: str, start: Strategy, corpus: Corpus) -> Any:
-    value, tooltip = getattr(start, name), _HELP.get(name, "")
+    value, tooltip = getattr(start, name), _HELP.get(name, name)
     common = {"description": name, "tooltip": tooltip, "layout": _WIDE}
     if name in _CHOICES:
         return widgets.Dropdown(

@@ -9,24 +9,25 @@ from workbench.corpus.corpus import Corpus, require_mixture
 from workbench.corpus.joining import mix
 from workbench.views import groups, html
 from workbench.views.chart import shorten
+from workbench.views.number import Number
 from workbench.views.panel import row
 
 _ONCE, _TEMPERATURE, _WEIGHTS = "each item once", "temperature", "weights"
 
 
 class Shares:
-    """Numbers are typed, since a slider would round those that the mixture came with."""
-
     def __init__(self, corpus: Corpus) -> None:
         self._corpus, mixture = corpus, require_mixture(corpus)
         self._setting = mixture.setting
         first = mixture.weights or [float(f"{x:.3g}") for x in corpus.shares()["share_of_epoch"]]
         self._weights = {
-            name: _number(shorten(name, 14), weight, f"The weight of {name}.")
+            name: Number(
+                shorten(name, 14), float(weight), 0, max(1, *first), f"The weight of {name}."
+            )
             for name, weight in zip(mixture.names, first, strict=True)
         }
         said = "1 keeps the corpora's own shares; higher evens them out."
-        self._temperature = _number("temperature", mixture.temperature or 1, said)
+        self._temperature = Number("temperature", float(mixture.temperature or 1), 1, 11, said)
         self._by = widgets.Dropdown(
             options=[_ONCE, _TEMPERATURE, _WEIGHTS],
             value=mixture.setting.partition("=")[0] or _ONCE,
@@ -64,7 +65,3 @@ class Shares:
             self._plan, table = [plan], plan.shares(epochs := self._epochs.value)
             charts = [(chart, 200) for chart in groups.shares(table, epochs)]
             self._shown.value = row(charts, 85 + 30 * len(table)) + html.block(html.table(table))
-
-
-def _number(name: str, value: float, tooltip: str) -> Any:
-    return widgets.FloatText(value, description=name, tooltip=tooltip, layout={"width": "auto"})

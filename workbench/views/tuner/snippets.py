@@ -66,9 +66,9 @@ def launch_of(setting: Setting, call: Call, tuner: object) -> str:
         return "\n".join([*lines, f"run = {name}.launch({model})"])
     if not data:
         lines.append("# `corpus` stands for the one that you gave to wb.tune.")
-    options = f"nproc={plan.world_size}, seed={plan.seed}" + (
-        f", lfr={lfr}" if max(lfr) > 1 else ""
-    )
+    options = f"nproc={plan.world_size}, seed={plan.seed}"
+    if corpus.unit == "frames" and not inputs:  # also (1, 1), since a config may have another
+        options += f", lfr={lfr}"
     return "\n".join(
         [
             *lines,
