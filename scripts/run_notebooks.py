@@ -15,14 +15,34 @@ from pathlib import Path
 import nbformat
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
+from nbformat.v4 import new_code_cell
 from traitlets.config import Config
 
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
 
 
+class Client(NotebookClient):
+    """Also applies the updates of a display that arrive after the cell that sent them has ended.
+
+    JupyterLab does, and a run's saved picture would otherwise stay at its first updates.
+    """
+
+    def on_notebook_start(self, notebook):
+        receive = self.kc.iopub_channel.get_msg
+
+        async def get_msg(timeout=None):
+            message = await receive(timeout)
+            if message["msg_type"] == "update_display_data":
+                self.process_message(message, notebook.cells[-1], len(notebook.cells) - 1)
+            return message
+
+        self.kc.iopub_channel.get_msg = get_msg
+
+
 def run_and_save(path: Path) -> None:
     book = nbformat.read(path, 4)
     metadata = book.metadata.copy()
+    book.cells.append(new_code_cell("import asyncio; await asyncio.sleep(2)"))  # for last updates
     with tempfile.TemporaryDirectory() as folder:
         # As under nbval: no GPU, one thread, no progress bars and an empty cache.
         environment = os.environ | {
@@ -32,7 +52,7 @@ def run_and_save(path: Path) -> None:
             "WORKBENCH_CACHE": str(Path(folder, "cache")),
         }
         sockets = {"transport": "ipc", "ip": str(Path(folder, "kernel"))}
-        client = NotebookClient(
+        client = Client(
             book,
             config=Config(KernelManager=sockets if os.name == "posix" else {}),
             timeout=900,
@@ -41,6 +61,7 @@ def run_and_save(path: Path) -> None:
             coalesce_streams=True,
         )
         client.execute(cwd=folder, env=environment)
+    book.cells.pop()
     book.metadata = metadata
     nbformat.write(book, path)
 

@@ -292,14 +292,19 @@ def test_nbval_fails_on_a_broken_result_a_false_claim_and_a_moved_control(tmp_pa
 def test_the_script_saves_a_notebook_that_runs_and_leaves_one_that_fails(tmp_path, monkeypatch):
     script = runpy.run_path(str(ROOT / "scripts" / "run_notebooks.py"))
     good, bad = tmp_path / "01_good.ipynb", tmp_path / "02_bad.ipynb"
-    for path, code in (good, "print(6 * 7)"), (bad, "1 / 0"):
+    late = (
+        "import asyncio; shown = display(0, display_id=True)\n"
+        "timer = asyncio.get_running_loop().call_later(0.2, shown.update, 6 * 7)"
+    )
+    for path, code in (good, late), (bad, "1 / 0"):
         nbformat.write(new_notebook(cells=[new_code_cell(code)]), path)
     script["NOTEBOOKS"][:], before = [good, bad], bad.read_bytes()
     monkeypatch.setattr(sys, "argv", ["run_notebooks.py", "good", "02_bad.ipynb"])
 
     assert script["main"]() == 1
 
-    assert [output.text for output in outputs_of(nbformat.read(good, 4))] == ["42\n"]
+    (cell,) = nbformat.read(good, 4).cells
+    assert [output.data for output in cell.outputs] == [{"text/plain": "42"}]
     assert bad.read_bytes() == before
 
 
