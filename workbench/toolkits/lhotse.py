@@ -306,7 +306,8 @@ def write(caps: Caps, *, hard_cap: bool = True, drop_last: bool = False) -> Writ
     body = ["    cuts,"]
     if "batch_sizes" in setting:
         constraint = "FixedBucketBatchSizeConstraint"
-        lines.append(f"from lhotse.dataset.sampling.dynamic_bucketing import {constraint}")
+        module = "lhotse.dataset.sampling.dynamic_bucketing"
+        lines += [f"from {module} import (", f"    {constraint},", ")"]
         inner = [wrapped(arguments.pop(key), 8) for key in ("max_seq_len_buckets", "batch_sizes")]
         body += [f"    constraint={constraint}(", *inner, "    ),"]
     body += [wrapped(argument, 4) for argument in arguments.values()]
