@@ -113,7 +113,8 @@ def test_numbers_stay_as_given_or_typed_and_are_saved_with_the_notebook(lab):
             ("ranks", "128", "world_size=128"),
             ("budget", "60000", "Balanced(60000, max_items=256, randomness=0.33"),
             ("budget", "12,000", "Balanced(12000, max_items=256, randomness=0.33"),
-            ("ranks", "4", "world_size=4"),
+            ("seed", "7", "seed=7"),
+            ("ranks", "4", "world_size=4, seed=7"),
         ]:
             box(page, label).fill(typed)
             box(page, label).press("Enter")

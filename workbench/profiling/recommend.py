@@ -89,8 +89,9 @@ class Recommendation:
             lines.append(
                 f"present setting: {format_seconds(self.current_seconds)} an epoch, "
                 f"{self.speedup:.2f}× as long; peak {format_bytes(self.current_peak_bytes)}"
-                + (", which does not fit" if self.current_peak_bytes > self.memory else "")
             )
+            if self.current_peak_bytes > self.memory:
+                lines.append("the present setting does not fit")
         wrapped = [
             textwrap.fill(line, 79, initial_indent="  ", subsequent_indent="    ")
             for line in [self.reason, *lines, *self.notes]

@@ -95,10 +95,11 @@ class Number(widgets.HBox):  # type: ignore[misc]
         if not self._sliding and not isinstance(value, str) and abs(value) < 2**61:
             beyond = value > self._high and not self._bounded
             self._stops = self._stops_up_to(2 * value if beyond else self._high)
-            with self.slider.hold_sync():
-                self.slider.max = max(1, len(self._stops) - 1)  # a browser's slider needs a range
-                self.slider.disabled = len(self._stops) < 2
-                self.slider.value = int(abs(self._stops - value).argmin())
+            # In this order, since a browser holds each value to the range that it has just then.
+            last = max(1, len(self._stops) - 1)  # and needs a range even for one value
+            self.slider.max = max(last, self.slider.max)
+            self.slider.value = int(abs(self._stops - value).argmin())
+            self.slider.max, self.slider.disabled = last, len(self._stops) < 2
         self.box.value, self.box.placeholder = text, "off" if self._optional else ""
         self._showing = False
 
