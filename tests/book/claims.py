@@ -71,7 +71,9 @@ def token_budgets(table, pools, all_four, subwords, strategy, limit):
         assert max(batch.inputs.numel(), batch.targets.numel()) <= limit
 
 
-def training(train, strategy, metrics, by_epoch, result, two, rows, comparison, run, half, runs):
+def training(
+    train, strategy, metrics, by_epoch, result, two, rows, comparison, run, half, uses, runs
+):
     planned = sum(wb.plan(train, strategy, epoch=epoch).steps for epoch in range(4))
     assert metrics["step"].max() == planned < 300
     assert by_epoch["loss"].is_monotonic_decreasing and result.scores["wer"] < 50
@@ -80,6 +82,7 @@ def training(train, strategy, metrics, by_epoch, result, two, rows, comparison, 
     assert comparison.scores["low"]["wer"] > 0
     assert rows[-1]["step"] == two.metrics()["step"].max()
     assert run.metrics()["ranks"].unique().tolist() == [2, 1] and run.resumed_from == half
+    assert (uses == 1).all()
     assert runs["state"].tolist() == ["finished"] * 3
 
 

@@ -79,6 +79,8 @@ def test_a_handle_resumes_from_another_working_folder_but_not_once_the_run_is_mo
     run.wait()
     monkeypatch.chdir("a")
     assert run.resume(set={"max_steps": 3}).wait().metrics()["step"].tolist() == [1, 2, 3]
+    lifted = run.resume(max_steps=None).wait()
+    assert lifted.metrics()["step"].max() == 2 * lifted.plan.steps > 3
     assert json.loads(Path("run/config.json").read_text())["clip"] == 1
     with pytest.raises(wb.WorkbenchError, match="code has changed"):
         run.resume(model=toys.Witness)

@@ -178,7 +178,8 @@ class Run:
 
         Args:
             changes: arguments of `launch`, such as ``max_steps=2000``, ``nproc=4`` or
-                ``train=corpus``. The keys of `set` are added to the earlier ones.
+                ``train=corpus``. The keys of `set` are added to the earlier ones, and
+                ``max_steps=None`` lifts an earlier limit.
         """
         for name in changes:
             require_choice("argument of resume", name, _RESUME_ARGUMENTS)
@@ -192,6 +193,8 @@ class Run:
         before = (
             self._started.arguments if self._started else stored_arguments(self._files, changes)
         )
+        if changes.get("max_steps", 0) is None:  # to `launch`, None means the config's
+            changes["set"] = {"max_steps": None, **(changes.get("set") or {})}
         self._follow(start(**before | changes, out=self.folder))
         if advice := still_going_warning(self._files):
             warn(advice)
