@@ -260,11 +260,9 @@ def test_a_plan_without_a_step_is_refused(tmp_path, speech):
 
 
 @pytest.mark.parametrize("tf32", [False, True])
-def test_a_run_chooses_its_gpu_kernels_and_puts_the_settings_back(
-    tmp_path, speech, tf32, monkeypatch
-):
+def test_a_run_chooses_its_gpu_kernels_and_puts_the_settings_back(tmp_path, speech, tf32):
     # Importing SpeechBrain, as another test may have, turns this on.
-    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", False)
+    torch.backends.cuda.matmul.allow_tf32 = False
 
     def settings():
         return torch.backends.cuda.matmul.allow_tf32, torch.backends.cuda.cudnn_sdp_enabled()
