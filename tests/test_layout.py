@@ -15,9 +15,9 @@ from workbench.models.build import MODELS
 PACKAGE = Path(wb.__file__).parent
 ORDER = [
     *("messages", "errors", "files", "progress", "table", "arrays", "lazy", "units", "config"),
-    *("storage", "features", "corpus", "costs", "batching", "toolkits", "loading", "models"),
-    *("scoring", "runs", "training", "evaluation", "profiling", "launching", "integrations"),
-    *("views", "commands", "cli", "_public", "__main__"),
+    *("migrations", "storage", "features", "corpus", "costs", "batching", "toolkits", "loading"),
+    *("models", "scoring", "runs", "training", "evaluation", "profiling", "launching"),
+    *("integrations", "views", "commands", "cli", "_public", "__main__"),
 ]
 TREES = {
     ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): ast.parse(

@@ -51,6 +51,8 @@ class Launch(msgspec.Struct, frozen=True):
     time: float = 0.0
     #: The update that it went on from: 0 for a new run, and None where that was not recorded.
     resumed_from: int | None = None
+    #: Whether it outlives the process that launched it.
+    detached: bool = False
 
 
 class RunIdentity(NamedTuple):

@@ -1,0 +1,1 @@
+"""The rules for what earlier releases stored. Everything else sees only today's formats."""
