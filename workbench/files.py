@@ -3,13 +3,19 @@
 import contextlib
 import hashlib
 import os
+import shutil
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+import filelock
+
 from workbench.errors import WorkbenchError
 
 PathLike = str | os.PathLike[str]
+#: In an unfinished folder. Its writer holds this lock for as long as it lives.
+_WRITING = "workbench-is-writing.lock"
 
 
 def bundled(name: str) -> Path:
@@ -40,6 +46,30 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
+
+
+@contextlib.contextmanager
+def replacing_folder(path: Path) -> Iterator[Path]:
+    """Fill a folder that becomes `path` only once it is whole. `path` must be absent or empty.
+
+    Until then it lies in plain sight beside `path`, in ``NAME.*.partial``. If its writer is
+    killed, the next folder that is written there clears it away.
+    """
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        for lock in path.parent.glob(f"*.partial/{_WRITING}"):
+            with contextlib.suppress(OSError), filelock.FileLock(lock, timeout=0):
+                shutil.rmtree(lock.parent)
+        with (
+            tempfile.TemporaryDirectory(".partial", f"{path.name}.", path.parent) as scratch,
+            filelock.FileLock(Path(scratch, _WRITING)),
+        ):
+            unfinished = Path(scratch, "unfinished")
+            unfinished.mkdir()
+            yield unfinished
+            unfinished.replace(path)
+    except OSError as error:
+        raise WorkbenchError(f"cannot write {path}: {error.strerror or error}") from error
 
 
 def write_whole(path: PathLike, content: bytes | str) -> None:
