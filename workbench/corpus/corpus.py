@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any, get_args
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from workbench.arrays import Floats, Ints, Ragged, Strings, strings
+from workbench.arrays import Floats, Ints, Ragged, Reals, Strings, groups, strings
 from workbench.corpus.columns import Columns
 from workbench.corpus.counting import ModelInputs, inputs_of
+from workbench.corpus.durations import Timing, timing_of
 from workbench.corpus.held_inputs import held_clips, held_filterbanks, held_matrices
 from workbench.corpus.holding_out import held_out_items
 from workbench.corpus.lengths import (
@@ -175,8 +176,8 @@ class Corpus:
 
     @property
     def hours(self) -> float | None:
-        """Hours of speech; None for text."""
-        return float(hours_of(self, self.input_lengths.sum())) if self.unit == "frames" else None
+        """Hours of speech, with the end of each clip that fills no frame; None for text."""
+        return float(self._seconds().sum()) / 3600 if self.unit == "frames" else None
 
     @property
     def kind(self) -> Kind | None:
@@ -355,7 +356,8 @@ class Corpus:
             return self
         extra = bank.extra_frames - self._filterbank.extra_frames
         lengths = self.input_lengths + extra * (self.input_lengths > 0)
-        return changed(self, _filterbank=bank, input_lengths=lengths)
+        mixture = self._mixture and self._mixture.with_extra_frames(extra)
+        return changed(self, _filterbank=bank, input_lengths=lengths, _mixture=mixture)
 
     def with_widths(self, widths: Widths) -> "Corpus":
         """The same items, planned for a collator that widens them in this way."""
@@ -427,6 +429,22 @@ class Corpus:
     def _texts(self) -> AnyStrings | None:
         column: AnyStrings | None = vars(self)["_texts"]
         return column
+
+    @property
+    def _timings(self) -> tuple[Timing, ...]:
+        """One for each corpus of a mixture, or one for all items."""
+        if self._mixture and self._mixture.timings:
+            return self._mixture.timings
+        timing = timing_of(self._origin, self.kind, self.frame_shift)
+        return (timing.with_extra_frames(self._filterbank.extra_frames * self.has_audio),)
+
+    def _seconds(self, items: Ints | Mask | slice = slice(None)) -> Reals:
+        lengths, timings = self.input_lengths[items], self._timings
+        seconds: Reals = timings[0].seconds(lengths)
+        if self._mixture and len(set(timings)) > 1:
+            for member, own in groups(self._mixture.members[items]):
+                seconds[own] = timings[member].seconds(lengths[own])
+        return seconds
 
     @property
     def _row_numbers(self) -> Ints:
@@ -507,6 +525,15 @@ def changed(corpus: Corpus, **changes: Any) -> Corpus:
     return dataclasses.replace(corpus, **changes)
 
 
+def seconds_of(corpus: Corpus, items: Ints | Mask | slice = slice(None)) -> Reals:
+    """How long each of these items of speech lasts."""
+    return corpus._seconds(items)
+
+
+def timings_of(corpus: Corpus) -> tuple[Timing, ...]:
+    return corpus._timings
+
+
 def hours_of(corpus: Corpus, frames: Any) -> Any:
     return frames / (3600 / corpus.frame_shift)
 
@@ -526,8 +553,8 @@ def require_mixture(corpus: Corpus) -> Mixture:
 
 
 def shares_of(corpus: Corpus, drawn: Ints | None, epochs: float) -> "pd.DataFrame":
-    shift = corpus.frame_shift if corpus.unit == "frames" else None
-    return require_mixture(corpus).table(corpus.input_lengths, shift, drawn, epochs)
+    seconds = seconds_of(corpus) if corpus.unit == "frames" else None
+    return require_mixture(corpus).table(corpus.input_lengths, seconds, drawn, epochs)
 
 
 def is_weighted(corpus: Corpus) -> bool:

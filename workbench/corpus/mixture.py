@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.arrays import Ints, Reals, groups
+from workbench.corpus.durations import Timing
 from workbench.errors import WorkbenchError, require_between, require_choice, some, warn
 
 if TYPE_CHECKING:
@@ -29,6 +30,8 @@ class Mixture:
     members: NDArray[Any]
     weights: tuple[float, ...] | None = None
     temperature: float | None = None
+    #: How long each corpus's frames last; empty if they are all timed as the whole is.
+    timings: tuple[Timing, ...] = ()
 
     @property
     def is_weighted(self) -> bool:
@@ -51,6 +54,10 @@ class Mixture:
 
     def take(self, items: Ints) -> "Mixture":
         return dataclasses.replace(self, members=self.members[items])
+
+    def with_extra_frames(self, frames: int) -> "Mixture":
+        timings = tuple(timing.with_extra_frames(frames) for timing in self.timings)
+        return dataclasses.replace(self, timings=timings)
 
     def parts(self) -> dict[str, Ints]:
         """The items of each corpus that has any."""
@@ -87,20 +94,19 @@ class Mixture:
         return np.repeat(np.arange(len(lengths)), counts)
 
     def table(
-        self, lengths: Ints, frame_shift: float | None, drawn: Ints | None, epochs: float
+        self, lengths: Ints, seconds: Reals | None, drawn: Ints | None, epochs: float
     ) -> "pd.DataFrame":
-        """By the weights, or as measured on the `drawn` items of one epoch. Text has no shift."""
+        """By the weights, or as measured on the `drawn` items of one epoch. Text has no seconds."""
         from workbench.table import Table
 
         sizes = self.totals(lengths)
         taken = self.shares(sizes) * sizes.sum() if drawn is None else self.totals(lengths, drawn)
         seen, epochs = taken / sizes.clip(1), require_between("epochs", epochs, 0, 1e9)
         columns: dict[str, Any] = {"items": np.bincount(self.members, minlength=len(sizes))}
-        columns |= (
-            {"hours": sizes / (3600 / frame_shift)}
-            if frame_shift
-            else {"tokens": sizes.astype(int)}
-        )
+        if seconds is None:
+            columns["tokens"] = sizes.astype(int)
+        else:
+            columns["hours"] = np.bincount(self.members, seconds, len(sizes)) / 3600
         columns |= {"share_of_data": sizes / max(1, sizes.sum())}
         columns |= {"share_of_epoch": taken / max(1, taken.sum())}
         columns |= {"seen_per_epoch": seen, "seen_in_run": seen * epochs}

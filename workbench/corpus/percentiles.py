@@ -19,14 +19,14 @@ def percentiles_of(corpus: Any, at: ArrayLike) -> "pd.DataFrame":
     if not len(corpus):
         raise WorkbenchError(f"{corpus.name} has no items, so it has no percentiles")
     wanted = [require_between("a percentile", x, 0, 100) for x in np.ravel(at).tolist()]
-    ordered = np.sort(corpus.input_lengths)
-    inputs = np.percentile(ordered, wanted, method="inverted_cdf")
-    running = np.cumsum(ordered)
-    longer = running[-1] - running[np.searchsorted(ordered, inputs, side="right") - 1]
+    lengths = amounts = corpus.input_lengths
+    inputs = np.percentile(lengths, wanted, method="inverted_cdf")
     columns: dict[str, Any] = {"percentile": wanted, "input_length": inputs}
     if corpus.unit == "frames":
-        columns["seconds"] = inputs * corpus.frame_shift
-    columns["share_above"] = longer / max(1, running[-1])
+        amounts = corpus._seconds()
+        columns["seconds"] = np.percentile(amounts, wanted, method="inverted_cdf")
+    total = amounts.sum() or 1
+    columns["share_above"] = [amounts[lengths > length].sum() / total for length in inputs]
     if (targets := corpus.target_lengths) is not None:
         columns["target_length"] = np.percentile(targets, wanted, method="inverted_cdf")
     return Table(columns).set_index("percentile")

@@ -67,7 +67,7 @@ def parts_of(corpus: Any) -> list[Part]:
     length = int(corpus.input_lengths[0])
     example = plural(length, corpus.unit[:-1])
     if speech:
-        example += f", {length * corpus.frame_shift:.2f} s"
+        example += f", {corpus._seconds(slice(1))[0]:.2f} s"
     unit = origin.unit
     if unit == "frames":
         unit += f" of {corpus.frame_shift * 1000:.4g} ms"
