@@ -128,3 +128,23 @@ def test_an_export_that_cannot_be_made_is_refused_with_the_fix(speech, text):
         wb.to_toolkit(wb.Balanced(1, oversize="skip"), speech, "nemo")
     with pytest.raises(wb.WorkbenchError, match="expected a strategy"):
         wb.to_toolkit(speech, wb.Balanced(8000), "nemo")
+
+
+@pytest.mark.parametrize("toolkit", ["lhotse", "nemo", "speechbrain"])
+def test_edges_in_seconds_read_back_as_the_epoch_that_was_promised(clips, toolkit):
+    export = wb.to_toolkit(wb.Balanced(900), clips[0], toolkit)
+    plan = read_back(export, clips[0], seed=0)
+    assert export.fits
+    assert plan.batches.flat().tolist() == export.plan.batches.flat().tolist()
+
+
+@pytest.mark.parametrize("toolkit", TOOLKITS)
+def test_an_export_of_a_mixture_describes_the_epoch_that_it_draws(speech, toolkit):
+    short = speech.input_lengths < 200
+    mixed = wb.mix({"a": speech.select(short), "b": speech.select(~short)}, temperature=9)
+    strategy, when = wb.Balanced(8000, max_items=40), {"seed": 3, "epoch": 2}
+    plan, export = wb.plan(mixed, strategy, **when), wb.to_toolkit(strategy, mixed, toolkit, **when)
+    assert sorted(export.plan.batches.flat()) == sorted(plan.batches.flat())
+    assert f"against {plan.steps} steps" in export.notes[0]
+    assert "With each item once" in export.notes[0]
+    assert "leave" not in " ".join(note for note in export.notes if "NeMo" not in note)

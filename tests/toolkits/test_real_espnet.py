@@ -125,3 +125,10 @@ def test_an_export_of_text_keeps_both_caps_with_their_marks(text, real, shapes):
     export = wb.to_toolkit(wb.TokenBudget(1024), text, "espnet2", world_size=2)
     n, t, u = shapes(text, real(text, export.setting, 2))
     assert 700 < (n * (np.maximum(t, u) + 1)).max() <= 1024
+
+
+def test_an_export_for_raw_audio_takes_about_the_steps_that_it_promises(clips, real):
+    corpus, durations = clips
+    export = wb.to_toolkit(wb.Balanced(400), corpus, "espnet2")
+    (batches,) = real(corpus, export.setting, 1, np.round(durations * 16_000).astype(int))
+    assert len(batches) == pytest.approx(export.plan.steps, rel=0.02)

@@ -197,3 +197,62 @@ def test_an_export_to_nemo_keeps_the_cap_but_for_a_last_step_that_it_warns_of(
     assert warned == (world_size > 2)
     n, t, _ = shapes(speech, [rank[:-1] for rank in ranks] if warned else ranks)
     assert (n * t).max() <= 8000
+
+
+def nemo_s_sampler(export, cuts):
+    edges, sizes = export.setting["bucket_duration_bins"], export.setting["bucket_batch_size"]
+    constraint = Sized(edges, sizes)
+    return samplers.DynamicBucketingSampler(cuts, constraint=constraint, duration_bins=edges)
+
+
+def test_an_export_takes_the_steps_that_it_promises_on_true_durations(clips, shapes, monkeypatch):
+    corpus, durations = clips
+    cuts = cuts_of(corpus, durations)
+    export, nemo = (wb.to_toolkit(wb.Balanced(900), corpus, name) for name in ("lhotse", "nemo"))
+    for promised, batches in (
+        (export.plan, run_snippet(export.snippet, cuts, 1, monkeypatch)[0]),
+        (nemo.plan, drawn(nemo_s_sampler(nemo, cuts))),
+    ):
+        n, t, _ = shapes(corpus, [batches])
+        assert sorted(n) == sorted(promised.batches.sizes)
+        assert (n * t).max() <= 900
+
+
+@pytest.mark.parametrize("budget", [2000, 8000, 20_000])
+def test_an_export_of_an4_takes_the_steps_that_it_promises(shared, monkeypatch, budget):
+    corpus = wb.read(shared / "corpora" / "an4" / "train")
+    durations = np.array([len(corpus.audio(i)) for i in range(len(corpus))]) / 16_000
+    export = wb.to_toolkit(wb.Balanced(budget), corpus, "lhotse")
+    (batches,) = run_snippet(export.snippet, cuts_of(corpus, durations), 1, monkeypatch)
+    assert sorted(map(len, batches)) == sorted(export.plan.batches.sizes)
+    assert corpus.hours * 3600 == pytest.approx(durations.sum(), rel=1e-3)
+
+
+def test_true_durations_preview_the_batches_of_audio(preview):
+    corpus = wb.Corpus.from_source(Silence())
+    setting = {"max_duration": 9, "num_buckets": 4}
+    sampler = samplers.DynamicBucketingSampler(cuts_of(corpus, Silence.SAMPLES / 16_000), **setting)
+    assert preview(corpus, "lhotse", setting | {"true_durations": True}) == [drawn(sampler)]
+
+
+class Silence(wb.Source):
+    kind = "audio"
+    SAMPLES = np.random.default_rng(0).integers(2, 9, 200) * 1600
+
+    def __len__(self):
+        return len(self.SAMPLES)
+
+    def read(self, rows):
+        return [np.zeros(n, np.float32) for n in self.SAMPLES[rows]]
+
+
+def test_an_export_of_a_mixture_gives_both_counts_of_steps(speech, monkeypatch):
+    short = speech.input_lengths < 200
+    mixed = wb.mix({"a": speech.select(short), "b": speech.select(~short)}, temperature=9)
+    export = wb.to_toolkit(wb.Balanced(8000), mixed, "lhotse")
+    draws = mixed.select(wb.plan(mixed, wb.Balanced(8000)).batches.flat())
+    steps = [
+        len(run_snippet(export.snippet, cuts_of(x), 1, monkeypatch)[0]) for x in (draws, mixed)
+    ]
+    assert steps[0] == export.plan.steps != steps[1]
+    assert f"With each item once, an epoch there takes {steps[1]} steps" in export.notes[0]

@@ -130,3 +130,12 @@ def test_an_exported_snippet_keeps_the_caps(small, durations, real, shapes, capp
     assert export.fits
     assert np.less_equal([(n * t).max(), (n * u).max(), n.max()], caps).all()
     assert wb.audit(small, ranks)["dropped"] == 0
+
+
+def test_an_export_takes_the_steps_that_it_promises_on_true_durations(clips, real, shapes):
+    corpus, durations = clips
+    export = wb.to_toolkit(wb.Balanced(900), corpus, "speechbrain")
+    keys = yaml.safe_load(export.snippet)["dynamic_batch_sampler_train"]
+    n, t, _ = shapes(corpus, real(corpus, keys, 1, durations))
+    assert sorted(n) == sorted(export.plan.batches.sizes)
+    assert (n * t).max() <= 900

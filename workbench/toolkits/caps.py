@@ -12,7 +12,7 @@ from workbench.batching.limits import Limit, Limits
 from workbench.batching.plan import Plan
 from workbench.batching.stages import draw
 from workbench.batching.strategy import items_of
-from workbench.corpus.corpus import Corpus
+from workbench.corpus.corpus import Corpus, unweighted
 from workbench.toolkits.counting import SLACK_FRAMES, Units
 from workbench.toolkits.imported import Imported, bucket_limit, budget_limit, count_limit
 
@@ -36,8 +36,8 @@ class Caps:
     @classmethod
     def of(cls, plan: Plan, world_size: int, num_buckets: int | None) -> "Caps":
         strategy, corpus = plan.strategy, plan.corpus
-        # What a rule only leaves out of this epoch may well be in the next.
-        chosen, alone, _ = draw(corpus, strategy, strategy.items(corpus), plan.seed, plan.epoch)
+        # What a rule or a mixture only leaves out of this epoch may well be in the next.
+        chosen, alone, _ = draw(unweighted(corpus), strategy, strategy.items(corpus), 0, 0)
         corpus = corpus if chosen is None else corpus.select(np.union1d(chosen, alone))
         items = items_of(corpus)
         stated = _stated_limits(plan)

@@ -13,7 +13,7 @@ from workbench.batching.sorting import EpochRng
 from workbench.batching.strategy import Mask
 from workbench.errors import WorkbenchError, plural
 from workbench.toolkits.caps import Caps
-from workbench.toolkits.counting import Units, units_of
+from workbench.toolkits.counting import Units, scaled_lengths, units_of
 from workbench.toolkits.imported import Count, Imported, Meaning, Positive, count_limit
 from workbench.toolkits.snippets import Written, yaml_lines
 
@@ -156,7 +156,7 @@ class Espnet(Imported):
         if self.streams == 2 and not items.has_targets:
             raise WorkbenchError("targets count here, but the corpus has none; pass streams=1")
         scale = self._rows_a_frame(units_of(items))
-        sides = [np.round(items.input_lengths * scale).astype(np.int64), items.target_lengths]
+        sides = [scaled_lengths(items, scale), items.target_lengths]
         # A language model's only shape file is named as a target's is.
         if self.sort_by == "target" and not (items.is_text and not items.has_targets):
             if not items.has_targets:

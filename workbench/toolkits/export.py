@@ -1,5 +1,6 @@
 """A strategy as another toolkit's setting, with what that toolkit would make of it."""
 
+import dataclasses
 import html
 import inspect
 import textwrap
@@ -26,7 +27,8 @@ class Export:
         snippet: the text to paste into the toolkit's config, script or command line.
         setting: the same as keys, which `from_toolkit` reads.
         notes: what does not carry over.
-        plan: an epoch as the toolkit would run it.
+        plan: an epoch as the toolkit would run it. For a mixture, it holds the items that the
+            shares draw.
         fits: whether every batch of that epoch keeps the strategy's limits. `summary` says if
             another epoch's may not.
     """
@@ -74,6 +76,8 @@ def to_toolkit(
     *,
     world_size: int | None = None,
     num_buckets: int | None = None,
+    seed: int = 0,
+    epoch: int = 0,
     **options: Any,
 ) -> Export:
     """The setting under which another toolkit keeps this strategy's limits on this corpus.
@@ -83,6 +87,7 @@ def to_toolkit(
     Args:
         world_size: the ranks that will train there; by default an imported setting's own, else 1.
         num_buckets: for Lhotse, NeMo and SpeechBrain. By default 30, or fewer for a small corpus.
+        seed, epoch: as in `plan`, for the epoch that is predicted and compared.
         options: `hard_cap=False` writes Lhotse's `max_duration` rather than sizes by bucket.
             `drop_last=True` keeps Lhotse's and NeMo's last step within the limits on several
             ranks, by leaving out short batches.
@@ -110,22 +115,30 @@ def to_toolkit(
     own = strategy.world_size if isinstance(strategy, Imported) else None
     world_size = (own or 1) if world_size is None else require_int("world_size", world_size)
     require_corpus(corpus)
-    shares = (
-        ["The mixture's shares do not carry over; set them there."] if is_weighted(corpus) else []
-    )
-    source = plan(unweighted(corpus), strategy, world_size=own or world_size)
+    source = plan(corpus, strategy, world_size=own or world_size, seed=seed, epoch=epoch)
     if not len(source):
         raise WorkbenchError(f"{strategy!r} makes no batch of {corpus.name}: nothing to export")
     buckets = None if num_buckets is None else require_int("num_buckets", num_buckets)
     caps = Caps.of(source, world_size, buckets)
     setting, snippet, notes, exception = writer(caps, **options)
-    there = plan(
-        caps.corpus, from_toolkit(name, setting, world_size=world_size), world_size=world_size
-    )
+    imported = from_toolkit(name, setting, world_size=world_size)
+    imported = dataclasses.replace(imported, true_durations=bool(caps.units.timings))
+    there = once = plan(caps.corpus, imported, world_size=world_size, seed=seed, epoch=epoch)
     if not len(there):
         raise WorkbenchError(f"{name} would leave out every item under {setting}; raise the limits")
-    notes = [_comparison(source, there), *notes, *_losses(source, there, caps), *shares]
-    return Export(name, snippet, setting, tuple(notes), there, caps.hold(there.shapes), exception)
+    comparison = _comparison(source, there)
+    if is_weighted(corpus):
+        once = plan(
+            unweighted(caps.corpus), imported, world_size=world_size, seed=seed, epoch=epoch
+        )
+        comparison += (
+            " That is for the items that the mixture draws, and its shares do not carry over: "
+            "set them in the toolkit, or use wb.Sampler. With each item once, an epoch there "
+            f"takes {plural(once.steps, 'step')}."
+        )
+    notes = [comparison, *notes, *_losses(source, once, caps)]
+    fits = caps.hold(there.shapes) and caps.hold(once.shapes)
+    return Export(name, snippet, setting, tuple(notes), there, fits, exception)
 
 
 def _comparison(source: Plan, there: Plan) -> str:
@@ -139,7 +152,7 @@ def _comparison(source: Plan, there: Plan) -> str:
 
 
 def _losses(source: Plan, there: Plan, caps: Caps) -> list[str]:
-    """What the strategy does that the setting does not."""
+    """What the strategy does that the setting does not. `there` was offered each item once."""
     strategy, notes = source.strategy, []
     if caps.inferred:
         notes.append(

@@ -15,7 +15,7 @@ from workbench.batching.sorting import EpochRng, greedy, round_up
 from workbench.batching.strategy import Mask
 from workbench.errors import WorkbenchError, warn
 from workbench.toolkits.caps import Caps
-from workbench.toolkits.counting import SLACK_FRAMES, Units, units_of
+from workbench.toolkits.counting import SLACK_FRAMES, Units, scaled_lengths, units_of
 from workbench.toolkits.fairseq_tasks import FRAMES, PAIRS, TASKS, Task
 from workbench.toolkits.imported import Count, Imported, Meaning, budget_limit, count_limit
 from workbench.toolkits.snippets import Written
@@ -145,7 +145,7 @@ class Fairseq(Imported):
         """Source and target sizes as fairseq's datasets give them."""
         task, text = self._task_for(items), bool(items.is_text)
         scale = 1 if text else self._scale(units_of(items))
-        source = np.round(items.input_lengths * scale).astype(np.int64) + text
+        source = scaled_lengths(items, scale) + text
         return source, (items.target_lengths + 1) * (items.has_targets and task.counts != "samples")
 
     def _cropped(self, source: Ints) -> Ints:

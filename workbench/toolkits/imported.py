@@ -20,9 +20,9 @@ from workbench.batching.batches import Items
 from workbench.batching.limits import Limit
 from workbench.batching.plan import plan
 from workbench.batching.strategy import Strategy
-from workbench.corpus.corpus import Corpus
+from workbench.corpus.corpus import Corpus, seconds_of
 from workbench.errors import WorkbenchError, plural
-from workbench.toolkits.counting import Counted, Units, units_of
+from workbench.toolkits.counting import Counted, Units, durations_of
 from workbench.toolkits.listing import ASIDE, DEFAULT, NOT_READ, USED, Row, in_words
 
 Count = Annotated[int, msgspec.Meta(ge=1, le=2**62)]
@@ -56,7 +56,12 @@ class Meaning(NamedTuple):
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Imported(Strategy):
-    """Another toolkit's batch setting, as `from_toolkit` returns it. Keys are attributes."""
+    """Another toolkit's batch setting, as `from_toolkit` returns it. Keys are attributes.
+
+    Attributes:
+        true_durations: count the end of each clip that fills no frame, as the toolkit does. It is
+            off by default, since a seed keeps its batches, but edges from `to_toolkit` imply it.
+    """
 
     toolkit: ClassVar[str]
     separates_draws = False  # the other toolkit would not
@@ -65,6 +70,7 @@ class Imported(Strategy):
     _of_preview: ClassVar[tuple[str, ...]] = ()
 
     world_size: Count = 1
+    true_durations: bool = False
     _rows: tuple[Row, ...] = dataclasses.field(default=(), compare=False)
     _cautions: tuple[str, ...] = dataclasses.field(default=(), compare=False)
     _units: Units = dataclasses.field(default=Units(), compare=False)
@@ -98,10 +104,22 @@ class Imported(Strategy):
 
     def for_corpus(self, corpus: Corpus) -> Self:
         """The same setting, with `input_cap` in this corpus's frames."""
-        return dataclasses.replace(self, _units=Units.of(corpus))
+        return dataclasses.replace(self, _units=self._units_of(corpus))
 
     def items(self, corpus: Corpus, stretch: float = 1.0) -> Items:
-        return Counted(**vars(super().items(corpus, stretch)), units=Units.of(corpus))
+        units = self._units_of(corpus)
+        seconds = seconds_of(corpus) * stretch if units.timings else None
+        return Counted(**vars(super().items(corpus, stretch)), units=units, seconds=seconds)
+
+    def _units_of(self, corpus: Corpus) -> Units:
+        units, edges = Units.of(corpus), self._edges
+        exported = bool(edges) and edges[0] == units.edge_above(units.frames_within(edges[0]))
+        return units if self.true_durations or exported else units._replace(timings=())
+
+    @property
+    def _edges(self) -> Sequence[float]:
+        """The upper edges of buckets, if the setting gives them."""
+        return ()
 
     @classmethod
     def _keys(cls) -> dict[str, Any]:
@@ -130,7 +148,7 @@ class Imported(Strategy):
         own = {
             row.key: row for row in self._rows if row.key in self._keys() and row.status != ASIDE
         }
-        rows, ignored = [], self._ignored() | ({"oversize"} if self.oversize == "error" else set())
+        rows, ignored = [], self._ignored() | ({"oversize", "true_durations"} - set(self.setting))
         for field in dataclasses.fields(self):
             if (name := field.name) not in self._keys():
                 continue
@@ -249,7 +267,7 @@ class Imported(Strategy):
                 f"this {self.title} setting counts seconds of audio, but the corpus is text; "
                 "use a fairseq or ESPnet2 setting"
             )
-        return items.input_lengths / units_of(items).frames_a_second
+        return durations_of(items)
 
     def _require_rising(self, name: str, edges: Sequence[Any], strictly: bool = False) -> None:
         for low, high in itertools.pairwise(edges):

@@ -85,6 +85,10 @@ class Lhotse(Imported):
         return self.sampler == "DynamicBucketingSampler"
 
     @property
+    def _edges(self) -> Sequence[float]:
+        return self.max_seq_len_buckets or self.duration_bins or ()
+
+    @property
     def input_cap(self) -> int | None:
         return self._units.frames_of(self.max_duration) if self.max_duration else None
 
@@ -94,7 +98,7 @@ class Lhotse(Imported):
 
     def _intended(self) -> list[Limit]:
         if self.max_seq_len_buckets and self.batch_sizes:
-            edges = [self._units.frames_of(edge) for edge in self.max_seq_len_buckets]
+            edges = [self._units.frames_within(edge) for edge in self.max_seq_len_buckets]
             return [bucket_limit(edges, self.batch_sizes)]
         return duration_limits(
             self._units, self.max_duration, self.max_cuts, self.quadratic_duration
@@ -102,7 +106,7 @@ class Lhotse(Imported):
 
     def misfits(self, items: Items) -> Iterator[tuple[str, NDArray[Any], float]]:
         if self.max_seq_len_buckets:
-            last = units_of(items).frames_of(self.max_seq_len_buckets[-1])
+            last = units_of(items).frames_within(self.max_seq_len_buckets[-1])
             yield "the last bucket's frames", items.input_lengths, last
 
     def step_costs(self, shapes: Ints) -> NDArray[np.float64] | None:
@@ -151,12 +155,11 @@ class Lhotse(Imported):
     def _simple(self, items: Items, rule: Rule, rng: EpochRng) -> Iterator[Drawn]:
         """This sampler alone hands back the item that does not fit."""
         order = rng.permutation(len(items)) if self.shuffle else np.arange(len(items))
-        lengths, most = items.input_lengths[order], rule.counts[0]
-        rate = units_of(items).frames_a_second
+        # `greedy` takes whole numbers, so each duration stands for its place among them all.
+        seconds, places = np.unique(self._seconds(items)[order], return_inverse=True)
+        most = rule.counts[0]
         sizes = greedy(
-            lengths,
-            lengths,
-            lambda n, t, _: (n * (t / rate) <= rule.budget) & (n <= most),
+            places, places, lambda n, t, _: (n * seconds[t] <= rule.budget) & (n <= most)
         )
         *full, last = (part.tolist() for part in np.split(order, np.cumsum(sizes)[:-1]))
         for members in full:

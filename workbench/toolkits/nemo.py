@@ -136,7 +136,7 @@ class Nemo(Imported):
             return lhotse.duration_limits(
                 self._units, self.batch_duration, self.batch_size, self.quadratic_duration
             )
-        edges = [self._units.frames_of(edge) for edge in self._edges]
+        edges = [self._units.frames_within(edge) for edge in self._edges]
         return [] if self._is_2d else [bucket_limit(edges, self.bucket_batch_size)]
 
     def step_costs(self, shapes: Ints) -> NDArray[np.float64] | None:

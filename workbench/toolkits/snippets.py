@@ -4,8 +4,6 @@ import json
 import textwrap
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from workbench.errors import WorkbenchError
 from workbench.toolkits.caps import Caps
 from workbench.toolkits.counting import SLACK_FRAMES
@@ -28,8 +26,10 @@ def require_speech(caps: Caps, title: str) -> None:
 
 
 def edges_in_seconds(caps: Caps) -> list[Any]:
-    roomy = np.append(caps.edges[:-1], caps.edges[-1] + SLACK_FRAMES)
-    return list((roomy / caps.units.frames_a_second).tolist())
+    """The last has room to spare, since a toolkit refuses or drops what lies beyond it."""
+    units, (*inner, last) = caps.units, caps.edges.tolist()
+    rate = min((1 / timing.shift for timing in units.timings), default=units.frames_a_second)
+    return [*map(units.edge_above, inner), (last + SLACK_FRAMES) / rate]
 
 
 def wrapped(line: str, indent: int) -> str:

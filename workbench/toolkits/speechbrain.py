@@ -1,6 +1,7 @@
 """SpeechBrain's `DynamicBatchSampler`, and the plain `batch_size` of its recipes."""
 
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -79,6 +80,10 @@ class SpeechBrain(Imported):
     def _is_dynamic(self) -> bool:
         given = self.dynamic_batching
         return self.max_batch_length is not None if given is None else given
+
+    @property
+    def _edges(self) -> Sequence[float]:
+        return self.bucket_boundaries
 
     @property
     def input_cap(self) -> int | None:
@@ -215,10 +220,16 @@ def write(caps: Caps) -> Written:
         plain = {"dynamic_batching": False, "batch_size": most, "sorting": "random"}
         return Written(plain, "\n".join(yaml_lines(plain, 0)), [])
     text = caps.corpus.unit == "tokens"
-    budget = caps.padded_budget(caps.edges, caps.sizes())
+    budget: float = caps.padded_budget(caps.edges, caps.sizes())
+    edges = caps.edges.tolist()
+    if not text:
+        edges = edges_in_seconds(caps)
+        # A batch holds budget / edge items: too many where an edge is less than its frames say.
+        nominal = caps.edges.clip(1) / caps.units.frames_a_second
+        budget = budget / caps.units.frames_a_second * min(1, *(edges / nominal).tolist())
     sampler: dict[str, Any] = {
-        "max_batch_length": budget if text else budget / caps.units.frames_a_second,
-        "bucket_boundaries": caps.edges.tolist() if text else edges_in_seconds(caps),
+        "max_batch_length": budget,
+        "bucket_boundaries": edges,
         **({"max_batch_ex": most} if most else {}),
         "shuffle": True,
         "batch_ordering": "random",
