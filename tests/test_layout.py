@@ -14,7 +14,8 @@ from workbench.models.build import MODELS
 
 PACKAGE = Path(wb.__file__).parent
 ORDER = [
-    *("messages", "errors", "files", "progress", "table", "arrays", "lazy", "units", "config"),
+    *("messages", "errors", "files", "progress", "table", "arrays", "lazy", "units"),
+    *("safe_yaml", "config"),
     *("migrations", "storage", "features", "corpus", "costs", "batching", "toolkits", "loading"),
     *("models", "scoring", "runs", "training", "evaluation", "profiling", "launching"),
     *("integrations", "views", "commands", "cli", "_public", "__main__"),

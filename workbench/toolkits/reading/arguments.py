@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
-import yaml  # type: ignore[import-untyped, unused-ignore]
+from workbench.safe_yaml import load_yaml
 
 _FLAG = re.compile(r"--([A-Za-z][\w.-]*)(?:=(.*))?|-(c[pdn])", re.DOTALL)
 _OVERRIDE = re.compile(r"\+{0,2}([A-Za-z_][\w.]*)=(.*)|~([\w.]+)(?:=.*)?", re.DOTALL)
@@ -82,8 +82,8 @@ def scalar(word: str) -> Any:
     if re.fullmatch(r"[\d:]+", word):  # YAML would read 010 as octal, and 1:4 as 64
         return word if ":" in word else int(word)
     try:
-        return yaml.safe_load(word)
-    except (yaml.YAMLError, ValueError):
+        return load_yaml(word)
+    except ValueError:
         return word
 
 

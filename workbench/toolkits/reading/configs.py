@@ -5,7 +5,7 @@ import contextlib
 import json
 import operator
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,12 +13,15 @@ import yaml  # type: ignore[import-untyped, unused-ignore]
 
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike
+from workbench.safe_yaml import load_yaml, most_expanded
 
 #: A key's sections, then its name.
 Place = tuple[str, ...]
 
 _REFERENCE = re.compile(r"<([\w.\[\]]+)>|\$\{([\w.]+)\}")
 _DEEPEST = 20
+#: In characters, which also bounds the size of its result.
+_LONGEST_SUM = 200
 _OPERATORS: dict[type, Any] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -73,11 +76,8 @@ def tree_of(text: str) -> Mapping[Any, Any]:
     """Raises ValueError unless the text is a mapping."""
     try:
         tree = json.loads(text)  # YAML refuses the tabs that JSON may have
-    except ValueError:
-        try:
-            tree = yaml.load(text, _Untagged)
-        except yaml.YAMLError as error:
-            raise ValueError(" ".join(str(error).split())) from error
+    except (ValueError, RecursionError):
+        tree = load_yaml(text, _Untagged)
     if not isinstance(tree, Mapping):
         raise ValueError("it holds no keys")
     return tree
@@ -92,11 +92,11 @@ def read_config(path: Path, within: Place = ()) -> Keys:
 
 def flat(tree: Mapping[Any, Any], source: str, within: Place = ()) -> Keys:
     """With dashes as underscores, and dots as nesting."""
-    if len(within) > _DEEPEST:
-        raise WorkbenchError(f"the section {within[0]} of {source} holds itself")
     keys: Keys = {}
     for name, value in tree.items():
         place = (*within, *str(name).lstrip("-").replace("-", "_").split("."))
+        if len(place) > _DEEPEST:
+            raise WorkbenchError(f"the section {place[0]} of {source} holds itself, or is too deep")
         if isinstance(value, Mapping):
             keys |= flat(value, source, place)
         else:
@@ -117,49 +117,67 @@ def overridden(keys: Keys, later: Keys) -> Keys:
 
 def resolved(keys: Keys) -> Keys:
     """A reference that leads nowhere stays as text, which is refused if its key matters."""
-    return {one.place: one for key in keys.values() for one in _followed(key, keys, _DEEPEST)}
+    references = _References(keys)
+    return {one.place: one for key in keys.values() for one in references.followed(key, _DEEPEST)}
 
 
-def _followed(key: Key, keys: Keys, hops: int) -> Iterator[Key]:
-    """The key with its value, or every key of the section that it refers to."""
-    match = _REFERENCE.fullmatch(key.value.strip()) if isinstance(key.value, str) else None
-    if match and hops and (target := _target(match, key.place)) not in keys and target:
-        inner = [one for place, one in keys.items() if place[: len(target)] == target]
-        if inner and key.place[: len(target)] != target:
-            for one in inner:
-                for copy in _followed(one, keys, hops // 2):
+class _References:
+    """Follows them for as long as what they stand for stays in proportion to the setting."""
+
+    def __init__(self, keys: Keys) -> None:
+        self._keys = keys
+        self._sizes = {place: len(key.name) + len(str(key.value)) for place, key in keys.items()}
+        self._left = most_expanded(sum(self._sizes.values()))
+        self._sections: dict[Place, list[Key]] = {}
+        for place, key in keys.items():
+            for depth in range(1, len(place)):
+                self._sections.setdefault(place[:depth], []).append(key)
+
+    def followed(self, key: Key, hops: int) -> Iterator[Key]:
+        """The key with its value, or every key of the section that it refers to."""
+        match = _REFERENCE.fullmatch(key.value.strip()) if isinstance(key.value, str) else None
+        target = _target(match, key.place) if match and hops else ()
+        is_section = target in self._sections and target not in self._keys
+        if is_section and key.place[: len(target)] != target:
+            for one in self._sections[target]:
+                self._count(one)
+                for copy in self.followed(one, hops // 2):
                     place = key.place + copy.place[len(target) :]
                     yield Key(place, copy.value, key.source, (one.place, *copy.needs))
             return
-    needs: list[Place] = []
-    yield Key(key.place, _value(key.value, key.place, keys, needs), key.source, tuple(needs))
+        needs: list[Place] = []
+        yield Key(key.place, self._value(key.value, key.place, needs, ()), key.source, (*needs,))
 
+    def _value(self, value: Any, at: Place, needs: list[Place], seen: tuple[Place, ...]) -> Any:
+        if isinstance(value, list):
+            return [self._value(x, at, needs, seen) if isinstance(x, str) else x for x in value]
+        if not isinstance(value, str):
+            return value
 
-def _value(
-    value: Any, at: Place, keys: Keys, needs: list[Place], seen: Iterable[Place] = ()
-) -> Any:
-    if isinstance(value, list):
-        return [
-            _value(inner, at, keys, needs, seen) if isinstance(inner, str) else inner
-            for inner in value
-        ]
-    if not isinstance(value, str):
+        def follow(match: re.Match[str]) -> Any:
+            target = _target(match, at)
+            if target not in self._keys or target in seen or len(seen) > _DEEPEST:
+                return match[0]
+            self._count(self._keys[target])
+            needs.append(target)
+            return self._value(self._keys[target].value, target, needs, (*seen, target))
+
+        if match := _REFERENCE.fullmatch(value.strip()):
+            return follow(match)
+        if re.fullmatch(r"[\d\s.()*/+-]+", _REFERENCE.sub("", value)) and "<" in value:
+            sum_ = _REFERENCE.sub(lambda match: str(follow(match)), value)
+            if len(sum_) <= _LONGEST_SUM:
+                with contextlib.suppress(SyntaxError, KeyError, ArithmeticError):
+                    return _calculated(ast.parse(sum_, mode="eval").body)
         return value
 
-    def follow(match: re.Match[str]) -> Any:
-        target = _target(match, at)
-        if target not in keys or target in seen:
-            return match[0]
-        needs.append(target)
-        return _value(keys[target].value, target, keys, needs, (*seen, target))
-
-    if match := _REFERENCE.fullmatch(value.strip()):
-        return follow(match)
-    if re.fullmatch(r"[\d\s.()*/+-]+", _REFERENCE.sub("", value)) and "<" in value:
-        with contextlib.suppress(SyntaxError, KeyError, ArithmeticError):
-            sum_ = _REFERENCE.sub(lambda match: str(follow(match)), value)
-            return _calculated(ast.parse(sum_, mode="eval").body)
-    return value
+    def _count(self, key: Key) -> None:
+        self._left -= self._sizes[key.place]
+        if self._left < 0:
+            raise WorkbenchError(
+                f"the references to {key.name} and other keys of {key.source} stand for far more "
+                "than a setting can hold; pass the batch keys alone"
+            )
 
 
 def _target(match: re.Match[str], at: Place) -> Place:

@@ -1,14 +1,18 @@
 """The config that a Hydra command names, and those in a config's `defaults` list."""
 
+import itertools
 import posixpath
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
+from workbench.errors import WorkbenchError
 from workbench.toolkits.reading.configs import Keys, overridden, read_config, text_of
 from workbench.toolkits.reading.found import Found
 
 CONFIG_KEYS = ("config_name", "config_path", "config_dir")
 _DEEPEST = 5
+#: Configs that name each other several times would multiply at each level.
+_MOST_ENTRIES = 200
 
 
 def config_named(found: Found) -> Any:
@@ -20,18 +24,29 @@ def config_named(found: Found) -> Any:
 
 def follow_defaults(found: Found, sections: Collection[str]) -> None:
     """Groups that are none of these sections hold no batch keys, and are not looked for."""
-    found.written = _with_defaults(found.written, found, sections, "", _DEEPEST)
+    found.written = _with_defaults(found.written, found, sections, "", _DEEPEST, itertools.count())
 
 
 def _with_defaults(
-    keys: Keys, found: Found, sections: Collection[str], group: str, depth: int
+    keys: Keys,
+    found: Found,
+    sections: Collection[str],
+    group: str,
+    depth: int,
+    entries: Iterator[int],
 ) -> Keys:
     place = (*filter(None, group.split("/")), "defaults")
     if place not in keys or not isinstance(keys[place].value, list) or not depth:
         return keys
-    found.use(keys[place])
+    defaults = keys[place]
+    found.use(defaults)
     merged: Keys = {}
-    for entry in keys[place].value:
+    for entry in defaults.value:
+        if next(entries) > _MOST_ENTRIES:
+            raise WorkbenchError(
+                f"the defaults of {defaults.source} lead to over {_MOST_ENTRIES} configs; "
+                "pass the batch keys alone"
+            )
         if entry == "_self_":
             merged, keys = overridden(merged, keys), {}
             continue
@@ -51,5 +66,6 @@ def _with_defaults(
         everywhere = first == "_global_" or "@package _global_" in text_of(path)
         within = "" if everywhere else package.replace(".", "/") or folder
         inner = read_config(path, tuple(filter(None, within.split("/"))))
-        merged = overridden(merged, _with_defaults(inner, found, sections, within, depth - 1))
+        inner = _with_defaults(inner, found, sections, within, depth - 1, entries)
+        merged = overridden(merged, inner)
     return overridden(merged, keys)

@@ -9,6 +9,7 @@ from typing import Any
 
 from workbench.errors import WorkbenchError, some
 from workbench.files import PathLike
+from workbench.safe_yaml import TooLargeError
 from workbench.toolkits.reading.arguments import arguments, script_of
 from workbench.toolkits.reading.calls import is_call, keys_of_call
 from workbench.toolkits.reading.configs import flat, text_of, tree_of
@@ -43,6 +44,8 @@ def parse(setting: Setting, reader: Reader, toolkit_name: str) -> Found:
         _read_text(
             textwrap.dedent(_FENCE.sub("", text).replace("\xa0", " ")), source, found, reader
         )
+    except (TooLargeError, RecursionError) as error:
+        raise WorkbenchError(f"cannot read {called}: {error}; pass the batch keys alone") from error
     except (SyntaxError, ValueError) as error:
         raise WorkbenchError(
             f"cannot read {called} ({error}); write it as in 'max_tokens: 4096' or "
@@ -60,7 +63,8 @@ def _read_text(text: str, source: str, found: Found, reader: Reader) -> None:
             return
     except ValueError as error:
         # Text that begins as YAML is broken YAML, whatever else it could be.
-        if is_config or re.match(r"(\s*#.*\n)*\s*[\w-]+:\s", text):
+        begins_as_yaml = re.match(r"(\s*#.*\n)*\s*[\w-]+:\s", text)
+        if is_config or begins_as_yaml or isinstance(error, TooLargeError):
             raise
         fault = error
     if is_call(text):

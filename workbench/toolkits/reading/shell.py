@@ -5,6 +5,8 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from workbench.safe_yaml import TooLargeError, most_expanded
+
 _BRACED = r"\$\{(?:[^{}]|\{[^{}]*\})*\}"
 _COMPUTED = r"\$\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)|`[^`]*`"
 _QUOTED = rf"""'[^']*'|"(?:\\.|{_COMPUTED}|[^"\\])*+\""""
@@ -19,6 +21,7 @@ _TOKEN = re.compile(
 )
 _VARIABLE = re.compile(rf"\\.|{_COMPUTED}|{_BRACED}|\$(?:[A-Za-z_]\w*|[@*\d])")
 _PARAMETER = re.compile(r"\$\{?([A-Za-z_]\w*|[@*\d])(?:(:?[-=])(.*)\}|\}?)")
+_NAME = re.compile(r"\$\{?([A-Za-z_]\w*)")
 _HERE_DOCUMENT = re.compile(r"<<-? *['\"]?(\w+)['\"]?([^\n]*)\n.*?^\s*\1$", re.DOTALL | re.M)
 _WHICH = re.compile(r"(?:\$\(|`)which ([\w.-]+)[)`]")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.DOTALL)
@@ -44,6 +47,15 @@ def commands(text: str) -> list[Command]:
     known: dict[str, str | None] = {}
     blocks: list[tuple[dict[str, str | None], set[str]]] = []
     assignments: list[str] = []
+    left = most_expanded(len(text))
+
+    def expanded(word: str, variables: dict[str, str | None], split: bool = True) -> list[str]:
+        nonlocal left
+        left -= sum(len(variables.get(name) or "") for name in _NAME.findall(word))
+        if left < 0:
+            raise TooLargeError("its variables stand for far more than a setting can hold")
+        return _expanded(word, variables, split)
+
     for words, before in _statements(text):
         first = words[0]
         if first in _OPENING:
@@ -64,7 +76,7 @@ def commands(text: str) -> list[Command]:
             if match := _ASSIGNMENT.fullmatch(words.pop(0)):
                 name, more, value = match.groups()
                 start = own.get(name, "") if more else ""
-                value = " ".join(_expanded(value, own, split=False))
+                value = " ".join(expanded(value, own, split=False))
                 own[name] = None if start is None else start + value
                 leading.append(f"{name}={value}")
         if not words:
@@ -72,7 +84,7 @@ def commands(text: str) -> list[Command]:
             sure = before not in ("&&", "||")
             known = {k: v if sure or v == known.get(k) else None for k, v in own.items()}
             continue
-        words = [part for word in words for part in _expanded(word, known)]
+        words = [part for word in words for part in expanded(word, known)]
         if words and _ARGUMENT.match(words[0]):
             _continue(found, leading + words, before)
         elif words:
