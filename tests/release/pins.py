@@ -1,24 +1,18 @@
-"""What a release promised, described through the public interface alone.
+"""The batches and the stored files of commit 09d349d, described through the public interface alone.
 
-The files beside this one hold these descriptions as commit 09d349d gave them. They are never
-recorded again: a later release adds files of its own.
+`stored/` and the JSON files that these functions describe are never recorded again: a later release
+adds files of its own, as `samples.py` does.
 """
 
-import argparse
-import dataclasses
 import hashlib
-import importlib
-import inspect
 import itertools
 import json
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import torch
 
 import workbench as wb
-from workbench.cli import main
 
 HERE = Path(__file__).parent
 STORED = HERE / "stored"
@@ -60,6 +54,14 @@ OPTIONS = [
     {"world_size": 4, "tail": "repeat_batch", "num_batches": 9},
     {"world_size": 4, "tail": "repeat_items", "start_index": 2},
 ]
+#: For a setting in seconds, the digest that 43eb78c gave on audio, which outlasts its frames.
+ON_AUDIO = {
+    ("lhotse", "{max_duration: 30, duration_bins: [1.5, 2.25], shuffle: true}"): "9f8bc1fe6037",
+    ("lhotse", "SimpleCutSampler(cuts, max_duration=30, shuffle=True)"): "76d9991966aa",
+    ("nemo", "{batch_duration: 30, use_bucketing: true, max_duration: 3}"): "5bb3337ed0d8",
+    ("speechbrain", "{max_batch_length: 30, num_buckets: 40}"): "e3b14dc4a6f6",
+    ("espnet2", "{batch_type: length, batch_bins: 400000, feats_type: raw}"): "df9de00901fe",
+}
 LOADERS = {
     "features": ("cache", {"lfr": (4, 3)}),
     "waveform": ("audio/list.jsonl", {"collation": "waveform"}),
@@ -70,81 +72,6 @@ LOADERS = {
 
 def read(name):
     return json.loads((HERE / f"{name}.json").read_text("utf-8"))
-
-
-def arguments(function):
-    """Each public argument's name, kind and default."""
-    return [
-        [p.name, p.kind.name, None if p.default is p.empty else _shown(p.default)]
-        for p in inspect.signature(function).parameters.values()
-        if not p.name.startswith("_")
-    ]
-
-
-def _shown(default):
-    return default.__name__ if callable(default) else repr(default)
-
-
-def surface():
-    """Every public name, with its arguments if it is called and None if it is read."""
-    corpus, cost = wb.demo.speech("test"), wb.CostModel.load(STORED / "cost.json")
-    things = {name: getattr(wb, name) for name in wb.__all__}
-    for name in [name for name, thing in things.items() if inspect.ismodule(thing)]:
-        module = things.pop(name)
-        things |= {f"{name}.{inner}": getattr(module, inner) for inner in module.__all__}
-    for path in ("loading.collate.Batch", "training.evaluation.Evaluation"):
-        module, _, name = path.rpartition(".")
-        things[path] = getattr(importlib.import_module(f"workbench.{module}"), name)
-    found = {name: arguments(t) for name, t in things.items() if "Workbench" not in name}
-    found |= {name: None for name in things if "Workbench" in name}
-
-    returned = {
-        "recommend()": wb.recommend(corpus, 10**6, cost=cost),
-        "to_toolkit()": wb.to_toolkit(wb.Balanced(5000), corpus, "fairseq"),
-        "tune()": wb.tune(corpus),
-    }
-    for toolkit in ("lhotse", "nemo", "espnet2", "speechbrain", "fairseq"):
-        setting = {"max_cuts": 4} if toolkit == "lhotse" else {"batch_size": 4}
-        returned[f"from_toolkit({toolkit})"] = wb.from_toolkit(toolkit, setting)
-    samples = {
-        "Tokenizer": corpus.tokenizer,
-        "CMVN": wb.CMVN.load(STORED / "cmvn.mat"),
-        "Run": wb.Run(STORED / "run-ctc"),
-    }
-    classes = {name: thing for name, thing in things.items() if inspect.isclass(thing)}
-    for name, kind in (classes | {name: type(one) for name, one in returned.items()}).items():
-        members = [*vars(samples[name])] if name in samples else []
-        if dataclasses.is_dataclass(kind):
-            members += [field.name for field in dataclasses.fields(kind)]
-        for base in kind.__mro__:
-            if base.__module__.startswith("workbench."):
-                members += vars(base)
-        for member in members:
-            if not member.startswith("_") or member in ("__len__", "__iter__", "__getitem__"):
-                value = getattr(kind, member, None)
-                called = inspect.isfunction(value) or inspect.ismethod(value)
-                found[f"{name}.{member}"] = arguments(value) if called else None
-    return found
-
-
-def flags():
-    """Each command's arguments, by the name that is typed."""
-    with mock.patch.object(argparse.ArgumentParser, "parse_args", autospec=True) as parse:
-        parse.side_effect = KeyboardInterrupt
-        main([])
-    top = parse.call_args.args[0]
-    (commands,) = (action.choices for action in top._actions if action.dest == "command")
-    return {
-        f"{command} {name}".strip(): {
-            "values": action.nargs,
-            "default": repr(action.default),
-            "required": action.required,
-            "type": getattr(action.type, "__name__", None),
-        }
-        for command, parser in {"": top, **commands}.items()
-        for action in parser._actions
-        for name in action.option_strings or [action.dest]
-    }
 
 
 def corpora():

@@ -1,54 +1,43 @@
-"""A program written against the release keeps working, and a seed keeps its batches."""
+"""A program that follows the docs of the release keeps working.
+
+Only what those docs show is pinned. New optional arguments and other defaults are allowed.
+"""
 
 import pytest
-from release import pins
-
-BY_POSITION = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
+from release import interface, pins
 
 
-@pytest.fixture(scope="module")
-def surface():
-    return pins.surface()
+@pytest.mark.parametrize(("name", "arguments"), pins.read("interface").items())
+def test_a_documented_name_is_there_and_takes_the_calls_that_it_took(name, arguments):
+    found = interface.reach(name)
+    if arguments is not None:
+        interface.require_calls_to_bind(arguments, found)
 
 
-def accepts_every_call(then, now):
-    """Whether `now` only adds arguments that may be left out."""
-    ordered = [argument for argument in then if argument[1] in BY_POSITION]
-    added = [argument for argument in now if argument not in then]
-    return (
-        all(argument in now for argument in then)
-        and now[: len(ordered)] == ordered
-        and all(default is not None or kind.startswith("VAR") for _, kind, default in added)
-    )
+@pytest.mark.parametrize(
+    "changed",
+    [
+        lambda n, x=1, *, left=0: 0,
+        lambda x, *, n=1, left=0: 0,
+        lambda x, m=1, *, left=0: 0,
+        lambda x, n, *, left=0: 0,
+        lambda x, n=1: 0,
+        lambda x, new=0, n=1, *, left=0: 0,
+        lambda x, n=1, *, left=0, new: 0,
+    ],
+)
+def test_a_change_that_breaks_a_call_is_noticed_and_a_new_option_is_not(changed):
+    then = interface.arguments(lambda x, n=1, *, left=0: 0)
+    interface.require_calls_to_bind(then, lambda x=None, n=2, new=0, left=..., *, more=0: 0)
+    with pytest.raises(TypeError):
+        interface.require_calls_to_bind(then, changed)
 
 
-def test_every_released_name_is_there_with_its_arguments_and_defaults(surface):
-    released = pins.read("surface")
-    assert sorted(released.keys() - surface.keys()) == []
-    changed = {
-        name: surface[name]
-        for name, then in released.items()
-        if surface[name] != then and not (then and accepts_every_call(then, surface[name] or []))
-    }
-    assert changed == {}
-
-
-def test_every_released_flag_is_there_and_no_new_one_is_required():
-    released, now = pins.read("flags"), pins.flags()
-    assert {name: now.get(name) for name in released} == released
-    commands = {name.split()[0] for name in released}
-    added = [name for name in now.keys() - released.keys() if name.split()[0] in commands]
-    assert [name for name in added if now[name]["required"]] == []
-
-
-@pytest.mark.parametrize("strategy", pins.STRATEGIES)
-def test_a_seed_keeps_its_batches(strategy):
-    released, now = pins.read("batches")[strategy], pins.batches(strategy)
-    for corpus in pins.corpora():  # what was refused may be allowed later
-        now[corpus] = [old and new for old, new in zip(released[corpus], now[corpus], strict=True)]
-    assert now == released
-
-
-@pytest.mark.parametrize("collation", pins.LOADERS)
-def test_a_seed_keeps_its_tensors(collation):
-    assert pins.tensors(list(pins.loader(collation))) == pins.read("loaders")[collation]["tensors"]
+@pytest.mark.parametrize(("command", "then"), pins.read("commands").items())
+def test_a_command_takes_the_lines_that_it_took(command, then):
+    now = interface.commands()[command]
+    assert {flag: now["flags"].get(flag) for flag in then["flags"]} == then["flags"]
+    assert set(now["required"]) <= set(then["required"])
+    count = len(then["positional"])
+    assert now["positional"][:count] == then["positional"]
+    assert set(now["positional"][count:]) <= {"?", "*"}
