@@ -3,8 +3,10 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # INSTALLER=uv installs all but torch ten times as fast, but does not read pip's settings.
 INSTALL := $(if $(filter uv,$(INSTALLER)),$(BIN)/uv pip install --quiet --system-certs --python .venv,$(PIP))
+# Otherwise each process may have to compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup lab demo test lint docs check-docs peers gpu-check
+.PHONY: setup lab demo quick quick-tests test lint docs check-docs peers gpu-check
 
 setup: .venv/installed  ## Only install.
 
@@ -20,6 +22,12 @@ lab: setup  ## Open JupyterLab on the first notebook.
 
 demo: setup  ## Compare, plot and train with no browser.
 	$(BIN)/workbench demo
+
+quick: setup  ## Lint and types, beside the tests that start no process.
+	$(MAKE) --no-print-directory --jobs=2 --keep-going lint quick-tests
+
+quick-tests: setup
+	$(BIN)/python -m pytest --quiet --quick -rfE --numprocesses=2 --dist=worksteal
 
 test: setup  ## The unit tests, then the notebooks.
 	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal

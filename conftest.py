@@ -3,15 +3,17 @@
 import functools
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
+import fork_server
 import pytest
 from hypothesis import settings
 
 ROOT = Path(__file__).parent
 
-pytest_plugins = ["kernel_sockets", "book.plugin"]
+pytest_plugins = ["kernel_sockets", "book.plugin", "quick", "time_limit"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=100, database=None
@@ -19,7 +21,17 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--fresh-interpreters",
+        action="store_true",
+        help="start every rank and kernel as a user's would start, and not from a fork server",
+    )
+
+
 def pytest_configure(config):
+    # A shell's background job starts with SIGINT ignored, and its children would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # An absolute path, so that the notebooks also pass when pytest starts in a subfolder.
     config.option.nbval_sanitize_with = str(ROOT / "tests" / "nbval.cfg")
     # Indexes stay out of the user's own cache.
@@ -45,7 +57,13 @@ def hub_is_reachable():
         return False
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
+    fresh = item.get_closest_marker("fresh_interpreters") or item.get_closest_marker("gpu")
+    if fresh or item.config.option.fresh_interpreters or item.config.option.quick:
+        fork_server.uninstall()
+    else:
+        fork_server.install()
     needs_hub = item.get_closest_marker("hub") or item.path.name == "12_fine_tuning.ipynb"
     if needs_hub and not hub_is_reachable():
         pytest.skip("the Hugging Face hub cannot be reached")

@@ -92,6 +92,7 @@ def test_evaluate_shows_errors_and_compares_with_a_baseline(run, trained, held_o
     assert (code, text) == (2, "") and "no column 'speakr'" in error
 
 
+@pytest.mark.fresh_interpreters
 def test_a_mistake_that_only_a_rank_can_see_is_one_line_too(tmp_path):
     arguments = "train", "tiny-ctc", "--out", tmp_path, "--set", "model.encoder.kernel=4"
     done = subprocess.run(toys.command(*arguments), capture_output=True, text=True)

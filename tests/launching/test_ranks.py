@@ -183,6 +183,7 @@ os.kill(os.getpid(), 9)
     assert detached.state == "stopped"
 
 
+@pytest.mark.fresh_interpreters
 def test_two_torchrun_nodes_train_as_two_local_ranks_do(launch, tmp_path, speech):
     config = toys.write_config(tmp_path / "config.json")
     with socket.create_server(("127.0.0.1", 0)) as probe:
