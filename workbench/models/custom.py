@@ -12,6 +12,7 @@ from workbench.config.schema import Config, Decoding
 from workbench.errors import WorkbenchError, require_choice
 from workbench.loading.collate import Batch
 from workbench.messages import Settings
+from workbench.models import returned
 from workbench.models.base import Loss, Model, vocab_size
 from workbench.models.code import digests_for_ranks, name_and_digest
 from workbench.models.ctc import alignable, ctc_decode, ctc_loss
@@ -34,6 +35,9 @@ class Custom(Model):
         super().__init__(config)
         self.module: Any = module
         self.takes_packed = self._has_loss and getattr(module, "takes_packed", False)
+        self._name = type(module).__name__
+        #: An update, its longest length on the way from a GPU, and the frames of its logits.
+        self._unchecked: tuple[int, Tensor, int] | None = None
 
     def unwrapped(self) -> nn.Module:
         module: nn.Module = self.module
@@ -50,28 +54,17 @@ class Custom(Model):
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         out = self.module(inputs, lengths)
-        if not (isinstance(out, tuple) and len(out) == 2 and out[0].ndim == 3):
-            raise WorkbenchError(
-                f"{type(self.module).__name__}.forward(inputs, lengths) must return logits "
-                "(batch × time × vocabulary) and their lengths; or give it a loss(batch) method"
-            )
-        return out
+        return returned.logits_and_lengths(self._name, out, len(inputs), vocab_size(self.config))
 
     def loss(self, batch: Batch) -> Loss:
         if not self._has_loss:
             return self._ctc_loss(batch)
-        out = self.module.loss(batch)
-        if not (isinstance(out, tuple) and len(out) == 2):
-            raise WorkbenchError(
-                f"{type(self.module).__name__}.loss(batch) must return the loss summed over the "
-                "batch, and the count of utterances or tokens to divide it by"
-            )
-        return Loss(*out)
+        return Loss(*returned.loss_and_count(self._name, self.module.loss(batch)))
 
     def count_in(self, plan: Plan) -> float:
         if self._has_loss:
             raise WorkbenchError(
-                f"only {type(self.module).__name__} knows what its loss counts; pass the mean "
+                f"only {self._name} knows what its loss counts; pass the mean "
                 "count of an update as a number, as in ",
                 Settings({"divide_by": 500}),
             )
@@ -80,20 +73,42 @@ class Custom(Model):
     def _ctc_loss(self, batch: Batch) -> Loss:
         """Its output lengths are known only now, so items with too few frames are left out here."""
         logits, lengths = self(batch.inputs, batch.input_lengths)
+        self._check_lengths(lengths, logits.shape[1])
         fits = alignable(lengths, batch)
         self.unaligned = ~fits
         kept = fits & (batch.input_lengths > 0)
         return Loss(ctc_loss(logits, lengths.to(kept.device) * kept, batch, self.blank), kept.sum())
+
+    def _check_lengths(self, lengths: Tensor, frames: int) -> None:
+        """An update must not wait for a GPU's lengths, so the next one checks them."""
+        if torch.compiler.is_compiling():  # the dry run and any decoding are not compiled
+            return
+        in_dry_run = self._unchecked is None and self.config.dry_run
+        if in_dry_run or not lengths.is_cuda:
+            returned.require_lengths_within(self._name, int(lengths.max()), frames)
+        if self._unchecked:
+            update, longest, its_frames = self._unchecked
+            if update == self.updates:
+                return
+            returned.require_lengths_within(self._name, int(longest), its_frames)
+        self._unchecked = self.updates, lengths.max().to("cpu", non_blocking=True), frames
 
     @torch.no_grad()
     def decode(
         self, batch: Batch, options: Decoding | None = None, fusion: Fusion | None = None
     ) -> list[list[int]]:
         if hasattr(self.module, "decode"):
-            found = [[int(token) for token in row] for row in self.module.decode(batch)]
-        else:
-            logits, lengths = self(batch.inputs, batch.input_lengths)
-            found = ctc_decode(logits, lengths, options, fusion, self.blank)
+            if fusion is not None:
+                raise WorkbenchError(
+                    f"{self._name}.decode does its own search, which a language model cannot join; "
+                    "pass ",
+                    Settings({"decoding.lm": None}),
+                )
+            return returned.token_ids(self._name, self.module.decode(batch), len(batch.indices))
+        logits, lengths = self(batch.inputs, batch.input_lengths)
+        lengths = lengths.cpu().clamp(min=0)  # where the search reads them
+        returned.require_lengths_within(self._name, int(lengths.max()), logits.shape[1])
+        found = ctc_decode(logits, lengths, options, fusion, self.blank)
         return found[: len(batch.indices)]
 
 
