@@ -127,6 +127,21 @@ def test_the_list_has_each_runs_state_scores_and_differing_settings(tmp_path, mo
     assert "seed=7" in table._repr_html_() and len(wb.Run.list("runs/a-10")) == 1
 
 
+def test_the_list_names_many_settings_on_a_line_of_their_own(tmp_path):
+    keys = ["seed", "clip", "accumulate", "precision", "optimizer.kind", "schedule.lr_max"]
+    write_run(tmp_path / "a", [1], identity={"model.lora": "null"})
+    other = dict.fromkeys(keys, "<i>") | {"model.lora.rank": "8"}
+    record = write_run(tmp_path / "b", [2], identity=other).record
+    record.write_text(record.read_text().replace('"model.lora": "null",', ""))
+    table = wb.Run.list(tmp_path)
+    first, second = table["settings"]
+    assert "model.lora=null" in first and "model.lora.rank=8" in second
+    assert all(f"{key}=<i>" in second for key in keys)
+    shown = table.sort_values("loss")._repr_html_()
+    assert shown.count("colspan") == 2 and "<i>" not in shown
+    assert "colspan" not in table[["loss"]]._repr_html_()
+
+
 def test_the_command_prints_the_list(tmp_path, capsys):
     assert main(["runs", str(tmp_path)]) == 0 and "no runs" in capsys.readouterr().out
     log(write_run(tmp_path / "a", [3], "stopped"), 1, **{"valid/wer": 12.5})

@@ -31,7 +31,8 @@ _DERIVED = (
     *("tokenizer", "source tokenizer", "vocabulary", "code", "model.input_size", "model.marks"),
     *("model.vocab_size", "model.source_vocab_size", "model.blank"),
 )
-_MOST_DIFFERENCES = 4
+#: How many settings are named in a plot's legend, and in the list.
+_MOST_IN_A_LEGEND, _MOST_IN_THE_LIST = 4, 16
 
 
 def runs_under(path: Path, depth: int = _DEEPEST) -> Iterator[RunFolder]:
@@ -51,7 +52,7 @@ def _natural_order(path: Path) -> tuple[str, int]:
 
 
 def listing(path: PathLike) -> "pd.DataFrame":
-    from workbench.table import Table
+    from workbench.runs.run_table import RunTable
 
     if not (root := Path(path).expanduser()).is_dir():
         raise WorkbenchError(f"there is no folder {root.absolute()}; name one that holds runs")
@@ -63,11 +64,11 @@ def listing(path: PathLike) -> "pd.DataFrame":
             readable[folder] = row
         except WorkbenchError as error:
             warn(error)
-    settings = differences([*readable], leave_out=("model", "ranks"))
+    settings = differences([*readable], leave_out=("model", "ranks"), most=_MOST_IN_THE_LIST)
     for row, text in zip(readable.values(), settings, strict=True):
         row["settings"] = text
     scores = dict.fromkeys(key for row in rows for key in row if "/" in key)
-    return Table(rows, columns=[*_COLUMNS, *scores, "launched", "settings"]).set_index("folder")
+    return RunTable(rows, columns=[*_COLUMNS, *scores, "launched", "settings"]).set_index("folder")
 
 
 def _summary(folder: RunFolder) -> dict[str, Any]:
@@ -86,21 +87,19 @@ def _summary(folder: RunFolder) -> dict[str, Any]:
     } | last_scores(rows)
 
 
-def differences(folders: Sequence[RunFolder], leave_out: Sequence[str] = ()) -> list[str]:
+def differences(
+    folders: Sequence[RunFolder], leave_out: Sequence[str] = (), most: int = _MOST_IN_A_LEGEND
+) -> list[str]:
     """For each run, its values of the settings that are not the same in all, as one line."""
     settings = [_settings(folder) for folder in folders]
-    keys = [
-        key
-        for key in dict.fromkeys(key for one in settings for key in one)
-        # A run of an earlier release lacks the newer keys.
-        if len({one[key] for one in settings if key in one}) > 1
-    ]
+    keys = [*dict.fromkeys(key for one in settings for key in one)]
+    keys = [key for key in keys if _differs(key, settings)]
     layers = [key for key in keys if key.startswith("model.")]
-    if "model" in keys and len(layers) > _MOST_DIFFERENCES:  # the models' names say it better
+    if "model" in keys and len(layers) > _MOST_IN_A_LEGEND:  # the models' names say it better
         keys = [key for key in keys if key not in layers]
     keys = [key for key in keys if key not in _DERIVED] or keys
     keys = [key for key in keys if key not in leave_out]
-    shown, hidden = keys[:_MOST_DIFFERENCES], len(keys[_MOST_DIFFERENCES:])
+    shown, hidden = keys[:most], len(keys[most:])
     return [
         ", ".join(
             one[key] if key in ("model", "strategy") else f"{key}={one[key]}"
@@ -110,6 +109,14 @@ def differences(folders: Sequence[RunFolder], leave_out: Sequence[str] = ()) -> 
         + (f" and {hidden} more" if hidden else "")
         for one in settings
     ]
+
+
+def _differs(key: str, settings: Sequence[dict[str, str]]) -> bool:
+    """Among the runs that have it. A section that is off, as in model.lora=null, may be on too."""
+    values = {one[key] for one in settings if key in one}
+    on_elsewhere = (other.startswith(f"{key}.") for one in settings for other in one)
+    section_off = (one.get(key.rpartition(".")[0]) == "null" for one in settings)
+    return len(values) > 1 or any(section_off) or (values == {"null"} and any(on_elsewhere))
 
 
 def _settings(folder: RunFolder) -> dict[str, str]:
