@@ -1,5 +1,7 @@
 import contextlib
 import json
+import shutil
+from unittest import mock
 
 import pytest
 import torch
@@ -71,16 +73,25 @@ def test_stop_does_not_block_the_kernel(going):
     assert going[0].stop.exists() and "stopping" in text(view) and view.stop.disabled
 
 
-def test_a_blocked_kernel_offers_no_button_that_it_cannot_hear(going):
+@pytest.mark.parametrize("same_handle", [True, False])
+def test_while_a_cell_waits_it_offers_no_button_and_no_interrupt_that_would_not_stop(
+    going, same_handle
+):
     run = wb.Run(going[0].path)
     view, seen = live.RunView(run), []
-    run.waiting = True
-    view.refresh()
-    assert view.stop.disabled and "interrupt" in text(view)
-    run.on_poll(lambda: seen.append((view.stop.disabled, "interrupt" in text(view))))
+    run.on_poll(lambda: seen.append((view.stop.disabled, "leaves the run going" in text(view))))
     with pytest.raises(TimeoutError):
-        run.wait(0)
-    assert seen == [(False, False)]
+        (run if same_handle else wb.Run(run)).wait(0)
+    assert seen == [(True, True), (False, False)]
+
+
+def test_a_second_click_on_resume_does_nothing(monkeypatch):
+    folder = write_run("run", [2, 1], "stopped")
+    monkeypatch.setattr(wb.Run, "resume_obstacle", None)
+    view = view_of(folder)
+    with folder.locked():  # by the first click
+        click(view, "Resume")
+        assert "running" in text(view) and "Could not" not in text(view)
 
 
 def test_resume_says_why_it_is_off_or_why_it_failed(monkeypatch):
@@ -150,15 +161,28 @@ def test_a_failure_without_an_exception_shows_its_reason():
     assert "The run failed: no <room> at all" in text(view)
 
 
-def test_its_timer_ends_with_the_run(going, monkeypatch):
-    timers = []
+def test_its_timer_sees_a_restart_and_a_deletion_and_ends_with_the_widget(going, monkeypatch):
+    (folder, end), timers = going, []
     monkeypatch.setattr(live, "later", lambda _, action: timers.append(action) or True)
-    view = view_of(going[0])
-    view.refresh()
+    monkeypatch.setattr(wb.Run, "resume_obstacle", None)
+    view = view_of(folder)
+    end("stopped")
     timers.pop()()
-    going[1]("stopped")
+    click(view, "Resume")
+    assert "stopped" in text(view) and "Could not resume" in text(view)
+    with mock.patch.object(view, "refresh") as refresh:
+        timers.pop()()
+    assert not refresh.called
+    with folder.locked():
+        folder.write_status(state="running", nproc=2, restarts=0)
+        timers.pop()()
+        assert "running" in text(view) and "Could not" not in text(view) and not view.stop.disabled
+    shutil.rmtree(folder.path)
     timers.pop()()
-    assert not timers and "stopped" in text(view)
+    assert "no longer in runs/tiny-1" in text(view) and "running" not in text(view)
+    view.close()
+    timers.pop()()
+    assert not timers
 
 
 def test_its_text_is_constant_and_its_picture_is_not(going):

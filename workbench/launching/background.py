@@ -15,10 +15,13 @@ from workbench.errors import RankError, WorkbenchError, warn, warnings_to
 from workbench.launching.scratch import Scratch
 from workbench.launching.supervisor import Supervisor
 from workbench.progress import say
+from workbench.runs.claim import Claim, FolderLost
 from workbench.runs.folder import RunFolder, RunIdentity
 from workbench.runs.records import Record
 
 READY = "ready"
+#: The exit code of a run that has no folder left to say how it ended.
+FOLDER_LOST = 3
 
 
 def supervise(
@@ -27,20 +30,29 @@ def supervise(
     """Returns whether the run finished. `on_ready` is called once the folder is this run's."""
 
     def report(state: str, **more: Any) -> None:
+        claim.require()
         folder.write_status(
             state=state, nproc=supervisor.nproc, restarts=supervisor.restarts, **more
         )
 
     def pass_on(warning: Record) -> None:
-        folder.add_warning(warning)
-        warn(warning.message)
+        if not claim.lost:
+            folder.add_warning(warning)
+            warn(warning.message)
 
     def note_restart(reason: str) -> None:
+        claim.require()
         folder.add_warning(Record.of("note", reason))
         say(reason)
 
+    def look_at_folder() -> None:
+        claim.require()
+        if folder.stop.exists():
+            supervisor.stop.set()
+
     supervisor.on_warning, supervisor.on_restart, config = pass_on, note_restart, identity.config
     with folder.locked():
+        claim = Claim(folder)
         folder.take(identity)
         report("running")
         on_ready()
@@ -49,9 +61,10 @@ def supervise(
                 config.stall_seconds,
                 config.max_restarts,
                 lambda pids: report("running", pids=pids),
-                folder.stop,
+                look_at_folder,
             )
         except WorkbenchError as error:
+            claim.require()  # any other error only follows from that
             crash, saved = supervisor.crash, what_is_saved(folder)
             failure = type(error)(error, f". {saved}" if saved else "")
             failure = RankError(crash.report(saved)) if crash else failure
@@ -117,7 +130,9 @@ def main(scratch: Scratch, nproc: int, detached: bool) -> None:
             with stop_on_signals(supervisor), log_warnings:
                 supervise(supervisor, folder, identity, on_ready)
     except WorkbenchError as error:
-        sys.exit(str(error) if ready.is_set() else Record.of("error", error).to_line().decode())
+        said = str(error) if ready.is_set() else Record.of("error", error).to_line().decode()
+        print(said, file=sys.stderr)
+        sys.exit(FOLDER_LOST if isinstance(error, FolderLost) else 1)
 
 
 if __name__ == "__main__":

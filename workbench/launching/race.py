@@ -1,5 +1,6 @@
 """Does batching matter? The same training under several strategies and seeds."""
 
+import contextlib
 import itertools
 import re
 import tempfile
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from workbench.batching.strategy import Strategy, require_strategy
 from workbench.config.load import ConfigLike
-from workbench.errors import WorkbenchError, require_int
+from workbench.errors import RankError, WorkbenchError, require_int
 from workbench.files import PathLike
 from workbench.launching.run import Run
 from workbench.launching.supervisor import threads_for
@@ -75,7 +76,8 @@ def race(
             ]
         finally:
             for run in runs:
-                run.stop()
+                with contextlib.suppress(RankError):  # the others must be stopped too
+                    run.stop()
     columns = ["strategy", "seed", "step", "seconds", "error", "frames_per_second"]
     table = Race(pd.concat(curves, ignore_index=True)[columns])
     table.attrs["error"] = curves[0].attrs["error"]
@@ -84,6 +86,11 @@ def race(
 
 def _curve(run: Run) -> "pd.DataFrame":
     metrics = run.wait().metrics()
+    if run.state != "finished":
+        raise WorkbenchError(
+            f"the run in {run.folder} was stopped at {run.progress:.0%}, so the race is not over; "
+            "a race with out= goes on from there when you call it again"
+        )
     if not run.scores:
         raise WorkbenchError("a race needs data to score on; pass valid=")
     data, scores = next(iter(run.scores.items()))

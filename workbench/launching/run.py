@@ -1,8 +1,9 @@
-"""The handle of a run. It knows only what the run folder says, so any process can have one."""
+"""The handle of a run. It needs only what the run folder says, so any process can have one."""
 
 import builtins
 import contextlib
 import time
+import weakref
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,9 +12,10 @@ from workbench.batching.plan import Plan
 from workbench.corpus.corpus import Corpus
 from workbench.errors import RankError, WorkbenchError, require_choice, warn
 from workbench.files import PathLike
+from workbench.launching.background import FOLDER_LOST
 from workbench.launching.other_runs import still_going_warning
 from workbench.launching.starting import CONFIG_KEYS, Started, start
-from workbench.launching.stored_launch import resume_obstacle, stored_arguments
+from workbench.launching.stored_launch import held_arguments, resume_arguments, resume_obstacle
 from workbench.runs.comparing import listing
 from workbench.runs.folder import RunFolder
 from workbench.runs.history import last_scores, metrics_table
@@ -28,16 +30,20 @@ if TYPE_CHECKING:
 _POLL_SECONDS = 0.1
 _POLLS_BETWEEN_REDRAWS = 10
 _MOST_WARNINGS = 10
+#: How long a run may take to see that its folder is gone, and end its ranks.
+_ENDING_SECONDS = 1.0
 _RESUME_ARGUMENTS = (
     *("nproc", "train", "train_target", "valid", "valid_target", "mode", "set", "strategy"),
     *("model", "detach", "callback", *CONFIG_KEYS),
 )
+_HANDLES: "weakref.WeakSet[Run]" = weakref.WeakSet()
 
 
 class Run:
     """A training, running or not. `launch` returns one, and ``Run(folder)`` reattaches.
 
     In a notebook it shows itself with live curves, warnings, and Stop and Resume buttons.
+    It can stand for its folder, as in ``wb.evaluate(run, corpus)``.
 
     Attributes:
         folder: the run folder.
@@ -45,16 +51,20 @@ class Run:
     """
 
     def __init__(self, folder: PathLike) -> None:
-        self._files = RunFolder(folder)
-        self.folder = self._files.path
-        self.name = self._files.read_config().name
+        self._place = RunFolder(folder)
+        self.folder = self._place.path
+        self.name = self._place.read_config().name
         self.plan: Plan | None = None
         # Only if this handle has launched the run.
         self._started: Started | None = None
-        self._warnings = RecordFile(self._files.warnings)
+        self._warnings = RecordFile(self._place.warnings)
         # Whether `wait` is blocking the kernel, which then hears no button.
         self.waiting = False
         self._watchers: builtins.list[Callable[[], object]] = []
+        _HANDLES.add(self)
+
+    def __fspath__(self) -> str:
+        return str(self._files.path)
 
     @classmethod
     def _launched(cls, arguments: dict[str, Any]) -> "Run":
@@ -63,7 +73,33 @@ class Run:
 
     def _follow(self, started: Started) -> "Run":
         self._started, self.plan, self._warnings = started, started.plan, started.warnings
+        self._notify()
         return self
+
+    @property
+    def _files(self) -> RunFolder:
+        if absence := self.absence:
+            raise WorkbenchError(absence)
+        return self._place
+
+    @property
+    def absence(self) -> str | None:
+        # What to say of a run that is not in its folder any more.
+        if self._place.record.exists() and not self._lost_folder:
+            return None
+        return (
+            f"the run is no longer in {self._place.short_path}. Deleting or moving its folder ends "
+            "a run; if it was moved, open it there with wb.Run"
+        )
+
+    @property
+    def _lost_folder(self) -> bool:
+        """Whatever is at that path by now belongs to another run."""
+        return bool(self._started and self._started.process.poll() == FOLDER_LOST)
+
+    @property
+    def _own_launch_is_going(self) -> bool:
+        return bool(self._started and self._started.process.poll() is None)
 
     @staticmethod
     def list(folder: PathLike = "runs") -> "pd.DataFrame":
@@ -77,15 +113,17 @@ class Run:
     @property
     def state(self) -> str:
         """One of "running", "finished", "stopped" and "failed"."""
-        return self._files.state
+        if self.absence:
+            return "running" if self._own_launch_is_going else "failed"
+        return self._place.state
 
     @property
     def error(self) -> str | None:
         """Why the run failed. After an exception: that, your own line, then the traceback."""
         if self.state != "failed":
             return None
-        unsaid = "the run's processes were killed; launch it again to resume"
-        return str(self._files.read_status().get("error", unsaid))
+        unsaid = "the run was killed, or its folder was moved; launch it again to resume"
+        return self.absence or str(self._place.read_status().get("error", unsaid))
 
     @property
     def progress(self) -> float:
@@ -123,7 +161,7 @@ class Run:
     @property
     def pids(self) -> builtins.list[int]:
         """The process ids of the ranks, while they run on this machine."""
-        return list(self._files.read_status().get("pids", [])) if self._files.in_use else []
+        return list(self._place.read_status().get("pids", [])) if self._in_use else []
 
     @property
     def scores(self) -> dict[str, dict[str, float]]:
@@ -142,39 +180,53 @@ class Run:
         """Block until the run ends, or has logged update `step`. A failure raises its error.
 
         The ranks' first warnings are repeated here; `warnings` has them all.
-        Interrupting the wait stops the run too, unless it is detached. `timeout` is in seconds,
-        and leaves the run going.
+        Interrupting the wait stops the run too, if this handle started it and it is not detached.
+        `timeout` is in seconds, and leaves the run going.
         """
         self.waiting = True
         try:
+            self._notify()
             self._poll(timeout, step)
         except KeyboardInterrupt:
-            if self._started and not self._started.arguments["detach"]:
+            if self.stops_on_interrupt:
                 self.stop()
             raise
         finally:
             self.waiting = False
             self._notify()
-        unsaid = [record for record in self._warnings.read_new() if record.level == "warning"]
+        records = [] if self.absence else self._warnings.read_new()
+        unsaid = [record for record in records if record.level == "warning"]
         for record in unsaid[:_MOST_WARNINGS]:
             warn(record.message)
         if error := self.error:
             raise RankError(error)
         return self
 
+    @property
+    def stops_on_interrupt(self) -> bool:
+        return self._own_launch_is_going and not (self._started and self._started.launch.detached)
+
     def stop(self, wait: bool = True) -> "Run":
-        """Save a checkpoint and end. `resume` goes on from there."""
-        self._files.ask_to_stop()
+        """Save a checkpoint and end. `resume` goes on from there.
+
+        If the run fails instead, as on a full disk, that error is raised.
+        """
+        was_going = self._in_use
+        if was_going:
+            self._place.ask_to_stop()
         if wait:
             self._poll(None, None)
             self._notify()
+            if was_going and not self.absence and (error := self.error):
+                raise RankError(error)
         return self
 
     def resume(self, **changes: Any) -> "Run":
         """Go on from the last checkpoint, in the same folder, and return this handle.
 
-        The handle that `launch` returned uses the same arguments again. One from ``Run(folder)``
-        uses the folder's config, and asks for any corpus or model that was given as an object.
+        It keeps the settings of the run's last launch, `detach` too. A handle from ``Run(folder)``
+        asks for any corpus or model that was given as an object. So does the one that `launch`
+        returned, for an object whose class or function you have edited since.
 
         Args:
             changes: arguments of `launch`, such as ``max_steps=2000``, ``nproc=4`` or
@@ -183,28 +235,20 @@ class Run:
         """
         for name in changes:
             require_choice("argument of resume", name, _RESUME_ARGUMENTS)
-        if self.state == "running":
+        if self._files.in_use:
             raise WorkbenchError(f"the run in {self.folder} is still going; stop() it first")
         self._poll(None, None)
-        if not self._files.record.exists():  # or a new run would start there
-            raise WorkbenchError(
-                f"the run is no longer in {self.folder}; if it was moved, open it with wb.Run"
-            )
-        before = (
-            self._started.arguments if self._started else stored_arguments(self._files, changes)
-        )
         if changes.get("max_steps", 0) is None:  # to `launch`, None means the config's
             changes["set"] = {"max_steps": None, **(changes.get("set") or {})}
-        self._follow(start(**before | changes, out=self.folder))
+        self._follow(start(**resume_arguments(self._files, self._started, changes), out=self))
         if advice := still_going_warning(self._files):
             warn(advice)
-        self._notify()
         return self
 
     @property
     def resume_obstacle(self) -> str | None:
         # Why `resume` would need arguments, which a button cannot give.
-        return None if self._started else resume_obstacle(self._files, {})
+        return resume_obstacle(self._files, held_arguments(self._files, self._started))
 
     def average(
         self,
@@ -247,7 +291,9 @@ class Run:
 
     def __repr__(self) -> str:
         said = self.state
-        if skipped := self.skipped:
+        if self.absence:
+            said += ", its folder is gone"
+        elif skipped := self.skipped:
             said += f", {skipped:,} of {self._files.read_metrics()[-1]['step']:,} updates skipped"
         return f"<Run {self.name}: {said}>"
 
@@ -265,10 +311,19 @@ class Run:
         """Have `wait` call this about once a second, and when it returns."""
         self._watchers.append(callback)
 
+    def handles(self) -> builtins.list["Run"]:
+        # All that this process has of the run, since a view shows what any of them does.
+        place = self.folder.resolve()
+        return [one for one in [*_HANDLES] if one.folder.resolve() == place]
+
+    @property
+    def _in_use(self) -> bool:
+        return not self._lost_folder and self._place.in_use
+
     def _poll(self, timeout: float | None, step: int | None) -> None:
         began, polls = time.monotonic(), 0
-        while self._files.in_use:
-            if step is not None and any(row["step"] >= step for row in self._files.read_metrics()):
+        while self._in_use:
+            if step is not None and any(row["step"] >= step for row in self._place.read_metrics()):
                 break
             if timeout is not None and time.monotonic() - began > timeout:
                 raise _TimeoutError(f"{self.name} is still running after {timeout:g} s")
@@ -276,6 +331,8 @@ class Run:
             if (polls := polls + 1) % _POLLS_BETWEEN_REDRAWS == 0:
                 self._notify()
         else:
+            if self.absence and not (self._own_launch_is_going or self._lost_folder):
+                time.sleep(_ENDING_SECONDS)  # there is neither a lock nor a process to wait for
             if self._started:
                 with contextlib.suppress(OSError):
                     self._started.process.wait()
@@ -283,8 +340,9 @@ class Run:
             self._started.follower.catch_up()
 
     def _notify(self) -> None:
-        for callback in self._watchers:
-            callback()
+        for handle in self.handles():
+            for callback in handle._watchers:
+                callback()
 
 
 class _TimeoutError(WorkbenchError, TimeoutError):

@@ -20,11 +20,12 @@ from workbench.files import PathLike
 from workbench.launching.background import READY
 from workbench.launching.callback import Callback, Follower
 from workbench.launching.other_runs import LAUNCHED, new_run_warning
+from workbench.launching.redefined import Definition, definitions_in
 from workbench.launching.scratch import GO, Scratch
 from workbench.launching.supervisor import Process, child_environment
 from workbench.messages import Option
 from workbench.models.build import config_and_model
-from workbench.runs.folder import RunFolder
+from workbench.runs.folder import Launch, RunFolder
 from workbench.runs.output import copying_warnings, wording
 from workbench.runs.records import Record, RecordFile
 from workbench.training.data_paths import absolute
@@ -45,6 +46,9 @@ class Started(NamedTuple):
     folder: RunFolder
     #: The arguments of `start` that repeat this launch, from any working folder.
     arguments: dict[str, Any]
+    #: By argument, the classes and functions that it holds.
+    definitions: dict[str, list[Definition]]
+    launch: Launch
     plan: Plan
     process: Process
     #: Read up to where this launch's records begin.
@@ -79,7 +83,8 @@ def start(
         records = RecordFile(folder.warnings)
         records.read_new()  # those of earlier launches
         follower = None if callback is None else Follower(folder, callback)
-        scratch.write("identity", (folder, job.identity, job.summary(nproc)))
+        identity = job.identity._replace(launch=replace(job.identity.launch, detached=bool(detach)))
+        scratch.write("identity", (folder, identity, job.summary(nproc)))
         scratch.write("job", job.for_ranks())
     try:
         _await_ready(process)
@@ -100,7 +105,9 @@ def start(
     # The job's config has all the settings. Edited code is allowed for one launch only.
     again["config"] = replace(job.config, allow_changed_code=False)
     again |= {"model": model, "nproc": nproc, "detach": detach, "callback": callback}
-    return Started(folder, again, job.plan(nproc), process, records, follower)
+    definitions = {name: definitions_in(value) for name, value in again.items()}
+    launch, plan = folder.read_launch(), job.plan(nproc)
+    return Started(folder, again, definitions, launch, plan, process, records, follower)
 
 
 def _in_use(folder: RunFolder) -> WorkbenchError:

@@ -11,7 +11,6 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, Self
 
 from workbench.corpus.threads import cores
@@ -68,13 +67,16 @@ class Supervisor:
         stall_seconds: float | None,
         max_restarts: int = 0,
         on_start: Callable[[list[int]], None] = lambda pids: None,
-        stop_file: Path | None = None,
+        on_poll: Callable[[], None] = lambda: None,
     ) -> Any:
-        """Rank 0's result of the job in `scratch`; None if the ranks were ended at once."""
+        """Rank 0's result of the job in `scratch`; None if the ranks were ended at once.
+
+        `on_poll` is called many times a second. If it raises, the ranks are ended at once.
+        """
         while True:
             try:
                 on_start([process.pid for process in self._ranks])
-                stall = self._follow(stall_seconds, stop_file)
+                stall = self._follow(stall_seconds, on_poll)
                 codes = [process.poll() for process in self._ranks]
             finally:
                 self._end()
@@ -106,15 +108,15 @@ class Supervisor:
             raise first.exception()
         return first.message, _LESS_MEMORY + "data.workers or features.cache_mb"
 
-    def _follow(self, stall_seconds: float | None, stop_file: Path | None) -> str | None:
+    def _follow(self, stall_seconds: float | None, on_poll: Callable[[], None]) -> str | None:
         """Until rank 0 ends, since it alone has anything to save. Returns the stall, if any."""
         watch, stall, stopping, given_up = Watch(self.nproc), None, False, None
         self._order(GO)
         while self._ranks[0].poll() is None and not self.kill.is_set():
+            on_poll()
             watch.see([self._attempt.beat(rank) for rank in range(self.nproc)])
-            if not stopping and (self.stop.is_set() or (stop_file and stop_file.exists())):
+            if not stopping and self.stop.is_set():
                 stopping = True
-                self.stop.set()
                 self._order(STOP)
                 self._wake()
             if given_up is None:

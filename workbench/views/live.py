@@ -1,5 +1,6 @@
 """The live view of a training run."""
 
+import contextlib
 import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -31,14 +32,20 @@ def run_view(run: "Run") -> dict[str, Any]:
 
 
 class RunView(Panel):
-    """It follows the run from a timer between cells, and from `wait` while a cell blocks."""
+    """It follows the run from a timer between cells, and from `wait` while a cell blocks.
+
+    The timer goes on after the run has ended, since any process may start it again.
+    """
 
     def __init__(self, run: "Run") -> None:
         self._run, self._files, self._lock = run, RunFolder(run.folder), threading.RLock()
-        self._stopping = self._was_running = self._timer_set = False
+        self._stopping = self._was_running = False
         #: Why the last press of a button did nothing.
         self._refusal = ""
         self._others: dict[RunFolder, Any] = {}
+        self._status_shown: tuple[int, int] | None = None
+        self._heading = self._about = self._failure = self._tiles = ""
+        self._curves: list[Chart] = []
         # Apart, since a browser closes a fold whenever the HTML around it changes.
         self.status, self.about, self.failure, self.view, self.warnings, self.prints = (
             widgets.HTML(layout={"margin": "0 2px"}) for _ in range(6)
@@ -55,71 +62,86 @@ class RunView(Panel):
         self.layout.max_width = "930px"
         run.on_poll(self.refresh)
         self.refresh()
+        later(_POLL_SECONDS, self._tick)
 
-    def refresh(self, *_: object) -> bool:
-        """Show what the run's files say now, and return whether it is still running."""
+    def refresh(self) -> None:
+        """Show what the run's files say now."""
         with self._lock:
-            run = self._run
-            if not self._files.record.exists():
-                gone = f"The run is no longer in {self._files.short_path}."
-                self.status.value = html.block(html.alert(gone))
-                self.stop.disabled = self.resume.disabled = True
-                return False
-            state, metrics = run.state, run.metrics()
-            running = state == "running"
-            self._stopping &= running
-            if running and not self._was_running:
-                others = still_going(self._files)[:_MOST_OTHERS]
-                self._others = {other: self._other_run(other) for other in others}
-            self._was_running = running
-            self._others = {other: box for other, box in self._others.items() if other.in_use}
-            self.others.children = [*self._others.values()]
-
-            rows = self._files.read_metrics()
-            last = rows[-1] if rows else {}
-            progress, skipped, updates = (last.get(k, 0) for k in ("progress", "skipped", "step"))
-            said = f"{'stopping' if self._stopping else state}, {progress:.0%}"
-            said += f", {skipped:,} of {updates:,} updates skipped" if skipped else ""
-            said += f", restarts: {run.restarts}" if run.restarts else ""
-            self._heading = html.heading(run.name, said)
-            self._about = run_html.about(self._files)
-            self._tiles = run_html.tiles(metrics, updates, last_scores(rows))
-            self._curves = curve_charts(metrics)
-            troubled = skipped > _FEW_SKIPPED * updates and state in ("running", "finished")
-            self.bar.value = progress
-            self.bar.style.bar_color = PADDING if troubled else _COLOURS[state]
-
-            unfinished = state in ("stopped", "failed")
-            obstacle = run.resume_obstacle if unfinished else None
-            self.stop.disabled = self._stopping or run.waiting or not running
-            self.resume.disabled = not unfinished or bool(obstacle)
-            notes = [html.alert(self._refusal)] if self._refusal else []
-            if obstacle:
-                notes.append(html.note(f"Resume is off, since {obstacle}."))
-            if running and run.waiting:
-                notes.append(html.note("A cell is waiting for this run. To stop, interrupt it."))
-
-            parts = [self._tiles]
-            if len(metrics):
-                lines = (self._curves[i : i + 3] for i in range(0, len(self._curves), 3))
-                parts += [row([(c, 250) for c in line], 200) for line in lines]
-            elif running:
-                parts.append(html.note("Waiting for the first update."))
-            self._failure = run_html.failure(self._files, run.error)
-            for widget, content in (
-                (self.status, [self._heading]),
-                (self.about, [self._about, *notes]),
-                (self.failure, [self._failure]),
-                (self.view, [*parts, run_html.advice(metrics)]),
-                (self.warnings, [run_html.warnings(run.warnings)]),
-                (self.prints, [run_html.prints(run.prints)]),
-            ):
-                widget.value = html.block(*content)
-                widget.layout.display = None if any(content) else "none"
-            if (running or self._others) and not self._timer_set:
-                self._timer_set = bool(later(_POLL_SECONDS, self._tick))
+            self._status_shown = self._status_stamp()
+            try:
+                self._show_run()
+            except (WorkbenchError, OSError) as error:  # its folder is gone, or cannot be read
+                self._show_problem(str(error))
             self._save_soon()
-            return running
+
+    def _show_run(self) -> None:
+        run = self._run
+        state, metrics = run.state, run.metrics()
+        running = state == "running"
+        self._stopping &= running
+        if running and not self._was_running:
+            others = still_going(self._files)[:_MOST_OTHERS]
+            self._others = {other: self._other_run(other) for other in others}
+            self._refusal = ""
+        self._was_running = running
+        self._others = {other: box for other, box in self._others.items() if other.in_use}
+        self.others.children = [*self._others.values()]
+
+        rows = self._files.read_metrics()
+        last = rows[-1] if rows else {}
+        progress, skipped, updates = (last.get(k, 0) for k in ("progress", "skipped", "step"))
+        said = f"{'stopping' if self._stopping else state}, {progress:.0%}"
+        said += f", {skipped:,} of {updates:,} updates skipped" if skipped else ""
+        said += f", restarts: {run.restarts}" if run.restarts else ""
+        self._heading = html.heading(run.name, said)
+        self._about = run_html.about(self._files)
+        self._tiles = run_html.tiles(metrics, updates, last_scores(rows))
+        self._curves = curve_charts(metrics)
+        troubled = skipped > _FEW_SKIPPED * updates and state in ("running", "finished")
+        self.bar.value = progress
+        self.bar.style.bar_color = PADDING if troubled else _COLOURS[state]
+
+        unfinished = state in ("stopped", "failed")
+        obstacle = run.resume_obstacle if unfinished else None
+        waiting = [handle for handle in run.handles() if handle.waiting]
+        self.stop.disabled = self._stopping or bool(waiting) or not running
+        self.resume.disabled = not unfinished or bool(obstacle)
+        notes = [html.alert(self._refusal)] if self._refusal else []
+        if obstacle:
+            notes.append(html.note(f"Resume is off, since {obstacle}."))
+        if running and waiting:
+            notes.append(run_html.waiting(any(one.stops_on_interrupt for one in waiting)))
+
+        parts = [self._tiles]
+        if len(metrics):
+            lines = (self._curves[i : i + 3] for i in range(0, len(self._curves), 3))
+            parts += [row([(c, 250) for c in line], 200) for line in lines]
+        elif running:
+            parts.append(html.note("Waiting for the first update."))
+        self._failure = run_html.failure(self._files, run.error)
+        _fill(self.status, self._heading)
+        _fill(self.about, self._about, *notes)
+        _fill(self.failure, self._failure)
+        _fill(self.view, *parts, run_html.advice(metrics))
+        _fill(self.warnings, run_html.warnings(run.warnings))
+        _fill(self.prints, run_html.prints(run.prints))
+
+    def _show_problem(self, problem: str) -> None:
+        """The last curves stay."""
+        self._was_running, self._others, self.others.children = False, {}, []
+        self._heading = html.heading(self._run.name)
+        self._about = html.alert(f"{problem[0].upper()}{problem[1:]}.")
+        self.stop.disabled = self.resume.disabled = True
+        self.bar.style.bar_color = _COLOURS["failed"]
+        _fill(self.status, self._heading)
+        _fill(self.about, self._about)
+
+    def _status_stamp(self) -> tuple[int, int] | None:
+        """It changes whenever a run starts or ends in the folder."""
+        with contextlib.suppress(OSError):
+            status = self._files.status.stat()
+            return status.st_ino, status.st_mtime_ns
+        return None
 
     def _charts(self) -> Sequence[Chart]:
         return self._curves
@@ -129,15 +151,24 @@ class RunView(Panel):
         return html.block(self._heading, self._about, self._failure, self._tiles)
 
     def _tick(self) -> None:
-        self._timer_set = False
-        self.refresh()
+        if self.comm is None:  # the widget was closed
+            return
+        later(_POLL_SECONDS, self._tick)
+        if self._was_running or self._others or self._status_stamp() != self._status_shown:
+            self.refresh()
 
     def _stop(self) -> None:
         self._stopping, self._refusal = True, ""
-        self._run.stop(wait=False)
+        try:
+            self._run.stop(wait=False)
+        except WorkbenchError as error:  # as in someone else's folder
+            self._stopping, self._refusal = False, f"Could not stop: {error}"
         self.refresh()
 
     def _resume(self) -> None:
+        self.refresh()
+        if self.resume.disabled:  # a second click, or the run was started from elsewhere
+            return
         self.resume.disabled, self._refusal = True, ""
         self.status.value = html.block(html.heading(self._run.name, "resuming"))
         try:
@@ -161,3 +192,8 @@ class RunView(Panel):
         stopper = button("Stop that run", stop, "It saves a checkpoint first.")
         parts = [widgets.HTML(said, layout={"flex": "1"}), stopper]
         return widgets.HBox(parts, layout={"align_items": "center"})
+
+
+def _fill(widget: Any, *content: str) -> None:
+    widget.value = html.block(*content)
+    widget.layout.display = None if any(content) else "none"

@@ -27,14 +27,24 @@ _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 def about(folder: RunFolder) -> str:
-    ranks, resumed_from = folder.read_ranks(), folder.read_launch().resumed_from
+    ranks, launch = folder.read_ranks(), folder.read_launch()
+    resumed_from = launch.resumed_from
     parts = [folder.short_path, f"model {folder.read_model_name()}"]
     if ranks:
         parts.append(plural(ranks, "rank"))
+    if launch.detached:
+        parts.append("detached")
     if resumed_from is not None:
         parts.append(f"resumed from update {resumed_from:,}" if resumed_from else "new run")
     text = escape(_printable(" · ".join(parts)))
     return f'<div style="font-size:12px;overflow-wrap:anywhere">{text}</div>'
+
+
+def waiting(interrupt_stops: bool) -> str:
+    what_to_do = "Interrupting the cell leaves the run going; Stop works after that."
+    if interrupt_stops:
+        what_to_do = "To stop the run, interrupt the cell."
+    return html.note(f"A cell is waiting for this run. {what_to_do}")
 
 
 def tiles(metrics: "pd.DataFrame", updates: int, scores: Row) -> str:

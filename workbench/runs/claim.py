@@ -1,0 +1,41 @@
+"""Whether a run still has the folder that it began in."""
+
+import contextlib
+
+from workbench.errors import WorkbenchError
+from workbench.runs.folder import RunFolder
+
+
+class FolderLost(WorkbenchError):
+    pass
+
+
+class Claim:
+    """Made while the folder is locked, and lost once that lock's file is not at its path.
+
+    The file stays open for as long as the run goes, so no other file can get its inode.
+    """
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
+        self._inode = self._inode_of_lock()
+
+    def _inode_of_lock(self) -> int | None:
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            return self._folder._lock.stat().st_ino
+        return None
+
+    @property
+    def lost(self) -> bool:
+        try:
+            return self._inode_of_lock() != self._inode
+        except OSError:  # a network file system that does not answer just now
+            return False
+
+    def require(self) -> None:
+        """Call it before writing, which would make half a folder or spoil another run's."""
+        if self.lost:
+            raise FolderLost(
+                f"{self._folder.path} was deleted or moved, so its run has ended. A moved run "
+                "resumes from its last checkpoint, in its new place"
+            )
