@@ -1,12 +1,15 @@
 """The cache: used while it holds, made again when it does not, and never in the way."""
 
 import contextlib
+import io
 import os
 import subprocess
 import sys
 
 import containers
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from containers import assert_whole
 
@@ -148,3 +151,103 @@ def test_lazy_strings_are_their_strings():
     rows = np.random.default_rng(0).integers(15, size=40)
     assert column[:].tolist() == texts * 3 == [column[i] for i in range(15)]
     assert column[rows].tolist() == [texts[i % 5] for i in rows]
+
+
+def flip_a_bit(path, content):
+    """In place, and with the same times, as a failing disk does it."""
+    whole, status = bytearray(path.read_bytes()), path.stat()
+    whole[whole.index(content) + len(content) // 2] ^= 16
+    path.write_bytes(whole)
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def packed(kind, folder):
+    """A shard that has to be unpacked, and bytes of its fifth item that no decoder checks."""
+    clips = [containers.encoded(x, "WAV") for x in containers.SAMPLES]
+    if kind == "parquet":
+        rows = [{"audio": {"bytes": clip}, "text": "a"} for clip in clips]
+        pq.write_table(pa.Table.from_pylist(rows), folder / "a.parquet")
+        return folder / "a.parquet", clips[4][-64:]
+    if kind == "npy":
+        for i, x in enumerate(containers.SAMPLES):
+            np.save(file := io.BytesIO(), x.reshape(-1, 80))
+            clips[i] = file.getvalue()
+    members = {f"{i}.{kind}": clip for i, clip in enumerate(clips)}
+    return containers.write_tar(folder / "a.tar.gz", members, "w:gz"), clips[4][2000:2064]
+
+
+@pytest.mark.parametrize("kind", ["wav", "npy", "parquet"])
+def test_a_damaged_copy_is_made_again_before_anything_is_read_from_it(kind, tmp_path):
+    path, content = packed(kind, tmp_path)
+    corpus = wb.read(path)
+    expected = corpus.features(4)
+    (copy,) = wb.cache.folder().rglob("*.unpacked")
+    sound = copy.read_bytes()
+    flip_a_bit(copy, content)
+    assert np.array_equal(corpus.features(4), expected) and copy.read_bytes() == sound
+    flip_a_bit(copy, content)
+    wb.check(corpus, decode=True)
+    assert copy.read_bytes() == sound
+    flip_a_bit(copy, content)
+    path.unlink()
+    assert 4 in wb.check(corpus, decode=True).query("problem == 'missing file'")["index"].tolist()
+
+
+def test_no_transcript_is_indexed_from_a_damaged_copy(tmp_path):
+    wb.read(pattern := containers.webdataset(tmp_path, "tar.gz"))
+    for path in wb.cache.folder().rglob("*.file*"):
+        path.unlink()
+    for path in wb.cache.folder().rglob("*.unpacked"):
+        flip_a_bit(path, b"mero")
+    assert_whole(wb.read(pattern))
+
+
+def open_to_others(folder):
+    return [path for path in (folder, *folder.rglob("*")) if path.stat().st_mode & 0o077]
+
+
+def test_the_cache_is_private_whatever_the_umask(tmp_path):
+    wb.cache.set_folder(tmp_path / "cache")
+    pattern, umask = containers.webdataset(tmp_path, "tar.gz"), os.umask(0)
+    try:
+        features = wb.cache_features(wb.read(pattern), tmp_path / "features")
+    finally:
+        os.umask(umask)
+    assert len(wb.cache.entries()) == 7 and len(features) == 9
+    assert open_to_others(tmp_path / "cache") + open_to_others(tmp_path / "features") == []
+
+
+def test_entries_that_lie_open_are_closed_and_a_shared_folder_stays_shared(tmp_path, put):
+    wb.cache.set_folder(shared := tmp_path / "shared")
+    put("shared/workbench-v1/ab/ab.unpacked", "private").chmod(0o644)
+    put("shared/notes.txt", "public").chmod(0o644)
+    shared.chmod(0o1777)
+    wb.read(put("small.txt", "one line\n"))
+    assert open_to_others(shared) == [shared, shared / "notes.txt"]
+
+
+def test_a_folder_that_another_user_has_prepared_is_neither_read_nor_written(
+    tmp_path, monkeypatch, readings
+):
+    pattern = containers.webdataset(tmp_path)
+    wb.read(pattern), readings.clear()
+    (folder,) = wb.cache.folder().iterdir()
+    user = os.geteuid() + 1
+    folder = folder.rename(folder.with_name(folder.name.replace(f"user{user - 1}", f"user{user}")))
+    before = {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
+    monkeypatch.setattr(os, "geteuid", lambda: user)
+    with pytest.warns(wb.WorkbenchWarning, match="cannot keep indexes"):
+        wb.read(pattern)
+    assert len(readings) == 3 and wb.cache.clear() == 0
+    assert before == {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
+
+
+def test_an_index_does_not_allow_commands_for_a_call_that_does_not(put, tmp_path, readings):
+    put("wav.scp", "a touch ran |\n"), put("utt2dur", "a 1\n")
+    wb.read(tmp_path)
+    (plain,) = wb.cache.folder().rglob("*.file")
+    wb.read(tmp_path, allow_commands=True)
+    (trusting,) = set(wb.cache.folder().rglob("*.file")) - {plain}
+    trusting.replace(plain)
+    with pytest.raises(wb.WorkbenchError, match="commands are not run"):
+        wb.read(tmp_path).audio(0)

@@ -32,6 +32,7 @@ def indexed(
     *,
     files: object = None,
     sharded: bool = False,
+    allow_commands: bool = False,
     one_of_many: bool = False,
 ) -> Corpus:
     """What `read` gives, from the index of this source and options if that still holds.
@@ -39,16 +40,18 @@ def indexed(
     Args:
         files: those that the source stands for, if they are several.
         sharded: index it however few items it has.
+        allow_commands: whether the caller of `read` does.
         one_of_many: it will be held beside thousands of others, so give it in its compact form.
     """
+    cache.keep_private()
     path = cache.entry(cache.key_of(source, options), "file" if files is None else "files")
     # Files that could not be measured without PyAV can be once it is installed.
     recipe = cache.key_of(_readers(), files, bool(importlib.util.find_spec("av")))
-    if (found := _load(path, recipe)) is not None:
+    if (found := _load(path, recipe, allow_commands)) is not None:
         return found
     with cache.locked(path) if sharded else contextlib.nullcontext():
-        if sharded and (found := _load(path, recipe)) is not None:  # another rank was first
-            return found
+        if sharded and (found := _load(path, recipe, allow_commands)) is not None:
+            return found  # another rank was first
         with watching() as relied:
             corpus = read()
         in_shards = corpus._source and any(corpus._source._shards(None))
@@ -57,7 +60,7 @@ def indexed(
             return corpus
         if _store(path, source, recipe, corpus, relied) and one_of_many:
             with contextlib.suppress(*_UNUSABLE):  # from its index, it takes far less memory
-                corpus = index_format.read(path, recipe)[1]
+                corpus = index_format.read(path, recipe, allow_commands)[1]
         return corpus
 
 
@@ -74,11 +77,12 @@ def _store(path: str, source: str, recipe: str, corpus: Corpus, relied: Reliance
     return True
 
 
-def _load(path: str, recipe: str) -> Corpus | None:
+def _load(path: str, recipe: str, allow_commands: bool) -> Corpus | None:
     try:
-        (names, stamps, unfound, workdir, warnings), corpus = index_format.read(path, recipe)
+        checks, corpus = index_format.read(path, recipe, allow_commands)
     except _UNUSABLE:
         return None
+    names, stamps, unfound, workdir, warnings = checks
     now = {name: stamp_of(name) for name in as_array(names).tolist()}
     if workdir not in (None, os.getcwd()) or not np.array_equal(np.ravel([*now.values()]), stamps):
         return None

@@ -1,6 +1,7 @@
 """The file of an index: arrays end to end, and the objects that they belong to as JSON.
 
-Only the classes listed here can be in one, so opening it runs nothing of its own choosing.
+Only the classes listed here can be in one, so opening it runs nothing of its own choosing. Nor can
+it allow commands that the present call does not.
 """
 
 import dataclasses
@@ -22,7 +23,6 @@ from workbench.corpus.sources import TextSource
 from workbench.corpus.token_ids import Spelt
 from workbench.corpus.tokenizer import Tokenizer, from_saved
 from workbench.features.fbank import Filterbank
-from workbench.files import replacing
 from workbench.messages import Message, Part
 from workbench.storage import cache
 from workbench.storage.arrow import ColumnShard
@@ -45,13 +45,13 @@ class UnstorableError(Exception):
 
 
 def write(path: str, source: str, recipe: str, value: object) -> None:
-    with replacing(path) as file:
+    with cache.writing(path) as file:
         writer = _Writer(file)
         writer.add(value)
         cache.seal(file, source, recipe=recipe, nodes=writer.nodes, sum=writer.sum)
 
 
-def read(path: str, recipe: str) -> Any:
+def read(path: str, recipe: str, allow_commands: bool) -> Any:
     """What was written with this recipe. Strings come back undecoded, and arrays read-only."""
     with open(path, "rb") as file:
         if (description := cache.description_of(file))["recipe"] != recipe:
@@ -78,6 +78,8 @@ def read(path: str, recipe: str) -> Any:
             made.append(from_saved(path, json.loads(parts[0])))
         else:
             fields = {name: value(one) for name, one in parts[0].items()}
+            if fields.get("allow_commands") and kind == "Locator" and not allow_commands:
+                raise ValueError(f"{path} allows commands")
             made.append(fields if kind == "dict" else _CLASSES[kind](**fields))
     return made[-1]
 

@@ -252,7 +252,14 @@ def _read_files(name: Path, paths: list[Path], format: str | None, options: Opti
     if len(paths) == 1:
         return read_all()
     files = [str(path) for path in paths]
-    return indexed(str(name), (format, options), read_all, files=files, sharded=sharded)
+    return indexed(
+        str(name),
+        (format, options),
+        read_all,
+        files=files,
+        sharded=sharded,
+        allow_commands=options.allow_commands,
+    )
 
 
 @contextlib.contextmanager
@@ -284,5 +291,6 @@ def _read_file(
         (format, options),
         lambda: kind.read(path, options),
         sharded=kind.sharded,
+        allow_commands=options.allow_commands,
         one_of_many=one_of_many,
     )

@@ -1,10 +1,17 @@
-"""The files of the cache. Each is content, then a description in JSON, then a seal."""
+"""The files of the cache. Each is content, then a description in JSON, then a seal.
+
+They copy a corpus, and they say which files to read. So each user has a folder that no other can
+open, and nothing outside it is loaded.
+"""
 
 import contextlib
+import errno
 import functools
 import hashlib
 import json
 import os
+import re
+import stat
 import struct
 import zlib
 from collections.abc import Iterator
@@ -14,9 +21,11 @@ from typing import Any, BinaryIO
 from filelock import FileLock
 
 from workbench.errors import WorkbenchError
+from workbench.files import replacing
+from workbench.storage.privacy import FILE_MODE, FOLDER_MODE, is_own, is_private, make_private
 
 #: Each version has a folder of its own, so that releases share a cache without harm.
-VERSION = 1
+VERSION = 2
 PREFIX = "workbench-v"
 UNPACKED = "unpacked"
 VARIABLE = "WORKBENCH_CACHE"
@@ -40,17 +49,65 @@ def key_of(*identity: object) -> str:
 
 
 def entry(key: str, kind: str) -> str:
-    return f"{root()}/{PREFIX}{VERSION}/{key[:2]}/{key}.{kind}"
+    return f"{_own_folder()}/{key[:2]}/{key}.{kind}"
+
+
+def _own_folder() -> str:
+    return f"{root()}/{PREFIX}{VERSION}-user{os.geteuid()}"
+
+
+def versions() -> list[Path]:
+    """The folders, of any version, in which this user may have entries."""
+    name = re.compile(rf"{PREFIX}\d+(-user{os.geteuid()})?")
+    return [path for path in Path(root()).glob(f"{PREFIX}*") if name.fullmatch(path.name)]
+
+
+def keep_private() -> None:
+    """Close to others whatever entries of this user's are open to them."""
+    with contextlib.suppress(OSError):
+        for folder in versions():
+            status = folder.lstat()
+            if not is_private(status):
+                _make_private_once(folder, status.st_ctime_ns)
+
+
+@functools.cache
+def _make_private_once(folder: Path, _changed: int) -> None:
+    """One that belongs to another user stays open, and is not searched again for each shard."""
+    make_private(folder)
+
+
+def _make_folder(folder: str) -> None:
+    """A subfolder of this user's own."""
+    os.makedirs(root(), FOLDER_MODE, exist_ok=True)
+    Path(_own_folder()).mkdir(FOLDER_MODE, exist_ok=True)
+    keep_private()
+    status = os.lstat(_own_folder())
+    if not (stat.S_ISDIR(status.st_mode) and is_private(status)):
+        raise PermissionError(errno.EACCES, f"{_own_folder()} is not private to this user")
+    Path(folder).mkdir(FOLDER_MODE, exist_ok=True)
+
+
+@contextlib.contextmanager
+def writing(path: str) -> Iterator[BinaryIO]:
+    """An entry that appears whole or not at all. A disk's refusal is the cause of the error."""
+    try:
+        _make_folder(os.path.dirname(path))
+    except OSError as error:
+        raise WorkbenchError(f"cannot write {path}: {error.strerror}") from error
+    with replacing(path) as file:
+        os.fchmod(file.fileno(), FILE_MODE)
+        yield file
 
 
 @contextlib.contextmanager
 def locked(path: str) -> Iterator[None]:
     """One process makes an entry while the others wait. A kind has one lock in each subfolder."""
     folder, name = os.path.split(path)
-    lock = FileLock(os.path.join(folder, f"{name.rpartition('.')[2]}.lock"))
+    lock = FileLock(os.path.join(folder, f"{name.rpartition('.')[2]}.lock"), mode=FILE_MODE)
     # Without a lock, work may be done twice, but an entry still appears whole or not at all.
     with contextlib.suppress(OSError, NotImplementedError):
-        os.makedirs(folder, exist_ok=True)
+        _make_folder(folder)
         lock.acquire()
     try:
         yield
@@ -66,6 +123,9 @@ def seal(file: BinaryIO, source: str, **description: Any) -> None:
 
 
 def description_of(file: BinaryIO) -> dict[str, Any]:
+    folder = Path(file.name).parents[1]
+    if not (is_own(os.fstat(file.fileno())) and is_own(folder.lstat())):
+        raise WorkbenchError(f"{file.name} belongs to another user")
     end = file.seek(-_SEAL.size, os.SEEK_END)
     start, size, checksum = _SEAL.unpack(file.read())
     file.seek(min(start, end))

@@ -1,7 +1,6 @@
 """The folder that holds indexes and unpacked shards. All of it can be made again."""
 
 import os
-import re
 import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike
 from workbench.storage import cache
+from workbench.storage.privacy import is_own
 from workbench.storage.watching import stamp_of
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def entries() -> "pd.DataFrame":
 
 
 def clear() -> int:
-    """Remove every entry, and nothing else that the folder holds. Returns the bytes freed."""
+    """Remove your entries, and nothing else that the folder holds. Returns the bytes freed."""
     freed = sum(size for _, size in _files())
     try:
         for version in _versions():
@@ -54,8 +54,7 @@ def clear() -> int:
 
 
 def _versions() -> list[Path]:
-    found = folder().glob(f"{cache.PREFIX}*")
-    return [path for path in found if re.fullmatch(rf"{cache.PREFIX}\d+", path.name)]
+    return [path for path in cache.versions() if is_own(path.lstat())]
 
 
 def _files() -> list[tuple[Path, int]]:

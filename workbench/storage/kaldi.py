@@ -6,6 +6,7 @@ kaldiio only writes here. Its reader runs commands and unpickles entries, so it 
 import io
 import re
 import struct
+import tempfile
 import tokenize
 from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
@@ -80,17 +81,20 @@ class _MatrixHeader(NamedTuple):
 def read_matrix(path: str, place: Place) -> NDArray[Any]:
     """The matrix at `place` in the file `path`, in its stored precision. It may be read-only."""
     with StoredFile(path) as file:
-        header = _header(file, place.offset)
-        x = _decode(file, header)
+        return matrix_in(file, place)
+
+
+def matrix_in(file: StoredFile, place: Place) -> NDArray[Any]:
+    header = _header(file, place.offset)
+    x = _decode(file, header)
     if place.rows or place.columns:
         x = x[_within(place, header)]
     return x
 
 
-def read_shape(path: str, place: Place) -> tuple[int, int]:
+def shape_in(file: StoredFile, place: Place) -> tuple[int, int]:
     """Rows and columns, from the header alone."""
-    with StoredFile(path) as file:
-        header = _header(file, place.offset)
+    header = _header(file, place.offset)
     rows, columns = _within(place, header)
     return len(range(header.rows)[rows]), len(range(header.columns)[columns])
 
@@ -122,6 +126,14 @@ def write_matrix(file: BinaryIO, x: NDArray[Any], key: str = "", *, compress: bo
     method = 1 if compress and x.size and np.ptp(x) > 0 else None
     kaldiio.save_mat(file, np.ascontiguousarray(x), compression_method=method)
     return offset
+
+
+def as_compressed(x: NDArray[Any]) -> NDArray[Any]:
+    """What is read back of `x` once it has been written with `compress`."""
+    with tempfile.NamedTemporaryFile() as file:
+        write_matrix(file.file, x, compress=True)  # type: ignore[arg-type]
+        file.flush()
+        return read_matrix(file.name, Place(file.name))
 
 
 def _header(file: StoredFile, offset: int) -> _MatrixHeader:

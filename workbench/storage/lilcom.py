@@ -13,12 +13,10 @@ from workbench.storage.reading import StoredFile
 CHUNK_FRAMES = 500
 
 
-def read_lilcom(path: str, edges: Sequence[int] | None, name: str) -> Floats:
+def read_lilcom(file: StoredFile, edges: Sequence[int] | None, name: str) -> Floats:
     """The chunks between these offsets, joined; or the whole file."""
     decompress = from_extra("lilcom", "lilcom").decompress
-    with StoredFile(path) as file:
-        edges = edges or (0, file.size)
-        chunks = [file.read(a, b - a) for a, b in itertools.pairwise(edges)]
+    chunks = [file.read(a, b - a) for a, b in itertools.pairwise(edges or (0, file.size))]
     try:
         x: Floats = np.concatenate([decompress(chunk) for chunk in chunks])
     except (ValueError, RuntimeError, MemoryError) as error:

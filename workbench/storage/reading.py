@@ -121,7 +121,10 @@ class StoredFile:
 
     def peek(self, offset: int, most: int) -> bytes:
         """Up to `most` bytes; fewer at the end of the file."""
-        return os.pread(self._descriptor, most, offset) if offset < self.size else b""
+        return self._bytes_at(offset, most) if offset < self.size else b""
+
+    def _bytes_at(self, offset: int, most: int) -> bytes:
+        return os.pread(self._descriptor, most, offset)
 
     def require(self, offset: int, count: int, item_offset: int) -> None:
         if offset + count > self.size:
@@ -134,7 +137,7 @@ class StoredFile:
     def read(self, offset: int, count: int) -> bytes:
         """Exactly `count` bytes. Nothing is allocated unless the file holds them."""
         self.require(offset, count, offset)
-        content = os.pread(self._descriptor, count, offset)
+        content = self._bytes_at(offset, count)
         while len(content) < count:  # one call returns at most 2 GiB
             if not (more := self.peek(offset + len(content), count - len(content))):
                 raise self.corrupt(offset, "the file shrank while it was being read")

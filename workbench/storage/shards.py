@@ -1,5 +1,6 @@
 """Files that hold many items, which are read by offset: in place, or from an unpacked copy."""
 
+import contextlib
 import functools
 import os
 import shutil
@@ -10,9 +11,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from workbench.errors import WorkbenchError, plural
-from workbench.files import replacing
 from workbench.progress import progress
-from workbench.storage import cache
+from workbench.storage import cache, unpacked
 from workbench.storage.reading import MissingFileError, Span, StoredFile
 from workbench.storage.watching import ABSENT, Stamp, rely_on, stamp_of
 from workbench.units import format_bytes
@@ -87,16 +87,13 @@ class PackedShard(Shard, ABC):
         return cache.source_of(self.copy) is not None
 
     def open(self) -> StoredFile:
-        try:
-            if _is_whole(copy := self.copy, (file := StoredFile(copy)).stamp):
-                return file
-            file.close()
-        except WorkbenchError:
-            pass  # it is not there yet, or the cache was cleared
-        with cache.locked(copy):
-            if not self.is_unpacked:
-                self._unpack(Path(copy))
-            return StoredFile(copy)
+        return unpacked.UnpackedFile(self.copy, self._remake)
+
+    def _remake(self, damaged: Stamp | None) -> None:
+        """Unless another process has done that since the copy with this stamp was opened."""
+        with cache.locked(self.copy):
+            if not self.is_unpacked or stamp_of(self.copy) == damaged:
+                self._unpack(Path(self.copy))
 
     def _require_unchanged(self) -> None:
         if (now := stamp_of(self.path))[:2] != self.stamp[:2]:
@@ -105,14 +102,15 @@ class PackedShard(Shard, ABC):
     def _unpack(self, copy: Path) -> None:
         self._require_unchanged()
         # Copies of what the file was before, and what a killed process left half done.
-        for old in copy.parent.glob(f"*{self._key.partition('-')[0]}-*"):
-            old.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            for old in copy.parent.glob(f"*{self._key.partition('-')[0]}-*"):
+                old.unlink(missing_ok=True)
         _require_space([self])
         try:
-            with replacing(copy) as file:
+            with cache.writing(str(copy)) as file:
                 self.unpack_into(file)
                 self._require_unchanged()
-                cache.seal(file, self.path)
+                unpacked.finish(file, self.path)
         except WorkbenchError as error:
             if isinstance(error, DamagedShardError) or not isinstance(error.__cause__, OSError):
                 raise
@@ -120,11 +118,6 @@ class PackedShard(Shard, ABC):
                 f"cannot unpack {self.path} into {cache.root()}: {error.__cause__.strerror}; "
                 + cache.ELSEWHERE
             ) from error
-
-
-@functools.lru_cache(maxsize=1 << 16)
-def _is_whole(copy: str, _stamp: Stamp) -> bool:
-    return cache.source_of(copy) is not None
 
 
 def unpack_all(shards: Iterable[Shard]) -> None:

@@ -15,7 +15,6 @@ from typing import BinaryIO, NamedTuple
 
 from workbench.errors import WorkbenchError
 from workbench.progress import progress
-from workbench.storage.cache import content_bytes
 from workbench.storage.reading import GZIP_MAGIC, StoredFile, chunks
 from workbench.storage.shards import DamagedShardError, PackedShard, Shard, stamped
 
@@ -79,9 +78,6 @@ def _entries(shard: Shard, file: StoredFile) -> Iterator[tuple[Member, str | Non
     """Each file or hard link, with the name that a link points to."""
     at, name, coming = 0, "", dict[bytes, bytes]()
     end = file.size
-    if isinstance(shard, PackedShard):
-        with open(file.path, "rb") as copy:
-            end = content_bytes(copy)
 
     def damaged(what: str) -> DamagedShardError:
         return DamagedShardError(f"{shard.path} {what}; copy or write the shard again")

@@ -14,7 +14,7 @@ from workbench.corpus.manifests.sources import Clips, StoredAudio
 from workbench.corpus.sources import Source, Whereabouts
 from workbench.storage.arrow import clips_in
 from workbench.storage.audio import Sound
-from workbench.storage.kaldi import Place, read_matrix, read_shape
+from workbench.storage.kaldi import Place, matrix_in, shape_in
 from workbench.storage.lilcom import read_lilcom
 from workbench.storage.reading import MissingFileError, Span
 from workbench.storage.shards import Shard
@@ -94,22 +94,24 @@ class ShardMatrices(Source):
     def _whereabouts(self, row: int) -> Whereabouts:
         return Whereabouts(self.places.shard_name(row))
 
-    def _place(self, row: int) -> Place:
+    def _span(self, row: int) -> Span:
         name, span = self.places.find(row)
         if not span or not span.size:
             raise MissingFileError(f"{name} has no features")
-        with span.open() as file:
-            return Place(file.path, span.offset, span.size)
+        return span
 
     def _matrix(self, row: int) -> Floats:
-        path, offset, size, *_ = place = self._place(row)
-        if self.lilcom:
-            return read_lilcom(path, (offset, offset + (size or 0)), self.places.find(row)[0])
-        return read_matrix(path, place)
+        opened, offset, size = self._span(row)
+        with opened() as file:
+            if self.lilcom:
+                return read_lilcom(file, (offset, offset + size), self.places.find(row)[0])
+            return matrix_in(file, Place(file.path, offset, size))
 
     def header(self, row: int) -> Source.Header:
-        place = self._place(row)
-        shape = self._matrix(row).shape if self.lilcom else read_shape(place.path, place)
+        opened, offset, size = self._span(row)
+        with opened() as file:
+            place = Place(file.path, offset, size)
+            shape = self._matrix(row).shape if self.lilcom else shape_in(file, place)
         return Source.Header(shape[0], width=shape[-1])
 
     def _shards(self, rows: Ints | None) -> Iterator[Shard]:

@@ -16,9 +16,10 @@ from workbench.corpus.sources import Source, Whereabouts
 from workbench.features.fbank import frames_of_samples
 from workbench.lazy import AnyStrings
 from workbench.storage.audio import Sound, embedded, read_audio, read_header
-from workbench.storage.kaldi import Place, read_matrix, read_shape
+from workbench.storage.kaldi import Place, read_matrix, shape_in
 from workbench.storage.kaldi_fast import OpenArchives, UnreadMatrix
 from workbench.storage.lilcom import CHUNK_FRAMES, read_lilcom
+from workbench.storage.reading import StoredFile
 from workbench.units import SAMPLE_RATE
 
 _MOST_ARCHIVES = 4096
@@ -71,7 +72,8 @@ class StoredMatrices(Source):
             frames, width = self._matrix(row).shape
         else:
             place = Place.parse(entry)
-            frames, width = read_shape(self.locator.find(place.path), place)
+            with StoredFile(self.locator.find(place.path)) as file:
+                frames, width = shape_in(file, place)
         return Source.Header(frames, width=width)
 
     @contextlib.contextmanager
@@ -205,7 +207,8 @@ class LilcomMatrices(Source):
             skipped, first = divmod(first, CHUNK_FRAMES)
             edges = list(itertools.accumulate(map(int, key.split(","))))[skipped:]
             edges = edges[: 2 + (first + frames - 1) // CHUNK_FRAMES]
-        return read_lilcom(path, edges, f"{path} {key}".strip())[first : first + frames]
+        with StoredFile(path) as file:
+            return read_lilcom(file, edges, f"{path} {key}".strip())[first : first + frames]
 
 
 Stored = StoredMatrices | StoredAudio | LilcomMatrices
