@@ -1,7 +1,9 @@
-"""A batch's inputs as every collator gets them: held to the lengths that it was planned by."""
+"""A batch's inputs as every collator gets them: finite, and of the lengths that were planned."""
 
+import functools
 from typing import Any, Protocol
 
+import numpy as np
 from numpy.typing import NDArray
 
 from workbench.arrays import Floats, Ints, Strings
@@ -33,11 +35,24 @@ def frames_in(samples: Floats) -> int:
 
 def held_matrices(corpus: _Items, items: Ints, matrices: list[Features]) -> list[Features]:
     declared = corpus._tolerance.declared[items].tolist()
-    for k, (x, most) in enumerate(zip(matrices, declared, strict=True)):
+    for k, (i, x, most) in enumerate(zip(items.tolist(), matrices, declared, strict=True)):
+        if isinstance(x, UnreadMatrix):
+            matrices[k] = UnreadMatrix(*x[:-1], functools.partial(_require_finite, corpus, i))
+        else:
+            _require_finite(corpus, i, x)
         if not 0 <= most - x.shape[0] <= USUAL_SHORTFALL:
-            _require_fit(corpus, int(items[k]), x.shape[0])
-            matrices[k] = loaded(x)[:most]
+            _require_fit(corpus, i, x.shape[0])
+            matrices[k] = loaded(matrices[k])[:most]
     return matrices
+
+
+def _require_finite(corpus: _Items, i: int, x: NDArray[Any]) -> None:
+    if not np.isfinite(x).all():
+        frame = np.isfinite(x).all(axis=1).argmin()
+        raise WorkbenchError(
+            f"item {corpus.ids[i]} holds NaN or infinity, in frame {frame:,} of its features in "
+            f"{corpus.name}; compute them again, or drop it with wb.clean(corpus, decode=True)"
+        )
 
 
 def held_clips(corpus: _Items, items: Ints, clips: list[Floats]) -> list[Floats]:

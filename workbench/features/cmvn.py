@@ -48,7 +48,7 @@ class CMVN:
             )
         if isinstance(corpus := data, _HasFeatures):
             items = progress(range(len(corpus)), "Measuring features")
-            data = (finite_features(corpus, i) for i in items)
+            data = (corpus.features(i) for i in items)
         if not isinstance(data, Iterable):
             raise WorkbenchError(f"CMVN needs a corpus or matrices, got {data!r:.60}")
         self._adopt(_total(map(_statistics, data), "the data"), "the data")

@@ -102,7 +102,7 @@ class FeatureCollator(Collator):
         return self.lfr[1]
 
     def for_empty_batch(self, corpus: Corpus) -> Collator:
-        return dataclasses.replace(self, width=self.width or corpus.features(0).shape[1])
+        return dataclasses.replace(self, width=self.width or _width_of(corpus))
 
     def _example_input(self, length: int, tokens: Callable[[int], Ints]) -> Floats:
         return np.random.default_rng(0).random((length, self.width), np.float32)
@@ -206,6 +206,14 @@ COLLATORS: dict[str, Callable[[tuple[int, int, int], SpecialIds, SpecialIds], Co
     "translation": lambda lfr, source, target: TranslationCollator(source, target),
     "lm": lambda lfr, source, target: LanguageModelCollator(source.blank),
 }
+
+
+def _width_of(corpus: Corpus) -> int:
+    """By the first item that can be read, since bad ones may be what has emptied the batch."""
+    for i in range(len(corpus) - 1):
+        with contextlib.suppress(Exception):
+            return int(corpus.features(i).shape[1])
+    return int(corpus.features(-1).shape[1])
 
 
 def _recycled(shape: tuple[int, ...]) -> Floats:

@@ -44,8 +44,8 @@ class Loader(Epochs):
         cache_mb: keep up to so many megabytes of features in memory, in each process that reads.
         persistent_workers: keep workers alive from one epoch to the next.
         pin_memory: yield page-locked tensors, where there is a GPU to copy them to.
-        on_bad_item: with it, an item that cannot be read or is not finite is left out of its
-            batch, and this is called with its index and the cause. A batch may then be empty.
+        on_bad_item: an item that cannot be read or is not finite is an error. With this, it is left
+            out instead, and this is called with its index and the cause. A batch may then be empty.
     """
 
     def __init__(

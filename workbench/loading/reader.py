@@ -10,7 +10,7 @@ from torch.utils.data import Dataset
 
 from workbench.arrays import Floats, Ints
 from workbench.corpus.corpus import Corpus
-from workbench.errors import WorkbenchError, cause_of
+from workbench.errors import WorkbenchError, cause_of, some
 from workbench.features.augment import Augment
 from workbench.loading.collate import Batch, Collator, MinShape, Packing
 from workbench.storage.kaldi_fast import loaded
@@ -70,12 +70,11 @@ class BatchReader(Dataset[Loaded | WorkbenchError]):
     def _attempt(self, request: BatchRequest) -> Batch | str:
         """The batch, or what is wrong with it."""
         try:
-            batch = self._collate(request)
+            return self._collate(request)
         except MemoryError:
             raise
         except Exception as error:
             return cause_of(error)
-        return batch if np.isfinite(batch.inputs.numpy()).all() else "it holds NaN or infinity"
 
     def _collate(self, request: BatchRequest) -> Batch:
         corpus, collator = self.corpus, self.collator
@@ -91,9 +90,23 @@ class BatchReader(Dataset[Loaded | WorkbenchError]):
             inputs = corpus.read_features(indices)
         labels = [corpus.labels(i) for i in items]
         if row_of is None:
-            return collator(indices, inputs, labels, size)
-        rows = np.unique(row_of, return_counts=True)[1]
-        return collator.pack(indices, inputs, labels, Packing(rows, size, *spacing))
+            batch = collator(indices, inputs, labels, size)
+        else:
+            rows = np.unique(row_of, return_counts=True)[1]
+            batch = collator.pack(indices, inputs, labels, Packing(rows, size, *spacing))
+        # The corpus gives only finite inputs, but these compute others from them.
+        if self.normalize or collator.input_kind == "waveform":
+            self._require_finite(batch)
+        return batch
+
+    def _require_finite(self, batch: Batch) -> None:
+        if not np.isfinite(batch.inputs.numpy()).all():
+            inputs = zip(batch.indices.tolist(), batch.item_inputs(), strict=True)
+            names = [self.corpus.ids[i] for i, x in inputs if not x.isfinite().all()]
+            raise WorkbenchError(
+                f"item {some(names)} holds NaN or infinity once it is normalised or turned into "
+                "the model's features; leave it out, or normalise in another way"
+            )
 
     def _features(self, indices: Ints, epoch: int, draws: Ints | None) -> list[Floats]:
         items = indices.tolist()

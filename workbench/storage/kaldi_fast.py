@@ -6,6 +6,7 @@ that shrinks kills the process.
 
 import os
 import struct
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,17 +31,24 @@ class UnreadMatrix(NamedTuple):
     start: int
     #: Keeps the descriptor open.
     archives: "OpenArchives"
+    #: Is given the values once they are read, and may refuse them.
+    check: Callable[[Floats], object] | None = None
 
     def load(self) -> Floats:
         """The values, read-only."""
-        (rows, columns), path, descriptor, start, _ = self
+        (rows, columns), path, descriptor, start, _, check = self
         try:
-            return np.ndarray(self.shape, _VALUE, os.pread(descriptor, 4 * rows * columns, start))
+            x: Floats = np.ndarray(
+                self.shape, _VALUE, os.pread(descriptor, 4 * rows * columns, start)
+            )
         except (OSError, TypeError) as error:  # TypeError: the read fell short
             raise WorkbenchError(
                 f"{path} changed or became unreadable at offset {start - _HEADER.size} while it "
                 "was being read; copy or write it again"
             ) from error
+        if check is not None:
+            check(x)
+        return x
 
 
 def loaded(x: NDArray[Any] | UnreadMatrix) -> NDArray[Any]:
