@@ -59,6 +59,11 @@ def test_one_call_drops_them(faulty):
         assert "slow" in wb.clean(faulty, keep="mixed sample rate").ids.tolist()
 
 
+def test_cleaning_that_would_leave_nothing_is_an_error(faulty):
+    with pytest.raises(wb.WorkbenchError, match=r"no item .* left; gone: .*\(missing file\)"):
+        wb.clean(faulty.select([6, 7]))
+
+
 def test_stored_features_are_compared_with_their_headers(tmp_path, archive, put):
     archive("feats", [(9, 4), (9, 4), (9, 5)])
     put("utt2num_frames", "u0 9\nu1 8\nu2 9\n")

@@ -1,26 +1,21 @@
 """Computing a corpus's features once, and keeping them as Kaldi archives with a ``data.json``."""
 
-import collections
-import hashlib
 import json
 import os
-import shutil
-import tempfile
 from pathlib import Path
 from typing import Any
 
-from workbench.corpus.corpus import Corpus, changed, unweighted
-from workbench.corpus.formats.espnet import CACHE_KEY, CACHE_TOKENIZER, CACHE_VERSION
+from workbench.corpus.cache_match import difference, input_checksums, record_checksums
+from workbench.corpus.corpus import Corpus, changed
+from workbench.corpus.duplicates import repeated_ids
+from workbench.corpus.formats.espnet import CACHE_KEY, CACHE_TOKENIZER
 from workbench.corpus.read import read
-from workbench.corpus.tokenizer import with_spelt_ids
 from workbench.errors import WorkbenchError, require_int, some
-from workbench.files import PathLike, replacing, write_whole
+from workbench.files import PathLike, replacing, replacing_folder, require_version, write_whole
+from workbench.migrations.feature_cache import VERSION, upgraded
 from workbench.progress import progress
 from workbench.storage.kaldi import write_matrix
-from workbench.units import USUAL_SHIFT
-
-#: How many items' features go into the fingerprint, to tell clean audio from noisy audio.
-_SAMPLED_ITEMS = 8
+from workbench.storage.privacy import make_private
 
 
 def cache_features(
@@ -28,8 +23,9 @@ def cache_features(
 ) -> Corpus:
     """Write the corpus's features to a new folder, and return the corpus that reads them.
 
-    The folder appears whole or not at all, and may be moved. If it holds this same cache already,
-    that is returned; if it holds anything else, it is left alone and this is an error.
+    The folder appears whole or not at all, is private to you, and may be moved. If it holds these
+    very features already, that is returned; if it holds anything else, it is left alone and this
+    is an error.
 
     Args:
         compress: store a byte for each value, as Kaldi's ``copy-feats --compress`` does.
@@ -37,82 +33,91 @@ def cache_features(
     items_per_archive = require_int("items_per_archive", items_per_archive)
     if corpus.unit != "frames":
         raise WorkbenchError(f"{corpus.name} is text, which has no features to cache")
-    if repeated := [name for name, n in collections.Counter(corpus.ids.tolist()).items() if n > 1]:
-        fix = (
-            "cache each corpus, and mix those"
-            if corpus._mixture
-            else "drop them with wb.clean(corpus)"
+    if not len(corpus):
+        raise WorkbenchError(f"{corpus.name} has no items, and so no features to cache")
+    inputs = input_checksums(corpus, compress)
+    if copies := [corpus.ids[one.item] for one in repeated_ids(corpus, True) if one.is_copy]:
+        raise WorkbenchError(
+            f"{corpus.name} repeats the ids {some(copies)} with the same input and target; "
+            "drop those copies with wb.clean(corpus)"
         )
-        raise WorkbenchError(f"{corpus.name} repeats the ids {some(repeated)}; {fix}")
-    folder = Path(folder).expanduser().resolve()
-    about = {
-        "version": CACHE_VERSION,
-        "fingerprint": _fingerprint(corpus, compress),
-        "target_unit": corpus.target_unit,
-    }
-    try:
-        if not _holds(folder, about):
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            scratch = Path(tempfile.mkdtemp(".partial", f".{folder.name}.", folder.parent))
-            try:
-                _write(corpus, scratch / "cache", about, compress, items_per_archive)
-                _publish(scratch / "cache", folder, about)
-            finally:
-                shutil.rmtree(scratch, ignore_errors=True)
-    except OSError as error:
-        raise WorkbenchError(f"cannot write {folder}: {error.strerror or error}") from error
-    cached = changed(read(folder / "data.json"), frame_shift=corpus.frame_shift)
-    cached = changed(cached, columns=corpus.columns, _mixture=corpus._mixture)
+    folder, cached = Path(folder).expanduser().resolve(), None
+    if _is_free(folder):
+        try:
+            with replacing_folder(folder) as scratch:
+                _write(corpus, scratch, compress, items_per_archive)
+                record_checksums(scratch, inputs)
+                make_private(scratch)
+        except WorkbenchError:
+            if _is_free(folder):  # else another rank has finished first
+                raise
+        else:
+            cached = read(folder / "data.json")
+    if cached is None:
+        cached = _reopened(folder, corpus, inputs, compress)
+    cached = changed(
+        cached, frame_shift=corpus.frame_shift, columns=corpus.columns, _mixture=corpus._mixture
+    )
     if corpus.texts is None:
         return cached
     # The folder holds no code of a user's own tokenizer.
     return changed(cached, _tokenizers=(corpus.tokenizer, corpus.tokenizer))
 
 
-def _fingerprint(corpus: Corpus, compress: bool) -> str:
-    digest = hashlib.sha256(f"{unweighted(corpus).digest} {compress}".encode())
-    if corpus.texts is not None:
-        digest.update(with_spelt_ids(corpus.tokenizer).to_bytes())  # labels hold no special id
-    for i in range(0, len(corpus), len(corpus) // _SAMPLED_ITEMS + 1):
-        digest.update(corpus.features(i).tobytes())
-    return digest.hexdigest()[:16]
-
-
-def _holds(folder: Path, about: dict[str, Any]) -> bool:
-    """Whether `folder` is this very cache. It is an error if it holds anything else."""
-    if not folder.exists() or (folder.is_dir() and not os.listdir(folder)):
-        return False
+def _is_free(folder: Path) -> bool:
     try:
-        stored = json.loads((folder / "data.json").read_bytes())[CACHE_KEY]
-        if stored | {"frame_shift": None} == about | {"frame_shift": None}:  # it may lack one
-            return True
+        return not os.listdir(folder)
+    except OSError:
+        return not os.path.exists(folder)
+
+
+def _description(corpus: Corpus) -> dict[str, Any]:
+    return {
+        "version": VERSION,
+        "target_unit": corpus.target_unit,
+        "frame_shift": corpus.frame_shift,
+    }
+
+
+def _reopened(folder: Path, corpus: Corpus, inputs: list[str], compress: bool) -> Corpus:
+    """It is an error if the folder holds anything but this very cache."""
+    manifest = folder / "data.json"
+    try:
+        stored = json.loads(manifest.read_bytes())[CACHE_KEY]
+        require_version(manifest, stored["version"], VERSION)
+    except PermissionError as error:
+        raise WorkbenchError(f"cannot read {manifest}: {error.strerror}") from error
     except (OSError, ValueError, LookupError, TypeError, RecursionError):
-        pass
-    raise WorkbenchError(
-        f"{folder} holds something other than this corpus's features, and is never overwritten; "
-        "choose another folder, or remove it"
+        raise _occupied(folder, "it is no feature cache") from None
+    if upgraded(stored, corpus.frame_shift) != _description(corpus):
+        raise _occupied(folder, "it has another kind of token or frame shift")
+    cached = read(manifest)
+    if found := difference(folder, cached, corpus, inputs, compress):
+        raise _occupied(folder, found)
+    return cached
+
+
+def _occupied(folder: Path, reason: str) -> WorkbenchError:
+    return WorkbenchError(
+        f"{folder} holds something other than this corpus's features ({reason}), and is never "
+        "overwritten; choose another folder, or remove it"
     )
 
 
-def _publish(finished: Path, folder: Path, about: dict[str, Any]) -> None:
-    try:
-        finished.rename(folder)  # refused unless the folder is absent or empty
-    except OSError:
-        if not _holds(folder, about):  # another rank may have finished first
-            raise
-
-
-def _write(corpus: Corpus, folder: Path, about: dict[str, Any], compress: bool, size: int) -> None:
-    utterances = {}
+def _write(corpus: Corpus, folder: Path, compress: bool, size: int) -> None:
+    utterances: dict[str, Any] = {}
     columns = {name: values.tolist() for name, values in corpus.columns.items()}
     items = iter(progress(range(len(corpus)), "Caching features"))
     for start in range(0, len(corpus), size):
         name = f"feats.{start // size + 1}.ark"
         with replacing(folder / name) as file:
             for _, i in zip(range(size), items, strict=False):
-                x, key = corpus.features(i), "_".join(corpus.ids[i].split()) or "_"
-                offset = write_matrix(file, x, key, compress=compress)
-                utterances[corpus.ids[i]] = {
+                x, key = corpus.features(i), corpus.ids[i]
+                while key in utterances:  # other toolkits would keep one item of each key
+                    key += f"#{i}"
+                offset = write_matrix(file, x, "_".join(key.split()) or "_", compress=compress)
+                utterances[key] = {
+                    "id": corpus.ids[i],
                     "input": [{"name": "input1", "feat": f"{name}:{offset}", "shape": x.shape}],
                     "output": _outputs(corpus, i),
                     CACHE_KEY: {
@@ -121,9 +126,7 @@ def _write(corpus: Corpus, folder: Path, about: dict[str, Any], compress: bool, 
                 }
     if corpus.texts is not None:
         corpus.tokenizer.save(folder / CACHE_TOKENIZER)
-    if corpus.frame_shift != USUAL_SHIFT:
-        about = about | {"frame_shift": corpus.frame_shift}
-    manifest = {CACHE_KEY: about, "utts": utterances}
+    manifest = {CACHE_KEY: _description(corpus), "utts": utterances}
     write_whole(folder / "data.json", json.dumps(manifest, ensure_ascii=False))
 
 

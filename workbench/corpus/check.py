@@ -16,6 +16,7 @@ from workbench.corpus.check_files import (
 )
 from workbench.corpus.corpus import Corpus, changed, counted_for, hours_of, model_of
 from workbench.corpus.counting import TOO_LONG, TOO_SHORT, Finding
+from workbench.corpus.duplicates import repeated_ids
 from workbench.corpus.labels import (
     blank_texts,
     count_token,
@@ -23,7 +24,7 @@ from workbench.corpus.labels import (
     label_lengths,
     too_short_for_ctc,
 )
-from workbench.errors import WorkbenchError, plural, require_choice, require_int, warn
+from workbench.errors import WorkbenchError, require_choice, require_int, warn
 from workbench.features.lfr import checked_lfr
 from workbench.messages import Option
 
@@ -55,7 +56,7 @@ _OUTLIER_FACTOR = 4
 _OUTLIER_ALLOWANCE = 4
 #: An item is listed if more than this share of its tokens is unknown.
 _MOST_UNKNOWN = 0.2
-_OTHER_TEXT = ", but another text"
+_ONLY_THE_ID = "has the same id, but is another item"
 
 
 def check(
@@ -113,8 +114,9 @@ def clean(
     """The corpus without the items that `check` lists. A warning and its notes say how many went.
 
     `keep` names problems to put up with, such as "mixed sample rate". Items with "unknown tokens"
-    always stay, since it is their tokenizer that needs mending. With `decode`, or after a `check`
-    with it, every item that is left can be loaded.
+    always stay, since it is their tokenizer that needs mending. So does one with a "duplicate id",
+    unless its input and target are the same too. With `decode`, or after a `check` with it, every
+    item that is left can be loaded. If none would be left, that is an error.
     """
     corpus = counted_for(corpus, model)
     kept = [keep] if isinstance(keep, str) else list(keep)
@@ -122,14 +124,18 @@ def clean(
     for problem in kept:
         require_choice("problem", problem, PROBLEMS)
     found = find_problems(corpus, lfr, subsampling, files, decode)
-    found = [finding for finding in found if finding.problem not in kept]
+    found = [f for f in found if f.problem not in kept and not f.detail.endswith(_ONLY_THE_ID)]
     if not found:
         return corpus
     sound = np.ones(len(corpus), bool)
     sound[[finding.item for finding in found]] = False
-    if not sound.any() and (barred := [f for f in found if f.problem == UNLOADABLE]):
-        first = corpus.ids[barred[0].item]
-        raise WorkbenchError(f"no item of {corpus.name} would be left; {first}: ", barred[0].detail)
+    if not sound.any():
+        first = next((f for f in found if f.problem == UNLOADABLE), found[0])
+        raise WorkbenchError(
+            f"no item of {corpus.name} would be left; {corpus.ids[first.item]}: ",
+            first.detail,
+            f" ({first.problem})",
+        )
     counts = collections.Counter(finding.problem for finding in found)
     hours = hours_of(corpus, corpus.input_lengths[~sound].sum())
     note = (
@@ -137,11 +143,6 @@ def clean(
         + (f" ({hours:.3g} h): " if corpus.unit == "frames" else ": ")
         + ", ".join(f"{problem} ({count:,})" for problem, count in counts.most_common())
     )
-    if distinct := sum(str(finding.detail).endswith(_OTHER_TEXT) for finding in found):
-        note += (
-            f"; the text differs in {plural(distinct, 'duplicate')}, so give each item an id of "
-            'its own, or pass keep=["duplicate id"]'
-        )
     warn(f"{corpus.name}: {note}")
     return changed(corpus.select(sound), notes=(*corpus.notes, note))
 
@@ -162,7 +163,7 @@ def find_problems(
     # An item without a readable file has no length either, which is not a second problem.
     unread = {f.item for f in found if f.problem in (MISSING, UNREADABLE, UNLOADABLE)}
     found += (f for f in _empty(corpus) if f.problem != "zero duration" or f.item not in unread)
-    found += (*_duplicates(corpus), *_noted(corpus), *_outliers(corpus), *_unknown(corpus))
+    found += (*_duplicates(corpus, files), *_noted(corpus), *_outliers(corpus), *_unknown(corpus))
     if model := model_of(corpus):
         found += model.misfits(corpus)
     elif corpus.unit == "frames":
@@ -174,19 +175,12 @@ def _where(mask: NDArray[np.bool_]) -> list[int]:
     return [int(i) for i in np.flatnonzero(mask)]
 
 
-def _duplicates(corpus: Corpus) -> Iterator[Finding]:
-    """The corpora of a mixture may use the same ids."""
-    first: dict[object, int] = {}
-    texts = corpus._texts
-    names: Iterable[object] = corpus.ids.tolist()
-    if corpus._mixture:
-        names = zip(corpus._mixture.members.tolist(), names, strict=True)
-    for i, name in enumerate(names):
-        if first.setdefault(name, i) != i:
-            said = f"item {first[name]} has the same id"
-            if texts is not None and texts[i] != texts[first[name]]:
-                said += _OTHER_TEXT
-            yield Finding(i, "duplicate id", said)
+def _duplicates(corpus: Corpus, files: bool) -> Iterator[Finding]:
+    for i, earlier, is_copy in repeated_ids(corpus, files):
+        if is_copy:
+            yield Finding(i, "duplicate id", f"it is a copy of item {earlier}")
+        else:
+            yield Finding(i, "duplicate id", f"item {earlier} {_ONLY_THE_ID}")
 
 
 def _noted(corpus: Corpus) -> Iterator[Finding]:

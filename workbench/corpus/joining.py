@@ -2,7 +2,7 @@
 
 import bisect
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from workbench.arrays import Floats, Ints, Ragged, groups, strings
 from workbench.corpus.columns import Columns
 from workbench.corpus.corpus import Corpus, changed, require_corpus
 from workbench.corpus.lengths import word_counts
-from workbench.corpus.manifests.builder import alerted
+from workbench.corpus.manifests.builder import alerted, noted
 from workbench.corpus.mixture import Mixture
 from workbench.corpus.origin import Origin
 from workbench.corpus.sources import Kind, Source, Whereabouts, read_checked
@@ -21,6 +21,7 @@ from workbench.errors import WorkbenchError, plural, some, warn
 from workbench.features.fbank import Filterbank
 from workbench.lazy import AnyStrings, Chained, Numbered, Picked, in_chunks
 from workbench.messages import Message, Option
+from workbench.storage.checksums import Checksums
 from workbench.storage.shards import Shard
 
 _MOST_NOTES = 12
@@ -82,8 +83,11 @@ def mix(
 
 
 def join_shards(parts: Sequence[Corpus], name: str) -> Corpus:
-    parts = [part for part in parts if len(part)] or parts[:1]
-    if len(parts) == 1:
+    filled, empty = [part for part in parts if len(part)], [x.name for x in parts if not len(x)]
+    if filled and empty:
+        said = alerted(Path(name), f"there are no items in {some(empty)}")
+        return noted(join_shards(filled, name), said)
+    if len(filled) < 2:
         return changed(parts[0], name=name)
     names = [part.name for part in parts]
     if bare := _without_targets(parts, names):
@@ -314,6 +318,14 @@ class Joined(Source):
         part, own = self._holder(row)
         return part._whereabouts(own)
 
+    def _address(self, row: int) -> Hashable:
+        part, own = self._holder(row)
+        return id(part), part._address(own)
+
+    def _checksum(self, row: int, checksums: Checksums) -> str:
+        part, own = self._holder(row)
+        return part._checksum(own, checksums)
+
     def _holder(self, row: int) -> tuple[Source, int]:
         k = bisect.bisect(self._starts.data, row) - 1
         return self.parts[k], row - self._starts.item(k)
@@ -350,6 +362,12 @@ class Computed(Source):
 
     def _whereabouts(self, row: int) -> Whereabouts:
         return self.audio._whereabouts(row)
+
+    def _address(self, row: int) -> Hashable:
+        return self.audio._address(row)
+
+    def _checksum(self, row: int, checksums: Checksums) -> str:
+        return f"{self.audio._checksum(row, checksums)} {self.filterbank}"
 
     def _shards(self, rows: Ints | None) -> Iterator[Shard]:
         return self.audio._shards(rows)

@@ -1,7 +1,7 @@
 """Where a corpus gets its items' inputs from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -13,6 +13,7 @@ from workbench.errors import WorkbenchError
 from workbench.features.fbank import frames_of_samples
 from workbench.lazy import AnyStrings, as_array
 from workbench.storage.audio import LOUDEST, is_finite, not_finite
+from workbench.storage.checksums import Checksums, checksum
 from workbench.storage.kaldi_fast import UnreadMatrix, loaded
 from workbench.storage.shards import Shard
 from workbench.units import SAMPLE_RATE
@@ -79,6 +80,15 @@ class Source(ABC):
 
     def _whereabouts(self, row: int) -> Whereabouts:
         return Whereabouts(f"row {row}")
+
+    def _address(self, row: int) -> Hashable:
+        """Rows with the same one have the same input. Nothing is opened for it."""
+        return row
+
+    def _checksum(self, row: int, checksums: Checksums) -> str:
+        """Rows of any source with the same one have the same input. Stored audio is not decoded."""
+        x = loaded(read_checked(self, np.array([row]), lambda _: f"row {row}")[0])
+        return f"{x.shape} {checksum(x.tobytes())}"
 
     def _shards(self, rows: Ints | None) -> Iterator[Shard]:
         """The shards that these rows, or all, lie in. Some may have to be unpacked."""

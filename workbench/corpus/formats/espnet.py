@@ -26,12 +26,12 @@ from workbench.corpus.tokenizer import Tokenizer, from_vocabulary
 from workbench.corpus.vocabulary import vocabulary_of
 from workbench.errors import WorkbenchError
 from workbench.files import require_version
+from workbench.migrations import feature_cache
 from workbench.storage.audio import SUFFIXES
 from workbench.units import SAMPLE_RATE
 
 #: The key under which a feature cache describes itself, beside "utts".
 CACHE_KEY = "workbench"
-CACHE_VERSION = 1
 CACHE_TOKENIZER = "tokenizer"
 _COLUMN_NAMES = {"utt2spk": "speaker", "lang": "language"}
 _NOT_COLUMNS = {"input", "output", "utt", "id", "ilen", "idim", "olen", "odim"}
@@ -52,13 +52,14 @@ def read_utterances(
     """The first input of each utterance, and its first output or the one that is named."""
     if cache is not None:
         version = cache.get("version") if isinstance(cache, dict) else None
-        require_version(path, version, CACHE_VERSION)
-    keys = [key for key, _ in utterances]
-    ids = column_of(keys, numeric=False)
+        require_version(path, version, feature_cache.VERSION)
     offered = _output_names(path, *utterances[0]) if utterances else []
     number = offered.index(options.text_column) if options.text_column in offered else 0
     inputs = [_part(path, *item, "input") for item in utterances]
     outputs = [_part(path, *item, "output", number) for item in utterances]
+    # The keys of a feature cache are unique, though its ids need not be.
+    keys = [record.get("id", key) if cache else key for key, record in utterances]
+    ids = column_of(keys, numeric=False)
     manifest = Manifest(path, {}, lambda row: f"{path}, utterance {ids[row]}")
     for name, parts in (("input shape", inputs), ("output shape", outputs)):
         manifest.columns[name] = column_of(

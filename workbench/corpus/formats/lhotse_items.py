@@ -108,13 +108,11 @@ def item_of(record: Record, recordings: dict[object, Record], text: str | None) 
     spoken: Sequence[Record] = ()
     if record.supervisions:
         own = own_supervisions(record)
-        spoken, item.cut_through, item.overlapped = (
-            own.supervisions,
-            own.cut_through,
-            own.overlapped,
-        )
         if text == ALL:
-            spoken, item.overlapped = record.supervisions, False
+            spoken, item.cut_through = record.supervisions, own.cut_through
+        else:
+            spoken, item.overlapped = own.supervisions, own.overlapped
+            item.cut_through = own.cut_through and not own.trimmed
         item.text = (
             spoken[0].text if len(spoken) == 1 else _joined((s.start, s.text) for s in spoken)
         )

@@ -13,6 +13,8 @@ class Own(Struct, gc=False):
     supervisions: Sequence[Any]
     #: Whether an edge of the cut runs through any supervision, its own or a neighbour's.
     cut_through: bool = False
+    #: Whether the cut starts and ends with its own, so that any other is overlapping speech.
+    trimmed: bool = False
     #: Whether a neighbour's speech lies in the cut, and is not in its text.
     overlapped: bool = False
 
@@ -37,7 +39,13 @@ def own_supervisions(cut: Any) -> Own:
         cut_through |= min(inside, outside) > _SLACK
     # A translation may be a second supervision over the same seconds.
     own = [one for one in exact if one.language == exact[0].language] or mostly
-    return Own(own, cut_through, touched > len(own))
+    trimmed = bool(exact) or (len(own) == 1 and _fills(own[0], cut))
+    return Own(own, cut_through, trimmed, touched > len(own))
+
+
+def _fills(supervision: Any, cut: Any) -> bool:
+    end = supervision.start + (supervision.duration or 0)
+    return bool(max(abs(supervision.start), abs(end - cut.duration)) <= _SLACK)
 
 
 def _share_a_channel(*channels: int | Sequence[int] | None) -> bool:

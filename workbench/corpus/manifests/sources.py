@@ -5,7 +5,7 @@ import itertools
 import math
 import tempfile
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import KW_ONLY, dataclass, field
 
 import numpy as np
@@ -16,6 +16,7 @@ from workbench.corpus.sources import Source, Whereabouts
 from workbench.features.fbank import frames_of_samples
 from workbench.lazy import AnyStrings
 from workbench.storage.audio import Sound, embedded, read_audio, read_header
+from workbench.storage.checksums import Checksums
 from workbench.storage.kaldi import Place, read_matrix, shape_in
 from workbench.storage.kaldi_fast import OpenArchives, UnreadMatrix
 from workbench.storage.lilcom import CHUNK_FRAMES, read_lilcom
@@ -60,6 +61,9 @@ class StoredMatrices(Source):
 
     def _whereabouts(self, row: int) -> Whereabouts:
         return Whereabouts(self.entries[row])
+
+    def _address(self, row: int) -> Hashable:
+        return self.entries[row]
 
     def _unread(self, row: int, archives: OpenArchives) -> UnreadMatrix | None:
         written, _, offset = self.entries[row].rpartition(":")
@@ -147,6 +151,16 @@ class Clips(Source):
         start, channel = _value(self.starts, row, 0), int(_value(self.channels, row, -1))
         return Whereabouts(f"row {row}", start, channel)
 
+    def _checksum(self, row: int, checksums: Checksums) -> str:
+        sound = self._sound(row)
+        return f"{checksums.of_sound(sound)} {sound.part} {self._taken(row)}"
+
+    def _taken(self, row: int) -> tuple[float, ...]:
+        """What is taken of the row's file, and how."""
+        start, seconds = _value(self.starts, row, 0), _value(self.seconds, row, math.inf)
+        channel, speed = _value(self.channels, row, -1), _value(self.speeds, row, 1)
+        return tuple(map(float, (start, seconds, channel, speed, *self._margin(row))))
+
     def _margin(self, row: int) -> tuple[int, int]:
         before, after = _value(self.silence_before, row, 0), _value(self.silence_after, row, 0)
         return round(before * SAMPLE_RATE), round(after * SAMPLE_RATE)
@@ -169,6 +183,9 @@ class StoredAudio(Clips):
 
     def _whereabouts(self, row: int) -> Whereabouts:
         return super()._whereabouts(row)._replace(name=self.entries[row])
+
+    def _address(self, row: int) -> Hashable:
+        return self.entries[row] or row, self._taken(row)
 
     def _file(self, row: int) -> Sound:
         entry = self.entries[row]

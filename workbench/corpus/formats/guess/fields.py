@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from workbench.arrays import strings
+from workbench.arrays import Strings, strings
 from workbench.corpus.corpus import Corpus
 from workbench.corpus.formats.guess import channels, inputs, targets, times
 from workbench.corpus.formats.guess.names import (
@@ -85,9 +85,16 @@ def describe(
         if starts is not None and (starts > 0).any():
             ids = ids + strings(f"@{at:.10g}" if at > 0 else "" for at in starts.tolist())
         builder.ids = channels.in_ids(builder, ids)
-    used = [*map(manifest.first, (IDS, TARGET_LENGTHS, STARTS, ENDS, RATES)), text, paths, length]
+    used = [*map(manifest.first, (IDS, TARGET_LENGTHS, ENDS, RATES)), text, paths, length]
+    # Without audio, its start may be all that tells a segment from the others of its id.
+    if starts is None or builder.source is not None or not _repeats(builder.ids):
+        used.append(manifest.first(STARTS))
     builder.columns = columns_of(manifest, used)
     return builder
+
+
+def _repeats(ids: Strings | None) -> bool:
+    return ids is not None and len(set(ids.tolist())) < len(ids)
 
 
 def _note_other_audio(builder: CorpusBuilder, manifest: Manifest, options: Options) -> None:
