@@ -147,9 +147,18 @@ def read(
             corpus = _read(path, format, split, options)
     except OSError as error:
         raise WorkbenchError(f"cannot read {error.filename or path}: {error.strerror}") from error
+    _require_items(corpus, corpus.name)
     if frame_shift is not None:
         corpus = _with_frame_shift(corpus, frame_shift)
     return corpus if tokenizer is None else corpus.with_tokenizer(tokenizer)
+
+
+def _require_items(corpus: Corpus, name: object) -> Corpus:
+    if not len(corpus):
+        raise WorkbenchError(
+            f"{name} is empty: it has no items; check that the step that wrote it succeeded"
+        )
+    return corpus
 
 
 def _with_frame_shift(corpus: Corpus, seconds: float) -> Corpus:
@@ -285,8 +294,8 @@ def _read_file(
         format, path = detect(path, options, _suffixes())
     kind = Format(text.read_unknown) if format == UNKNOWN else FORMATS[format or "audio"]
     if kind.read is _read_list or not kind.read.__module__.startswith("workbench."):
-        return kind.read(path, options)  # what it relies on is not watched
-    return indexed(
+        return _require_items(kind.read(path, options), path)  # what it relies on is not watched
+    corpus = indexed(
         str(path),
         (format, options),
         lambda: kind.read(path, options),
@@ -294,3 +303,5 @@ def _read_file(
         allow_commands=options.allow_commands,
         one_of_many=one_of_many,
     )
+    # A writer that splits a corpus into shards may have had nothing left for one of them.
+    return corpus if kind.sharded and one_of_many else _require_items(corpus, path)

@@ -14,9 +14,14 @@ from numpy.typing import NDArray
 
 from workbench.arrays import Floats
 from workbench.errors import WorkbenchError
-from workbench.storage.audio_bytes import HEAD_BYTES, Encoded, Recording, in_memory
-from workbench.storage.audio_bytes import MAX_RATE as MAX_RATE
-from workbench.storage.audio_bytes import MIN_RATE as MIN_RATE
+from workbench.storage.audio_bytes import (
+    HEAD_BYTES,
+    MAX_RATE,
+    MIN_RATE,
+    Encoded,
+    Recording,
+    in_memory,
+)
 from workbench.storage.audio_decoders import recording_of
 from workbench.storage.audio_fast import plain_samples
 from workbench.storage.reading import Span, StoredFile

@@ -163,7 +163,6 @@ def test_espnet_shapes_alone_can_be_planned(put):
     record = {"input": [{"shape": [9, 80]}], "output": [{"shape": ["4", 30]}]}
     corpus = wb.read(put("data.json", json.dumps({"utts": {"u": record}})).parent)
     assert corpus.to_frame().values.tolist() == [["u", 9, 4]]
-    assert len(wb.read(put("empty.json", {"utts": {}}))) == 0
 
 
 def test_espnet_translation(put):

@@ -67,7 +67,7 @@ def test_a_recording_with_a_text_of_its_own_is_one_item_and_says_so(put):
 def test_segments_whose_times_have_unknown_names_are_not_taken_whole_unseen(put, clip):
     whole = wb.read(clip("r.wav", 3)).audio(0)
     path = put("m.csv", "wav,channel,tbeg,tend\nr.wav,A,0,1\nr.wav,A,1,2\n")
-    with pytest.warns(wb.WorkbenchWarning, match='the same audio.*time_columns="tbeg,tend"'):
+    with pytest.raises(wb.WorkbenchError, match=r'the same audio.*time_columns="tbeg,tend"'):
         wb.read(path)
     assert np.array_equal(wb.read(path, time_columns="tbeg,tend").audio(1), whole[16_000:32_000])
     assert 'time_columns="from,to"' in notes(wb.read(put("m.csv", "wav,from,to\nr.wav,1,2\n")))

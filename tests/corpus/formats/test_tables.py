@@ -191,3 +191,8 @@ def test_parts_of_a_recording(put, clip, content):
 def test_a_table_of_sentence_pairs(put):
     corpus = wb.read(put("a.tsv", "source\ttarget\na b c\tx y\n"))
     assert (corpus.unit, corpus.input_lengths[0], corpus.target_lengths[0]) == ("tokens", 3, 2)
+
+
+def test_a_row_of_totals_under_start_and_end_times_is_no_item(put):
+    path = put("a.csv", "id,start,end,text\na,0.5,1.5,yes\nb,2.5,3.5,no\nTotal,3,5,\n")
+    assert wb.read(path).ids.tolist() == ["a", "b"]

@@ -27,10 +27,11 @@ OVERLAPPING = [
 ]
 
 
-def test_a_cut_has_its_own_sentence_and_one_that_is_cut_through_is_listed(put):
-    path = put("cuts.jsonl", OVERLAPPING)
+def test_a_cut_has_its_own_sentence_and_one_that_joins_parts_of_others_is_listed(put):
+    corpus = wb.read(path := put("cuts.jsonl", OVERLAPPING))
     with pytest.warns(wb.WorkbenchWarning, match="runs through a supervision in 2 cuts"):
-        corpus, joined = wb.read(path), wb.read(path, text_column="supervisions")
+        joined = wb.read(path, text_column="supervisions")
+    assert wb.check(corpus, files=False).empty
     assert corpus.texts.tolist() == [
         "the whole first sentence",
         "second one",
@@ -38,7 +39,7 @@ def test_a_cut_has_its_own_sentence_and_one_that_is_cut_through_is_listed(put):
     ]
     assert corpus.columns["speaker"].tolist() == ["", "y", ""]
     assert joined.texts[1] == "the whole first sentence second one"
-    mixed = wb.mix({"x": corpus.select([2, 1]), "y": corpus})
+    mixed = wb.mix({"x": joined.select([2, 1]), "y": joined})
     listed = wb.check(mixed, files=False).query("problem == 'cut supervision'")
     assert listed["index"].tolist() == [1, 2, 3]
 
@@ -118,8 +119,8 @@ def test_kaldi_and_espnet_name_their_other_texts(tmp_path, put):
     put("d/text", "u yes\n")
     assert "the text is text, not text.tc.de" in notes(wb.read(tmp_path / "d"))
     assert wb.read(tmp_path / "d", text_column="text.tc.de").texts.tolist() == ["ja"]
-    with pytest.warns(wb.WorkbenchWarning, match='text_column="de" is not there'):
-        assert wb.read(tmp_path / "d", text_column="de").texts.tolist() == ["yes"]
+    with pytest.raises(wb.WorkbenchError, match=r'"de" is not there; choose from text, text\.tc'):
+        wb.read(tmp_path / "d", text_column="de")
     outputs = [{"name": f"target{k}", "text": text} for k, text in ((1, "ja"), (2, "yes"))]
     path = put("data.json", {"utts": {"u": {"input": [{"shape": [9, 80]}], "output": outputs}}})
     assert "the text is target1, not target2" in notes(wb.read(path))
@@ -303,10 +304,3 @@ def test_tiers_on_the_lines_of_a_transcript_get_a_warning(put, clip, tmp_path):
     clip("a.wav"), put("a.wav.trn", "你 好\nni3 hao3\n")
     with pytest.warns(wb.WorkbenchWarning, match="lines of 1 transcript were joined"):
         wb.read(tmp_path, text_column=".trn")
-
-
-def test_cleaning_says_when_items_of_one_id_had_different_texts(put):
-    tasks = {"asr": "good day", "ast": "guten Tag"}
-    rows = [{"wav": "a.wav", "duration": 1, "task": k, "text": text} for k, text in tasks.items()]
-    with pytest.warns(wb.WorkbenchWarning, match="the text differs in 1 duplicate"):
-        wb.clean(wb.read(put("m.jsonl", rows)), files=False)

@@ -179,9 +179,13 @@ def _split(
 
 def _adds_up(manifest: Manifest) -> bool:
     """Whether the last row is the sum of the others, as a spreadsheet's row of totals is."""
-    name = manifest.first(names.LENGTHS)
-    lengths = manifest.numbers(name, whole=names.LENGTHS[name] != "seconds") if name else None
-    return lengths is not None and bool(np.isclose(np.nansum(lengths[:-1]), lengths[-1], 1e-3))
+    if name := manifest.first(names.LENGTHS):
+        values = manifest.numbers(name, whole=names.LENGTHS[name] != "seconds")
+    elif name := manifest.first(names.ENDS):
+        values = manifest.numbers(name, least=-1)
+    else:
+        return False
+    return bool(np.isclose(np.nansum(values[:-1]), values[-1], 1e-3))
 
 
 def _kept(origin: object, header: Sequence[str], options: Options) -> dict[int, str]:

@@ -28,6 +28,8 @@ def _read(path: Path, target: Path | None, *, doubt: bool) -> Corpus:
             f"{path} has {len(sources)} lines but {target} has {len(targets)}; "
             "parallel text needs one translation on each line, empty ones included"
         )
+    if not sources:
+        raise WorkbenchError(f"{path} is empty: it has no items; write a sentence on each line")
     fields = f"the lines of {path.name}", f"the lines of {target and target.name}"
     corpus = text_corpus(path, sources, targets, fields=fields)
     for file, lines in ((path, sources), (target, targets)) if doubt else ():

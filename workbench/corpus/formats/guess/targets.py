@@ -16,7 +16,7 @@ from workbench.corpus.manifests.builder import CorpusBuilder, alerted, assumed
 from workbench.corpus.manifests.manifest import Manifest, column_key
 from workbench.corpus.manifests.options import Options
 from workbench.corpus.manifests.transcripts import transcript_in
-from workbench.errors import plural, some
+from workbench.errors import WorkbenchError, plural, some
 from workbench.lazy import as_array
 from workbench.messages import Message, Option
 from workbench.progress import progress
@@ -66,7 +66,13 @@ def choice_among(
         return [one_of(taken, others) if taken else could_be_texts(others)] if others else []
     if options.text_column == taken:
         return []
-    # One config may read several formats with the same text_column, so this is no error.
+    if taken and others:
+        raise WorkbenchError(
+            f"{path}: ",
+            Option("text_column", options.text_column),
+            f" is not there; choose from {some(offered, most=12)}",
+        )
+    # One config may read several formats with the same text_column, and here there is no choice.
     said = f"the text is {taken}" if taken else NO_TEXTS
     choices = f"; it could name {some(others, most=12)}" if others else ""
     return [

@@ -13,6 +13,7 @@ from workbench.corpus.manifests.frame_shift import sampled_seconds
 from workbench.corpus.manifests.manifest import Manifest, column_key
 from workbench.corpus.manifests.options import Options
 from workbench.corpus.manifests.sources import Clips, StoredAudio
+from workbench.errors import WorkbenchError
 from workbench.messages import Message, Option
 
 _SAMPLED = 1000
@@ -85,8 +86,18 @@ def note_unused_times(builder: CorpusBuilder, manifest: Manifest, options: Optio
     clips = len(set(zip(files, sides, strict=True)))
     several_texts = len(set(zip(files, sides, texts, strict=True))) >= 2 * clips > 0
     several_texts &= manifest.first(COLUMNS["task"]) is None  # a clip has a text for each task
-    if several_texts or (fix.value and clips < len(files)):
-        said = "several items name the same audio, and each gets all of it; if they are segments, "
+    said = "several items name the same audio"
+    column = manifest.others[starts[0]] if fix.value else None
+    times = files if column is None else map(str, column[:_SAMPLED].tolist())
+    if len(set(zip(files, sides, times, strict=True))) > clips:
+        raise WorkbenchError(
+            f"{manifest}: {said}, but differ in {starts[0]}; if they are segments, pass ",
+            fix,
+            ", and to give each the whole file, pass ",
+            Option("time_columns", "none"),
+        )
+    if several_texts:
+        said += ", and each gets all of it; if they are segments, "
         builder.caution(f"{said}name their start and end with ", fix)
     elif fix.value:
         said = f"each file is taken whole; to cut it from {starts[0]} to {ends[0]}, pass "
