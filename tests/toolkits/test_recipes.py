@@ -453,3 +453,16 @@ def test_exports_follow_the_corpus_s_frame_shift(slow_frames):
     assert setting("speechbrain")["max_batch_length"] == 10
     assert setting("nemo")["bucket_duration_bins"] == [2.06]
     assert setting("fairseq", wb.from_toolkit("lhotse", {"max_duration": 10}))["max_tokens"] == 500
+
+
+def test_a_size_that_only_counts_under_a_missing_config_is_refused():
+    command = "asr_train.py --config lost.yaml --batch_bins 500000"
+    with pytest.raises(wb.WorkbenchError, match=r"cannot find lost\.yaml.*decides its batches"):
+        wb.from_toolkit("espnet2", command)
+
+
+def test_defaults_are_followed_to_any_depth(files):
+    texts = {f"c{k}.yaml": f"defaults: [c{k + 1}]" for k in range(8)}
+    texts["c0.yaml"] += "\nmodel: {train_ds: {batch_size: 4}}"
+    texts["c8.yaml"] = "model: {train_ds: {drop_last: true}}"
+    assert wb.from_toolkit("nemo", files(texts)).drop_last

@@ -10,8 +10,7 @@ from workbench.toolkits.reading.configs import Keys, overridden, read_config, te
 from workbench.toolkits.reading.found import Found
 
 CONFIG_KEYS = ("config_name", "config_path", "config_dir")
-_DEEPEST = 5
-#: Configs that name each other several times would multiply at each level.
+#: Configs that name each other would multiply at each level, or never end.
 _MOST_ENTRIES = 200
 
 
@@ -24,19 +23,14 @@ def config_named(found: Found) -> Any:
 
 def follow_defaults(found: Found, sections: Collection[str]) -> None:
     """Groups that are none of these sections hold no batch keys, and are not looked for."""
-    found.written = _with_defaults(found.written, found, sections, "", _DEEPEST, itertools.count())
+    found.written = _with_defaults(found.written, found, sections, "", itertools.count())
 
 
 def _with_defaults(
-    keys: Keys,
-    found: Found,
-    sections: Collection[str],
-    group: str,
-    depth: int,
-    entries: Iterator[int],
+    keys: Keys, found: Found, sections: Collection[str], group: str, entries: Iterator[int]
 ) -> Keys:
     place = (*filter(None, group.split("/")), "defaults")
-    if place not in keys or not isinstance(keys[place].value, list) or not depth:
+    if place not in keys or not isinstance(keys[place].value, list):
         return keys
     defaults = keys[place]
     found.use(defaults)
@@ -66,6 +60,6 @@ def _with_defaults(
         everywhere = first == "_global_" or "@package _global_" in text_of(path)
         within = "" if everywhere else package.replace(".", "/") or folder
         inner = read_config(path, tuple(filter(None, within.split("/"))))
-        inner = _with_defaults(inner, found, sections, within, depth - 1, entries)
+        inner = _with_defaults(inner, found, sections, within, entries)
         merged = overridden(merged, inner)
     return overridden(merged, keys)

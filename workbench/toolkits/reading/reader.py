@@ -73,11 +73,9 @@ class Reader:
         found.written = resolved(found.written)
         require_own(found, self.kind.toolkit)
         self._pick(found, found.keywords)
-        if found.missing and all(found.get(name) is None for name in self.sizes):
-            raise WorkbenchError(
-                f"cannot find {found.missing[0]}, which the setting names and which decides its "
-                "batches; pass config= with its path"
-            )
+        sizes = {name for name in self.sizes if found.get(name) is not None}
+        if found.missing and not sizes:
+            raise _config_needed(found)
         found.cautions += [
             f"cannot find {name}, so {self.kind.title}'s defaults stand in for its keys; "
             "pass config= with its path"
@@ -86,7 +84,11 @@ class Reader:
         self.settle(found)
         settle_ranks(found, world_size)
         self._leave_the_rest(found)
-        return self._built(found)
+        strategy = self._built(found)
+        # Such a size only counts under other keys, so those must be in the config.
+        if found.missing and sizes <= strategy._ignored():
+            raise _config_needed(found)
+        return strategy
 
     def _follow_config(self, found: Found, given: Any) -> None:
         named = self.config_named(found)
@@ -205,3 +207,10 @@ class Reader:
                 "pass the nearest of the keys above as a keyword"
             ) from error
         return strategy._with_record([*found.rows, *rows], found.cautions)
+
+
+def _config_needed(found: Found) -> WorkbenchError:
+    return WorkbenchError(
+        f"cannot find {found.missing[0]}, which the setting names and which decides its "
+        "batches; pass config= with its path"
+    )
