@@ -180,7 +180,7 @@ def test_a_users_dataset_with_overrides_subsets_and_named_sets(tmp_path, monkeyp
     assert job.corpus.input_lengths.tolist() == [25, 21, 22]
     assert {name: len(one.corpus) for name, one in job.sets.items()} == {"near": 11, "far": 2}
     assert list(wb.Run(tmp_path).scores) == ["near", "far"]
-    job = prepare_evaluation(tmp_path, None, None, "test-clean", None, None)
+    job = prepare_evaluation(tmp_path, None, None, "test-clean", None, {"test.dataset": "mine"})
     assert len(job.sets["test"].corpus) == 119
 
 

@@ -2,7 +2,6 @@
 
 import importlib
 import json
-import shutil
 import sys
 from pathlib import Path
 
@@ -206,5 +205,3 @@ def test_a_resume_with_changed_code_is_refused_until_it_is_allowed(tmp_path, spe
     train(4, mended)
     with pytest.warns(wb.WorkbenchWarning), pytest.raises(wb.WorkbenchError, match="do not fit"):
         train(5, edited("return 4", "return 5"), allow_changed_code=True)
-    shutil.rmtree(tmp_path / "run/checkpoints")
-    assert train(1, edited("GAIN = 2", "GAIN = 9")).model.updates == 1

@@ -85,7 +85,7 @@ def test_modes_from_the_command_line(root, tmp_path, capsys):
     evaluate = ["evaluate", str(out), "--data", str(root), "--out", str(tmp_path / "hyp")]
     assert main([*evaluate, "--mode", "test-other"]) == 0
     assert len((tmp_path / "hyp").read_text().splitlines()) == 4
-    with pytest.warns(wb.WorkbenchWarning, match="train-clean-100.*scored as one set"):
+    with pytest.raises(wb.WorkbenchError, match=r"train-clean-100.*would be scored too"):
         wb.evaluate(out, root)
     train = ["train", str(config), "--train", str(root), "--out", str(out), "--mode"]
     capsys.readouterr()

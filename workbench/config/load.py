@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from workbench.config import efficient_conformer
+from workbench.config.rights import drop_permissions, mark_datasets
 from workbench.config.schema import VERSION, Config, Data, convert
 from workbench.errors import WorkbenchError, suggest
 from workbench.files import PathLike, bundled, require_version
@@ -96,13 +97,13 @@ def _presets() -> Keys:
 
 
 def _keys_of(source: ConfigLike, depth: int = 0) -> Keys:
-    folder = Path()
+    file = None
     if isinstance(source, Config):
         keys: Keys = msgspec.to_builtins(source)
     elif isinstance(source, Mapping):
         keys = copy.deepcopy(dict(source))
     elif (path := Path(source).expanduser()).is_file():
-        keys, folder = _read_file(path), path.parent
+        keys, file = _read_file(path), path
     else:
         names = {name.lower(): name for name in _presets()}
         if (name := names.get(str(source).lower())) is None:
@@ -115,12 +116,16 @@ def _keys_of(source: ConfigLike, depth: int = 0) -> Keys:
     for section in _SECTIONS:  # YAML reads a heading with no keys as null
         if keys.get(section, ...) is None:
             del keys[section]
-    if (base := keys.pop("extends", None)) is None:
-        return keys
-    if depth > 20:
-        raise WorkbenchError(f"config {base!r} extends itself")
-    beside = folder / str(base)
-    return _merge(_keys_of(beside if beside.is_file() else str(base), depth + 1), keys)
+    if (base := keys.pop("extends", None)) is not None:
+        if depth > 20:
+            raise WorkbenchError(f"config {base!r} extends itself")
+        beside = (file.parent if file else Path()) / str(base)
+        keys = _merge(_keys_of(beside if beside.is_file() else str(base), depth + 1), keys)
+    if file:
+        drop_permissions(keys)
+        if any((place.parent / "run.json").exists() for place in (file, file.resolve())):
+            mark_datasets(keys, confirmed=False)
+    return keys
 
 
 def _read_file(path: Path) -> Keys:

@@ -272,7 +272,7 @@ class Config(Section, frozen=True):
     keep_epochs: Whole = 5
     max_restarts: Whole = 3
     stall_seconds: Annotated[float, Meta(ge=1)] | None = 600.0
-    #: Resume although the code of a user's own model has changed.
+    #: Resume or open a run although the code of a user's own model has changed.
     allow_changed_code: bool = False
     model: Model = Model()
     tokenizer: Tokens = Tokens()

@@ -94,6 +94,13 @@ def unread_ids(path: Path) -> list[str]:
     return [] if stored is None else msgspec.json.decode(stored["unread"].data, type=list[str])
 
 
+def has_other_tokens(corpus: Corpus, path: Path) -> bool:
+    """Whether any item is not the stored one. Without the file, that cannot be told."""
+    stored = _unpacked(path) or {}
+    marks = _marks(corpus)
+    return any(not np.array_equal(marks[name], stored[name]) for name in marks.keys() & stored)
+
+
 def _marks(corpus: Corpus) -> dict[str, NDArray[Any]]:
     """By which an item is known again: its input's length, and its tokens' count and a sum."""
     marks: Arrays = {"input_lengths": corpus.input_lengths}
@@ -115,7 +122,7 @@ class WithGaps(Corpus):
     former_digest: str
 
     @classmethod
-    def of(cls, corpus: Corpus, path: Path) -> "WithGaps | None":
+    def of(cls, corpus: Corpus, path: Path, digest: str) -> "WithGaps | None":
         """None unless it differs from the stored items only by having lost or damaged some."""
         if (stored := _unpacked(path)) is None:
             return None
@@ -137,7 +144,7 @@ class WithGaps(Corpus):
         whole = corpus.select(found.clip(0))
         fields = {field.name: getattr(whole, field.name) for field in dataclasses.fields(whole)}
         fields |= {name: stored.get(name) for name in ("input_lengths", "target_lengths")}
-        fields |= {"_ids": strings(ids), "former_digest": str(stored["digest"])}
+        fields |= {"_ids": strings(ids), "former_digest": digest}
         if mixture:
             fields["_mixture"] = dataclasses.replace(mixture, members=stored["members"])
         return cls(**fields, lost=frozenset(np.flatnonzero(lost).tolist()))

@@ -190,6 +190,10 @@ class Tokenizer(ABC):
         """What `save` writes. Of a subclass that is its tokens and ids, and none of its code."""
         return self._as_json("own", name=self._family, fingerprint=self.fingerprint)
 
+    def with_spelt_ids(self) -> "Tokenizer":
+        # With the special ids that its tokens' spellings give, as a file of version 1 has them.
+        return self
+
     def _as_json(self, kind: str, **more: Any) -> bytes:
         saved = {"version": 2, "kind": kind, "tokens": self.tokens}
         return json.dumps(saved | {"special": self.special_ids._asdict()} | more).encode()
@@ -220,12 +224,7 @@ def from_vocabulary(vocabulary: Vocabulary) -> Tokenizer:
 
 
 def with_spelt_ids(tokenizer: Tokenizer) -> Tokenizer:
-    """The tokenizer as version 1 took it, with special ids that go by their spellings alone."""
-    if isinstance(tokenizer, _Vocabulary):
-        return _Vocabulary(tokenizer.tokens, tokenizer._kind)
-    if isinstance(tokenizer, _SentencePiece):
-        return _SentencePiece(tokenizer.to_bytes(), declared=False)
-    return tokenizer
+    return tokenizer.with_spelt_ids()
 
 
 def from_saved(path: PathLike, saved: dict[str, Any]) -> Tokenizer:
@@ -343,8 +342,11 @@ class _Vocabulary(Tokenizer):
         text = (" " if self._kind == "word" else "").join(self.tokens[i] for i in self._real(ids))
         return text.replace(WORD_START, " ").strip() if self._kind == "piece" else text
 
+    def with_spelt_ids(self) -> Tokenizer:
+        return _Vocabulary(self.tokens, self._kind)
+
     def to_bytes(self) -> bytes:
-        if self.special_ids != with_spelt_ids(self).special_ids:
+        if self.special_ids != self.with_spelt_ids().special_ids:
             return self._as_json(self._kind)
         saved = {"version": 1, "kind": self._kind, "tokens": self.tokens}
         return json.dumps(saved, ensure_ascii=False).encode()
@@ -396,6 +398,9 @@ class _SentencePiece(Tokenizer):
 
     def decode(self, ids: Iterable[int]) -> str:
         return str(self._processor.decode([i for i in self._real(ids) if i != self.unknown]))
+
+    def with_spelt_ids(self) -> Tokenizer:
+        return _SentencePiece(self._model, declared=False)
 
     def to_bytes(self) -> bytes:
         return self._model

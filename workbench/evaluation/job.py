@@ -97,6 +97,12 @@ def evaluation_of(
     if checkpoint is not None and not folder:
         raise WorkbenchError(f"{config.name} is no run folder, so it has no checkpoints")
     if isinstance(data, str | Path) and not mode and len(splits := splits_in(str(data))) > 1:
+        if any(split.startswith("train") for split in splits):
+            raise WorkbenchError(
+                f"{data} holds {', '.join(splits)}, so its training data would be scored too; "
+                "name one split's folder, or pick one with ",
+                Option("mode"),
+            )
         warn(
             f"all of {', '.join(splits)} in {data} are scored as one set; ",
             Option("mode"),

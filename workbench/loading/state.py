@@ -9,6 +9,7 @@ import msgspec
 from workbench.batching.plan import EpochPart, Plan
 from workbench.errors import WorkbenchError
 from workbench.files import require_version
+from workbench.migrations.digests import is_same_corpus
 
 VERSION = 1
 
@@ -64,6 +65,8 @@ def position_in(
         raise WorkbenchError(f"the loader state is damaged: its options lack {missing[0]}")
     then = {"corpus": saved.corpus, "strategy": saved.strategy, **saved.options}
     now = {"corpus": _corpus(plan), "strategy": repr(plan.strategy), **_options(plan)}
+    if is_same_corpus(saved.corpus, now["corpus"]):
+        del then["corpus"]
     for name, value in then.items():
         if value != now.get(name):
             which = _changed_arguments(saved, plan) if name == "strategy" else ""

@@ -1,4 +1,4 @@
-"""Digests of a user's model code, by which a resume tells an edit that matters from a comment."""
+"""Digests of a user's model code, by which a run tells an edit that matters from a comment."""
 
 import ast
 import contextlib
@@ -17,6 +17,7 @@ import types
 import zlib
 from argparse import Namespace
 from collections.abc import Iterator
+from importlib.machinery import SourceFileLoader
 from typing import Any
 
 import cloudpickle
@@ -30,6 +31,7 @@ from workbench.models.functions import (
     containers_filled,
     globals_read,
     instructions_of,
+    is_defined_by,
     names_in,
     operands,
     syntax_of,
@@ -74,15 +76,50 @@ def digests_for_ranks(model: Any) -> dict[str, str]:
 
 
 def name_and_digest(model: Any) -> str:
-    """Of its own methods' text, which is all that a run folder without `code_digests` has."""
-    owner, parts = _owner(model), []
-    for member in vars(owner).values() if inspect.isclass(owner) else [owner]:
-        if inspect.isfunction(member):
-            try:
-                parts.append(inspect.getsource(member))
-            except OSError:
-                parts.append(member.__code__.co_code.hex())
-    return f"{owner.__name__} with digest {short_digest(''.join(parts))}"
+    return str(_owner(model).__name__)
+
+
+def outdated_modules(model: Any) -> list[str]:
+    """The user's modules whose functions in this process are not those that their files define."""
+    outdated = set()
+    for function in _Walk(model, {}).functions:
+        name, loader = function.__globals__["__name__"], function.__globals__.get("__loader__")
+        file = function.__code__.co_filename
+        if type(loader) is SourceFileLoader and name != "__main__" and loader.path == file:
+            with contextlib.suppress(OSError):  # without the file, its instructions are compared
+                if not is_defined_by(loader.get_data(file), function.__code__):
+                    outdated.add(name)
+    return sorted(outdated)
+
+
+def attributes_of(model: Any) -> dict[str, str]:
+    """By name, the plain values that a module and its layers were made with.
+
+    An attribute that any method but ``__init__`` assigns is state, and is left out.
+    """
+    if not isinstance(model, nn.Module):
+        return {}
+    found = {}
+    for path, layer in model.named_modules(prefix=type(model).__name__):
+        kind: Any = type(layer)
+        state = _assigned_later(kind)
+        for name, value in vars(layer).items():
+            values = value if isinstance(value, tuple) else [value]
+            is_plain = all(isinstance(one, bool | int | float | str) for one in values)
+            if is_plain and name not in state and not name.startswith("_"):
+                found[f"{path}.{name}"] = repr(value)
+    return found
+
+
+@functools.lru_cache(256)
+def _assigned_later(kind: type) -> set[str]:
+    methods = (
+        inspect.unwrap(member)
+        for base in kind.__mro__
+        for name, member in vars(base).items()
+        if inspect.isfunction(member) and name not in ("__init__", "__setstate__")
+    )
+    return {name for method in methods for name in operands(method.__code__, "STORE_ATTR")}
 
 
 def _owner(model: Any) -> Any:
@@ -94,6 +131,7 @@ class _Walk:
         self.sources = sources
         #: Of the user's own modules that it has reached.
         self.files: set[str] = set()
+        self.functions: list[types.FunctionType] = []
         self._found: dict[str, set[str]] = {}
         self._seen: dict[int, object] = {}
         self._model, self._home = model, str(_owner(model).__module__).partition(".")[0]
@@ -186,6 +224,7 @@ class _Walk:
 
     def _function(self, function: types.FunctionType) -> None:
         code, name = function.__code__, _name(function)
+        self.functions.append(function)
         syntax = syntax_of(code, self.sources)
         self._note(name, instructions_of(code) if syntax is None else ast.unparse(syntax))
         self._filled.update(() if syntax is None else containers_filled(syntax, code.co_varnames))

@@ -69,6 +69,16 @@ def instructions_of(code: types.CodeType) -> str:
     return repr([_instruction(step) for step in steps if step.opname != "NOP"])
 
 
+def is_defined_by(source: bytes, code: types.CodeType) -> bool:
+    """Whether a file with this text defines the function, at the line where it was found."""
+    try:
+        module = compile(source, code.co_filename, "exec", dont_inherit=True)
+    except SyntaxError:
+        return False
+    in_place = (one for one in _nested(module) if one.co_firstlineno == code.co_firstlineno)
+    return any(instructions_of(one) == instructions_of(code) for one in in_place)
+
+
 def _instruction(step: dis.Instruction) -> tuple[str, str]:
     if isinstance(step.argval, types.CodeType):
         return step.opname, ""

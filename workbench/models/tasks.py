@@ -39,7 +39,7 @@ Sides = tuple[Strings | None, Strings | None]
 class Builder(ABC):
     """Where a task's model comes from: its config, an earlier run, or the user's own code."""
 
-    #: Any other text means that a run folder cannot rebuild it.
+    #: The name of the user's own class or function.
     code = BUILT_IN
     #: Whether the config describes the model's layers, and so its output lengths.
     follows_config = True
@@ -48,9 +48,10 @@ class Builder(ABC):
     #: Whether a user's own model says that it takes a `PackedBatch`.
     takes_packed = False
 
-    def code_digests(self) -> dict[str, str]:
-        """What a resumed run compares: a digest of each part of the user's code, by name."""
-        return {}
+    @property
+    def own(self) -> Any:
+        """The user's own class, function or module, without which a run cannot rebuild it."""
+        return None if self.code == BUILT_IN else vars(self)["_model"]
 
     def files(self) -> dict[str, bytes]:
         """By name, what a run folder needs beside a checkpoint to build the model again."""
@@ -126,6 +127,9 @@ class Task:
         if self.builder.follows_config or self.builder.takes_packed:
             return None
         return "it does not say that its loss(batch) takes them, with takes_packed = True"
+
+    def require_sound_start(self) -> None:
+        """Refuse settings for a new run that would damage the model."""
 
     def require_decodable(self, corpus: Corpus) -> None:
         """Refuse a set to be scored that holds what the model cannot take."""

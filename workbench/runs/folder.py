@@ -17,21 +17,27 @@ from msgspec.structs import replace
 
 from workbench import __version__
 from workbench.config.load import load_config
-from workbench.config.schema import Config
+from workbench.config.rights import drop_permissions, mark_datasets
+from workbench.config.schema import Config, convert
 from workbench.corpus.tokenizer import Tokenizer
 from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError, some
 from workbench.features.cmvn import CMVN
 from workbench.files import PathLike, require_version, write_whole
-from workbench.messages import Option, Settings
+from workbench.messages import Option
+from workbench.migrations import runs as migrations
+from workbench.migrations.digests import is_same_corpus
 from workbench.models.build import task_of
 from workbench.models.tasks import BUILT_IN, Task
 from workbench.runs.crash import Crash
+from workbench.runs.own_code import CODE, require_as_trained
 from workbench.runs.records import Record, RecordFile
 
 #: Of the folder as a whole: its file names, run.json, status.json and metrics.jsonl.
 VERSION = 1
-_CODE = "the model's code"
+CORPUS = "the corpus"
+#: Settings that only name something. What they name is compared when a job is prepared.
+_NAMES = (CODE, "model.pretrained", "model.revision")
 _FROM_WEIGHTS = ". A new run can start from a sound checkpoint, as model=wb.load_model(folder, ...)"
 _LOST = ". If the corpus has only lost items, skip them with a higher data.max_bad_share"
 _LONGER = ". The OneCycle and Linear schedules are shaped by epochs"
@@ -60,8 +66,8 @@ class RunIdentity(NamedTuple):
 
     config: Config
     settings: dict[str, str]
-    #: By name, the digests of the code of a user's own model.
-    code: dict[str, str]
+    #: What else run.json says of the model and the corpus, by key.
+    descriptions: dict[str, Any]
     #: In padded input. Evaluation's batches are no larger, so they fit too.
     largest_batch: int
     #: For a new run; and those that a resumed one writes too.
@@ -109,10 +115,29 @@ class RunFolder:
         """The weights after so many epochs, oldest first."""
         return _numbered(self.path / "epochs", "epoch")
 
+    def results(self) -> list[Path]:
+        """The files of weights other than checkpoints."""
+        return [*filter(Path.exists, (self.best, self.average)), *self.epochs().values()]
+
+    def prunable(self, files: dict[int, Path]) -> dict[int, Path]:
+        """Without those that were there when a resume lowered the number to keep."""
+        spared = self.read_record()["spared"]
+        return {number: path for number, path in files.items() if path.name not in spared}
+
+    def cannot_go_on(self) -> WorkbenchError:
+        """For a run that has results, but no checkpoint."""
+        names = [path.name for path in (*self.results(), self.metrics)]
+        return WorkbenchError(
+            f"{self.path} has no checkpoint left to go on from, and a new run would overwrite its "
+            f"{some(names)}; remove the whole folder, or choose another ",
+            Option("out"),
+            _FROM_WEIGHTS if self.results() else "",
+        )
+
     @property
     def started(self) -> bool:
         """Whether it holds weights, or the metrics of a run that reached its end."""
-        weights = self.checkpoints() or self.epochs() or self.best.exists() or self.average.exists()
+        weights = self.checkpoints() or self.results()
         ended = weights or any(row.get("progress") == 1 for row in self.read_metrics())
         return self.record.is_file() and bool(ended)
 
@@ -124,12 +149,13 @@ class RunFolder:
             )
         record = _read_json(self.record, "restore it from a copy; the run cannot go on without it")
         require_version(self.record, record.get("version"), VERSION)
-        return record
+        return migrations.record(record)
 
     def read_config(self, overrides: Mapping[str, Any] | None = None) -> Config:
         self.read_record()
         fix = "launch the run again with its original config and data, which writes it anew"
-        return load_config(_read_json(self.config, fix), overrides)
+        _read_json(self.config, fix)
+        return load_config(self.config, overrides)
 
     def read_task(self, model: Any = None, overrides: Mapping[str, Any] | None = None) -> Task:
         """For the run's weights. `model` is the user's own, whose code is not stored."""
@@ -140,6 +166,7 @@ class RunFolder:
                 f"{self.path} was trained with another tokenizer than that of {given.name}; "
                 "leave model= out, or pass the model that was launched"
             )
+        require_as_trained(self.read_record(), task, self.path)
         return task
 
     def read_status(self) -> dict[str, Any]:
@@ -165,6 +192,8 @@ class RunFolder:
         try:
             launch = msgspec.json.decode(self.launch.read_bytes(), type=Launch)
         except (OSError, msgspec.DecodeError):
+            with contextlib.suppress(WorkbenchError):
+                return Launch(**migrations.launch(self.read_config(), self.read_metrics()))
             return Launch()
         require_version(self.launch, launch.version, Launch().version)
         return launch
@@ -179,8 +208,8 @@ class RunFolder:
 
     def read_own_model(self) -> str | None:
         """The name of the user's class or function, whose code is not stored."""
-        code: str = self.read_record()["identity"][_CODE]
-        return None if code == BUILT_IN else code.partition(" ")[0]
+        name: str = self.read_record()["identity"][CODE]
+        return None if name == BUILT_IN else name
 
     def read_model_name(self) -> str:
         config = self.read_config()
@@ -254,46 +283,52 @@ class RunFolder:
                     Option("out"),
                 )
         elif self.started:
-            then, now = self.read_record()["identity"], identity.settings
-            own = BUILT_IN not in (then[_CODE], now[_CODE])  # which is compared by its parts
-            changed = [k for k in then if now.get(k) != then[k] and not (own and k == _CODE)]
-            changes = [f"{k} was {then[k]}, now {now.get(k)}" for k in changed]
-            if changes:
-                same_model = not any(key.startswith(("model.", _CODE)) for key in changed)
-                more = f" (and {len(changes) - 3} more changes)" if len(changes) > 3 else ""
-                raise WorkbenchError(
-                    f"{self.path} holds a different run: {'; '.join(changes[:3])}{more}. "
-                    "Resume it with the same settings, or choose another ",
-                    Option("out"),
-                    _LOST if changed == ["the corpus"] else "",
-                    _FROM_WEIGHTS if same_model else "",
-                    _LONGER if "epochs" in changed else "",
-                )
-            if (edits := self.edits(identity)) and not identity.config.allow_changed_code:
-                raise WorkbenchError(
-                    f"the model's code has changed since the run in {self.path} began, {edits}. "
-                    "To go on from its weights with the new code, pass ",
-                    Settings({"allow_changed_code": True}),
-                    "; to start afresh, choose another ",
-                    Option("out"),
-                )
+            self._require_same_settings(identity.settings)
 
-    def edits(self, identity: RunIdentity) -> str:
-        """The parts of a user's model that are not those which made the checkpoints."""
-        if not (self.record.is_file() and self.checkpoints()):
-            return ""
-        record, now = self.read_record(), identity.code
-        if (then := record.get("code")) is None:
-            same = record["identity"][_CODE] == identity.settings[_CODE]
-            return "" if same else "in the text of its methods"
-        names = sorted(name for name in then.keys() | now.keys() if then.get(name) != now.get(name))
-        return f"in {some(names)}" if names else ""
+    def require_checkpoint(self) -> None:
+        if self.started and not self.checkpoints():
+            raise self.cannot_go_on()
+
+    def _require_same_settings(self, now: dict[str, str]) -> None:
+        then = self.read_record()["identity"]
+        if is_same_corpus(then[CORPUS], now[CORPUS]):
+            then[CORPUS] = now[CORPUS]
+        changed = [key for key in then if now.get(key) != then[key] and key not in _NAMES]
+        if not changed:
+            return
+        changes = [f"{key} was {then[key]}, now {now.get(key)}" for key in changed]
+        same_model = not any(key.startswith("model.") for key in changed)
+        more = f" (and {len(changes) - 3} more changes)" if len(changes) > 3 else ""
+        raise WorkbenchError(
+            f"{self.path} holds a different run: {'; '.join(changes[:3])}{more}. "
+            "Resume it with the same settings, or choose another ",
+            Option("out"),
+            _LOST if changed == [CORPUS] else "",
+            _FROM_WEIGHTS if same_model else "",
+            _LONGER if "epochs" in changed else "",
+        )
+
+    def _kept_under_higher_limits(self, now: Config) -> list[str]:
+        """Lowering a limit says how many to keep from now on, and deletes nothing."""
+        before = None
+        with contextlib.suppress(WorkbenchError):  # it is about to be written anew
+            before = self.read_config()
+        kept: list[Path] = []
+        if before is None or now.keep_epochs < before.keep_epochs:
+            kept += self.epochs().values()
+        if before is None or now.keep_checkpoints < before.keep_checkpoints:
+            kept += self.checkpoints().values()
+        return [path.name for path in kept]
 
     def take(self, identity: RunIdentity) -> None:
         """Write what describes the job. The caller holds the lock."""
+        self.require_checkpoint()
         self.require_room_for(identity)
         if self.started:
             record, files = self.read_record(), {}
+            record["identity"] |= {key: identity.settings[key] for key in (*_NAMES, CORPUS)}
+            spared = {*record["spared"], *self._kept_under_higher_limits(identity.config)}
+            record["spared"] = sorted(spared)
         else:
             self.bad_items.unlink(missing_ok=True)
             shutil.rmtree(self.pretrained, ignore_errors=True)  # of a launch that saved nothing
@@ -303,22 +338,20 @@ class RunFolder:
                 "largest_batch": identity.largest_batch,
                 "versions": {"python": platform.python_version(), "batch-workbench": __version__}
                 | {name: importlib.metadata.version(name) for name in ("torch", "numpy")},
+                "spared": [],
             }
             files = identity.files
-        if record.get("code") != identity.code:
-            record["identity"][_CODE], record["code"] = identity.settings[_CODE], identity.code
-            write_whole(self.record, json.dumps(record, indent=1, ensure_ascii=False))
+        record |= identity.descriptions
+        write_whole(self.record, json.dumps(record, indent=1, ensure_ascii=False))
         for path, content in (files | identity.kept).items():
             if isinstance(content, bytes):
                 write_whole(path, content)
             else:
                 content.save(path)
-        # These hold for one launch, so that a later edit is noticed again, and so that whoever
-        # opens the folder runs no remote code unasked.
-        model = replace(identity.config.model, trust_remote_code=False)
-        config = msgspec.json.encode(
-            replace(identity.config, allow_changed_code=False, model=model)
-        )
+        keys = msgspec.json.decode(msgspec.json.encode(identity.config))
+        drop_permissions(keys)
+        mark_datasets(keys, confirmed=True)  # whoever reads the file marks them again
+        config = msgspec.json.encode(convert(keys, Config))
         write_whole(self.config, msgspec.json.format(config, indent=1))
         saved = max(self.checkpoints(), default=0)
         self.write_launch(replace(identity.launch, time=time.time(), resumed_from=saved))

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from workbench.migrations import runs as migrations
 from workbench.runs.folder import RunFolder
-from workbench.units import USUAL_SHIFT
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 Row = dict[str, Any]
 _COLUMNS = (
     *("step", "epoch", "progress", "seconds", "ranks", "rate"),
-    *("loss", "frames_per_second", "padding", "wait_seconds"),
+    *("loss", "frames_per_second", "padding", "wait_seconds", "skipped"),
 )
 #: By the unit of a corpus's lengths, the column that counts the input so far.
 SEEN = {"frames": "hours_seen", "tokens": "tokens_seen"}
@@ -22,29 +22,23 @@ def metrics_table(folder: RunFolder) -> "pd.DataFrame":
     """Its ``attrs["folder"]`` lets a plot look up the run's settings."""
     import pandas as pd
 
-    rows, unit = folder.read_metrics(), folder.read_unit()
+    unit = folder.read_unit()
+    rows = metrics_rows(folder, unit)
     by_step: dict[int, Row] = {}
-    for row in with_data_seen(rows, unit):
+    for row in rows:
         by_step.setdefault(row["step"], {}).update(row)
     scores = last_scores(rows)
     # A run's last row has neither loss nor scores if its updates were all skipped.
     measured = [row for row in by_step.values() if "loss" in row or row.keys() & scores.keys()]
-    skipped = ["skipped"] if not rows or "skipped" in rows[-1] else []  # not in earlier releases
-    table = pd.DataFrame(measured, columns=[*_COLUMNS, *skipped, SEEN[unit], *scores])
+    columns = migrations.metric_columns([*_COLUMNS, SEEN[unit], *scores], rows)
+    table = pd.DataFrame(measured, columns=columns)
     table.attrs["folder"] = str(folder.path)
     return table
 
 
-def with_data_seen(rows: Iterable[Row], unit: str) -> list[Row]:
-    """The rows of earlier releases lack that count, which follows from their speed and time."""
-    column, scale = SEEN[unit], USUAL_SHIFT / 3600 if unit == "frames" else 1
-    whole, seen, seconds, speed = [], 0.0, 0.0, 0.0
-    for row in rows:
-        speed = row.get("frames_per_second") or speed
-        seen = row.get(column, seen + speed * (row["seconds"] - seconds) * scale)
-        seconds = row["seconds"]
-        whole.append(row | {column: seen})
-    return whole
+def metrics_rows(folder: RunFolder, unit: str) -> list[Row]:
+    """Each with the count of the data seen."""
+    return migrations.metrics(folder.read_metrics(), SEEN[unit])
 
 
 def last_scores(rows: Iterable[Row]) -> Row:

@@ -9,7 +9,7 @@ import msgspec
 
 from workbench.errors import WorkbenchError
 from workbench.runs.folder import RunFolder
-from workbench.runs.history import SEEN, with_data_seen
+from workbench.runs.history import metrics_rows
 from workbench.runs.output import log_line
 from workbench.runs.tensorboard import Events
 from workbench.units import format_seconds
@@ -34,7 +34,7 @@ class MetricsLog:
 
     def __init__(self, folder: RunFolder, size: int, unit: str, tensorboard: bool) -> None:
         path = folder.metrics
-        self._folder, self._path, self._unit = folder, path, unit
+        self._path, self._unit = path, unit
         self.size = min(size, path.stat().st_size) if path.exists() else 0
         self._sums: dict[str, float] = collections.defaultdict(float)
         self._printed = -math.inf
@@ -42,12 +42,7 @@ class MetricsLog:
         self._append(b"")
         self._events = None
         if tensorboard:
-            self._events = Events(folder.tensorboard, with_data_seen(folder.read_metrics(), unit))
-
-    def data_seen_by(self, seconds: float) -> float:
-        """For a checkpoint of an earlier release, which has the time but not this count."""
-        rows = with_data_seen([*self._folder.read_metrics(), {"seconds": seconds}], self._unit)
-        return float(rows[-1][SEEN[self._unit]])
+            self._events = Events(folder.tensorboard, metrics_rows(folder, unit))
 
     def close(self) -> None:
         if self._events:

@@ -1,8 +1,9 @@
 """Averaging the weights of a run's last epochs."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -32,13 +33,14 @@ def average(
     exponential: bool,
     train: Corpus | None,
     custom: ModelLike | None,
+    overrides: Mapping[str, Any] | None = None,
 ) -> Path:
-    task, kept = folder.read_task(custom), folder.epochs()
+    task, kept = folder.read_task(custom, overrides), folder.epochs()
     if not kept:
         raise WorkbenchError(
             f"{folder.path} has nothing to average: no epoch has ended, or keep_epochs is 0"
         )
-    chosen = sorted(kept if epochs is None else set(epochs))
+    chosen = last_epochs(folder) if epochs is None else sorted(set(epochs))
     if not chosen or not kept.keys() >= set(chosen):
         raise WorkbenchError(
             f"cannot average epochs {chosen}: {folder.path} keeps the weights after epochs "
@@ -57,6 +59,11 @@ def average(
     made = {"epochs": chosen, "last_epoch": max(kept)}
     checkpoints.save(folder.average, {"model": model.state_dict()} | made)
     return folder.average
+
+
+def last_epochs(folder: RunFolder) -> list[int]:
+    """Those that are averaged by default. Far earlier ones may be left from a higher limit."""
+    return list(folder.epochs())[-folder.read_config().keep_epochs :]
 
 
 @torch.no_grad()

@@ -87,6 +87,13 @@ def listing_of_unread(corpus: Corpus, items: Ints, data: Data, file: Path) -> di
             corpus.features(i)
         except Exception as error:
             causes[i] = cause_of(error)
+    if causes and data.bad_items == "error":
+        first, cause = next(iter(causes.items()))
+        raise WorkbenchError(
+            f"{len(causes):,} of the {len(corpus):,} items of {corpus.name} cannot be read, "
+            f"such as {corpus.ids[first]}: {cause}; ",
+            SKIPPING,
+        )
     _require_few(corpus, data, len(causes), causes)
     return {file: "".join(_lines(corpus, "train", causes, 0)).encode()} if causes else {}
 

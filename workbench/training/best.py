@@ -9,6 +9,7 @@ from workbench.files import short_digest, write_whole
 from workbench.messages import Option
 from workbench.models.scores import SCORERS
 from workbench.runs.folder import RunFolder
+from workbench.training import checkpoints
 from workbench.training.job import Job
 
 
@@ -43,17 +44,30 @@ class Best:
         # Without lengths, which change when a clip is lost.
         return cls(name, short_digest("\n".join(text for one in columns for text in one.tolist())))
 
-    def restore(self, state: dict[str, Any] | None, folder: RunFolder | None) -> None:
-        """Only rank 0 has the folder."""
-        if state and (state["name"], state["corpus"]) == (self.name, self.corpus):
+    def restore(self, state: dict[str, Any] | None, folder: RunFolder | None, step: int) -> None:
+        """From the checkpoint of update `step`. Only rank 0 has the folder."""
+        is_same_search = state and (state["name"], state["corpus"]) == (self.name, self.corpus)
+        if state and is_same_search:
             vars(self).update(state)
-        elif state and state["value"] is not None and folder and folder.best.exists():
-            if not (copy := folder.best.with_stem(f"best-{state['step']}")).exists():
-                write_whole(copy, folder.best.read_bytes())
-            warn(
-                f"the best {state['name']} so far, {state['value']:.4g}, is of another score or "
-                f"other data, so the search starts anew; those weights are kept as {copy.name}"
-            )
+        if not (folder and folder.best.exists()):
+            return
+        try:
+            best = checkpoints.load(folder.best)
+        except checkpoints.DamagedError:
+            return
+        if best["step"] > step:
+            cause = "later than the checkpoint that the run goes on from"
+        elif state and state["value"] is not None and not is_same_search:
+            cause = "of another score or other data, so the search starts anew"
+        else:
+            return
+        copy = folder.best.with_stem(f"best-{best['step']}")
+        if not copy.exists():
+            write_whole(copy, folder.best.read_bytes())
+        warn(
+            f"the best {best['score']} so far, {best['value']:.4g}, is {cause}; "
+            f"those weights are kept as {copy.name}"
+        )
 
     def beaten_by(self, scores: dict[str, float], step: int) -> bool:
         """A score that is not finite says nothing, and is no miss either."""

@@ -8,6 +8,7 @@ import torch
 
 from workbench.errors import WorkbenchError, warn
 from workbench.files import replacing, require_version
+from workbench.messages import Option
 from workbench.runs.folder import RunFolder
 
 VERSION = 1
@@ -68,8 +69,9 @@ def newest(folder: RunFolder, set_aside: bool = False) -> State | None:
         return state
     if damaged:
         raise WorkbenchError(
-            f"{next(iter(damaged.values()))}, and no earlier checkpoint loads; "
-            f"to start afresh, remove {folder.checkpoint(0).parent}"
+            f"{next(iter(damaged.values()))}, and no earlier checkpoint loads; to "
+            " start afresh, choose another ",
+            Option("out"),
         )
     return None
 

@@ -22,7 +22,7 @@ def with_divisor(config: Config, task: Task, folder: RunFolder) -> Config:
     if not folder.started:
         known = task.builder.follows_config or task.model_inputs
         return replace(config, divide_by=config.divide_by or ("mean" if known else "update"))
-    stored = folder.read_record()["identity"].get("divide_by", '"update"')
+    stored = folder.read_record()["identity"]["divide_by"]
     began = msgspec.json.decode(stored)
     if config.divide_by not in (None, began):
         raise WorkbenchError(

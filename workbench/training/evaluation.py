@@ -1,4 +1,4 @@
-"""The result of scoring a set, in a validation or an evaluation. Its path is published."""
+"""The result of scoring a set, in a validation or an evaluation."""
 
 import dataclasses
 import functools

@@ -14,12 +14,15 @@ from workbench.batching.strategy import Strategy
 from workbench.config.schema import Config, Data
 from workbench.corpus.corpus import Corpus, mixture_of
 from workbench.corpus.labels import without_texts
+from workbench.corpus.samples import Sample
 from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError, plural
 from workbench.features.augment import Augment
 from workbench.files import short_digest
 from workbench.models.tasks import Task
-from workbench.runs.folder import Launch, RunFolder, RunIdentity
+from workbench.runs.folder import CORPUS, Launch, RunFolder, RunIdentity
+from workbench.runs.own_code import CODE, description_for_ranks
+from workbench.training.origin import Origin
 from workbench.training.preprocessor import Preprocessor
 from workbench.training.strategies import plan_options
 from workbench.training.tokenizers import FINGERPRINTS
@@ -77,6 +80,8 @@ class Job(BaseJob):
     #: Files about the corpus that the folder is still to get.
     kept: dict[Path, bytes]
     launch: Launch
+    origin: Origin
+    samples: list[Sample]
 
     @property
     def options(self) -> dict[str, Any]:
@@ -103,9 +108,10 @@ class Job(BaseJob):
         cost = getattr(self.strategy, "cost", None)
         measured = {self.folder.cost: cost} if isinstance(cost, CostModel) else {}
         files = self.preprocessor.files(self.folder) | measured
-        code = self.task.builder.code_digests()
+        descriptions = description_for_ranks(self.task)
+        descriptions |= {"origin": self.origin._asdict(), "samples": self.samples}
         return RunIdentity(
-            self.config, self._settings(), code, largest, files, self.kept, self.launch
+            self.config, self._settings(), descriptions, largest, files, self.kept, self.launch
         )
 
     def _settings(self) -> dict[str, str]:
@@ -125,10 +131,10 @@ class Job(BaseJob):
         if self.config.model.source_vocab_size:
             keys[FINGERPRINTS[self.folder.source_tokenizer.name]] = source.fingerprint
         return keys | {
-            "the model's code": self.task.builder.code,
+            CODE: self.task.builder.code,
             "the strategy": repr(self.strategy),
             "the plan's options": repr(plan_options(self.config.batching)),
-            "the corpus": f"{len(self.corpus)} items with digest {self.corpus.digest}",
+            CORPUS: f"{len(self.corpus)} items with digest {self.corpus.digest}",
             "the vocabulary": short_digest("\n".join([*source.tokens, *target.tokens])),
         }
 

@@ -19,6 +19,7 @@ from workbench.loading.loader import is_bad
 from workbench.loading.packed import PackedBatch
 from workbench.loading.state import state_of
 from workbench.loading.workers import deaths_deferred
+from workbench.migrations import runs as migrations
 from workbench.models.base import Model
 from workbench.models.tasks import cannot_pack
 from workbench.runs.history import SEEN
@@ -75,15 +76,21 @@ class Training:
         self.scored_at, self.score_due, self.saved, logged = -1, False, True, 0
         self._lock, self._whole = threading.RLock(), True
         # Only rank 0 reads and writes the folder, so machines need not share a disk.
-        if state := group.share(None if group.rank else checkpoints.newest(job.folder, True)):
+        if state := group.share(None if group.rank else self.last_checkpoint()):
             self.restore(state)
             logged = state["metrics_bytes"]
         self.position = self.loader.plan, self.loader.steps_done
         self.divisor = functools.lru_cache(1)(functools.partial(divisor_of, self.model))
         self.divisor(self.loader.plan)
         self.metrics_log = None if group.rank else self.open_log(logged)
-        if state and self.metrics_log and "data_seen" not in state:
-            self.data_seen = self.metrics_log.data_seen_by(self.seconds)
+
+    def last_checkpoint(self) -> checkpoints.State | None:
+        folder = self.job.folder
+        state = checkpoints.newest(folder, set_aside=True)
+        if state is None and folder.results():  # the checkpoints were deleted under a restart
+            raise folder.cannot_go_on()
+        column = SEEN[self.job.corpus.unit]
+        return state and migrations.checkpoint(state, folder.read_metrics, column)
 
     def open_log(self, size: int) -> MetricsLog:
         folder, step = self.job.folder, self.model.updates
@@ -241,12 +248,14 @@ class Training:
     def end_epoch(self) -> None:
         config, folder, done = self.config, self.job.folder, self.loader.epoch + 1
         self.pulse.at(f"the end of epoch {done}", SLOW_SECONDS)
+        if not (self.group.rank or folder.checkpoints()):
+            self.save()  # an epoch's weights without any checkpoint would look like a deletion
         self.loader.set_epoch(done)
         self.feed.start_epoch()
         with self._undisturbed():
             if config.keep_epochs and not self.group.rank:
                 checkpoints.save(folder.epoch(done), {"model": self.update.weights()})
-                checkpoints.prune(folder.epochs(), config.keep_epochs)
+                checkpoints.prune(folder.prunable(folder.epochs()), config.keep_epochs)
             self.position, self.epochs_done, self.saved = (self.loader.plan, 0), done, False
             if self.job.sets and not config.valid_steps and done % config.valid_every == 0:
                 self.score_due = True
@@ -276,6 +285,12 @@ class Training:
 
     def require_success(self) -> None:
         self.skips.require_few(self.model.updates)
+        unaligned, corpus = set().union(*self.group.gather(self.reported)), self.job.corpus
+        if 2 * len(unaligned) > len(corpus):
+            raise WorkbenchError(
+                f"the run has failed: the model gave CTC too few frames for {len(unaligned):,} of "
+                f"its {len(corpus):,} items, which it has not learnt; subsample less"
+            )
         largest = torch.nn.utils.get_total_norm(list(self.model.parameters()), math.inf)
         # A skip at the very end may be one bad item's, or the first sign of ruined weights.
         suspect = any(self.skips.recent[-1:]) or not largest < _HUGE_WEIGHT
@@ -287,15 +302,16 @@ class Training:
     def restore(self, state: checkpoints.State) -> None:
         self.update.restore(state, self.job.folder.path)
         self.loader.load_state_dict(state["loader"])
-        self.feed.bad.restore(state.get("bad_items", []), functools.partial(is_bad, self.loader))
+        self.feed.bad.restore(state["bad_items"], functools.partial(is_bad, self.loader))
         self.model.updates = state["step"]
         self.seconds, self.epochs_done = state["seconds"], state["epochs_done"]
-        self.data_seen = state.get("data_seen", 0.0)
-        self.scored_at, self.skips = state["scored_at"], Skips(**state.get("skips", {}))
-        self.score_due = bool(self.job.sets) and state.get("score_due", False)
-        self.earlier_best = state.get("best")
+        self.data_seen = state["data_seen"]
+        self.scored_at, self.skips = state["scored_at"], Skips(**state["skips"])
+        self.score_due = bool(self.job.sets) and state["score_due"]
+        self.earlier_best = state["best"]
         if self.best:
-            self.best.restore(self.earlier_best, None if self.group.rank else self.job.folder)
+            folder = None if self.group.rank else self.job.folder
+            self.best.restore(self.earlier_best, folder, self.model.updates)
         self.say(f"resuming after update {self.model.updates:,}")
 
     def save(self) -> None:
@@ -317,8 +333,9 @@ class Training:
                 "bad_items": self.feed.bad.state(),
                 "metrics_bytes": self.metrics_log.size,
             }
-            checkpoints.save(self.job.folder.checkpoint(step), state)
-            checkpoints.prune(self.job.folder.checkpoints(), self.config.keep_checkpoints)
+            folder = self.job.folder
+            checkpoints.save(folder.checkpoint(step), state)
+            checkpoints.prune(folder.prunable(folder.checkpoints()), self.config.keep_checkpoints)
             self.saved = True
 
     def rescue(self) -> bool:

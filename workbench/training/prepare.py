@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from workbench.batching.balanced import Balanced
 from workbench.batching.compare import usual_budget
@@ -16,7 +17,6 @@ from workbench.config.load import ConfigLike
 from workbench.config.schema import Config, Data
 from workbench.corpus.corpus import (
     Corpus,
-    hours_of,
     is_weighted,
     require_mixture,
     unpack,
@@ -33,11 +33,13 @@ from workbench.messages import Option
 from workbench.models.build import config_and_model, task_of
 from workbench.models.tasks import Task
 from workbench.runs.folder import Launch, RunFolder
+from workbench.runs.own_code import require_resumable
 from workbench.runs.tensorboard import require_tensorboard
 from workbench.training.bad_items import sound_features
 from workbench.training.data_paths import DataLike, as_data, with_data
 from workbench.training.divisor import with_divisor
 from workbench.training.job import EvaluationSet, Job
+from workbench.training.origin import with_origin
 from workbench.training.preprocessor import Preprocessor
 from workbench.training.resuming import Kept
 from workbench.training.reuse import inherited
@@ -85,9 +87,11 @@ def prepare(
     names = tuple(name for name, is_object in objects.items() if is_object)
     launch = Launch(mode=mode, objects=names, strategy_given=strategy is not None)
     config = with_data(config, train, train_target, valid, valid_target)
-    # Without a checkpoint, a pretrained model's weights have to come from its source again.
-    stored = folder.pretrained if folder.checkpoints() and folder.pretrained.is_dir() else None
-    task = task_of(inherited(config, model), model, stored)
+    folder.require_checkpoint()
+    stored = folder.pretrained if folder.started and folder.pretrained.is_dir() else None
+    task, origin = with_origin(task_of(inherited(config, model), model, stored), folder)
+    if not folder.started:
+        task.require_sound_start()
     config = task.config
     learning_rate_at(config.schedule, 1, 0)
     checked_lfr(*config.features.lfr)
@@ -103,10 +107,11 @@ def prepare(
     _require_targets(task, seen, "train on", Option("train_target"))
     unpack(seen)
     kept = Kept(folder)
+    kept.check_unmeasured(seen, data)
     with finding_words_once():
         preprocessor = Preprocessor.learn(task, seen, folder)
         corpus = preprocessor.limited(kept.tokenized(preprocessor, seen), data)
-    corpus = _learnable(task, corpus, augment)
+    corpus = _learnable(task, corpus, augment, is_new=not folder.started)
     previewed = isinstance(train, Corpus) and strategy is not None
     if previewed and not (kept.began_without() or task.model_inputs):
         corpus = _planned_as(seen, corpus)
@@ -131,6 +136,8 @@ def prepare(
         sets={},
         kept=kept.files,
         launch=msgspec.structs.replace(launch, unit=corpus.unit),
+        origin=origin,
+        samples=kept.samples(corpus),
     )
     _require_batches(job, seen if previewed else None)
     sections = evaluation_sets(config, mode)
@@ -141,8 +148,9 @@ def prepare(
         job.sets[name] = evaluation_set(preprocessor, held_out, section, job.identity.largest_batch)
         _require_targets(task, held_out, "score", Option("valid_target"))
     folder.require_room_for(job.identity)
-    if edits := folder.edits(job.identity):
-        warn(f"going on from the checkpoint, though the model's code has changed {edits}")
+    if folder.started:
+        kept.require_same_inputs(corpus)
+        require_resumable(folder.read_record(), task, job.identity.descriptions, folder.path)
     return job
 
 
@@ -193,32 +201,51 @@ def _require_targets(task: Task, corpus: Corpus, use: str, second_file: Option) 
         raise WorkbenchError(f"{corpus.name} has no targets to {use}; ", *fix)
 
 
-def _learnable(task: Task, corpus: Corpus, augment: Augment | None) -> Corpus:
-    """Without the items that have nothing to learn from, or whose loss would be infinite."""
-    lengths, tokenizer = corpus.input_lengths, corpus.tokenizer
+def _learnable(task: Task, corpus: Corpus, augment: Augment | None, *, is_new: bool) -> Corpus:
+    """Without the items that have nothing to learn from, or whose loss would be infinite.
+
+    A stored run goes on with what it began with, however few those were.
+    """
     reasons = task.unlearnable(corpus, augment.stretch if augment else 1)
-    for reason, mask in reasons.items():
-        if mask.any():
-            hours = (
-                f" ({hours_of(corpus, lengths[mask].sum()):.3g} h)"
-                if corpus.unit == "frames"
-                else ""
-            )
-            names = some(corpus.ids[mask][:5].tolist(), int(mask.sum()))
-            warn(f"left {mask.sum():,} of {len(corpus):,} items{hours} out for {reason}: {names}")
-    if task.needs_free_blank and (lost := count_token(corpus, tokenizer.blank).sum()):
-        warn(
-            f"{lost:,} target tokens have id {tokenizer.blank} "
-            f"({tokenizer.tokens[tokenizer.blank]!r}), which is the blank and cannot be learnt; "
-            "use a vocabulary that covers the transcripts and keeps an id free for the blank"
-        )
     unfit = np.any(list(reasons.values()), axis=0)
+    accounts = [_account(corpus, mask, reason) for reason, mask in reasons.items() if mask.any()]
+    for account in accounts:
+        warn(f"left {account}")
     if unfit.all():
         raise WorkbenchError(
             f"no item of {corpus.name} is left to train on; check data.max_input and max_target, "
             "and that LFR and subsampling leave a frame for each token"
         )
+    if is_new and unfit.mean() > 0.5:
+        raise WorkbenchError(
+            f"most of {corpus.name} cannot be learnt: training would leave {'; '.join(accounts)}. "
+            "Mend that, or train on the rest by selecting it, as wb.clean does"
+        )
+    if task.needs_free_blank:
+        _check_blank(corpus, is_new)
     return corpus.select(~unfit) if unfit.any() else corpus
+
+
+def _account(corpus: Corpus, left_out: NDArray[np.bool_], reason: str) -> str:
+    count, hours = int(left_out.sum()), ""
+    if corpus.unit == "frames":
+        hours = f" ({corpus.select(left_out).hours:.3g} h)"
+    names = some(corpus.ids[left_out][:5].tolist(), count)
+    return f"{count:,} of {len(corpus):,} items{hours} out for {reason}: {names}"
+
+
+def _check_blank(corpus: Corpus, is_new: bool) -> None:
+    """An unknown token may share the blank's id. Any other token could never be written."""
+    tokenizer = corpus.tokenizer
+    if lost := count_token(corpus, tokenizer.blank).sum():
+        problem = (
+            f"{lost:,} target tokens have id {tokenizer.blank} "
+            f"({tokenizer.tokens[tokenizer.blank]!r}), which is the blank and cannot be learnt; "
+            "use a vocabulary that covers the transcripts and keeps an id free for the blank"
+        )
+        if is_new and tokenizer.blank != tokenizer.unknown:
+            raise WorkbenchError(problem)
+        warn(problem)
 
 
 def _planned_as(seen: Corpus, corpus: Corpus) -> Corpus:

@@ -7,10 +7,18 @@ import numpy as np
 
 from workbench.config.schema import Data
 from workbench.corpus.corpus import Corpus
-from workbench.corpus.stored import StoredLabels, WithGaps, items_to_bytes, unread_ids
+from workbench.corpus.samples import Sample, samples_of, sounds_different
+from workbench.corpus.stored import (
+    StoredLabels,
+    WithGaps,
+    has_other_tokens,
+    items_to_bytes,
+    unread_ids,
+)
 from workbench.errors import WorkbenchError, plural, some, warn
 from workbench.messages import Option
-from workbench.runs.folder import RunFolder
+from workbench.migrations.digests import is_same_corpus
+from workbench.runs.folder import CORPUS, RunFolder
 from workbench.training.bad_items import SKIPPING, listing_of_unread
 from workbench.training.preprocessor import Preprocessor
 from workbench.training.tokenizers import Pair
@@ -42,26 +50,50 @@ class Kept:
         """The ids of the items that had no input when the run began."""
         return set(unread_ids(self._folder.items)) if self._folder.started else set()
 
+    def check_unmeasured(self, seen: Corpus, data: Data) -> None:
+        """A file that could not be measured has length 0. To a new run, it is a bad item."""
+        if not self._folder.started and seen.unit == "frames":
+            unread = np.flatnonzero(seen.input_lengths == 0)
+            self.files |= listing_of_unread(seen, unread, data, self._folder.bad_items)
+
+    def samples(self, corpus: Corpus) -> list[Sample]:
+        recorded = self._folder.read_record()["samples"] if self._folder.started else []
+        return recorded or samples_of(corpus)
+
+    def require_same_inputs(self, corpus: Corpus) -> None:
+        """Beyond what the digest in the run's record covers."""
+        is_covered = self._digest() == corpus.digest
+        other_text = not is_covered and has_other_tokens(corpus, self._folder.items)
+        if other_text or sounds_different(corpus, self._folder.read_record()["samples"]):
+            raise WorkbenchError(
+                f"{self._folder.path} holds a different run: the corpus has the ids, lengths and "
+                "targets that it had, but other inputs. Resume it with the same data, or choose "
+                "another ",
+                Option("out"),
+            )
+
+    def _digest(self) -> str:
+        return str(self._folder.read_record()["identity"][CORPUS]).rpartition(" ")[2]
+
     def as_planned(self, corpus: Corpus, seen: Corpus, data: Data) -> Corpus:
         """The items that the run began with, with a gap for each that has been lost since.
 
         `seen` is the corpus as it was read, where a file that could not be measured has length 0.
         """
-        folder, unread = self._folder, np.flatnonzero(seen.input_lengths == 0)
-        then = folder.read_record()["identity"]["the corpus"] if folder.started else None
-        if then is None and data.bad_items == "skip" and seen.unit == "frames":
-            self.files |= listing_of_unread(seen, unread, data, folder.bad_items)
-        if then is None or then.endswith(corpus.digest):
-            if then is None or not folder.items.exists():
-                self.files[folder.items] = items_to_bytes(corpus, seen.ids[unread].tolist())
+        folder = self._folder
+        if not folder.started or is_same_corpus(self._digest(), corpus.digest):
+            if not (folder.started and folder.items.exists()):
+                unread = seen.ids[seen.input_lengths == 0].tolist()
+                self.files[folder.items] = items_to_bytes(corpus, unread)
             return corpus
         absent = self.began_without()
         if (mended := np.array([name in absent for name in corpus.ids.tolist()])).any():
             names = some(corpus.ids[mended].tolist())
             warn(f"the run began without {names}, and goes on so; a new run would use them")
-            if then.endswith((corpus := corpus.select(~mended)).digest):
+            corpus = corpus.select(~mended)
+            if is_same_corpus(self._digest(), corpus.digest):
                 return corpus
-        whole = WithGaps.of(corpus, folder.items)
+        whole = WithGaps.of(corpus, folder.items, self._digest())
         if whole is None or len(whole.lost) > math.ceil(data.max_bad_share * len(whole)):
             return corpus  # to be refused as another corpus
         names = some(whole.ids[sorted(whole.lost)[:5]].tolist(), len(whole.lost))

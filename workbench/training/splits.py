@@ -1,12 +1,14 @@
 """Which data a run mode uses, and reading it as a config's data sections describe it."""
 
 import dataclasses
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 
+from workbench.config.rights import require_confirmed
 from workbench.config.schema import Config, Data, convert
 from workbench.corpus.conditions import matching
 from workbench.corpus.corpus import Corpus
@@ -14,8 +16,8 @@ from workbench.corpus.formats.audio_folder import read_split
 from workbench.corpus.formats.dataset import read_dataset
 from workbench.corpus.joining import join_shards, mix
 from workbench.corpus.read import has_splits, read
-from workbench.errors import WorkbenchError, require_choice, warn
-from workbench.messages import READING_KEYS, Option, Settings
+from workbench.errors import WorkbenchError, require_choice
+from workbench.messages import READING_KEYS, Option, Settings, parts_of
 
 _TRAINING = {"training": "train", "training-clean": "train-clean"}
 _EVALUATION = {
@@ -111,6 +113,7 @@ def read_set(data: Data, role: str) -> Corpus:
     if data.weights or data.temperature:
         raise WorkbenchError("weights and temperature are for the corpora under mix; name some")
     if data.dataset:
+        require_confirmed(data.dataset, _section(role))
         return read_dataset(data, role)
     if not data.path:
         raise WorkbenchError(
@@ -125,25 +128,50 @@ def read_set(data: Data, role: str) -> Corpus:
         try:
             return read_split(Path(str(path)), str(data.split))
         except WorkbenchError as error:
-            section = "data" if role == "train" else role
             raise WorkbenchError(
-                error, " (", Settings({f"{section}.split": "NAME"}), " picks another)"
+                error, " (", Settings({f"{_section(role)}.split": "NAME"}), " picks another)"
             ) from error
+    if data.split and not has_splits(path):
+        raise WorkbenchError(
+            f"{path} has no splits, so {data.split} cannot be chosen; to read it whole, pass ",
+            Settings({f"{_section(role)}.split": None}),
+        )
+    try:
+        corpus = _read_path(path, data)
+    except WorkbenchError as error:
+        _require_no_commands([error], path)
+        raise
+    _require_no_commands(corpus.notes, path)
+    return corpus
+
+
+def _read_path(path: str | list[str], data: Data) -> Corpus:
     options = {key: getattr(data, key) for key in (*READING_KEYS, "allow_commands")}
-    if data.split and not has_splits(path):  # it may be left over from a layout
-        warn(f"{path} has no splits, so all of it is read, and not only {data.split}")
-    elif data.split:
-        splits = [data.split] if isinstance(data.split, str) else data.split
-        parts = [read(path, split=split, **options) for split in splits]
-        return join_shards(parts, " + ".join(part.name for part in parts))
-    return read(path, data.target and _paths(data, data.target), **options)
+    if not data.split:
+        return read(path, data.target and _paths(data, data.target), **options)
+    splits = [data.split] if isinstance(data.split, str) else data.split
+    parts = [read(path, split=split, **options) for split in splits]
+    return join_shards(parts, " + ".join(part.name for part in parts))
+
+
+def _require_no_commands(messages: Iterable[object], path: object) -> None:
+    """A reader would advise its own argument, which is not the way to allow them in a run."""
+    if any(Option("allow_commands", True) in parts_of(message) for message in messages):
+        raise WorkbenchError(
+            f"{path} has entries that are commands, and no config file can allow those to run; "
+            "if you trust the corpus, pass ",
+            Settings({"data.allow_commands": True}),
+        ) from None
+
+
+def _section(role: str) -> str:
+    return "data" if role == "train" else role
 
 
 def _mixture(data: Data, role: str) -> Corpus:
     """A corpus takes the section's ways of reading, unless it has its own."""
     if data.path or data.dataset:
-        section = "data" if role == "train" else role
-        raise WorkbenchError(f"{section} has both mix and a path or dataset; remove one")
+        raise WorkbenchError(f"{_section(role)} has both mix and a path or dataset; remove one")
     shared, parts = {key: getattr(data, key) for key in (*READING_KEYS, "allow_commands")}, {}
     for name, own in (data.mix or {}).items():
         keys = own if isinstance(own, dict) else {"path": own}

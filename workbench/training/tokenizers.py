@@ -7,8 +7,9 @@ from pathlib import Path
 from workbench.config.schema import Config
 from workbench.corpus.corpus import Corpus
 from workbench.corpus.labels import counted_by, tokenizers_of
-from workbench.corpus.tokenizer import Tokenizer, train_bpe, with_spelt_ids
+from workbench.corpus.tokenizer import Tokenizer, train_bpe
 from workbench.errors import WorkbenchError
+from workbench.migrations import tokenizers as migrations
 from workbench.runs.folder import RunFolder
 from workbench.training.splits import under_root
 
@@ -29,33 +30,31 @@ def stored_pair(folder: RunFolder, offered: Sequence[Tokenizer] = ()) -> Pair:
 
 def choose_pair(config: Config, corpus: Corpus, folder: RunFolder) -> Pair | None:
     """The config's files, else the corpus's own, else the run's. None if there are none yet."""
-    keys, offered = config.tokenizer, tokenizers_of(corpus)
-    stored = stored_pair(folder, offered) if folder.started else None
-    # A run without fingerprints took its files' special ids by their spellings, and goes on so.
-    by_spelling = stored and _fingerprint(folder.tokenizer) is None
+    keys = config.tokenizer
     if keys.source_path and not keys.path:
         raise WorkbenchError("tokenizer.source_path needs tokenizer.path, for the target side")
+    if not folder.started:
+        return _asked_for(config, corpus, None)
+    stored = stored_pair(folder, tokenizers_of(corpus))
+    return migrations.on_resume(
+        stored,
+        _fingerprint(folder.tokenizer),
+        lambda: bool(keys.path) and keys == folder.read_config().tokenizer,
+        lambda: _asked_for(config, corpus, stored) or stored,
+    )
+
+
+def _asked_for(config: Config, corpus: Corpus, stored: Pair | None) -> Pair | None:
+    keys, offered = config.tokenizer, tokenizers_of(corpus)
     if not keys.path:
-        chosen = counted_by(corpus) or stored
-    elif by_spelling and keys == folder.read_config().tokenizer:
-        chosen = stored
-    else:
-        paths = [
-            under_root(config.data, path or keys.path) for path in (keys.source_path, keys.path)
-        ]
-        # A resumed run does not need the files any more.
-        source, target = (
-            stored[side] if stored and not Path(path).exists() else _open(Path(path), offered)
-            for side, path in enumerate(paths)
-        )
-        chosen = source if keys.source_path else target, target
-    if by_spelling and stored and chosen:
-        source, target = (
-            old if new.tokens == old.tokens and new.special_ids != old.special_ids else new
-            for new, old in zip(chosen, stored, strict=True)
-        )
-        return source, target
-    return chosen
+        return counted_by(corpus)
+    paths = [under_root(config.data, path or keys.path) for path in (keys.source_path, keys.path)]
+    # A resumed run does not need the files any more.
+    source, target = (
+        stored[side] if stored and not Path(path).exists() else _open(Path(path), offered)
+        for side, path in enumerate(paths)
+    )
+    return source if keys.source_path else target, target
 
 
 def train_on(corpus: Corpus, config: Config) -> Tokenizer:
@@ -74,10 +73,9 @@ def _open(path: Path, offered: Sequence[Tokenizer]) -> Tokenizer:
     wanted = _fingerprint(path)
     if own := [tokenizer for tokenizer in offered if tokenizer.fingerprint == wanted]:
         return own[0]
-    loaded = Tokenizer.load(path)
-    for tokenizer in (with_spelt_ids(loaded), loaded):
-        if wanted in (None, tokenizer.fingerprint):
-            return tokenizer
+    loaded = migrations.as_trained(Tokenizer.load(path), wanted)
+    if wanted in (None, loaded.fingerprint):
+        return loaded
     raise WorkbenchError(
         f"{path} is not the tokenizer that its run was trained with; if that was your own, give "
         "it with the data again, as in wb.read(path, tokenizer=yours)"

@@ -1,15 +1,18 @@
 """The model of a run folder: loading it from a checkpoint, and exporting it."""
 
-import tempfile
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from workbench.errors import WorkbenchError, some, warn
-from workbench.files import PathLike
+from workbench.files import PathLike, replacing_folder
+from workbench.messages import Option
+from workbench.migrations import runs as migrations
 from workbench.models.base import Model
 from workbench.models.custom import ModelLike
-from workbench.models.tasks import BUILT_IN, Task
+from workbench.models.tasks import Task
 from workbench.runs.folder import RunFolder
 from workbench.training import checkpoints
 from workbench.training.reuse import remember
@@ -18,36 +21,41 @@ _AVERAGE = "call Run.average(), or run the command workbench average"
 
 
 def load_model(
-    run_folder: PathLike, *, checkpoint: PathLike | None = None, model: ModelLike | None = None
+    run_folder: PathLike,
+    *,
+    checkpoint: PathLike | None = None,
+    model: ModelLike | None = None,
+    set: Mapping[str, Any] | None = None,
 ) -> torch.nn.Module:
     """A run's trained model, on the CPU and in evaluation mode.
 
     Args:
         checkpoint: "best", "average", or a checkpoint file. By default the newest that loads.
         model: the class or function that was given to `launch`, if any. A run folder holds no code.
+            One whose code has changed since is refused.
+        set: dotted config keys to override, such as ``{"allow_changed_code": True}``.
     """
     folder = RunFolder(run_folder)
-    loaded = load_trained(folder, folder.read_task(model), checkpoint)
+    loaded = load_trained(folder, folder.read_task(model, set), checkpoint)
     module = loaded.unwrapped()
     remember(module, folder)
     return module
 
 
 def load_trained(folder: RunFolder, task: Task, checkpoint: PathLike | None = None) -> Model:
-    code = folder.read_record()["identity"]["the model's code"]
-    if code != BUILT_IN and task.builder.code == BUILT_IN:
-        raise WorkbenchError(
-            f"{folder.path} trained your own {code.split()[0]}, and a run folder holds no code; "
-            f"pass it again, as in wb.load_model(folder, model={code.split()[0]})"
-        )
     if checkpoint is None:
         if (state := checkpoints.newest(folder)) is None:
+            if others := [path.name for path in folder.results()]:
+                raise WorkbenchError(
+                    f"{folder.path} has no checkpoint left; name one of {some(others)} as ",
+                    Option("checkpoint"),
+                )
             raise WorkbenchError(f"{folder.path} has no checkpoint yet")
     elif checkpoint == "average" and not folder.average.exists():
         raise WorkbenchError(f"{folder.path} has no average yet; {_AVERAGE}")
     elif checkpoint == "average":
-        state = checkpoints.load(folder.average)
-        if (last := max(folder.epochs(), default=0)) > state.get("last_epoch", last):
+        state = migrations.average(checkpoints.load(folder.average))
+        if (last := max(folder.epochs(), default=0)) > state["last_epoch"]:
             warn(
                 f"the average is of epochs {state['epochs']}, and the run has since reached epoch "
                 f"{last}; to renew it, {_AVERAGE}"
@@ -67,19 +75,19 @@ def load_trained(folder: RunFolder, task: Task, checkpoint: PathLike | None = No
 
 
 def export(
-    folder: RunFolder, out: Path, checkpoint: PathLike | None, merge: bool, model: ModelLike | None
+    folder: RunFolder,
+    out: Path,
+    checkpoint: PathLike | None,
+    merge: bool,
+    model: ModelLike | None,
+    overrides: Mapping[str, Any] | None = None,
 ) -> Path:
     """The folder appears only once it is whole."""
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         raise WorkbenchError(f"{out} exists already; remove it, or name a new folder")
-    loaded = load_trained(folder, folder.read_task(model), checkpoint)
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=out.parent, prefix=f".{out.name}.") as scratch:
-            loaded.export(partial := Path(scratch, "model"), merge)
-            partial.replace(out)
-    except OSError as error:
-        raise WorkbenchError(f"cannot write {out}: {error.strerror or error}") from error
+    loaded = load_trained(folder, folder.read_task(model, overrides), checkpoint)
+    with replacing_folder(out) as unfinished:
+        loaded.export(unfinished, merge)
     return out
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from workbench.config.schema import Config
-from workbench.errors import warn
+from workbench.errors import from_extra, warn
 from workbench.loading.collate import Batch
 from workbench.models.base import Model
 from workbench.models.layers.basic import real_frames
@@ -80,8 +80,11 @@ class PretrainedModule(Model):
             module.active_peft_config.base_model_name_or_path = self.family.name
             if not self.net.can_generate():  # peft would look for embeddings, which CTC lacks
                 options["save_embedding_layers"] = False
-        with quiet():
-            module.save_pretrained(folder, **options)
+        try:
+            with quiet():
+                module.save_pretrained(folder, **options)
+        except from_extra("safetensors", "pretrained").SafetensorError as error:
+            raise OSError(str(error)) from error  # its own kind of error for a full disk
         for name, content in self.family.parts.files().items():
             if name != "config.json":
                 (folder / name).parent.mkdir(exist_ok=True)

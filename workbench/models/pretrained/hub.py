@@ -2,7 +2,8 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -61,9 +62,50 @@ def reading(what: str, name: str) -> Iterator[None]:
             raise WorkbenchError(
                 f"cannot get {what} of {name}: it is no folder, and the Hugging Face hub cannot be "
                 "reached or does not give it out. Check the name, the network and your login, or "
-                f"name a folder that holds the model. ({said:.200})"
+                "name a folder that holds the model; to use only what is downloaded already, set "
+                f"HF_HUB_OFFLINE=1. ({said:.200})"
             ) from error
         raise WorkbenchError(f"cannot load {what} of {name}: {said:.300}") from error
+
+
+def commit_of(name: str, revision: str | None) -> str:
+    """The commit that a revision of a model on the hub stands for."""
+    hub = from_extra("huggingface_hub", "pretrained")
+    with reading("the config", name):
+        return Path(hub.hf_hub_download(name, "config.json", revision=revision)).parent.name
+
+
+def fetch_optional(place: str, revision: str | None, files: Iterable[str]) -> None:
+    """Download those of these files that a model on the hub has.
+
+    transformers takes any failure to get an optional file for its absence. Here only the hub's own
+    "not found" means that, unless the user has asked to work offline.
+    """
+    hub = from_extra("huggingface_hub", "pretrained")
+    if Path(place).exists() or hub.is_offline_mode():
+        return
+    for file in files:
+        if hub.try_to_load_from_cache(place, file, revision=revision) is not None:
+            continue  # it is there, or is known to be absent
+        with reading(file, place):
+            try:
+                hub.hf_hub_download(place, file, revision=revision)
+            except hub.errors.EntryNotFoundError as error:
+                answers = (getattr(one, "response", None) for one in (error, error.__cause__))
+                if not any(getattr(answer, "status_code", None) == 404 for answer in answers):
+                    raise
+
+
+def checksum_of_weights(folder: Path) -> str | None:
+    """None if the folder has no weights, or is gone."""
+    files = sorted([*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")])
+    checksum = 0
+    with reading("the weights", str(folder)):
+        for path in files:
+            with path.open("rb") as file:
+                while block := file.read(2**24):
+                    checksum = zlib.crc32(block, checksum)
+    return f"checksum {checksum:08x}" if files else None
 
 
 def located(name: str) -> str:

@@ -13,7 +13,7 @@ from workbench.config.load import load_config
 from workbench.config.schema import PRETRAINED_OPTIONS, Config
 from workbench.errors import WorkbenchError
 from workbench.models.pretrained.families import FAMILIES
-from workbench.models.pretrained.hub import library, located
+from workbench.models.pretrained.hub import checksum_of_weights, commit_of, library, located
 from workbench.models.pretrained.parts import Given, Parts, parts_of, read_parts
 from workbench.models.tasks import Builder
 
@@ -55,7 +55,7 @@ def pretrained(
         lora: train a LoRA adapter instead: True, or peft's ``LoraConfig`` or its arguments.
         gradient_checkpointing: compute activations again in the backward pass, to save memory.
         processor, tokenizer: in place of the model's own. For CTC, a ``vocab.json`` will do.
-        revision: a branch, tag or commit on the hub.
+        revision: a branch, tag or commit on the hub. A run keeps the commit that it began with.
         trust_remote_code: run the code that comes with the model.
     """
     given = _given(processor, tokenizer)
@@ -82,13 +82,11 @@ class Pretrained(Builder):
     def __init__(
         self, parts: Parts, keys: schema.Model, snapshot: "Snapshot | None", of_run: bool
     ) -> None:
-        from workbench.models.code import name_and_digest
-
         self._parts, self._snapshot, self._of_run = parts, snapshot, of_run
         self.inputs = FAMILIES[parts.auto](parts, keys)
         self._keys = replace(keys, **self.inputs.options)
         if not parts.model_class.__module__.startswith("transformers"):
-            self.code = name_and_digest(parts.model_class)
+            self._model, self.code = parts.model_class, parts.model_class.__name__
         self._try_options()
 
     @classmethod
@@ -126,11 +124,18 @@ class Pretrained(Builder):
     def configure(self, config: Config) -> Config:
         return replace(config, model=self._keys)
 
-    def code_digests(self) -> dict[str, str]:
-        from workbench.models.code import digests_for_ranks
+    @property
+    def is_on_hub(self) -> bool:
+        """Whether its weights are read from the hub."""
+        return self._snapshot is None and not Path(self._parts.name).is_absolute()
 
-        own_class = not self._parts.model_class.__module__.startswith("transformers")
-        return digests_for_ranks(self._parts.model_class) if own_class else {}
+    def weights_id(self) -> str | None:
+        """Their commit on the hub, or their folder's checksum. None for a loaded model."""
+        if self._snapshot:
+            return None
+        if not self.is_on_hub:
+            return checksum_of_weights(Path(self._parts.name))
+        return self._parts.commit or commit_of(self._parts.name, self._keys.revision)
 
     def files(self) -> dict[str, bytes]:
         files = self.inputs.parts.files()

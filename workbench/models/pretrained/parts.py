@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from workbench.config import schema
 from workbench.corpus.hugging_face import files_of
 from workbench.errors import WorkbenchError, from_extra
-from workbench.models.pretrained.hub import library, quiet, reading
+from workbench.models.pretrained.hub import commit_of, fetch_optional, library, quiet, reading
 
 #: transformers' Auto class for each family, in the order in which they are tried.
 CTC, SPEECH, TEXT, CAUSAL = AUTO_CLASSES = (
@@ -20,6 +22,8 @@ CTC, SPEECH, TEXT, CAUSAL = AUTO_CLASSES = (
     "AutoModelForSeq2SeqLM",
     "AutoModelForCausalLM",
 )
+_GENERATION = "generation_config.json"
+_TOKENIZER_FILES = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
 
 
 class Given(NamedTuple):
@@ -40,6 +44,8 @@ class Parts:
     tokenizer: Any
     #: None for text.
     extractor: Any
+    #: That of the hub's files, if they were read from there.
+    commit: str | None = None
 
     @property
     def has_remote_code(self) -> bool:
@@ -85,6 +91,8 @@ def read_parts(keys: schema.Model, given: Given, stored: Path | None = None) -> 
 
     own, name = library(), str(keys.pretrained)
     place = name if stored is None else str(stored)
+    commit = None if Path(place).is_absolute() else commit_of(name, keys.revision)
+    keys = replace(keys, revision=commit or keys.revision)  # so that all files are of one commit
     with reading("the config", name):
         config = own.AutoConfig.from_pretrained(place, **hub_options(keys))
         auto = _family_of(config, name)
@@ -97,18 +105,16 @@ def read_parts(keys: schema.Model, given: Given, stored: Path | None = None) -> 
                 copy.deepcopy(config), trust_remote_code=keys.trust_remote_code
             )
         generation = getattr(skeleton, "generation_config", None)
+        if generation:
+            fetch_optional(place, keys.revision, [_GENERATION])
         if generation and own.utils.cached_file(
-            place,
-            "generation_config.json",
-            revision=keys.revision,
-            _raise_exceptions_for_missing_entries=False,
-            _raise_exceptions_for_connection_errors=False,
+            place, _GENERATION, revision=keys.revision, _raise_exceptions_for_missing_entries=False
         ):
             generation = own.GenerationConfig.from_pretrained(place, revision=keys.revision)
     tokenizer, extractor = _processing(place, auto, config, keys, given)
     if given.tokenizer is not None and auto == CTC and has_new_vocabulary(tokenizer, config, keys):
         config.vocab_size, config.pad_token_id = len(tokenizer), tokenizer.pad_token_id
-    return Parts(name, auto, type(skeleton), config, generation, tokenizer, extractor)
+    return Parts(name, auto, type(skeleton), config, generation, tokenizer, extractor, commit)
 
 
 def parts_of(module: Any, keys: schema.Model, given: Given) -> Parts:
@@ -162,9 +168,14 @@ def _processing(
         )
     if auto != CTC and (rules := _bare_rules(tokenizer)):
         tokenizer = _with_special_tokens(rules, config.get_text_config())
+    if tokenizer is None:
+        kind = own.TOKENIZER_MAPPING.get(type(config), None)
+        own_files = getattr(kind, "vocab_files_names", {}).values()
+        fetch_optional(place, keys.revision, [*_TOKENIZER_FILES, *own_files])
     if not isinstance(tokenizer, own.PreTrainedTokenizerBase):
         tokenizer = _tokenizer(place if tokenizer is None else tokenizer, auto, keys)
     if speech and extractor is None:
+        fetch_optional(place, keys.revision, ["processor_config.json"])
         with reading("the feature extractor", place):
             extractor = own.AutoFeatureExtractor.from_pretrained(place, **hub_options(keys))
     return tokenizer, extractor if speech else None
@@ -197,6 +208,8 @@ def _tokenizer(place: Any, auto: str, keys: schema.Model) -> Any:
             f"folder; got {type(place).__name__}"
         )
     own, path = library(), Path(place).expanduser()
+    if place != keys.pretrained:  # the revision is the model's
+        keys = replace(keys, revision=None)
     try:
         with reading("the tokenizer", str(place)):
             if auto == CTC and path.is_file():

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench.config.load import load_config, preset_names
 from workbench.config.schema import Config
 from workbench.corpus.corpus import Corpus
 from workbench.corpus.labels import blank_texts
 from workbench.corpus.tokenizer import SpecialIds, Tokenizer
 from workbench.errors import WorkbenchError, plural, some, warn
 from workbench.loading.collate import Batch, Collator, InputKind, Shape
-from workbench.messages import Settings
+from workbench.messages import Message, Settings
 from workbench.models.pretrained.families import Family
 from workbench.models.pretrained.model import Pretrained
 from workbench.models.pretrained.parts import Given
@@ -93,15 +94,23 @@ class PretrainedTask(Task):
             return UNCHANGED
         return basic_normalization() if choice == "basic" else self.model_inputs.normalization()
 
-    def sized_for(self, source: Tokenizer, target: Tokenizer, input_size: int | None) -> Self:
+    def require_sound_start(self) -> None:
         config = self.config
         highest = _HIGHEST_RATE if config.model.lora is None else _HIGHEST_FOR_ADAPTER
-        if (rate := config.schedule.lr_max or 0) > highest and config.optimizer.kind != "SGD":
-            warn(
-                f"a learning rate of {rate:g} is likely to ruin pretrained weights; launch the "
-                "model without a preset, or pass ",
-                Settings({"schedule.lr_max": highest / 20}),
-            )
+        rate = config.schedule.lr_max or 0
+        if rate <= highest or config.optimizer.kind == "SGD":
+            return
+        problem = Message(
+            f"a learning rate of {rate:g} is likely to ruin pretrained weights; launch the "
+            "model without a preset, or pass ",
+            Settings({"schedule.lr_max": highest / 20}),
+        )
+        # A preset's rate is for a new model. Any other is the user's own choice.
+        if config.name in preset_names() and load_config(config.name).schedule.lr_max == rate:
+            raise WorkbenchError(problem)
+        warn(problem)
+
+    def sized_for(self, source: Tokenizer, target: Tokenizer, input_size: int | None) -> Self:
         return self.completed()
 
     def completed(self) -> Self:

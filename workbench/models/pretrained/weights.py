@@ -122,7 +122,7 @@ def from_source(parts: Parts, keys: schema.Model, *, of_run: bool) -> Any:
         module, report = parts.model_class.from_pretrained(
             parts.name,
             config=copy.deepcopy(parts.config),
-            revision=keys.revision,
+            revision=keys.revision or parts.commit,
             dtype=torch.float32,
             ignore_mismatched_sizes=parts.auto == CTC,  # for a new vocabulary
             output_loading_info=True,
@@ -156,6 +156,8 @@ def _adapted(module: Any, keys: schema.Model) -> Any:
     require_choice("lora.peft_type", options["peft_type"], [kind.value for kind in peft.PeftType])
     kind = peft.PEFT_TYPE_TO_CONFIG_MAPPING[options["peft_type"]]
     for key in options:
+        if key.startswith("megatron"):  # peft would import whatever module they name
+            raise WorkbenchError(f"lora.{key} is for Megatron's layers, which are not supported")
         require_choice("lora key", key, [field.name for field in dataclasses.fields(kind)])
     if kind is peft.LoraConfig and not options.keys() & {"target_modules", "target_parameters"}:
         options["target_modules"] = "all-linear"

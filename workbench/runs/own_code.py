@@ -1,0 +1,112 @@
+"""Whether a user's own model is the one that a run was trained with."""
+
+import inspect
+from typing import Any
+
+from workbench.errors import WorkbenchError, some, warn
+from workbench.messages import Message, Option, Settings
+from workbench.migrations import runs as migrations
+from workbench.models.tasks import BUILT_IN, Task
+
+Record = dict[str, Any]
+CODE = "the model's code"
+_ALLOWING = Settings({"allow_changed_code": True})
+
+
+def description_for_ranks(task: Task) -> Record:
+    """The entries of run.json that describe the model which the ranks will build."""
+    if task.builder.own is None:
+        return {"code": {}, "attributes": {}}
+    from workbench.models.code import attributes_of, digests_for_ranks
+
+    own = task.builder.own
+    return {"code": digests_for_ranks(own), "attributes": attributes_of(own)}
+
+
+def require_resumable(record: Record, task: Task, now: Record, run: object) -> None:
+    """`now` is from `description_for_ranks`."""
+    then = record["identity"][CODE]
+    if (then == BUILT_IN) != (task.builder.own is None):
+        raise WorkbenchError(
+            f"{run} holds a different run: {CODE} was {then}, now {task.builder.code}. "
+            "Resume it with the same model, or choose another ",
+            Option("out"),
+        )
+    if task.builder.own is not None:
+        afresh = Message("to start afresh, choose another ", Option("out"))
+        _require_no_edits(_edits(record, task.builder.own, now), task, run, afresh)
+
+
+def require_as_trained(record: Record, task: Task, run: object) -> None:
+    """Before a run's weights are put into the model, in this process."""
+    name, own = record["identity"][CODE], task.builder.own
+    if name != BUILT_IN and own is None:
+        raise WorkbenchError(
+            f"{run} trained your own {name}, and a run folder holds no code; "
+            f"pass it again, as in wb.load_model(folder, model={name})"
+        )
+    if own is None:
+        return
+    from workbench.models.code import outdated_modules
+
+    outdated = outdated_modules(own)
+    if outdated and not task.config.allow_changed_code:
+        raise WorkbenchError(
+            f"{some(outdated)} was edited after this process imported it, so its code here cannot "
+            f"be compared with that of {run}; import it again, or restart the kernel"
+        )
+    edits = _edits(record, own, _description(own))
+    if edits and _is_other_form_as_trained(record, task):
+        return
+    _require_no_edits(edits, task, run, Message("or pass the model as it was launched"))
+
+
+def _description(model: Any) -> Record:
+    from workbench.models.code import attributes_of, code_digests
+
+    return {"code": code_digests(model), "attributes": attributes_of(model)}
+
+
+def _is_other_form_as_trained(record: Record, task: Task) -> bool:
+    """A class may stand for the instance that was launched, and an instance for its class."""
+    import torch
+
+    from workbench.models.code import attributes_of
+
+    own, sizes = task.builder.own, task.config.model
+    is_instance = isinstance(own, torch.nn.Module)
+    build = type(own) if is_instance else own
+    try:
+        with torch.random.fork_rng([]):
+            built = build(sizes.input_size, sizes.vocab_size)
+    except Exception:  # it takes other arguments, so it cannot stand for the other form
+        return False
+    if is_instance and attributes_of(built) != attributes_of(own):
+        return False
+    other = build if is_instance else built
+    return not _edits(record, other, _description(other))
+
+
+def _edits(record: Record, model: Any, now: Record) -> list[str]:
+    """The names of the parts that differ."""
+    owner = model if inspect.isclass(model) or inspect.isfunction(model) else type(model)
+    then = record["code"]
+    code = migrations.code_as_recorded(then, now["code"], owner)
+    edited = [name for name in then.keys() | code.keys() if then.get(name) != code.get(name)]
+    # A library's next version may give its layers other attributes, so only common ones count.
+    before, after = record["attributes"], now["attributes"]
+    edited += [name for name in before.keys() & after.keys() if before[name] != after[name]]
+    return sorted(edited)
+
+
+def _require_no_edits(edits: list[str], task: Task, run: object, other_way: Message) -> None:
+    if edits and not task.config.allow_changed_code:
+        raise WorkbenchError(
+            f"the model's code has changed since the run in {run} was trained, in {some(edits)}. "
+            "To use its weights with the new code, pass ",
+            _ALLOWING,
+            "; ",
+            other_way,
+        )
+    if edits:
+        warn(f"using the run's weights, though the model's code has changed in {some(edits)}")
