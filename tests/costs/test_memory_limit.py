@@ -105,6 +105,7 @@ def test_a_recommendation_still_fits_in_another_toolkit(cost, speech, toolkit):
     ("changes", "message"),
     [
         ({"memory": "50MB"}, "holds no item"),
+        ({"cost": "tiny-ctc"}, "pass it as model="),
         ({"memory": 24}, "holds no item"),
         ({"cost": None}, "cost must come from wb.profile"),
         ({"headroom": 10}, "headroom must be a number from 0 to 0.9"),
@@ -117,6 +118,30 @@ def test_a_recommendation_still_fits_in_another_toolkit(cost, speech, toolkit):
 def test_a_bad_request_is_refused_with_the_fix(cost, speech, changes, message):
     with pytest.raises(wb.WorkbenchError, match=message):
         wb.recommend(**{"corpus": speech, "memory": GIB, "cost": cost} | changes)
+
+
+def test_a_cost_model_of_a_pretrained_model_refuses_a_corpus_counted_otherwise(cost, speech):
+    of_whisper = dataclasses.replace(cost, counted_for="whisper")
+    with pytest.raises(wb.WorkbenchError, match=r"plan corpus\.for_model"):
+        wb.plan(speech, wb.Balanced(cost=of_whisper, memory=GIB))
+    with pytest.raises(wb.WorkbenchError, match=r"plan corpus\.for_model"):
+        of_whisper.peak_bytes(wb.plan(speech, wb.Balanced(9000, cost=of_whisper)))
+
+
+def test_at_another_lfr_inputs_count_as_longer_or_shorter(cost, tmp_path):
+    cost.at_lfr((8, 1), measured_at=(4, 3)).save(tmp_path / "cost")
+    other = wb.CostModel.load(tmp_path / "cost")
+    assert other.lfr == (8, 1) and other.at_lfr((8, 1)) is other
+    assert other.bytes_at(5, 100, 30) == pytest.approx(cost.bytes_at(5, 600, 30))
+    assert other.seconds_at(5, 100, 30) == pytest.approx(cost.seconds_at(5, 600, 30))
+    with pytest.raises(wb.WorkbenchError, match="measured_at"):
+        cost.at_lfr((8, 1))
+
+
+def test_a_recommendation_fits_at_the_lfr_of_its_model(cost, speech):
+    options = {"cost": dataclasses.replace(cost, lfr=(1, 2)), "max_items": 999}
+    found = wb.recommend(speech, GIB, model={"features": {"lfr": [1, 1]}}, **options)
+    assert GIB / 2 < cost.bytes_at(*(found.plan.shapes * [1, 2, 1]).T).max() <= 0.9 * GIB
 
 
 def test_a_recommendation_leaves_room_for_cuda_and_ddp(cost, speech):

@@ -270,3 +270,8 @@ def test_the_size_of_the_gradients_is_found_and_saved(short, tmp_path):
     cost.save(tmp_path / "cost.json")
     assert wb.CostModel.load(tmp_path / "cost.json").overhead_bytes(2) == 8 * 4 * 4
     assert cost.overhead_bytes(1) == 0
+
+
+def test_recommend_measures_the_model_that_it_is_given():
+    advice = wb.recommend(wb.demo.speech("test").select(slice(20)), "1GiB", model="tiny-transducer")
+    assert advice.strategy.cost.name == "tiny-transducer" and advice.peak_bytes < 2**30

@@ -73,7 +73,8 @@ def plan(
     """
     require_corpus(corpus)
     require_strategy(strategy)
-    if isinstance(cost := getattr(strategy, "cost", None), CostModel) and cost.counted_for:
+    cost = getattr(strategy, "cost", None)
+    if isinstance(cost, CostModel) and cost.counted_for and getattr(strategy, "memory", None):
         cost.require_unit(corpus)
     require_choice("tail policy", tail, TAILS)
     if tail == "repeat_items" and not isinstance(strategy, FixedSize):
@@ -297,7 +298,10 @@ class Plan:
         return pd.DataFrame(columns).rename_axis("batch")
 
     def worst(self, epochs: int = 1) -> "pd.DataFrame":
-        """The largest batch by each of n·T, n·T², n·T·U and n, over `epochs` from this one."""
+        """The largest batch by each of n·T, n·T², n·T·U and n, over `epochs` from this one.
+
+        For packed rows, the sizes count the items' own lengths, and "n" counts the items.
+        """
         import pandas as pd
 
         rows = {
@@ -318,6 +322,8 @@ class Plan:
             )
             n, t, u = one.work_shapes.T.astype(float)
             measures = {"n·T": n * t, "n·T²": n * t * t, "n·T·U": n * t * u, "n": n}
+            if self.strategy.packs:
+                measures["n"] = one.batches.sizes
             if self.corpus.target_lengths is None:
                 del measures["n·T·U"]
             for name, sizes in measures.items():

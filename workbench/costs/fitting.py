@@ -32,6 +32,14 @@ def evaluate(pieces: Pieces, n: Any, t: Any, u: Any) -> Any:
     return np.maximum(first, others[0]) if others else first
 
 
+def scaled(pieces: Pieces, factor: float) -> Pieces:
+    """The pieces that give at T what these give at `factor` × T."""
+    powers = [term.count("T") + term.count("T²") for term in TERMS]
+    return tuple(
+        tuple(c * factor**power for c, power in zip(piece, powers, strict=True)) for piece in pieces
+    )
+
+
 def fit(shapes: NDArray[Any], values: Doubles) -> Pieces:
     """The pieces with the least relative error, counting large values somewhat more."""
     if not values.any():

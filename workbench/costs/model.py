@@ -15,7 +15,8 @@ from workbench.arrays import Ints, by_step, by_update
 from workbench.corpus.corpus import Corpus, model_of
 from workbench.corpus.counting import ModelInputs
 from workbench.costs import fitting
-from workbench.errors import WorkbenchError, require_choice, warn
+from workbench.errors import WorkbenchError, require_choice
+from workbench.features.lfr import checked_lfr
 from workbench.files import PathLike, require_version, write_whole
 
 if TYPE_CHECKING:
@@ -156,6 +157,32 @@ class CostModel:
         exchange = self.gradient_bytes + (_NCCL_BYTES if self.context_bytes else 0)
         return 2 * self.context_bytes + (exchange if world_size > 1 else 0)
 
+    def at_lfr(
+        self, lfr: tuple[int, int], measured_at: tuple[int, int] | None = None
+    ) -> "CostModel":
+        """An estimate for the same model at another LFR, which errs high.
+
+        `measured_at` is needed only if the cost model does not record its own LFR.
+        """
+        own = self.lfr or measured_at
+        if own is None:
+            raise WorkbenchError(f"{self!r} does not record its LFR; give it as measured_at=(m, n)")
+        own, lfr = checked_lfr(*own)[:2], checked_lfr(*lfr)[:2]
+        if lfr == own or self.unit != "frames" or self.counted_for:
+            return self
+        _, most = length_factors(own, lfr)
+        return dataclasses.replace(self.scaled(most), name=f"{self.name} at LFR {lfr}", lfr=lfr)
+
+    def scaled(self, factor: float) -> "CostModel":
+        """The costs if every input were so many times as long."""
+        shorter = (one._replace(t=max(1, round(one.t / factor))) for one in self.measurements)
+        return dataclasses.replace(
+            self,
+            measurements=tuple(shorter),
+            time_pieces=fitting.scaled(self.time_pieces, factor),
+            memory_pieces=fitting.scaled(self.memory_pieces, factor),
+        )
+
     def reach(self, plan: Planned) -> float:
         """How far the plan's n, T, U or n·T goes beyond what was measured; up to 1 is within."""
 
@@ -236,7 +263,7 @@ class CostModel:
                 "profile with a corpus of that kind"
             )
         if self.counted_for and not model_of(corpus):
-            warn(
+            raise WorkbenchError(
                 f"{self!r} goes by the shapes that {self.counted_for} is given, and {corpus.name} "
                 "was not counted for it; plan corpus.for_model(model)"
             )
@@ -250,6 +277,17 @@ class CostModel:
         own = dataclasses.replace(self, counted_for=inputs.name)
         vars(own)["_inputs"] = inputs  # beside its fields, since it is not stored
         return own
+
+
+def length_factors(measured: tuple[int, int], lfr: tuple[int, int]) -> tuple[float, float]:
+    """The least and the most times as long that an input counts at `lfr` as at `measured`.
+
+    A model's work goes with the rows that it gets, so another step n is another length. Stacking
+    more frames m widens its first layers alone, by a share that a profile cannot tell. That cost
+    lies between none and that of as many more rows.
+    """
+    rows, width = measured[1] / lfr[1], lfr[0] / measured[0]
+    return rows * min(1, width), rows * max(1, width)
 
 
 def _table(shapes: ArrayLike, seconds: ArrayLike, peak_bytes: ArrayLike) -> fitting.Doubles:

@@ -22,7 +22,7 @@ from workbench.batching.compare import usual_budget
 from workbench.batching.packed import Packed
 from workbench.batching.plan import Plan, plan
 from workbench.batching.strategy import Strategy, items_of, require_strategy
-from workbench.corpus.corpus import Corpus, counted_for, is_weighted
+from workbench.corpus.corpus import Corpus, is_weighted
 from workbench.costs.model import CostModel
 from workbench.errors import (
     WorkbenchError,
@@ -32,8 +32,8 @@ from workbench.errors import (
     require_int,
     some,
 )
-from workbench.models.build import as_model_sees
-from workbench.models.pretrained.model import Pretrained
+from workbench.features.lfr import checked_lfr
+from workbench.models.build import as_model_sees, config_and_model
 from workbench.units import format_bytes, format_seconds, parse_bytes
 
 _KNOBS = {"target_weight", "randomness"}
@@ -106,41 +106,41 @@ def recommend(
     corpus: Corpus,
     memory: int | str,
     *,
-    cost: CostModel | Pretrained,
+    cost: CostModel | None = None,
+    model: Any = None,
     world_size: int = 1,
     current: Strategy | None = None,
     headroom: float = 0.1,
-    model: Any = None,
     **options: Any,
 ) -> Recommendation:
     """A `Balanced` whose every batch is as large as fits, with its predicted epoch time.
 
     Its updates are mixed where that costs little. For a model that is known to take packed rows,
-    from `pretrained` or given as `model`, it is a `Packed` instead, unless there are `options`.
+    it is a `Packed` instead, unless there are `options`.
 
     Args:
         memory: one rank's memory, in bytes or as in "24GiB".
-        cost: the measured model, from `profile`; or one from `pretrained`, to have a few shapes of
-            it measured now, up to a usual budget.
+        cost: the model's measurements, from `profile`.
+        model: one from `pretrained`, a preset, a config or a module. Without `cost`, a few shapes
+            of it are measured now, up to a usual budget. A `cost` is scaled to its LFR.
         current: the present setting, to compare with.
         headroom: the share of `memory` to leave for fragmentation and the model's error.
             `cost.overhead_bytes(world_size)` is set aside too.
-        model: the one that `cost` was measured on: from `pretrained`, a preset or a config.
         options: further arguments of `Balanced`, such as `max_items`.
     """
-    if not isinstance(cost, CostModel | Pretrained):
-        raise WorkbenchError(f"cost must come from wb.profile or wb.CostModel.load, got {cost!r}")
+    if not isinstance(cost, CostModel) and (cost is not None or model is None):
+        raise WorkbenchError(
+            f"cost must come from wb.profile or wb.CostModel.load, got {cost!r:.60}; "
+            "to have a model measured now, pass it as model="
+        )
     if not isinstance(corpus, Corpus) or not len(corpus):
         raise WorkbenchError(f"expected a corpus with items, got {corpus!r}")
     size = parse_bytes(memory)
-    if isinstance(cost, Pretrained):
-        from workbench.profiling.profiler import profile
-
-        corpus = counted_for(corpus, cost)
-        typical = int(np.median(items_of(corpus).input_widths))
-        budget = max(usual_budget(corpus), _FEWEST_ROWS * typical)
-        cost = profile(cost, corpus, budget, shapes=_FEW_SHAPES, repeats=1)
-    corpus, packs = as_model_sees(corpus if model else cost.counted(corpus), model)
+    corpus, packs = as_model_sees(cost.counted(corpus) if cost and model is None else corpus, model)
+    if cost is None:
+        cost = _measured(model, corpus)
+    if model is not None and cost.lfr:
+        cost = cost.at_lfr(checked_lfr(*config_and_model(model, None)[0].features.lfr)[:2])
     overhead = cost.overhead_bytes(require_int("world_size", world_size))
     limit = max(1, int(size * (1 - require_between("headroom", headroom, 0, 0.9))) - overhead)
     aside = f"{format_bytes(overhead)} for " + " and ".join(
@@ -229,6 +229,14 @@ def recommend(
         current_peak_bytes=None if present is None else cost.peak_bytes(present),
         notes=tuple(notes),
     )
+
+
+def _measured(model: Any, corpus: Corpus) -> CostModel:
+    from workbench.profiling.profiler import profile  # which imports torch
+
+    typical = int(np.median(items_of(corpus).input_widths))
+    budget = max(usual_budget(corpus), _FEWEST_ROWS * typical)
+    return profile(model, corpus, budget, shapes=_FEW_SHAPES, repeats=1)
 
 
 def _packed(corpus: Corpus, cost: CostModel, limit: int, world_size: int) -> Plan | None:
