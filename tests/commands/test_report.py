@@ -2,6 +2,7 @@
 
 import json
 import re
+from html import unescape
 
 import numpy as np
 import pytest
@@ -44,6 +45,16 @@ def test_it_says_what_it_used_and_its_code_does_the_same(inspected):
     assert data["settings"] == {"budget": 2000, "world_size": 4, "lfr": [7, 6], "subsampling": 2}
     page, data = inspected()
     assert f"Budget {data['settings']['budget']:,} " in words(page) and "LFR none" in words(page)
+
+
+@pytest.mark.parametrize("flags", ["--world-size 4", "--model tiny-ctc --lfr 4 3 --unit frames"])
+def test_its_code_reads_the_corpus_and_plans_what_it_recommends(inspected, flags):
+    page, data = inspected(*flags.split())
+    code = re.search("<pre[^>]*>(.*?)</pre>", page.partition("Recommended setting")[2], re.S)[1]
+    exec(unescape(code), names := {})
+    assert names["plan"].metrics() == data["recommended"]["metrics"]
+    if "--lfr" in flags:
+        assert names["loader"].plan.metrics() == names["plan"].metrics()
 
 
 def test_every_size_over_the_budget_is_marked_under_plain_headings(inspected):

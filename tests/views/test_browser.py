@@ -4,6 +4,7 @@ import io
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 from toys import until
@@ -109,7 +110,7 @@ def test_numbers_stay_as_given_or_typed_and_are_saved_with_the_notebook(lab):
     cell = f"import workbench as wb\nwb.tune(wb.demo.lengths('ami', 4000), wb.{given})"
     with lab.notebook(cell) as page:
         for label, typed, kept in [
-            ("seed", "42", f"{given}\nplan = wb.plan(corpus, strategy, seed=42)"),
+            ("seed", "42", f"{given}\nplan = wb.plan(given.corpus, strategy, seed=42)"),
             ("ranks", "128", "world_size=128"),
             ("budget", "60000", "Balanced(60000, max_items=256, randomness=0.33"),
             ("budget", "12,000", "Balanced(12000, max_items=256, randomness=0.33"),
@@ -131,6 +132,66 @@ def test_numbers_stay_as_given_or_typed_and_are_saved_with_the_notebook(lab):
         saved = save_and_reopen(page)
         expect(saved.get_by_role("img", name="Padding against repeat")).to_be_visible()
         expect(saved.locator(".wb-code")).to_contain_text("Balanced(12000, max_items=256")
+
+
+def run_cell(page, source):
+    """Add it to the end of the notebook and run it. Returns what it prints."""
+    page.evaluate(
+        """async source => { const panel = jupyterapp.shell.currentWidget;
+        panel.model.sharedModel.addCell({cell_type: 'code', source});
+        panel.content.activeCellIndex = panel.content.widgets.length - 1;
+        await jupyterapp.commands.execute('notebook:run-cell') }""",
+        source,
+    )
+    return page.locator(".jp-Cell").last.locator("[data-mime-type$=stdout]")
+
+
+def test_a_mixture_s_code_warnings_export_and_packed_rows(lab):
+    opening = """import workbench as wb
+demo = wb.demo.speech()
+short, long = demo.select(demo.input_lengths < 250), demo.select(demo.input_lengths > 400)
+mixed = wb.mix({"large": short, "<b>small": long}, temperature=3)
+whole = len(mixed)
+tuner = wb.tune(mixed, wb.Balanced(9000))
+tuner"""
+    check = """
+same = [b.tolist() for b in plan.batches] == [b.tolist() for b in tuner.plan.batches]
+print(same, plan.corpus.digest == tuner.corpus.digest, len(mixed) == whole)"""
+
+    def enter(label, typed, shown):
+        box(page, label).fill(typed)
+        box(page, label).press("Enter")
+        expect(code(page)).to_contain_text(shown)
+
+    with lab.notebook(opening) as page:
+        panel = page.locator(".wb-panel")
+        warning = panel.locator(".wb-alert", has_text="no item of <b>small is left")
+        enter("longest item", "300", "<= 300")
+        expect(warning).to_be_visible()
+        expect(page.locator(".wb-saved")).to_contain_text("no item of <b>small is left")
+        expect(run_cell(page, code(page).inner_text() + check)).to_have_text("True True True")
+
+        enter("longest item", "", "wb.mix(given.corpus, temperature=3.0)")
+        enter("seed", "5", "seed=5")
+        expect(warning).to_have_count(0)
+        rebound = "mixed, whole = short, len(short)\n" + code(page).inner_text()
+        expect(run_cell(page, rebound + check)).to_have_text("True True True")
+
+        page.get_by_role("tab", name="Export").click()
+        expect(panel).to_contain_text(f"against {tile(page, 'steps').inner_text()} steps")
+        page.get_by_role("combobox", name="strategy").select_option("Packed")
+        enter("rows", "3", ", 3)")
+        page.get_by_role("button", name="Save as CSV").click()
+        expect(panel).to_contain_text("batches-1.csv")
+        saved = pd.read_csv(lab.folder / "batches-1.csv")
+        assert set(saved["row"]) == {0, 1, 2}
+
+        page.get_by_role("tab", name="Batch").click()
+        page.get_by_role("button", name="n", exact=True).click()
+        items = saved.groupby("batch").size()
+        title = re.compile(f"Batch {items.idxmax()}: {items.max()} items")
+        expect(page.get_by_role("img", name=title).first).to_be_visible()
+        expect(page.locator(".jp-Cell").first.locator("[data-mime-type$=stderr]")).to_have_count(0)
 
 
 def test_the_dark_theme_has_light_text_no_white_plots_and_no_bar_left_behind(lab):

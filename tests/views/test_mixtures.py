@@ -48,7 +48,7 @@ def test_the_tuner_s_controls_set_the_shares_and_its_code_gives_them():
     tuner.controls["temperature"].value = 3
     tuner._tabs.selected_index = 3
     assert "&lt;b&gt;ami" in tuner._shares.box.children[1].value
-    exec(tuner.code, names := {"wb": wb, "corpus": corpus})
+    exec(tuner.code, names := {"wb": wb})
     assert np.array_equal(names["plan"].batches.flat(), tuner.plan.batches.flat())
     assert tuner.corpus.digest == wb.mix(PARTS, temperature=3).digest
     tuner.controls["temperature"].value = -1

@@ -1,12 +1,14 @@
 """Pictures of packed rows and of updates show the plan's own numbers."""
 
 import numpy as np
+import pandas as pd
 import pytest
-from views.shown import charts, open_tab
+from views.shown import charts, click, find, open_tab, text
 
 import workbench as wb
 from workbench.views import pictures
 from workbench.views.chart import PADDING
+from workbench.views.number import Number
 
 CORPUS = wb.demo.speech("test")
 
@@ -45,9 +47,28 @@ def test_the_tuner_packs_under_lfr_as_a_loader_would():
     before = charts(tuner)["Lengths by update"]
     tuner.controls["within"].value = "speaker"
     assert charts(tuner)["Lengths by update"] != before
-    names = {"wb": wb, "corpus": CORPUS}
+    names = {"wb": wb}
     exec(tuner.code, names)
     assert np.array_equal(names["loader"].plan.shapes, tuner.plan.shapes)
     open_tab(tuner, "Batch")
     assert any("items in 1 ×" in title for title in charts(tuner))
     assert "wb.Sampler" in str(open_tab(tuner, "Export").children[2].value)
+
+
+@pytest.mark.parametrize("window", [0, 3300])
+def test_the_worst_packed_batch_by_n_has_the_most_items(window):
+    corpus = CORPUS.with_widths(CORPUS.widths._replace(fixed=(window, 0)))
+    tuner = wb.tune(corpus, wb.Packed(3300, 2))
+    sizes, tab = tuner.plan.batches.sizes, open_tab(tuner, "Batch")
+    click(tab, "n")
+    assert find(tab, Number, "batch").value == sizes.argmax()
+    assert f"{sizes.max()} items in 2 ×" in text(tab)
+    assert tuner.plan.worst().loc["n", "size"] == sizes.max()
+
+
+def test_the_csv_of_packed_rows_has_each_item_s_row(tmp_path):
+    tuner = wb.tune(CORPUS.with_columns(row=["mine"] * len(CORPUS)), wb.Packed(3300, 3))
+    saved = pd.read_csv(tuner.to_csv(tmp_path / "rows.csv"))
+    rows = [CORPUS.ids[row].tolist() for b in range(len(tuner.plan)) for row in tuner.plan.rows(b)]
+    assert saved.groupby(["batch", "row"])["id"].agg(list).tolist() == rows
+    assert set(saved["row"]) == {0, 1, 2} and set(saved["row_column"]) == {"mine"}

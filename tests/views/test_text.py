@@ -14,7 +14,7 @@ from views.shown import find, markup, open_tab, text, words
 import workbench as wb
 from workbench.views import pictures
 from workbench.views.canvas import png
-from workbench.views.report import write_report
+from workbench.views.report import Inspected, write_report
 from workbench.views.svg import to_svg
 
 TAG = '<blink a="1">&'
@@ -62,7 +62,8 @@ def test_a_chart_is_well_formed_whatever_the_ids(tagged):
 
 def test_the_report_is_escaped_complete_and_self_contained(tagged, tmp_path):
     plan, table = wb.plan(tagged, wb.Balanced(300)), wb.compare(tagged, {TAG: wb.FixedSize(2)})
-    page = write_report(tmp_path / "r.html", tagged, wb.check(tagged), table, plan).read_text()
+    used = Inspected(300, f"wb.read({TAG!r})")
+    page = write_report(tmp_path / "r", tagged, wb.check(tagged), table, plan, used).read_text()
     assert_escaped(page)
     assert "duplicate id" in page and "wb.Balanced(300)" in page and page.count("<svg") == 5
     assert f"input padding {plan.metrics()['input_padding']:.1%}" in words(page)

@@ -139,7 +139,7 @@ def test_a_cost_model_adds_time_and_a_memory_cap(speech, cost):
     tuner.controls["memory"].value = "5MB"
     assert cost.peak_bytes(tuner.plan) <= 5e6
     assert "epoch time" in text(tuner) and "peak memory 4." in text(tuner)
-    assert "cost=cost" in tuner.code
+    assert "cost=given.cost" in tuner.code
 
 
 def test_changes_are_against_the_pinned_baseline(tuner):
@@ -175,7 +175,7 @@ def test_a_first_setting_that_is_impossible_still_opens(speech):
 def test_the_code_makes_the_same_plan(tuner, speech):
     for name, value in {"randomness": 0.15, "seed": 3, "epoch": 2, "max_items": 9}.items():
         tuner.controls[name].value = value
-    names = {"wb": wb, "corpus": speech}
+    names = {"wb": wb}
     exec(tuner.code, names)
     assert_shows(tuner, names["plan"])
 
@@ -186,6 +186,14 @@ def test_the_setting_goes_into_launch(tuner, speech, monkeypatch):
         tuner.controls[name].value = value
     setting = {"train": speech, "strategy": tuner.strategy, "nproc": 2, "seed": 3, "lfr": (4, 3)}
     assert tuner.launch("tiny-ctc", max_steps=5) == ("tiny-ctc", setting | {"max_steps": 5})
+
+
+def test_it_launches_the_model_that_it_was_given(speech, monkeypatch):
+    monkeypatch.setitem(vars(wb), "launch", lambda config, **options: config)
+    tuner = wb.tune(speech, wb.Balanced(4000), model="tiny-transducer")
+    assert (tuner.launch(), tuner.launch("tiny-ctc")) == ("tiny-transducer", "tiny-ctc")
+    with pytest.raises(wb.WorkbenchError, match="nothing to train"):
+        wb.tune(speech).launch()
 
 
 @pytest.mark.parametrize("toolkit", ["lhotse", "nemo", "espnet2", "speechbrain", "fairseq"])

@@ -1,8 +1,6 @@
 """The tuner keeps what it was given, and its controls mean what they say."""
 
 import dataclasses
-import re
-from html import unescape
 
 import ipywidgets as widgets
 import numpy as np
@@ -107,7 +105,7 @@ def test_a_budget_below_the_longest_item_is_carried_with_its_policy(speech):
 def test_another_toolkits_setting_opens_and_its_code_runs(speech):
     setting = wb.from_toolkit("lhotse", {"max_duration": 33.3})
     tuner = wb.tune(speech, setting)
-    exec(tuner.code, names := {"wb": wb, "corpus": speech})
+    exec(tuner.code, names := {"wb": wb})
     assert names["strategy"] == setting == tuner.strategy
     assert switch(tuner, "Balanced").budget == 3330
 
@@ -145,6 +143,7 @@ def test_another_toolkits_setting_follows_the_ranks(speech):
     setting = wb.from_toolkit("espnet2", "batch_type: length\nbatch_bins: 24000", world_size=4)
     tuner = wb.tune(speech, setting)
     assert tuner.plan.world_size == 4
+    assert wb.tune(speech, setting, world_size=1).plan.world_size == 1
     tuner.controls["world_size"].value = 8
     assert tuner.strategy == setting.for_ranks(8) and switch(tuner, "Balanced").budget == 3000
 
@@ -184,8 +183,25 @@ def test_predictions_start_from_the_lfr_that_was_profiled(speech, tmp_path):
     model = wb.build_model("tiny-ctc", set={"features.lfr": (2, 2)})
     wb.profile(model, speech.select(slice(9)), 2000, shapes=12, repeats=1).save(tmp_path / "cost")
     cost = wb.CostModel.load(tmp_path / "cost")
-    assert "measured at LFR (2, 2), and are scaled to (1, 1)" in text(wb.tune(speech, cost=cost))
-    assert "scaled" not in text(wb.tune(speech, cost=cost, lfr=(2, 2)))
+    tuner = wb.tune(speech, cost=cost)
+    assert tuner.lfr == (2, 2) and "scaled" not in text(tuner)
+    tuner = wb.tune(speech, cost=cost, lfr=(1, 1))
+    assert "measured at LFR (2, 2), and are scaled to (1, 1)" in text(tuner)
+
+
+@pytest.mark.parametrize("lfr", [(4, 1), (8, 4), (1, 2), (4, 8)])
+def test_the_memory_cap_holds_at_another_lfr(speech, cost, monkeypatch, lfr):
+    def most_bytes(strategy):
+        """A cell costs 1,000 bytes at (4, 4); it is all in the rows, or all in their width."""
+        cells = wb.plan(speech, strategy).metrics()["max_padded"]
+        return 1000 * cells * 4 / lfr[1] * max(1, lfr[0] / 4)
+
+    monkeypatch.setitem(vars(wb), "launch", lambda config, **options: options["strategy"])
+    tuner = wb.tune(speech, wb.Balanced(cost=dataclasses.replace(cost, lfr=(4, 4)), memory="15MB"))
+    assert 14e6 < most_bytes(tuner.launch("tiny-ctc", lfr=lfr)) <= 15e6
+    tuner.controls["m"].value, tuner.controls["n"].value = lfr
+    assert tuner.launch("tiny-ctc") == tuner.plan.strategy
+    assert 14e6 < most_bytes(tuner.plan.strategy) <= 15e6
 
 
 def test_an_impossible_setting_saves_no_csv(tuner, tmp_path, monkeypatch):
@@ -210,33 +226,6 @@ def test_a_batch_that_is_not_there_is_named(tuner):
     assert "there is no batch 1200" in text(tab)
 
 
-@pytest.mark.parametrize(
-    ("cell", "model"),
-    [
-        ("tuner = wb.tune(mine, wb.Balanced(9000))", "tiny-ctc"),
-        ("tuner = wb.tune(mine.select(slice(200)), wb.Balanced(9000))", "tiny-ctc"),
-        ("tuner = wb.tune(mine, model='an4-ctc')", "an4-ctc"),
-        ("tuner = wb.tune(mine, wb.Balanced(cost=measured, memory='5MB'))", "tiny-ctc"),
-        ("tuner = wb.tune(wb.mix({'corpus': mine, 'b': mine}, temperature=2))", "tiny-ctc"),
-    ],
-)
-def test_train_here_runs_in_the_notebook_that_made_the_tuner(
-    speech, cost, monkeypatch, cell, model
-):
-    monkeypatch.setitem(vars(wb), "launch", lambda config, **options: (config, options))
-    exec(cell, names := {"wb": wb, "mine": speech, "measured": cost})
-    tuner = names["tuner"]
-    for name, value in {"seed": 3, "m": 4, "n": 3, "shortest": 90, "longest": 700}.items():
-        tuner.controls[name].value = value
-    shown = markup(open_tab(tuner, "Export")).partition("Train here")[2]
-
-    exec(unescape(re.search("<pre[^>]*>(.*)</pre>", shown, re.S)[1]), names)
-
-    (config, options), (_, wanted) = names["run"], tuner.launch(model)
-    assert options.pop("train").digest == wanted.pop("train").digest
-    assert (config, options) == (model, wanted) and names["mine"] is speech
-
-
 def test_length_limits_drop_items_and_say_how_many_hours():
     corpus = wb.Corpus.from_lengths([10] * 50 + [3000] * 120 + [36_000] * 30)
     tuner = wb.tune(corpus, wb.Balanced(40_000))
@@ -246,7 +235,7 @@ def test_length_limits_drop_items_and_say_how_many_hours():
     assert "drop 80 items (40.0%) and 3.0 h of speech (75.0%)" in text(tuner)
     assert "dropped" in charts(open_tab(tuner, "Lengths"))["Input lengths"]
     assert "drop those items there too" in text(open_tab(tuner, "Export"))
-    exec(tuner.code, names := {"wb": wb, "corpus": corpus})
+    exec(tuner.code, names := {"wb": wb})
     assert names["plan"].corpus.digest == tuner.plan.corpus.digest
 
     type_in(tuner, "longest", "20")

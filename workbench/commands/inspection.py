@@ -14,7 +14,7 @@ from workbench.batching.plan import Plan, plan
 from workbench.batching.strategy import Strategy
 from workbench.commands.terminal import printable
 from workbench.config.load import load_config, parse_overrides, preset_names
-from workbench.config.schema import Config
+from workbench.config.schema import PRETRAINED_OPTIONS, Config, Model
 from workbench.corpus.check import find_problems, problem_table
 from workbench.corpus.corpus import Corpus, model_of
 from workbench.corpus.read import read
@@ -36,8 +36,9 @@ _COLUMNS = {
 
 def inspect(given: Namespace) -> None:
     path = [given.path, *given.more] if given.more else given.path
-    corpus = read(path, given.target, **{k: getattr(given, k) for k in _READ_OPTIONS})
-    corpus, packs = as_model_sees(corpus, _model(given))
+    options = {key: getattr(given, key) for key in _READ_OPTIONS}
+    corpus, model = read(path, given.target, **options), _model(given)
+    corpus, packs = as_model_sees(corpus, model)
     world_size = require_int("--world-size", given.world_size)
     budget = usual_budget(corpus) if given.budget is None else require_int("--budget", given.budget)
     files = not given.no_files
@@ -46,6 +47,8 @@ def inspect(given: Namespace) -> None:
     strategies = usual_strategies(corpus, budget)
     table = compare(corpus, strategies, world_size=world_size)
     advice = advise(corpus, budget, world_size, packs=packs)
+    if corpus.unit == "frames" and not model_of(corpus):  # as a loader aligns packed rows
+        advice = advice._replace(strategy=advice.strategy.for_stride(given.lfr[1]))
     recommended, usual = (
         plan(corpus, one, world_size=world_size)
         for one in (advice.strategy, strategies["Balanced"])
@@ -63,6 +66,7 @@ def inspect(given: Namespace) -> None:
 
         used = Inspected(
             budget=budget,
+            reading=_reading_code(path, {"target": given.target, **options}, model),
             strategies=strategies | added,
             lfr=tuple(given.lfr),
             subsampling=given.subsampling,
@@ -72,7 +76,7 @@ def inspect(given: Namespace) -> None:
             worded=_worded,
         )
         reasons = [advice.reason, *notes]
-        write_report(given.html, corpus, problems, table, recommended, reasons, used)
+        write_report(given.html, corpus, problems, table, recommended, used, reasons)
     if given.json:
         data = _as_data(corpus, problems, table, recommended)
         data["recommended"] |= {"reason": advice.reason, "notes": notes}
@@ -107,6 +111,21 @@ def _model(given: Namespace) -> Config | None:
     path = Path(given.model)
     ours = path.is_file() or (given.model in preset_names() and not path.is_dir())
     return load_config(given.model if ours else {"model": {"pretrained": given.model}}, overrides)
+
+
+def _reading_code(path: object, options: dict[str, Any], config: Config | None) -> str:
+    """The corpus of this command as a Python expression."""
+    chosen = [f"{k}={v!r}" for k, v in options.items() if v is not None and v is not False]
+    code = f"wb.read({', '.join([repr(path), *chosen])})"
+    if config is None or not config.model.pretrained:
+        return code
+    arguments = [repr(config.model.pretrained)]
+    for key in PRETRAINED_OPTIONS:
+        if getattr(config.model, key) != getattr(Model(), key):
+            arguments.append(f"{key}={getattr(config.model, key)!r}")
+    if config.tokenizer.path:
+        arguments.append(f"tokenizer={str(Path(config.data.root or '', config.tokenizer.path))!r}")
+    return f"{code}.for_model(wb.pretrained({', '.join(arguments)}))"
 
 
 def comparison_text(table: pd.DataFrame) -> str:

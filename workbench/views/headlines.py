@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.batching.plan import Plan
-from workbench.corpus.corpus import Corpus, is_weighted
-from workbench.errors import plural
+from workbench.batching.stages import unbatchable
+from workbench.corpus.corpus import Corpus, is_weighted, mixture_of, seconds_of, unweighted
+from workbench.errors import plural, some
 from workbench.units import format_seconds
 from workbench.views.pictures import batch_padding
 
@@ -60,22 +61,21 @@ class Headline(NamedTuple):
 
 def of_corpus(corpus: Corpus) -> list[Headline]:
     inputs, targets = corpus.input_lengths, corpus.target_lengths
-    total = float(inputs.sum())
     figures = [Headline("items", len(corpus), count)]
     if corpus.unit == "frames":
-        figures.append(Headline("speech", total * corpus.frame_shift, format_seconds))
+        figures.append(Headline("speech", float(seconds_of(corpus).sum()), format_seconds))
     else:
-        figures.append(Headline("input", total, count, "tokens"))
+        figures.append(Headline("input", float(inputs.sum()), count, "tokens"))
     for side, lengths, unit in (
         ("input", inputs, corpus.unit),
         ("target", targets, corpus.target_unit),
     ):
         if lengths is None or not len(lengths):
             continue
-        for name, value in ("median", float(np.median(lengths))), ("longest", float(lengths.max())):
-            timed = side == "input" and unit == "frames"
-            seconds = f", {value * corpus.frame_shift:,.1f} s" if timed else ""
-            figures.append(Headline(f"{name} {side}", value, count, unit + seconds))
+        timed = side == "input" and unit == "frames"
+        for name, pick in ("median", np.median), ("longest", np.max):
+            seconds = f", {pick(seconds_of(corpus)):,.1f} s" if timed else ""
+            figures.append(Headline(f"{name} {side}", float(pick(lengths)), count, unit + seconds))
     return figures
 
 
@@ -107,9 +107,17 @@ def cautions(plan: Plan) -> list[str]:
     metrics, said = plan.metrics(), []
     if (metrics["peak"] or 0) > 1:
         said.append(f"The largest batch is {metrics['peak']:.2f} times the budget.")
-    for key in ("dropped", "repeated"):
-        if metrics[key] and not is_weighted(plan.corpus):
-            said.append(f"Items {key}: {metrics[key]:,}.")
+    corpus, mixture = plan.corpus, mixture_of(plan.corpus)
+    if is_weighted(corpus):  # it leaves items to later epochs, and repeats others, on purpose
+        items = plan.strategy.items(corpus, plan.stretch)
+        if never := unbatchable(unweighted(corpus), plan.strategy, items):
+            said.append(f"Items that no epoch holds: {never:,}.")
+    else:
+        said += [f"Items {k}: {metrics[k]:,}." for k in ("dropped", "repeated") if metrics[k]]
+    if mixture and not mixture.is_weighted:  # with shares, planning warns of this
+        held = np.bincount(mixture.members[plan.batches.flat()], minlength=len(mixture.names))
+        if gone := [mixture.names[k] for k in np.flatnonzero(held == 0)]:
+            said.append(f"No item of {some(gone)} is left.")
     if metrics["copies_together"]:
         said.append(f"{metrics['copies_together']:.1%} of the batches hold an item twice.")
     return said

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from workbench.batching.compare import usual_budget
 from workbench.batching.plan import Plan
 from workbench.batching.strategy import Strategy
 from workbench.corpus.corpus import Corpus, model_of
@@ -21,7 +20,7 @@ from workbench.views import headlines, html, pictures
 from workbench.views.evaluation import comparison_html, evaluation_html
 from workbench.views.lengths import histogram
 from workbench.views.svg import to_svg
-from workbench.views.tuner.snippets import python_of
+from workbench.views.tuner.snippets import plan_code
 
 _MOST_PROBLEMS, _REPORTED_ITEMS = 200, 10
 _STRATEGY_HEADINGS = {
@@ -68,6 +67,8 @@ class Inspected(NamedTuple):
     """What a corpus was inspected with, beside what its plan says."""
 
     budget: int
+    #: The Python that reads the corpus, and counts it for the model.
+    reading: str
     strategies: Mapping[str, Strategy] = {}
     lfr: tuple[int, int] = (1, 1)
     subsampling: int = 1
@@ -85,13 +86,13 @@ def write_report(
     problems: pd.DataFrame,
     table: pd.DataFrame,
     plan: Plan,
+    given: Inspected,
     reasons: Sequence[str] = (),
-    given: Inspected | None = None,
 ) -> Path:
     """`problems` is from `wb.check`, `table` from `wb.compare`, and `plan` the one to recommend."""
-    given = given or Inspected(getattr(plan.strategy, "budget", None) or usual_budget(corpus))
     sides = pictures.sides_of(corpus)
     lfr = given.lfr if corpus.unit == "frames" and not model_of(corpus) else (1, 1)
+    code = ["import workbench as wb", f"strategy = wb.{plan.strategy!r}"]
     body = [
         html.tiles(headlines.of_corpus(corpus)),
         "<h2>Settings of this report</h2>",
@@ -107,7 +108,7 @@ def write_report(
         "<h2>Strategies side by side</h2>",
         *_strategies(table, corpus, plan, given),
         "<h2>Recommended setting</h2>",
-        html.code(python_of(plan, lfr)),
+        html.code("\n".join(code + plan_code(plan, lfr, given.reading))),
         *map(html.note, reasons),
         html.tiles(headlines.of_plan(plan, lfr[1])),
         *(html.alert(text) for text in headlines.cautions(plan)),
@@ -202,12 +203,14 @@ def _strategies(table: pd.DataFrame, corpus: Corpus, plan: Plan, given: Inspecte
 
 def _largest_batches(plan: Plan, budget: int) -> str:
     worst = plan.worst().rename(index=_LARGEST_BY)
+    worst["items"] = plan.batches.sizes[worst["batch"]]
+    items = ["items"] if plan.strategy.packs else []
     worst["size"], unit = worst["n"] * worst["T"], plan.corpus.unit
     targets = ["U"] if plan.corpus.target_lengths is not None else []
     headings = {"by": "largest by", "batch": "batch number", "n": "rows (n)"}
     headings |= {"T": "input length (T)", "U": "target length (U)"}
     headings |= {"size": f"padded {unit}", "longest": "longest item"}
-    shown = worst[["batch", "n", "T", *targets, "size", "longest"]]
+    shown = worst[["batch", *items, "n", "T", *targets, "size", "longest"]]
     return html.table(shown, headings=headings, marked={"size": worst["size"] > budget})
 
 

@@ -13,6 +13,7 @@ from workbench.batching.strategy import Strategy
 from workbench.corpus.corpus import Corpus
 from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError, require_int
+from workbench.views.caught import caught_warnings
 from workbench.views.tuner.knobs import WIDTHS, Knobs
 
 #: The arguments that are a strategy's budget, and those that size one that has none.
@@ -129,7 +130,8 @@ class Choice:
         if cap := self._cap_of(strategy):
             return cap
         try:
-            shapes = plan(corpus, strategy, world_size=ranks).shapes
+            with caught_warnings():  # the tuner shows them with the setting
+                shapes = plan(corpus, strategy, world_size=ranks).shapes
         except WorkbenchError:
             return None
         return int(shapes[:, :2].prod(axis=1).max(initial=0)) or None

@@ -1,15 +1,15 @@
 """The tuner's setting beside one that is pasted from another toolkit."""
 
-import warnings
 from collections.abc import Callable
 
 import ipywidgets as widgets
 import pandas as pd
 
 from workbench.batching.plan import Plan, measured_plan
-from workbench.errors import WorkbenchError, WorkbenchWarning, plural
+from workbench.errors import WorkbenchError, plural
 from workbench.toolkits.keys import from_toolkit
 from workbench.views import headlines, html, pictures
+from workbench.views.caught import alerts, caught_warnings
 from workbench.views.headlines import Headline
 from workbench.views.panel import button
 from workbench.views.tuner.export import toolkit_buttons
@@ -29,6 +29,7 @@ class Comparison:
 
     def __init__(self, unit: str, figures_of: Callable[[Plan], list[Headline]]) -> None:
         self._figures_of, self._now = figures_of, list[Plan]()
+        self._shown_above: list[str] = []
         self.toolkit, self.result = toolkit_buttons(unit), widgets.HTML()
         self.pasted = widgets.Textarea(continuous_update=False, rows=4, layout={"flex": "1"})
         # The box sends its text once it loses the focus, which a click on this brings about.
@@ -37,8 +38,9 @@ class Comparison:
         for control in (self.toolkit, self.pasted):
             control.observe(lambda _: self._draw(), "value")
 
-    def show(self, now: Plan) -> None:
-        self._now = [now]
+    def show(self, now: Plan, shown_above: list[str]) -> None:
+        """`shown_above` are the warnings that need not be repeated here."""
+        self._now, self._shown_above = [now], shown_above
         self._draw()
 
     def _draw(self) -> None:
@@ -54,8 +56,9 @@ class Comparison:
 
     def _compared(self, ours: Plan) -> str:
         ranks = ours.world_size
-        with warnings.catch_warnings(action="ignore", category=WorkbenchWarning):  # shown below
+        with caught_warnings():  # the setting's own table has these
             setting = from_toolkit(self.toolkit.value, self.pasted.value, world_size=ranks)
+        with caught_warnings() as warned:
             theirs = measured_plan(
                 ours.corpus, setting, world_size=ranks, seed=ours.seed, epoch=ours.epoch
             )
@@ -71,5 +74,6 @@ class Comparison:
             html.table(table),
             html.note(f"Both on the same items and {plural(ranks, 'rank')}."),
             *cautions,
+            alerts(text for text in warned if text not in self._shown_above),
             setting._repr_html_(),
         )

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +11,7 @@ import ipywidgets as widgets
 
 import workbench
 from workbench.batching.advice import Advice, advise, resized, update_size
+from workbench.batching.balanced import Balanced
 from workbench.batching.compare import usual_budget
 from workbench.batching.plan import Plan, measured_plan
 from workbench.batching.strategy import Strategy, require_strategy
@@ -22,6 +22,7 @@ from workbench.features.lfr import checked_lfr
 from workbench.files import PathLike
 from workbench.models.build import as_model_sees, config_and_model
 from workbench.views import headlines, html, pictures
+from workbench.views.caught import alerts, caught_warnings
 from workbench.views.chart import Chart, shorten
 from workbench.views.headlines import Headline
 from workbench.views.number import Number
@@ -30,25 +31,23 @@ from workbench.views.tuner.choice import Choice
 from workbench.views.tuner.comparison import Comparison
 from workbench.views.tuner.epoch import EpochTab
 from workbench.views.tuner.export import ExportTab, write_csv
+from workbench.views.tuner.given import Given, given_to_tune
 from workbench.views.tuner.inspector import Inspector
 from workbench.views.tuner.length_limits import LengthLimits
 from workbench.views.tuner.predictions import Predictions
 from workbench.views.tuner.shares import Shares
-from workbench.views.tuner.snippets import Call, Setting, launch_of, python_of
+from workbench.views.tuner.snippets import Setting, Snippets, launch_options
 
 if TYPE_CHECKING:
     from workbench.launching.run import Run
-
-#: The default, which is told from a (1, 1) that was asked for by its identity.
-_NO_LFR = (1, 1)
 
 
 def tune(
     corpus: Corpus,
     strategy: Strategy | None = None,
     *,
-    world_size: int = 1,
-    lfr: tuple[int, int] = _NO_LFR,
+    world_size: int | None = None,
+    lfr: tuple[int, int] | None = None,
     cost: CostModel | None = None,
     seed: int = 0,
     epoch: int = 0,
@@ -56,21 +55,30 @@ def tune(
 ) -> "Tuner":
     """Open a dashboard for tuning a corpus's batches. The arguments are its first setting.
 
+    The code that the tuner shows gets them back from `wb.tune.given(label)`.
+
     Args:
         strategy: by default, what suits the corpus, the model and the ranks, at a usual budget.
-        lfr: (m, n), to stack m frames and advance by n. By default, that of the `model`.
-        cost: from `wb.profile`, to show predicted hours and peak memory.
+        world_size: by default 1, or the ranks that another toolkit's setting is for.
+        lfr: (m, n), to stack m frames and advance by n. By default that of the `model`, or else
+            the one that `cost` was measured at.
+        cost: from `wb.profile`, to show predicted hours and peak memory. By default the strategy's.
         model: from `wb.pretrained`, to show the tensors that it will get; or a preset or config.
+            The tuner's `launch` trains it.
     """
     pictures.sides_of(corpus)
     if cost is not None and not isinstance(cost, CostModel):
         raise WorkbenchError(f"cost must be a cost model from wb.profile, got {cost!r}")
-    call = Call(corpus, cost, model, sys._getframe(1).f_globals)
-    corpus, packs = as_model_sees(cost.counted(corpus) if cost and not model else corpus, model)
-    if lfr is _NO_LFR and model is not None and corpus.unit == "frames" and not model_of(corpus):
-        lfr = checked_lfr(*config_and_model(model, None)[0].features.lfr)[:2]
-    if world_size == 1:  # another toolkit's setting may be for a number of ranks
+    if cost is None and isinstance(strategy, Balanced) and isinstance(strategy.cost, CostModel):
+        cost = strategy.cost
+    corpus, packs = as_model_sees(cost.counted(corpus) if cost and model is None else corpus, model)
+    if cost:
+        cost.require_unit(corpus)
+    if world_size is None:
         world_size = getattr(strategy, "world_size", 1)
+    world_size = require_int("world_size", world_size)
+    if lfr is None:
+        lfr = _usual_lfr(corpus, model, cost)
     if not isinstance(lfr, tuple | list) or len(lfr) != 2:
         raise WorkbenchError(f"lfr must be (m, n), as in (4, 3), got {lfr!r}")
     m, n, _ = checked_lfr(*lfr)
@@ -81,7 +89,7 @@ def tune(
     shared = {
         "m": Number("LFR stack m", m, 1, 10, "Frames stacked in a row."),
         "n": Number("LFR step n", n, 1, 10, "Frames from one row to the next."),
-        "world_size": Number("ranks", require_int("world_size", world_size), 1, 64),
+        "world_size": Number("ranks", world_size, 1, 64),
         "seed": Number("seed", require_int("seed", seed, 0), 0, 20),
         "epoch": Number("epoch", require_int("epoch", epoch, 0), 0, 20),
     }
@@ -92,7 +100,18 @@ def tune(
     else:
         require_strategy(strategy)
         opening = Advice(strategy, "")
-    return Tuner(corpus, opening, shared, call)
+    return Tuner(Given(corpus, opening.strategy, (m, n), cost, model), opening.reason, shared)
+
+
+tune.given = given_to_tune  # type: ignore[attr-defined]
+
+
+def _usual_lfr(corpus: Corpus, model: Any, cost: CostModel | None) -> tuple[int, int]:
+    if corpus.unit != "frames" or model_of(corpus):
+        return 1, 1
+    if model is not None:
+        return checked_lfr(*config_and_model(model, None)[0].features.lfr)[:2]
+    return cost.lfr if cost and cost.lfr else (1, 1)
 
 
 class Tuner(Panel):
@@ -102,16 +121,21 @@ class Tuner(Panel):
     once that is answered, and then only the newest, so dragging builds no queue.
     """
 
-    def __init__(self, corpus: Corpus, opening: Advice, shared: dict[str, Any], call: Call) -> None:
-        self._corpus, self._opening, self._shared, self._call = corpus, opening, shared, call
+    def __init__(self, given: Given, reason: str, shared: dict[str, Any]) -> None:
+        """`reason` says why the given strategy is recommended, if it is."""
+        corpus = given.corpus
+        self._corpus, self._given, self._reason, self._shared = corpus, given, reason, shared
+        self._snippets = Snippets(given)
         # JupyterLab may deliver the controls' messages on another thread than cells and timers.
         self._lock = threading.RLock()
         self._limits = LengthLimits(corpus)
         self._shares = Shares(corpus) if mixture_of(corpus) else None
-        self._choice = Choice(opening.strategy, call.cost, self._scope)
-        self._predictions = Predictions(call.cost, self.lfr) if call.cost else None
+        self._choice = Choice(given.strategy, given.cost, self._scope)
+        self._predictions = Predictions(given.cost, given.lfr) if given.cost else None
         #: The last setting that was possible.
         self._shown: Setting | None = None
+        #: What planning it warned of.
+        self._warnings: list[str] = []
         self._figures: list[Headline] = []
         self._baseline: dict[str, float] = {}
 
@@ -145,7 +169,7 @@ class Tuner(Panel):
 
     @property
     def strategy(self) -> Strategy:
-        return self._choice.read().for_stride(self.lfr[1])
+        return self._at_lfr(self._choice.read(), self.lfr)
 
     @property
     def lfr(self) -> tuple[int, int]:
@@ -164,7 +188,7 @@ class Tuner(Panel):
     @property
     def code(self) -> str:
         """The setting as Python to paste."""
-        return python_of(self.plan, self.lfr, self._limits.limits)
+        return self._snippets.plan(self._setting())
 
     def pin(self) -> None:
         """Make the setting on show the baseline that changes are measured against."""
@@ -173,16 +197,40 @@ class Tuner(Panel):
                 self._set_baseline(self._shown.plan)
                 self._redraw()
 
-    def launch(self, config: Any, **options: Any) -> "Run":
-        """Train on the corpus with this strategy, rank count, seed and LFR; see `wb.launch`."""
-        now = self.plan
-        setting: dict[str, Any] = {"train": now.corpus, "strategy": now.strategy}
-        setting |= {"nproc": now.world_size, "seed": now.seed, "lfr": self.lfr}
-        return workbench.launch(config, **(setting | options))
+    def launch(self, config: Any = None, **options: Any) -> "Run":
+        """Train on the corpus with this strategy, rank count, seed and LFR; see `wb.launch`.
+
+        Without a `config`, it trains the `model` that `wb.tune` was given.
+        """
+        if config is None:
+            config = self._given.model
+        if config is None:
+            raise WorkbenchError(
+                'nothing to train: name a model, preset or config, as in tuner.launch("tiny-ctc"), '
+                "or give wb.tune a model="
+            )
+        setting = self._setting()
+        own = {"train": setting.plan.corpus, "strategy": self.strategy, **launch_options(setting)}
+        if options.get("lfr") is not None:
+            own["strategy"] = self._at_lfr(self._choice.read(), checked_lfr(*options["lfr"])[:2])
+        if "set" in own:
+            options["set"] = {**own["set"], **(options.get("set") or {})}
+        return workbench.launch(config, **(own | options))
 
     def to_csv(self, path: PathLike) -> Path:
         """Write each item's batch, step, rank, id, lengths and text, with no formulas."""
         return write_csv(self.plan, path)
+
+    def _setting(self) -> Setting:
+        return Setting(self.plan, self.lfr, self._limits.limits)
+
+    def _at_lfr(self, strategy: Strategy, lfr: tuple[int, int]) -> Strategy:
+        """With its items aligned, and its cap on memory held, for this LFR."""
+        if isinstance(strategy, Balanced) and strategy.memory is not None:
+            assert isinstance(strategy.cost, CostModel)
+            cost = strategy.cost.at_lfr(lfr, self._given.lfr)
+            strategy = dataclasses.replace(strategy, cost=cost)
+        return strategy.for_stride(lfr[1])
 
     def _scope(self) -> tuple[Corpus, int]:
         return self.corpus, require_int("ranks", self._shared["world_size"].value)
@@ -194,21 +242,19 @@ class Tuner(Panel):
         )
         self._epoch = EpochTab(self._corpus, self._lock, self._frontier_measured)
         self._inspector = Inspector(self._corpus.target_lengths is not None)
-        self._export = ExportTab(self._corpus.unit, self.to_csv)
+        self._export = ExportTab(self._corpus.unit, self.to_csv, self._snippets)
         self._comparison = Comparison(self._corpus.unit, self._figures_of)
         # Each tab's title, its widget, and what draws a setting in it.
         tabs: dict[str, tuple[Any, Callable[[Setting], None]]] = {
             "Epoch": (self._epoch.box, lambda now: self._epoch.show(self._epoch_charts(now))),
             "Batch": (self._inspector.box, lambda now: self._inspector.show(now.plan, now.lfr[1])),
-            "Export": (
-                self._export.box,
-                lambda now: self._export.show(now, launch_of(now, self._call, self)),
-            ),
+            "Export": (self._export.box, lambda now: self._export.show(now, self._warnings)),
         }
         if shares := self._shares:
             tabs["Mixture"] = shares.box, lambda now: shares.show(now.plan)
         tabs["Lengths"] = self._limits.box, lambda now: None
-        tabs["Compare"] = self._comparison.box, lambda now: self._comparison.show(now.plan)
+        compare = self._comparison
+        tabs["Compare"] = compare.box, lambda now: compare.show(now.plan, self._warnings)
         boxes, self._draw = zip(*tabs.values(), strict=True)
         self._tabs = widgets.Tab(
             boxes, titles=list(tabs), layout={"margin": "2px 0", "min_height": "380px"}
@@ -244,7 +290,7 @@ class Tuner(Panel):
             self._own.children = tuple(self._choice.controls.values())
             self._mixing.children = tuple(self._shares.controls.values()) if self._shares else ()
             try:
-                self._show(Setting(self.plan, self.lfr, self._limits.limits))
+                self._show()
             except Exception as error:
                 # JupyterLab keeps a callback's traceback in its log console, where few look.
                 self._say(html.alert(cause_of(error)), stale=True)
@@ -256,26 +302,38 @@ class Tuner(Panel):
         predicted = self._predictions.figures(plan, lfr) if self._predictions else []
         return [*headlines.of_plan(plan, lfr[1]), *predicted]
 
-    def _show(self, setting: Setting) -> None:
-        pictures.require_plan(now := setting.plan)
+    def _show(self) -> None:
+        with caught_warnings() as warned:
+            setting = self._setting()
+            now = setting.plan
+            is_new = self._shown is None or now is not self._shown.plan
+            inputs = model_of(now.corpus)
+            if is_new and inputs:
+                inputs.warn_of_long_items(now.corpus)
+        pictures.require_plan(now)
         self._shown = setting
+        if is_new:
+            self._warnings = warned
         self._figures = self._figures_of(now)
         if not self._baseline:
             self._set_baseline(now)
         # Texts go first, so that the browser lays them out while the charts are made.
         self._tiles.value = html.tiles(self._figures, self._baseline)
-        self._code.value = html.block(html.code(python_of(*setting)))
+        self._code.value = html.block(html.code(self._snippets.plan(setting)))
         cautions = [*headlines.cautions(now), self._limits.remark()]
         cautions.append(self._predictions.caution(now, setting.lfr) if self._predictions else "")
         remarks = [
             "" if any(cautions) else headlines.closed_by(now),
             self._choice.remark(now),
-            self._opening.reason if now.strategy == self._opening.strategy else "",
+            self._reason if now.strategy == self._given.strategy else "",
             resized(self._baseline_update, update_size(now)),
         ]
         notice = html.alert(" ".join(filter(None, cautions))) if any(cautions) else ""
+        notice += alerts(self._warnings)
         self._say(notice + "".join(html.note(text) for text in remarks if text))
-        self._epoch.aim(now.corpus, self._choice.knobs["Balanced"].read)
+        balanced = self._choice.knobs["Balanced"]
+        with caught_warnings():  # the frontier's plans are of other settings
+            self._epoch.aim(now.corpus, lambda: self._at_lfr(balanced.read(), setting.lfr))
         self._draw_tab()
 
     def _say(self, notice: str, *, stale: bool = False) -> None:

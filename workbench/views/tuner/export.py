@@ -14,8 +14,9 @@ from workbench.errors import WorkbenchError
 from workbench.files import PathLike, write_whole
 from workbench.table import Table
 from workbench.views import html
+from workbench.views.caught import alerts, caught_warnings
 from workbench.views.panel import button
-from workbench.views.tuner.snippets import Setting
+from workbench.views.tuner.snippets import Setting, Snippets
 
 _TOOLKITS = {
     "Lhotse": "lhotse",
@@ -28,16 +29,26 @@ _TOOLKITS = {
 
 
 def write_csv(plan: Plan, path: PathLike) -> Path:
-    """A row for each item of the epoch, in order, with its batch, step and rank."""
+    """A row for each item of the epoch, in order, with its batch, step, rank and any packed row."""
     table = Table(plan.corpus.to_frame().iloc[plan.batches.flat()])
     batch = np.repeat(np.arange(len(plan)), plan.batches.sizes)
-    places = batch, *np.divmod(batch, plan.world_size)
-    for at, (name, values) in enumerate(zip(("batch", "step", "rank"), places, strict=True)):
+    places = {"batch": batch, "step": batch // plan.world_size, "rank": batch % plan.world_size}
+    if plan.strategy.packs:
+        rows = map(plan.batches.row_of, range(len(plan)))
+        places["row"] = np.fromiter(itertools.chain.from_iterable(rows), np.int64)
+    for at, (name, values) in enumerate(places.items()):
         table = table.rename(columns={name: f"{name}_column"})
         table.insert(at, name, values)
     # The byte-order mark tells Excel that this is UTF-8.
     write_whole(path, table.to_csv(index=False, lineterminator="\r\n").encode("utf-8-sig"))
     return Path(path)
+
+
+def _exported(plan: Plan, toolkit: str) -> list[str]:
+    epoch = {"world_size": plan.world_size, "seed": plan.seed, "epoch": plan.epoch}
+    export = workbench.to_toolkit(plan.strategy, plan.corpus, toolkit, **epoch)
+    summary = html.note(export.summary) if export.fits else html.alert(export.summary)
+    return [html.code(export.snippet), summary, *map(html.note, export.notes)]
 
 
 def toolkit_buttons(unit: str) -> Any:
@@ -48,8 +59,10 @@ def toolkit_buttons(unit: str) -> Any:
 class ExportTab:
     """`to_csv` is the tuner's, which refuses an impossible setting."""
 
-    def __init__(self, unit: str, to_csv: Callable[[Path], Path]) -> None:
+    def __init__(self, unit: str, to_csv: Callable[[Path], Path], snippets: Snippets) -> None:
         self._setting: Setting | None = None
+        self._shown_above: list[str] = []
+        self._snippets = snippets
         self._to_csv, self.toolkit = to_csv, toolkit_buttons(unit)
         self.save = button("Save as CSV", self._save, "Write every item's batch, step and rank.")
         self.snippet, self.launch, self.saved = widgets.HTML(), widgets.HTML(), widgets.HTML()
@@ -57,9 +70,10 @@ class ExportTab:
         self.box = widgets.VBox([top, self.saved, self.snippet, self.launch])
         self.toolkit.observe(lambda _: self._show_snippet(), "value")
 
-    def show(self, setting: Setting, launch: str) -> None:
-        self._setting, self.saved.value = setting, ""
-        code = html.code(launch)
+    def show(self, setting: Setting, shown_above: list[str]) -> None:
+        """`shown_above` are the warnings that need not be repeated here."""
+        self._setting, self._shown_above, self.saved.value = setting, shown_above, ""
+        code = html.code(self._snippets.launch(setting))
         if setting.plan.corpus.kind is None:
             code = html.note("This corpus holds lengths only. To train, read its audio or text.")
         self.launch.value = html.block(html.heading("Train here"), code)
@@ -69,15 +83,12 @@ class ExportTab:
         if self._setting is None:
             return
         plan, _, limits = self._setting
-        try:
-            written = workbench.to_toolkit(
-                plan.strategy, plan.corpus, self.toolkit.value, world_size=plan.world_size
-            )
-            parts = [html.code(written.snippet), *(html.note(text) for text in written.notes)]
-        except WorkbenchError as error:
-            parts = [html.alert(str(error))]
-        if plan.seed or plan.epoch:
-            parts.append(html.note("The figures in these notes are for seed 0 and epoch 0."))
+        with caught_warnings() as warned:
+            try:
+                parts = _exported(plan, self.toolkit.value)
+            except WorkbenchError as error:
+                parts = [html.alert(str(error))]
+        parts.append(alerts(text for text in warned if text not in self._shown_above))
         if any(limits):
             said = "The length limits are not part of this setting: drop those items there too."
             parts.append(html.alert(said))

@@ -8,6 +8,7 @@ import ipywidgets as widgets
 from workbench.batching.plan import Plan
 from workbench.errors import WorkbenchError
 from workbench.views import html, media, pictures
+from workbench.views.caught import alerts, caught_warnings
 from workbench.views.chart import shorten
 from workbench.views.number import Number
 from workbench.views.panel import button, row
@@ -109,11 +110,13 @@ class Inspector:
         parts += [html.note(c[i][:400]) for c in (corpus.sentences, corpus.texts) if c is not None]
         picture = sound = b""
         if corpus.unit == "frames":
-            try:
-                picture = media.spectrogram(corpus.features(i))
-                sound = media.sound(corpus.audio(i)) if corpus.has_audio else b""
-            except WorkbenchError as error:
-                parts.append(html.note(f"No spectrogram: {error}"))
+            with caught_warnings() as warned:
+                try:
+                    picture = media.spectrogram(corpus.features(i))
+                    sound = media.sound(corpus.audio(i)) if corpus.has_audio else b""
+                except WorkbenchError as error:
+                    parts.append(html.note(f"No spectrogram: {error}"))
+            parts.append(alerts(warned))
         self.about.value = html.block(*parts)
         for widget, content in ((self.spectrogram, picture), (self.audio, sound)):
             widget.value, widget.layout.display = content, None if content else "none"

@@ -6,7 +6,7 @@ import functools
 import ipywidgets as widgets
 import numpy as np
 
-from workbench.corpus.corpus import Corpus
+from workbench.corpus.corpus import Corpus, seconds_of
 from workbench.errors import WorkbenchError, plural, require_int
 from workbench.units import format_seconds
 from workbench.views import html, pictures
@@ -64,13 +64,13 @@ class LengthLimits:
         if not any(self.limits):
             return ""
         corpus, dropped = self._corpus, ~self._kept()
-        lost = int(corpus.input_lengths[dropped].sum())
-        amount = plural(lost, "token")
-        if corpus.unit == "frames":
-            amount = f"{format_seconds(lost * corpus.frame_shift)} of speech"
+        speech = corpus.unit == "frames"
+        sizes = seconds_of(corpus) if speech else corpus.input_lengths
+        lost = float(sizes[dropped].sum())
+        amount = f"{format_seconds(lost)} of speech" if speech else plural(int(lost), "token")
         return (
             f"The length limits drop {plural(int(dropped.sum()), 'item')} ({dropped.mean():.1%}) "
-            f"and {amount} ({lost / max(1, corpus.input_lengths.sum()):.1%})."
+            f"and {amount} ({lost / (sizes.sum() or 1):.1%})."
         )
 
     def chart(self, side: str, step: int, limits: tuple[int, int]) -> Chart:

@@ -1,98 +1,133 @@
-"""The tuner's setting as Python: the code of its plan, and code that trains on it."""
+"""A setting as Python: the code of its plan, and code that trains on it.
 
-import re
-from collections.abc import Mapping
+The code reads none of the notebook's variables but `wb`, and gives no corpus a name.
+"""
+
+import dataclasses
 from typing import Any, NamedTuple
 
+from workbench.batching.balanced import Balanced
 from workbench.batching.plan import Plan
-from workbench.corpus.corpus import Corpus, mixture_of, model_of
+from workbench.batching.strategy import Strategy
+from workbench.corpus.corpus import mixture_of, model_of
 from workbench.costs.model import CostModel
+from workbench.views.tuner.given import Given, label_of
+
+_WIDTH = 79
 
 
 class Setting(NamedTuple):
     plan: Plan
-    lfr: tuple[int, int] = (1, 1)
+    lfr: tuple[int, int]
     #: The shortest and the longest input that are kept; 0 is no limit.
-    limits: tuple[int, int] = (0, 0)
+    limits: tuple[int, int]
 
 
-class Call(NamedTuple):
-    """What `tune` was given, and the global variables of the notebook that called it."""
-
-    corpus: Corpus
-    cost: CostModel | None
-    model: Any
-    variables: Mapping[str, Any]
-
-    def name_of(self, value: Any) -> str:
-        """As code; "" if no variable holds it. In IPython, `_3` holds what cell 3 showed."""
-        if isinstance(value, str | dict):
-            return repr(value)
-        names = [name for name, held in list(self.variables.items()) if held is value]
-        names = [name for name in names if re.fullmatch(r"[^_].*|_\d+", name)]
-        return "" if value is None else min(names, key=lambda name: name[0] == "_", default="")
-
-
-def python_of(plan: Plan, lfr: tuple[int, int], limits: tuple[int, int] = (0, 0)) -> str:
-    """Code that makes this plan again from `corpus`, and from `cost` if it has a cost model."""
-    options = {"world_size": (plan.world_size, 1), "seed": (plan.seed, 0), "epoch": (plan.epoch, 0)}
-    given = {k: f", {k}={value}" if value != usual else "" for k, (value, usual) in options.items()}
-    lines = ["corpus = corpus.for_model(model)"] if model_of(plan.corpus) else []
-    lines += [
-        *_narrowing("corpus", plan, limits),
-        f"strategy = {_strategy(plan, 'cost')}",
-        f"plan = wb.plan(corpus, strategy{''.join(given.values())})",
-    ]
+def plan_code(plan: Plan, lfr: tuple[int, int], corpus: str) -> list[str]:
+    """The lines that make this plan, from the code of its corpus and a variable `strategy`."""
+    ranks = [f"world_size={plan.world_size}"] if plan.world_size > 1 else []
+    seed = [f"seed={plan.seed}"] if plan.seed else []
+    epoch = [f"epoch={plan.epoch}"] if plan.epoch else []
+    lines = [_call("plan = wb.plan", [corpus, "strategy", *ranks, *seed, *epoch])]
     if lfr != (1, 1):
-        lines.append(f"loader = wb.Loader(corpus, strategy, lfr={lfr}{given['seed']})")
-    return "\n".join(lines)
-
-
-def launch_of(setting: Setting, call: Call, tuner: object) -> str:
-    """Code that trains on this setting, in the names of the notebook that made the tuner."""
-    (plan, lfr, limits), corpus = setting, setting.plan.corpus
-    preset = "tiny-lm" if corpus.target_lengths is None else "tiny-translation"
-    model = '"tiny-ctc"' if corpus.unit == "frames" else f'"{preset}"'
-    if inputs := model_of(corpus):
-        model = f"wb.pretrained({inputs.name!r})"
-    lines = ["import workbench as wb"]
-    if own := call.name_of(call.model):
-        model = own
-    else:
-        lines.append(f"# Put your own model, preset or config in place of {model}.")
-    cost = getattr(plan.strategy, "cost", None)
-    data, cost_name = call.name_of(call.corpus), call.name_of(cost)
-    if (not data or (cost and not cost_name)) and (name := call.name_of(tuner)):
-        return "\n".join([*lines, f"run = {name}.launch({model})"])
-    if not data:
-        lines.append("# `corpus` stands for the one that you gave to wb.tune.")
-    options = f"nproc={plan.world_size}, seed={plan.seed}"
-    if corpus.unit == "frames" and not inputs:  # also (1, 1), since a config may have another
-        options += f", lfr={lfr}"
-    return "\n".join(
-        [
-            *lines,
-            f"tuned = {data or 'corpus'}",
-            *_narrowing("tuned", plan, limits),
-            f"strategy = {_strategy(plan, cost_name or 'cost')}",
-            f"run = wb.launch({model}, train=tuned, strategy=strategy, {options})",
-        ]
-    )
-
-
-def _narrowing(name: str, plan: Plan, limits: tuple[int, int]) -> list[str]:
-    """The lines that give the corpus of this name its shares and its length limits."""
-    lines = []
-    if mixture := mixture_of(plan.corpus):
-        lines.append(f"{name} = wb.mix({', '.join(filter(None, (name, mixture.setting)))})")
-    signs = zip((">=", "<="), limits, strict=True)
-    if tests := [f"{name}.input_lengths {sign} {limit}" for sign, limit in signs if limit]:
-        mask = f"({') & ('.join(tests)})" if len(tests) > 1 else tests[0]
-        lines.append(f"{name} = {name}.select({mask})")
+        lines.append(_call("loader = wb.Loader", ["plan.corpus", "strategy", f"lfr={lfr}", *seed]))
     return lines
 
 
-def _strategy(plan: Plan, cost_name: str) -> str:
-    code = "wb." + repr(plan.strategy).removeprefix("wb.")
-    cost = getattr(plan.strategy, "cost", None)
-    return code.replace(repr(cost), cost_name) if isinstance(cost, CostModel) else code
+def launch_options(setting: Setting) -> dict[str, Any]:
+    """The arguments of `launch` beside the data and the strategy. They overrule a config's."""
+    plan = setting.plan
+    options: dict[str, Any] = {"nproc": plan.world_size, "seed": plan.seed}
+    if plan.corpus.unit == "frames" and not model_of(plan.corpus):
+        options["lfr"] = setting.lfr
+    if mixture_of(plan.corpus):
+        options["set"] = {"data.weights": None, "data.temperature": None}
+    return options
+
+
+class Snippets:
+    def __init__(self, given: Given) -> None:
+        self._given, self._label = given, label_of(given)
+
+    def plan(self, setting: Setting) -> str:
+        lines = plan_code(setting.plan, setting.lfr, self._corpus(setting))
+        return "\n".join([*self._opening(setting), *lines])
+
+    def launch(self, setting: Setting) -> str:
+        lines, corpus = self._opening(setting), setting.plan.corpus
+        if isinstance(self._given.model, str):
+            model = repr(self._given.model)
+        elif self._given.model is not None:
+            model = "given.model"
+        else:
+            if inputs := model_of(corpus):
+                model = f"wb.pretrained({inputs.name!r})"
+            elif corpus.unit == "frames":
+                model = '"tiny-ctc"'
+            else:
+                model = '"tiny-lm"' if corpus.target_lengths is None else '"tiny-translation"'
+            lines.append(f"# Put your own model, preset or config in place of {model}.")
+        options = [f"{name}={value!r}" for name, value in launch_options(setting).items()]
+        arguments = [model, f"train={self._corpus(setting)}", "strategy=strategy", *options]
+        return "\n".join([*lines, _call("run = wb.launch", arguments)])
+
+    def _opening(self, setting: Setting) -> list[str]:
+        """The lines that define `given`, `strategy` and, under length limits, `kept`."""
+        lines = [f'given = wb.tune.given("{self._label}")  # what this tuner was opened with']
+        shortest, longest = setting.limits
+        if shortest:
+            lines.append(f"kept = given.corpus.input_lengths >= {shortest}")
+        if longest:
+            sign = "&=" if shortest else "="
+            lines.append(f"kept {sign} given.corpus.input_lengths <= {longest}")
+        strategy = setting.plan.strategy
+        if type(strategy).__module__.startswith("workbench."):
+            code = "wb." + repr(strategy).removeprefix("wb.")
+            if isinstance(strategy, Balanced) and strategy.cost is not None:
+                named = f"cost={strategy.arguments['cost']}"
+                code = code.replace(named, f"cost={self._cost(strategy, setting.lfr)}", 1)
+            return [*lines, f"strategy = {code}"]
+        changes = self._changes(strategy, setting.lfr)
+        replaced = _call("strategy = dataclasses.replace", ["given.strategy", *changes])
+        return ["import dataclasses", *lines, replaced]
+
+    def _corpus(self, setting: Setting) -> str:
+        code = "given.corpus.select(kept)" if any(setting.limits) else "given.corpus"
+        if mixture := mixture_of(setting.plan.corpus):
+            return f"wb.mix({code}, {mixture.setting})" if mixture.setting else f"wb.mix({code})"
+        return code
+
+    def _changes(self, strategy: Strategy, lfr: tuple[int, int]) -> list[str]:
+        """The arguments in which a strategy of the user's own class differs from the given one."""
+        changes = []
+        for field in dataclasses.fields(strategy):
+            value, first = getattr(strategy, field.name), getattr(self._given.strategy, field.name)
+            if isinstance(value, CostModel) and value is not first:
+                changes.append(f"{field.name}={self._cost(strategy, lfr)}")
+            elif field.init and repr(value) != repr(first):
+                changes.append(f"{field.name}={value!r}")
+        return changes
+
+    def _cost(self, strategy: Any, lfr: tuple[int, int]) -> str:
+        """A strategy's cost function or cost model: one that was given, perhaps at another LFR."""
+        given = self._given
+        own = getattr(given.strategy, "cost", None)
+        for name, cost in ("given.cost", given.cost), ("given.strategy.cost", own):
+            if strategy.cost is cost:
+                return name
+            if isinstance(cost, CostModel) and strategy.cost == cost.at_lfr(lfr, given.lfr):
+                return f"{name}.at_lfr({lfr})" if cost.lfr else f"{name}.at_lfr({lfr}, {given.lfr})"
+        raise AssertionError(f"the tuner was not given {strategy.cost!r}")
+
+
+def _call(start: str, arguments: list[str]) -> str:
+    """On one line if it fits. Otherwise the arguments fill the lines between the brackets."""
+    whole = f"{start}({', '.join(arguments)})"
+    if len(whole) <= _WIDTH:
+        return whole
+    lines = [f"    {arguments[0]},"]
+    for argument in arguments[1:]:
+        if len(lines[-1]) + len(argument) + 2 > _WIDTH:
+            lines.append("   ")
+        lines[-1] += f" {argument},"
+    return "\n".join([f"{start}(", *lines, ")"])
