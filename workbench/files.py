@@ -14,8 +14,8 @@ import filelock
 from workbench.errors import WorkbenchError
 
 PathLike = str | os.PathLike[str]
-#: In an unfinished folder. Its writer holds this lock for as long as it lives.
-_WRITING = "workbench-is-writing.lock"
+#: Its writer makes it after taking a lock beside it, and holds that for as long as it lives.
+_UNFINISHED = "unfinished-by-workbench"
 
 
 def bundled(name: str) -> Path:
@@ -57,14 +57,14 @@ def replacing_folder(path: Path) -> Iterator[Path]:
     """
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        for lock in path.parent.glob(f"*.partial/{_WRITING}"):
-            with contextlib.suppress(OSError), filelock.FileLock(lock, timeout=0):
-                shutil.rmtree(lock.parent)
+        for other in path.parent.glob(f"*.partial/{_UNFINISHED}"):
+            with contextlib.suppress(OSError), filelock.FileLock(other.with_name("lock"), 0):
+                shutil.rmtree(other.parent)
         with (
             tempfile.TemporaryDirectory(".partial", f"{path.name}.", path.parent) as scratch,
-            filelock.FileLock(Path(scratch, _WRITING)),
+            filelock.FileLock(Path(scratch, "lock")),
         ):
-            unfinished = Path(scratch, "unfinished")
+            unfinished = Path(scratch, _UNFINISHED)
             unfinished.mkdir()
             yield unfinished
             unfinished.replace(path)

@@ -206,3 +206,16 @@ def test_a_model_that_leaves_most_items_out_of_its_loss_has_failed(tmp_path, spe
 
     with pytest.warns(wb.WorkbenchWarning), pytest.raises(wb.WorkbenchError, match="not learnt"):
         toys.train(SMALL, tmp_path, train=speech, model=Coarse)
+
+
+@pytest.mark.parametrize("marked_by", ["folder", "column", "flags"])
+def test_test_items_are_not_trained_on_unasked(tmp_path, marked_by):
+    source, splits = toys.Tones(8), np.array(["train"] * 6 + ["test-clean"] * 2)
+    ids = [f"{split}/{i}" for i, split in enumerate(splits)] if marked_by == "folder" else None
+    flags = {"subset_XL": splits == "train", "subset_TEST": splits != "train"}
+    columns = {"folder": {}, "column": {"split": splits}, "flags": flags}[marked_by]
+    corpus = wb.Corpus.from_source(source, texts=source.texts, ids=ids).with_columns(**columns)
+    with pytest.raises(wb.WorkbenchError, match="would train on held-out data"):
+        toys.training(SMALL, tmp_path, train=corpus)
+    both = wb.mix({"one": corpus.select(slice(6)), "other": corpus.select(slice(6, 8))})
+    assert len(toys.training(SMALL, tmp_path, train=both).job.corpus) == 8

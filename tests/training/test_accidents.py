@@ -202,11 +202,12 @@ def test_a_skipped_item_has_no_weight(tmp_path, speech, fault, cause, workers):
     ]
 
 
-def test_by_default_a_nan_item_costs_its_update_and_is_singled_out(tmp_path, speech):
+def test_by_default_a_nan_item_ends_the_run_and_an_evaluation(tmp_path, speech, trained):
     corpus = with_faults(speech, {3: lambda x: x * np.nan})
-    with pytest.warns(wb.WorkbenchWarning, match=r"input of u003 spoils .*bad_items"):
-        one = toys.train(SMALL, tmp_path, {"epochs": 1, "features.normalize": "none"}, train=corpus)
-    assert one.skips.total == 1
+    with pytest.raises(wb.WorkbenchError, match=r"u003 .*NaN.*bad_items"):
+        toys.train(SMALL, tmp_path, {"epochs": 1, "features.normalize": "none"}, train=corpus)
+    with pytest.raises(wb.WorkbenchError, match=r"u003 .*NaN.*bad_items"):
+        wb.evaluate(trained, corpus)
 
 
 def test_too_many_bad_items_end_the_run(tmp_path, speech):

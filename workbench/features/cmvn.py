@@ -99,13 +99,6 @@ class CMVN:
         return f"<CMVN: {len(self.mean)} features, {self.frames:,.0f} frames>"
 
 
-def finite_features(corpus: _HasFeatures, i: int) -> NDArray[Any]:
-    if not np.isfinite(x := corpus.features(i)).all():
-        name = corpus.ids[i] if hasattr(corpus, "ids") else i
-        raise WorkbenchError(f"item {name} holds NaN or infinity, which would spoil the statistics")
-    return x
-
-
 def normalize_utterance(x: ArrayLike) -> Floats:
     """`x` with zero mean and unit variance in each feature. One that never varies becomes 0."""
     x = np.asarray(x, np.float32)

@@ -13,14 +13,12 @@ from numpy.typing import NDArray
 from workbench.arrays import Ints
 from workbench.config.schema import Data
 from workbench.corpus.corpus import Corpus
-from workbench.errors import WorkbenchError, cause_of, plural, some, warn
-from workbench.features.cmvn import finite_features
+from workbench.errors import WorkbenchError, cause_of, plural, warn
 from workbench.messages import Message, Settings
 from workbench.progress import progress
 from workbench.runs.pulse import SLOW_SECONDS
 
 if TYPE_CHECKING:
-    from workbench.loading.collate import Batch
     from workbench.training.group import Group
 
 #: Of a line of bad_items.jsonl.
@@ -126,17 +124,6 @@ def _require_few(corpus: Corpus, data: Data, count: int, latest: dict[int, str])
         )
 
 
-def warn_of_nonfinite_inputs(corpus: Corpus, batches: "list[Batch]") -> None:
-    """Inputs are looked at only after an update has failed, unless bad items are skipped."""
-    if names := [
-        corpus.ids[i]
-        for batch in batches
-        for i, row in zip(batch.indices, batch.item_inputs(), strict=False)
-        if not row.isfinite().all()
-    ]:
-        warn(f"NaN or infinity in the input of {some(names)} spoils a whole update; ", SKIPPING)
-
-
 @contextlib.contextmanager
 def advising(data: Data) -> Iterator[None]:
     """An error in reading says what the other choice is."""
@@ -151,13 +138,13 @@ def advising(data: Data) -> Iterator[None]:
         raise
 
 
-def sound_features(corpus: Corpus, data: Data, finite: bool) -> Iterator[NDArray[Any]]:
+def sound_features(corpus: Corpus, data: Data) -> Iterator[NDArray[Any]]:
     """Each item's features. Training will report the bad ones that are passed over here."""
     found, cause = False, "it has no frames"
     for i in progress(np.flatnonzero(corpus.input_lengths).tolist(), "Measuring features"):
         try:
             with advising(data):
-                x = finite_features(corpus, i) if finite else corpus.features(i)
+                x = corpus.features(i)
         except Exception as error:
             if data.bad_items == "error":
                 raise

@@ -27,7 +27,6 @@ from workbench.runs.metrics_log import MetricsLog
 from workbench.runs.output import log_line
 from workbench.runs.pulse import SLOW_SECONDS
 from workbench.training import checkpoints
-from workbench.training.bad_items import warn_of_nonfinite_inputs
 from workbench.training.best import Best
 from workbench.training.devices import gpu_kernels
 from workbench.training.divisor import divisor_of
@@ -228,7 +227,6 @@ class Training:
 
     def report_skip(self, batches: list[Batch], outcome: Outcome) -> None:
         """Every rank comes here alike, since they all see the same sums."""
-        warn_of_nonfinite_inputs(self.job.corpus, batches)
         own = [
             str(name)
             for batch, total in zip(batches, outcome.totals, strict=True)

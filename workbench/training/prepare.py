@@ -38,6 +38,7 @@ from workbench.runs.tensorboard import require_tensorboard
 from workbench.training.bad_items import sound_features
 from workbench.training.data_paths import DataLike, as_data, with_data
 from workbench.training.divisor import with_divisor
+from workbench.training.held_out import require_no_held_out
 from workbench.training.job import EvaluationSet, Job
 from workbench.training.origin import with_origin
 from workbench.training.preprocessor import Preprocessor
@@ -105,6 +106,8 @@ def prepare(
     if not len(seen):
         raise WorkbenchError(f"{seen.name} has no items to train on")
     _require_targets(task, seen, "train on", Option("train_target"))
+    if not (folder.started or data.split or "split" in data.where):
+        require_no_held_out(seen)
     unpack(seen)
     kept = Kept(folder)
     kept.check_unmeasured(seen, data)
@@ -294,5 +297,5 @@ def _input_size(task: Task, corpus: Corpus, data: Data) -> int | None:
     if task.input_kind != "features":
         return 1 if task.input_kind == "waveform" else None
     some_frames = corpus.input_lengths.any()
-    first = next(sound_features(corpus, data, finite=False)) if some_frames else corpus.features(0)
+    first = next(sound_features(corpus, data)) if some_frames else corpus.features(0)
     return int(first.shape[1]) * task.config.features.lfr[0]

@@ -66,7 +66,7 @@ class Preprocessor:
             else:
                 sample = corpus.select(slice(None, None, 1 + len(corpus) // _CMVN_ITEMS))
                 sample = sample.with_filterbank(features.bands, features.kind)
-                cmvn = CMVN(sound_features(sample, config.data, finite=True))
+                cmvn = CMVN(sound_features(sample, config.data))
         return cls(task, source if task.has_source_vocabulary else target, target, cmvn)
 
     @property
