@@ -16,6 +16,7 @@ import toys
 from toys import SMALL, until
 
 import workbench as wb
+from workbench.launching import watchdog
 from workbench.runs.folder import RunFolder
 
 pytestmark = [
@@ -42,6 +43,10 @@ class Mishaps(toys.Frames):
                 os.kill(os.getpid(), signal.SIGSTOP)
             elif what == "lose worker":
                 psutil.Process().children()[0].kill()
+            elif what == "stop unsaved":
+                watchdog.STOP_SECONDS, torch.save = 0, None
+                signal.raise_signal(signal.SIGTERM)
+                time.sleep(999)
             elif what == "raise":
                 raise ZeroDivisionError("a bug")
             else:
@@ -93,6 +98,11 @@ def test_another_ranks_error_and_a_stop_during_a_hang_save_the_finished_updates(
     until(lambda: not Path("rank 1 at 2").exists())
     os.kill(psutil.Process(run.pids[0]).ppid(), signal.SIGTERM)
     assert run.wait(60).state == "stopped" and max(RunFolder(run.folder).checkpoints()) == 4
+
+
+def test_a_stop_that_cannot_save_fails_and_says_so(launch):
+    with pytest.raises(wb.WorkbenchError, match="stopped, but its last updates could not be saved"):
+        launch({"rank 0 at 3": "stop unsaved"}, {}).wait(120)
 
 
 def test_two_torchrun_nodes_restart_together_when_only_one_has_failed(tmp_path, speech):

@@ -138,7 +138,11 @@ class _Peers:
 
     def _post(self, beat: Beat) -> str | None:
         self._write(beat)
-        self._still, self._last = (self._still + 1) * (beat.steps == self._last.steps), beat
+        if beat.steps == self._last.steps:
+            self._still += 1
+        else:
+            self._still = 0
+        self._last = beat
         if self._still < _STILL_BEATS:
             self._watch = Watch(self._size)
             return None

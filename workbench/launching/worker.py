@@ -22,13 +22,15 @@ from workbench.launching.scratch import GIVE_UP, GO, Attempt, Scratch
 from workbench.launching.watchdog import Watchdog, exit_now
 from workbench.runs.output import recording
 from workbench.runs.records import Record
+from workbench.training.job import BaseJob, Job
 
 if TYPE_CHECKING:
     from workbench.training.group import Group
-    from workbench.training.job import BaseJob
+
+_OTHER_FAILED = "another rank has failed"
 
 
-def work(job: "BaseJob", group: "Group", watchdog: Watchdog, *, supervised: bool) -> Any:
+def work(job: BaseJob, group: "Group", watchdog: Watchdog, *, supervised: bool) -> Any:
     """Whether a training finished, or an evaluation's results."""
     import torch
 
@@ -36,7 +38,6 @@ def work(job: "BaseJob", group: "Group", watchdog: Watchdog, *, supervised: bool
     from workbench.evaluation.job import EvalJob
     from workbench.evaluation.run import evaluate_on_rank
     from workbench.loading.workers import naming_lost_workers
-    from workbench.training.job import Job
     from workbench.training.loop import Training
 
     # A confident model's tiny gradients would slow a CPU several times over.
@@ -66,13 +67,19 @@ def _importing() -> Iterator[None]:
         gc.enable()
 
 
+def _import_for_optimizers() -> None:
+    """Any optimiser imports this, which takes as long as torch. An evaluation does without it."""
+    with _importing():
+        import torch._dynamo  # noqa: F401
+
+
 def _obey_supervisor(watchdog: Watchdog, go: threading.Event, scratch: Scratch) -> None:
     """The end of stdin means that the supervisor is dead."""
     while order := os.read(0, 1):
         if order == GO:
             go.set()
         elif order == GIVE_UP:
-            watchdog.give_up("another rank has failed")
+            watchdog.give_up(_OTHER_FAILED)
         else:
             watchdog.stop.set()
     shutil.rmtree(scratch.path, ignore_errors=True)
@@ -94,7 +101,9 @@ def main(attempt: Attempt) -> None:
     def conclude(reason: str | None) -> int:
         if reason is None:
             write_whole(attempt.result, pickle.dumps(False))
-        return 0  # the supervisor knows of any failure
+        elif reason != _OTHER_FAILED:  # which the supervisor knows of
+            return report(Record.of("error", reason, rank))
+        return 0
 
     watchdog, go = (
         Watchdog(rank, functools.partial(attempt.post, rank), conclude),
@@ -104,13 +113,15 @@ def main(attempt: Attempt) -> None:
     threading.Thread(target=_obey_supervisor, args=(watchdog, go, scratch), daemon=True).start()
     try:
         with _importing():
-            import torch._dynamo  # noqa: F401 (any optimiser would, and it takes seconds)
-
             from workbench.training.group import joined
+        if not go.is_set():  # the data is still being read, so this time is free
+            _import_for_optimizers()
         go.wait()
         scratch.redirect_output()
         with warnings_to(lambda warning: report(Record.of("warning", warning, rank))):
             job = scratch.read("job")
+            if isinstance(job, Job):
+                _import_for_optimizers()
             with joined(attempt.store.as_uri(), watchdog.pulse) as group:
                 result = work(job, group, watchdog, supervised=True)
                 if not rank:
