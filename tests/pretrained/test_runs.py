@@ -123,7 +123,7 @@ def test_an_export_names_the_prefix_that_transformers_will_not_add(tmp_path):
 
 def test_a_model_is_measured_for_advice_however_small_the_corpus():
     model, corpus = tiny.opened("t5")
-    advice = wb.recommend(corpus, "2GiB", cost=model)
+    advice = wb.recommend(corpus, "2GiB", model=model)
     assert max(one.n for one in advice.strategy.cost.measurements) >= 4
 
 
@@ -291,9 +291,9 @@ def test_peak_memory_is_predicted_for_a_plans_batches(name):
     assert advice.plan.corpus.digest == counted.digest and advice.peak_bytes <= advice.memory
     assert advice.strategy.packs == (name in ("whisper", "gpt2"))
     assert name != "whisper" or {one.t for one in cost.measurements} == {100}
-    with pytest.warns(wb.WorkbenchWarning, match="plan corpus.for_model"):
+    with pytest.raises(wb.WorkbenchError, match="plan corpus.for_model"):
         cost.peak_bytes(wb.plan(corpus, wb.FixedSize(2)))
-    with pytest.warns(wb.WorkbenchWarning, match="plan corpus.for_model"):
+    with pytest.raises(wb.WorkbenchError, match="plan corpus.for_model"):
         wb.plan(corpus, wb.Balanced(cost=cost, memory=advice.memory))
 
 
@@ -301,7 +301,7 @@ def test_recommend_measures_a_model_and_profile_takes_a_bare_one(tmp_path):
     module = hf.AutoModelForCTC.from_pretrained(tiny.saved("wav2vec2", tmp_path))
     assert wb.profile(module, tiny.speech(), 200, shapes=8, repeats=1).counted_for == str(tmp_path)
     model, corpus = tiny.opened("whisper")
-    assert set(wb.recommend(corpus, "1GiB", cost=model).plan.shapes[:, 1]) == {100}
+    assert set(wb.recommend(corpus, "1GiB", model=model).plan.shapes[:, 1]) == {100}
 
 
 def test_the_commands_inspect_score_train_and_export(tmp_path, put, capsys):

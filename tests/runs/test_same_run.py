@@ -1,5 +1,6 @@
 """Another corpus or model is never taken for a run's own, and no launch loses its results."""
 
+import dataclasses
 import importlib
 import json
 import shutil
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 import toys
+from release.pins import STORED
 from torch import nn
 from toys import SMALL
 
@@ -219,3 +221,11 @@ def test_test_items_are_not_trained_on_unasked(tmp_path, marked_by):
         toys.training(SMALL, tmp_path, train=corpus)
     both = wb.mix({"one": corpus.select(slice(6)), "other": corpus.select(slice(6, 8))})
     assert len(toys.training(SMALL, tmp_path, train=both).job.corpus) == 8
+
+
+def test_a_memory_cap_that_was_measured_at_another_lfr_is_refused(tmp_path, speech):
+    cost = dataclasses.replace(wb.CostModel.load(STORED / "cost.json"), lfr=(4, 3))
+    with pytest.raises(wb.WorkbenchError, match=r"does not hold at \(1, 1\)"):
+        toys.training(SMALL, tmp_path, train=speech, strategy=wb.Balanced(cost=cost, memory=60_000))
+    scaled = wb.Balanced(cost=cost.at_lfr((1, 1)), memory=60_000)
+    assert toys.training(SMALL, tmp_path, train=speech, strategy=scaled).job.strategy == scaled

@@ -53,7 +53,14 @@ from workbench.training.splits import (
     training_set,
     trains,
 )
-from workbench.training.strategies import fits_a_config, keys_of, plan_options, settled, strategy_of
+from workbench.training.strategies import (
+    fits_a_config,
+    keys_of,
+    plan_options,
+    require_memory_cap_holds,
+    settled,
+    strategy_of,
+)
 
 if TYPE_CHECKING:
     from workbench.models.custom import ModelLike
@@ -126,6 +133,8 @@ def prepare(
         batching = keys_of(strategy, folder.cost) | plan_options(config.batching)
         config = msgspec.structs.replace(config, batching=batching)
     strategy, config = settled(strategy, config, task)
+    if not folder.started:
+        require_memory_cap_holds(strategy, config)
     task = dataclasses.replace(task, config=with_divisor(config, task, folder))
     size = _input_size(task, corpus, data)
     task = task.sized_for(preprocessor.source, preprocessor.target, size)

@@ -17,6 +17,7 @@ from workbench.config.schema import Config
 from workbench.corpus.corpus import Corpus
 from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError, require_choice, warn
+from workbench.features.lfr import checked_lfr
 from workbench.models.tasks import Task, cannot_pack
 from workbench.toolkits.imported import Imported
 from workbench.toolkits.keys import from_toolkit
@@ -72,6 +73,17 @@ def settled(strategy: Strategy, config: Config, task: Task) -> tuple[Strategy, C
             warn(f"mix_updates={steps} replaces the config's accumulate={config.accumulate}")
         config = replace(config, accumulate=steps)
     return aligned, config
+
+
+def require_memory_cap_holds(strategy: Strategy, config: Config) -> None:
+    if not (isinstance(strategy, Balanced) and strategy.memory):
+        return
+    cost, lfr = strategy.cost, checked_lfr(*config.features.lfr)[:2]
+    if isinstance(cost, CostModel) and cost.lfr and cost.at_lfr(lfr) is not cost:
+        raise WorkbenchError(
+            f"{cost!r} was measured at LFR {cost.lfr}, so its memory cap does not hold at {lfr}; "
+            f"profile the model at that LFR, or use cost.at_lfr({lfr})"
+        )
 
 
 def plan_options(keys: Mapping[str, Any]) -> dict[str, Any]:
