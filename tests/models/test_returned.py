@@ -6,7 +6,6 @@ import toys
 from toys import SMALL
 
 import workbench as wb
-from workbench.models import custom
 
 
 def returning(change):
@@ -38,19 +37,13 @@ def test_wrong_logits_or_lengths_in_training_and_in_decoding(tmp_path, speech, c
         one.model.decode(one.job.task.example((2, 30, 2)))
 
 
-def test_lengths_on_a_gpu_are_checked_in_the_next_update(tmp_path, speech):
+def test_lengths_on_a_gpu_are_checked_in_the_dry_run(tmp_path, speech):
     class OnGpu(torch.Tensor):
         is_cuda = True
 
     mine = returning(lambda x, n: (x[:, ::2], n.as_subclass(OnGpu)))
-    one = toys.training(SMALL, tmp_path, {"dry_run": False}, train=speech, model=mine)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(custom, "ctc_loss", lambda logits, *_: logits.sum())
-        for _ in range(2):
-            one.model.loss(batch := one.job.task.example((2, 30, 2)))
-        one.model.updates += 1
-        with pytest.raises(wb.WorkbenchError, match=r"a length of 30, .* only 15 frames"):
-            one.model.loss(batch)
+    with pytest.raises(wb.WorkbenchError, match="A model that subsamples"):
+        toys.train(SMALL, tmp_path, train=speech, model=mine)
 
 
 def test_spare_outputs_and_the_negative_length_of_a_short_row_do_no_harm(tmp_path, speech):

@@ -36,8 +36,7 @@ class Custom(Model):
         self.module: Any = module
         self.takes_packed = self._has_loss and getattr(module, "takes_packed", False)
         self._name = type(module).__name__
-        #: An update, its longest length on the way from a GPU, and the frames of its logits.
-        self._unchecked: tuple[int, Tensor, int] | None = None
+        self._before_dry_run = config.dry_run
 
     def unwrapped(self) -> nn.Module:
         module: nn.Module = self.module
@@ -73,25 +72,14 @@ class Custom(Model):
     def _ctc_loss(self, batch: Batch) -> Loss:
         """Its output lengths are known only now, so items with too few frames are left out here."""
         logits, lengths = self(batch.inputs, batch.input_lengths)
-        self._check_lengths(lengths, logits.shape[1])
+        # An update must not wait for a GPU's lengths, or break a compiled graph to read them.
+        if self._before_dry_run or not (lengths.is_cuda or torch.compiler.is_compiling()):
+            self._before_dry_run = False
+            returned.require_lengths_within(self._name, int(lengths.max()), logits.shape[1])
         fits = alignable(lengths, batch)
         self.unaligned = ~fits
         kept = fits & (batch.input_lengths > 0)
         return Loss(ctc_loss(logits, lengths.to(kept.device) * kept, batch, self.blank), kept.sum())
-
-    def _check_lengths(self, lengths: Tensor, frames: int) -> None:
-        """An update must not wait for a GPU's lengths, so the next one checks them."""
-        if torch.compiler.is_compiling():  # the dry run and any decoding are not compiled
-            return
-        in_dry_run = self._unchecked is None and self.config.dry_run
-        if in_dry_run or not lengths.is_cuda:
-            returned.require_lengths_within(self._name, int(lengths.max()), frames)
-        if self._unchecked:
-            update, longest, its_frames = self._unchecked
-            if update == self.updates:
-                return
-            returned.require_lengths_within(self._name, int(longest), its_frames)
-        self._unchecked = self.updates, lengths.max().to("cpu", non_blocking=True), frames
 
     @torch.no_grad()
     def decode(
