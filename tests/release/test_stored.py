@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
+import toys
 from release import pins
 from release.pins import STORED
 
@@ -28,9 +29,13 @@ def test_a_run_decodes_as_it_did(name):
 def test_a_run_goes_on_from_its_config_and_checkpoint_as_it_would_have(name, tmp_path):
     data, model = pins.RUNS[name]
     out = shutil.copytree(STORED / f"run-{name}", tmp_path / "run")
-    options = {"model": model, "out": out, "max_steps": 103, "set": {"log_every": 1}}
-    run = wb.launch(out / "config.json", train=pins.stored_corpus(data), **options).wait()
-    losses = run.metrics()["loss"].tolist()[-2:]
+    options = {"model": model, "train": pins.stored_corpus(data)}
+    keys = {"max_steps": 103, "log_every": 1}
+    if name == "own":  # once as users do it; the others need no process
+        wb.launch(out / "config.json", out=out, set=keys, **options).wait()
+    else:
+        toys.train(out / "config.json", out, keys, **options)
+    losses = wb.Run(out).metrics()["loss"].tolist()[-2:]
     assert losses == pytest.approx(pins.read("runs")[name]["losses"], rel=1e-3)
 
 
