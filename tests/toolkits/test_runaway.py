@@ -85,3 +85,10 @@ def test_ordinary_anchors_merges_and_references_are_read():
     """
     strategy = wb.from_toolkit("nemo", setting)
     assert (strategy.batch_size, strategy.max_duration, strategy.drop_last) == (12, 20, True)
+
+
+@pytest.mark.parametrize("name", ["aliases in mappings", "merge keys", "a list in itself"])
+@pytest.mark.parametrize("reader", [wb.build_model, wb.read])
+def test_a_config_and_a_manifest_are_held_to_the_same_rule(files, reader, name):
+    with pytest.raises(wb.WorkbenchError, match=r"aliases stand for|holds itself"):
+        reader(files({"vast.yaml": VAST[name]}))

@@ -15,6 +15,7 @@ from workbench.config.rights import drop_permissions, mark_datasets
 from workbench.config.schema import VERSION, Config, Data, convert
 from workbench.errors import WorkbenchError, suggest
 from workbench.files import PathLike, bundled, require_version
+from workbench.safe_yaml import load_yaml
 
 ConfigLike = Config | Mapping[str, Any] | PathLike
 Keys = dict[str, Any]
@@ -129,13 +130,12 @@ def _keys_of(source: ConfigLike, depth: int = 0) -> Keys:
 
 
 def _read_file(path: Path) -> Keys:
-    decoders: dict[str, Any] = {".toml": msgspec.toml, ".yaml": msgspec.yaml, ".yml": msgspec.yaml}
+    decoders: dict[str, Any] = {".toml": tomllib.loads, ".yaml": load_yaml, ".yml": load_yaml}
     try:
         content = path.read_bytes()
         text = content.decode(json.detect_encoding(content)).lstrip("\ufeff")
-        decoder = decoders.get(path.suffix.lower())
-        keys = decoder.decode(text) if decoder else json.loads(text)  # its errors name the line
-    except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
+        keys = decoders.get(path.suffix.lower(), json.loads)(text)  # its errors name the line
+    except (OSError, ValueError, RecursionError) as error:
         raise WorkbenchError(f"cannot read the config {path}: {error}") from error
     if not isinstance(keys, dict):
         raise WorkbenchError(f"the config {path} must hold keys and values, as JSON, TOML or YAML")

@@ -19,6 +19,7 @@ from workbench.corpus.manifests.transcripts import endings_beside, line_each
 from workbench.errors import WorkbenchError, some
 from workbench.lazy import as_array
 from workbench.messages import Option
+from workbench.safe_yaml import load_yaml
 from workbench.storage.lines import read_lines
 
 #: It leaves every value as it is written, so that 007 and no stay names.
@@ -28,9 +29,9 @@ _PAIR = re.compile(r"([a-z]{2,3})-([a-z]{2,3})")
 
 def read_yaml(path: Path, options: Options) -> Corpus:
     try:
-        records = yaml.load("\n".join(read_lines(path)), _LOADER)
-    except (yaml.YAMLError, RecursionError) as error:
-        raise WorkbenchError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+        records = load_yaml("\n".join(read_lines(path)), _LOADER)
+    except ValueError as error:
+        raise WorkbenchError(f"{path} is not valid YAML: {error}") from error
     if not isinstance(records, list) or not records or not all(map(_is_flat, records)):
         raise WorkbenchError(
             f"{path} is not a list of flat records, as MuST-C's is; write its records as JSON "
