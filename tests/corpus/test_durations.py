@@ -47,8 +47,11 @@ def test_hours_are_those_of_the_audio_under_any_filterbank(measured, declared, k
         assert corpus.with_filterbank(kind=kind).hours * 3600 == close_to(SECONDS)
 
 
-def test_stored_features_last_as_long_as_their_audio(measured, tmp_path):
-    assert wb.cache_features(measured, tmp_path / "cache").hours * 3600 == close_to(SECONDS)
+@pytest.mark.parametrize("kind", ["kaldi", "centred"])
+def test_stored_features_last_as_long_as_their_audio(measured, tmp_path, kind):
+    for _ in "written", "found":
+        cache = wb.cache_features(measured.with_filterbank(kind=kind), tmp_path / "cache")
+        assert cache.hours * 3600 == close_to(SECONDS)
 
 
 def test_counts_of_samples_at_another_rate(tmp_path):
@@ -69,3 +72,12 @@ def test_the_summary_percentiles_and_shares_agree(measured):
     mixed = wb.mix({"all": measured, "again": measured}, temperature=2)
     for corpus in (mixed, mixed.with_filterbank(kind="centred")):
         assert (corpus.shares()["hours"] * 3600).tolist() == close_to([SECONDS, SECONDS])
+
+
+def test_each_corpus_of_a_mixture_keeps_its_hours(measured, declared, tmp_path):
+    mixed = wb.mix({"measured": measured, "declared": declared})
+    cached = wb.cache_features(mixed, tmp_path / "cache")
+    for corpus in (mixed, mixed.with_filterbank(kind="centred"), cached):
+        assert (corpus.shares()["hours"] * 3600).tolist() == close_to([SECONDS, SECONDS])
+    assert mixed.select(slice(120)).hours == pytest.approx(measured.hours)
+    assert wb.mix({"both": mixed}).hours == pytest.approx(mixed.hours)

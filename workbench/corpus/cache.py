@@ -1,5 +1,6 @@
 """Computing a corpus's features once, and keeping them as Kaldi archives with a ``data.json``."""
 
+import dataclasses
 import json
 import os
 from pathlib import Path
@@ -55,8 +56,11 @@ def cache_features(
             cached = read(folder / "data.json")
     if cached is None:
         cached = _reopened(folder, corpus, inputs, compress)
+    mixture = corpus._mixture
+    if mixture and corpus.has_audio:  # the filterbank's frames take the place of declared ones
+        mixture = dataclasses.replace(mixture, timings=())
     cached = changed(
-        cached, frame_shift=corpus.frame_shift, columns=corpus.columns, _mixture=corpus._mixture
+        cached, frame_shift=corpus.frame_shift, columns=corpus.columns, _mixture=mixture
     )
     if corpus.texts is None:
         return cached
@@ -89,6 +93,7 @@ def _reopened(folder: Path, corpus: Corpus, inputs: list[str], compress: bool) -
         raise WorkbenchError(f"cannot read {manifest}: {error.strerror}") from error
     except (OSError, ValueError, LookupError, TypeError, RecursionError):
         raise _occupied(folder, "it is no feature cache") from None
+    stored.pop("filterbank", None)  # it is the features that are compared
     if upgraded(stored, corpus.frame_shift) != _description(corpus):
         raise _occupied(folder, "it has another kind of token or frame shift")
     cached = read(manifest)
@@ -126,7 +131,8 @@ def _write(corpus: Corpus, folder: Path, compress: bool, size: int) -> None:
                 }
     if corpus.texts is not None:
         corpus.tokenizer.save(folder / CACHE_TOKENIZER)
-    manifest = {CACHE_KEY: _description(corpus), "utts": utterances}
+    description = _description(corpus) | {"filterbank": corpus._filterbank.kind}
+    manifest = {CACHE_KEY: description, "utts": utterances}
     write_whole(folder / "data.json", json.dumps(manifest, ensure_ascii=False))
 
 

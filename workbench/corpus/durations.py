@@ -34,6 +34,8 @@ class Timing(NamedTuple):
         return Timing(self.shift, self.mean_overhang - extra, self.most_overhang - extra)
 
 
+#: The unit of an `Origin` whose stored frames have a window centred on each hop.
+CENTRED_FRAMES = "centred frames"
 _WHOLE_WINDOWS = Timing(USUAL_SHIFT, (WINDOW - HOP / 2) / SAMPLE_RATE, (WINDOW - 1) / SAMPLE_RATE)
 
 
@@ -41,6 +43,8 @@ def timing_of(origin: Origin, kind: Kind | None, shift: float) -> Timing:
     """By what the lengths were counted from. Where that is unknown, nothing is added."""
     if origin.unit in ("seconds", "milliseconds", "minutes"):
         return Timing(shift)
+    if origin.unit == CENTRED_FRAMES:
+        return Timing(shift, -shift / 2, -1 / SAMPLE_RATE)
     if (origin.input, origin.length) == ("features", "num_frames"):
         # Lhotse rounds a duration to the nearest frame.
         return Timing(shift, 0.0, shift / 2 - 1 / SAMPLE_RATE)

@@ -11,7 +11,8 @@ import numpy as np
 
 from workbench.arrays import Floats, Ints, Ragged, groups, strings
 from workbench.corpus.columns import Columns
-from workbench.corpus.corpus import Corpus, changed, require_corpus
+from workbench.corpus.corpus import Corpus, changed, require_corpus, timings_of
+from workbench.corpus.durations import Timing
 from workbench.corpus.lengths import word_counts
 from workbench.corpus.manifests.builder import alerted, noted
 from workbench.corpus.mixture import Mixture
@@ -66,7 +67,9 @@ def mix(
     names, parts = tuple(corpora), list(corpora.values())
     places = np.arange(len(names), dtype=np.min_scalar_type(len(names)))
     members = np.repeat(places, [*map(len, parts)])
-    mixture = Mixture(names, members).weighted(weights, temperature)
+    mixture = Mixture(names, members, timings=tuple(map(_timing, parts))).weighted(
+        weights, temperature
+    )
     whole = _joined(parts, names, " + ".join(names))
     if bare := _without_targets(parts, names):
         warn(
@@ -137,6 +140,16 @@ def _frame_shift(parts: Sequence[Corpus], names: Sequence[str]) -> float:
     )
     sizes = [max(1, part.input_lengths.sum()) for part in parts]
     return float(np.average([part.frame_shift for part in parts], weights=sizes))
+
+
+def _timing(part: Corpus) -> Timing:
+    """Of a part that is a mixture itself, the mean, so that its hours still add up."""
+    timings = timings_of(part)
+    if len(set(timings)) == 1:
+        return timings[0]
+    unframed = (part.hours or 0) * 3600 - part.input_lengths.sum() * part.frame_shift
+    least = min(timing.most_overhang for timing in timings)
+    return Timing(part.frame_shift, float(unframed) / len(part), least)
 
 
 def _ids(parts: Sequence[Corpus], names: Sequence[str]) -> AnyStrings:

@@ -11,6 +11,7 @@ import numpy as np
 from workbench.arrays import Ragged, strings
 from workbench.corpus.columns import Columns, of_values
 from workbench.corpus.corpus import Corpus
+from workbench.corpus.durations import CENTRED_FRAMES
 from workbench.corpus.formats.guess.channels import take_channels
 from workbench.corpus.formats.guess.inputs import names_audio
 from workbench.corpus.formats.guess.targets import choice_among
@@ -100,6 +101,8 @@ def read_utterances(
     )
     builder.notes += choice_among(path, offered[number] if offered else None, offered, options)
     builder.frame_shift = cache.get("frame_shift") if cache else None
+    if cache and cache.get("filterbank") == "centred":
+        builder.took(unit=CENTRED_FRAMES)
     take_channels(builder, options)
     if any("shape" in part for part in outputs):
         builder.target_lengths = np.nan_to_num(manifest.counts("output shape")).astype(np.int64)
