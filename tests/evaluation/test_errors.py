@@ -189,7 +189,7 @@ def test_a_real_evaluation_of_a_mixture(trained, held_out):
     assert result.by("corpus")["wer"].to_dict() == {
         name: result.scores[f"{name}/wer"] for name in ("few", "rest")
     }
-    assert result.errors()["seconds"].tolist() == (corpus.input_lengths / 100).tolist()
+    assert result.errors()["seconds"].tolist() == ((corpus.input_lengths + 2) / 100).tolist()
     assert "By corpus" in result._repr_html_() and "<audio" not in result._repr_html_()
     assert pickle.loads(pickle.dumps(result)).by("corpus").equals(result.by("corpus"))
     assert json.loads(json.dumps(dataclasses.asdict(result)))["ids"] == result.ids

@@ -31,7 +31,7 @@ def test_data_seen_is_the_corpus_once_an_epoch_across_resumes_thin_logs_and_lfr(
     corpus = toys.train(SMALL, tmp_path, keys, train=speech).job.corpus
     run = wb.Run(tmp_path)
     metrics = run.metrics()
-    assert metrics["hours_seen"].iloc[-1] * 360_000 == pytest.approx(2 * corpus.input_lengths.sum())
+    assert metrics["hours_seen"].iloc[-1] == pytest.approx(2 * corpus.hours)
     assert (metrics[["step", "seconds", "hours_seen"]].diff().dropna() > 0).all().all()
     assert run.resumed_from == 3
 

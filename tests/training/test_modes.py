@@ -61,7 +61,7 @@ def test_speech_modes(root, tmp_path, kind):
         assert len(result.ids) == items and result.scores["wer"] >= 0
     for mode in TIMINGS:
         scores = evaluate_on_rank(tmp_path / "training", mode).scores
-        assert scores["rtf"] == pytest.approx(scores["seconds"] / 0.36) and scores["rtf"] > 0
+        assert scores["rtf"] == pytest.approx(scores["seconds"] / 0.38) and scores["rtf"] > 0
 
 
 def test_text_modes(tmp_path):

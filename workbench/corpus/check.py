@@ -14,7 +14,7 @@ from workbench.corpus.check_files import (
     UNREADABLE,
     problems_in_files,
 )
-from workbench.corpus.corpus import Corpus, changed, counted_for, hours_of, model_of
+from workbench.corpus.corpus import Corpus, changed, counted_for, model_of, seconds_of
 from workbench.corpus.counting import TOO_LONG, TOO_SHORT, Finding
 from workbench.corpus.duplicates import repeated_ids
 from workbench.corpus.labels import (
@@ -89,7 +89,7 @@ def problem_table(corpus: Corpus, found: list[Finding]) -> "pd.DataFrame":
     from workbench.table import Table
 
     items = np.array([finding.item for finding in found], np.int64)
-    hours = hours_of(corpus, corpus.input_lengths[items])
+    hours = seconds_of(corpus, items) / 3600
     return Table(
         {
             "id": pd.Series(corpus.ids[items].tolist(), dtype=str),
@@ -137,7 +137,7 @@ def clean(
             f" ({first.problem})",
         )
     counts = collections.Counter(finding.problem for finding in found)
-    hours = hours_of(corpus, corpus.input_lengths[~sound].sum())
+    hours = seconds_of(corpus, ~sound).sum() / 3600
     note = (
         f"dropped {np.count_nonzero(~sound):,} of {len(corpus):,} items"
         + (f" ({hours:.3g} h): " if corpus.unit == "frames" else ": ")

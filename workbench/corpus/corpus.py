@@ -534,10 +534,6 @@ def timings_of(corpus: Corpus) -> tuple[Timing, ...]:
     return corpus._timings
 
 
-def hours_of(corpus: Corpus, frames: Any) -> Any:
-    return frames / (3600 / corpus.frame_shift)
-
-
 def origin_of(corpus: Corpus) -> Origin:
     return corpus._origin
 

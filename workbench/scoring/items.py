@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.arrays import Floats, Ints
-from workbench.corpus.corpus import Corpus
+from workbench.corpus.corpus import Corpus, seconds_of
 from workbench.errors import WorkbenchError, suggest
 
 
@@ -40,7 +40,7 @@ class ScoredItems:
         return cls(
             ids=corpus.ids[positions].tolist(),
             # Rounded, so that an item of 3 s is not 3.0000000000000004 s beside a range's edge.
-            lengths=(lengths * corpus.frame_shift).round(6) if speech else lengths,
+            lengths=seconds_of(corpus, positions).round(6) if speech else lengths,
             length_unit="seconds" if speech else "tokens",
             columns=dict(columns),
             sources=None if sentences is None else sentences[positions].tolist(),

@@ -9,10 +9,11 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from msgspec.structs import replace
 
-from workbench.corpus.corpus import hours_of
+from workbench.corpus.corpus import seconds_of
 from workbench.errors import WorkbenchError, plural, some, warn
 from workbench.loading.collate import Batch
 from workbench.loading.loader import is_bad
@@ -192,8 +193,10 @@ class Training:
     def data_in(self, batches: list[Batch]) -> float:
         """By the corpus's lengths, so that LFR, stretching and padding make no difference."""
         corpus = self.job.corpus
-        length = sum(int(corpus.input_lengths[batch.indices].sum()) for batch in batches)
-        return float(hours_of(corpus, length) if corpus.unit == "frames" else length)
+        items = np.array([i for batch in batches for i in batch.indices.tolist()], np.int64)
+        if corpus.unit == "frames":
+            return float(seconds_of(corpus, items).sum()) / 3600
+        return float(corpus.input_lengths[items].sum())
 
     def advance(self, steps: int) -> None:
         plan, every = self.position[0], self.config.valid_steps
