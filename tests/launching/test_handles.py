@@ -57,7 +57,7 @@ def test_a_run_stands_for_its_folder(trained, held_out, tmp_path):
         toys.training(SMALL, copy, {"seed": 5}, train=held_out)
 
 
-@pytest.mark.filterwarnings("ignore:going on from the checkpoint")
+@pytest.mark.filterwarnings("ignore:.*the model.s code has changed")
 def test_a_resume_runs_no_old_class_and_no_old_settings(speech, monkeypatch, starts):
     monkeypatch.setitem(sys.modules, "__main__", main := types.ModuleType("__main__"))
     exec(CELL, vars(main))
@@ -101,6 +101,18 @@ def test_a_run_stays_detached_and_ends_with_its_folder(speech, starts):
         for use in (first.wait, first.resume, first.metrics, lambda: wb.load_model(first)):
             with pytest.raises(wb.WorkbenchError, match="no longer in run"):
                 use()
+
+
+def test_an_average_takes_an_edited_class_only_when_told_to(speech):
+    class Edited(toys.Frames):
+        def forward(self, inputs, lengths):
+            return -self.output(inputs), lengths
+
+    toys.train(SMALL, "run", train=speech, model=toys.Frames)
+    with pytest.raises(wb.WorkbenchError, match="code has changed"):
+        wb.Run("run").average(model=Edited)
+    with pytest.warns(wb.WorkbenchWarning, match="code has changed"):
+        assert wb.Run("run").average(model=Edited, set={"allow_changed_code": True}).exists()
 
 
 def test_a_stop_that_could_not_save_is_an_error(monkeypatch):

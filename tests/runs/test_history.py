@@ -81,6 +81,7 @@ def scalars(folder):
     }
 
 
+@pytest.mark.filterwarnings("ignore:the best valid.wer so far")
 def test_tensorboard_has_each_value_once_across_resumes(tmp_path, speech):
     pytest.importorskip("tensorboard")
     keys, data = {"checkpoint_every": 2, "valid_steps": 3}, {"train": speech, "valid": speech}

@@ -95,7 +95,7 @@ def test_a_second_click_on_resume_does_nothing(monkeypatch):
 
 
 def test_resume_says_why_it_is_off_or_why_it_failed(monkeypatch):
-    folder = write_run("run", [2, 1], "stopped")
+    folder = write_run("run", state="stopped")
     view = view_of(folder)
     assert view.resume.disabled and "wb.Run('run').resume(train=...)" in text(view)
     config = json.loads(folder.config.read_text())
@@ -105,6 +105,10 @@ def test_resume_says_why_it_is_off_or_why_it_failed(monkeypatch):
     assert not view.resume.disabled
     click(view, "Resume")
     assert "Could not resume" in text(view) and "gone" in text(view) and not view.resume.disabled
+    config["data"]["dataset"] = "theirs:Data"
+    folder.config.write_text(json.dumps(config))
+    click(view, "Resume")
+    assert 'set={"data.dataset": "theirs:Data"}' in text(view)
 
 
 def test_it_shows_other_runs_that_are_going_and_stops_them(going):

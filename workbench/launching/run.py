@@ -4,7 +4,7 @@ import builtins
 import contextlib
 import time
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -257,18 +257,20 @@ class Run:
         exponential: bool = False,
         train: Corpus | None = None,
         model: "ModelLike | None" = None,
+        set: Mapping[str, Any] | None = None,
     ) -> Path:
         """Average the weights after these epochs, for ``checkpoint="average"``.
 
         Args:
-            epochs: counted from 1. By default all that were kept, the last `keep_epochs`.
+            epochs: counted from 1. By default the last `keep_epochs`.
             exponential: 0.1 of the running average and 0.9 of each newer epoch, not equal shares.
             train, model: what was given to `launch` as objects. Batch normalisation measures its
                 statistics afresh on the training data.
+            set: dotted config keys to override, such as ``{"allow_changed_code": True}``.
         """
         from workbench.training.average import average
 
-        return average(self._files, epochs, exponential, train, model)
+        return average(self._files, epochs, exponential, train, model, set)
 
     def export(
         self,
@@ -277,6 +279,7 @@ class Run:
         checkpoint: PathLike | None = None,
         merge: bool = True,
         model: "ModelLike | None" = None,
+        set: Mapping[str, Any] | None = None,
     ) -> Path:
         """Write a fine-tuned model to a new folder, for ``from_pretrained`` and ``pipeline``.
 
@@ -284,10 +287,12 @@ class Run:
             checkpoint: "best", "average", or a checkpoint file. By default the newest.
             merge: add an adapter into the weights. False writes the adapter alone, for peft.
             model: what was given to `launch`, if it has code of its own.
+            set: dotted config keys to override, such as ``{"model.trust_remote_code": True}``.
         """
         from workbench.training.trained import export
 
-        return export(self._files, Path(folder).expanduser().absolute(), checkpoint, merge, model)
+        out = Path(folder).expanduser().absolute()
+        return export(self._files, out, checkpoint, merge, model, set)
 
     def __repr__(self) -> str:
         said = self.state

@@ -14,7 +14,7 @@ from workbench.loading.collate import Batch
 from workbench.messages import Settings
 from workbench.models import returned
 from workbench.models.base import Loss, Model, vocab_size
-from workbench.models.code import digests_for_ranks, name_and_digest
+from workbench.models.code import name_and_digest
 from workbench.models.ctc import alignable, ctc_decode, ctc_loss
 from workbench.models.search.prefixes import Fusion
 from workbench.models.tasks import Builder
@@ -144,8 +144,9 @@ class _OwnCode(Builder):
         self._model, self.code = model, name_and_digest(model)
         self.takes_packed = bool(getattr(model, "takes_packed", False))
 
-    def code_digests(self) -> dict[str, str]:
-        return digests_for_ranks(self._model)
+    @property
+    def own(self) -> Any:
+        return self._model
 
     def configure(self, config: Config) -> Config:
         if not _wants_waveforms(self._model):

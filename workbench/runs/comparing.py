@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from workbench.errors import WorkbenchError, warn
-from workbench.files import PathLike
+from workbench.files import PathLike, short_digest
 from workbench.runs.folder import RunFolder
 from workbench.runs.history import last_scores
 
@@ -127,7 +127,8 @@ def _settings(folder: RunFolder) -> dict[str, str]:
         for key, value in folder.read_record()["identity"].items()
     }
     first = {"model": folder.read_model_name(), "strategy": stored["strategy"]}
-    first["corpus"] = stored.pop("corpus").replace("with digest ", "#")[:-10]
+    items, _, digest = stored.pop("corpus").partition(" with digest ")
+    first["corpus"] = f"{items} #{short_digest(digest)[:6]}"
     if ranks := folder.read_ranks():
         first["ranks"] = str(ranks)
     length = {"max_steps": str(config.max_steps), "epochs": str(config.epochs)}
