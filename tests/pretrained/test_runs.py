@@ -291,9 +291,9 @@ def test_peak_memory_is_predicted_for_a_plans_batches(name):
     assert advice.plan.corpus.digest == counted.digest and advice.peak_bytes <= advice.memory
     assert advice.strategy.packs == (name in ("whisper", "gpt2"))
     assert name != "whisper" or {one.t for one in cost.measurements} == {100}
-    with pytest.raises(wb.WorkbenchError, match="plan corpus.for_model"):
+    with pytest.raises(wb.WorkbenchError, match=r"plan corpus\.for_model"):
         cost.peak_bytes(wb.plan(corpus, wb.FixedSize(2)))
-    with pytest.raises(wb.WorkbenchError, match="plan corpus.for_model"):
+    with pytest.raises(wb.WorkbenchError, match=r"plan corpus\.for_model"):
         wb.plan(corpus, wb.Balanced(cost=cost, memory=advice.memory))
 
 

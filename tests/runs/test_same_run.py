@@ -229,3 +229,39 @@ def test_a_memory_cap_that_was_measured_at_another_lfr_is_refused(tmp_path, spee
         toys.training(SMALL, tmp_path, train=speech, strategy=wb.Balanced(cost=cost, memory=60_000))
     scaled = wb.Balanced(cost=cost.at_lfr((1, 1)), memory=60_000)
     assert toys.training(SMALL, tmp_path, train=speech, strategy=scaled).job.strategy == scaled
+
+
+def with_other_letters(path, out):
+    """As many words in each line, and none the same."""
+    out.write_text(path.read_text().translate(str.maketrans("aeiou", "eioua")))
+    return out
+
+
+@pytest.mark.parametrize("config", ["tiny-lm", "tiny-translation"])
+def test_other_sentences_of_the_same_lengths_are_another_corpus(tmp_path, config):
+    other = with_other_letters(STORED / "text.en", tmp_path / "other.en")
+    target = STORED / "text.de" if config == "tiny-translation" else None
+    keys = {"max_steps": 1, "tokenizer.kind": "word"}
+    toys.train(config, tmp_path / "run", keys, train=STORED / "text.en", train_target=target)
+    with pytest.raises(wb.WorkbenchError, match="different run: the corpus"):
+        toys.training(config, tmp_path / "run", keys, train=other, train_target=target)
+
+    ours, theirs = (
+        wb.Loader(wb.read(path, target), wb.FixedSize(4)) for path in (STORED / "text.en", other)
+    )
+    with pytest.raises(wb.WorkbenchError, match="the corpus has changed"):
+        theirs.load_state_dict(ours.state_dict())
+
+
+def test_a_run_whose_digest_has_no_sentences_knows_them_by_their_tokens(tmp_path):
+    out, keys = tmp_path / "run", {"max_steps": 1, "tokenizer.kind": "word"}
+    toys.train("tiny-lm", out, keys, train=STORED / "text.en")
+    record = json.loads((out / "run.json").read_text())
+    whole = record["identity"]["the corpus"]
+    record["identity"]["the corpus"] = whole[:-8]
+    (out / "run.json").write_text(json.dumps(record))
+    other = with_other_letters(STORED / "text.en", tmp_path / "other.en")
+    with pytest.raises(wb.WorkbenchError, match="other inputs"):
+        toys.training("tiny-lm", out, keys, train=other)
+    toys.training("tiny-lm", out, keys, train=STORED / "text.en")
+    assert json.loads((out / "run.json").read_text())["identity"]["the corpus"] == whole

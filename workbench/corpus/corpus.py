@@ -397,7 +397,7 @@ class Corpus:
 
     @functools.cached_property
     def digest(self) -> str:
-        """Changes with the items, their order or their lengths, but not with where they lie."""
+        """Changes with the items, their order, lengths or texts, but not with where they lie."""
         digest = hashlib.sha256(self.unit.encode())
         for numbers in (self.input_lengths, self.target_lengths):
             if numbers is not None:
@@ -409,7 +409,18 @@ class Corpus:
         if self._mixture and self._mixture.is_weighted:
             digest.update(repr((self._mixture.names, self._mixture.setting)).encode())
             digest.update(self._mixture.members.astype("<u4").data)
-        return digest.hexdigest()[:16]
+        return digest.hexdigest()[:16] + (self._digest_of_inputs() if self.kind == "text" else "")
+
+    def _digest_of_inputs(self) -> str:
+        digest = hashlib.sha256()
+        if self._given_ids and self._input_ids:  # whichever tokenizer spells them
+            for row in self._row_numbers.tolist():
+                digest.update(self._input_ids[row].astype("<u4").data)
+        else:
+            for start in range(0, len(self), 2000):
+                sentences = self._read(np.arange(start, min(start + 2000, len(self))))
+                digest.update(("\n".join(sentences.tolist()) + "\n").encode())
+        return digest.hexdigest()[:8]
 
     @functools.cached_property
     def _tokenizer_pair(self) -> tuple[Tokenizer, Tokenizer]:
