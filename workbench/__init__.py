@@ -43,7 +43,7 @@ _HOMES = {
     "recommend": "profiling.recommend",
     "from_toolkit": "toolkits.keys",
     "to_toolkit": "toolkits.export",
-    "Sampler": "integrations.implicit",
+    "Sampler": "integrations.sampler",
     "use_batches": "integrations.trainer",
     "Loader": "loading.loader",
     "build_model": "models.build",

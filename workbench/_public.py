@@ -20,7 +20,7 @@ from workbench.errors import WorkbenchError, WorkbenchWarning
 from workbench.features.augment import Augment
 from workbench.features.cmvn import CMVN
 from workbench.features.lfr import lfr
-from workbench.integrations.implicit import Sampler
+from workbench.integrations.sampler import Sampler
 from workbench.integrations.trainer import use_batches
 from workbench.launching.evaluate import evaluate
 from workbench.launching.launch import launch

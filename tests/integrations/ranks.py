@@ -6,14 +6,14 @@ python ranks.py RANK FOLDER
 import json
 import os
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import lightning
 import torch
 import torch.distributed as dist
-from accelerate import Accelerator
+from accelerate import Accelerator, DataLoaderConfiguration, skip_first_batches
 from accelerate.data_loader import BatchSamplerShard
+from accelerate.state import GradientState
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from torch.utils.data import DataLoader
@@ -24,14 +24,15 @@ CORPUS, EPOCHS = wb.demo.lengths("ami", 90), 4
 STRATEGY = wb.Balanced(3000, randomness=1, oversize="alone")
 
 
-def dataloader(kind=wb.Sampler, **options):
-    return DataLoader(range(len(CORPUS)), batch_sampler=kind(CORPUS, STRATEGY, **options))
+def dataloader(kind=wb.Sampler, workers=0, **options):
+    sampler = kind(CORPUS, STRATEGY, **options)
+    return DataLoader(range(len(CORPUS)), batch_sampler=sampler, num_workers=workers)
 
 
 class Recorder(lightning.LightningModule):
-    def __init__(self):
+    def __init__(self, kind=wb.Sampler):
         super().__init__()
-        self.layer, self.seen = torch.nn.Linear(1, 1), {}
+        self.layer, self.seen, self.kind = torch.nn.Linear(1, 1), {}, kind
 
     def training_step(self, batch):
         self.seen.setdefault(self.current_epoch, []).append(batch.tolist())
@@ -41,7 +42,7 @@ class Recorder(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), lr=0.01)
 
     def train_dataloader(self):
-        return dataloader()
+        return dataloader(self.kind)
 
 
 def trainer(**options):
@@ -51,25 +52,32 @@ def trainer(**options):
     return lightning.Trainer(**{"accelerator": "cpu", "max_epochs": EPOCHS} | quiet | options)
 
 
-def under_lightning(given=None, **options):
-    model = Recorder()
+def under_lightning(given=None, kind=wb.Sampler, **options):
+    model = Recorder(kind)
     trainer(devices=2, strategy="ddp", plugins=[LightningEnvironment()], **options).fit(
         model, given
     )
     return list(model.seen.values())
 
 
-def under_accelerate(loader):
-    accelerator, model = Accelerator(cpu=True), torch.nn.Linear(1, 1)
-    model, loader = accelerator.prepare(model, loader)
-    epochs = []
-    for _ in range(EPOCHS):
-        epochs.append([])
-        for batch in loader:
-            accelerator.backward(model(batch[:, None].float()).mean())
-            epochs[-1].append(batch.tolist())
-        assert len(loader) == len(epochs[-1])
-    return epochs
+def prepared(loader, **config):
+    accelerator = Accelerator(cpu=True, dataloader_config=DataLoaderConfiguration(**config))
+    return accelerator.prepare(loader)
+
+
+def leave_accelerate():
+    """Accelerate takes a loop that was left early as still running."""
+    GradientState._reset_state()
+
+
+def refusal(train):
+    """The error that comes in place of the first batch."""
+    try:
+        return f"no error, but {train()}"
+    except wb.WorkbenchError as error:
+        return str(error)
+    finally:
+        leave_accelerate()
 
 
 class Subclass(wb.Sampler):
@@ -93,9 +101,13 @@ class WalkingSubclass(wb.Sampler):
         return self.plan.steps
 
 
+class SizedSubclass(WalkingSubclass):
+    batch_size = None
+
+
 class Wrapper:
-    def __init__(self, *arguments):
-        self.sampler = wb.Sampler(*arguments)
+    def __init__(self, *arguments, **options):
+        self.sampler = wb.Sampler(*arguments, **options)
 
     def __iter__(self):
         return (list(batch) for batch in self.sampler)
@@ -104,20 +116,49 @@ class Wrapper:
         return len(self.sampler)
 
 
-class ThreadedWrapper(Wrapper):
+class HidingWrapper:
+    def __init__(self, *arguments):
+        self.parts = [wb.Sampler(*arguments)]
+
     def __iter__(self):
-        with ThreadPoolExecutor(1) as pool:
-            return iter(pool.submit(list, self.sampler).result())
+        return iter(self.parts[0])
 
 
-class Shard(BatchSamplerShard):
-    pass
+KINDS = [wb.Sampler, Subclass, GeneratorSubclass, WalkingSubclass, SizedSubclass, Wrapper]
 
 
-def sharded_by_a_subclass(rank):
-    sampler = wb.Sampler(CORPUS, STRATEGY)
-    shard = Shard(sampler, 2, rank)
-    return [sampler.set_epoch(epoch) or list(shard) for epoch in range(EPOCHS)]
+def divided_again(rank, early):
+    def first_of(kind, **config):
+        return lambda: next(iter(prepared(dataloader(kind), **config)))
+
+    as_sampler = DataLoader(range(len(CORPUS)), None, sampler=WalkingSubclass(CORPUS, STRATEGY))
+    ways = {kind.__name__: first_of(kind) for kind in [*KINDS, HidingWrapper]} | {
+        "built early": lambda: prepared(early),
+        "as the sampler": lambda: prepared(as_sampler),
+        "for one rank": lambda: list(prepared(dataloader(rank=0, world_size=1))),
+        "dispatched": first_of(WalkingSubclass, dispatch_batches=True),
+        "split": first_of(wb.Sampler, split_batches=True),
+        "skipping": lambda: list(skip_first_batches(prepared(dataloader(Wrapper)), 2)),
+        "a shard by hand": lambda: BatchSamplerShard(wb.Sampler(CORPUS, STRATEGY), 2, rank),
+    }
+    return {name: refusal(way) for name, way in ways.items()}
+
+
+def own_loop(loader):
+    sampler = loader.batch_sampler
+    return [sampler.set_epoch(e) or [batch.tolist() for batch in loader] for e in range(EPOCHS)]
+
+
+def within_a_prepared_loop():
+    (epochs,) = [own_loop(dataloader(Subclass)) for _ in prepared(DataLoader(range(2)))]
+    return epochs
+
+
+def adapted_within_a_prepared_loop():
+    adapted = wb.integrations.AccelerateLoader(Accelerator(cpu=True), dataloader())
+    outer = prepared(DataLoader(range(2), batch_sampler=[[0], [1]]))
+    (epochs,) = [[[b.tolist() for b in adapted] for _ in range(EPOCHS)] for _ in outer]
+    return epochs
 
 
 def adapted_to_accelerate(folder):
@@ -166,22 +207,19 @@ def main(rank, folder):
     os.environ.update(
         MASTER_ADDR="127.0.0.1", GLOO_SOCKET_IFNAME="lo0" if sys.platform == "darwin" else "lo"
     )
-    early = [dataloader(), dataloader()]  # built before there is a process group
+    early = [dataloader(), dataloader(epochs=EPOCHS)]  # built before there is a process group
     dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
     seen = {
-        "plain": [[batch.tolist() for batch in dataloader(epoch=epoch)] for epoch in range(EPOCHS)],
-        "accelerate": under_accelerate(dataloader()),
-        "accelerate, built early": under_accelerate(early[0]),
-        "accelerate, a subclass": under_accelerate(dataloader(Subclass)),
-        "accelerate, a generator subclass": under_accelerate(dataloader(GeneratorSubclass)),
-        "accelerate, a subclass that walks the plan": under_accelerate(dataloader(WalkingSubclass)),
-        "accelerate, a threaded wrapper": under_accelerate(dataloader(ThreadedWrapper)),
-        "accelerate, a wrapper": under_accelerate(dataloader(Wrapper)),
-        "accelerate, a subclass of its shard": sharded_by_a_subclass(rank),
+        "plain": own_loop(dataloader()),
+        "within a prepared loop": within_a_prepared_loop(),
+        "adapted within one": adapted_within_a_prepared_loop(),
+        "divided again": divided_again(rank, early[0]),
         "accelerate's adapter": adapted_to_accelerate(folder),
         "lightning's adapter": adapted_to_lightning(folder),
         "lightning, from the hook": under_lightning(),
         "lightning, passed to fit": under_lightning(early[1], use_distributed_sampler=False),
+        "lightning, a subclass": under_lightning(kind=GeneratorSubclass),
+        "lightning, divided again": refusal(lambda: under_lightning(dataloader())),
     }
     (folder / f"{rank}.json").write_text(json.dumps(seen))
     dist.destroy_process_group()

@@ -2,13 +2,14 @@
 
 import itertools
 import json
-import warnings
 
 import pytest
+import torch
 from accelerate import Accelerator
 from batching.cases import lists
 from integrations.ranks import CORPUS, STRATEGY, Adapted, dataloader, trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
+from pretrained import tiny
 from torch.utils.data import DataLoader
 
 import workbench as wb
@@ -111,18 +112,44 @@ def test_lightning_starts_afresh_after_a_look_at_a_batch_or_a_trial_run():
         trainer(max_epochs=1).fit(Adapted(), wb.integrations.LightningLoader(dataloader(epoch=9)))
 
 
-def test_an_epoch_that_accelerate_overrides_is_reported():
-    given = dataloader()
-    prepared = Accelerator(cpu=True).prepare(given)
-    with warnings.catch_warnings(action="error", category=wb.WorkbenchWarning):
-        for epoch in range(2):
-            given.batch_sampler.set_epoch(epoch)
-            list(prepared)
-        prepared.set_epoch(7)
-        assert lists(prepared) == lists(wb.plan(CORPUS, STRATEGY, epoch=7).batches)
-    given.batch_sampler.set_epoch(20)
-    with pytest.warns(wb.WorkbenchWarning, match="overrides the sampler's epoch 20 with 8"):
-        list(prepared)
+def test_lightning_s_adapter_refuses_an_epoch_that_would_be_cut_short():
+    short = wb.integrations.LightningLoader(dataloader(epochs=1))
+    with pytest.raises(wb.WorkbenchError, match=r"LightningLoader\(\.\.\., epochs=max_epochs"):
+        trainer().fit(model := Adapted(), short)
+    assert all(sorted(itertools.chain(*e)) == [*range(90)] for e in model.seen.values())
+    trainer().fit(
+        model := Adapted(), wb.integrations.LightningLoader(dataloader(epochs=1), epochs=4)
+    )
+    assert [sorted(itertools.chain(*e)) for e in model.seen.values()] == [[*range(90)]] * 4
+
+
+class OnBatches(Adapted):
+    def transfer_batch_to_device(self, batch, device, dataloader_idx):
+        return torch.from_numpy(batch.indices)
+
+
+def text_loader():
+    corpus = tiny.text([" ".join(["red"] * (1 + i * i % 11)) for i in range(40)])
+    return wb.Loader(corpus, wb.Balanced(120, randomness=1))
+
+
+def test_lightning_s_adapter_takes_a_loader(tmp_path):
+    def fitted(checkpoint=None, **options):
+        adapted = wb.integrations.LightningLoader(text_loader(), epochs=3)
+        trainer(max_epochs=3, **options).fit(model := OnBatches(), adapted, ckpt_path=checkpoint)
+        return model
+
+    saving = ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=1, save_top_k=-1)
+    whole = fitted(callbacks=[saving], enable_checkpointing=True)
+    assert [sorted(itertools.chain(*e)) for e in whole.seen.values()] == [[*range(40)]] * 3
+    assert whole.seen[0] != whole.seen[1]
+    for step in (2, len(whole.seen[0]), len(whole.seen[0]) + 1):
+        assert in_order(fitted(tmp_path / f"step={step}.ckpt")) == in_order(whole)[step:]
+
+
+def test_accelerate_leaves_a_loader_as_it_is():
+    loader = text_loader()
+    assert Accelerator(cpu=True).prepare(loader) is loader
 
 
 def test_an_adapter_refuses_what_it_cannot_count():

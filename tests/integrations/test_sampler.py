@@ -5,11 +5,14 @@ import json
 import os
 import subprocess
 import sys
+import warnings
 
 import pytest
+from accelerate import skip_first_batches
 from batching.cases import lists
 from integrations import ranks
-from integrations.ranks import CORPUS, EPOCHS, STRATEGY, Recorder, dataloader, trainer
+from integrations.ranks import CORPUS, EPOCHS, STRATEGY, Recorder, dataloader, prepared, trainer
+from lightning.pytorch.callbacks import ModelCheckpoint
 from torch.utils.data import DataLoader
 
 import workbench as wb
@@ -60,6 +63,7 @@ def test_audit_finds_nothing_wrong_with_it():
     loaders = [dataloader(rank=rank, world_size=3) for rank in range(3)]
     found = wb.audit(CORPUS, loaders)
     assert found["problems"] == []
+    assert wb.audit(CORPUS, [loader.batch_sampler for loader in loaders]) == found
     assert found["idle"] == pytest.approx(planned(3)[0].metrics()["idle"])
 
 
@@ -77,9 +81,99 @@ def test_lightning_cuts_no_epoch_short_and_resumes_on_the_right_one(tmp_path):
     assert resumed.seen == {epoch: model.seen[epoch] for epoch in range(2, EPOCHS)}
 
 
-def test_an_epoch_that_lightning_will_cut_short_is_reported():
-    with pytest.warns(wb.WorkbenchWarning, match="epochs=max_epochs"):
-        trainer().fit(Recorder(), dataloader(epochs=1))
+@pytest.mark.parametrize("kind", [wb.Sampler, ranks.WalkingSubclass, ranks.Wrapper])
+@pytest.mark.parametrize("options", [{}, {"reload_dataloaders_every_n_epochs": 1}], ids=str)
+def test_an_epoch_of_another_length_than_lightning_expects_is_refused(kind, options):
+    trainer(**options).fit(model := Recorder(), dataloader(kind, epochs=EPOCHS))
+    assert [flat(epoch) for epoch in model.seen.values()] == [EVERY] * EPOCHS
+    with pytest.raises(wb.WorkbenchError, match=r"LightningLoader, or pass .*epochs=max_epochs"):
+        trainer(**options).fit(model := Recorder(), dataloader(kind))
+    assert (
+        list(model.seen.values()) == [lists(plan.batches) for plan in planned(1)][: len(model.seen)]
+    )
+
+
+@pytest.fixture(scope="module")
+def checkpoints(tmp_path_factory):
+    """The folder with one for each step of two epochs, and those epochs' batches."""
+    folder = tmp_path_factory.mktemp("lightning")
+    saving = ModelCheckpoint(folder, "{step}", every_n_train_steps=1, save_top_k=-1)
+    whole = trainer(callbacks=[saving], enable_checkpointing=True, max_epochs=2)
+    whole.fit(model := Recorder(), dataloader(epochs=2))
+    return folder, model.seen
+
+
+@pytest.mark.parametrize(
+    ("kind", "workers"),
+    [(wb.Sampler, 0), (wb.Sampler, 1), (ranks.WalkingSubclass, 0), (ranks.Wrapper, 0)],
+)
+@pytest.mark.parametrize("epoch", [0, 1])
+def test_lightning_s_resume_within_an_epoch_is_refused(checkpoints, kind, workers, epoch):
+    folder, seen = checkpoints
+    path, shown = folder / f"step={epoch * len(seen[0]) + 2}.ckpt", warnings.showwarning
+    given = dataloader(kind, workers, epochs=2)
+    with pytest.raises(wb.WorkbenchError, match=r"wb\.integrations\.LightningLoader"):
+        trainer(max_epochs=epoch + 1).fit(model := Recorder(), given, ckpt_path=path)
+    assert model.seen == {} and warnings.showwarning is shown
+
+
+def test_lightning_resumes_from_an_epoch_s_end_unless_workers_have_read_another(checkpoints):
+    folder, seen = checkpoints
+    path = folder / f"step={len(seen[0])}.ckpt"
+    trainer(max_epochs=2).fit(model := Recorder(), dataloader(epochs=2), ckpt_path=path)
+    assert model.seen == {1: seen[1]}
+    with pytest.raises(wb.WorkbenchError, match=r"reading epoch 0 already.*LightningLoader"):
+        trainer(max_epochs=2).fit(Recorder(), dataloader(workers=1, epochs=2), ckpt_path=path)
+    adapted = wb.integrations.LightningLoader(dataloader(workers=1, epochs=2))
+    trainer(max_epochs=2).fit(model := Recorder(), adapted, ckpt_path=path)
+    assert model.seen == {1: seen[1]}
+
+
+def test_lightning_validates_and_predicts_on_every_item():
+    class Scoring(Recorder):
+        def validation_step(self, batch):
+            scored.extend([] if self.trainer.sanity_checking else batch.tolist())
+
+        def val_dataloader(self):
+            return dataloader()
+
+        def predict_step(self, batch):
+            return batch.tolist()
+
+    scored, shown = [], warnings.showwarning
+    trainer(check_val_every_n_epoch=2).fit(Scoring())
+    assert sorted(scored) == sorted(EVERY * 2)
+    assert flat(trainer().predict(Scoring(), dataloader())) == EVERY
+    assert warnings.showwarning is shown
+
+
+@pytest.mark.parametrize("kind", ranks.KINDS)
+def test_one_process_of_accelerate_gets_the_plan(kind):
+    loader = prepared(dataloader(kind))
+    for plan in planned(1):
+        assert lists(loader) == lists(plan.batches) and len(loader) == plan.steps
+
+
+def test_an_epoch_that_accelerate_would_override_is_refused():
+    loader = prepared(given := dataloader())
+    for epoch, plan in enumerate(planned(1)[:2]):
+        given.batch_sampler.set_epoch(epoch)
+        assert lists(loader) == lists(plan.batches)
+    loader.set_epoch(7)
+    assert lists(loader) == lists(wb.plan(CORPUS, STRATEGY, epoch=7).batches)
+    given.batch_sampler.set_epoch(20)
+    with pytest.raises(wb.WorkbenchError, match=r"epoch 20 with 8.*AccelerateLoader"):
+        list(loader)
+    with pytest.raises(wb.WorkbenchError, match="epoch 3 with 0"):
+        list(prepared(dataloader(epoch=3)))
+
+
+def test_accelerate_skips_batches_only_of_an_epoch_that_was_chosen():
+    with pytest.raises(wb.WorkbenchError, match=r"without knowing which.*AccelerateLoader"):
+        list(skip_first_batches(prepared(dataloader()), 3))
+    for epoch, plan in enumerate(planned(1)):
+        (loader := prepared(dataloader())).set_epoch(epoch)
+        assert lists(skip_first_batches(loader, 3)) == lists(plan.batches)[3:]
 
 
 @pytest.fixture(scope="module")
@@ -100,30 +194,27 @@ def two_ranks(tmp_path_factory):
     return [json.loads((folder / f"{rank}.json").read_text()) for rank in (0, 1)]
 
 
-@pytest.mark.parametrize(
-    "how",
-    [
-        "plain",
-        "accelerate",
-        "accelerate, built early",
-        "accelerate, a subclass",
-        "accelerate, a generator subclass",
-        "accelerate, a wrapper",
-        "accelerate, a threaded wrapper",
-        "accelerate, a subclass that walks the plan",
-        "accelerate, a subclass of its shard",
-    ],
-)
+@pytest.mark.parametrize("how", ["plain", "within a prepared loop", "adapted within one"])
 def test_two_ranks_get_exactly_their_share(two_ranks, how):
     for rank, seen in enumerate(two_ranks):
         assert seen[how] == [lists(plan.for_rank(rank)) for plan in planned(2)]
 
 
-@pytest.mark.parametrize("how", ["lightning, from the hook", "lightning, passed to fit"])
+def test_a_rank_s_share_is_never_divided_again(two_ranks):
+    for seen in two_ranks:
+        errors = seen["divided again"]
+        assert len(errors) == 14
+        assert {
+            how: error for how, error in errors.items() if "AccelerateLoader" not in error
+        } == {}
+        assert "LightningLoader" in seen["lightning, divided again"]
+
+
+@pytest.mark.parametrize("how", ["from the hook", "passed to fit", "a subclass"])
 def test_two_ranks_of_lightning_see_every_item_once_an_epoch(two_ranks, how):
-    first, second = (seen[how] for seen in two_ranks)
+    first, second = (seen[f"lightning, {how}"] for seen in two_ranks)
     assert [flat(a + b) for a, b in zip(first, second, strict=True)] == [EVERY] * EPOCHS
-    assert set(map(len, first + second)) == {max(plan.steps for plan in planned(2))}
+    assert len(set(map(len, first + second))) == 1
     assert len(set(map(str, first))) == EPOCHS
 
 

@@ -1,5 +1,6 @@
 """`use_batches` in a real Trainer, on one CPU rank and on two."""
 
+import dataclasses
 import itertools
 import json
 import multiprocessing
@@ -317,11 +318,45 @@ def test_a_resume_that_would_not_be_exact_is_refused(saved, tmp_path, keys, chan
     assert trainer.seen == []
 
 
+def as_released(checkpoint, folder):
+    """A copy whose state has only the fields of transformers, as release 0.1.0 wrote it."""
+    path = shutil.copytree(checkpoint, folder / "released") / "trainer_state.json"
+    fields = {field.name for field in dataclasses.fields(transformers.TrainerState)}
+    path.write_text(
+        json.dumps({k: v for k, v in json.loads(path.read_text()).items() if k in fields})
+    )
+    return path.parent
+
+
+def test_a_checkpoint_does_not_resume_without_use_batches_but_its_model_loads(saved, tmp_path):
+    resumed = trained(tmp_path, as_released(saved / "checkpoint-10", tmp_path), **SAVING)
+    assert resumed.seen == joined(epochs_of(3))[10:]
+    for checkpoint in saved / "checkpoint-10", tmp_path / "checkpoint-24":
+        with pytest.raises(TypeError, match="use_batches"):
+            plain(tmp_path).train(str(checkpoint))
+    loaded = transformers.GPT2LMHeadModel.from_pretrained(tmp_path / "checkpoint-24")
+    torch.testing.assert_close(loaded.state_dict(), resumed.model.state_dict())
+
+
+def test_a_trainer_is_refused_a_plain_sampler(tmp_path):
+    class Own(NotingTrainer):
+        def get_train_dataloader(self):
+            items = [{"input_ids": item["input_ids"]} for item in ITEMS]
+            loader = DataLoader(
+                items, batch_sampler=wb.Sampler(CORPUS, STRATEGY), collate_fn=collate
+            )
+            return self.accelerator.prepare(loader)
+
+    with pytest.raises(wb.WorkbenchError, match=r"call wb\.use_batches"):
+        plain(tmp_path, kind=Own).train()
+
+
 def test_a_checkpoint_of_the_trainers_own_batches_is_refused(saved, tmp_path):
     plain(tmp_path, max_steps=1, **SAVING).train()
     with pytest.raises(wb.WorkbenchError, match="made without use_batches"):
         trained(tmp_path, tmp_path / "checkpoint-1")
-    plain(tmp_path, max_steps=12, **SAVING).train(str(saved / "checkpoint-10"))
+    older = as_released(saved / "checkpoint-10", tmp_path)
+    plain(tmp_path, max_steps=12, **SAVING).train(str(older))
     with pytest.raises(wb.WorkbenchError, match="part of the run went without use_batches"):
         trained(tmp_path, tmp_path / "checkpoint-12")
 

@@ -1,15 +1,19 @@
 """Causal models on packed rows, and Whisper on windows of several utterances."""
 
 import numpy as np
+import peft
 import pytest
 import torch
 import toys
 import transformers as hf
+from integrations import trainers
 from pretrained import tiny
+from torch.nn.utils.rnn import pad_sequence
 
 import workbench as wb
 from workbench.models.build import config_and_model, task_of
 from workbench.models.layers import layout
+from workbench.models.pretrained.packing import keeps_items_apart
 
 SIZES = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2, "vocab_size": 14}
 HEADS = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 4}
@@ -115,11 +119,127 @@ def test_a_model_that_leaks_between_items_is_found_out():
         module.loss(batch)
 
 
-def test_a_trainer_is_told_of_a_model_that_cannot_be_packed(tmp_path):
-    module = hf.BloomForCausalLM(hf.BloomConfig(vocab_size=14, hidden_size=16, n_layer=1, n_head=2))
-    trainer = hf.Trainer(module, hf.TrainingArguments(tmp_path, use_cpu=True))
-    with pytest.warns(wb.WorkbenchWarning, match=r"packed rows exactly.*mix_updates"):
-        wb.use_batches(trainer, tiny.text(), wb.Packed(50))
+SMALL = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "vocab_size": 14}
+SAMPLES = [{"input_ids": [(i + k * k) % 14 for k in range(4 + i % 5)]} for i in range(12)]
+FLATTENING = hf.DataCollatorWithFlattening()
+
+
+def net(kind, lora=False, **sizes):
+    torch.manual_seed(0)
+    config = hf.AutoConfig.for_model(kind, **SMALL | sizes)
+    module = hf.AutoModelForCausalLM.from_config(config)
+    adapters = peft.LoraConfig(task_type="CAUSAL_LM", target_modules="all-linear", r=2)
+    return peft.get_peft_model(module, adapters) if lora else module
+
+
+def packing_trainer(module, folder, collator=FLATTENING, **keys):
+    args = trainers.arguments(folder, **{"max_steps": 2} | keys)
+    trainer = hf.Trainer(module, args, collator, SAMPLES)
+    corpus = wb.Corpus.from_lengths([len(x["input_ids"]) - 1 for x in SAMPLES], unit="tokens")
+    wb.use_batches(trainer, corpus, wb.Packed(20, 2))
+    return trainer
+
+
+def leaking(module, share):
+    """Each position gets a share of those before it."""
+    module.transformer.h[0].register_forward_pre_hook(
+        lambda _, x: (x[0] + share * x[0].cumsum(1), *x[1:])
+    )
+    return module
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: net("gpt2"),
+        lambda: net("llama", intermediate_size=16).bfloat16(),
+        lambda: net("llama", lora=True, intermediate_size=16),
+        lambda: net("opt", ffn_dim=16, word_embed_proj_dim=16),
+        lambda: net("falcon", alibi=True),
+    ],
+    ids=["gpt2", "bf16 llama", "lora llama", "opt", "falcon with alibi"],
+)
+def test_a_trainer_packs_a_model_that_keeps_items_apart(make, tmp_path):
+    assert packing_trainer(make(), tmp_path).train().global_step == 2
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: net("bloom"),
+        lambda: net("bloom", lora=True),
+        lambda: net("mpt"),
+        lambda: net("mamba"),
+        lambda: net("lfm2", num_key_value_heads=2, layer_types=["conv", "full_attention"]),
+        lambda: torch.nn.Linear(1, 1),
+    ],
+    ids=["bloom", "lora bloom", "mpt", "mamba", "lfm2", "a user's own"],
+)
+def test_a_trainer_s_model_that_cannot_be_packed_is_refused_at_the_call(make, tmp_path):
+    with pytest.raises(wb.WorkbenchError, match=r"packed rows exactly.*mix_updates"):
+        packing_trainer(make(), tmp_path)
+
+
+def with_a_mask(samples):
+    batch = FLATTENING(samples)
+    return batch | {"attention_mask": torch.ones_like(batch["input_ids"])}
+
+
+@pytest.mark.parametrize(
+    ("share", "keys"),
+    [
+        (0, {"use_cache": True}),
+        (0, {"collator": with_a_mask}),
+        (0, {"collator": hf.DataCollatorWithFlattening(return_position_ids=False)}),
+        (1e-6, {}),
+        (1e-6, {"bf16": True}),
+    ],
+    ids=["a cache", "a mask", "no positions", "a leak below the rounding", "at half precision"],
+)
+def test_a_trainer_that_leaks_between_items_is_refused_before_an_update(share, keys, tmp_path):
+    trainer = packing_trainer(leaking(net("gpt2"), share), tmp_path, **keys)
+    with pytest.raises(wb.WorkbenchError, match=r"packed rows exactly.*mix_updates"):
+        trainer.train()
+    assert trainer.state.global_step == 0
+
+
+def test_a_resumed_trainer_is_tried_too(tmp_path):
+    packing_trainer(net("gpt2"), tmp_path, save_strategy="steps", save_steps=1).train()
+    with pytest.raises(wb.WorkbenchError, match="packed rows exactly"):
+        packing_trainer(net("gpt2"), tmp_path, use_cache=True).train(str(tmp_path / "checkpoint-1"))
+
+
+def test_a_collator_may_keep_the_rows_and_pad_them(tmp_path):
+    def in_rows(samples):
+        rows = [FLATTENING(row) for row in samples.rows]
+        pads = {"input_ids": 0, "position_ids": 0, "labels": -100}
+        return {k: pad_sequence([row[k][0] for row in rows], True, pad) for k, pad in pads.items()}
+
+    assert packing_trainer(net("gpt2"), tmp_path, in_rows).train().global_step == 2
+
+
+def test_the_trial_disturbs_nothing():
+    module = net("gpt2").train()
+    module.transformer.h[1].eval()
+    module.transformer.ln_f.register_forward_hook(lambda _, x, y: y + 0 * torch.rand(1))
+    module(torch.arange(5)[None]).logits.sum().backward()
+
+    def state():
+        tensors = [x.clone() for weight in module.parameters() for x in (weight, weight.grad)]
+        return tensors, [part.training for part in module.modules()], torch.get_rng_state()
+
+    before = state()
+    assert keeps_items_apart(module)
+    torch.testing.assert_close(state(), before, rtol=0, atol=0)
+
+
+def test_a_launch_tries_the_model_without_a_dry_run_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        hf.models.gpt2.modeling_gpt2.GPT2MLP, "forward", lambda _, x: 1e-7 * x.cumsum(1)
+    )
+    model = CAUSAL["gpt2"]()
+    with pytest.raises(wb.WorkbenchError, match="packed rows exactly"):
+        toys.train(model, tmp_path, {"dry_run": False}, train=tiny.text(), strategy=wb.Packed(99))
 
 
 def whisper(items=30, language="de", **changes):

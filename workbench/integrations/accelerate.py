@@ -1,12 +1,12 @@
-"""The explicit way into Accelerate."""
+"""The way into Accelerate."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from torch.utils.data import DataLoader
 
-from workbench.errors import WorkbenchError
-from workbench.integrations.tracked import TrackedLoader
+from workbench.errors import WorkbenchError, warn
+from workbench.integrations.tracked import TrackedLoader, sampler_of
 
 
 class AccelerateLoader(TrackedLoader):
@@ -20,15 +20,21 @@ class AccelerateLoader(TrackedLoader):
     def __init__(self, accelerator: Any, dataloader: DataLoader[Any]) -> None:
         from accelerate.data_loader import prepare_data_loader
 
-        super().__init__(dataloader)
+        super().__init__(sampler_of(dataloader, "AccelerateLoader"))
+        self.dataset = dataloader.dataset
         ours = self._sampler.rank, self._sampler.world_size
-        if (theirs := (accelerator.process_index, accelerator.num_processes)) != ours:
+        theirs = accelerator.process_index, accelerator.num_processes
+        if theirs != ours:
             raise WorkbenchError(
                 f"Accelerate's (rank, world size) is {theirs}, but the sampler's is {ours}; "
                 "pass Accelerate's to Sampler as rank= and world_size="
             )
-        steps = accelerator.gradient_accumulation_steps
-        self._sampler.warn_unless_accumulated(steps, "gradient_accumulation_steps")
+        steps, mixed = accelerator.gradient_accumulation_steps, self.plan.accumulate
+        if steps % mixed:
+            warn(
+                f"the strategy mixes lengths over {mixed} batches, but an update takes {steps}; "
+                f"set gradient_accumulation_steps={mixed}"
+            )
         # As for one process, since the plan is sharded already. It still moves the batches, and
         # tells `accelerator.accumulate` where an epoch ends.
         self._prepared = prepare_data_loader(
@@ -47,7 +53,7 @@ class AccelerateLoader(TrackedLoader):
         self._sampler.set_epoch(epoch)
 
     def __len__(self) -> int:
-        return len(self._sampler)
+        return self.plan.steps - self._sampler.first_step
 
     def __iter__(self) -> Iterator[Any]:
         self._advance_if_done()

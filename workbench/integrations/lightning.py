@@ -1,31 +1,42 @@
-"""The explicit way into Lightning."""
+"""The way into Lightning."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from torch.utils.data import DataLoader
 
-from workbench.batching.plan import Plan
-from workbench.errors import WorkbenchError, warn
-from workbench.integrations.tracked import TrackedLoader
+from workbench.errors import WorkbenchError, require_int, warn
+from workbench.integrations.tracked import TrackedLoader, sampler_of
+from workbench.loading.loader import Loader
+from workbench.loading.sampler import even_out
 
 #: Each epoch that is evened out costs one planning before training starts.
 MOST_EPOCHS_UNASKED = 100
 
 
 class LightningLoader(TrackedLoader):
-    """Takes the place of a DataLoader on a `Sampler`, in `fit` or `train_dataloader`.
+    """Takes the place of a DataLoader on a `Sampler`, or of a `Loader`, in a Lightning Trainer.
 
-    Lightning's checkpoints include the position, so a run resumes exactly within an epoch. Unless
-    the sampler has its own `epochs`, the first 100 are given one length, since Lightning asks once.
+    Lightning's checkpoints include the position, so a run resumes exactly within an epoch.
+
+    Args:
+        epochs: give each of the first so many epochs the same length, since Lightning asks only
+            once. It defaults to the sampler's `epochs`, or else to 100.
     """
 
     batch_sampler = None  # Lightning asks a validation loader for one
 
-    def __init__(self, dataloader: DataLoader[Any]) -> None:
-        super().__init__(dataloader)
+    def __init__(self, dataloader: DataLoader[Any] | Loader, *, epochs: int | None = None) -> None:
+        if isinstance(dataloader, Loader):
+            super().__init__(dataloader)
+        else:
+            super().__init__(sampler_of(dataloader, "LightningLoader"))
+            self.dataset = dataloader.dataset
         self._dataloader, self._started = dataloader, False
-        self._sampler.even_out(MOST_EPOCHS_UNASKED)
+        if epochs is not None:
+            even_out(self._sampler, require_int("epochs", epochs))
+        elif not self.plan.min_count:
+            even_out(self._sampler, MOST_EPOCHS_UNASKED)
         self._length: int | None = None
         #: How far Lightning's count is ahead: it takes an epoch that `max_steps` ended as done.
         self._ahead = 0
@@ -51,13 +62,17 @@ class LightningLoader(TrackedLoader):
     def __len__(self) -> int:
         """A whole epoch, also after a resume: Lightning counts on from the batches it has done."""
         if self._length is None:
-            self._length = self._sampler.full_plan().steps
+            self._length = self.plan.steps
         return self._length
 
     def __iter__(self) -> Iterator[Any]:
         self._advance_if_done()
         self._started = True
-        warn_if_cut_short(self.plan, len(self))
+        if self.plan.steps > len(self):
+            raise WorkbenchError(
+                f"epoch {self.epoch} has {self.plan.steps:,} steps, but Lightning takes every "
+                f"epoch to have {len(self):,}; pass LightningLoader(..., epochs=max_epochs)"
+            )
         yield from self._counted(self._dataloader)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -69,11 +84,3 @@ class LightningLoader(TrackedLoader):
                 "and Lightning cannot count the rest on another number; resume on as many, or "
                 "from the end of an epoch"
             )
-
-
-def warn_if_cut_short(plan: Plan, told: int) -> None:
-    if told < plan.steps:
-        warn(
-            f"epoch {plan.epoch} has {plan.steps} steps, but Lightning was told {told} and cuts "
-            "longer epochs short; pass Sampler(..., epochs=max_epochs)"
-        )

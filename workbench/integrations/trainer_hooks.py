@@ -2,22 +2,32 @@
 
 import copy
 import json
-from collections.abc import Sized
+from collections.abc import Callable, Sized
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from unittest import mock
 
 from torch.utils.data import DataLoader, IterableDataset
-from transformers import PreTrainedModel, TrainerCallback
+from transformers import TrainerCallback, TrainerState
 
 from workbench.batching.strategy import Strategy
-from workbench.corpus.corpus import Corpus, model_of
-from workbench.errors import WorkbenchError, warn
+from workbench.corpus.corpus import Corpus
+from workbench.errors import WorkbenchError
 from workbench.integrations.seeded import SeededSampler
 from workbench.integrations.trainer_loader import TrainerLoader
+from workbench.integrations.trainer_packing import require_packable
 from workbench.loading.epochs import PLAN_OPTIONS
-from workbench.models.pretrained.packing import obstacle
-from workbench.models.pretrained.weights import base_of
-from workbench.models.tasks import cannot_pack
+
+
+@dataclass
+class PlannedState(TrainerState):
+    """A Trainer without `use_batches` fails to load this, with an error that is the field's name.
+
+    It would otherwise count the plan's updates in epochs of its own batches, and skip training.
+    """
+
+    call_wb_use_batches_before_resuming_this_checkpoint: bool = True
 
 
 class WorkbenchBatches(TrainerCallback):
@@ -29,6 +39,14 @@ class WorkbenchBatches(TrainerCallback):
     def on_step_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         record = given["train_dataloader"].record(state.global_step + 1)
         state.stateful_callbacks[WorkbenchBatches.__name__] = record
+
+
+class _Methods(NamedTuple):
+    """The trainer's own, which the hooks call."""
+
+    get_train_dataloader: Callable[[], Any]
+    training_loop: Callable[..., Any]
+    train: Callable[..., Any]
 
 
 class Hooks:
@@ -43,10 +61,10 @@ class Hooks:
         self._strategy, self._options = strategy, options
         self._checkpoint: str | None = None
         earlier = getattr(trainer.get_train_dataloader, "__self__", None)
-        self._own: tuple[Any, Any] = (
+        self._own: _Methods = (
             earlier._own
             if isinstance(earlier, Hooks)
-            else (trainer.get_train_dataloader, trainer._inner_training_loop)
+            else _Methods(trainer.get_train_dataloader, trainer._inner_training_loop, trainer.train)
         )
         #: The trainer's accumulation as a strategy has set it, and as its user had.
         self._steps: int = trainer.args.gradient_accumulation_steps
@@ -61,11 +79,12 @@ class Hooks:
             steps = self._sampler().accumulate
             if trainer.train_dataset is not None:
                 self._require_same_items(trainer.train_dataset)
+            if self._strategy.packs:
+                require_packable(trainer.model, self._strategy)
         finally:
             args.gradient_accumulation_steps = before
         args.gradient_accumulation_steps = self._steps = max(self._given_steps, steps)
-        if self._strategy.packs and (found := self._packing_obstacle()):
-            warn(cannot_pack(type(trainer.model).__name__, found, self._strategy.input_cap))
+        trainer.train = self.train
         trainer.get_train_dataloader = self.get_train_dataloader
         trainer.get_resumed_dataloader = self.get_resumed_dataloader
         # No public hook is told of the checkpoint before the Trainer asks for an epoch's length.
@@ -73,11 +92,16 @@ class Hooks:
         trainer.pop_callback(WorkbenchBatches)
         trainer.add_callback(WorkbenchBatches)
 
+    def train(self, *arguments: Any, **keywords: Any) -> Any:
+        # The Trainer has no hook for making or loading its state.
+        with mock.patch("transformers.trainer.TrainerState", PlannedState):
+            return self._own.train(*arguments, **keywords)
+
     def training_loop(self, *arguments: Any, **keywords: Any) -> Any:
         _require_supported(self._trainer)
         self._checkpoint = keywords.get("resume_from_checkpoint")
         try:
-            return self._own[1](*arguments, **keywords)
+            return self._own.training_loop(*arguments, **keywords)
         finally:
             self._checkpoint = None
             if isinstance(loader := self._trainer.callback_handler.train_dataloader, TrainerLoader):
@@ -98,13 +122,6 @@ class Hooks:
     def get_resumed_dataloader(self, dataloader: TrainerLoader, num_batches: int) -> TrainerLoader:
         dataloader.skip(num_batches)
         return dataloader
-
-    def _packing_obstacle(self) -> str | None:
-        """Only for a warning, since the user's collator may keep items apart in its own way."""
-        if known := model_of(self._corpus):
-            return known.packing_obstacle()
-        net = base_of(self._trainer.model)
-        return obstacle(net) if isinstance(net, PreTrainedModel) else None
 
     def _sampler(self) -> SeededSampler:
         _require_supported(self._trainer)
@@ -128,7 +145,7 @@ class Hooks:
         trainer.args = copy.copy(args)
         trainer.args.train_sampling_strategy = "sequential"
         try:
-            own = self._own[0]()
+            own = self._own.get_train_dataloader()
         finally:
             trainer.args = args
         if not isinstance(own, DataLoader) or own.batch_sampler is None:

@@ -4,6 +4,7 @@ The Trainer asks for an epoch's length once, and finds a checkpoint's epoch by d
 by that. So all epochs of a run have one length, which a resumed run keeps.
 """
 
+import functools
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -17,7 +18,9 @@ from workbench.errors import WorkbenchError, plural, warn
 from workbench.files import require_version
 from workbench.integrations.lightning import MOST_EPOCHS_UNASKED
 from workbench.integrations.seeded import SeededSampler, seeded_like
-from workbench.integrations.tracked import TrackedLoader
+from workbench.integrations.tracked import TrackedLoader, sampler_of
+from workbench.integrations.trainer_packing import shows_items_apart
+from workbench.loading.sampler import even_out, even_out_to
 from workbench.loading.state import state_of
 from workbench.toolkits.counting import SLACK_FRAMES
 from workbench.units import FRAMES_A_SECOND
@@ -48,9 +51,10 @@ class TrainerLoader(TrackedLoader):
     """The plan's batches, read and collated as the trainer's `own` DataLoader would."""
 
     def __init__(self, trainer: Any, own: DataLoader[Any], sampler: SeededSampler) -> None:
-        self._dataloader = seeded_like(own, sampler)
-        super().__init__(self._dataloader)
-        self.dataset, self._own, self._trainer = own.dataset, own, trainer
+        self._new_dataloader = functools.partial(seeded_like, own, sampler)
+        self._dataloader = self._new_dataloader()
+        super().__init__(sampler_of(self._dataloader, "use_batches"))
+        self.dataset, self._trainer = own.dataset, trainer
         self._accumulation: int = trainer.args.gradient_accumulation_steps
         self._length = sampler.full_plan().steps
         #: The Trainer's count of epochs. The plan's may be ahead of it.
@@ -59,13 +63,14 @@ class TrainerLoader(TrackedLoader):
         self._first = 0, self.epoch
         self._state: dict[str, Any] = {}
         self._measured = False
+        self._apart = not self.plan.strategy.packs
 
     def start(self) -> None:
         """Give the epochs that the trainer will run the length of the longest."""
         args = self._trainer.args
         epochs = args.max_steps / self._updates if args.max_steps > 0 else args.num_train_epochs
-        self._sampler.even_out(min(max(1, math.ceil(epochs)), MOST_EPOCHS_UNASKED), self.epoch)
-        self._length = self._sampler.full_plan().steps
+        even_out(self._sampler, min(max(1, math.ceil(epochs)), MOST_EPOCHS_UNASKED), self.epoch)
+        self._length = self.plan.steps
 
     def resume(self, stored: object, updates: int) -> None:
         """Go to the epoch of a checkpoint that was saved after so many updates."""
@@ -79,7 +84,7 @@ class TrainerLoader(TrackedLoader):
                     f"cannot resume: {name} has changed from {then} to {now}, and the Trainer "
                     f"would misplace its updates in the epochs. Restore it, or {AFRESH}"
                 )
-        self._sampler.even_out_to(record.min_count)
+        even_out_to(self._sampler, record.min_count)
         self._sampler.restore(record.plan, AFRESH)
         self._length, self._turn = record.length, record.epoch
         self._first = self._turn, self.epoch
@@ -123,7 +128,7 @@ class TrainerLoader(TrackedLoader):
 
     def close(self) -> None:
         """End persistent workers, for each of which the garbage collector would wait seconds."""
-        self._dataloader = seeded_like(self._own, self._sampler)
+        self._dataloader = self._new_dataloader()
 
     def __len__(self) -> int:
         return self._length
@@ -134,7 +139,15 @@ class TrainerLoader(TrackedLoader):
             if not self._measured:
                 self._warn_if_wider(batch)
                 self._measured = True
-            yield send_to_device(batch, accelerator.device, accelerator.non_blocking)
+            on_device = send_to_device(batch, accelerator.device, accelerator.non_blocking)
+            if not self._apart:
+                self._apart = shows_items_apart(self._trainer, on_device, self.plan, self._current)
+            yield on_device
+
+    @property
+    def _current(self) -> int:
+        """The number in the plan of the batch that was read last."""
+        return (self._sampler.steps_done - 1) * self.plan.world_size + self._sampler.rank
 
     @property
     def _updates(self) -> int:
@@ -160,8 +173,8 @@ class TrainerLoader(TrackedLoader):
         self._turn += 1
 
     def _warn_if_wider(self, batch: object) -> None:
-        plan, sampler = self.plan, self._sampler
-        n, t, u = plan.shapes[(sampler.steps_done - 1) * plan.world_size + sampler.rank].tolist()
+        plan = self.plan
+        n, t, u = plan.shapes[self._current].tolist()
         if plan.corpus.unit == "tokens":
             planned = {"input_ids": t}
         else:

@@ -9,7 +9,7 @@ import numpy as np
 from torch.utils.data import BatchSampler, Dataset
 
 from workbench.batching.plan import Plan
-from workbench.errors import WorkbenchError, warn
+from workbench.errors import WorkbenchError
 from workbench.loading.epochs import Epochs
 
 
@@ -55,7 +55,7 @@ class InRows(Dataset[Any]):
         return indices.read_from(self.dataset)
 
 
-def indices_of(plan: Plan, b: int) -> Items:
+def _indices_of(plan: Plan, b: int) -> Items:
     indices = Items(plan[b].tolist())
     if plan.strategy.packs:
         indices.row_sizes = np.bincount(plan.batches.row_of(b)).tolist()
@@ -65,13 +65,16 @@ def indices_of(plan: Plan, b: int) -> Items:
 class PlanSampler(Epochs, BatchSampler):
     """This rank's batches as lists of corpus indices. It knows of no framework."""
 
+    #: Whether an adapter has it, and so no wrapper of the user's.
+    adapted = False
+
     def __len__(self) -> int:
         return self.full_plan().steps - self.first_step
 
     def __iter__(self) -> Iterator[list[int]]:
         plan = self.full_plan()
         for step in range(self.first_step, plan.steps):
-            yield indices_of(plan, step * plan.world_size + self.rank)
+            yield _indices_of(plan, step * plan.world_size + self.rank)
 
     @property
     def accumulate(self) -> int:
@@ -85,25 +88,6 @@ class PlanSampler(Epochs, BatchSampler):
         """
         return InRows(dataset)
 
-    def warn_unless_accumulated(self, steps: int, setting: str) -> None:
-        """`setting` is what a framework calls the `steps` of its updates."""
-        if steps % self.accumulate:
-            warn(
-                f"the strategy mixes lengths over {self.accumulate} batches, but an update takes "
-                f"{steps}; set {setting}={self.accumulate}"
-            )
-
-    def even_out(self, epochs: int, first: int = 0) -> None:
-        """Give so many epochs from the `first` on the same length, unless that was done already."""
-        if not self._plan.min_count:
-            numbers = range(first, first + epochs)
-            plans = (dataclasses.replace(self._plan, epoch=e, world_size=1) for e in numbers)
-            self.even_out_to(max(map(len, plans)))
-
-    def even_out_to(self, batches: int) -> None:
-        """Split batches until every epoch takes at least the steps that so many would."""
-        self._plan = dataclasses.replace(self._plan, min_count=batches)
-
     def full_plan(self) -> Plan:
         """The plan, which has to have a batch for every rank in every step."""
         plan = self.plan
@@ -114,3 +98,17 @@ class PlanSampler(Epochs, BatchSampler):
                 'tail="drop", or wb.Loader, which gives that rank an empty batch'
             )
         return plan
+
+
+def even_out(epochs: Epochs, count: int, first: int = 0) -> None:
+    """Give so many epochs from the `first` on the same length."""
+    plans = (
+        dataclasses.replace(epochs._plan, epoch=epoch, world_size=1, min_count=0)
+        for epoch in range(first, first + count)
+    )
+    even_out_to(epochs, max(map(len, plans)))
+
+
+def even_out_to(epochs: Epochs, batches: int) -> None:
+    """Split batches until every epoch takes at least the steps that so many would."""
+    epochs._plan = dataclasses.replace(epochs._plan, min_count=batches)

@@ -3,7 +3,10 @@
 Without flash attention, transformers would mask one square as large as all the items together.
 """
 
+import contextlib
 import contextvars
+import inspect
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -16,7 +19,7 @@ from workbench.models.layers.layout import EndToEnd
 from workbench.models.pretrained.hub import library, quiet
 
 _NAME = "workbench_sdpa"
-_TRIED_LENGTHS, _ROUNDING = (5, 3, 4), 1e-3
+_TRIED_LENGTHS, _ROUNDING = (3, 5, 4), 1e-3
 #: Of the items in the forward pass that is under way, if they are packed.
 _LONGEST = contextvars.ContextVar("longest", default=0)
 
@@ -61,39 +64,97 @@ def _attention(
 
 
 def obstacle(net: Any) -> str | None:
-    """What its class and config say against exact packing."""
+    """What its class and config say against exact packing by `run_packed`."""
     config = net.config.get_text_config()
-    kinds = set(getattr(config, "layer_types", None) or ()) - {
-        "full_attention",
-        "sliding_attention",
-    }
-    if kinds:
-        return f"its {min(kinds)} layers would reach from one item to the next"
-    if getattr(config, "attn_logit_softcapping", None) or not (
-        net._supports_sdpa and net._supports_attention_backend
-    ):
-        return "its attention cannot be replaced"
-    return None
+    replaceable = net._supports_sdpa and net._supports_attention_backend
+    if not replaceable or getattr(config, "attn_logit_softcapping", None):
+        return _reaching_layers(net) or "its attention cannot be replaced"
+    return _reaching_layers(net)
 
 
-@torch.no_grad()
+def flattening_obstacle(net: Any) -> str | None:
+    """What they say against it where transformers tells the items apart by their positions."""
+    if "position_ids" not in inspect.signature(net.forward).parameters:
+        return "it takes no position_ids, which would tell it where an item starts"
+    return _reaching_layers(net)
+
+
+def _reaching_layers(net: Any) -> str | None:
+    kinds = set(getattr(net.config.get_text_config(), "layer_types", None) or ())
+    kinds -= {"full_attention", "sliding_attention"}
+    return f"its {min(kinds)} layers would reach from one item to the next" if kinds else None
+
+
 def keeps_items_apart(net: Any) -> bool:
-    """Whether a few made-up items get the logits that they have alone."""
-    size, was_training = net.get_input_embeddings().num_embeddings, net.training
+    """Under `run_packed`, on a few made-up items."""
+    size = net.get_input_embeddings().num_embeddings
     items = [np.random.default_rng(n).integers(size, size=n) for n in _TRIED_LENGTHS]
     packing = Packing(np.array([len(items)]))
     batch = packed_tokens(np.arange(len(items)), items, items, packing, (0, 0)).to(net.device)
-    net.eval()
+    first, second, _ = _TRIED_LENGTHS
+    place = 0, slice(first, first + second)
+    return stands_alone(net, lambda: run_packed(net, batch), batch.inputs, place)
+
+
+def stands_alone(
+    net: Any,
+    run: Callable[[], Any],
+    tokens: Tensor,
+    place: tuple[int, slice],
+    autocast: bool = False,
+) -> bool:
+    """Whether the item at this place in `tokens` gets from `run` the logits that it has alone.
+
+    A leak can be smaller than the rounding, as in a fresh model or at half precision. So the
+    gradient of those logits must also be exactly zero at every other item's embeddings.
+
+    Args:
+        run: gives the model's outputs for all the tokens.
+        autocast: whether the model's `forward` goes to half precision by itself.
+    """
     try:
-        with torch.autocast(net.device.type, enabled=False):
-            each = [net(input_ids=x[None], use_cache=False).logits for x in batch.item_inputs()]
-            alone = torch.cat(each, 1)
-            packed = run_packed(net, batch).logits
-    except (RuntimeError, TypeError, IndexError) as error:  # as where it makes masks of its own
+        with _undisturbed(net), torch.autocast(net.device.type, enabled=False):
+            with torch.no_grad():
+                alone = net(input_ids=tokens[place][None], use_cache=False).logits[0]
+            with torch.enable_grad(), _noting_embeddings(net) as embeddings:
+                packed = run().logits[place]
+                (gradient,) = torch.autograd.grad(
+                    packed.float().logsumexp(-1).mean(), embeddings[0]
+                )
+            difference = (packed.detach() - alone).abs().max()
+    except (RuntimeError, TypeError, IndexError, ValueError) as error:
         if isinstance(error, torch.OutOfMemoryError):
             raise
-        return False
+        return False  # as where it makes masks of its own
+    reached = gradient.ne(0).any(-1)
+    reached[place] = False
+    rounding = max(_ROUNDING, 8 * torch.finfo(torch.bfloat16 if autocast else alone.dtype).eps)
+    return bool(difference <= rounding * alone.abs().max() and not reached.any())
+
+
+@contextlib.contextmanager
+def _undisturbed(net: Any) -> Iterator[None]:
+    """Evaluate, and then put back each module's mode and torch's random state."""
+    modes, device = {module: module.training for module in net.modules()}, net.device
+    net.eval()
+    try:
+        with torch.random.fork_rng(
+            [] if device.type == "cpu" else [device], device_type=device.type
+        ):
+            yield
     finally:
-        net.train(was_training)
-    rounding = max(_ROUNDING, 8 * torch.finfo(alone.dtype).eps)
-    return bool((packed - alone).abs().max() <= rounding * alone.abs().max())
+        for module, training in modes.items():  # parents come first
+            module.train(training)
+
+
+@contextlib.contextmanager
+def _noting_embeddings(net: Any) -> Iterator[list[Tensor]]:
+    """The tokens' embeddings, as tensors that take a gradient even if the weights are frozen."""
+    embeddings: list[Tensor] = []
+
+    def note(module: Any, inputs: Any, output: Tensor) -> Tensor:
+        embeddings.append(output.detach().requires_grad_())
+        return embeddings[-1].clone()  # a model may scale it in place
+
+    with net.get_input_embeddings().register_forward_hook(note):
+        yield embeddings
