@@ -7,7 +7,7 @@ import pytest
 import torch
 from accelerate import Accelerator
 from batching.cases import lists
-from integrations.ranks import CORPUS, STRATEGY, Adapted, dataloader, trainer
+from integrations.ranks import CORPUS, STRATEGY, Adapted, Recorder, dataloader, trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from pretrained import tiny
 from torch.utils.data import DataLoader
@@ -50,6 +50,24 @@ def test_lightning_resumes_exactly_from_within_an_epoch_and_from_its_end(tmp_pat
         trainer(**options).fit(resumed := kind(), ckpt_path=tmp_path / f"step={step}.ckpt")
         assert in_order(resumed) == in_order(whole)[step * each :]
         assert resumed.seen[1] == whole.seen[1][-len(resumed.seen[1]) :]
+
+
+class Estimating(Adapted):
+    def configure_optimizers(self):
+        self.steps = self.trainer.estimated_stepping_batches
+        return super().configure_optimizers()
+
+
+@pytest.mark.parametrize(("first", "second"), [(Recorder, Adapted), (Estimating, Estimating)])
+def test_lightning_s_resume_without_a_position_is_refused_within_an_epoch(tmp_path, first, second):
+    saving = ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=1, save_top_k=-1)
+    trainer(callbacks=[saving], enable_checkpointing=True, max_epochs=2).fit(whole := first())
+    with pytest.raises(wb.WorkbenchError, match=r"without LightningLoader.*estimated_stepping"):
+        trainer(max_epochs=1).fit(resumed := second(), ckpt_path=tmp_path / "step=3.ckpt")
+    assert resumed.seen == {}
+    end = tmp_path / f"step={len(whole.seen[0])}.ckpt"
+    trainer(max_epochs=2).fit(resumed := second(), ckpt_path=end)
+    assert resumed.seen == {1: whole.seen[1]}
 
 
 def test_lightning_goes_on_exactly_after_max_steps(tmp_path):

@@ -6,12 +6,18 @@ from typing import Any
 from torch.utils.data import DataLoader
 
 from workbench.errors import WorkbenchError, require_int, warn
+from workbench.integrations.lightning_guard import ResumeWarning, lightning_is_running
 from workbench.integrations.tracked import TrackedLoader, sampler_of
 from workbench.loading.loader import Loader
 from workbench.loading.sampler import even_out
 
 #: Each epoch that is evened out costs one planning before training starts.
 MOST_EPOCHS_UNASKED = 100
+_NO_POSITION = (
+    "If the checkpoint was saved without LightningLoader, resume from the end of an epoch. "
+    "Otherwise do not read trainer.estimated_stepping_batches before training starts, which makes "
+    "Lightning drop the position; an epoch has len(loader) batches"
+)
 
 
 class LightningLoader(TrackedLoader):
@@ -25,6 +31,9 @@ class LightningLoader(TrackedLoader):
     """
 
     batch_sampler = None  # Lightning asks a validation loader for one
+    #: Set on the instance, so that it can be withdrawn: Lightning warns of a resume without a
+    #: position only for a loader that lacks this method.
+    load_state_dict: Any = None
 
     def __init__(self, dataloader: DataLoader[Any] | Loader, *, epochs: int | None = None) -> None:
         if isinstance(dataloader, Loader):
@@ -40,6 +49,8 @@ class LightningLoader(TrackedLoader):
         self._length: int | None = None
         #: How far Lightning's count is ahead: it takes an epoch that `max_steps` ended as done.
         self._ahead = 0
+        self.load_state_dict, self._restored = self._restore, False
+        self._resume_warning = ResumeWarning(_NO_POSITION)
 
     @property
     def sampler(self) -> "LightningLoader":
@@ -58,14 +69,19 @@ class LightningLoader(TrackedLoader):
         if not self._started and epoch < self.epoch:
             warn(f"Lightning chooses the epochs, and starts at {epoch}, not {self.epoch}")
         sampler.set_epoch(max(0, epoch - self._ahead))
+        if lightning_is_running() and not self._restored:
+            self.load_state_dict = None
+            self._resume_warning.listen()
 
     def __len__(self) -> int:
         """A whole epoch, also after a resume: Lightning counts on from the batches it has done."""
+        self._stop_listening()
         if self._length is None:
             self._length = self.plan.steps
         return self._length
 
     def __iter__(self) -> Iterator[Any]:
+        self._stop_listening()
         self._advance_if_done()
         self._started = True
         if self.plan.steps > len(self):
@@ -75,9 +91,13 @@ class LightningLoader(TrackedLoader):
             )
         yield from self._counted(self._dataloader)
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def _stop_listening(self) -> None:
+        self._resume_warning.stop_listening()
+        self.load_state_dict = self._restore
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
-        self._started = True
+        self._started = self._restored = True
         if self.plan.done_before:
             raise WorkbenchError(
                 f"this checkpoint is from within an epoch on {self.plan.done_before[0][0]} ranks, "

@@ -1,8 +1,4 @@
-"""Refusing what Lightning would do wrong with a sampler that has no adapter.
-
-Lightning tells a batch sampler nothing of a resume within an epoch. It only warns, and then trains
-on the epoch's start again in place of its end. So that warning is made an error.
-"""
+"""Refusing the epochs that Lightning would cut short or partly repeat."""
 
 import contextlib
 import signal
@@ -23,13 +19,52 @@ def lightning_is_running() -> bool:
     return package in ("lightning", "pytorch_lightning")
 
 
-class LightningGuard:
+class ResumeWarning:
+    """Makes an error of Lightning's warning that it resumes within an epoch without a position.
+
+    It tells the DataLoader nothing, and would train on the epoch's start again in place of its
+    end. The warning comes after it sets the epoch, and before it takes a batch.
+    """
+
+    def __init__(self, way_out: str) -> None:
+        self._way_out = way_out
+        self._listener: Callable[..., None] | None = None
+        self._usual: Any = None
+
+    def listen(self) -> None:
+        self.stop_listening()
+        usual = warnings.showwarning
+
+        def listener(message: Warning | str, *place: Any, **more: Any) -> None:
+            if self._listener is listener and str(message).startswith(_WARNING):
+                self.stop_listening()
+                raise WorkbenchError(
+                    "Lightning resumes within an epoch but has restored no position in it, so it "
+                    f"would repeat the epoch's start. {self._way_out}"
+                )
+            usual(message, *place, **more)
+
+        warnings.filterwarnings("always", _WARNING)
+        self._usual = usual
+        self._listener = warnings.showwarning = listener
+
+    def stop_listening(self) -> None:
+        if warnings.showwarning is self._listener:
+            warnings.showwarning = self._usual
+        self._listener = self._usual = None
+
+
+class SamplerGuard(ResumeWarning):
+    """For a sampler without an adapter."""
+
     def __init__(self) -> None:
+        super().__init__(
+            f"Resume from the end of an epoch, and {_USE_ADAPTER}, whose checkpoints resume at "
+            "any step"
+        )
         #: Whether the sampler is in the middle of a pass.
         self.in_pass = False
         self._started = False
-        self._listener: Callable[..., None] | None = None
-        self._usual: Any = None
 
     @contextlib.contextmanager
     def setting_epoch(self, sampler: PlanSampler, epoch: int) -> Iterator[None]:
@@ -45,28 +80,4 @@ class LightningGuard:
                 f"epoch {epoch} has {len(sampler):,} steps, but Lightning takes every epoch to "
                 f"have {told:,}; {_USE_ADAPTER}, or pass Sampler(..., epochs=max_epochs)"
             )
-        self._listen()
-
-    def stop_listening(self) -> None:
-        """Once the sampler is used again, Lightning is past the point where it warns."""
-        if warnings.showwarning is self._listener:
-            warnings.showwarning = self._usual
-        self._listener = self._usual = None
-
-    def _listen(self) -> None:
-        self.stop_listening()
-        usual = warnings.showwarning
-
-        def listener(message: Warning | str, *place: Any, **more: Any) -> None:
-            if self._listener is listener and str(message).startswith(_WARNING):
-                self.stop_listening()
-                raise WorkbenchError(
-                    "this checkpoint is from within an epoch and holds no position in it, so "
-                    "Lightning would repeat the epoch's start. Resume from the end of an epoch, "
-                    f"and {_USE_ADAPTER}, whose checkpoints resume at any step"
-                )
-            usual(message, *place, **more)
-
-        warnings.filterwarnings("always", _WARNING)
-        self._usual = usual
-        self._listener = warnings.showwarning = listener
+        self.listen()

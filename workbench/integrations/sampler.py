@@ -10,7 +10,7 @@ from workbench.batching.strategy import Strategy
 from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, require_int
 from workbench.integrations.lightning import MOST_EPOCHS_UNASKED
-from workbench.integrations.lightning_guard import LightningGuard, lightning_is_running
+from workbench.integrations.lightning_guard import SamplerGuard, lightning_is_running
 from workbench.integrations.prepared import (
     prepared_around,
     require_chosen_epoch,
@@ -52,7 +52,7 @@ class Sampler(PlanSampler):
             even_out(self, MOST_EPOCHS_UNASKED)
         #: The last two epochs that were set since the last pass began.
         self._choices = [self.epoch] if self.epoch else []
-        self._guard = LightningGuard()
+        self._guard = SamplerGuard()
         self.full_plan()
 
     @property
