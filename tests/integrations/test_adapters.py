@@ -165,6 +165,11 @@ def test_lightning_s_adapter_takes_a_loader(tmp_path):
         assert in_order(fitted(tmp_path / f"step={step}.ckpt")) == in_order(whole)[step:]
 
 
+def test_lightning_is_refused_a_loader_without_the_adapter():
+    with pytest.raises(wb.WorkbenchError, match=r"wb\.integrations\.LightningLoader"):
+        trainer().fit(OnBatches(), text_loader())
+
+
 def test_accelerate_leaves_a_loader_as_it_is():
     loader = text_loader()
     assert Accelerator(cpu=True).prepare(loader) is loader

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -145,6 +146,14 @@ class Loader(Epochs):
     def close(self) -> None:
         """End the workers now. The next pass starts new ones."""
         self._workers = None
+
+    @cached_property
+    def dataset(self) -> Any:
+        """What Lightning asks of any loader. It would set no epoch, and miscount on a resume."""
+        raise WorkbenchError(
+            "a Loader is not a torch DataLoader, and has no dataset. In Lightning, wrap it in "
+            "wb.integrations.LightningLoader; elsewhere, resume it with load_state_dict"
+        )
 
     def rewind(self) -> None:
         super().rewind()
