@@ -52,6 +52,7 @@ def test_a_run_stands_for_its_folder(trained, held_out, tmp_path):
     assert wb.Run(handle).folder == Path(handle) == trained
     assert wb.predict(handle, corpus) == wb.evaluate(handle, corpus).hypotheses
     assert wb.load_model(handle).config.name == "toy" and len(wb.Run.list(handle)) == 1
+    assert toys.training(SMALL, "new", {"tokenizer.path": handle}, train=held_out).job.corpus
     copy = wb.Run(shutil.copytree(handle, tmp_path / "copy"))
     with pytest.raises(wb.WorkbenchError, match="copy holds a different run"):
         toys.training(SMALL, copy, {"seed": 5}, train=held_out)
@@ -113,6 +114,24 @@ def test_an_average_takes_an_edited_class_only_when_told_to(speech):
         wb.Run("run").average(model=Edited)
     with pytest.warns(wb.WorkbenchWarning, match="code has changed"):
         assert wb.Run("run").average(model=Edited, set={"allow_changed_code": True}).exists()
+
+
+@pytest.mark.skipif(os.name != "posix", reason="deletes open files")
+@pytest.mark.parametrize("replaced", [False, True])
+def test_a_rank_writes_nothing_once_its_folder_is_gone(speech, replaced):
+    def delete(*_):
+        if one.model.updates == 2:
+            shutil.rmtree("run")
+            if replaced:
+                write_run("run")
+
+    with RunFolder("run").locked():
+        one = toys.training(SMALL, "run", ENDLESS | {"max_steps": 5}, train=speech)
+        one.model.output.register_forward_hook(delete)
+        with pytest.raises(wb.WorkbenchError, match="deleted or moved"):
+            one.run()
+    assert Path("run").exists() == replaced
+    assert not (RunFolder("run").checkpoints() or RunFolder("run").read_metrics())
 
 
 def test_a_stop_that_could_not_save_is_an_error(monkeypatch):

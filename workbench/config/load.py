@@ -3,6 +3,7 @@
 import copy
 import functools
 import json
+import os
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -163,4 +164,6 @@ def _put(keys: Keys, dotted: str, value: Any) -> None:
             raise WorkbenchError(f"cannot set {dotted}: {name} is a value, not a section")
     if last == "strategy" and value != keys.get(last, "Balanced"):
         keys.clear()
+    if isinstance(value, os.PathLike):  # such as a run, for its tokenizer or as a language model
+        value = os.fspath(value)
     _merge(keys, {last: copy.deepcopy(value)}, ".".join(sections))

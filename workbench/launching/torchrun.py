@@ -18,6 +18,7 @@ from workbench.errors import RankError, WorkbenchError, cause_of, some
 from workbench.launching.watchdog import Watchdog
 from workbench.launching.worker import work
 from workbench.loading.workers import end_workers
+from workbench.runs.claim import Claim
 from workbench.runs.crash import Crash
 from workbench.runs.folder import RunFolder
 from workbench.runs.pulse import SLOW_SECONDS, Beat, Watch
@@ -56,7 +57,7 @@ def join_torchrun(prepare: Callable[[], BaseJob]) -> tuple[Any, bool]:
                     summary = job.summary(group.size)
                     lock.enter_context(job.folder.locked(10))
                     job.folder.take(job.identity)
-                    peers.folder = job.folder
+                    peers.folder, peers.claim = job.folder, Claim(job.folder)
                     peers.report("running")
                     print(summary, flush=True)
                 payload = cloudpickle.dumps(job.for_ranks())
@@ -79,6 +80,7 @@ class _Peers:
         self.stall_seconds = Config().stall_seconds
         #: Rank 0's, once it holds it.
         self.folder: RunFolder | None = None
+        self.claim: Claim | None = None
         self._watch, self._last, self._still = Watch(size), Beat(), 0
 
     def meet(self) -> "Store":
@@ -118,7 +120,8 @@ class _Peers:
         self.watchdog.close()
 
     def report(self, state: str, **more: Any) -> None:
-        if self.folder:
+        if self.folder and self.claim:
+            self.claim.require()
             self.folder.write_status(state=state, nproc=self._size, **more)
 
     def _fail(self, reason: str, crash: Crash | None = None) -> None:

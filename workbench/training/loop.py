@@ -23,6 +23,7 @@ from workbench.loading.workers import deaths_deferred
 from workbench.migrations import runs as migrations
 from workbench.models.base import Model
 from workbench.models.tasks import cannot_pack
+from workbench.runs.claim import Claim
 from workbench.runs.history import SEEN
 from workbench.runs.metrics_log import MetricsLog
 from workbench.runs.output import log_line
@@ -54,6 +55,7 @@ class Training:
     def __init__(self, job: Job, group: Group, stop: threading.Event, validate: Validate) -> None:
         self.job, self.config, self.group, self.stop = job, job.config, group, stop
         self.validate, self.collator, self.pulse = validate, job.preprocessor.collator, group.pulse
+        self._claim = None if group.rank else Claim(job.folder)
         self.pulse.at("the building of the model", SLOW_SECONDS)
         device = group.device(self.config)
         seed_all(device, self.config.seed)
@@ -101,6 +103,8 @@ class Training:
     @contextlib.contextmanager
     def _undisturbed(self) -> Iterator[None]:
         with self._lock, deaths_deferred():
+            if self._claim:  # every write to the folder comes after this
+                self._claim.require()
             yield
 
     def run(self) -> bool:
