@@ -144,7 +144,25 @@ def _parser() -> argparse.ArgumentParser:
             action="store_true",
             help="the first argument is a model's name or folder",
         )
-    for add in (inspect.add_argument, train.add_argument, evaluate.add_argument):
+
+    add = command("runs", "training", "list the runs in a folder, with their scores").add_argument
+    add("dir", metavar="DIR", nargs="?", default="runs", help="default: %(default)s")
+
+    export = command("export", "training", "write a fine-tuned model for transformers")
+    add = export.add_argument
+    add("dir", metavar="DIR", help="the run folder")
+    add("--out", metavar="DIR", required=True, help="a new folder")
+    add("--checkpoint", metavar="FILE", help="or 'best' or 'average'; by default the newest")
+    add("--adapter", action="store_true", help="write a LoRA adapter alone, not merged weights")
+    add("--trust-remote-code", action="store_true", help="run the code that comes with the model")
+
+    average = command("average", "training", "average the weights of a run's last epochs")
+    add = average.add_argument
+    add("dir", metavar="DIR", help="the run folder")
+    add("--epochs", metavar="LIST", help="as in 76-80 or 70,75,80; by default the last keep_epochs")
+    add("--exponential", action="store_true", help="0.9 of each newer epoch, not equal shares")
+
+    for add in (one.add_argument for one in (inspect, train, evaluate, export, average)):
         add(
             "--set",
             metavar="KEY=VALUE",
@@ -153,21 +171,6 @@ def _parser() -> argparse.ArgumentParser:
             default=[],
             help="override config keys, as in batching.budget=8000 or model.language=de",
         )
-
-    add = command("runs", "training", "list the runs in a folder, with their scores").add_argument
-    add("dir", metavar="DIR", nargs="?", default="runs", help="default: %(default)s")
-
-    add = command("export", "training", "write a fine-tuned model for transformers").add_argument
-    add("dir", metavar="DIR", help="the run folder")
-    add("--out", metavar="DIR", required=True, help="a new folder")
-    add("--checkpoint", metavar="FILE", help="or 'best' or 'average'; by default the newest")
-    add("--adapter", action="store_true", help="write a LoRA adapter alone, not merged weights")
-    add("--trust-remote-code", action="store_true", help="run the code that comes with the model")
-
-    add = command("average", "training", "average the weights of a run's last epochs").add_argument
-    add("dir", metavar="DIR", help="the run folder")
-    add("--epochs", metavar="LIST", help="as in 76-80 or 70,75,80; by default all that were kept")
-    add("--exponential", action="store_true", help="0.9 of each newer epoch, not equal shares")
     return parser
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import workbench as wb
 from workbench.config.schema import Decoding
 from workbench.models.scores import SCORERS
+from workbench.scoring.evaluation import Evaluation, with_items
 from workbench.scoring.items import ScoredItems
-from workbench.training.evaluation import Evaluation, with_items
 
 
 def made(references, hypotheses, scorer="error rates", *, corpus=None, label="", **columns):

@@ -5,6 +5,7 @@ import importlib
 import json
 import shutil
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -15,6 +16,9 @@ from torch import nn
 from toys import SMALL
 
 import workbench as wb
+from workbench.evaluation.decoding import validate
+from workbench.training.group import Group
+from workbench.training.loop import Training
 
 
 def contents(folder):
@@ -265,3 +269,26 @@ def test_a_run_whose_digest_has_no_sentences_knows_them_by_their_tokens(tmp_path
         toys.training("tiny-lm", out, keys, train=other)
     toys.training("tiny-lm", out, keys, train=STORED / "text.en")
     assert json.loads((out / "run.json").read_text())["identity"]["the corpus"] == whole
+
+
+def test_a_restarted_rank_does_not_take_up_an_edit(tmp_path, speech, put, monkeypatch):
+    code = "import toys\nGAIN = 1\nclass Mine(toys.Frames):\n  gain = property(lambda _: GAIN)\n"
+    code += "  def forward(self, x, n):\n    return self.output(x * self.gain), n\n"
+    monkeypatch.syspath_prepend(put("going.py", code).parent)
+    monkeypatch.delitem(sys.modules, "going", raising=False)
+    module = importlib.import_module("going")
+    job = toys.train(SMALL, tmp_path / "run", {"max_steps": 1}, train=speech, model=module.Mine).job
+    put("going.py", code + "# a comment\n")
+    Training(job, Group(), threading.Event(), validate)
+    put("going.py", code.replace("= 1", "= 20"))
+    importlib.reload(module)
+    with pytest.raises(wb.WorkbenchError, match="edited while the run went on, in GAIN"):
+        Training(job, Group(), threading.Event(), validate)
+
+
+def test_a_tokenizer_with_other_code_is_another_run(tmp_path, speech):
+    edited = toys.Words()
+    edited.encode = lambda text: [3 - i for i in toys.Words().encode(text)]
+    toys.train(SMALL, tmp_path, {"max_steps": 1}, train=wb.read(speech, tokenizer=toys.Words()))
+    with pytest.raises(wb.WorkbenchError, match="other inputs or token ids"):
+        toys.training(SMALL, tmp_path, train=wb.read(speech, tokenizer=edited))

@@ -13,8 +13,8 @@ from workbench.errors import WorkbenchError, require_int
 from workbench.evaluation.job import EvalJob, prepare_evaluation
 from workbench.launching.evaluate import require_writable, run_evaluation, write_hypotheses
 from workbench.launching.torchrun import join_torchrun, under_torchrun
+from workbench.scoring.evaluation import Evaluation, items_of
 from workbench.scoring.items import require_column
-from workbench.training.evaluation import Evaluation, items_of
 
 
 def evaluate(given: Namespace) -> int:
@@ -80,7 +80,7 @@ def named(given: Namespace, name: str) -> Any:
 
 
 def overrides_of(given: Namespace) -> dict[str, Any]:
-    if require_int("--nproc", given.nproc) > 1 and under_torchrun():
+    if require_int("--nproc", getattr(given, "nproc", 1)) > 1 and under_torchrun():
         raise WorkbenchError("torchrun starts the ranks itself; use its --nproc-per-node")
     sys.path.append(str(Path.cwd()))  # for a dataset class in the working folder
     return parse_overrides(given.set)

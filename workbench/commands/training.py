@@ -74,6 +74,8 @@ def runs(given: Namespace) -> None:
 
 
 def average(given: Namespace) -> None:
+    from workbench.training.average import last_epochs
+
     epochs = None
     if given.epochs is not None:
         spans = [
@@ -82,14 +84,14 @@ def average(given: Namespace) -> None:
         if not all(spans):
             raise WorkbenchError(f"--epochs must be as in 76-80 or 70,75,80, got {given.epochs!r}")
         epochs = [e for s in spans if s for e in range(int(s[1]), int(s[2] or s[1]) + 1)]
-    path = Run(given.dir).average(epochs, exponential=given.exponential)
-    used = sorted(set(epochs or RunFolder(given.dir).epochs()))
+    path = Run(given.dir).average(epochs, exponential=given.exponential, set=overrides_of(given))
+    used = sorted(set(epochs or last_epochs(RunFolder(given.dir))))
     print(f"wrote {path} from epochs {used}; evaluate it with --checkpoint average")
 
 
 def export(given: Namespace) -> None:
-    model = None
+    overrides = overrides_of(given)
     if given.trust_remote_code:
-        model = RunFolder(given.dir).read_task(None, {"model.trust_remote_code": True}).builder
-    options = {"checkpoint": given.checkpoint, "merge": not given.adapter, "model": model}
+        overrides["model.trust_remote_code"] = True
+    options = {"checkpoint": given.checkpoint, "merge": not given.adapter, "set": overrides}
     print(f"wrote {Run(given.dir).export(given.out, **options)}")

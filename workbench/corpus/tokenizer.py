@@ -223,10 +223,6 @@ def from_vocabulary(vocabulary: Vocabulary) -> Tokenizer:
     return _Vocabulary(vocabulary.tokens, vocabulary.kind, **vocabulary.special)
 
 
-def with_spelt_ids(tokenizer: Tokenizer) -> Tokenizer:
-    return tokenizer.with_spelt_ids()
-
-
 def from_saved(path: PathLike, saved: dict[str, Any]) -> Tokenizer:
     require_version(path, saved["version"], _VERSION)
     if saved["kind"] == "own":

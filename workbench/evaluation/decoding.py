@@ -22,10 +22,10 @@ from workbench.models.scores import SCORERS, LossScorer, Normalization, TextScor
 from workbench.models.search.prefixes import Fusion
 from workbench.progress import progress
 from workbench.runs.pulse import SLOW_SECONDS
+from workbench.scoring.evaluation import Evaluation, with_items
 from workbench.scoring.items import ScoredItems
 from workbench.training.bad_items import BadItems, advising
 from workbench.training.devices import autocast
-from workbench.training.evaluation import Evaluation, with_items
 from workbench.training.group import Group
 from workbench.training.job import BaseJob, Job
 

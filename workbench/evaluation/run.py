@@ -12,8 +12,8 @@ from workbench.models.base import Model
 from workbench.models.search.prefixes import Fusion
 from workbench.runs.folder import RunFolder
 from workbench.runs.pulse import SLOW_SECONDS
+from workbench.scoring.evaluation import Evaluation
 from workbench.training.devices import gpu_kernels, visiting
-from workbench.training.evaluation import Evaluation
 from workbench.training.group import Group
 from workbench.training.tokenizers import stored_pair
 from workbench.training.trained import load_trained

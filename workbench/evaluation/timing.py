@@ -11,9 +11,9 @@ from workbench.evaluation.decoding import batches_of
 from workbench.evaluation.job import EvalJob
 from workbench.loading.collate import Batch
 from workbench.models.base import Model, Work
+from workbench.scoring.evaluation import Evaluation
 from workbench.training.bad_items import BadItems
 from workbench.training.devices import autocast
-from workbench.training.evaluation import Evaluation
 from workbench.training.group import Group
 
 

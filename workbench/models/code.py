@@ -34,6 +34,7 @@ from workbench.models.functions import (
     is_defined_by,
     names_in,
     operands,
+    owner_of,
     syntax_of,
 )
 
@@ -75,8 +76,10 @@ def digests_for_ranks(model: Any) -> dict[str, str]:
     return walk.digests()
 
 
-def name_and_digest(model: Any) -> str:
-    return str(_owner(model).__name__)
+def files_edited_since(model: Any, moment: float) -> bool:
+    """Whether any of the user's files that the model uses is newer than this time."""
+    files = filter(os.path.exists, _Walk(model, {}).files)
+    return any(os.path.getmtime(file) > moment for file in files)
 
 
 def outdated_modules(model: Any) -> list[str]:
@@ -122,10 +125,6 @@ def _assigned_later(kind: type) -> set[str]:
     return {name for method in methods for name in operands(method.__code__, "STORE_ATTR")}
 
 
-def _owner(model: Any) -> Any:
-    return model if inspect.isclass(model) or inspect.isfunction(model) else type(model)
-
-
 class _Walk:
     def __init__(self, model: Any, sources: Sources) -> None:
         self.sources = sources
@@ -134,7 +133,7 @@ class _Walk:
         self.functions: list[types.FunctionType] = []
         self._found: dict[str, set[str]] = {}
         self._seen: dict[int, object] = {}
-        self._model, self._home = model, str(_owner(model).__module__).partition(".")[0]
+        self._model, self._home = model, str(owner_of(model).__module__).partition(".")[0]
         #: The names that the functions so far use, and those of the containers that they fill.
         self._named, self._filled = {"forward", "loss"}, set[str]()
         #: Members of classes, which count once they are named.

@@ -14,7 +14,6 @@ from workbench.loading.collate import Batch
 from workbench.messages import Settings
 from workbench.models import returned
 from workbench.models.base import Loss, Model, vocab_size
-from workbench.models.code import name_and_digest
 from workbench.models.ctc import alignable, ctc_decode, ctc_loss
 from workbench.models.search.prefixes import Fusion
 from workbench.models.tasks import Builder
@@ -141,12 +140,8 @@ class _OwnCode(Builder):
     follows_config = False
 
     def __init__(self, model: nn.Module | Callable[[int, int], nn.Module]) -> None:
-        self._model, self.code = model, name_and_digest(model)
+        self._model = self.own = model
         self.takes_packed = bool(getattr(model, "takes_packed", False))
-
-    @property
-    def own(self) -> Any:
-        return self._model
 
     def configure(self, config: Config) -> Config:
         if not _wants_waveforms(self._model):

@@ -14,6 +14,11 @@ Sources = dict[tuple[str, int, bytes], str]
 _FILLING = ("append", "extend", "add", "update", "setdefault")
 
 
+def owner_of(model: Any) -> Any:
+    """The class or function that a model is, or is an instance of."""
+    return model if inspect.isclass(model) or inspect.isfunction(model) else type(model)
+
+
 def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
     yield code
     for constant in code.co_consts:

@@ -27,6 +27,7 @@ from workbench.loading.collators import (
     TranslationCollator,
     WaveformCollator,
 )
+from workbench.models.functions import owner_of
 from workbench.models.scores import Normalization
 
 if TYPE_CHECKING:
@@ -39,8 +40,8 @@ Sides = tuple[Strings | None, Strings | None]
 class Builder(ABC):
     """Where a task's model comes from: its config, an earlier run, or the user's own code."""
 
-    #: The name of the user's own class or function.
-    code = BUILT_IN
+    #: The user's own class, function or module, without which a run folder cannot rebuild it.
+    own: Any = None
     #: Whether the config describes the model's layers, and so its output lengths.
     follows_config = True
     #: The ids that the model has room for, whatever the tokenizer needs.
@@ -49,9 +50,9 @@ class Builder(ABC):
     takes_packed = False
 
     @property
-    def own(self) -> Any:
-        """The user's own class, function or module, without which a run cannot rebuild it."""
-        return None if self.code == BUILT_IN else vars(self)["_model"]
+    def code(self) -> str:
+        """The name of the user's class or function."""
+        return BUILT_IN if self.own is None else str(owner_of(self.own).__name__)
 
     def files(self) -> dict[str, bytes]:
         """By name, what a run folder needs beside a checkpoint to build the model again."""

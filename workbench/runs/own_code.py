@@ -1,11 +1,11 @@
 """Whether a user's own model is the one that a run was trained with."""
 
-import inspect
 from typing import Any
 
 from workbench.errors import WorkbenchError, some, warn
 from workbench.messages import Message, Option, Settings
 from workbench.migrations import runs as migrations
+from workbench.models.functions import owner_of
 from workbench.models.tasks import BUILT_IN, Task
 
 Record = dict[str, Any]
@@ -35,6 +35,21 @@ def require_resumable(record: Record, task: Task, now: Record, run: object) -> N
     if task.builder.own is not None:
         afresh = Message("to start afresh, choose another ", Option("out"))
         _require_no_edits(_edits(record, task.builder.own, now), task, run, afresh)
+
+
+def require_unedited(record: Record, task: Task, launched: float) -> None:
+    """On a rank. One that was restarted has imported the user's files as they are by now."""
+    from workbench.models.code import files_edited_since
+
+    own = task.builder.own
+    if own is None or not files_edited_since(own, launched):
+        return
+    if edits := _edits(record, own, _description(own)):
+        raise WorkbenchError(
+            f"the model's code was edited while the run went on, in {some(edits)}; to go on with "
+            "the new code, resume with ",
+            _ALLOWING,
+        )
 
 
 def require_as_trained(record: Record, task: Task, run: object) -> None:
@@ -89,9 +104,8 @@ def _is_other_form_as_trained(record: Record, task: Task) -> bool:
 
 def _edits(record: Record, model: Any, now: Record) -> list[str]:
     """The names of the parts that differ."""
-    owner = model if inspect.isclass(model) or inspect.isfunction(model) else type(model)
     then = record["code"]
-    code = migrations.code_as_recorded(then, now["code"], owner)
+    code = migrations.code_as_recorded(then, now["code"], owner_of(model))
     edited = [name for name in then.keys() | code.keys() if then.get(name) != code.get(name)]
     # A library's next version may give its layers other attributes, so only common ones count.
     before, after = record["attributes"], now["attributes"]

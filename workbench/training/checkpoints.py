@@ -69,8 +69,8 @@ def newest(folder: RunFolder, set_aside: bool = False) -> State | None:
         return state
     if damaged:
         raise WorkbenchError(
-            f"{next(iter(damaged.values()))}, and no earlier checkpoint loads; to "
-            " start afresh, choose another ",
+            f"{next(iter(damaged.values()))}, and no earlier checkpoint loads; "
+            "to start afresh, choose another ",
             Option("out"),
         )
     return None

@@ -27,6 +27,7 @@ from workbench.runs.claim import Claim
 from workbench.runs.history import SEEN
 from workbench.runs.metrics_log import MetricsLog
 from workbench.runs.output import log_line
+from workbench.runs.own_code import require_unedited
 from workbench.runs.pulse import SLOW_SECONDS
 from workbench.training import checkpoints
 from workbench.training.best import Best
@@ -91,6 +92,7 @@ class Training:
         state = checkpoints.newest(folder, set_aside=True)
         if state is None and folder.results():  # the checkpoints were deleted under a restart
             raise folder.cannot_go_on()
+        require_unedited(folder.read_record(), self.job.task, folder.read_launch().time)
         column = SEEN[self.job.corpus.unit]
         return state and migrations.checkpoint(state, folder.read_metrics, column)
 

@@ -62,13 +62,13 @@ class Kept:
 
     def require_same_inputs(self, corpus: Corpus) -> None:
         """Beyond what the digest in the run's record covers."""
-        is_covered = self._digest() == corpus.digest
-        other_text = not is_covered and has_other_tokens(corpus, self._folder.items)
-        if other_text or sounds_different(corpus, self._folder.read_record()["samples"]):
+        folder = self._folder
+        other_tokens = not isinstance(corpus, WithGaps) and has_other_tokens(corpus, folder.items)
+        if other_tokens or sounds_different(corpus, folder.read_record()["samples"]):
             raise WorkbenchError(
-                f"{self._folder.path} holds a different run: the corpus has the ids, lengths and "
-                "targets that it had, but other inputs. Resume it with the same data, or choose "
-                "another ",
+                f"{folder.path} holds a different run: the corpus has the ids, lengths and targets "
+                "that it had, but other inputs or token ids. Resume it with the same data and "
+                "tokenizer, or choose another ",
                 Option("out"),
             )
 

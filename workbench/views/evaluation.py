@@ -25,7 +25,7 @@ from workbench.views import html
 from workbench.views.headlines import Headline, count
 
 if TYPE_CHECKING:
-    from workbench.training.evaluation import Evaluation
+    from workbench.scoring.evaluation import Evaluation
 
 #: Of each item's audio, and of all the players of one view, which a saved notebook holds.
 MOST_SECONDS, MOST_AUDIO_BYTES = 30, 1_000_000

@@ -15,7 +15,7 @@ from workbench.corpus.summary import parts_of
 from workbench.errors import plural
 from workbench.files import PathLike, write_whole
 from workbench.scoring.comparison import Comparison
-from workbench.training.evaluation import Evaluation, items_of
+from workbench.scoring.evaluation import Evaluation, items_of
 from workbench.views import headlines, html, pictures
 from workbench.views.evaluation import comparison_html, evaluation_html
 from workbench.views.lengths import histogram

@@ -86,7 +86,7 @@ class Pretrained(Builder):
         self.inputs = FAMILIES[parts.auto](parts, keys)
         self._keys = replace(keys, **self.inputs.options)
         if not parts.model_class.__module__.startswith("transformers"):
-            self._model, self.code = parts.model_class, parts.model_class.__name__
+            self.own = parts.model_class
         self._try_options()
 
     @classmethod
