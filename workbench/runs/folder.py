@@ -147,8 +147,11 @@ class RunFolder:
                 f"{self.path} is not a run folder: it has no run.json; "
                 "name the folder that a training wrote"
             )
-        record = _read_json(self.record, "restore it from a copy; the run cannot go on without it")
+        fix = "restore it from a copy; the run cannot go on without it"
+        record = _read_json(self.record, fix)
         require_version(self.record, record.get("version"), VERSION)
+        if CODE not in record.get("identity", {}):
+            raise WorkbenchError(f"{self.record} lacks the run's settings; {fix}")
         return migrations.record(record)
 
     def read_config(self, overrides: Mapping[str, Any] | None = None) -> Config:
