@@ -25,13 +25,14 @@ def pytest_configure(config):
 class _Guard:
     def __init__(self):
         self._testing = self._refused = False
-        sys.addaudithook(self._audit)
+
+        def audit(event, _arguments):  # a method would take thrice as long, at every `id()`
+            if event in _EVENTS and self._testing and not _importing():
+                self._refuse()
+
+        sys.addaudithook(audit)
         # multiprocessing's "spawn" raises no audit event.
         multiprocessing.util.spawnv_passfds = lambda *_: self._refuse()
-
-    def _audit(self, event, _arguments):
-        if event in _EVENTS and self._testing and not _importing():
-            self._refuse()
 
     def _refuse(self):
         self._refused = True
