@@ -285,7 +285,9 @@ def test_peak_memory_is_predicted_for_a_plans_batches(name):
     model, corpus = tiny.opened(name, **NOISY[name])
     counted = corpus.for_model(model)
     budget = 6 * max(counted.widths.fixed[0], counted.input_lengths.max())
-    cost = wb.profile(model, corpus, budget, shapes=24, repeats=1)
+    # On some processors oneDNN takes more memory, and a batch of one row does not go through it.
+    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+        cost = wb.profile(model, corpus, budget, shapes=24, repeats=1)
     assert cost.error["worst_bytes"] < 0.1
     advice = wb.recommend(corpus, int(cost.measurements[-1].bytes), cost=cost, headroom=0)
     assert advice.plan.corpus.digest == counted.digest and advice.peak_bytes <= advice.memory

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import soundfile
 import yaml
 
 import workbench as wb
@@ -221,7 +222,8 @@ def test_an_export_takes_the_steps_that_it_promises_on_true_durations(clips, sha
 @pytest.mark.parametrize("budget", [2000, 8000, 20_000])
 def test_an_export_of_an4_takes_the_steps_that_it_promises(shared, monkeypatch, budget):
     corpus = wb.read(shared / "corpora" / "an4" / "train")
-    durations = np.array([len(corpus.audio(i)) for i in range(len(corpus))]) / 16_000
+    clips = shared / "corpora" / "an4" / "train" / "audio"
+    durations = np.array([soundfile.info(clips / f"{name}.opus").duration for name in corpus.ids])
     export = wb.to_toolkit(wb.Balanced(budget), corpus, "lhotse")
     (batches,) = run_snippet(export.snippet, cuts_of(corpus, durations), 1, monkeypatch)
     assert sorted(map(len, batches)) == sorted(export.plan.batches.sizes)
