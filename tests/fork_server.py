@@ -135,6 +135,7 @@ def main():
     import runpy
 
     del sys.path[0]  # the tests' folder
+    os.closerange(3, os.sysconf("SC_OPEN_MAX"))  # as Popen does, and posix_spawn does not
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     gc.disable()
     for name in _IMPORTED:

@@ -82,6 +82,9 @@ def test_a_run_stays_on_its_commit_when_the_branch_moves(tmp_path, hub, lora):
     with pytest.raises(wb.WorkbenchError, match=r"not the same|not those that the adapter"):
         train(NAME, out, 4, lora=lora, revision=SECOND)
     assert json.loads((out / "config.json").read_text())["model"]["revision"] == FIRST
+    if lora:
+        adapter = wb.Run(out).export(tmp_path / "adapter", merge=False) / "adapter_config.json"
+        assert json.loads(adapter.read_text())["revision"] == FIRST
 
 
 def test_an_adapter_that_was_stored_without_a_commit_takes_its_revision(tmp_path, hub):
@@ -100,10 +103,12 @@ def test_an_adapter_that_was_stored_without_a_commit_takes_its_revision(tmp_path
 
 
 @pytest.mark.parametrize("lora", [None, True])
-def test_a_folder_may_move_but_not_change(tmp_path, lora):
+def test_a_folder_may_move_but_not_change(tmp_path, monkeypatch, lora):
     out = tmp_path / "run"
     train(tiny.saved("gpt2", tmp_path / "old"), out, 1, lora=lora)
     moved = shutil.move(tmp_path / "old", tmp_path / "new")
+    monkeypatch.chdir(tmp_path)
+    assert toys.training(out / "config.json", out, {"model.pretrained": "new"}, train=tiny.text())
     assert train(moved, out, 2, lora=lora) == 2
     assert not wb.load_model(out).training
     with pytest.raises(wb.WorkbenchError, match=r"not the same|not those that the adapter"):
@@ -117,6 +122,17 @@ def test_a_failing_hub_is_not_taken_for_a_missing_file(tmp_path, hub, file):
         wb.pretrained(NAME, language="de")
     hub.failing = None
     assert "<|de|>" in wb.pretrained(NAME, language="de").inputs.parts.generation.lang_to_id
+
+
+def test_offline_whisper_still_needs_its_languages(tmp_path, hub, monkeypatch):
+    hub.commits[FIRST] = tiny.saved("whisper", tmp_path / "first")
+    wb.pretrained(NAME, language="de")
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    assert wb.pretrained(NAME, language="de").inputs.options["language"] == "de"
+    next(tmp_path.glob("downloads/*/snapshots/*/generation_config.json")).unlink()
+    hub.failing = "generation_config.json"
+    with pytest.raises(wb.WorkbenchError, match="cannot get generation_config"):
+        wb.pretrained(NAME, language="de")
 
 
 @pytest.fixture

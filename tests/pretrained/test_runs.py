@@ -255,10 +255,10 @@ def test_a_run_is_not_decoded_with_another_vocabulary(tmp_path, put):
         wb.predict(run, corpus, model=wb.pretrained(folder))
 
 
-def test_a_presets_learning_rate_is_warned_of(tmp_path):
+def test_a_high_learning_rate_is_warned_of(tmp_path):
     model, corpus = tiny.opened("gpt2")
-    with pytest.warns(wb.WorkbenchWarning, match="0.01 is likely to ruin"):
-        toys.training("tiny-lm", tmp_path, train=corpus, model=model)
+    with pytest.warns(wb.WorkbenchWarning, match="0.02 is likely to ruin"):
+        toys.training("tiny-lm", tmp_path, {"schedule.lr_max": 0.02}, train=corpus, model=model)
     own = toys.training({"epochs": 1}, tmp_path / "own", train=corpus, model=model).config
     assert (own.epochs, own.schedule.lr_max) == (1, 3e-5)
 

@@ -44,6 +44,8 @@ def test_a_run_without_a_sound_checkpoint_does_not_quietly_start_again(tmp_path,
     (tmp_path / "checkpoints/step-000000001.pt").write_bytes(b"junk")
     with pytest.raises(wb.WorkbenchError, match="no earlier checkpoint loads"):
         toys.train(SMALL, tmp_path, train=speech)
+    with pytest.raises(wb.WorkbenchError, match="no checkpoint left"):
+        toys.train(SMALL, tmp_path, train=speech)
 
 
 def test_a_full_disk_loses_nothing(tmp_path, speech, monkeypatch):

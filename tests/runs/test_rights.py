@@ -108,7 +108,7 @@ def test_a_run_folder_cannot_trust_its_own_code(tmp_path):
         lambda: wb.Run(tmp_path).export(tmp_path / "out"),
         lambda: toys.training(tmp_path / "config.json", tmp_path, train=tiny.text()),
     ):
-        with pytest.raises(wb.WorkbenchError, match="needs code of its own"):
+        with pytest.raises(wb.WorkbenchError, match="/pretrained needs code of its own"):
             opening()
     assert not (tmp_path / "ran").exists()
 

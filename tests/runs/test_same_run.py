@@ -1,5 +1,6 @@
 """Another corpus or model is never taken for a run's own, and no launch loses its results."""
 
+import argparse
 import dataclasses
 import importlib
 import json
@@ -103,6 +104,72 @@ def test_an_instance_is_known_by_its_settings_and_not_by_its_state(tmp_path, spe
         wb.load_model(tmp_path / "doubled", model=Scaled)
     train("usual", Scaled(6, 5))
     assert wb.load_model(tmp_path / "usual", model=Scaled).scale == 1
+
+
+@dataclasses.dataclass
+class Settings:
+    scale: float = 1.0
+    out: str = "unread"
+
+
+class Configured(toys.Frames):
+    def __init__(self, settings=None, shifts=(0,), clip=None, gain=1, act=nn.ReLU):
+        super().__init__(6, 5)
+        self.settings, self.shifts, self.clip = settings or Settings(), list(shifts), clip
+        self._gain, self.acts, self.seen = gain, nn.Sequential(act(), nn.ReLU(), nn.Tanh()), []
+
+    def forward(self, inputs, lengths):
+        self.seen.append(len(inputs))
+        x = self.acts(inputs * self.settings.scale * self._gain + sum(self.shifts))
+        return self.output(x.clamp(-9, self.clip)), lengths
+
+
+def test_every_setting_of_an_instance_counts_if_it_is_read(tmp_path, speech):
+    toys.train(SMALL, tmp_path, {"max_steps": 1}, train=speech, model=(used := Configured()))
+    for same in (used, Configured(Settings(out="other"))):
+        assert wb.load_model(tmp_path, model=same) is same
+    others = {"settings": Settings(2.0), "shifts": [3], "clip": 0.1, "gain": 2, "act": nn.Tanh}
+    for name, value in others.items():
+        with pytest.raises(wb.WorkbenchError, match="has changed"):
+            wb.load_model(tmp_path, model=Configured(**{name: value}))
+
+
+def test_only_the_arguments_of_a_script_that_its_model_reads_count(tmp_path, speech):
+    def built(**arguments):
+        args = argparse.Namespace(**{"scale": 2.0, "command": "train"} | arguments)
+
+        def build(*sizes):
+            return Scaled(*sizes, args.scale)
+
+        return build
+
+    toys.train(SMALL, tmp_path, {"max_steps": 1}, train=speech, model=built())
+    assert wb.load_model(tmp_path, model=built(command="evaluate")).scale == 2
+    with pytest.raises(wb.WorkbenchError, match="in args"):
+        wb.load_model(tmp_path, model=built(scale=3.0))
+
+
+def test_other_weights_from_an_earlier_run_make_another_run(tmp_path, speech, trained):
+    def start(epoch):
+        model = wb.load_model(trained, checkpoint=f"epoch-000{epoch}.pt")
+        return toys.train(SMALL, tmp_path, {"max_steps": 1}, train=speech, model=model)
+
+    assert start(7).model.updates == start(7).model.updates == 1
+    with pytest.raises(wb.WorkbenchError, match="began with other weights"):
+        start(8)
+
+
+def test_hypotheses_overwrite_neither_the_data_nor_the_run(tmp_path, speech, trained):
+    for out in (speech / "text", trained / "best.pt", trained / "metrics.jsonl"):
+        with pytest.raises(wb.WorkbenchError, match="belongs to the data or to a run"):
+            wb.evaluate(trained, speech, out=out)
+
+
+def test_a_resume_writes_through_no_link(tmp_path, speech, put):
+    toys.train(SMALL, tmp_path / "run", {"max_steps": 1}, train=speech)
+    (tmp_path / "run/run.log").symlink_to(put("mine.txt", "mine"))
+    with pytest.raises(wb.WorkbenchError, match=r"run\.log as a link"):
+        toys.train(SMALL, tmp_path / "run", train=speech)
 
 
 def test_a_class_that_is_older_than_its_file_is_refused(tmp_path, speech, put, monkeypatch):

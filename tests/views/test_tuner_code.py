@@ -103,3 +103,11 @@ def test_a_config_s_shares_do_not_replace_the_tuner_s(speech, monkeypatch, tmp_p
     tuner = wb.tune(mixed, wb.Balanced(9000))
     job = tuner.launch({"data": {"weights": {"a": 1, "b": 9}}})
     assert batches(job.plan(1))[0] == batches(tuner.plan)[0]
+
+
+def test_tuners_with_other_cost_functions_have_labels_of_their_own():
+    corpus = wb.Corpus.from_lengths(range(10, 90), range(1, 81))
+    costs = (lambda n, t, u: n * t, lambda n, t, u: n * t * u)
+    codes = [wb.tune(corpus, wb.Balanced(400, cost=cost)).code for cost in costs]
+    first, second = (code.split('"')[1].partition("-")[0] for code in codes)
+    assert first != second

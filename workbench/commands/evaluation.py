@@ -19,8 +19,8 @@ from workbench.scoring.items import require_column
 
 def evaluate(given: Namespace) -> int:
     overrides = overrides_of(given)
-    require_writable(given.out)
-    require_writable(given.html, "the report")
+    require_writable(given.out, given.data, given.target)
+    require_writable(given.html, given.data, given.target, what="the report")
     if not given.against and (given.resample_by or given.normalize):
         raise WorkbenchError("--resample-by and --normalize are for a comparison; add --against")
     if given.against and under_torchrun():

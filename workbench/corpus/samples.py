@@ -8,7 +8,7 @@ from workbench.corpus.corpus import Corpus
 
 #: An item's position, and the mean and standard deviation of its features.
 Sample = tuple[int, float, float]
-_ITEMS = 8
+_ITEMS = 16
 #: Of the standard deviation. Another decoder, or compressed features, stay within this.
 _TOLERANCE = 0.02
 
@@ -23,13 +23,13 @@ def samples_of(corpus: Corpus) -> list[Sample]:
 
 
 def sounds_different(corpus: Corpus, samples: list[Sample]) -> bool:
-    """Whether most of these items differ. A few may have been mended, or lost."""
+    """Whether over a quarter of these items differ. A few may have been mended, or lost."""
     different = 0
     for item, mean, deviation in samples:
         if now := _measure(corpus, item):
             change = max(abs(now[1] - mean), abs(now[2] - deviation))
             different += change > _TOLERANCE * deviation
-    return 2 * different > len(samples)
+    return 4 * different > len(samples)
 
 
 def _measure(corpus: Corpus, item: int) -> Sample | None:

@@ -1,14 +1,17 @@
 """`evaluate`: a trained run on held-out data."""
 
 import dataclasses
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from workbench.corpus.formats.kaldi import LISTS
 from workbench.errors import WorkbenchError, require_int
 from workbench.evaluation.job import EvalJob, prepare_evaluation
 from workbench.files import PathLike, write_whole
 from workbench.launching.supervisor import Supervisor
+from workbench.runs.folder import RunFolder
 from workbench.scoring.evaluation import Evaluation, items_of, with_items
 from workbench.training.data_paths import DataLike
 
@@ -41,7 +44,7 @@ def evaluate(
         set: dotted config keys to override, such as ``{"decoding.beam_size": 8}``.
         model: the class or function that was given to `launch`, if any.
     """
-    require_writable(out)
+    require_writable(out, data, target)
     job = prepare_evaluation(run_folder, data, target, mode, checkpoint, set, model)
     results = run_evaluation(job, nproc)
     if out is not None:
@@ -75,10 +78,19 @@ def with_origin(results: list[Evaluation], job: EvalJob) -> list[Evaluation]:
     ]
 
 
-def require_writable(out: PathLike | None, what: str = "the hypotheses") -> None:
+def require_writable(out: PathLike | None, *inputs: object, what: str = "the hypotheses") -> None:
     """Better said before the decoding than after it."""
-    if out is not None and Path(out).expanduser().is_dir():
+    if out is None or not (path := Path(out).expanduser().resolve()).exists():
+        return
+    if path.is_dir():
         raise WorkbenchError(f"{out} is a folder; name a file for {what}")
+    read = [
+        Path(one).expanduser().resolve() for one in inputs if isinstance(one, str | os.PathLike)
+    ]
+    is_input = path in read or (path.parent in read and path.name in ("text", "segments", *LISTS))
+    runs = [RunFolder(above) for above in path.parents[:2] if RunFolder(above).record.is_file()]
+    if is_input or any(run.owns(path) for run in runs):
+        raise WorkbenchError(f"{out} belongs to the data or to a run; name another file for {what}")
 
 
 def write_hypotheses(results: list[Evaluation], out: PathLike) -> list[Path]:

@@ -38,7 +38,9 @@ def new_run_warning(folder: RunFolder, identity: RunIdentity) -> Message | None:
     unfinished = []
     for other in runs_under(folder.path.parent, 1):
         with contextlib.suppress(WorkbenchError, LookupError):
-            same = other.read_record()["identity"].items() <= identity.settings.items()
+            record = other.read_record()
+            same = record["identity"].items() <= identity.settings.items()
+            same = same and record["code"] == identity.descriptions.get("code", {})
             if same and (saved := other.checkpoints()) and other.state in ("stopped", "failed"):
                 unfinished.append((max(saved), other.short_path, other.state))
     if not unfinished:

@@ -10,6 +10,8 @@ from workbench.units import USUAL_SHIFT
 
 Fields = dict[str, Any]
 _CODE = "the model's code"
+#: Of the way in which the digests of a user's code are taken.
+CODE_VERSION = 2
 #: At first, a digest of this stood for all the code of a user's model.
 _METHODS = "the text of its methods"
 
@@ -22,16 +24,21 @@ def record(stored: Fields) -> Fields:
     identity[_CODE] = name
     stored.setdefault("code", {_METHODS: digest} if digest else {})
     stored.setdefault("origin", {"revision": None, "weights": None})
-    return {"attributes": {}, "samples": [], "spared": []} | stored
+    return {"code_version": 1, "attributes": {}, "samples": [], "spared": []} | stored
 
 
-def code_as_recorded(recorded: dict[str, str], now: dict[str, str], owner: Any) -> dict[str, str]:
-    """The digests of a model's code, taken as the recorded ones were.
+def code_as_recorded(
+    stored: Fields, now: dict[str, str], whole: Callable[[], dict[str, str]], owner: Any
+) -> dict[str, str]:
+    """The digests of a model's code, taken as those in run.json were.
 
-    `owner` is the model's class or function.
+    `whole` gives them with every field of the settings that the code reads from. `owner` is the
+    model's class or function.
     """
-    if _METHODS not in recorded:
+    if stored["code_version"] == CODE_VERSION:
         return now
+    if _METHODS not in stored["code"]:
+        return whole()
     texts = []
     for member in vars(owner).values() if inspect.isclass(owner) else [owner]:
         if inspect.isfunction(member):

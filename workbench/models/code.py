@@ -35,6 +35,7 @@ from workbench.models.functions import (
     names_in,
     operands,
     owner_of,
+    read_part,
     syntax_of,
 )
 
@@ -46,29 +47,30 @@ _FOR_DISPLAY = ("__repr__", "__str__", "extra_repr")
 _FIRST_SEEN: dict[str, float] = {}
 _AFRESH = """
 import json, pickle, sys
-sys.path[:], sources = pickle.load(sys.stdin.buffer)
+sys.path[:], sources, whole = pickle.load(sys.stdin.buffer)
 from workbench.models.code import code_digests
-print("\\n" + json.dumps(code_digests(pickle.load(sys.stdin.buffer), sources)))
+print("\\n" + json.dumps(code_digests(pickle.load(sys.stdin.buffer), sources, whole)))
 """
 
 
-def code_digests(model: Any, sources: Sources | None = None) -> dict[str, str]:
+def code_digests(model: Any, sources: Sources | None = None, whole: bool = False) -> dict[str, str]:
     """By name: the user's functions, classes and constants that training can reach from a model.
 
     Comments, docstrings, annotations and layout count for nothing, nor does an installed library.
+    Of settings such as parsed arguments, only the fields that are read count, unless `whole`.
     """
-    return _Walk(model, sources or {}).digests()
+    return Walk(model, sources or {}, whole).digests()
 
 
-def digests_for_ranks(model: Any) -> dict[str, str]:
+def digests_for_ranks(model: Any, whole: bool = False) -> dict[str, str]:
     """Ranks import the user's files anew, and a kernel may hold older versions than the disk's."""
-    walk, interactive = _Walk(model, {}), hasattr(sys, "ps1")
+    walk, interactive = Walk(model, {}, whole), hasattr(sys, "ps1")
     times = {file: os.path.getmtime(file) for file in walk.files if os.path.exists(file)}
     edited = [_FIRST_SEEN.setdefault(file, time) != time for file, time in times.items()]
     if any(edited) or (interactive and times):
         # Whatever fails here will fail in a rank too, and be reported from there.
         with contextlib.suppress(TypeError, pickle.PicklingError, subprocess.CalledProcessError):
-            given = pickle.dumps((sys.path, walk.sources)) + cloudpickle.dumps(model)
+            given = pickle.dumps((sys.path, walk.sources, whole)) + cloudpickle.dumps(model)
             done = subprocess.run(
                 [sys.executable, "-c", _AFRESH], input=given, capture_output=True, check=True
             )
@@ -78,14 +80,14 @@ def digests_for_ranks(model: Any) -> dict[str, str]:
 
 def files_edited_since(model: Any, moment: float) -> bool:
     """Whether any of the user's files that the model uses is newer than this time."""
-    files = filter(os.path.exists, _Walk(model, {}).files)
+    files = filter(os.path.exists, Walk(model, {}).files)
     return any(os.path.getmtime(file) > moment for file in files)
 
 
 def outdated_modules(model: Any) -> list[str]:
     """The user's modules whose functions in this process are not those that their files define."""
     outdated = set()
-    for function in _Walk(model, {}).functions:
+    for function in Walk(model, {}).functions:
         name, loader = function.__globals__["__name__"], function.__globals__.get("__loader__")
         file = function.__code__.co_filename
         if type(loader) is SourceFileLoader and name != "__main__" and loader.path == file:
@@ -95,39 +97,13 @@ def outdated_modules(model: Any) -> list[str]:
     return sorted(outdated)
 
 
-def attributes_of(model: Any) -> dict[str, str]:
-    """By name, the plain values that a module and its layers were made with.
+class Walk:
+    """Through all the user's code that training can reach from a model."""
 
-    An attribute that any method but ``__init__`` assigns is state, and is left out.
-    """
-    if not isinstance(model, nn.Module):
-        return {}
-    found = {}
-    for path, layer in model.named_modules(prefix=type(model).__name__):
-        kind: Any = type(layer)
-        state = _assigned_later(kind)
-        for name, value in vars(layer).items():
-            values = value if isinstance(value, tuple) else [value]
-            is_plain = all(isinstance(one, bool | int | float | str) for one in values)
-            if is_plain and name not in state and not name.startswith("_"):
-                found[f"{path}.{name}"] = repr(value)
-    return found
-
-
-@functools.lru_cache(256)
-def _assigned_later(kind: type) -> set[str]:
-    methods = (
-        inspect.unwrap(member)
-        for base in kind.__mro__
-        for name, member in vars(base).items()
-        if inspect.isfunction(member) and name not in ("__init__", "__setstate__")
-    )
-    return {name for method in methods for name in operands(method.__code__, "STORE_ATTR")}
-
-
-class _Walk:
-    def __init__(self, model: Any, sources: Sources) -> None:
-        self.sources = sources
+    def __init__(self, model: Any, sources: Sources, whole: bool = False) -> None:
+        self.sources, self._whole = sources, whole
+        #: Of each of the `functions`; None for one without source.
+        self.syntaxes: list[ast.AST | None] = []
         #: Of the user's own modules that it has reached.
         self.files: set[str] = set()
         self.functions: list[types.FunctionType] = []
@@ -135,26 +111,26 @@ class _Walk:
         self._seen: dict[int, object] = {}
         self._model, self._home = model, str(owner_of(model).__module__).partition(".")[0]
         #: The names that the functions so far use, and those of the containers that they fill.
-        self._named, self._filled = {"forward", "loss"}, set[str]()
+        self._named, self.filled = {"forward", "loss"}, set[str]()
         #: Members of classes, which count once they are named.
         self._members: list[tuple[str, str, Any]] = []
-        self._note("what is passed as the model", self._text(model))
+        self._note("what is passed as the model", self.text(model))
         while entry := next((one for one in self._members if one[0] in self._named), None):
             self._members = [one for one in self._members if one is not entry]
-            self._note(entry[1], self._text(entry[2]))
+            self._note(entry[1], self.text(entry[2]))
 
     def digests(self) -> dict[str, str]:
         """Without caches and logs, which a kernel may have filled."""
         return {
             name: short_digest("\n".join(sorted(texts)))
             for name, texts in self._found.items()
-            if not (name.rpartition(".")[2] in self._filled and min(texts).startswith("["))
+            if not (name.rpartition(".")[2] in self.filled and min(texts).startswith("["))
         }
 
     def _note(self, name: str, text: str) -> None:
         self._found.setdefault(name, set()).add(text)
 
-    def _is_own(self, module: str | None) -> bool:
+    def is_own(self, module: str | None) -> bool:
         package = (module or "__main__").partition(".")[0]
         if package in ("workbench", "torch") or package in sys.stdlib_module_names:
             return False
@@ -164,9 +140,9 @@ class _Walk:
             self.files.add(file)
         return own
 
-    def _text(self, value: Any, depth: int = 0) -> str:
+    def text(self, value: Any, depth: int = 0) -> str:
         """What stands for a value. Any code of the user's that it leads to is noted."""
-        inner = functools.partial(self._text, depth=depth + 1)
+        inner = functools.partial(self.text, depth=depth + 1)
         if depth > _DEEPEST:
             return ""
         if isinstance(value, functools.cached_property):
@@ -178,10 +154,10 @@ class _Walk:
         if inspect.isclass(value) or inspect.isroutine(value):
             return self._definition(value)
         if isinstance(value, types.ModuleType):
-            return "" if self._is_own(value.__name__) else value.__name__
+            return "" if self.is_own(value.__name__) else value.__name__
         if isinstance(value, nn.Module):
             return inner(_parts_of(value, settings=value is not self._model))
-        own = self._is_own(type(value).__module__)
+        own = self.is_own(type(value).__module__)
         kind = inner(type(value)) if own else ""
         if isinstance(value, np.generic):
             value = value.item()
@@ -200,24 +176,24 @@ class _Walk:
         if id(value) not in self._seen:
             self._seen[id(value)] = value
             if inspect.isclass(value):
-                if self._is_own(value.__module__):
+                if self.is_own(value.__module__):
                     self._class(value)
             else:
-                if inspect.isfunction(value) and self._is_own(value.__globals__.get("__name__")):
+                if inspect.isfunction(value) and self.is_own(value.__globals__.get("__name__")):
                     self._function(value)
-                self._text(getattr(value, "__wrapped__", None))
-                self._text([*getattr(value, "registry", {}).values()])  # of a singledispatch
-        return _name(value) if self._is_own(getattr(value, "__module__", "torch")) else _last(value)
+                self.text(getattr(value, "__wrapped__", None))
+                self.text([*getattr(value, "registry", {}).values()])  # of a singledispatch
+        return _name(value) if self.is_own(getattr(value, "__module__", "torch")) else _last(value)
 
     def _class(self, owner: type) -> None:
-        self._note(_name(owner), self._text(owner.__bases__))
-        bases = [base for base in owner.__mro__ if not self._is_own(base.__module__)]
+        self._note(_name(owner), self.text(owner.__bases__))
+        bases = [base for base in owner.__mro__ if not self.is_own(base.__module__)]
         for name, value in vars(owner).items():
             special, entry = name.startswith("__"), (name, f"{_name(owner)}.{name}", value)
             # Python calls special methods, and a library those that its own classes have.
             called = inspect.isroutine(value) and (special or any(name in vars(b) for b in bases))
             if called and name not in _FOR_DISPLAY:
-                self._note(entry[1], self._text(value))
+                self._note(entry[1], self.text(value))
             elif not special:
                 self._members.append(entry)
 
@@ -225,9 +201,10 @@ class _Walk:
         code, name = function.__code__, _name(function)
         self.functions.append(function)
         syntax = syntax_of(code, self.sources)
+        self.syntaxes.append(syntax)
         self._note(name, instructions_of(code) if syntax is None else ast.unparse(syntax))
-        self._filled.update(() if syntax is None else containers_filled(syntax, code.co_varnames))
-        self._note(name, self._text([function.__defaults__, function.__kwdefaults__]))
+        self.filled.update(() if syntax is None else containers_filled(syntax, code.co_varnames))
+        self._note(name, self.text([function.__defaults__, function.__kwdefaults__]))
         self._named |= (names := names_in(code))
         scope = {key: function.__globals__[key] for key in globals_read(code, function.__globals__)}
         for key, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
@@ -238,12 +215,13 @@ class _Walk:
         scope.pop("__class__", None)
         pending, opened = [*scope.items()], set()
         for key, value in pending:
-            if isinstance(value, types.ModuleType) and self._is_own(value.__name__):
+            if isinstance(value, types.ModuleType) and self.is_own(value.__name__):
                 if value not in opened:
                     opened.add(value)
                     pending += [(k, v) for k, v in vars(value).items() if k in names]
             else:
-                self._note(key, self._text(value))
+                used = value if self._whole else read_part(value, key, [syntax])
+                self._note(key, self.text(used))
 
 
 def _name(value: Any) -> str:

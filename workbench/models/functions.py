@@ -6,7 +6,9 @@ import dis
 import inspect
 import tokenize
 import types
+from argparse import Namespace
 from collections.abc import Iterator
+from dataclasses import is_dataclass
 from typing import Any
 
 #: The text of functions, for a process that gets them pickled, without their files or cells.
@@ -67,6 +69,41 @@ def containers_filled(syntax: ast.AST, local: tuple[str, ...]) -> Iterator[str]:
                 yield target.attr
             elif isinstance(target, ast.Name) and target.id not in local:
                 yield target.id
+
+
+def read_part(value: Any, name: str, syntaxes: list[ast.AST | None]) -> Any:
+    """Of a dict or an object of settings, the fields that these functions read from it by name.
+
+    It is the whole value if they use it in any other way. `name` is how they call it: "args" for
+    a variable, and ".args" for an attribute.
+    """
+    is_object = isinstance(value, Namespace | types.SimpleNamespace) or is_dataclass(type(value))
+    fields = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+    if not (is_object or isinstance(value, dict)) or None in syntaxes:
+        return value
+    read = set()
+    for parent in (node for syntax in syntaxes if syntax for node in ast.walk(syntax)):
+        if any(_reads(child, name) for child in ast.iter_child_nodes(parent)):
+            field = _field_taken(parent)
+            if field not in fields:
+                return value
+            read.add(field)
+    return {field: fields[field] for field in read} if read or name[0] == "." else value
+
+
+def _reads(node: ast.AST, name: str) -> bool:
+    if isinstance(node, ast.Attribute):
+        return node.attr == name.removeprefix(".") and isinstance(node.ctx, ast.Load)
+    return isinstance(node, ast.Name) and node.id == name
+
+
+def _field_taken(node: ast.AST) -> object:
+    """The "size" of ``args.size`` or ``args["size"]``. Of anything else, the node itself."""
+    if isinstance(node, ast.Attribute):
+        return node.attr
+    if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant):
+        return node.slice.value
+    return node
 
 
 def instructions_of(code: types.CodeType) -> str:

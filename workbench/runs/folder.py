@@ -119,6 +119,10 @@ class RunFolder:
         """The files of weights other than checkpoints."""
         return [*filter(Path.exists, (self.best, self.average)), *self.epochs().values()]
 
+    def owns(self, path: Path) -> bool:
+        """Whether it is one of the run's own files."""
+        return path.suffix == ".pt" or path.parent == self.pretrained or path in vars(self).values()
+
     def prunable(self, files: dict[int, Path]) -> dict[int, Path]:
         """Without those that were there when a resume lowered the number to keep."""
         spared = self.read_record()["spared"]
@@ -137,7 +141,7 @@ class RunFolder:
     @property
     def started(self) -> bool:
         """Whether it holds weights, or the metrics of a run that reached its end."""
-        weights = self.checkpoints() or self.results()
+        weights = self.checkpoints() or self.results() or any(self.path.glob("*/*.damaged"))
         ended = weights or any(row.get("progress") == 1 for row in self.read_metrics())
         return self.record.is_file() and bool(ended)
 
@@ -285,7 +289,13 @@ class RunFolder:
                     f"{some(names)}; choose another ",
                     Option("out"),
                 )
-        elif self.started:
+        appended_to = self.log, self.metrics, self.warnings, self.bad_items
+        if links := [path.name for path in appended_to if path.is_symlink()]:
+            raise WorkbenchError(
+                f"{self.path} has {some(links)} as a link, and training would write into the file "
+                "that it leads to; put a copy in its place"
+            )
+        if self.started:
             self._require_same_settings(identity.settings)
 
     def require_checkpoint(self) -> None:

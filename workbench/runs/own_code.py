@@ -1,5 +1,6 @@
 """Whether a user's own model is the one that a run was trained with."""
 
+import functools
 from typing import Any
 
 from workbench.errors import WorkbenchError, some, warn
@@ -16,11 +17,15 @@ _ALLOWING = Settings({"allow_changed_code": True})
 def description_for_ranks(task: Task) -> Record:
     """The entries of run.json that describe the model which the ranks will build."""
     if task.builder.own is None:
-        return {"code": {}, "attributes": {}}
-    from workbench.models.code import attributes_of, digests_for_ranks
+        return {}
+    from workbench.models.attributes import attributes_of
+    from workbench.models.code import digests_for_ranks
 
-    own = task.builder.own
-    return {"code": digests_for_ranks(own), "attributes": attributes_of(own)}
+    return {
+        "code": digests_for_ranks(task.builder.own),
+        "code_version": migrations.CODE_VERSION,
+        "attributes": attributes_of(task.builder.own),
+    }
 
 
 def require_resumable(record: Record, task: Task, now: Record, run: object) -> None:
@@ -77,7 +82,8 @@ def require_as_trained(record: Record, task: Task, run: object) -> None:
 
 
 def _description(model: Any) -> Record:
-    from workbench.models.code import attributes_of, code_digests
+    from workbench.models.attributes import attributes_of
+    from workbench.models.code import code_digests
 
     return {"code": code_digests(model), "attributes": attributes_of(model)}
 
@@ -86,7 +92,7 @@ def _is_other_form_as_trained(record: Record, task: Task) -> bool:
     """A class may stand for the instance that was launched, and an instance for its class."""
     import torch
 
-    from workbench.models.code import attributes_of
+    from workbench.models.attributes import attributes_of
 
     own, sizes = task.builder.own, task.config.model
     is_instance = isinstance(own, torch.nn.Module)
@@ -104,8 +110,10 @@ def _is_other_form_as_trained(record: Record, task: Task) -> bool:
 
 def _edits(record: Record, model: Any, now: Record) -> list[str]:
     """The names of the parts that differ."""
-    then = record["code"]
-    code = migrations.code_as_recorded(then, now["code"], owner_of(model))
+    from workbench.models.code import digests_for_ranks
+
+    then, whole = record["code"], functools.partial(digests_for_ranks, model, whole=True)
+    code = migrations.code_as_recorded(record, now["code"], whole, owner_of(model))
     edited = [name for name in then.keys() | code.keys() if then.get(name) != code.get(name)]
     # A library's next version may give its layers other attributes, so only common ones count.
     before, after = record["attributes"], now["attributes"]

@@ -91,6 +91,7 @@ def listing_of_unread(corpus: Corpus, items: Ints, data: Data, file: Path) -> di
             f"{len(causes):,} of the {len(corpus):,} items of {corpus.name} cannot be read, "
             f"such as {corpus.ids[first]}: {cause}; ",
             SKIPPING,
+            ", and a higher data.max_bad_share" if len(causes) > _most(corpus, data) else "",
         )
     _require_few(corpus, data, len(causes), causes)
     return {file: "".join(_lines(corpus, "train", causes, 0)).encode()} if causes else {}

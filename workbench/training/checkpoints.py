@@ -53,27 +53,27 @@ def load(path: Path) -> State:
 def newest(folder: RunFolder, set_aside: bool = False) -> State | None:
     """The last checkpoint that loads, or None if there is none at all.
 
-    `set_aside` renames the damaged ones after it, so that they do not count as kept.
+    `set_aside` renames the damaged ones, so that they do not count as kept.
     """
     damaged: dict[Path, DamagedError] = {}
+    state = None
     for path in reversed(folder.checkpoints().values()):
         try:
             state = load(path)
+            break
         except DamagedError as error:
             damaged[path] = error
-            continue
-        for bad, reason in damaged.items():
-            warn(f"{reason}; falling back to {path.name}")
-            if set_aside:
-                bad.replace(bad.with_suffix(".damaged"))
-        return state
-    if damaged:
+    for bad in damaged if set_aside else ():
+        bad.replace(bad.with_suffix(".damaged"))
+    if damaged and state is None:
         raise WorkbenchError(
             f"{next(iter(damaged.values()))}, and no earlier checkpoint loads; "
             "to start afresh, choose another ",
             Option("out"),
         )
-    return None
+    for reason in damaged.values():
+        warn(f"{reason}; falling back to {path.name}")
+    return state
 
 
 def load_weights(model: torch.nn.Module, state: State, origin: object) -> None:

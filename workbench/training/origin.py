@@ -1,7 +1,8 @@
-"""Which pretrained weights a run began with. They are known by what they are, not by their name."""
+"""Which trained weights a run began with. They are known by what they are, not by their name."""
 
 import dataclasses
 import json
+import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,15 +18,18 @@ from workbench.runs.folder import RunFolder
 class Origin(NamedTuple):
     #: As it was asked for, which may be a branch.
     revision: str | None = None
-    #: A commit on the hub, or a checksum of a folder's weights. None where neither is known.
+    #: A commit on the hub, or a checksum of the weights. None where neither is known.
     weights: str | None = None
 
 
-def with_origin(task: Task, folder: RunFolder) -> tuple[Task, Origin]:
+def with_origin(task: Task, folder: RunFolder, model: object) -> tuple[Task, Origin]:
     """A hub model's config gets the commit as its revision, so the run never follows a branch."""
+    if source := getattr(model, "_workbench_source", None):
+        run, checksum = source
+        return task, _of_earlier_run(run, checksum, folder)
     builder, keys = task.builder, task.config.model
     if not isinstance(builder, Pretrained):
-        return task, Origin()
+        return task, Origin(**folder.read_record()["origin"]) if folder.started else Origin()
     if folder.started:
         origin = _on_resume(task, builder, folder)
     else:
@@ -33,8 +37,23 @@ def with_origin(task: Task, folder: RunFolder) -> tuple[Task, Origin]:
     return _pinned(task, builder, origin), origin
 
 
+def _of_earlier_run(run: str, checksum: str, folder: RunFolder) -> Origin:
+    """For a model from `load_model`."""
+    if not folder.started:
+        return Origin(weights=checksum)
+    began = Origin(**folder.read_record()["origin"])
+    if began.weights not in (None, checksum) and Path(run).resolve() != folder.path.resolve():
+        raise WorkbenchError(
+            f"{folder.path} holds a different run: it began with other weights than these from "
+            f"{run}. Resume it with the model that it began with, or choose another ",
+            Option("out"),
+        )
+    return began
+
+
 def _pinned(task: Task, builder: Pretrained, origin: Origin) -> Task:
-    if origin.weights is None or not builder.is_on_hub:
+    is_commit = origin.weights and not origin.weights.startswith("checksum")
+    if not (is_commit and builder.is_on_hub):
         return task
     keys = replace(task.config.model, revision=origin.weights)
     config = replace(task.config, model=keys)
@@ -47,7 +66,7 @@ def _on_resume(task: Task, builder: Pretrained, folder: RunFolder) -> Origin:
     name = json.loads(record["identity"].get("model.pretrained", "null"))
     if name is None:  # a model of another kind, which its other settings will show
         return began
-    same_name = keys.pretrained == name
+    same_name = keys.pretrained in (name, os.path.abspath(name))
     has_adapter = keys.lora is not None
     same_revision = keys.revision in (None, began.revision, began.weights)
     is_settled = began.weights or not has_adapter

@@ -97,7 +97,7 @@ def prepare(
     config = with_data(config, train, train_target, valid, valid_target)
     folder.require_checkpoint()
     stored = folder.pretrained if folder.started and folder.pretrained.is_dir() else None
-    task, origin = with_origin(task_of(inherited(config, model), model, stored), folder)
+    task, origin = with_origin(task_of(inherited(config, model), model, stored), folder, model)
     if not folder.started:
         task.require_sound_start()
     config = task.config

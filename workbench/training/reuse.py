@@ -1,5 +1,6 @@
 """What a model that was trained in one run brings to the next."""
 
+import zlib
 from typing import Any
 
 from msgspec.structs import replace
@@ -12,14 +13,21 @@ from workbench.training.splits import under_root
 
 
 def remember(model: Any, folder: RunFolder) -> None:
-    model._trained_in = str(folder.path)
+    """Note on a loaded model its run, and a checksum of its weights as they were loaded."""
+    import torch
+
+    checksum = 0
+    for value in filter(torch.is_tensor, model.state_dict().values()):
+        checksum = zlib.crc32(value.detach().flatten().view(torch.uint8).numpy().data, checksum)
+    model._workbench_source = str(folder.path), f"checksum {checksum:08x}"
 
 
 def inherited(config: Config, model: Any) -> Config:
     """Trained weights mean something only with the vocabulary and statistics of their run."""
-    if config.model.pretrained or not hasattr(model, "_trained_in"):
+    if config.model.pretrained or not hasattr(model, "_workbench_source"):
         return config
-    before, tokenizer, features = RunFolder(model._trained_in), config.tokenizer, config.features
+    before = RunFolder(model._workbench_source[0])
+    tokenizer, features = config.tokenizer, config.features
     if not tokenizer.path or _names_its_tokens(config, before):
         source = str(before.source_tokenizer) if before.source_tokenizer.exists() else None
         tokenizer = replace(tokenizer, path=str(before.tokenizer), source_path=source)

@@ -53,3 +53,9 @@ def test_an_empty_shard_among_others_is_named(tmp_path):
     containers.webdataset(tmp_path), containers.write_tar(tmp_path / "shard-003.tar", {})
     with pytest.warns(wb.WorkbenchWarning, match=r"no items in shard-003\.tar"):
         containers.assert_whole(wb.read(tmp_path))
+
+
+def test_transcripts_without_an_input_are_not_left_out_in_silence(tmp_path, put, clip):
+    clip("a.wav"), put("wav.scp", "a a.wav\n"), put("text", "a yes\nb no\nc no\n")
+    with pytest.warns(wb.WorkbenchWarning, match="3 lines, but only 1 items have an input"):
+        assert len(wb.read(tmp_path)) == 1

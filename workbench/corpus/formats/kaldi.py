@@ -16,7 +16,7 @@ from workbench.corpus.formats.guess.channels import take_channels
 from workbench.corpus.formats.guess.inputs import names_audio
 from workbench.corpus.formats.guess.targets import choice_among
 from workbench.corpus.formats.guess.units import unit_of_shapes
-from workbench.corpus.manifests.builder import CorpusBuilder, assumed, text_corpus
+from workbench.corpus.manifests.builder import CorpusBuilder, alerted, assumed, text_corpus
 from workbench.corpus.manifests.lengths import first_rate, to_frames
 from workbench.corpus.manifests.manifest import Manifest, by_line
 from workbench.corpus.manifests.options import Options
@@ -121,6 +121,9 @@ def _take_texts(
         manifest = _keyed(path)
         builder.texts = _join(builder.ids, manifest, manifest.texts("value"), "")
         builder.took(target=path.name.removesuffix(".gz"))
+        if builder.path == folder and len(manifest) > len(builder.ids):
+            counts = f"{path.name} has {len(manifest):,} lines, but only {len(builder.ids):,} items"
+            builder.notes.append(alerted(folder, f"{counts} have an input; the rest are left out"))
     builder.notes += choice_among(folder, builder.origin.target or None, offered, options)
 
 

@@ -78,6 +78,7 @@ class PretrainedModule(Model):
         elif self.net is not module:
             require_all_in_adapter(module)
             module.active_peft_config.base_model_name_or_path = self.family.name
+            module.active_peft_config.revision = self.config.model.revision
             if not self.net.can_generate():  # peft would look for embeddings, which CTC lacks
                 options["save_embedding_layers"] = False
         try:

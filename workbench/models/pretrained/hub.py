@@ -62,8 +62,8 @@ def reading(what: str, name: str) -> Iterator[None]:
             raise WorkbenchError(
                 f"cannot get {what} of {name}: it is no folder, and the Hugging Face hub cannot be "
                 "reached or does not give it out. Check the name, the network and your login, or "
-                "name a folder that holds the model; to use only what is downloaded already, set "
-                f"HF_HUB_OFFLINE=1. ({said:.200})"
+                "name a folder that holds the model. HF_HUB_OFFLINE=1 will do only if all its "
+                f"files are downloaded. ({said:.200})"
             ) from error
         raise WorkbenchError(f"cannot load {what} of {name}: {said:.300}") from error
 
@@ -75,14 +75,16 @@ def commit_of(name: str, revision: str | None) -> str:
         return Path(hub.hf_hub_download(name, "config.json", revision=revision)).parent.name
 
 
-def fetch_optional(place: str, revision: str | None, files: Iterable[str]) -> None:
+def fetch_optional(
+    place: str, revision: str | None, files: Iterable[str], *, vital: bool = False
+) -> None:
     """Download those of these files that a model on the hub has.
 
     transformers takes any failure to get an optional file for its absence. Here only the hub's own
-    "not found" means that, unless the user has asked to work offline.
+    "not found" means that, unless the user has asked to work offline and the files are not `vital`.
     """
     hub = from_extra("huggingface_hub", "pretrained")
-    if Path(place).exists() or hub.is_offline_mode():
+    if Path(place).exists() or (hub.is_offline_mode() and not vital):
         return
     for file in files:
         if hub.try_to_load_from_cache(place, file, revision=revision) is not None:

@@ -78,6 +78,8 @@ class Pretrained(Builder):
     """What `pretrained` returns."""
 
     follows_config = False
+    #: Of a model from `load_model`: its run folder, and a checksum of its weights.
+    _workbench_source: tuple[str, str] | None = None
 
     def __init__(
         self, parts: Parts, keys: schema.Model, snapshot: "Snapshot | None", of_run: bool
@@ -99,6 +101,8 @@ class Pretrained(Builder):
             return cls(read_parts(keys, given), keys, None, False)
         if not (stored / "config.json").is_file():
             raise WorkbenchError(f"{stored} is missing; restore it from a copy of the run")
+        if Path(str(keys.pretrained), "config.json").is_file():
+            keys = replace(keys, pretrained=os.path.abspath(str(keys.pretrained)))
         snapshot = Snapshot.load(stored / _SNAPSHOT) if (stored / _SNAPSHOT).exists() else None
         return cls(read_parts(keys, Given(), stored), keys, snapshot, True)
 
@@ -130,8 +134,8 @@ class Pretrained(Builder):
         return self._snapshot is None and not Path(self._parts.name).is_absolute()
 
     def weights_id(self) -> str | None:
-        """Their commit on the hub, or their folder's checksum. None for a loaded model."""
-        if self._snapshot:
+        """Their commit on the hub, or their folder's checksum. None if neither is known."""
+        if self._snapshot and self._of_run:
             return None
         if not self.is_on_hub:
             return checksum_of_weights(Path(self._parts.name))
@@ -215,4 +219,6 @@ def _loaded(model: Any, options: dict[str, Any], given: Given) -> Pretrained:
     # Most updates would be lost in rounding to 16 bits, but weights that are frozen get none.
     parts.config.dtype = torch.float32 if keys.lora is None else base.dtype
     weights.require_rebuildable(model, parts, keys)
-    return Pretrained(parts, keys, weights.Snapshot.of(model), False)
+    made = Pretrained(parts, keys, weights.Snapshot.of(model), False)
+    made._workbench_source = getattr(model, "_workbench_source", None)
+    return made

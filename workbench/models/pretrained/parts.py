@@ -93,7 +93,7 @@ def read_parts(keys: schema.Model, given: Given, stored: Path | None = None) -> 
     place = name if stored is None else str(stored)
     commit = None if Path(place).is_absolute() else commit_of(name, keys.revision)
     keys = replace(keys, revision=commit or keys.revision)  # so that all files are of one commit
-    with reading("the config", name):
+    with reading("the config", place):  # any code would come from there, whatever the name
         config = own.AutoConfig.from_pretrained(place, **hub_options(keys))
         auto = _family_of(config, name)
         if stored and auto in getattr(config, "auto_map", {}) and keys.trust_remote_code:
@@ -106,7 +106,7 @@ def read_parts(keys: schema.Model, given: Given, stored: Path | None = None) -> 
             )
         generation = getattr(skeleton, "generation_config", None)
         if generation:
-            fetch_optional(place, keys.revision, [_GENERATION])
+            fetch_optional(place, keys.revision, [_GENERATION], vital=auto == SPEECH)
         if generation and own.utils.cached_file(
             place, _GENERATION, revision=keys.revision, _raise_exceptions_for_missing_entries=False
         ):

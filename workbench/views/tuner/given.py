@@ -6,6 +6,8 @@ A variable's name would not do: the corpus may have none, and a name can come to
 import hashlib
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from workbench.batching.strategy import Strategy
 from workbench.corpus.corpus import Corpus, model_of
 from workbench.costs.model import CostModel
@@ -30,13 +32,24 @@ def label_of(given: Given) -> str:
     """A digest that a new kernel arrives at again, and a number if it has been used before."""
     corpus = given.corpus
     model = getattr(given.model, "__name__", given.model)
-    about = corpus.digest, corpus.widths, str(model_of(corpus)), given.cost, model
+    counted = corpus.name, corpus.digest, corpus.widths, str(model_of(corpus))
+    about = counted, model, given.cost, _beyond_the_code(given)
     digest = hashlib.sha256(repr(about).encode()).hexdigest()[:8]
     alike = _OPENED.setdefault(digest, [])
     if given not in alike:
         alike.append(given)
     number = alike.index(given) + 1
     return digest if number == 1 else f"{digest}-{number}"
+
+
+def _beyond_the_code(given: Given) -> object:
+    """What pasted code takes from the strategy and LFR, because it cannot spell it out."""
+    strategy = given.strategy
+    is_ours = type(strategy).__module__.startswith("workbench.")
+    if getattr(strategy, "cost", None) is None:
+        return None if is_ours else repr(strategy), given.cost and given.lfr
+    costs = strategy.step_costs(np.array([[3, 50, 7], [11, 700, 90]]))
+    return None if is_ours else repr(strategy), given.lfr, costs
 
 
 def given_to_tune(label: str) -> Given:
