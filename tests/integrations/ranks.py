@@ -16,7 +16,7 @@ from accelerate.data_loader import BatchSamplerShard
 from accelerate.state import GradientState
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins.environments import LightningEnvironment
-from torch.utils.data import DataLoader
+from torch.utils.data import BatchSampler, DataLoader
 
 import workbench as wb
 
@@ -124,6 +124,11 @@ class HidingWrapper:
         return iter(self.parts[0])
 
 
+def closing_wrapper(*arguments):
+    sampler = wb.Sampler(*arguments)
+    return type("Closing", (), {"__iter__": lambda _: iter(sampler)})()
+
+
 KINDS = [wb.Sampler, Subclass, GeneratorSubclass, WalkingSubclass, SizedSubclass, Wrapper]
 
 
@@ -132,7 +137,7 @@ def divided_again(rank, early):
         return lambda: next(iter(prepared(dataloader(kind), **config)))
 
     as_sampler = DataLoader(range(len(CORPUS)), None, sampler=WalkingSubclass(CORPUS, STRATEGY))
-    ways = {kind.__name__: first_of(kind) for kind in [*KINDS, HidingWrapper]} | {
+    ways = {kind.__name__: first_of(kind) for kind in [*KINDS, HidingWrapper, closing_wrapper]} | {
         "built early": lambda: prepared(early),
         "as the sampler": lambda: prepared(as_sampler),
         "for one rank": lambda: list(prepared(dataloader(rank=0, world_size=1))),
@@ -151,6 +156,17 @@ def own_loop(loader):
 
 def within_a_prepared_loop():
     (epochs,) = [own_loop(dataloader(Subclass)) for _ in prepared(DataLoader(range(2)))]
+    return epochs
+
+
+def beside_another_batch_sampler():
+    class Other(BatchSampler):
+        pass
+
+    outer = prepared(DataLoader(range(2), batch_sampler=Other(range(2), 1, False)))
+    next(iter(outer))
+    epochs = own_loop(dataloader())
+    leave_accelerate()
     return epochs
 
 
@@ -212,6 +228,7 @@ def main(rank, folder):
     seen = {
         "plain": own_loop(dataloader()),
         "within a prepared loop": within_a_prepared_loop(),
+        "beside another": beside_another_batch_sampler(),
         "adapted within one": adapted_within_a_prepared_loop(),
         "divided again": divided_again(rank, early[0]),
         "accelerate's adapter": adapted_to_accelerate(folder),

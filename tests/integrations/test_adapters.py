@@ -5,7 +5,7 @@ import json
 
 import pytest
 import torch
-from accelerate import Accelerator
+from accelerate import Accelerator, skip_first_batches
 from batching.cases import lists
 from integrations.ranks import CORPUS, STRATEGY, Adapted, Recorder, dataloader, trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
@@ -168,6 +168,31 @@ def test_lightning_s_adapter_takes_a_loader(tmp_path):
 def test_lightning_is_refused_a_loader_without_the_adapter():
     with pytest.raises(wb.WorkbenchError, match=r"wb\.integrations\.LightningLoader"):
         trainer().fit(OnBatches(), text_loader())
+
+
+def test_lightning_takes_a_loader_without_the_adapter_where_one_pass_is_right():
+    class Scoring(OnBatches):
+        def validation_step(self, batch):
+            scored.extend([] if self.trainer.sanity_checking else batch.tolist())
+
+        def predict_step(self, batch):
+            return batch.tolist()
+
+    scored, loader, fitted = [], text_loader(), trainer(max_epochs=2)
+    fitted.fit(Scoring(), wb.integrations.LightningLoader(text_loader()), loader)
+    fitted.validate(Scoring(), loader, verbose=False)
+    scored += itertools.chain(*fitted.predict(Scoring(), loader))
+    trainer(max_epochs=1).fit(model := OnBatches(), loader)
+    scored += itertools.chain(*in_order(model))
+    assert sorted(scored) == sorted([*range(40)] * 5)
+
+
+def test_skipping_by_hand_is_refused_but_a_look_at_an_attribute_is_harmless():
+    adapted = wb.integrations.AccelerateLoader(Accelerator(cpu=True), dataloader())
+    for loader, missing in (adapted, "sampler"), (text_loader(), "dataset"):
+        assert not hasattr(loader, missing)
+        with pytest.raises(wb.WorkbenchError, match=r"load_state.* skips"):
+            skip_first_batches(loader, 3)
 
 
 def test_accelerate_leaves_a_loader_as_it_is():

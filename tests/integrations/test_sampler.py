@@ -1,17 +1,23 @@
 """Sampler in a plain DataLoader, in Lightning and in Accelerate."""
 
+import inspect
 import itertools
 import json
+import operator
 import os
 import subprocess
 import sys
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from accelerate import skip_first_batches
+from accelerate.data_loader import BatchSamplerShard
+from accelerate.state import PartialState
 from batching.cases import lists
 from integrations import ranks
 from integrations.ranks import CORPUS, EPOCHS, STRATEGY, Recorder, dataloader, prepared, trainer
+from lightning import Fabric
 from lightning.pytorch.callbacks import ModelCheckpoint
 from torch.utils.data import DataLoader
 
@@ -81,16 +87,97 @@ def test_lightning_cuts_no_epoch_short_and_resumes_on_the_right_one(tmp_path):
     assert resumed.seen == {epoch: model.seen[epoch] for epoch in range(2, EPOCHS)}
 
 
-@pytest.mark.parametrize("kind", [wb.Sampler, ranks.WalkingSubclass, ranks.Wrapper])
+@pytest.mark.parametrize("kind", [wb.Sampler, ranks.Wrapper])
 @pytest.mark.parametrize("options", [{}, {"reload_dataloaders_every_n_epochs": 1}], ids=str)
-def test_an_epoch_of_another_length_than_lightning_expects_is_refused(kind, options):
-    trainer(**options).fit(model := Recorder(), dataloader(kind, epochs=EPOCHS))
+def test_a_sampler_that_is_passed_to_fit_gets_epochs_of_one_length(kind, options):
+    trainer(**options).fit(model := Recorder(), dataloader(kind))
+    assert list(model.seen.values()) == ranks.own_loop(dataloader(epochs=EPOCHS))
+
+
+def on_another_thread(function, *arguments):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+@pytest.mark.parametrize(
+    ("kind", "epochs", "call"),
+    [
+        (ranks.WalkingSubclass, None, operator.call),
+        (ranks.Wrapper, 1, operator.call),
+        (wb.Sampler, None, on_another_thread),
+    ],
+)
+def test_an_epoch_of_another_length_than_lightning_expects_is_refused(kind, epochs, call):
+    call(trainer().fit, model := Recorder(), dataloader(kind, epochs=EPOCHS))
     assert [flat(epoch) for epoch in model.seen.values()] == [EVERY] * EPOCHS
-    with pytest.raises(wb.WorkbenchError, match=r"LightningLoader, or pass .*epochs=max_epochs"):
-        trainer(**options).fit(model := Recorder(), dataloader(kind))
-    assert (
-        list(model.seen.values()) == [lists(plan.batches) for plan in planned(1)][: len(model.seen)]
+    with pytest.raises(wb.WorkbenchError, match=r"training .*LightningLoader, or pass .*epochs="):
+        call(trainer().fit, model := Recorder(), dataloader(kind, epochs=epochs))
+    assert all(flat(epoch) == EVERY for epoch in model.seen.values())
+    call(trainer(limit_train_batches=2).fit, model := Recorder(), dataloader(kind, epochs=epochs))
+    assert list(model.seen.values()) == [lists(plan.batches)[:2] for plan in planned(1)]
+
+
+def test_lightning_reloads_a_dataloader_with_workers():
+    class Reloading(Recorder):
+        def train_dataloader(self):
+            return dataloader(workers=1, epochs=2)
+
+    trainer(max_epochs=2, reload_dataloaders_every_n_epochs=1).fit(model := Reloading())
+    assert list(model.seen.values()) == ranks.own_loop(dataloader(epochs=2))[:2]
+
+
+def test_lightning_resumes_for_more_epochs_though_they_are_then_longer(tmp_path):
+    saving = ModelCheckpoint(tmp_path, "first")
+    trainer(callbacks=[saving], enable_checkpointing=True, max_epochs=1).fit(
+        Recorder(), dataloader()
     )
+    trainer().fit(model := Recorder(), dataloader(), ckpt_path=tmp_path / "first.ckpt")
+    assert list(model.seen.values()) == ranks.own_loop(dataloader(epochs=EPOCHS))[1:]
+
+
+def test_lightning_validates_on_a_plain_sampler_unless_it_would_cut_the_pass_short():
+    class Scoring(Recorder):
+        def validation_step(self, batch):
+            scored.extend([] if self.trainer.sanity_checking else batch.tolist())
+
+    scored, after = [], dataloader()
+    for epochs in range(1, EPOCHS + 1):
+        fitted = trainer(max_epochs=epochs, limit_train_batches=1)
+        fitted.fit(Scoring(), dataloader(), dataloader())
+        fitted.validate(Scoring(), after, verbose=False)
+        assert sorted(scored) == sorted(EVERY * (epochs + 1))
+        scored.clear()
+    with pytest.raises(wb.WorkbenchError, match=r"validation DataLoader 0 .*LightningLoader"):
+        trainer().fit(Scoring(), dataloader(), dataloader(ranks.WalkingSubclass))
+
+
+def test_a_sampler_that_lightning_does_not_hold_is_left_alone():
+    class Looking(Recorder):
+        def on_train_epoch_end(self):
+            self.seen = ranks.own_loop(dataloader_aside)
+
+    dataloader_aside = dataloader()
+    trainer(max_epochs=1).fit(model := Looking())
+    assert model.seen == [lists(plan.batches) for plan in planned(1)]
+
+
+def test_an_own_loop_and_fabric_set_the_epoch_where_a_trainer_would(monkeypatch):
+    monkeypatch.setattr(PartialState, "_shared_state", {})
+    own, fabric = dataloader(), Fabric(accelerator="cpu").setup_dataloaders(dataloader())
+    next(peeking := iter(own))
+    for within in own.batch_sampler.sampler, own.batch_sampler.batch_sampler:
+        for epoch, plan in reversed(list(enumerate(planned(1)))):
+            within.set_epoch(epoch)
+            assert lists(own) == lists(plan.batches)
+    assert next(peeking) is not None
+    assert [lists(fabric) for _ in range(EPOCHS)] == [lists(plan.batches) for plan in planned(1)]
+
+
+def test_a_look_at_its_attributes_is_harmless_but_a_shard_is_refused():
+    sampler = wb.Sampler(CORPUS, STRATEGY, rank=0, world_size=2)
+    assert not hasattr(sampler, "batch_size") and "plan" in dict(inspect.getmembers(sampler))
+    with pytest.raises(wb.WorkbenchError, match="AccelerateLoader"):
+        BatchSamplerShard(sampler, 2, 0)
 
 
 @pytest.fixture(scope="module")
@@ -194,7 +281,9 @@ def two_ranks(tmp_path_factory):
     return [json.loads((folder / f"{rank}.json").read_text()) for rank in (0, 1)]
 
 
-@pytest.mark.parametrize("how", ["plain", "within a prepared loop", "adapted within one"])
+@pytest.mark.parametrize(
+    "how", ["plain", "within a prepared loop", "beside another", "adapted within one"]
+)
 def test_two_ranks_get_exactly_their_share(two_ranks, how):
     for rank, seen in enumerate(two_ranks):
         assert seen[how] == [lists(plan.for_rank(rank)) for plan in planned(2)]
@@ -203,7 +292,7 @@ def test_two_ranks_get_exactly_their_share(two_ranks, how):
 def test_a_rank_s_share_is_never_divided_again(two_ranks):
     for seen in two_ranks:
         errors = seen["divided again"]
-        assert len(errors) == 14
+        assert len(errors) == 15
         assert {
             how: error for how, error in errors.items() if "AccelerateLoader" not in error
         } == {}

@@ -338,17 +338,26 @@ def test_a_checkpoint_does_not_resume_without_use_batches_but_its_model_loads(sa
     torch.testing.assert_close(loaded.state_dict(), resumed.model.state_dict())
 
 
-def test_a_trainer_is_refused_a_plain_sampler(tmp_path):
-    class Own(NotingTrainer):
-        def get_train_dataloader(self):
-            items = [{"input_ids": item["input_ids"]} for item in ITEMS]
-            loader = DataLoader(
-                items, batch_sampler=wb.Sampler(CORPUS, STRATEGY), collate_fn=collate
-            )
-            return self.accelerator.prepare(loader)
+@pytest.mark.parametrize("prepare", [False, True])
+def test_a_trainer_takes_a_plain_sampler_only_with_epochs_of_one_length(tmp_path, prepare):
+    def own(**options):
+        class Own(NotingTrainer):
+            def get_train_dataloader(self):
+                sampler = wb.Sampler(CORPUS, STRATEGY, **options)
+                loader = DataLoader(range(len(ITEMS)), batch_sampler=sampler, collate_fn=noting)
+                return self.accelerator.prepare(loader) if prepare else loader
 
-    with pytest.raises(wb.WorkbenchError, match=r"call wb\.use_batches"):
-        plain(tmp_path, kind=Own).train()
+        return plain(tmp_path, kind=Own, num_train_epochs=3)
+
+    def noting(indices):
+        read.append(list(indices))
+        return collate([{"input_ids": ITEMS[i]["input_ids"]} for i in indices])
+
+    read, sampler = [], wb.Sampler(CORPUS, STRATEGY, epochs=3)
+    own(epochs=3).train()
+    assert read == [batch for e in range(3) for batch in sampler.set_epoch(e) or sampler]
+    with pytest.raises(wb.WorkbenchError, match=r"every epoch to have .*call wb\.use_batches"):
+        own().train()
 
 
 def test_a_checkpoint_of_the_trainers_own_batches_is_refused(saved, tmp_path):

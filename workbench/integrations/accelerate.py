@@ -1,12 +1,13 @@
 """The way into Accelerate."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 from torch.utils.data import DataLoader
 
 from workbench.errors import WorkbenchError, warn
 from workbench.integrations.tracked import TrackedLoader, sampler_of
+from workbench.loading.loader import NotADataLoaderError
 
 
 class AccelerateLoader(TrackedLoader):
@@ -47,6 +48,14 @@ class AccelerateLoader(TrackedLoader):
             non_blocking=accelerator.non_blocking,
         )
         accelerator.register_for_checkpointing(self)
+
+    @property
+    def sampler(self) -> NoReturn:
+        """What `skip_first_batches` asks for."""
+        raise NotADataLoaderError(
+            "an AccelerateLoader has no sampler, and needs no skip_first_batches: "
+            "accelerator.load_state skips the batches that were done by itself"
+        )
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch of the next pass. A position that was restored in it is kept."""

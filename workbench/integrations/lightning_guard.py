@@ -1,22 +1,25 @@
 """Refusing the epochs that Lightning would cut short or partly repeat."""
 
-import contextlib
-import signal
+import math
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from workbench.errors import WorkbenchError
+from workbench.integrations.wrappers import draws_on
 from workbench.loading.sampler import PlanSampler
+from workbench.loading.trainers import loaders_in_fit, running_trainers
 
 _WARNING = "You're resuming from a checkpoint that ended before the epoch ended"
 _USE_ADAPTER = "wrap the DataLoader in wb.integrations.LightningLoader"
 
 
-def lightning_is_running() -> bool:
-    """A Lightning Trainer handles SIGTERM for as long as its loops run."""
-    package = type(signal.getsignal(signal.SIGTERM)).__module__.partition(".")[0]
-    return package in ("lightning", "pytorch_lightning")
+def fits_on(sampler: PlanSampler) -> Iterator[tuple[Any, int]]:
+    """The Trainer whose `fit` is taking the sampler's batches, and its loader's index."""
+    for trainer in running_trainers():
+        for index, loader in enumerate(loaders_in_fit(trainer)):
+            if draws_on(getattr(loader, "_index_sampler", None), sampler):
+                yield trainer, index
 
 
 class ResumeWarning:
@@ -62,22 +65,48 @@ class SamplerGuard(ResumeWarning):
             f"Resume from the end of an epoch, and {_USE_ADAPTER}, whose checkpoints resume at "
             "any step"
         )
-        #: Whether the sampler is in the middle of a pass.
-        self.in_pass = False
-        self._started = False
 
-    @contextlib.contextmanager
-    def setting_epoch(self, sampler: PlanSampler, epoch: int) -> Iterator[None]:
-        if self.in_pass and not self._started and epoch != sampler.epoch:
-            raise WorkbenchError(
-                f"Lightning starts at epoch {epoch}, but the DataLoader's workers are reading "
-                f"epoch {sampler.epoch} already; {_USE_ADAPTER}"
-            )
-        self._started, told = True, len(sampler)
-        yield
-        if len(sampler) != told:
-            raise WorkbenchError(
-                f"epoch {epoch} has {len(sampler):,} steps, but Lightning takes every epoch to "
-                f"have {told:,}; {_USE_ADAPTER}, or pass Sampler(..., epochs=max_epochs)"
-            )
-        self.listen()
+    def check(self, sampler: PlanSampler, before: int) -> None:
+        """After the sampler's epoch was set, which had been `before`."""
+        for trainer, index in fits_on(sampler):
+            _require_expected_length(trainer, index, sampler.epoch)
+            if not trainer.training:
+                continue
+            if sampler.epoch != before and _keeps_what_workers_read(trainer, index):
+                raise WorkbenchError(
+                    f"Lightning starts at epoch {sampler.epoch}, but the training DataLoader's "
+                    f"workers are reading epoch {before} already; {_USE_ADAPTER}"
+                )
+            loop = trainer.fit_loop.epoch_loop
+            ended = loop.batch_progress.is_last_batch and not loop.restarted_on_train_batch_end
+            if loop.restarting and not ended:
+                self.listen()
+
+
+def _require_expected_length(trainer: Any, index: int, epoch: int) -> None:
+    """Lightning stops at the length that it first read, and validates only once it is reached."""
+    if trainer.training:
+        stage, limit = "training", trainer.limit_train_batches
+        expected = trainer.fit_loop._combined_loader.limits[index]
+    else:
+        stage, limit = "validation", trainer.limit_val_batches
+        expected = trainer.num_val_batches[index]
+    if math.isinf(expected):
+        return
+    steps = len(loaders_in_fit(trainer)[index])
+    limited = limit < 1 if isinstance(limit, float) else limit == expected
+    if (steps > expected and not limited) or (steps < expected and trainer.training):
+        raise WorkbenchError(
+            f"epoch {epoch} of Lightning's {stage} DataLoader {index} has {steps:,} steps, but "
+            f"Lightning takes every epoch to have {expected:,}; {_USE_ADAPTER}, or pass "
+            "Sampler(..., epochs=max_epochs)"
+        )
+
+
+def _keeps_what_workers_read(trainer: Any, index: int) -> bool:
+    """It starts them before it sets the epoch, and again after, except in a run's first epoch."""
+    loop = trainer.fit_loop
+    first = trainer.current_epoch == 0 or loop.is_resuming or loop.epoch_loop.restarting
+    return bool(
+        first and loaders_in_fit(trainer)[index].num_workers and not loop._data_fetcher.fetched
+    )

@@ -1,11 +1,13 @@
 """What `accelerator.prepare` would do to a sampler, by Accelerate's record of its running loop."""
 
+import gc
 import sys
 from typing import Any
 
 from torch.utils.data import BatchSampler
 
 from workbench.errors import WorkbenchError
+from workbench.integrations.wrappers import draws_on
 from workbench.loading.sampler import PlanSampler
 
 _USE_ADAPTER = (
@@ -15,19 +17,27 @@ _USE_ADAPTER = (
 
 
 def prepared_around(sampler: PlanSampler) -> Any:
-    """The prepared DataLoader that is being iterated, unless its batches are another sampler's."""
+    """The prepared DataLoader that is being iterated, if its batches are this sampler's."""
     if "accelerate.data_loader" not in sys.modules:
         return None
     from accelerate.state import GradientState
 
     loader = GradientState().active_dataloader
-    if loader is None:
-        return None
-    source = _layers(loader)[-1]
-    if isinstance(source, PlanSampler):
-        return loader if source is sampler else None
-    # A batch sampler of the user's own may be a wrapper around this one.
-    return None if sampler.adapted or source is None or type(source) is BatchSampler else loader
+    return loader if loader is not None and draws_on(_layers(loader)[-1], sampler) else None
+
+
+def accelerate_processes() -> int:
+    """0 if Accelerate is not in use."""
+    state = sys.modules.get("accelerate.state")
+    return int(state.PartialState._shared_state.get("num_processes", 0)) if state else 0
+
+
+def in_a_shard(sampler: PlanSampler) -> bool:
+    """A `BatchSamplerShard` that is made by hand is in no record of Accelerate's."""
+    module = sys.modules.get("accelerate.data_loader")
+    return module is not None and any(
+        issubclass(type(holder), module.BatchSamplerShard) for holder in gc.get_referrers(sampler)
+    )
 
 
 def require_undivided(sampler: PlanSampler) -> None:

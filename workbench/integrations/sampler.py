@@ -1,23 +1,27 @@
 """`Sampler`, which refuses a framework that would divide, cut short or repeat its batches."""
 
-import contextlib
+import dataclasses
+import sys
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any
 
 from workbench.batching.plan import Plan
 from workbench.batching.strategy import Strategy
 from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, require_int
 from workbench.integrations.lightning import MOST_EPOCHS_UNASKED
-from workbench.integrations.lightning_guard import SamplerGuard, lightning_is_running
+from workbench.integrations.lightning_guard import SamplerGuard, fits_on
 from workbench.integrations.prepared import (
+    accelerate_processes,
+    in_a_shard,
     prepared_around,
     require_chosen_epoch,
     require_undivided,
     skips_batches,
 )
 from workbench.loading.sampler import PlanSampler, even_out
+from workbench.loading.trainers import on_main_thread, running_trainers
 
 
 class Sampler(PlanSampler):
@@ -28,7 +32,8 @@ class Sampler(PlanSampler):
 
     Args:
         epochs: give each of the first so many epochs the same length, by splitting a few batches.
-            Lightning asks for the length only once, so within its hooks this defaults to 100.
+            Lightning asks for the length only once, so within its hooks this defaults to 100, and
+            for a sampler that is passed to `fit`, to `max_epochs` up to 100.
         sampler: what Lightning passes to shard the data. It is not used: the plan is sharded.
     """
 
@@ -52,6 +57,7 @@ class Sampler(PlanSampler):
             even_out(self, MOST_EPOCHS_UNASKED)
         #: The last two epochs that were set since the last pass began.
         self._choices = [self.epoch] if self.epoch else []
+        self._first_epoch = self.epoch
         self._guard = SamplerGuard()
         self.full_plan()
 
@@ -61,14 +67,14 @@ class Sampler(PlanSampler):
         return _EpochSetter(self)
 
     @property
-    def batch_sampler(self) -> "_NotForTrainer":
+    def batch_sampler(self) -> "_ForTrainer":
         """Where transformers' Trainer looks for `set_epoch`."""
-        return _NotForTrainer(self)
+        return _ForTrainer(self)
 
     @cached_property
     def batch_size(self) -> int:  # type: ignore[override]
         """What Lightning and Accelerate ask of a batch sampler that they are about to divide."""
-        if self.world_size == 1:
+        if self.world_size == 1 or not self._may_be_divided():
             raise AttributeError("a Sampler's batches vary in size, so it has no batch_size")
         raise WorkbenchError(
             f"this Sampler has no batch_size, and is divided among {self.world_size} ranks "
@@ -80,10 +86,9 @@ class Sampler(PlanSampler):
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch that the next pass yields. Without it, every pass is the same."""
-        # Through a user's wrapper, Lightning calls this itself.
-        guarded = lightning_is_running() and not self.adapted
-        with self._guard.setting_epoch(self, epoch) if guarded else contextlib.nullcontext():
-            super().set_epoch(epoch)
+        before = self.epoch
+        super().set_epoch(epoch)
+        self._guard.check(self, before)
         self._choices = [*self._choices[-1:], epoch]
         require_undivided(self)
 
@@ -93,6 +98,10 @@ class Sampler(PlanSampler):
 
     def __len__(self) -> int:
         self._guard.stop_listening()
+        if not self._plan.min_count and on_main_thread():  # elsewhere the search is too slow
+            for trainer, _ in fits_on(self):
+                limited = 0 < (trainer.max_epochs or 0) < MOST_EPOCHS_UNASKED
+                even_out(self, trainer.max_epochs if limited else MOST_EPOCHS_UNASKED)
         return super().__len__()
 
     def __iter__(self) -> Iterator[list[int]]:
@@ -100,32 +109,29 @@ class Sampler(PlanSampler):
         require_undivided(self)
         choices, self._choices = self._choices, []
         require_chosen_epoch(self, choices)
-        self._guard.in_pass = True
-        try:
-            for batch in super().__iter__():
-                self._guard.stop_listening()
-                yield batch
-        finally:
-            self._guard.in_pass = False
+        for batch in super().__iter__():
+            self._guard.stop_listening()
+            yield batch
+
+    def _may_be_divided(self) -> bool:
+        lightning = any(trainer.world_size > 1 for trainer in running_trainers())
+        return lightning or accelerate_processes() > 1 or in_a_shard(self)
 
 
 class _EpochSetter:
-    """Only a framework sets the epoch through this."""
+    """Accelerate sets the epoch twice, the second time through this."""
 
     def __init__(self, sampler: Sampler) -> None:
         self._sampler = sampler
 
     def set_epoch(self, epoch: int) -> None:
         sampler, prepared = self._sampler, prepared_around(self._sampler)
-        if prepared is None:
-            with sampler._guard.setting_epoch(sampler, epoch):
-                sampler.set_epoch(epoch)
-        elif epoch != sampler.epoch or skips_batches(prepared):  # else Accelerate has just set it
+        if prepared is None or epoch != sampler.epoch or skips_batches(prepared):
             sampler.set_epoch(epoch)
         require_undivided(sampler)
 
 
-class _NotForTrainer:
+class _ForTrainer:
     """To anything else that looks within a batch sampler, it has the same plan and batches."""
 
     def __init__(self, sampler: Sampler) -> None:
@@ -138,8 +144,17 @@ class _NotForTrainer:
     def __iter__(self) -> Iterator[list[int]]:
         return iter(self._sampler)
 
-    def set_epoch(self, epoch: int) -> NoReturn:
-        raise WorkbenchError(
-            "a transformers Trainer would cut a Sampler's longer epochs short; call "
-            "wb.use_batches(trainer, corpus, strategy) instead"
-        )
+    def __len__(self) -> int:
+        return len(self._sampler)
+
+    def set_epoch(self, epoch: int) -> None:
+        self._sampler.set_epoch(epoch)
+        if "transformers.trainer" not in sys.modules or not accelerate_processes():
+            return
+        expected = dataclasses.replace(self.plan, epoch=self._sampler._first_epoch).steps
+        if self.plan.steps != expected:
+            raise WorkbenchError(
+                f"epoch {epoch} has {self.plan.steps:,} steps, but a transformers Trainer takes "
+                f"every epoch to have {expected:,}; call wb.use_batches(trainer, corpus, strategy) "
+                "instead, or pass Sampler(..., epochs=num_train_epochs)"
+            )

@@ -14,7 +14,7 @@ from workbench.loading.state import state_of
 
 
 def sampler_of(dataloader: DataLoader[Any], adapter: str) -> PlanSampler:
-    """Take it over for the adapter of that name."""
+    """For the adapter of that name."""
     sampler = getattr(dataloader, "batch_sampler", None)
     if not isinstance(sampler, PlanSampler):
         raise WorkbenchError(
@@ -23,7 +23,6 @@ def sampler_of(dataloader: DataLoader[Any], adapter: str) -> PlanSampler:
         )
     if not getattr(dataloader, "in_order", True):
         raise WorkbenchError("a position cannot be saved with in_order=False; leave it out")
-    sampler.adapted = True
     return sampler
 
 

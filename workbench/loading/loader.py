@@ -3,8 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -24,6 +23,11 @@ from workbench.loading.collators import COLLATORS
 from workbench.loading.epochs import Epochs
 from workbench.loading.reader import BatchReader, BatchRequest, Loaded
 from workbench.loading.state import state_of
+from workbench.loading.trainers import loaders_in_fit, running_trainers
+
+
+class NotADataLoaderError(WorkbenchError, AttributeError):
+    """For an attribute that only a torch DataLoader has. To `hasattr`, it is simply missing."""
 
 
 class Loader(Epochs):
@@ -147,12 +151,12 @@ class Loader(Epochs):
         """End the workers now. The next pass starts new ones."""
         self._workers = None
 
-    @cached_property
-    def dataset(self) -> Any:
-        """What Lightning asks of any loader. It would set no epoch, and miscount on a resume."""
-        raise WorkbenchError(
-            "a Loader is not a torch DataLoader, and has no dataset. In Lightning, wrap it in "
-            "wb.integrations.LightningLoader; elsewhere, resume it with load_state_dict"
+    @property
+    def dataset(self) -> NoReturn:
+        """What Accelerate's `skip_first_batches` asks for."""
+        raise NotADataLoaderError(
+            "a Loader is not a torch DataLoader, and has no dataset; resume it with "
+            "load_state_dict, which skips the batches that were done"
         )
 
     def rewind(self) -> None:
@@ -161,6 +165,7 @@ class Loader(Epochs):
 
     def _run(self, plan: Plan, this_pass: object) -> Iterator[Batch]:
         self._require_current(this_pass)
+        self._require_adapter_in_lightning()
         self.resuming = False
         self._requests.first = self.first_step * plan.world_size + self.rank
         self._requests.plan = plan
@@ -188,6 +193,15 @@ class Loader(Epochs):
                 **self._worker_options,
             )
         return self._workers
+
+    def _require_adapter_in_lightning(self) -> None:
+        for trainer in running_trainers():
+            one_pass = trainer.max_epochs == 1 and trainer.ckpt_path is None
+            if trainer.training and not one_pass and self in loaders_in_fit(trainer):
+                raise WorkbenchError(
+                    "Lightning would train on this Loader's same batches in every epoch, and "
+                    "miscount them on a resume; wrap it in wb.integrations.LightningLoader"
+                )
 
     def _require_current(self, this_pass: object) -> None:
         if self._pass is not this_pass:

@@ -65,9 +65,6 @@ def _indices_of(plan: Plan, b: int) -> Items:
 class PlanSampler(Epochs, BatchSampler):
     """This rank's batches as lists of corpus indices. It knows of no framework."""
 
-    #: Whether an adapter has it, and so no wrapper of the user's.
-    adapted = False
-
     def __len__(self) -> int:
         return self.full_plan().steps - self.first_step
 
