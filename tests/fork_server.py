@@ -223,10 +223,10 @@ def _become(request):
     sys.stderr = sys.__stderr__ = _reopened(sys.stderr)
     module, *arguments = request.words[request.words.index("-m") + 1 :]
     sys.argv = ["-m", *arguments]
-    folders = [] if request.words[0] == "-P" else [request.folder]
-    if request.environment.get("PYTHONPATH"):
-        folders += request.environment["PYTHONPATH"].split(os.pathsep)
+    folders = filter(None, request.environment.get("PYTHONPATH", "").split(os.pathsep))
     sys.path[:] = dict.fromkeys([*map(os.path.abspath, folders), *sys.path])
+    if request.words[0] != "-P":  # even if it is there already, since a kernel removes this one
+        sys.path.insert(0, request.folder)
     importlib.invalidate_caches()
     del sys.modules["__main__"].fork_server
 
