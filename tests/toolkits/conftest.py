@@ -84,15 +84,15 @@ def files(tmp_path):
     return write
 
 
-@pytest.fixture(scope="session", params=["samples", "8 kHz", "centred", "durations, centred"])
-def clips(request, tmp_path_factory):
+@pytest.fixture(params=["samples", "8 kHz", "centred", "durations, centred"])
+def clips(request, tmp_path):
     """A corpus of short clips whose frames are not their durations / 10 ms, and those durations."""
     rate = 8000 if request.param == "8 kHz" else 16_000
     samples = np.random.default_rng(1).integers(rate // 5, rate, 600)
     rows = pd.DataFrame({"audio": "a.wav", "num_samples": samples, "sample_rate": rate})
     if "durations" in request.param:
         rows = pd.DataFrame({"audio": "a.wav", "duration": samples / rate})
-    path = tmp_path_factory.mktemp("clips") / "clips.csv"
+    path = tmp_path / "clips.csv"
     rows.assign(id=[f"c{k}" for k in range(len(rows))], text="a").to_csv(path, index=False)
     kind = "centred" if "centred" in request.param else "kaldi"
     return wb.read(path).with_filterbank(kind=kind), samples / rate

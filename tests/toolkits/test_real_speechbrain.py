@@ -20,10 +20,13 @@ def sb():
     """It imports torchaudio, which its samplers do not use."""
     stand_in = ModuleType("torchaudio")
     stand_in.__version__ = "2.9.0"
+    iterator = torch.utils.data.dataloader._BaseDataLoaderIter
+    unpatched = iterator.__init__, iterator._reset
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(sys.modules, "torchaudio", stand_in)
         import speechbrain.dataio.sampler
     yield speechbrain
+    iterator.__init__, iterator._reset = unpatched  # its import replaced them, for every DataLoader
     # Its lazy modules import their targets as soon as anything looks through sys.modules.
     for name in [name for name in sys.modules if name.partition(".")[0] == "speechbrain"]:
         del sys.modules[name]
