@@ -73,7 +73,8 @@ def test_what_does_not_fit_is_listed_left_out_and_never_cut(tmp_path):
     with pytest.raises(wb.WorkbenchError, match=r"1 \(needs 108\). Shorten"):
         wb.plan(counted, wb.Balanced(100))
     with pytest.warns(wb.WorkbenchWarning) as said:
-        assert toys.training(whisper, tmp_path, train=corpus).job.corpus.ids.tolist() == ["0", "4"]
+        job = toys.training(whisper, tmp_path, train=corpus.select([0, 1, 2, 4])).job
+    assert job.corpus.ids.tolist() == ["0", "4"]
     assert any(f"being {long}: 1, 2" in str(one.message) for one in said)
     with pytest.warns(wb.WorkbenchWarning, match="under 25 ms"):
         wb.predict(whisper, [np.zeros(16_100)])

@@ -2,6 +2,7 @@
 
 import shutil
 
+import numpy as np
 import pytest
 import toys
 from toys import SMALL
@@ -54,13 +55,18 @@ def test_a_users_ctc_model_learns_from_the_items_that_it_can_align(tmp_path, spe
         def forward(self, inputs, lengths):
             return self.output(inputs[:, ::20]), (lengths + 19) // 20
 
-    corpus = wb.read(speech)
+    whole = wb.read(speech)
+    short, long = (np.flatnonzero(whole.input_lengths == frames) for frames in (10, 50))
+    corpus = whole.select([*short, *long[:4]])
     with pytest.warns(wb.WorkbenchWarning, match="too few frames") as caught:
-        toys.train(SMALL, tmp_path, {"nonfinite": "error"}, train=speech, model=Coarse)
+        toys.train(SMALL, tmp_path, {"nonfinite": "error"}, train=corpus, model=Coarse)
     said = " ".join(str(warning.message) for warning in caught)
     assert any(name in said for name in corpus.ids[corpus.input_lengths == 50].tolist())
     assert not any(name in said for name in corpus.ids[corpus.input_lengths == 10].tolist())
     assert wb.Run(tmp_path).metrics()["loss"].notna().any()
+
+    with pytest.warns(), pytest.raises(wb.WorkbenchError, match="frames for 32 of its 40 items"):
+        toys.train(SMALL, tmp_path / "most", train=whole, model=Coarse)
 
 
 def test_an_average_that_the_run_has_outgrown_says_so(tmp_path, trained, speech):
