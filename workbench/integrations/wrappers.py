@@ -16,7 +16,8 @@ def draws_on(source: Any, sampler: PlanSampler) -> bool:
     """Whether it is the sampler, holds it, or names it in its `__iter__`."""
     if isinstance(source, PlanSampler) or type(source) is BatchSampler:
         return source is sampler
-    level, seen = [source, getattr(type(source), "__iter__", None)], set()
+    level = [source, getattr(type(source), "__iter__", None)]
+    seen: set[int] = set()
     for _ in range(_MOST_REFERENCES):
         new = {id(one): one for one in level if gc.is_tracked(one) and id(one) not in seen}
         if id(sampler) in new:
