@@ -1,5 +1,6 @@
 """A Loader's position: saved, restored, and carried to other world sizes."""
 
+import gc
 import itertools
 import json
 import os
@@ -160,6 +161,18 @@ def test_workers_last_across_epochs_and_an_early_exit_changes_no_order(persisten
     for pid in workers:
         with pytest.raises(ProcessLookupError):
             os.kill(pid, 0)
+
+
+def test_a_workers_garbage_collection_leaves_inherited_objects_alone():
+    inherited, started = [], []
+
+    def mark(x):
+        scanned = any(one is inherited for one in gc.get_objects())
+        return x * 0 + (started == [0] and not scanned)
+
+    options = {"num_workers": 1, "worker_init_fn": started.append, "persistent_workers": False}
+    batch, *_ = wb.Loader(speech(), STRATEGY, normalize=mark, **options)
+    assert batch.inputs.max() == 1
 
 
 def test_an_error_in_a_worker_keeps_its_own_words():

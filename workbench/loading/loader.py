@@ -1,6 +1,7 @@
 """From a plan to padded tensors, with a position that can be saved and restored."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -24,6 +25,7 @@ from workbench.loading.epochs import Epochs
 from workbench.loading.reader import BatchReader, BatchRequest, Loaded
 from workbench.loading.state import state_of
 from workbench.loading.trainers import loaders_in_fit, running_trainers
+from workbench.loading.workers import start_worker
 
 
 class NotADataLoaderError(WorkbenchError, AttributeError):
@@ -119,7 +121,7 @@ class Loader(Epochs):
             "num_workers": require_int("num_workers", num_workers, 0),
             "persistent_workers": persistent_workers and num_workers > 0,
             "pin_memory": pin_memory and torch.cuda.is_available(),
-            "worker_init_fn": worker_init_fn,
+            "worker_init_fn": functools.partial(start_worker, worker_init_fn),
         }
         self._finished = False
         self._pass = object()

@@ -1,6 +1,7 @@
 """How many processes should read ahead, and what is said when one of them dies."""
 
 import contextlib
+import gc
 import multiprocessing
 import os
 import shutil
@@ -8,7 +9,7 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from workbench.corpus.threads import cores
 from workbench.errors import WorkerLost
@@ -29,6 +30,13 @@ def workers_beside_a_gpu() -> int:
     with contextlib.suppress(OSError):
         room = shutil.disk_usage("/dev/shm").total // ranks // _SHARED_BYTES_A_WORKER
     return max(0, min(_MOST_WORKERS, cores() // ranks - 1, room))
+
+
+def start_worker(own_start: Callable[[int], None] | None, worker: int) -> None:
+    """A full garbage collection would write to every inherited object, and so copy its page."""
+    gc.freeze()
+    if own_start is not None:
+        own_start(worker)
 
 
 def outlast_sigterm(worker: int) -> None:
