@@ -60,6 +60,20 @@ def under_lightning(given=None, kind=wb.Sampler, **options):
     return list(model.seen.values())
 
 
+def predicted_under_lightning():
+    class Predicting(Recorder):
+        def predict_step(self, batch):
+            return batch.tolist()
+
+    two = {"devices": 2, "strategy": "ddp", "plugins": [LightningEnvironment()]}
+    return trainer(use_distributed_sampler=False, **two).predict(Predicting(), dataloader())
+
+
+def as_the_sampler():
+    sampler = wb.Sampler(CORPUS, STRATEGY, epochs=EPOCHS)
+    return DataLoader(torch.arange(len(CORPUS)), batch_size=None, sampler=sampler)
+
+
 def prepared(loader, **config):
     accelerator = Accelerator(cpu=True, dataloader_config=DataLoaderConfiguration(**config))
     return accelerator.prepare(loader)
@@ -138,6 +152,9 @@ def divided_again(rank, early):
 
     as_sampler = DataLoader(range(len(CORPUS)), None, sampler=WalkingSubclass(CORPUS, STRATEGY))
     ways = {kind.__name__: first_of(kind) for kind in [*KINDS, HidingWrapper, closing_wrapper]} | {
+        "a wrapper in a shard": lambda: list(
+            BatchSamplerShard(Wrapper(CORPUS, STRATEGY), 2, rank, even_batches=False)
+        ),
         "built early": lambda: prepared(early),
         "as the sampler": lambda: prepared(as_sampler),
         "for one rank": lambda: list(prepared(dataloader(rank=0, world_size=1))),
@@ -236,7 +253,9 @@ def main(rank, folder):
         "lightning, from the hook": under_lightning(),
         "lightning, passed to fit": under_lightning(early[1], use_distributed_sampler=False),
         "lightning, a subclass": under_lightning(kind=GeneratorSubclass),
+        "lightning, predicting": predicted_under_lightning(),
         "lightning, divided again": refusal(lambda: under_lightning(dataloader())),
+        "lightning, as the sampler": refusal(lambda: under_lightning(as_the_sampler())),
     }
     (folder / f"{rank}.json").write_text(json.dumps(seen))
     dist.destroy_process_group()

@@ -5,6 +5,7 @@ import itertools
 import json
 import operator
 import os
+import signal
 import subprocess
 import sys
 import warnings
@@ -13,7 +14,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from accelerate import skip_first_batches
 from accelerate.data_loader import BatchSamplerShard
-from accelerate.state import PartialState
 from batching.cases import lists
 from integrations import ranks
 from integrations.ranks import CORPUS, EPOCHS, STRATEGY, Recorder, dataloader, prepared, trainer
@@ -90,7 +90,8 @@ def test_lightning_cuts_no_epoch_short_and_resumes_on_the_right_one(tmp_path):
 @pytest.mark.parametrize("kind", [wb.Sampler, ranks.Wrapper])
 @pytest.mark.parametrize("options", [{}, {"reload_dataloaders_every_n_epochs": 1}], ids=str)
 def test_a_sampler_that_is_passed_to_fit_gets_epochs_of_one_length(kind, options):
-    trainer(**options).fit(model := Recorder(), dataloader(kind))
+    trainer(fast_dev_run=True).fit(Recorder(), given := dataloader(kind))
+    trainer(**options).fit(model := Recorder(), given)
     assert list(model.seen.values()) == ranks.own_loop(dataloader(epochs=EPOCHS))
 
 
@@ -104,7 +105,7 @@ def on_another_thread(function, *arguments):
     [
         (ranks.WalkingSubclass, None, operator.call),
         (ranks.Wrapper, 1, operator.call),
-        (wb.Sampler, None, on_another_thread),
+        (wb.Sampler, 1, on_another_thread),
     ],
 )
 def test_an_epoch_of_another_length_than_lightning_expects_is_refused(kind, epochs, call):
@@ -161,8 +162,7 @@ def test_a_sampler_that_lightning_does_not_hold_is_left_alone():
     assert model.seen == [lists(plan.batches) for plan in planned(1)]
 
 
-def test_an_own_loop_and_fabric_set_the_epoch_where_a_trainer_would(monkeypatch):
-    monkeypatch.setattr(PartialState, "_shared_state", {})
+def test_an_own_loop_and_fabric_set_the_epoch_where_a_trainer_would():
     own, fabric = dataloader(), Fabric(accelerator="cpu").setup_dataloaders(dataloader())
     next(peeking := iter(own))
     for within in own.batch_sampler.sampler, own.batch_sampler.batch_sampler:
@@ -204,16 +204,74 @@ def test_lightning_s_resume_within_an_epoch_is_refused(checkpoints, kind, worker
     assert model.seen == {} and warnings.showwarning is shown
 
 
-def test_lightning_resumes_from_an_epoch_s_end_unless_workers_have_read_another(checkpoints):
+class Eager(wb.Sampler):
+    def __iter__(self):
+        return iter(list(super().__iter__()))
+
+
+class Estimating(Recorder):
+    """Lightning then starts on the data before it restores a checkpoint or handles SIGTERM."""
+
+    def configure_optimizers(self):
+        assert self.trainer.estimated_stepping_batches
+        return super().configure_optimizers()
+
+
+@pytest.mark.parametrize(
+    ("kind", "workers"), [(wb.Sampler, 0), (wb.Sampler, 1), (Eager, 0), (ranks.Wrapper, 1)]
+)
+def test_lightning_resumes_from_an_epoch_s_end(checkpoints, tmp_path, kind, workers):
+    folder, seen = checkpoints
+    saving = ModelCheckpoint(tmp_path, "end")
+    first = trainer(callbacks=[saving], enable_checkpointing=True, max_epochs=1)
+    first.fit(Recorder(), dataloader(epochs=2))
+    for path in folder / f"step={len(seen[0])}.ckpt", tmp_path / "end.ckpt":
+        given = dataloader(kind, workers, epochs=2)
+        trainer(max_epochs=2).fit(model := Recorder(), given, ckpt_path=path)
+        assert model.seen == {1: seen[1]}
+
+
+def test_a_resume_is_refused_if_workers_have_read_another_epoch(checkpoints):
     folder, seen = checkpoints
     path = folder / f"step={len(seen[0])}.ckpt"
-    trainer(max_epochs=2).fit(model := Recorder(), dataloader(epochs=2), ckpt_path=path)
-    assert model.seen == {1: seen[1]}
-    with pytest.raises(wb.WorkbenchError, match=r"reading epoch 0 already.*LightningLoader"):
-        trainer(max_epochs=2).fit(Recorder(), dataloader(workers=1, epochs=2), ckpt_path=path)
+    with pytest.raises(wb.WorkbenchError, match=r"reading epoch 0 already.*num_workers=0"):
+        trainer(max_epochs=2).fit(Estimating(), dataloader(workers=1, epochs=2), ckpt_path=path)
     adapted = wb.integrations.LightningLoader(dataloader(workers=1, epochs=2))
-    trainer(max_epochs=2).fit(model := Recorder(), adapted, ckpt_path=path)
-    assert model.seen == {1: seen[1]}
+    for given in dataloader(epochs=2), adapted:
+        trainer(max_epochs=2).fit(model := Estimating(), given, ckpt_path=path)
+        assert model.seen == {1: seen[1]}
+
+
+class Prefetcher:
+    def __init__(self, loader):
+        self.loader, self.batch_sampler = loader, loader.batch_sampler
+
+    def __iter__(self):
+        return iter(self.loader)
+
+    def __len__(self):
+        return len(self.loader)
+
+
+class Preemptible(Estimating):
+    def on_train_start(self):
+        signal.signal(signal.SIGTERM, lambda *_: None)
+
+
+@pytest.mark.parametrize(
+    ("module", "around"), [(Recorder, Prefetcher), (Preemptible, lambda loader: loader)]
+)
+def test_an_own_iterable_or_signal_handler_hides_nothing(checkpoints, module, around):
+    trainer().fit(model := module(), around(dataloader()))
+    assert list(model.seen.values()) == ranks.own_loop(dataloader(epochs=EPOCHS))
+    path = checkpoints[0] / "step=2.ckpt"
+    with pytest.raises(wb.WorkbenchError, match="resumes within an epoch"):
+        trainer(max_epochs=2).fit(module(), around(dataloader(epochs=2)), ckpt_path=path)
+
+
+def test_an_adapter_takes_no_other_iterable_for_a_dataloader():
+    with pytest.raises(wb.WorkbenchError, match=r"as you built it.*Prefetcher"):
+        wb.integrations.LightningLoader(Prefetcher(dataloader()))
 
 
 def test_lightning_validates_and_predicts_on_every_item():
@@ -241,8 +299,9 @@ def test_one_process_of_accelerate_gets_the_plan(kind):
         assert lists(loader) == lists(plan.batches) and len(loader) == plan.steps
 
 
-def test_an_epoch_that_accelerate_would_override_is_refused():
-    loader = prepared(given := dataloader())
+@pytest.mark.parametrize("kind", [wb.Sampler, ranks.WalkingSubclass])
+def test_an_epoch_that_accelerate_would_override_is_refused(kind):
+    loader = prepared(given := dataloader(kind))
     for epoch, plan in enumerate(planned(1)[:2]):
         given.batch_sampler.set_epoch(epoch)
         assert lists(loader) == lists(plan.batches)
@@ -292,7 +351,7 @@ def test_two_ranks_get_exactly_their_share(two_ranks, how):
 def test_a_rank_s_share_is_never_divided_again(two_ranks):
     for seen in two_ranks:
         errors = seen["divided again"]
-        assert len(errors) == 15
+        assert len(errors) == 16
         assert {
             how: error for how, error in errors.items() if "AccelerateLoader" not in error
         } == {}
@@ -325,3 +384,9 @@ def test_two_ranks_of_lightning_s_adapter_resume_within_an_epoch(two_ranks):
     for seen in (first, second):
         assert 13 % len(seen["whole"][0]), "the checkpoint has to be within an epoch"
         assert [*itertools.chain(*seen["resumed"])] == [*itertools.chain(*seen["whole"])][13:]
+
+
+def test_lightning_predicts_each_share_and_never_wraps_one_in_its_own_sampler(two_ranks):
+    for rank, seen in enumerate(two_ranks):
+        assert seen["lightning, predicting"] == lists(planned(2)[0].for_rank(rank))
+        assert "use_distributed_sampler=False" in seen["lightning, as the sampler"]

@@ -13,6 +13,7 @@ import warnings
 import pytest
 import torch
 import transformers
+from accelerate import Accelerator
 from integrations import trainers
 from integrations.trainers import (
     CORPUS,
@@ -338,14 +339,18 @@ def test_a_checkpoint_does_not_resume_without_use_batches_but_its_model_loads(sa
     torch.testing.assert_close(loaded.state_dict(), resumed.model.state_dict())
 
 
-@pytest.mark.parametrize("prepare", [False, True])
+@pytest.mark.parametrize(
+    "prepare",
+    [lambda _, loader: loader, Accelerator.prepare, wb.integrations.AccelerateLoader],
+    ids=["as it is", "prepared", "adapted"],
+)
 def test_a_trainer_takes_a_plain_sampler_only_with_epochs_of_one_length(tmp_path, prepare):
     def own(**options):
         class Own(NotingTrainer):
             def get_train_dataloader(self):
                 sampler = wb.Sampler(CORPUS, STRATEGY, **options)
                 loader = DataLoader(range(len(ITEMS)), batch_sampler=sampler, collate_fn=noting)
-                return self.accelerator.prepare(loader) if prepare else loader
+                return prepare(self.accelerator, loader)
 
         return plain(tmp_path, kind=Own, num_train_epochs=3)
 

@@ -7,6 +7,7 @@ from torch.utils.data import DataLoader
 
 from workbench.errors import WorkbenchError, warn
 from workbench.integrations.tracked import TrackedLoader, sampler_of
+from workbench.integrations.trainer_guard import USE_BATCHES
 from workbench.loading.loader import NotADataLoaderError
 
 
@@ -54,7 +55,8 @@ class AccelerateLoader(TrackedLoader):
         """What `skip_first_batches` asks for."""
         raise NotADataLoaderError(
             "an AccelerateLoader has no sampler, and needs no skip_first_batches: "
-            "accelerator.load_state skips the batches that were done by itself"
+            "accelerator.load_state skips the batches that were done by itself. With a "
+            f"transformers Trainer, {USE_BATCHES}"
         )
 
     def set_epoch(self, epoch: int) -> None:

@@ -10,7 +10,7 @@ from workbench.integrations.lightning_guard import ResumeWarning
 from workbench.integrations.tracked import TrackedLoader, sampler_of
 from workbench.loading.loader import Loader
 from workbench.loading.sampler import even_out
-from workbench.loading.trainers import running_trainers
+from workbench.loading.trainers import lightning_trainers
 
 #: Each epoch that is evened out costs one planning before training starts.
 MOST_EPOCHS_UNASKED = 100
@@ -70,7 +70,7 @@ class LightningLoader(TrackedLoader):
         if not self._started and epoch < self.epoch:
             warn(f"Lightning chooses the epochs, and starts at {epoch}, not {self.epoch}")
         sampler.set_epoch(max(0, epoch - self._ahead))
-        if not self._restored and running_trainers():
+        if not self._restored and lightning_trainers():
             self.load_state_dict = None
             self._resume_warning.listen()
 

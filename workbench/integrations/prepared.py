@@ -1,14 +1,15 @@
 """What `accelerator.prepare` would do to a sampler, by Accelerate's record of its running loop."""
 
-import gc
 import sys
 from typing import Any
 
 from torch.utils.data import BatchSampler
 
 from workbench.errors import WorkbenchError
+from workbench.integrations.trainer_guard import USE_BATCHES
 from workbench.integrations.wrappers import draws_on
 from workbench.loading.sampler import PlanSampler
+from workbench.loading.trainers import accelerate_processes, instances_of
 
 _USE_ADAPTER = (
     "use wb.integrations.AccelerateLoader(accelerator, dataloader) in place of "
@@ -26,34 +27,27 @@ def prepared_around(sampler: PlanSampler) -> Any:
     return loader if loader is not None and draws_on(_layers(loader)[-1], sampler) else None
 
 
-def accelerate_processes() -> int:
-    """0 if Accelerate is not in use."""
-    state = sys.modules.get("accelerate.state")
-    return int(state.PartialState._shared_state.get("num_processes", 0)) if state else 0
-
-
-def in_a_shard(sampler: PlanSampler) -> bool:
+def shards_around(sampler: PlanSampler) -> list[Any]:
     """A `BatchSamplerShard` that is made by hand is in no record of Accelerate's."""
-    module = sys.modules.get("accelerate.data_loader")
-    return module is not None and any(
-        issubclass(type(holder), module.BatchSamplerShard) for holder in gc.get_referrers(sampler)
-    )
+    shards = instances_of("accelerate.data_loader", "BatchSamplerShard")
+    return [shard for shard in shards if draws_on(vars(shard).get("batch_sampler"), sampler)]
 
 
 def require_undivided(sampler: PlanSampler) -> None:
     loader = prepared_around(sampler)
-    if loader is None:
+    if loader is None and (sampler.world_size == 1 or not accelerate_processes()):
         return
-    from accelerate.data_loader import BatchSamplerShard, DataLoaderDispatcher
+    parts = max((shard.num_processes for shard in shards_around(sampler)), default=1)
+    if loader is not None:
+        from accelerate.data_loader import DataLoaderDispatcher
 
-    shards = [layer for layer in _layers(loader) if isinstance(layer, BatchSamplerShard)]
-    parts = max((shard.num_processes for shard in shards), default=1)
-    if isinstance(loader, DataLoaderDispatcher):
-        parts = loader.state.num_processes
+        if isinstance(loader, DataLoaderDispatcher):
+            parts = loader.state.num_processes
     if parts > 1:
         raise WorkbenchError(
             f"Accelerate would divide this Sampler's batches among {parts} ranks, which the plan "
-            f"does itself; {_USE_ADAPTER}, or iterate over the DataLoader without preparing it"
+            f"does itself; {_USE_ADAPTER}, or iterate over the DataLoader without preparing it. "
+            f"With a transformers Trainer, {USE_BATCHES}"
         )
 
 

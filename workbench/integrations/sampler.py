@@ -1,9 +1,7 @@
 """`Sampler`, which refuses a framework that would divide, cut short or repeat its batches."""
 
-import dataclasses
-import sys
-from collections.abc import Iterator, Mapping
-from functools import cached_property
+import functools
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from workbench.batching.plan import Plan
@@ -11,17 +9,36 @@ from workbench.batching.strategy import Strategy
 from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, require_int
 from workbench.integrations.lightning import MOST_EPOCHS_UNASKED
-from workbench.integrations.lightning_guard import SamplerGuard, fits_on
+from workbench.integrations.lightning_guard import (
+    SamplerGuard,
+    require_not_distributed,
+    trainers_on,
+)
 from workbench.integrations.prepared import (
-    accelerate_processes,
-    in_a_shard,
     prepared_around,
     require_chosen_epoch,
     require_undivided,
+    shards_around,
     skips_batches,
 )
+from workbench.integrations.trainer_guard import USE_BATCHES, require_trainers_length
 from workbench.loading.sampler import PlanSampler, even_out
-from workbench.loading.trainers import on_main_thread, running_trainers
+from workbench.loading.trainers import accelerate_processes, lightning_trainers
+
+_Iter = Callable[[Any], Iterator[list[int]]]
+
+
+def _checked(own_iter: _Iter) -> _Iter:
+    """As a generator, since Lightning makes a run's first iterator before it sets the epoch."""
+
+    @functools.wraps(own_iter)
+    def checked_iter(sampler: "Sampler") -> Iterator[list[int]]:
+        sampler._begin_pass()
+        for batch in iter(own_iter(sampler).__next__, None):  # it may be its own iterator
+            sampler._guard.stop_listening()
+            yield batch
+
+    return checked_iter
 
 
 class Sampler(PlanSampler):
@@ -59,7 +76,17 @@ class Sampler(PlanSampler):
         self._choices = [self.epoch] if self.epoch else []
         self._first_epoch = self.epoch
         self._guard = SamplerGuard()
+        #: Once it is, a loop may ask for its length at every step, so nothing is searched for then.
+        self._in_use = False
+        #: How many epochs were given one length because Lightning's `fit` had the sampler.
+        self._evened_for_fit = 0
         self.full_plan()
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """A subclass may take its batches from the plan, and never call this class's `__iter__`."""
+        super().__init_subclass__(**options)
+        if "__iter__" in vars(cls):
+            cls.__iter__ = _checked(cls.__iter__)  # type: ignore[method-assign]
 
     @property
     def sampler(self) -> "_EpochSetter":  # type: ignore[override]
@@ -71,7 +98,7 @@ class Sampler(PlanSampler):
         """Where transformers' Trainer looks for `set_epoch`."""
         return _ForTrainer(self)
 
-    @cached_property
+    @functools.cached_property
     def batch_size(self) -> int:  # type: ignore[override]
         """What Lightning and Accelerate ask of a batch sampler that they are about to divide."""
         if self.world_size == 1 or not self._may_be_divided():
@@ -79,18 +106,18 @@ class Sampler(PlanSampler):
         raise WorkbenchError(
             f"this Sampler has no batch_size, and is divided among {self.world_size} ranks "
             "already, so it must not be divided again. Use wb.integrations.AccelerateLoader("
-            "accelerator, dataloader) in place of accelerator.prepare(dataloader), "
-            "wb.integrations.LightningLoader(dataloader) in Lightning, or wb.use_batches with a "
-            "transformers Trainer"
+            "accelerator, dataloader) in place of accelerator.prepare(dataloader), or "
+            "wb.integrations.LightningLoader(dataloader) in Lightning. With a transformers "
+            f"Trainer, {USE_BATCHES}"
         )
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch that the next pass yields. Without it, every pass is the same."""
-        before = self.epoch
         super().set_epoch(epoch)
-        self._guard.check(self, before)
-        self._choices = [*self._choices[-1:], epoch]
+        self._in_use, self._choices = True, [*self._choices[-1:], epoch]
         require_undivided(self)
+        self._guard.check_epoch(self)
+        require_trainers_length(self, self._first_epoch)
 
     def restore(self, state: Mapping[str, Any], way_out: str | None = None) -> None:
         super().restore(state, way_out)
@@ -98,24 +125,38 @@ class Sampler(PlanSampler):
 
     def __len__(self) -> int:
         self._guard.stop_listening()
-        if not self._plan.min_count and on_main_thread():  # elsewhere the search is too slow
-            for trainer, _ in fits_on(self):
-                limited = 0 < (trainer.max_epochs or 0) < MOST_EPOCHS_UNASKED
-                even_out(self, trainer.max_epochs if limited else MOST_EPOCHS_UNASKED)
+        if not self._in_use:  # an error from within `iter` would be hidden by one of Lightning's
+            require_not_distributed(self)
+        if self._evened_for_fit or not self._plan.min_count:
+            self._even_out_for_fit()
         return super().__len__()
 
+    @_checked
     def __iter__(self) -> Iterator[list[int]]:
-        # A generator, since Lightning makes a resumed run's iterator before it sets the epoch.
+        return super().__iter__()
+
+    def _even_out_for_fit(self) -> None:
+        for trainer, _ in trainers_on(self, search=not self._in_use):
+            is_limited = 0 < (trainer.max_epochs or 0) < MOST_EPOCHS_UNASKED
+            epochs = trainer.max_epochs if is_limited else MOST_EPOCHS_UNASKED
+            if trainer.state.fn == "fit" and epochs > self._evened_for_fit:
+                even_out(self, epochs)
+                self._evened_for_fit = epochs
+
+    def _begin_pass(self) -> None:
+        self._in_use = True
+        if lightning_trainers(search=False):
+            require_not_distributed(self)
         require_undivided(self)
         choices, self._choices = self._choices, []
         require_chosen_epoch(self, choices)
-        for batch in super().__iter__():
-            self._guard.stop_listening()
-            yield batch
+        self._guard.begin_pass(self)
 
     def _may_be_divided(self) -> bool:
-        lightning = any(trainer.world_size > 1 for trainer in running_trainers())
-        return lightning or accelerate_processes() > 1 or in_a_shard(self)
+        for trainer in lightning_trainers():
+            connector = trainer._accelerator_connector
+            return bool(trainer.world_size > 1 and connector.use_distributed_sampler)
+        return accelerate_processes() > 1 or bool(shards_around(self))
 
 
 class _EpochSetter:
@@ -149,12 +190,3 @@ class _ForTrainer:
 
     def set_epoch(self, epoch: int) -> None:
         self._sampler.set_epoch(epoch)
-        if "transformers.trainer" not in sys.modules or not accelerate_processes():
-            return
-        expected = dataclasses.replace(self.plan, epoch=self._sampler._first_epoch).steps
-        if self.plan.steps != expected:
-            raise WorkbenchError(
-                f"epoch {epoch} has {self.plan.steps:,} steps, but a transformers Trainer takes "
-                f"every epoch to have {expected:,}; call wb.use_batches(trainer, corpus, strategy) "
-                "instead, or pass Sampler(..., epochs=num_train_epochs)"
-            )

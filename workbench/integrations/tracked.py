@@ -16,10 +16,10 @@ from workbench.loading.state import state_of
 def sampler_of(dataloader: DataLoader[Any], adapter: str) -> PlanSampler:
     """For the adapter of that name."""
     sampler = getattr(dataloader, "batch_sampler", None)
-    if not isinstance(sampler, PlanSampler):
+    if not (isinstance(sampler, PlanSampler) and hasattr(dataloader, "dataset")):
         raise WorkbenchError(
             f"{adapter} needs DataLoader(dataset, batch_sampler=wb.Sampler(...)) as you built it, "
-            f"not wrapped or prepared; got {sampler or dataloader!r:.80}"
+            f"not wrapped or prepared; got {dataloader!r:.80} on {sampler!r:.80}"
         )
     if not getattr(dataloader, "in_order", True):
         raise WorkbenchError("a position cannot be saved with in_order=False; leave it out")

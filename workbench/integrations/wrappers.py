@@ -1,11 +1,11 @@
-"""Whether a batch sampler of the user's own is a wrapper around a `Sampler`."""
+"""Whether a loader or a batch sampler, perhaps of the user's own, is built on a `Sampler`."""
 
 import gc
 import inspect
 from types import ModuleType
 from typing import Any
 
-from torch.utils.data import BatchSampler
+from torch.utils.data import BatchSampler, DataLoader
 
 from workbench.loading.sampler import PlanSampler
 
@@ -28,6 +28,8 @@ def draws_on(source: Any, sampler: PlanSampler) -> bool:
 
 
 def _parts(thing: Any) -> list[Any]:
+    if issubclass(type(thing), DataLoader):  # and not its dataset, which may be millions of objects
+        return [thing.batch_sampler, thing.sampler]
     if inspect.isfunction(thing):
         named = [thing.__globals__.get(name) for name in thing.__code__.co_names]
         return [*named, thing.__closure__]

@@ -24,7 +24,7 @@ from workbench.loading.collators import COLLATORS
 from workbench.loading.epochs import Epochs
 from workbench.loading.reader import BatchReader, BatchRequest, Loaded
 from workbench.loading.state import state_of
-from workbench.loading.trainers import loaders_in_fit, running_trainers
+from workbench.loading.trainers import current_loaders, lightning_trainers
 from workbench.loading.workers import start_worker
 
 
@@ -197,9 +197,9 @@ class Loader(Epochs):
         return self._workers
 
     def _require_adapter_in_lightning(self) -> None:
-        for trainer in running_trainers():
+        for trainer in lightning_trainers():
             one_pass = trainer.max_epochs == 1 and trainer.ckpt_path is None
-            if trainer.training and not one_pass and self in loaders_in_fit(trainer):
+            if trainer.training and not one_pass and self in current_loaders(trainer):
                 raise WorkbenchError(
                     "Lightning would train on this Loader's same batches in every epoch, and "
                     "miscount them on a resume; wrap it in wb.integrations.LightningLoader"

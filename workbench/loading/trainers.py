@@ -1,35 +1,41 @@
-"""The Lightning Trainers that are running. They tell a loader neither their stage nor a resume."""
+"""The Trainers of other frameworks that are running.
+
+They tell a loader neither their stage nor a resume, and keep no list of themselves.
+"""
 
 import gc
 import signal
 import sys
-import threading
 from typing import Any
 
-_PACKAGES = ("lightning.pytorch", "pytorch_lightning")
+_LIGHTNING = ("lightning.pytorch", "pytorch_lightning")
 
 
-def on_main_thread() -> bool:
-    return threading.current_thread() is threading.main_thread()
+def instances_of(module: str, name: str) -> list[Any]:
+    """Of that class and its subclasses. If the module is imported, this searches all objects."""
+    kinds = [getattr(sys.modules[module], name)] if module in sys.modules else []
+    for kind in kinds:
+        kinds += type.__subclasses__(kind)
+    return [one for one in gc.get_referrers(*kinds) if type(one) in kinds] if kinds else []
 
 
-def running_trainers() -> list[Any]:
-    """On the main thread, a Trainer handles SIGTERM for as long as its loops run."""
-    if on_main_thread():
-        handler: Any = signal.getsignal(signal.SIGTERM)
-        if not type(handler).__module__.startswith(_PACKAGES):
-            return []
+def lightning_trainers(*, search: bool = True) -> list[Any]:
+    """Without `search`, only one that handles SIGTERM, as it mostly does while its loops run."""
+    handler: Any = signal.getsignal(signal.SIGTERM)
+    if type(handler).__module__.startswith(_LIGHTNING):
         return [handler.signal_handlers[0].__self__.trainer]
-    # On another thread it leaves no trace, so it takes a search of all objects.
-    kinds = [sys.modules[name].loops._FitLoop for name in _PACKAGES if name in sys.modules]
-    loops = [one for kind in kinds for one in gc.get_referrers(kind) if type(one) is kind]
-    built = [loop.trainer for loop in loops if hasattr(getattr(loop, "trainer", None), "state")]
-    return [trainer for trainer in built if trainer.state.status == "running"]
+    packages = _LIGHTNING if search else ()
+    found = [trainer for package in packages for trainer in instances_of(package, "Trainer")]
+    return [one for one in found if hasattr(one, "state") and one.state.status == "running"]
 
 
-def loaders_in_fit(trainer: Any) -> list[Any]:
-    """Those of the training or the validation that `fit` is at. Other loops take every batch."""
-    if trainer.state.fn != "fit":
-        return []
+def accelerate_processes() -> int:
+    """0 if Accelerate is not in use, and so no transformers Trainer is either."""
+    state = sys.modules.get("accelerate.state")
+    return int(state.PartialState._shared_state.get("num_processes", 0)) if state else 0
+
+
+def current_loaders(trainer: Any) -> list[Any]:
+    """Those of the loop that a Lightning Trainer is in."""
     combined = getattr(trainer._active_loop, "_combined_loader", None)
     return [] if combined is None else list(combined.flattened)
