@@ -53,7 +53,8 @@ def test_workers_do_not_copy_a_million_rows(archive, put):
             private.append([psutil.Process(pid).memory_full_info().uss for pid in workers])
     loader.close()
     assert np.shape(private) == (2, 4)
-    assert np.diff(private, axis=0).max() < 5e6
+    # Copying would show in all workers alike, whereas a single one may gain a few MB by chance.
+    assert np.median(np.diff(private, axis=0)) < 5e6
 
 
 def test_a_batch_is_never_overwritten_while_any_view_of_it_lives(tmp_path, archive):
