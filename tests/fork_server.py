@@ -18,6 +18,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 import types
 from multiprocessing.connection import Connection
 
@@ -185,8 +186,11 @@ def _fork_orphan(group):
     reading, writing = os.pipe()
     middle = os.fork()
     if not middle:
+        first_parent = os.getpid()
         if os.fork():
             os._exit(0)
+        while os.getppid() == first_parent:  # until it is adopted
+            time.sleep(0.001)
         if group is None:
             os.setsid()
         else:
