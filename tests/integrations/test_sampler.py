@@ -269,6 +269,20 @@ def test_an_own_iterable_or_signal_handler_hides_nothing(checkpoints, module, ar
         trainer(max_epochs=2).fit(module(), around(dataloader(epochs=2)), ckpt_path=path)
 
 
+def test_a_crashed_trainer_that_left_its_signal_handler_hides_no_later_one():
+    class Noting(Recorder):
+        def on_train_start(self):
+            self.handler = signal.getsignal(signal.SIGTERM)
+
+    trainer(fast_dev_run=True).fit(earlier := Noting())
+    usual = signal.signal(signal.SIGTERM, earlier.handler)
+    try:
+        trainer().fit(model := Estimating(), dataloader())
+    finally:
+        signal.signal(signal.SIGTERM, usual)
+    assert [flat(epoch) for epoch in model.seen.values()] == [EVERY] * EPOCHS
+
+
 def test_an_adapter_takes_no_other_iterable_for_a_dataloader():
     with pytest.raises(wb.WorkbenchError, match=r"as you built it.*Prefetcher"):
         wb.integrations.LightningLoader(Prefetcher(dataloader()))

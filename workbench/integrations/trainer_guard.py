@@ -16,7 +16,9 @@ def require_trainers_length(sampler: PlanSampler, first_epoch: int) -> None:
     """The Trainer asks for the length once, while the sampler is still at its `first_epoch`."""
     trainers = instances_of("transformers.trainer", "Trainer") if accelerate_processes() else []
     training = (trainer for trainer in trainers if getattr(trainer, "is_in_train", False))
-    if not any(draws_on(one.callback_handler.train_dataloader, sampler) for one in training):
+    # An adapter moves on to the next epoch after the last one too.
+    reaching = (trainer for trainer in training if sampler.epoch < trainer.state.num_train_epochs)
+    if not any(draws_on(one.callback_handler.train_dataloader, sampler) for one in reaching):
         return
     steps, expected = sampler.plan.steps, dataclasses.replace(sampler.plan, epoch=first_epoch).steps
     if steps != expected:

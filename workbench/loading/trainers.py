@@ -23,10 +23,16 @@ def lightning_trainers(*, search: bool = True) -> list[Any]:
     """Without `search`, only one that handles SIGTERM, as it mostly does while its loops run."""
     handler: Any = signal.getsignal(signal.SIGTERM)
     if type(handler).__module__.startswith(_LIGHTNING):
-        return [handler.signal_handlers[0].__self__.trainer]
+        trainer = handler.signal_handlers[0].__self__.trainer
+        if _is_running(trainer):  # one that has crashed may have left its handler behind
+            return [trainer]
     packages = _LIGHTNING if search else ()
     found = [trainer for package in packages for trainer in instances_of(package, "Trainer")]
-    return [one for one in found if hasattr(one, "state") and one.state.status == "running"]
+    return [trainer for trainer in found if _is_running(trainer)]
+
+
+def _is_running(trainer: Any) -> bool:
+    return hasattr(trainer, "state") and trainer.state.status == "running"
 
 
 def accelerate_processes() -> int:
