@@ -169,7 +169,8 @@ class _EpochSetter:
         sampler, prepared = self._sampler, prepared_around(self._sampler)
         if prepared is None or epoch != sampler.epoch or skips_batches(prepared):
             sampler.set_epoch(epoch)
-        require_undivided(sampler)
+        else:
+            require_undivided(sampler)
 
 
 class _ForTrainer:

@@ -1,6 +1,5 @@
 """What a model that was trained in one run brings to the next."""
 
-import zlib
 from typing import Any
 
 from msgspec.structs import replace
@@ -16,9 +15,9 @@ def remember(model: Any, folder: RunFolder) -> None:
     """Note on a loaded model its run, and a checksum of its weights as they were loaded."""
     import torch
 
-    checksum = 0
-    for value in filter(torch.is_tensor, model.state_dict().values()):
-        checksum = zlib.crc32(value.detach().flatten().view(torch.uint8).numpy().data, checksum)
+    from workbench.models.checksum import checksum_of_tensors
+
+    checksum = checksum_of_tensors(filter(torch.is_tensor, model.state_dict().values()))
     model._workbench_source = str(folder.path), f"checksum {checksum:08x}"
 
 

@@ -63,7 +63,8 @@ def of_corpus(corpus: Corpus) -> list[Headline]:
     inputs, targets = corpus.input_lengths, corpus.target_lengths
     figures = [Headline("items", len(corpus), count)]
     if corpus.unit == "frames":
-        figures.append(Headline("speech", float(seconds_of(corpus).sum()), format_seconds))
+        durations = seconds_of(corpus)
+        figures.append(Headline("speech", float(durations.sum()), format_seconds))
     else:
         figures.append(Headline("input", float(inputs.sum()), count, "tokens"))
     for side, lengths, unit in (
@@ -74,7 +75,7 @@ def of_corpus(corpus: Corpus) -> list[Headline]:
             continue
         timed = side == "input" and unit == "frames"
         for name, pick in ("median", np.median), ("longest", np.max):
-            seconds = f", {pick(seconds_of(corpus)):,.1f} s" if timed else ""
+            seconds = f", {pick(durations):,.1f} s" if timed else ""
             figures.append(Headline(f"{name} {side}", float(pick(lengths)), count, unit + seconds))
     return figures
 

@@ -1,7 +1,6 @@
 """A transformers module as a `Model`: its inputs, its checkpoints and its export."""
 
 import contextlib
-import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from workbench.config.schema import Config
 from workbench.errors import from_extra, warn
 from workbench.loading.collate import Batch
 from workbench.models.base import Model
+from workbench.models.checksum import checksum_of_tensors
 from workbench.models.layers.basic import real_frames
 from workbench.models.pretrained.families import Family
 from workbench.models.pretrained.hub import quiet
@@ -33,10 +33,8 @@ class PretrainedModule(Model):
         adapted = config.model.lora is not None
         frozen = {name: w for name, w in weights if adapted and not w.requires_grad}
         frozen = {name: w for name, w in frozen.items() if not starts_at_random(name)}
-        self._left_out, self._checksum = set(frozen), 0
-        for name in sorted(frozen):
-            content = frozen[name].detach().flatten().view(torch.uint8).numpy()
-            self._checksum = zlib.crc32(content.data, self._checksum)
+        self._left_out = set(frozen)
+        self._checksum = checksum_of_tensors(frozen[name] for name in sorted(frozen))
 
     @property
     def net(self) -> Any:

@@ -3,7 +3,6 @@
 A variable's name would not do: the corpus may have none, and a name can come to mean another.
 """
 
-import hashlib
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from workbench.batching.strategy import Strategy
 from workbench.corpus.corpus import Corpus, model_of
 from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError
+from workbench.files import short_digest
 
 
 class Given(NamedTuple):
@@ -34,7 +34,7 @@ def label_of(given: Given) -> str:
     model = getattr(given.model, "__name__", given.model)
     counted = corpus.name, corpus.digest, corpus.widths, str(model_of(corpus))
     about = counted, model, given.cost, _beyond_the_code(given)
-    digest = hashlib.sha256(repr(about).encode()).hexdigest()[:8]
+    digest = short_digest(repr(about))[:8]
     alike = _OPENED.setdefault(digest, [])
     if given not in alike:
         alike.append(given)
