@@ -16,7 +16,17 @@ PACKAGE = Path(wb.__file__).parent
 ORDER = [
     *("messages", "errors", "files", "progress", "table", "arrays", "lazy", "units"),
     *("safe_yaml", "config"),
-    *("migrations", "storage", "features", "corpus", "costs", "batching", "toolkits", "loading"),
+    *(
+        "migrations",
+        "text",
+        "storage",
+        "features",
+        "corpus",
+        "costs",
+        "batching",
+        "toolkits",
+        "loading",
+    ),
     *("models", "scoring", "runs", "training", "evaluation", "profiling", "launching"),
     *("integrations", "views", "commands", "cli", "_public", "__main__"),
 ]

@@ -129,7 +129,6 @@ def _parser() -> argparse.ArgumentParser:
     add("--target", metavar="PATH", help="reference translations")
     add("--out", metavar="FILE", help="write id<TAB>hypothesis, a line an item, in corpus order")
     add("--mode", help="a LibriSpeech split such as test-clean, or eval_time[_encoder|_decoder]")
-    add("--checkpoint", metavar="FILE", help="or 'best' or 'average'; by default the newest")
     add("--errors", action="store_true", help="also print the worst items and commonest errors")
     add("--by", metavar="COLUMN", action="append", default=[], help="also score by it, or 'length'")
     add("--against", metavar="DIR", help="a baseline's run folder, to compare with")
@@ -137,8 +136,25 @@ def _parser() -> argparse.ArgumentParser:
     add("--normalize", choices=["basic"], help="for --against: normalise both runs' texts alike")
     add("--html", metavar="FILE", help="also write a report of the errors, with audio")
 
-    for add in (train.add_argument, evaluate.add_argument):
+    predict = command("predict", "prediction", "transcribe or translate, or write subtitles")
+    add = predict.add_argument
+    add("dir", metavar="DIR", help="the run folder")
+    add("inputs", metavar="INPUT", nargs="+", help="audio files, or sentences for a text model")
+    add("--timestamps", action="store_true", help="give start<TAB>end<TAB>text, a line a segment")
+    add("--format", choices=["txt", "srt", "vtt"], help="by default that of --out, or txt")
+    add("--out", metavar="PATH", help="a new .txt, .srt or .vtt file, or a folder for one an input")
+    add("--language", help="of the speech, for Whisper")
+
+    versus = command("versus", "evaluation", "score a fine-tuned run against its original model")
+    add = versus.add_argument
+    add("dir", metavar="DIR", help="the run folder")
+    add("--data", metavar="PATH", required=True, help="the test set")
+    add("--other", metavar="PATH", action="append", default=[], help="another corpus to score on")
+    add("--blend", metavar="SHARE", type=float, nargs="+", default=[], help="also score these")
+
+    for add in (train.add_argument, evaluate.add_argument, versus.add_argument):
         add("--nproc", metavar="N", type=int, default=1, help="ranks on this machine")
+    for add in (train.add_argument, evaluate.add_argument, predict.add_argument):
         add(
             "--pretrained",
             action="store_true",
@@ -152,7 +168,6 @@ def _parser() -> argparse.ArgumentParser:
     add = export.add_argument
     add("dir", metavar="DIR", help="the run folder")
     add("--out", metavar="DIR", required=True, help="a new folder")
-    add("--checkpoint", metavar="FILE", help="or 'best' or 'average'; by default the newest")
     add("--adapter", action="store_true", help="write a LoRA adapter alone, not merged weights")
     add("--trust-remote-code", action="store_true", help="run the code that comes with the model")
 
@@ -162,7 +177,13 @@ def _parser() -> argparse.ArgumentParser:
     add("--epochs", metavar="LIST", help="as in 76-80 or 70,75,80; by default the last keep_epochs")
     add("--exponential", action="store_true", help="0.9 of each newer epoch, not equal shares")
 
-    for add in (one.add_argument for one in (inspect, train, evaluate, export, average)):
+    for add in (one.add_argument for one in (evaluate, predict, versus, export)):
+        add("--checkpoint", metavar="FILE", help="or 'best' or 'average'; by default the newest")
+    for add in (one.add_argument for one in (evaluate, predict, export)):
+        add("--blend", metavar="SHARE", type=float, default=1, help="of the way from the original")
+    for add in (
+        x.add_argument for x in (inspect, train, evaluate, predict, versus, export, average)
+    ):
         add(
             "--set",
             metavar="KEY=VALUE",

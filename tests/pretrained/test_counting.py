@@ -45,8 +45,8 @@ def test_a_window_is_what_every_row_costs(tmp_path):
         set(plan.shapes[:, 1]) == {100} and plan.shapes[:, 0].max() == 4 and plan.min_batches() == 3
     )
     assert plan.metrics()["input_padding"] == pytest.approx(1 - corpus.input_lengths.mean() / 100)
-    # A language, a task, no timestamps, and the end.
-    assert np.array_equal(counted.target_lengths, corpus.target_lengths + 4)
+    # A language, a task, no timestamps, a space, and the end.
+    assert np.array_equal(counted.target_lengths, corpus.target_lengths + 5)
     assert wb.compare(counted, 450).loc[["FixedSize", "Bucketed"], "max_padded"].max() == 400
     assert (
         counted.select([0]).widths == counted.widths != counted.with_tokenizer(toys.Words()).widths

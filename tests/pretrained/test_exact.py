@@ -24,6 +24,7 @@ def documented_batch(name, module, processor, corpus, items):
         texts = [corpus.texts[i] for i in items]
         if name == "whisper":
             tokenizer.set_prefix_tokens(language="german", task="transcribe")
+            texts = [f" {text}" for text in texts]
         made = tokenizer([t.upper() for t in texts] if key == "input_values" else texts)
         made = tokenizer.pad(made, return_tensors="pt")
         labels = made.input_ids.masked_fill(made.attention_mask == 0, -100)

@@ -121,14 +121,14 @@ def test_a_failing_hub_is_not_taken_for_a_missing_file(tmp_path, hub, file):
     with pytest.raises(wb.WorkbenchError, match=f"cannot get {file}"):
         wb.pretrained(NAME, language="de")
     hub.failing = None
-    assert "<|de|>" in wb.pretrained(NAME, language="de").inputs.parts.generation.lang_to_id
+    assert "<|de|>" in wb.pretrained(NAME, language="de").parts.generation.lang_to_id
 
 
 def test_offline_whisper_still_needs_its_languages(tmp_path, hub, monkeypatch):
     hub.commits[FIRST] = tiny.saved("whisper", tmp_path / "first")
     wb.pretrained(NAME, language="de")
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
-    assert wb.pretrained(NAME, language="de").inputs.options["language"] == "de"
+    assert wb.pretrained(NAME, language="de").options["language"] == "de"
     next(tmp_path.glob("downloads/*/snapshots/*/generation_config.json")).unlink()
     hub.failing = "generation_config.json"
     with pytest.raises(wb.WorkbenchError, match="cannot get generation_config"):

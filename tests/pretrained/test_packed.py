@@ -262,7 +262,7 @@ def test_a_window_is_its_utterances_audio_and_transcripts_joined(gap):
             clips = [np.pad(corpus.audio(i), (160 * gap * bool(k), 0)) for k, i in enumerate(row)]
             assert sum(map(len, clips)) <= 16_000 and size <= 32
             own = processor(
-                np.concatenate(clips), text=" ".join(corpus.texts[row]), sampling_rate=16_000
+                np.concatenate(clips), text=" " + " ".join(corpus.texts[row]), sampling_rate=16_000
             )
             np.testing.assert_allclose(x.T, own["input_features"][0], atol=1e-5)
             assert y[:size].tolist() == own["labels"][1:]
@@ -275,14 +275,17 @@ def test_a_language_without_spaces_is_joined_without():
     model, corpus = whisper(language="zh")
     loader = wb.Loader(corpus, wb.Packed(100))
     for b, batch in enumerate(loader):
-        assert model.inputs.target.decode(batch.targets[0]) == "".join(corpus.texts[loader.plan[b]])
+        assert model.target.decode(batch.targets[0]) == "".join(corpus.texts[loader.plan[b]])
 
 
 def test_a_window_never_joins_languages_or_tasks_and_may_keep_to_a_speaker():
     i = np.arange(120)
-    corpus = tiny.speech(120).with_columns(language=i % 2, task=i // 60, speaker=i % 3)
-    with pytest.warns(wb.WorkbenchWarning, match="2 values of (language|task).*for all"):
-        corpus = corpus.for_model(whisper()[0])
+    corpus = tiny.speech(120).with_columns(
+        language=np.array(["de", "zh"])[i % 2],
+        task=np.array(["asr", "ast"])[i // 60],
+        speaker=i % 3,
+    )
+    corpus = corpus.for_model(tiny.opened("whisper", {"language": None})[0])
     for within, alike in (None, ["language", "task"]), ("speaker", corpus.columns):
         plan = wb.plan(corpus, wb.Packed(100, 3, within=within))
         rows = [row for b in range(len(plan)) for row in plan.rows(b)]
@@ -291,10 +294,15 @@ def test_a_window_never_joins_languages_or_tasks_and_may_keep_to_a_speaker():
         assert any(len(set(i[row] % 3)) > 1 for row in rows) == (within is None)
 
 
-def test_an_empty_transcript_adds_no_space():
-    target = whisper()[0].inputs.target
-    labels = [target.encode_array(text) for text in ("", "red", "", "blue")]
-    assert target.joined(labels, " ") == target.encode("red blue")
+def test_any_other_model_with_a_window_joins_its_transcripts_as_one_text():
+    ids = {"pad_token_id": 1, "eos_token_id": 2, "decoder_start_token_id": 0}
+    module, processor = tiny.built("whisper", **ids)
+    model = wb.pretrained(module, processor=processor.feature_extractor, tokenizer=tiny.words())
+    texts = ["" if i == 2 else text for i, text in enumerate(toys.Tones(12).texts)]
+    corpus = wb.Corpus.from_source(toys.Tones(12), texts=texts).for_model(model)
+    for batch in wb.Loader(corpus, wb.Packed(100)):
+        joined = " ".join(corpus.texts[batch.indices])
+        assert batch.targets[0].tolist() == tiny.words()(joined).input_ids
 
 
 def test_a_row_cannot_outlast_the_window():

@@ -84,7 +84,7 @@ def test_exports_load_and_answer_alike_without_the_workbench(tmp_path):
         train(model, corpus, run := tmp_path / f"{name}-run")
         wb.Run(run).export(tmp_path / name)
         again = wb.pretrained(tmp_path / name)
-        assert again.inputs.options == model.inputs.options
+        assert again.options == model.options
         after = wb.evaluate(run, corpus)
         assert wb.evaluate(again, corpus).scores == pytest.approx(after.scores)
         expected[name] = after.hypotheses[0]

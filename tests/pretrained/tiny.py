@@ -76,28 +76,32 @@ def ctc(kind=hf.Wav2Vec2ForCTC, masked=False, **changes):
     return kind(kind.config_class(**sizes | changes)), hf.Wav2Vec2Processor(extractor, tokenizer)
 
 
-def whisper(**changes):
-    """Its window is a second."""
-    marks = ["startoftranscript", "en", "zh", "de", "translate", "transcribe", "notimestamps"]
+def whisper(seconds=1, whole=False, languages=("en", "zh", "de"), **changes):
+    """Its window is so many seconds. With `whole`, it has every kind of token, timestamps too."""
+    marks = ["startoftranscript", *(languages or ["en"]), "translate", "transcribe"]
+    marks += [*["startoflm", "startofprev", "nospeech"] * whole, "notimestamps"]
     tokenizer = hf.WhisperTokenizer(**of_bytes(), pad_token="<|endoftext|>")
     tokenizer.add_special_tokens({"extra_special_tokens": [f"<|{mark}|>" for mark in marks]})
     tokenizer.set_prefix_tokens()
-    start, en, zh, de, translate, transcribe, no_times = range(257, 264)
-    ids = {"decoder_start_token_id": start} | {f"{k}_token_id": 256 for k in ("pad", "bos", "eos")}
-    sizes = {"vocab_size": 264, "num_mel_bins": 8, "max_source_positions": 50}
-    sizes |= {"max_target_positions": 32, "begin_suppress_tokens": None}
-    model = hf.WhisperForConditionalGeneration(
-        hf.WhisperConfig(**TWO_PARTS | ids | sizes | changes)
-    )
+    id_of = {mark: 257 + place for place, mark in enumerate(marks)}
+    ids = {"decoder_start_token_id": 257} | {f"{k}_token_id": 256 for k in ("pad", "bos", "eos")}
+    sizes = {"vocab_size": len(tokenizer) + whole * (50 * seconds + 1), "num_mel_bins": 8}
+    sizes |= {"max_source_positions": 50 * seconds, "max_target_positions": 32 * seconds}
+    sizes |= {"begin_suppress_tokens": None} | changes
+    model = hf.WhisperForConditionalGeneration(hf.WhisperConfig(**TWO_PARTS | ids | sizes))
+    more = {"is_multilingual": bool(languages), "max_length": sizes["max_target_positions"]}
+    if languages:
+        more["lang_to_id"] = {f"<|{code}|>": id_of[code] for code in languages}
+        more["task_to_id"] = {task: id_of[task] for task in ("translate", "transcribe")}
+    if whole:
+        unwritten = tokenizer('"([#', add_special_tokens=False).input_ids
+        more["suppress_tokens"] = [*unwritten, id_of["transcribe"], id_of["nospeech"]]
+        more |= {"begin_suppress_tokens": [220, 256], "max_initial_timestamp_index": 50}
     model.generation_config = hf.GenerationConfig(
-        **ids,
-        is_multilingual=True,
-        lang_to_id={"<|en|>": en, "<|zh|>": zh, "<|de|>": de},
-        task_to_id={"translate": translate, "transcribe": transcribe},
-        no_timestamps_token_id=no_times,
-        max_length=32,
+        **ids, **more, no_timestamps_token_id=id_of["notimestamps"]
     )
-    return model, hf.WhisperProcessor(hf.WhisperFeatureExtractor(8, chunk_length=1), tokenizer)
+    extractor = hf.WhisperFeatureExtractor(sizes["num_mel_bins"], chunk_length=seconds)
+    return model, hf.WhisperProcessor(extractor, tokenizer)
 
 
 def t5(**changes):

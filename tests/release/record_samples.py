@@ -69,6 +69,14 @@ def write_runs(root):
     launch("mixture", SPEECH | {"data": data, "valid": valid, "batching": {"budget": 160}})
 
 
+def write_whisper(root):
+    """It stops within its second epoch."""
+    model = wb.pretrained(tiny.saved("whisper", root / "base", seconds=2, whole=True))
+    keys = {"log_every": 1, "threads": 1, "epochs": 3, "keep_checkpoints": 2}
+    options = {"train": samples.spoken(), "strategy": wb.Packed(200), "set": keys}
+    wb.launch(model, out=root / "run", max_steps=samples.WHISPER_STOPPED, **options).wait()
+
+
 def write_tokenizers(root):
     folder = root / "tokenizers"
     tokens = ["nothing", "other", "start", "end", *toys.WORDS]
@@ -101,6 +109,7 @@ def main(scratch):
     root = scratch / "made"
     write_data(root)
     write_runs(root)
+    write_whisper(root / "whisper")
     write_tokenizers(root)
     write_trainer(root)
     cache = wb.cache_features(pins.stored_corpus("audio/list.jsonl").with_filterbank(8), "cache")

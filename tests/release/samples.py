@@ -15,7 +15,7 @@ FOLDER = pins.HERE / "stored-43eb78c"
 PLACE = "/SAMPLES"
 TEXT_FILES = (".json", ".jsonl", ".log", ".scp")
 #: The runs were stopped after the first of these updates, and are resumed up to the second.
-STOPPED, RESUMED = 3, 6
+STOPPED, RESUMED, WHISPER_STOPPED = 3, 6, 9
 
 #: For each run, the user's model that it trained, if any.
 RUNS = {
@@ -62,6 +62,13 @@ def resumed(root, name):
     out = root / f"run-{name}"
     toys.train(out / "config.json", out, {"max_steps": RESUMED}, model=RUNS[name])
     return wb.Run(out).metrics()["loss"].dropna().tolist()
+
+
+def spoken():
+    """German in capitals, with quotes, and with one transcript missing."""
+    tones = toys.Tones(24)
+    texts = ["", *(f'"{text.upper()}"' for text in tones.texts[1:])]
+    return wb.Corpus.from_source(tones, texts=texts).with_columns(language=["German"] * 24)
 
 
 def tokenized(path):

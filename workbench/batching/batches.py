@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from workbench.arrays import Ints
+from workbench.batching.timeline import Timeline
 from workbench.corpus.widths import Window
 
 
@@ -33,6 +34,8 @@ class Items:
     least: tuple[int, int] = (0, 0)
     window: Window | None = None
     groups: Ints | None = None
+    #: Where rows are stretches of recordings.
+    timeline: Timeline | None = None
 
     def __len__(self) -> int:
         return len(self.input_lengths)
@@ -42,7 +45,8 @@ class Items:
         columns: dict[str, Any] = {
             name: value[indices] for name, value in values.items() if isinstance(value, np.ndarray)
         }
-        return dataclasses.replace(self, **columns)
+        timeline = self.timeline and self.timeline.take(indices)
+        return dataclasses.replace(self, timeline=timeline, **columns)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -80,17 +80,20 @@ def split_some(
 ) -> Batches:
     """Gain `missing` batches from the first `among` candidates, or more if they are too small."""
     candidates = np.argsort(-batches.sizes, stable=True) if candidates is None else candidates
-    candidates = candidates[batches.sizes[candidates] > 1]
-    enough = np.searchsorted(np.cumsum(batches.sizes[candidates] - 1), missing) + 1
+    sizes = batches.sizes
+    if items.timeline:  # items that overlap in time stay together
+        sizes = sizes - batches.sums(items.timeline.overlaps.astype(np.int64))
+    candidates = candidates[sizes[candidates] > 1]
+    enough = np.searchsorted(np.cumsum(sizes[candidates] - 1), missing) + 1
     parts = dict.fromkeys(candidates[: max(among or missing, int(enough))].tolist(), 1)
-    largest = [(-float(batches.sizes[b]), b) for b in parts]
+    largest = [(-float(sizes[b]), b) for b in parts]
     heapq.heapify(largest)
     while missing and largest:
         _, b = heapq.heappop(largest)
         parts[b] += 1
         missing -= 1
-        if parts[b] < batches.sizes[b]:
-            heapq.heappush(largest, (-batches.sizes[b] / parts[b], b))
+        if parts[b] < sizes[b]:
+            heapq.heappush(largest, (-sizes[b] / parts[b], b))
     return _split(batches, items, strategy, parts)
 
 

@@ -1,6 +1,7 @@
 """Several items end to end in each row: little padding, and no sorting."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
@@ -14,9 +15,12 @@ from workbench.batching.batches import Batches, Items, runs
 from workbench.batching.binpacking import fill_rows
 from workbench.batching.dealing import even_shares
 from workbench.batching.sorting import EpochRng, round_up, sort_keys
-from workbench.batching.strategy import MODEL_LIMIT, Strategy, default_cost, items_of
-from workbench.corpus.corpus import Corpus
+from workbench.batching.strategy import MODEL_LIMIT, OVERLAP, Strategy, default_cost, items_of
+from workbench.batching.timeline import Timeline, timeline_of
+from workbench.batching.windows import cut_stretches, fill_windows
+from workbench.corpus.corpus import Corpus, is_weighted
 from workbench.errors import WorkbenchError, require_int, suggest
+from workbench.features.fbank import HOP
 
 #: A window has one prompt, so its items have to agree in these columns.
 _IN_THE_PROMPT = ("language", "task")
@@ -48,6 +52,9 @@ class Packed(Strategy):
         gap: frames or tokens of padding between two inputs. In Whisper's window, silence.
         align: start each input at a multiple of this, such as LFR's n times a model's subsampling.
         within: a column, such as "speaker", in which all items of a row agree.
+        consecutive: for Whisper, make each row a stretch of one recording, with its real pauses.
+        max_pause: the longest such pause, in frames. A longer one may hide speech that the corpus
+            does not list, so it ends the row.
     """
 
     row_length: int
@@ -57,6 +64,8 @@ class Packed(Strategy):
     gap: int = 0
     align: int = 1
     within: str | None = None
+    consecutive: bool = False
+    max_pause: int = 200
 
     packs = True
 
@@ -65,6 +74,11 @@ class Packed(Strategy):
         self._require_ints("row_length", "rows", "align")
         self._require_ints("target_length", optional=True)
         self._set(gap=require_int("gap", self.gap, 0))
+        self._set(max_pause=require_int("max_pause", self.max_pause, 0))
+        if not isinstance(self.consecutive, bool):
+            raise WorkbenchError(f"consecutive must be True or False, got {self.consecutive!r}")
+        if self.consecutive and self.gap:
+            raise WorkbenchError("consecutive rows keep their real pauses; leave gap out")
         for width, name in zip(self.pad_to or (), ("row_length", "target_length"), strict=False):
             if width and width > (getattr(self, name) or width):
                 raise WorkbenchError(
@@ -81,6 +95,22 @@ class Packed(Strategy):
     def spacing(self) -> tuple[int, int]:
         return round_up(self.gap, self.align), self.align
 
+    @property
+    def row_caps(self) -> tuple[int, int | None]:
+        t, u = self.pad_to or (None, None)
+        return t or self.row_length, u or self.target_length
+
+    def timeline(self, corpus: Corpus) -> Timeline | None:
+        if not self.consecutive:
+            return None
+        line = timeline_of(corpus, self._groups(corpus), self.max_pause)
+        if is_weighted(corpus) and line.overlaps.any():
+            raise WorkbenchError(
+                f"{corpus.name} has segments that overlap in time, which its weights would draw "
+                "apart; mix it without weights, or leave consecutive out"
+            )
+        return line
+
     def for_stride(self, stride: int) -> "Packed":
         return dataclasses.replace(self, align=math.lcm(self.align, stride))
 
@@ -96,7 +126,9 @@ class Packed(Strategy):
             raise WorkbenchError("target_length needs target lengths, and this corpus has none")
         items = items_of(corpus, bare, stretch)
         widths = items.input_widths
-        if window:  # a clip that fills the window is alone in it
+        if line := self.timeline(corpus):
+            widths = -(-(line.turn_stops - line.turn_starts) // HOP)
+        elif window:  # a clip that fills the window is alone in it
             widths = np.minimum(widths + window.overhang, np.maximum(widths, self.row_length))
         least = np.maximum(fixed, [width or 0 for width in self.pad_to or (0, 0)]).tolist()
         return dataclasses.replace(
@@ -105,6 +137,7 @@ class Packed(Strategy):
             least=(least[0], least[1]),
             window=window,
             groups=self._groups(corpus),
+            timeline=line,
         )
 
     def _groups(self, corpus: Corpus) -> Ints | None:
@@ -123,16 +156,21 @@ class Packed(Strategy):
         return groups
 
     def _sides(self, items: Items) -> tuple[_Side, _Side]:
-        fixed, window = self.pad_to or (None, None), items.window
-        caps = self.target_length, fixed[1], window and window.most_tokens
+        window = items.window
+        caps = self.row_caps[1], window and window.most_tokens
         most = min(filter(None, caps), default=None) if items.has_targets else None
         joint = window.joint if window and items.has_targets else 0
         return (
-            _Side(items.input_widths, self.spacing[0], min(self.row_length, fixed[0] or 2**62)),
+            _Side(items.input_widths, self.spacing[0], self.row_caps[0]),
             _Side(items.target_widths, joint, most),
         )
 
     def misfits(self, items: Items) -> Iterator[tuple[str, NDArray[Any], float]]:
+        if line := items.timeline:  # a turn fits as a whole, or not at all
+            yield OVERLAP, line.interrupted, 0
+            joint = self._sides(items)[1].joint
+            tokens = np.bincount(line.turns, items.target_widths + joint)[line.turns] - joint
+            items = dataclasses.replace(items, target_widths=tokens.astype(np.int64))
         yield from super().misfits(items)
         yield "row_length", items.input_widths, self.row_length
         if self.target_length:
@@ -158,12 +196,15 @@ class Packed(Strategy):
         assert inputs.cap is not None
         t, u = ((side.widths + side.joint).clip(0) if side.joint else side.widths for side in sides)
         rooms = inputs.cap + inputs.joint, targets.cap and targets.cap + targets.joint
+        if items.timeline:
+            return cut_stretches(items.timeline, u, *rooms, rng)
+        fill = fill_windows if items.window and mixed else functools.partial(fill_rows, mixed=mixed)
         if items.groups is None:
-            members, sizes = fill_rows(t, u, *rooms, rng, mixed=mixed)
+            members, sizes = fill(t, u, *rooms, rng)
         else:
             order = np.argsort(items.groups, stable=True)
             groups = np.split(order, np.flatnonzero(np.diff(items.groups[order])) + 1)
-            filled = [fill_rows(t[own], u[own], *rooms, rng, mixed=mixed) for own in groups]
+            filled = [fill(t[own], u[own], *rooms, rng) for own in groups]
             members = np.concatenate([own[at] for own, (at, _) in zip(groups, filled, strict=True)])
             sizes = np.concatenate([counts for _, counts in filled])
         if items.window:  # the model hears their order, and must not learn that the longest leads
@@ -187,8 +228,14 @@ class Packed(Strategy):
         firsts = np.flatnonzero(heads)
         joints, first_rows = np.diff(firsts, append=len(order)) - 1, np.searchsorted(firsts, starts)
         columns = [np.diff(first_rows, append=len(firsts))]
-        for side, least in zip(self._sides(items), items.least, strict=True):
-            widths = np.add.reduceat(side.widths[order], firsts) + side.joint * joints
+        sides = self._sides(items)
+        t, u = (np.add.reduceat(x.widths[order], firsts) + x.joint * joints for x in sides)
+        if line := items.timeline:
+            samples = line.turn_stops[order[firsts + joints]] - line.turn_starts[order[firsts]]
+            t = -(-samples // HOP)
+            if items.window and items.has_targets:
+                u = (u + items.window.context).clip(max=sides[1].cap)
+        for widths, least in zip((t, u), items.least, strict=True):
             columns.append(np.maximum.reduceat(widths, first_rows).clip(least))
         return np.column_stack(columns)
 
@@ -196,6 +243,8 @@ class Packed(Strategy):
         """Where the inputs or targets of these items begin and end, given their rising rows."""
         side, firsts = self._sides(items)[target], np.searchsorted(row, row)
         before = np.cumsum(slots := side.widths + side.joint) - slots
+        if items.timeline and not target:
+            before = items.timeline.starts // HOP
         start = before - before[firsts]
         stop = start + (items.target_lengths if target else items.input_lengths)
         stop += items.added[target]
@@ -211,7 +260,8 @@ class Packed(Strategy):
         self, batches: Batches, items: Items, world: int, tail: str, rng: EpochRng | None
     ) -> Batches:
         short = len(batches) < _FEW_STEPS * world
-        if tail == "split" and rng and not items.window and world > 1 and short:
+        is_exact = not (items.window or self.consecutive)
+        if tail == "split" and rng and is_exact and world > 1 and short:
             batches = self._even_last_step(batches, items, world, rng)
         return super().deal(batches, items, world, tail, rng)
 
@@ -252,10 +302,13 @@ class Packed(Strategy):
         if len(firsts := np.flatnonzero(heads)) >= parts:
             cuts = firsts[share * len(firsts) // parts]
         else:
-            widths = items.input_widths[members]
+            places = np.arange(len(members))
+            if items.timeline:
+                places = places[~items.timeline.overlaps[members]]
+            widths = items.input_widths[members[places]]
             middles = np.cumsum(widths) - widths / 2
             cuts = np.searchsorted(middles, share * widths.sum() / parts) - share
-            cuts = np.maximum.accumulate(cuts.clip(0, len(members) - parts)) + share
+            cuts = places[np.maximum.accumulate(cuts.clip(0, len(places) - parts)) + share]
             heads[cuts] = True
         return start + cuts, self.shapes_of(items, members, heads, cuts)
 

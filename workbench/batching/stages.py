@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from workbench.arrays import Ints
 from workbench.batching.batches import Batches, Items
 from workbench.batching.sorting import EpochRng
-from workbench.batching.strategy import MODEL_LIMIT, Rule, Strategy
+from workbench.batching.strategy import MODEL_LIMIT, OVERLAP, Rule, Strategy
 from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, plural, some
 
@@ -38,6 +38,8 @@ def draw(corpus: Corpus, strategy: Strategy, items: Items, seed: int, epoch: int
     for name, needs, limit in (*fixed, *strategy.misfits(items)):
         over = needs > limit if kept is None else (needs > limit) & kept
         if strategy.oversize == "error" and over.any():
+            if items.timeline and (name == OVERLAP or items.timeline.overlaps[over].any()):
+                raise _overlap_error(corpus, name, np.flatnonzero(over))
             raise _oversize_error(corpus, name, needs, limit, np.flatnonzero(over))
         oversize |= over
     if kept is None and not oversize.any():
@@ -123,6 +125,17 @@ def _in_rounds(
     )
     rest = np.repeat(np.arange(len(items)), lost)
     return batches.join(_formed(rule, items, rest, EpochRng(seed, epoch)))
+
+
+def _overlap_error(corpus: Corpus, name: str, over: Ints) -> WorkbenchError:
+    problem = "overlap each other in time, for longer than one row holds"
+    if name == OVERLAP:
+        problem = "overlap speech that was left out, or that has to be in other rows"
+    return WorkbenchError(
+        f"{plural(len(over), 'item')} {problem}: {some(corpus.ids[over[:5]].tolist(), len(over))}. "
+        'A row of them would hold speech without its transcript; pass oversize="skip" to leave '
+        'them out, or oversize="alone" to train on each as the clip that it is'
+    )
 
 
 def _oversize_error(

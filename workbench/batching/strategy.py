@@ -14,6 +14,7 @@ from workbench.arrays import Ints, Reals
 from workbench.batching import dealing
 from workbench.batching.batches import Batches, Items
 from workbench.batching.sorting import EpochRng, round_up
+from workbench.batching.timeline import Timeline
 from workbench.corpus.corpus import Corpus
 from workbench.corpus.widths import Widths
 from workbench.errors import WorkbenchError, require_choice, require_int
@@ -24,6 +25,8 @@ Rule = Callable[[Items, EpochRng], Batches]
 ATTENTION_LENGTH = 1500
 #: Among the names of `misfits`, a limit that no argument raises.
 MODEL_LIMIT = "the model's limit"
+#: And one that stands for any overlap with speech that a row cannot have the transcript of.
+OVERLAP = "overlap"
 
 
 def default_cost(n: Any, t: Any, u: Any = None) -> Any:
@@ -121,6 +124,15 @@ class Strategy(ABC):
     def spacing(self) -> tuple[int, int]:
         """The gap between the inputs of one row, and the multiple that each starts at."""
         return 0, 1
+
+    @property
+    def row_caps(self) -> tuple[int | None, int | None]:
+        """The most input and the most target tokens in one row, as far as it limits them."""
+        return self.pad_to or (None, None)
+
+    def timeline(self, corpus: Corpus) -> Timeline | None:
+        """Where the items lie in their recordings, if its rows are stretches of those."""
+        return None
 
     @property
     def input_cap(self) -> int | None:

@@ -1,4 +1,4 @@
-"""The evaluate command, and what the train command shares with it."""
+"""The evaluate and versus commands, and what others share with them."""
 
 import dataclasses
 import sys
@@ -13,6 +13,7 @@ from workbench.errors import WorkbenchError, require_int
 from workbench.evaluation.job import EvalJob, prepare_evaluation
 from workbench.launching.evaluate import require_writable, run_evaluation, write_hypotheses
 from workbench.launching.torchrun import join_torchrun, under_torchrun
+from workbench.launching.versus import versus_original
 from workbench.scoring.evaluation import Evaluation, items_of
 from workbench.scoring.items import require_column
 
@@ -37,7 +38,12 @@ def evaluate(given: Namespace) -> int:
     if given.against:  # it decodes as its own config says, but reads the same items
         reading = {k: v for k, v in overrides.items() if k.startswith(("test.", "valid."))}
         baseline = job(given.against, None, reading)
-    results = scored(given, lambda: job(named(given, given.dir), given.checkpoint, overrides))
+
+    def own_job() -> EvalJob:
+        made = job(named(given, given.dir), given.checkpoint, overrides)
+        return dataclasses.replace(made, blend=given.blend)
+
+    results = scored(given, own_job)
     if given.out and results:
         write_hypotheses(results, given.out)
     for result in results:
@@ -61,6 +67,15 @@ def evaluate(given: Namespace) -> int:
         write_evaluation_report(given.html, results, given.by, comparisons)
         print(f"\nWrote {given.html}")
     return 0
+
+
+def versus(given: Namespace) -> None:
+    others = {Path(path).name: path for path in given.other}
+    if len(others) < len(given.other) or others.keys() & {"clips", "joined"}:
+        others = {str(Path(path).absolute()): path for path in given.other}
+    options = given.blend, given.nproc, given.checkpoint, overrides_of(given)
+    table = versus_original(given.dir, given.data, others, *options).reset_index()
+    print(printable(table.to_string(index=False, float_format="{:.2f}".format)))
 
 
 def scored(given: Namespace, job: Callable[[], EvalJob]) -> list[Evaluation]:

@@ -16,7 +16,7 @@ from workbench.commands.terminal import printable
 from workbench.config.load import load_config, parse_overrides, preset_names
 from workbench.config.schema import PRETRAINED_OPTIONS, Config, Model
 from workbench.corpus.check import find_problems, problem_table
-from workbench.corpus.corpus import Corpus, model_of
+from workbench.corpus.corpus import Corpus, model_of, notes_of
 from workbench.corpus.read import read
 from workbench.corpus.summary import parts_of
 from workbench.errors import WorkbenchError, plural, require_int, some
@@ -173,7 +173,7 @@ def _as_data(
             "frame_shift": corpus.frame_shift if corpus.unit == "frames" else None,
             "parts": [part._asdict() for part in parts_of(corpus)[1:]],
             "counted_for": str(inputs) if (inputs := model_of(corpus)) else None,
-            "notes": [_worded(note) for note in corpus.notes],
+            "notes": [_worded(note) for note in notes_of(corpus)],
         },
         "problems": json.loads(problems.to_json(orient="records")),
         "strategies": json.loads(table.to_json(orient="index")),

@@ -94,4 +94,4 @@ def export(given: Namespace) -> None:
     if given.trust_remote_code:
         overrides["model.trust_remote_code"] = True
     options = {"checkpoint": given.checkpoint, "merge": not given.adapter, "set": overrides}
-    print(f"wrote {Run(given.dir).export(given.out, **options)}")
+    print(f"wrote {Run(given.dir).export(given.out, blend=given.blend, **options)}")

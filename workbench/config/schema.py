@@ -97,6 +97,10 @@ class Model(Section, frozen=True):
     source_language: str | None = None
     task: str | None = None
     prefix: str | None = None
+    timestamps: Share | None = None
+    previous_text: Share | None = None
+    case: Literal["keep", "lower"] | None = None
+    empty_transcripts: Literal["silence", "skip"] | None = None
     freeze: tuple[str, ...] = ()
     lora: dict[str, Any] | None = None
     gradient_checkpointing: bool = False
@@ -114,6 +118,7 @@ class Model(Section, frozen=True):
 
 PRETRAINED_OPTIONS = (
     *("revision", "language", "source_language", "task", "prefix", "freeze", "lora"),
+    *("timestamps", "previous_text", "case", "empty_transcripts"),
     *("gradient_checkpointing", "trust_remote_code"),
 )
 

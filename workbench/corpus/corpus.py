@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import itertools
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from workbench.arrays import Floats, Ints, Ragged, Reals, Strings, groups, strings
 from workbench.corpus.columns import Columns
-from workbench.corpus.counting import ModelInputs, inputs_of
+from workbench.corpus.counting import Template, template_of
 from workbench.corpus.durations import Timing, timing_of
 from workbench.corpus.held_inputs import held_clips, held_filterbanks, held_matrices
 from workbench.corpus.holding_out import held_out_items
@@ -33,9 +33,9 @@ from workbench.corpus.tokenizer import Tokenizer, pair_of
 from workbench.corpus.tolerance import Tolerance
 from workbench.corpus.widths import SPEECH_WIDTHS, TEXT_WIDTHS, Widths
 from workbench.errors import WorkbenchError, require_between, require_choice, require_int, warn
-from workbench.features.fbank import Filterbank
+from workbench.features.fbank import Filterbank, most_samples
 from workbench.files import PathLike
-from workbench.lazy import AnyStrings, DecodedOnUse, as_array, in_chunks, picked
+from workbench.lazy import AnyStrings, DecodedOnUse, Picked, as_array, in_chunks, picked
 from workbench.messages import Message
 from workbench.storage.kaldi_fast import UnreadMatrix, loaded
 from workbench.storage.shards import unpack_all
@@ -96,7 +96,9 @@ class Corpus:
     _placeholders: Ints | None = None
     _faults: Faults | None = None
     _widths: Widths | None = None
-    _model: ModelInputs | None = None
+    _model: Template | None = None
+    # What that model does to its texts, for its summary.
+    _model_notes: tuple[str, ...] = ()
     _mixture: Mixture | None = None
 
     def __post_init__(self) -> None:
@@ -317,7 +319,10 @@ class Corpus:
                     f"got shape {values.shape}"
                 )
             arrays[name] = values if values.dtype.kind in "biuf" else strings(values)
-        return changed(self, columns=self.columns.updated(arrays))
+        new = changed(self, columns=self.columns.updated(arrays))
+        if self._model and self._model.reads_columns:
+            new = self._model.count(with_model(new, None))
+        return new
 
     def with_tokenizer(self, tokenizer: Tokenizers) -> "Corpus":
         """The same items, with lengths that count this tokenizer's tokens."""
@@ -343,10 +348,9 @@ class Corpus:
         Lengths count its tokens, with its prompt, prefix and special ones. Speech stays in frames
         of 10 ms, and is planned at the model's fixed window where it has one.
         """
-        inputs = inputs_of(model)
-        counted: Corpus = inputs.count(self)
+        counted: Corpus = template_of(model).count(self)
         if counted is not self:
-            inputs.warn_of_long_items(counted)
+            model.warn_of(counted)
         return counted
 
     def with_filterbank(self, bands: int = 80, kind: Any = "kaldi") -> "Corpus":
@@ -594,14 +598,46 @@ def as_written(corpus: Corpus, tokenizer: Tokenizer) -> Corpus:
     )
 
 
-def model_of(corpus: Corpus) -> ModelInputs | None:
+def model_of(corpus: Corpus) -> Template | None:
     """What `for_model` counted it for."""
     return corpus._model
 
 
-def with_model(corpus: Corpus, model: ModelInputs | None) -> Corpus:
-    widths = model.collator.widths if model else None
-    return changed(corpus, _model=model, _widths=widths)
+def with_model(corpus: Corpus, model: Template | None, notes: Iterable[str] = ()) -> Corpus:
+    widths = model.collator().widths if model else None
+    return changed(corpus, _model=model, _widths=widths, _model_notes=tuple(notes))
+
+
+def notes_of(corpus: Corpus) -> tuple[str, ...]:
+    """What was assumed while reading it, and then what its model does to it."""
+    return *corpus.notes, *corpus._model_notes
+
+
+def with_codes(corpus: Corpus, **columns: Picked) -> Corpus:
+    return changed(corpus, columns=corpus.columns.updated(columns))
+
+
+def intervals_of(corpus: Corpus) -> Iterator[tuple[int, tuple[Hashable, int, int]]]:
+    """Each item that is part of a recording, with its `Interval`; and as −1, each one left out."""
+    if (source := corpus._source) is None:
+        return
+    rows, lengths = corpus._row_numbers, corpus.input_lengths
+    left_out = np.setdiff1d(np.arange(len(source)), rows).tolist()
+    for item, row in itertools.chain(enumerate(rows.tolist()), ((-1, row) for row in left_out)):
+        if interval := source._interval(row):
+            recording, start, stop = interval
+            if stop is None:
+                stop = 2**62 if item < 0 else start + most_samples(lengths.item(item))
+            yield item, (recording, start, stop)
+
+
+def read_around(corpus: Corpus, item: int, start: int, stop: int) -> Floats:
+    """These samples of the recording that the item is part of."""
+    assert corpus._source is not None
+    try:
+        return corpus._source._read_around(corpus._row(item), start, stop)
+    except WorkbenchError as error:
+        raise WorkbenchError(f"item {corpus.ids[item]} of {corpus.name}: ", error) from error
 
 
 def with_sentences(corpus: Corpus, sentences: Strings, texts: Strings | None, name: str) -> Corpus:
@@ -620,7 +656,7 @@ def with_sentences(corpus: Corpus, sentences: Strings, texts: Strings | None, na
 def counted_for(corpus: Corpus, model: Any) -> Corpus:
     """For the functions that take a corpus and, optionally, a model."""
     require_corpus(corpus)
-    return corpus if model is None else inputs_of(model).count(corpus)
+    return corpus if model is None else template_of(model).count(corpus)
 
 
 def require_corpus(corpus: object) -> None:

@@ -17,7 +17,7 @@ from workbench.corpus.lengths import word_counts
 from workbench.corpus.manifests.builder import alerted, noted
 from workbench.corpus.mixture import Mixture
 from workbench.corpus.origin import Origin
-from workbench.corpus.sources import Kind, Source, Whereabouts, read_checked
+from workbench.corpus.sources import Interval, Kind, Source, Whereabouts, read_checked
 from workbench.errors import WorkbenchError, plural, some, warn
 from workbench.features.fbank import Filterbank
 from workbench.lazy import AnyStrings, Chained, Numbered, Picked, in_chunks
@@ -26,6 +26,7 @@ from workbench.storage.checksums import Checksums
 from workbench.storage.shards import Shard
 
 _MOST_NOTES = 12
+_COUNTED_AGAIN = "its parts differ in their tokenizers"
 
 
 def mix(
@@ -70,19 +71,26 @@ def mix(
     mixture = Mixture(names, members, timings=tuple(map(_timing, parts))).weighted(
         weights, temperature
     )
+    first, *others = models = [part._model for part in parts]
+    shared = first.shared_with(others) if first and len({*map(id, models)}) > 1 else None
     whole = _joined(parts, names, " + ".join(names))
     if bare := _without_targets(parts, names):
         warn(
             f"{some(bare)} came without targets, so the mixture has none, and cannot be trained on"
         )
-    notes = [Message(f"{name}: ", note) for name in names for note in corpora[name].notes]
-    return changed(
+    notes: list[str] = [
+        Message(f"{name}: ", note) for name in names for note in corpora[name].notes
+    ]
+    notes += (note for note in whole.notes if not (shared and note.startswith(_COUNTED_AGAIN)))
+    mixed = changed(
         whole,
-        notes=(*notes, *whole.notes),
+        notes=tuple(notes),
         columns=whole.columns.updated({"corpus": Picked(strings(names), members)}),
         _ids=_ids(parts, names),
         _mixture=mixture,
     )
+    counted: Corpus = shared.count(mixed) if shared else mixed
+    return counted
 
 
 def join_shards(parts: Sequence[Corpus], name: str) -> Corpus:
@@ -255,6 +263,7 @@ def _targets(
                 fields[side] = Ragged.joined(ids, counts)
         if encoded and len({*map(_counting, parts)}) == 1:
             fields |= {k: getattr(first, k) for k in ("_tokenizers", "_model", "_widths")}
+            fields["_model_notes"] = tuple({note: None for x in parts for note in x._model_notes})
         if first._given_ids:
             fields |= {"_given_ids": True, "target_unit": "tokens"}
         return fields
@@ -263,7 +272,7 @@ def _targets(
         fields["input_lengths"] = _counted([part.sentences for part in parts], words=True)
     fields["target_unit"] = unit = "words" if text else "characters"
     fields["target_lengths"] = _counted(texts, words=text) if "texts" in fields else None
-    notes.append(f"its parts differ in their tokenizers, so lengths count {unit} again")
+    notes.append(f"{_COUNTED_AGAIN}, so lengths count {unit} again")
     return fields
 
 
@@ -334,6 +343,15 @@ class Joined(Source):
     def _address(self, row: int) -> Hashable:
         part, own = self._holder(row)
         return id(part), part._address(own)
+
+    def _interval(self, row: int) -> Interval | None:
+        part, own = self._holder(row)
+        interval = part._interval(own)
+        return interval and interval._replace(recording=(row - own, interval.recording))
+
+    def _read_around(self, row: int, start: int, stop: int) -> Floats:
+        part, own = self._holder(row)
+        return part._read_around(own, start, stop)
 
     def _checksum(self, row: int, checksums: Checksums) -> str:
         part, own = self._holder(row)

@@ -1,13 +1,13 @@
 """What checking and training need to know of a corpus's token ids."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
 from workbench.arrays import Ints, Ragged
-from workbench.corpus.corpus import Corpus
+from workbench.corpus.corpus import Corpus, changed
 from workbench.corpus.counting import TOO_SHORT, Finding
 from workbench.corpus.tokenizer import Tokenizer
 
@@ -27,6 +27,24 @@ def counted_by(corpus: Corpus) -> tuple[Tokenizer, Tokenizer] | None:
 def is_encoded_by(corpus: Corpus, source: Tokenizer, target: Tokenizer) -> bool:
     """Whether it holds the labels of these very tokenizers already."""
     return corpus._target_ids is not None and corpus._tokenizers == (source, target)
+
+
+def with_labels(
+    corpus: Corpus, tokenizer: Tokenizer, encode: Callable[[Ints], Iterable[list[int]]]
+) -> Corpus:
+    """For labels that depend on more than an item's text. `encode` gives those of some items."""
+    rows, items = np.unique(corpus._row_numbers, return_index=True)
+    chunks = np.array_split(items, 1 + len(items) // 2000)
+    own = Ragged.of(ids for chunk in chunks for ids in encode(chunk))
+    sizes = np.zeros(rows.max(initial=-1) + 1, np.int64)
+    sizes[rows] = own.lengths
+    return changed(
+        corpus,
+        target_lengths=sizes[corpus._row_numbers],
+        target_unit="tokens",
+        _target_ids=Ragged(own.values, np.append(0, np.cumsum(sizes))),
+        _tokenizers=(tokenizer, tokenizer),
+    )
 
 
 def without_texts(corpus: Corpus) -> Corpus:

@@ -20,6 +20,7 @@ from workbench.corpus.formats import (
     records,
     shard_folders,
     stm,
+    subtitles,
     tables,
     text,
     webdataset,
@@ -43,6 +44,7 @@ from workbench.progress import progress
 from workbench.storage import tar
 from workbench.storage.audio import SUFFIXES as AUDIO_SUFFIXES
 from workbench.storage.watching import reliance
+from workbench.text.subtitles import SUFFIXES as SUBTITLE_SUFFIXES
 
 _MOST_WARNINGS = 3
 
@@ -78,6 +80,7 @@ FORMATS = {
     "shards": Format(_read_list),
     "yaml": Format(mustc.read_yaml, (".yaml", ".yml"), ("mustc",)),
     "stm": Format(stm.read_stm, (".stm",)),
+    "subtitles": Format(subtitles.read_file, SUBTITLE_SUFFIXES, ("srt", "vtt")),
     "idx": Format(binarized.read_index, binarized.SUFFIXES),
 }
 
@@ -107,7 +110,8 @@ def read(
             those; a DataFrame, a `datasets` dataset or a pyarrow table; or "demo:NAME".
         target: the second file, or files, of parallel text.
         format: "kaldi", "ark", "shape", "transcripts", "json", "table", "audio", "text", "arrow",
-            "tar", "shards" (a list of them), "yaml", "stm" or "idx", if it is misjudged.
+            "tar", "shards" (a list of them), "yaml", "stm", "subtitles" or "idx", if it is
+            misjudged.
         tokenizer: a `Tokenizer` or its file, or a (source, target) pair. Lengths count its tokens.
         root: the folder that the manifest's paths start from, or that its files were moved to.
         unit: what the manifest's lengths are in: "frames" (of 10 ms), "samples", "seconds",

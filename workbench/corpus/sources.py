@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from workbench.arrays import Ints, Strings, strings
+from workbench.arrays import Floats, Ints, Strings, strings
 from workbench.corpus.threads import read_on_threads
 from workbench.errors import WorkbenchError
 from workbench.features.fbank import frames_of_samples
@@ -33,6 +33,14 @@ class Whereabouts(NamedTuple):
     start: float = 0
     #: −1 is the mean of all.
     channel: int = -1
+
+
+class Interval(NamedTuple):
+    """A row's part of a longer recording, in samples at 16 kHz. `stop` is None for all the rest."""
+
+    recording: Hashable
+    start: int
+    stop: int | None
 
 
 class Source(ABC):
@@ -80,6 +88,14 @@ class Source(ABC):
 
     def _whereabouts(self, row: int) -> Whereabouts:
         return Whereabouts(f"row {row}")
+
+    def _interval(self, row: int) -> Interval | None:
+        """None unless the row is a segment of a recording. Nothing is opened for it."""
+        return None
+
+    def _read_around(self, row: int, start: int, stop: int) -> Floats:
+        """Other samples of the recording of a row that has an `_interval`."""
+        raise NotImplementedError
 
     def _address(self, row: int) -> Hashable:
         """Rows with the same one have the same input. Nothing is opened for it."""

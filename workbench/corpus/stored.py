@@ -94,6 +94,20 @@ def unread_ids(path: Path) -> list[str]:
     return [] if stored is None else msgspec.json.decode(stored["unread"].data, type=list[str])
 
 
+def formerly_labelled(corpus: Corpus, path: Path) -> tuple[Ints, str] | None:
+    """The places of the stored items, and their digest with the target lengths that they had."""
+    if (stored := _unpacked(path)) is None:
+        return None
+    then = msgspec.json.decode(stored["ids"].data, type=list[str])
+    now = enumerate(zip(corpus.ids.tolist(), corpus.input_lengths.tolist(), strict=True))
+    wanted = zip(then, stored["input_lengths"].tolist(), strict=True)
+    # They are in the corpus's order, so each search goes on where the last one ended.
+    places = np.array([next((i for i, one in now if one == item), -1) for item in wanted])
+    if (places < 0).any():
+        return None
+    return places, changed(corpus.select(places), target_lengths=stored["target_lengths"]).digest
+
+
 def has_other_tokens(corpus: Corpus, path: Path) -> bool:
     """Whether any item is not the stored one. Without the file, that cannot be told."""
     stored = _unpacked(path) or {}

@@ -44,7 +44,8 @@ def summary_of(corpus: Any) -> Message:
     if parts := parts_of(corpus):
         first, second = (max(len(part[k]) for part in parts) for k in (0, 1))
         lines += (f"  {a:{first}}  {b:{second}}  {c}".rstrip() for a, b, c in parts)
-    return Message("\n".join(lines), *(Message("\n  note: ", note) for note in corpus.notes))
+    notes = (Message("\n  note: ", note) for note in (*corpus.notes, *corpus._model_notes))
+    return Message("\n".join(lines), *notes)
 
 
 def parts_of(corpus: Any) -> list[Part]:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from workbench.arrays import Ints, by_step, by_update
 from workbench.corpus.corpus import Corpus, model_of
-from workbench.corpus.counting import ModelInputs
+from workbench.corpus.counting import Template
 from workbench.costs import fitting
 from workbench.errors import WorkbenchError, require_choice
 from workbench.features.lfr import checked_lfr
@@ -270,12 +270,12 @@ class CostModel:
 
     def counted(self, corpus: Corpus) -> Corpus:
         """The corpus as the profiled model counts it, unless this was loaded from a file."""
-        inputs: ModelInputs | None = vars(self).get("_inputs")
-        return corpus if inputs is None or model_of(corpus) else inputs.count(corpus)
+        model: Template | None = vars(self).get("_model")
+        return corpus if model is None or model_of(corpus) else model.count(corpus)
 
-    def of_model(self, inputs: ModelInputs) -> "CostModel":
-        own = dataclasses.replace(self, counted_for=inputs.name)
-        vars(own)["_inputs"] = inputs  # beside its fields, since it is not stored
+    def of_model(self, model: Template) -> "CostModel":
+        own = dataclasses.replace(self, counted_for=model.name)
+        vars(own)["_model"] = model  # beside its fields, since it is not stored
         return own
 
 

@@ -4,7 +4,8 @@ import dataclasses
 import functools
 import math
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -13,17 +14,27 @@ import torch
 from workbench.arrays import Ints
 from workbench.config.schema import Decoding
 from workbench.corpus.labels import blank_texts
+from workbench.corpus.tokenizer import Tokenizer
 from workbench.errors import WorkbenchError
 from workbench.loading.collate import Batch
 from workbench.loading.loader import Loader
 from workbench.loading.workers import outlast_sigterm
 from workbench.models.base import Model
-from workbench.models.scores import SCORERS, LossScorer, Normalization, TextScorer, joined_subwords
+from workbench.models.scores import (
+    SCORERS,
+    LossScorer,
+    ScoreGroup,
+    Scores,
+    TextScorer,
+    joined_subwords,
+    normalization_of,
+)
 from workbench.models.search.prefixes import Fusion
 from workbench.progress import progress
 from workbench.runs.pulse import SLOW_SECONDS
 from workbench.scoring.evaluation import Evaluation, with_items
 from workbench.scoring.items import ScoredItems
+from workbench.text.subtitles import Segment, Segments
 from workbench.training.bad_items import BadItems, advising
 from workbench.training.devices import autocast
 from workbench.training.group import Group
@@ -85,10 +96,12 @@ def score(
     options: Decoding,
     fusion: Fusion | None,
     stop: threading.Event | None = None,
+    timed: bool = False,
 ) -> Evaluation | None:
     """None if `stop` cut it short. A training lists bad items in its folder."""
     one, tokenizer = job.sets[name], job.preprocessor.target
-    scorer = SCORERS[job.task.scoring(model)]
+    groups = job.task.score_groups(one.corpus, model.decodes)
+    scorer = SCORERS[groups[0].scoring]
     listing = job.folder.bad_items if isinstance(job, Job) and not group.rank else None
     corpus, group = one.corpus, group if one.data.shard else Group(pulse=group.pulse)
     bad, cut = BadItems(corpus, one.data, group, name, listing), False
@@ -96,6 +109,7 @@ def score(
     texts: dict[int, str] = {}
     losses: dict[int, list[float]] = {}  # by each batch's first item
     counts: dict[int, int] = {}  # of the tokens that a language model predicts
+    segments: dict[int, Segments] = {}
     for batch in batches_of(model, job, name, group, bad, stop is not None):
         if cut := bool(stop and stop.is_set()):
             break
@@ -104,6 +118,12 @@ def score(
                 losses[int(batch.indices[0])] = [float(value) for value in model.loss(batch)]
                 found = model.item_results(batch)
                 counts.update(zip(batch.indices.tolist(), model.item_counts(batch), strict=False))
+            elif timed:
+                heard = model.decode_timed(batch, options)
+                for item, own in zip(batch.indices.tolist(), heard, strict=True):
+                    spoken = (Segment(x.start, x.end, tokenizer.decode(x.tokens)) for x in own)
+                    segments[item] = Segments(one for one in spoken if one.text)
+                found = [tokenizer.decode([i for x in own for i in x.tokens]) for own in heard]
             else:
                 # A model can have ids beyond the tokenizer's, such as a BOS that it added.
                 rows = model.decode(batch, options, fusion)
@@ -113,18 +133,9 @@ def score(
     if group.total([cut])[0]:
         return None
     bad.settle(model.updates)
-    parts = group.gather((texts, (losses, counts)))
-    texts = dict(sorted(item for own, _ in parts for item in own.items()))
-    losses = {item: pair for _, (own, _) in parts for item, pair in own.items()}
-    counts = {item: count for _, (_, own) in parts for item, count in own.items()}
-    whole = _scored(job, name, scorer, options, texts, losses)
-    for part, items in one.parts.items():
-        held = set(items.tolist())
-        own_texts = {i: text for i, text in texts.items() if i in held}
-        own_losses = {i: pair for i, pair in losses.items() if i in held}
-        if own_texts or own_losses:
-            scores = _scored(job, name, scorer, options, own_texts, own_losses).scores
-            whole.scores.update({f"{part}/{key}": value for key, value in scores.items()})
+    by_rank = group.gather((texts, losses, counts, segments))
+    texts, losses, counts, segments = map(_merged, zip(*by_rank, strict=True))
+    whole = _scored(job, name, groups, options, texts, losses)
     if isinstance(job, Job):  # a validation needs only the scores
         return whole
     scored = ScoredItems.of(
@@ -133,54 +144,70 @@ def score(
         tokens=[counts[item] for item in texts] if counts else None,
         bleu_tokenize=options.bleu_tokenize,
     )
+    if timed:
+        whole = dataclasses.replace(whole, segments=list(segments.values()))
     return with_items(whole, scored)
+
+
+def _merged(parts: Iterable[dict[int, Any]]) -> dict[int, Any]:
+    """By item, in corpus order."""
+    whole = {item: value for part in parts for item, value in part.items()}
+    return {item: whole[item] for item in sorted(whole)}
 
 
 def _scored(
     job: BaseJob,
     name: str,
-    scorer: TextScorer | LossScorer,
+    groups: list[ScoreGroup],
     options: Decoding,
     texts: dict[int, str],
     losses: dict[int, list[float]],
 ) -> Evaluation:
-    corpus, tokenizer = job.sets[name].corpus, job.preprocessor.target
-    ids, hypotheses = corpus.ids[list(texts)].tolist(), list(texts.values())
+    """Each score is of the items that it applies to, in the set and in each of its parts."""
+    corpus, items = job.sets[name].corpus, np.array(list(texts), np.int64)
     column = corpus.texts if job.task.has_targets else corpus.sentences
-    references = None if column is None else column[list(texts)].tolist()
-
-    if isinstance(scorer, LossScorer):
-        total, count = (math.fsum(pair[k] for pair in losses.values()) for k in (0, 1))
-        if not count:
-            raise WorkbenchError(f"{corpus.name} has nothing to score")
-        return Evaluation(name, scorer.score(total / count), ids, hypotheses, references)
-    if normalization := job.task.normalization():
-        return _normalized(
-            Evaluation(name, {}, ids, hypotheses, references), normalization, scorer, options
-        )
-    hypotheses = joined_subwords(hypotheses, tokenizer)
-    if references is None:
-        return Evaluation(name, {}, ids, hypotheses)
-    references = joined_subwords(references, tokenizer)
-    if scorer.normalizes:
-        references = [tokenizer.normalize(text) for text in references]
-    return Evaluation(
-        name, scorer.score(references, hypotheses, options), ids, hypotheses, references
-    )
+    references = None if column is None else column[items].tolist()
+    found = Evaluation(name, {}, corpus.ids[items].tolist(), list(texts.values()), references)
+    if not isinstance(SCORERS[groups[0].scoring], LossScorer):
+        found = _normalized(found, items, groups, job.preprocessor.target)
+    references, hypotheses = found.normalized or (found.references, found.hypotheses)
+    parts = {f"{part}/": own for part, own in job.sets[name].named_parts(groups).items()}
+    for prefix, own in ({"": items} | parts).items():
+        for scoring in dict.fromkeys(group.scoring for group in groups):
+            alike = np.concatenate([group.items for group in groups if group.scoring == scoring])
+            places = np.flatnonzero(np.isin(items, own) & np.isin(items, alike)).tolist()
+            scores: Scores = {}
+            if isinstance(scorer := SCORERS[scoring], LossScorer):
+                pairs = [losses[i] for i in items[places].tolist() if i in losses]
+                total, count = (math.fsum(pair[k] for pair in pairs) for k in (0, 1))
+                if not count and (places or not prefix):
+                    raise WorkbenchError(f"{corpus.name} has nothing to score")
+                scores = scorer.score(total / count) if count else {}
+            elif references is not None and places:
+                sides = ([side[k] for k in places] for side in (references, hypotheses))
+                scores = scorer.score(next(sides), next(sides), options)
+            found.scores.update({prefix + key: value for key, value in scores.items()})
+    return found
 
 
 def _normalized(
-    found: Evaluation, how: Normalization, scorer: TextScorer, options: Decoding
+    found: Evaluation, items: Ints, groups: list[ScoreGroup], tokenizer: Tokenizer
 ) -> Evaluation:
-    """Scored after a model's own normalisation. The texts stay as they were written."""
+    """Under a model's own normalisation, the texts also stay as they were written."""
+    references, scorer = found.references, SCORERS[groups[0].scoring]
+    if not (name := normalization_of(groups)):
+        if references is not None:
+            references = joined_subwords(references, tokenizer)
+            if isinstance(scorer, TextScorer) and scorer.normalizes:
+                references = [tokenizer.normalize(text) for text in references]
+        hypotheses = joined_subwords(found.hypotheses, tokenizer)
+        return dataclasses.replace(found, hypotheses=hypotheses, references=references)
     found = dataclasses.replace(found, hypotheses=[" ".join(x.split()) for x in found.hypotheses])
-    if found.references is None:
+    if references is None:
         return found
-    references, hypotheses = (
-        [" ".join(how.apply(text).split()) for text in side]
-        for side in (found.references, found.hypotheses)
+    how = {i: x.normalization.apply for x in groups if x.normalization for i in x.items.tolist()}
+    first, second = (
+        [" ".join(how[i](text).split()) for i, text in zip(items.tolist(), side, strict=True)]
+        for side in (references, found.hypotheses)
     )
-    scores = scorer.score(references, hypotheses, options)
-    return dataclasses.replace(
-        found, scores=scores, normalization=how.name, normalized=(references, hypotheses)
-    )
+    return dataclasses.replace(found, normalization=name, normalized=(first, second))

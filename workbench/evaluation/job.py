@@ -1,6 +1,5 @@
 """From a run folder and data to what the ranks of an evaluation need."""
 
-import dataclasses
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ import msgspec
 
 from workbench.config.load import AS_PRETRAINED
 from workbench.corpus.corpus import Corpus
-from workbench.errors import WorkbenchError, warn
+from workbench.errors import WorkbenchError, require_between, warn
 from workbench.files import PathLike
 from workbench.messages import READING_KEYS, Option
 from workbench.models.build import config_and_model, task_of
@@ -41,6 +40,17 @@ class EvalJob(BaseJob):
     folder: RunFolder | None
     mode: str
     checkpoint: str | None
+    #: The share of the way from the original weights to the run's.
+    blend: float = 1.0
+    #: Whether to decode with timestamps.
+    timed: bool = False
+
+    def __post_init__(self) -> None:
+        name = self.config.name
+        if require_between("blend", self.blend, 0, 1) < 1 and not self.folder:
+            raise WorkbenchError(f"{name} is no run folder, so there is nothing to blend it with")
+        if self.timed and not self.task.gives_timestamps:
+            raise WorkbenchError(f"{name} gives no timestamps; Whisper does")
 
 
 def prepare_evaluation(
@@ -64,7 +74,7 @@ def opened(
 ) -> tuple[RunFolder | None, Task]:
     """A run's folder and task; or no folder, and the task of a pretrained model as it is."""
     if not isinstance(source, str | os.PathLike):
-        if not (task := task_of(*config_and_model(source, model, overrides))).model_inputs:
+        if not (task := task_of(*config_and_model(source, model, overrides))).is_pretrained:
             raise WorkbenchError(
                 f"expected a run folder or a pretrained model, got {type(source).__name__}"
             )
@@ -128,7 +138,7 @@ def evaluation_of(
     if not sections:
         owner = folder.path if folder else config.name
         raise WorkbenchError(f"the config of {owner} has no {role} data; pass ", Option("data"))
-    task, sets = dataclasses.replace(task, config=config), {}
+    task, sets = task.with_config(config), {}
     preprocessor = Preprocessor.load(folder, task, data) if folder else Preprocessor.of_model(task)
     budget = folder.read_record()["largest_batch"] if folder else None
     for name, section in sections.items():

@@ -23,7 +23,7 @@ def evaluate_on_rank(job: EvalJob, group: Group) -> list[Evaluation]:
     device, config = group.device(job.config), job.config
     group.pulse.at("the loading of the model", SLOW_SECONDS)
     if job.folder:
-        model = load_trained(job.folder, job.task, job.checkpoint)
+        model = load_trained(job.folder, job.task, job.checkpoint, job.blend)
     else:
         with torch.random.fork_rng([]):  # for weights that the model lacks
             torch.default_generator.manual_seed(config.seed)
@@ -36,7 +36,10 @@ def evaluate_on_rank(job: EvalJob, group: Group) -> list[Evaluation]:
 
 def _scores(model: Model, job: EvalJob, group: Group, device: torch.device) -> list[Evaluation]:
     fusion = _fusion(job, device)
-    results = (score(model, job, name, group, job.config.decoding, fusion) for name in job.sets)
+    options = job.config.decoding
+    results = (
+        score(model, job, name, group, options, fusion, timed=job.timed) for name in job.sets
+    )
     return [result for result in results if result is not None]
 
 

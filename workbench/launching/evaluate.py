@@ -28,6 +28,7 @@ def evaluate(
     nproc: int = 1,
     mode: str | None = None,
     checkpoint: PathLike | None = None,
+    blend: float = 1.0,
     set: Mapping[str, Any] | None = None,
     model: "ModelLike | None" = None,
 ) -> Evaluation:
@@ -41,12 +42,13 @@ def evaluate(
         mode: picks a split of a LibriSpeech root, such as "test-clean"; or "eval_time",
             "eval_time_encoder" or "eval_time_decoder" to time instead of score.
         checkpoint: "best", "average", or a checkpoint file. By default the newest.
+        blend: score the weights that `Run.export` writes with the same argument.
         set: dotted config keys to override, such as ``{"decoding.beam_size": 8}``.
         model: the class or function that was given to `launch`, if any.
     """
     require_writable(out, data, target)
     job = prepare_evaluation(run_folder, data, target, mode, checkpoint, set, model)
-    results = run_evaluation(job, nproc)
+    results = run_evaluation(dataclasses.replace(job, blend=blend), nproc)
     if out is not None:
         write_hypotheses(results, out)
     return results[0]
@@ -70,6 +72,8 @@ def with_origin(results: list[Evaluation], job: EvalJob) -> list[Evaluation]:
     label = job.folder.path.absolute().name if job.folder else job.config.name
     if job.checkpoint:
         label += f" ({Path(job.checkpoint).stem})"
+    if job.blend < 1:
+        label += f" (blend {job.blend:g})"
     return [
         with_items(
             one, dataclasses.replace(items_of(one), label=label, corpus=job.sets[one.name].corpus)

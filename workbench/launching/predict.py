@@ -1,5 +1,6 @@
 """`predict`: transcripts or translations of new files and sentences."""
 
+import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -20,27 +21,38 @@ if TYPE_CHECKING:
 
 
 def predict(
-    run_folder: "PathLike | ModelLike",
+    run_folder: "PathLike | ModelLike | Mapping[str, Any]",
     inputs: Any,
     *,
+    timestamps: bool = False,
+    language: str | None = None,
+    blend: float = 1.0,
     checkpoint: PathLike | None = None,
     set: Mapping[str, Any] | None = None,
     model: "ModelLike | None" = None,
-) -> list[str]:
+) -> list[Any]:
     """The transcript or translation of each input. The other arguments are those of `evaluate`.
 
     Args:
         run_folder: or a model from `pretrained`.
         inputs: a corpus; or a list of audio files, of arrays of samples at 16 kHz, or of sentences.
+            For Whisper, audio may be of any length.
+        timestamps: give a list of (start, end, text) for each input, in seconds. The list's
+            ``srt()``, ``vtt()`` and ``save(path)`` make subtitles of it.
+        language: of Whisper's speech. By default that of a corpus's column, else the one language
+            that the run has learnt, else the one that the model detects.
     """
     # Every input needs its place in the result.
     overrides = dict(set or {}) | {"test.bad_items": "error", "test.batching": None}
+    if language is not None:
+        overrides["model.language"] = language
     folder, task = opened(run_folder, overrides, model)
     if not task.has_targets:
         raise WorkbenchError(f"{task.config.name} is a language model; wb.evaluate scores text")
     corpus = _corpus(inputs, task.input_kind == "tokens")
     job = evaluation_of(folder, task, corpus, None, None, checkpoint, overrides)
-    return run_evaluation(job, 1)[0].hypotheses
+    (result,) = run_evaluation(dataclasses.replace(job, blend=blend, timed=timestamps), 1)
+    return result.segments or result.hypotheses
 
 
 def _corpus(inputs: Any, text: bool) -> Corpus:

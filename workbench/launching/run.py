@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from workbench.models.custom import ModelLike
+    from workbench.training.data_paths import DataLike
 
 _POLL_SECONDS = 0.1
 _POLLS_BETWEEN_REDRAWS = 10
@@ -278,6 +279,7 @@ class Run:
         *,
         checkpoint: PathLike | None = None,
         merge: bool = True,
+        blend: float = 1.0,
         model: "ModelLike | None" = None,
         set: Mapping[str, Any] | None = None,
     ) -> Path:
@@ -286,13 +288,39 @@ class Run:
         Args:
             checkpoint: "best", "average", or a checkpoint file. By default the newest.
             merge: add an adapter into the weights. False writes the adapter alone, for peft.
+            blend: go only this share of the way from the original weights to the run's.
             model: what was given to `launch`, if it has code of its own.
             set: dotted config keys to override, such as ``{"model.trust_remote_code": True}``.
         """
         from workbench.training.trained import export
 
         out = Path(folder).expanduser().absolute()
-        return export(self._files, out, checkpoint, merge, model, set)
+        return export(self._files, out, checkpoint, merge, model, set, blend)
+
+    def versus_original(
+        self,
+        test: "DataLike",
+        others: "Mapping[str, DataLike] | None" = None,
+        *,
+        blends: Iterable[float] = (),
+        nproc: int = 1,
+        checkpoint: PathLike | None = None,
+        set: Mapping[str, Any] | None = None,
+    ) -> "pd.DataFrame":
+        """Score a fine-tuned run and its original model, for what was won and what was lost.
+
+        There is a row for each blend, from 0 for the original to 1 for the run. Whisper is also
+        scored on the test clips joined into long recordings, and on where its segments end there.
+
+        Args:
+            others: further corpora by name, such as speech that it should still recognise.
+            blends: shares between the two to score as well, as `export` takes them.
+        """
+        from workbench.launching.versus import versus_original
+
+        if not isinstance(others, Mapping | None):
+            raise WorkbenchError(f'expected others as {{"name": corpus}}, got {others!r:.60}')
+        return versus_original(self.folder, test, others or {}, blends, nproc, checkpoint, set)
 
     def __repr__(self) -> str:
         said = self.state

@@ -33,7 +33,8 @@ class Batch:
         indices: the corpus index of each real row. Rows after those are filler of length 0.
         inputs: features (n × T × m·D, after LFR), samples or token ids.
         targets: the labels.
-        decoder_inputs: for translation, BOS and then the target.
+        decoder_inputs: for translation, BOS and then the target; for Whisper, the token before
+            each label.
     """
 
     indices: Ints
@@ -107,6 +108,8 @@ class Collator(ABC):
     widths: Widths = SPEECH_WIDTHS
     #: Whether it has `pack`.
     packs: ClassVar[bool] = False
+    #: Whether its rows come from the template of the model that the corpus was counted for.
+    takes_examples: ClassVar[bool] = False
 
     @abstractmethod
     def __call__(

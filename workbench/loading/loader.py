@@ -23,6 +23,7 @@ from workbench.loading.collate import Batch, Collator, MinShape
 from workbench.loading.collators import COLLATORS
 from workbench.loading.epochs import Epochs
 from workbench.loading.reader import BatchReader, BatchRequest, Loaded
+from workbench.loading.rows import RowReader, require_window_for_stretches
 from workbench.loading.state import state_of
 from workbench.loading.trainers import current_loaders, lightning_trainers
 from workbench.loading.workers import start_worker
@@ -97,12 +98,13 @@ class Loader(Epochs):
         require_strategy(strategy)
         strategy = strategy.for_stride(max(1, int(collator.stride)))
         super().__init__(corpus, strategy, rank, world_size, options | {"seed": seed})
-        if strategy.packs and not collator.packs:
+        if strategy.packs and not (collator.packs or collator.widths.window):
             raise WorkbenchError(
                 f"{strategy!r} puts several items in a row, and {type(collator).__name__} puts "
                 "one; use wb.Balanced(budget, mix_updates=4), or wb.Sampler with a collate "
                 "function of your own"
             )
+        require_window_for_stretches(corpus, strategy)
         if not features and (stacking[:2] != (1, 1) or normalize or augment):
             raise WorkbenchError(
                 f"lfr, normalize and augment need features, not batches of {collator.input_kind}"
@@ -110,8 +112,10 @@ class Loader(Epochs):
         unpack(corpus)
         if corpus.has_texts and len(corpus):
             corpus.labels(0)  # it may have a vocabulary to learn, which workers then inherit
+        seed = self._plan.seed
+        rows = RowReader(corpus, strategy, seed) if collator.takes_examples else None
         self._reader = BatchReader(
-            corpus, collator, normalize, augment, self._plan.seed, cache_bytes, bool(on_bad_item)
+            corpus, collator, normalize, augment, seed, cache_bytes, bool(on_bad_item), rows
         )
         self._on_bad_item = on_bad_item
         drop_empty = features and corpus.has_texts and not keep_empty
@@ -258,7 +262,7 @@ def _unchanged(batch: Any) -> Any:
 def _collator(corpus: Corpus, choice: str | Collator | None, lfr: tuple[int, int, int]) -> Collator:
     text = corpus.unit == "tokens"
     if choice is None and (model := model_of(corpus)):
-        choice = model.collator
+        choice = model.collator()
     if choice is None:
         choice = ("translation" if corpus.has_texts else "lm") if text else "features"
     collator = choice

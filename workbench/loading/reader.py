@@ -1,5 +1,6 @@
 """Reading and collating one batch, in the main process or a worker."""
 
+import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -9,10 +10,11 @@ from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
 from workbench.arrays import Floats, Ints
-from workbench.corpus.corpus import Corpus
+from workbench.corpus.corpus import Corpus, model_of
 from workbench.errors import WorkbenchError, cause_of, some
 from workbench.features.augment import Augment
-from workbench.loading.collate import Batch, Collator, MinShape, Packing
+from workbench.loading.collate import Batch, Collator, MinShape, Packing, padded
+from workbench.loading.rows import RowReader
 from workbench.storage.kaldi_fast import loaded
 
 
@@ -47,6 +49,8 @@ class BatchReader(Dataset[Loaded | WorkbenchError]):
     #: What may still be added to the cache of normalised features.
     cache_bytes: int
     skip_bad: bool
+    #: Where the model's template makes the examples.
+    rows: RowReader | None = None
     _cache: dict[int, Floats] = field(default_factory=dict)
 
     def __getitem__(self, request: BatchRequest) -> Loaded | WorkbenchError:
@@ -61,10 +65,12 @@ class BatchReader(Dataset[Loaded | WorkbenchError]):
             return Loaded(self._collate(request), {})
         if isinstance(batch := self._attempt(request), Batch):
             return Loaded(batch, {})
-        bad = {}
-        for at, i in enumerate(request.indices.tolist()):
-            if isinstance(cause := self._attempt(request.only(np.array([at]))), str):
-                bad[i] = cause
+        bad, parts = dict[int, str](), np.arange(len(request.indices))
+        if self.rows and self.rows.timeline and request.row_of is not None:
+            parts = request.row_of  # a stretch is read in one piece
+        for part in np.unique(parts).tolist():
+            if isinstance(cause := self._attempt(own := request.only(parts == part)), str):
+                bad |= dict.fromkeys(own.indices.tolist(), cause)
         return Loaded(self._collate(request.only(~np.isin(request.indices, list(bad)))), bad)
 
     def _attempt(self, request: BatchRequest) -> Batch | str:
@@ -80,20 +86,28 @@ class BatchReader(Dataset[Loaded | WorkbenchError]):
         corpus, collator = self.corpus, self.collator
         epoch, indices, size, row_of, spacing, draws = request
         items, inputs = indices.tolist(), list[Any]()
+        labels, decoder_inputs = list[Any](), list[Any]()
         if not items:
             collator = collator.for_empty_batch(corpus)
+        elif self.rows and (model := model_of(corpus)):
+            joins = corpus.widths.window is not None
+            rows = self.rows.rows(epoch, indices, row_of if joins else None)
+            inputs, labels, decoder_inputs = map(list, zip(*map(model.render, rows), strict=True))
         elif collator.input_kind == "waveform":
             inputs = corpus.read_audio(indices)
         elif self.normalize or self.augment or self.cache_bytes or self._cache:
             inputs = self._features(indices, epoch, draws)
         else:
             inputs = corpus.read_features(indices)
-        labels = [corpus.labels(i) for i in items]
-        if row_of is None:
+        labels = labels or [corpus.labels(i) for i in items]
+        if row_of is None or corpus.widths.window:
             batch = collator(indices, inputs, labels, size)
         else:
-            rows = np.unique(row_of, return_counts=True)[1]
-            batch = collator.pack(indices, inputs, labels, Packing(rows, size, *spacing))
+            sizes = np.unique(row_of, return_counts=True)[1]
+            batch = collator.pack(indices, inputs, labels, Packing(sizes, size, *spacing))
+        if decoder_inputs and decoder_inputs[0] is not None:
+            shifted, _ = padded(decoder_inputs, 0, *batch.targets.shape)
+            batch = dataclasses.replace(batch, decoder_inputs=shifted)
         # The corpus gives only finite inputs, but these compute others from them.
         if self.normalize or collator.input_kind == "waveform":
             self._require_finite(batch)

@@ -24,7 +24,17 @@ def record(stored: Fields) -> Fields:
     identity[_CODE] = name
     stored.setdefault("code", {_METHODS: digest} if digest else {})
     stored.setdefault("origin", {"revision": None, "weights": None})
+    stored.setdefault("labels_version", 1)
     return {"code_version": 1, "attributes": {}, "samples": [], "spared": []} | stored
+
+
+def relabelled(then: dict[str, str], now: dict[str, str], corpus: str) -> dict[str, str]:
+    """The settings of a run whose labels are corrected. `corpus` is the key of its digest.
+
+    Whisper's language and task were filled in where nobody had named them.
+    """
+    unnamed = [key for key in ("model.language", "model.task") if now.get(key) == "null"]
+    return then | {key: now[key] for key in (corpus, *unnamed)}
 
 
 def code_as_recorded(
@@ -81,6 +91,7 @@ def checkpoint(stored: Fields, read_rows: Callable[[], list[Fields]], column: st
         rows = [row for row in read_rows() if row["step"] <= stored["step"]]
         last = metrics([*rows, {"seconds": stored["seconds"]}], column)[-1]
         stored["data_seen"] = last[column]
+    stored.setdefault("labels_version", 1)
     return {"bad_items": [], "skips": {}, "score_due": False, "best": None} | stored
 
 

@@ -25,6 +25,14 @@ class Loss(NamedTuple):
     count: Tensor | int  # type: ignore[assignment]
 
 
+class TimedTokens(NamedTuple):
+    """A segment that a model has heard, in seconds."""
+
+    start: float
+    end: float
+    tokens: list[int]
+
+
 class Model(nn.Module, ABC):
     """A subclass has `loss` and `decode`. The other members have defaults to override."""
 
@@ -49,6 +57,10 @@ class Model(nn.Module, ABC):
         self, batch: Batch, options: Decoding | None = None, fusion: Fusion | None = None
     ) -> list[list[int]]:
         """The best token ids for each real row; greedy unless `options` sets a beam."""
+
+    def decode_timed(self, batch: Batch, options: Decoding) -> list[list[TimedTokens]]:
+        """Each real row's segments, where its task `gives_timestamps`."""
+        raise NotImplementedError
 
     def count_in(self, plan: Plan) -> float:
         """What the counts of `loss` sum to over an epoch; by default, its items."""
@@ -77,6 +89,10 @@ class Model(nn.Module, ABC):
     def heaviest(self) -> contextlib.AbstractContextManager[None]:
         """For measuring: meanwhile it skips no layer at random."""
         return contextlib.nullcontext()
+
+    def blend(self, original: "Model", share: float) -> None:
+        """Move its weights back, to this share of the way from those of its task's `original`."""
+        raise NotImplementedError
 
     def export(self, folder: Path, merge: bool) -> None:
         """Write what its own library loads."""

@@ -1,8 +1,8 @@
 """The table of models, and from a config to its task and its model."""
 
+import functools
 import pkgutil
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,12 +12,10 @@ from workbench.config.load import ConfigLike, load_config
 from workbench.config.schema import PRETRAINED_OPTIONS, Config
 from workbench.config.schema import Model as ModelKeys
 from workbench.corpus.corpus import Corpus, model_of, require_corpus
-from workbench.corpus.counting import ModelInputs
 from workbench.errors import WorkbenchError, require_choice
-from workbench.models.pretrained.model import Pretrained, adopted
-from workbench.models.pretrained.task import pretrained_task
+from workbench.models.pretrained.model import adopted, pretrained_task
+from workbench.models.pretrained.task import Pretrained
 from workbench.models.tasks import (
-    Builder,
     CTCTask,
     EncoderDecoderTask,
     LanguageModelTask,
@@ -52,7 +50,7 @@ def config_and_model(
     source: Any, model: "ModelLike | None", overrides: Mapping[str, Any] | None = None
 ) -> "tuple[Config, ModelLike | None]":
     """From the arguments of a call whose first may be either. A model alone brings a config."""
-    if callable(source):
+    if callable(source) or isinstance(source, Pretrained):
         from workbench.models.custom import config_of
 
         other, model, own = model, adopted(source), config_of(source)
@@ -71,16 +69,8 @@ def as_model_sees(corpus: Corpus, model: Any) -> tuple[Corpus, bool]:
     require_corpus(corpus)
     if model is None:
         return corpus, bool((known := model_of(corpus)) and not known.packing_obstacle())
-    inputs = getattr(model, "inputs", None)
-    if not isinstance(inputs, ModelInputs):
-        task = task_of(*config_and_model(model, None))
-        if (inputs := task.model_inputs) is None:
-            if (task.input_kind == "tokens") != (corpus.unit == "tokens"):
-                raise WorkbenchError(
-                    f"{task.config.name} does not read {corpus.unit}, as {corpus.name} holds"
-                )
-            return corpus, not task.packing_obstacle()
-    return inputs.count(corpus), not inputs.packing_obstacle()
+    task = model if isinstance(model, Pretrained) else task_of(*config_and_model(model, None))
+    return task.count(corpus), not task.packing_obstacle()
 
 
 def _any_pretrained(*models: Any) -> bool:
@@ -90,7 +80,7 @@ def _any_pretrained(*models: Any) -> bool:
 def task_of(config: Config, model: "ModelLike | None" = None, stored: Path | None = None) -> Task:
     """The config's task, for its own model or for the one that is given.
 
-    `stored` is where a run has kept its builder's `files`.
+    `stored` is where a run has kept its task's `files`.
     """
     if isinstance(model := adopted(model), Pretrained) or config.model.pretrained:
         return pretrained_task(config, model, stored)
@@ -98,19 +88,21 @@ def task_of(config: Config, model: "ModelLike | None" = None, stored: Path | Non
         if getattr(config.model, key) != getattr(ModelKeys(), key):
             raise WorkbenchError(f"model.{key} is for a pretrained model; set model.pretrained too")
     require_choice("model.type", config.model.type, MODELS)
-    builder: Builder = _FromConfig(MODELS[config.model.type][1])
-    if model is not None:
-        from workbench.models.custom import builder_of
+    kind, path = MODELS[config.model.type]
+    if model is None:
+        return kind(config, functools.partial(_from_config, path))
+    if not callable(model):
+        raise WorkbenchError(f"model must be a torch module or build one, got {model!r}")
+    from workbench.models import custom
 
-        builder = builder_of(model, [path for _, path in MODELS.values()])
-    config = builder.configure(config)
-    return MODELS[config.model.type][0](config, builder)
+    own_path = f"{type(model).__module__}:{type(model).__name__}"
+    if (own := custom.config_of(model)) and own_path in (path for _, path in MODELS.values()):
+        make, size = functools.partial(custom.prebuilt, model), own.model.vocab_size or 0
+        return MODELS[own.model.type][0](replace(config, model=own.model), make, vocab_size=size)
+    make = functools.partial(custom.from_own_code, model)
+    return kind(custom.configured(config, model), make, own=model)
 
 
-@dataclass(frozen=True)
-class _FromConfig(Builder):
-    path: str
-
-    def __call__(self, config: Config) -> "Model":
-        model: Model = pkgutil.resolve_name(self.path)(config)
-        return model
+def _from_config(path: str, config: Config) -> "Model":
+    model: Model = pkgutil.resolve_name(path)(config)
+    return model

@@ -1,6 +1,6 @@
 """Models that are given as objects: a user's own torch module, or one of ours with its weights."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,10 +16,10 @@ from workbench.models import returned
 from workbench.models.base import Loss, Model, vocab_size
 from workbench.models.ctc import alignable, ctc_decode, ctc_loss
 from workbench.models.search.prefixes import Fusion
-from workbench.models.tasks import Builder
+from workbench.models.tasks import Task
 
 #: A module, a pretrained model, or a class or function of (input_size, vocab_size) that builds one.
-ModelLike = nn.Module | Builder | Callable[[int, int], nn.Module]
+ModelLike = nn.Module | Task | Callable[[int, int], nn.Module]
 
 
 class Custom(Model):
@@ -99,73 +99,50 @@ class Custom(Model):
         return found[: len(batch.indices)]
 
 
-def builder_of(model: ModelLike, classes: Collection[str]) -> Builder:
-    """`classes` are the paths of those that a config can rebuild."""
-    if isinstance(model, Builder) or not callable(model):
-        raise WorkbenchError(f"model must be a torch module or build one, got {model!r}")
-    if isinstance(model, Model) and f"{type(model).__module__}:{type(model).__name__}" in classes:
-        return _Prebuilt(model)
-    return _OwnCode(model)
-
-
 def config_of(model: object) -> Config | None:
     """The config of a model from `build_model` or `load_model`."""
     config = getattr(model, "config", None)
     return config if isinstance(config, Config) else None
 
 
-class _Prebuilt(Builder):
+def configured(config: Config, model: Any) -> Config:
+    """The config, with what a user's own model has to say."""
+    if not _wants_waveforms(model):
+        return config
+    if config.model.input == "tokens":
+        raise WorkbenchError(f"{config.name} reads text; waveforms need a speech config")
+    return replace(config, model=replace(config.model, input="waveform"))
+
+
+def prebuilt(model: Model, config: Config) -> Model:
     """It keeps its layers and weights, and takes the rest of the config."""
-
-    def __init__(self, model: Model) -> None:
-        self._model, self.vocab_size = model, vocab_size(model.config)
-
-    def configure(self, config: Config) -> Config:
-        return replace(config, model=self._model.config.model)
-
-    def __call__(self, config: Config) -> Model:
-        model, own = self._model, self._model.config.model
-        for key in ("type", "input_size", "vocab_size", "source_vocab_size", "marks", "blank"):
-            has, wanted = getattr(own, key), getattr(config.model, key)
-            if wanted is not None and has != wanted and not (key == "vocab_size" and has > wanted):
-                raise WorkbenchError(
-                    f"the model was built with model.{key}={has}, but this run needs {wanted}; "
-                    "build it with that, or pass its config to have it built with fresh weights"
-                )
-        model.config, model.updates = replace(config, model=own), 0
-        return model
-
-
-class _OwnCode(Builder):
-    follows_config = False
-
-    def __init__(self, model: nn.Module | Callable[[int, int], nn.Module]) -> None:
-        self._model = self.own = model
-        self.takes_packed = bool(getattr(model, "takes_packed", False))
-
-    def configure(self, config: Config) -> Config:
-        if not _wants_waveforms(self._model):
-            return config
-        if config.model.input == "tokens":
-            raise WorkbenchError(f"{config.name} reads text; waveforms need a speech config")
-        return replace(config, model=replace(config.model, input="waveform"))
-
-    def __call__(self, config: Config) -> Model:
-        module = self._model
-        if not isinstance(module, nn.Module):
-            assert config.model.input_size is not None  # the task fills it in
-            module = module(config.model.input_size, vocab_size(config))
-        if not isinstance(module, nn.Module):
+    own = model.config.model
+    for key in ("type", "input_size", "vocab_size", "source_vocab_size", "marks", "blank"):
+        has, wanted = getattr(own, key), getattr(config.model, key)
+        if wanted is not None and has != wanted and not (key == "vocab_size" and has > wanted):
             raise WorkbenchError(
-                f"model(input_size, vocab_size) must return a torch module: {module!r}"
+                f"the model was built with model.{key}={has}, but this run needs {wanted}; "
+                "build it with that, or pass its config to have it built with fresh weights"
             )
-        if _wants_waveforms(module) and config.model.input != "waveform":
-            raise WorkbenchError(
-                f"{type(module).__name__} asks for waveforms only once it is built; make "
-                "input_kind an attribute of the class that you pass, or pass ",
-                Settings({"model.input": "waveform"}),
-            )
-        return _Prebuilt(module)(config) if isinstance(module, Model) else Custom(config, module)
+    model.config, model.updates = replace(config, model=own), 0
+    return model
+
+
+def from_own_code(module: Any, config: Config) -> Model:
+    if not isinstance(module, nn.Module):
+        assert config.model.input_size is not None  # the task fills it in
+        module = module(config.model.input_size, vocab_size(config))
+    if not isinstance(module, nn.Module):
+        raise WorkbenchError(
+            f"model(input_size, vocab_size) must return a torch module: {module!r}"
+        )
+    if _wants_waveforms(module) and config.model.input != "waveform":
+        raise WorkbenchError(
+            f"{type(module).__name__} asks for waveforms only once it is built; make "
+            "input_kind an attribute of the class that you pass, or pass ",
+            Settings({"model.input": "waveform"}),
+        )
+    return prebuilt(module, config) if isinstance(module, Model) else Custom(config, module)
 
 
 def _wants_waveforms(model: object) -> bool:

@@ -3,11 +3,14 @@
 import math
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from workbench.arrays import Ints
 from workbench.config.schema import Decoding
 from workbench.corpus.tokenizer import Tokenizer
+from workbench.errors import some
 
 _SUBWORD_JOINT = re.compile(r"@@( |$)")
 _ASIDE = re.compile(r"[<\[][^>\]]*[>\]]|\([^)]+\)")
@@ -43,7 +46,28 @@ class Normalization(NamedTuple):
     apply: Callable[[str], str]
 
 
+class ScoreGroup(NamedTuple):
+    """Items of a set that are scored in one way."""
+
+    name: str
+    items: Ints
+    #: A key of `SCORERS`.
+    scoring: str
+    normalization: Normalization | None
+
+
 UNCHANGED = Normalization("no text normalisation", str)
+
+
+def normalization_of(groups: list[ScoreGroup]) -> str | None:
+    """In words."""
+    names = defaultdict[str, list[str]](list)
+    for group in groups:
+        if group.normalization:
+            names[group.normalization.name].append(group.name)
+    if len(names) < 2:
+        return next(iter(names), None)
+    return "; ".join(f"for {some(sorted(set(own)))}, {name}" for name, own in names.items())
 
 
 def basic_normalization() -> Normalization:

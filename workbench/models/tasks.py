@@ -3,9 +3,8 @@
 Training, evaluation and profiling ask a `Task` and the `Model` that it builds, never their type.
 """
 
-import dataclasses
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
+import copy
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -13,12 +12,13 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from workbench.arrays import Strings
+from workbench.config import schema
 from workbench.config.schema import Config
 from workbench.corpus.corpus import Corpus
-from workbench.corpus.counting import ModelInputs
+from workbench.corpus.counting import TOO_LONG, Finding
 from workbench.corpus.labels import ctc_frames_needed
 from workbench.corpus.tokenizer import SpecialIds, Tokenizer
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, plural, some, warn
 from workbench.features.lfr import checked_lfr
 from workbench.loading.collate import Batch, Collator, InputKind, Shape
 from workbench.loading.collators import (
@@ -27,43 +27,16 @@ from workbench.loading.collators import (
     TranslationCollator,
     WaveformCollator,
 )
+from workbench.loading.rows import Example, Row
 from workbench.models.functions import owner_of
-from workbench.models.scores import Normalization
+from workbench.models.scores import Normalization, ScoreGroup
 
 if TYPE_CHECKING:
     from workbench.models.base import Model
 
 BUILT_IN = "built in"
+EMPTY = "an empty input or target"
 Sides = tuple[Strings | None, Strings | None]
-
-
-class Builder(ABC):
-    """Where a task's model comes from: its config, an earlier run, or the user's own code."""
-
-    #: The user's own class, function or module, without which a run folder cannot rebuild it.
-    own: Any = None
-    #: Whether the config describes the model's layers, and so its output lengths.
-    follows_config = True
-    #: The ids that the model has room for, whatever the tokenizer needs.
-    vocab_size = 0
-    #: Whether a user's own model says that it takes a `PackedBatch`.
-    takes_packed = False
-
-    @property
-    def code(self) -> str:
-        """The name of the user's class or function."""
-        return BUILT_IN if self.own is None else str(owner_of(self.own).__name__)
-
-    def files(self) -> dict[str, bytes]:
-        """By name, what a run folder needs beside a checkpoint to build the model again."""
-        return {}
-
-    def configure(self, config: Config) -> Config:
-        """The config, with what the model itself has to say."""
-        return config
-
-    @abstractmethod
-    def __call__(self, config: Config) -> "Model": ...
 
 
 def cannot_pack(name: str, obstacle: str, budget: int | None = None) -> WorkbenchError:
@@ -73,25 +46,62 @@ def cannot_pack(name: str, obstacle: str, budget: int | None = None) -> Workbenc
     )
 
 
-@dataclass(frozen=True)
 class Task:
-    """Speech recognition by a model with a blank. The other tasks override what differs."""
+    """A model's settings, how its items become examples, and how it is built and scored.
 
-    config: Config
-    builder: Builder
+    As it stands, it is speech recognition by a model with a blank. Others override what differs.
+    It never changes: the methods that settle something return a copy.
+
+    Args:
+        make: builds the model from a config.
+        own: the user's own class, function or module, without which a run folder cannot rebuild it.
+        vocab_size: the ids that the model has room for, whatever the tokenizer needs.
+    """
 
     #: Whether items have targets beside their inputs.
     has_targets = True
     #: Whether a label that equals the blank is lost.
     needs_free_blank = True
+    #: Whether it brings its `tokenizers`, and so has a template before there is any run.
+    is_pretrained = False
+    #: Whether the template depends on an item's columns.
+    reads_columns = False
+    #: Whether its model has `decode_timed`.
+    gives_timestamps = False
+    #: Rises when its labels are corrected, so that a stored run can tell.
+    labels_version = 1
+
+    def __init__(
+        self,
+        config: Config,
+        make: "Callable[[Config], Model] | None" = None,
+        *,
+        own: Any = None,
+        vocab_size: int = 0,
+    ) -> None:
+        self.config, self._make, self.own, self.vocab_size = config, make, own, vocab_size
+
+    @property
+    def name(self) -> str:
+        return self.config.name
+
+    @property
+    def code(self) -> str:
+        """The name of the user's class or function."""
+        return BUILT_IN if self.own is None else str(owner_of(self.own).__name__)
+
+    @property
+    def follows_config(self) -> bool:
+        """Whether the config describes the model's layers, and so its output lengths."""
+        return self.own is None and not self.is_pretrained
 
     @property
     def input_kind(self) -> InputKind:
         return "waveform" if self.config.model.input == "waveform" else "features"
 
     @property
-    def model_inputs(self) -> ModelInputs | None:
-        """Where the model brings its own tokenizers and counts a corpus itself."""
+    def tokenizers(self) -> tuple[Tokenizer, Tokenizer] | None:
+        """The model's own (source, target), if a run does not choose them."""
         return None
 
     @property
@@ -102,7 +112,35 @@ class Task:
         """Which of a corpus's texts are the model's (inputs, targets)."""
         return sentences, texts
 
-    def collator(self, source: SpecialIds, target: SpecialIds) -> Collator:
+    def count(self, corpus: Corpus) -> Corpus:
+        """The corpus with the sizes of its examples, or bounds on them, which a plan goes by."""
+        if (self.input_kind == "tokens") != (corpus.unit == "tokens"):
+            raise WorkbenchError(f"{self.name} does not read {corpus.unit}, as {corpus.name} holds")
+        return corpus
+
+    def render(self, row: Row) -> Example:
+        """The example of one row of a counted corpus, within the sizes that `count` gave."""
+        return Example(row.inputs, row.corpus.labels(row.items[0].item))
+
+    def misfits(self, corpus: Corpus) -> Iterator[Finding]:
+        """The items of a counted corpus that the model cannot train on."""
+        return iter(())
+
+    def warn_of(self, corpus: Corpus) -> None:
+        """Of what a run deals with, but a loop of the user's own would meet late."""
+        if long := sorted({one.item for one in self.misfits(corpus) if one.problem == TOO_LONG}):
+            warn(
+                f"{corpus.name} has {plural(len(long), 'item')} too long to train {self.name} on: "
+                f"{some([corpus.ids[i] for i in long[:5]], len(long))}; wb.check(corpus, "
+                "model=model) says why, and wb.clean drops them"
+            )
+
+    def shared_with(self, others: Sequence[Any]) -> Self | None:
+        """What counts a mixture of corpora that were counted for itself and for these."""
+        return None
+
+    def collator(self, *ids: SpecialIds) -> Collator:
+        """`ids` are those of the run's source and target tokenizers, unless it has its own."""
         if self.input_kind == "waveform":
             return WaveformCollator()
         lfr = checked_lfr(*self.config.features.lfr)
@@ -114,8 +152,8 @@ class Task:
         empty = lengths == 0
         if corpus.target_lengths is not None:
             empty |= corpus.target_lengths == 0
-        reasons = {"an empty input or target": empty}
-        if self._has_ctc and self.builder.follows_config:
+        reasons = {EMPTY: empty}
+        if self._has_ctc and self.follows_config:
             shortest = (lengths / stretch).astype(np.int64).clip(1)
             frames = config.model.encoder.output_lengths(-(-shortest // config.features.lfr[1]))
             reasons["too few frames for CTC"] = (frames < ctc_frames_needed(corpus)) & ~empty
@@ -125,23 +163,37 @@ class Task:
         """Why the model cannot train on packed rows exactly; None if it can."""
         if self.input_kind == "waveform":
             return "waveforms are not packed"
-        if self.builder.follows_config or self.builder.takes_packed:
+        if self.follows_config or getattr(self.own, "takes_packed", False):
             return None
         return "it does not say that its loss(batch) takes them, with takes_packed = True"
 
     def require_sound_start(self) -> None:
         """Refuse settings for a new run that would damage the model."""
 
-    def require_decodable(self, corpus: Corpus) -> None:
-        """Refuse a set to be scored that holds what the model cannot take."""
+    def for_training(self, corpus: Corpus, began: schema.Model | None) -> Self:
+        """With what a run's counted corpus decides. `began` has a resumed run's earlier keys."""
+        return self
+
+    def as_trained(self, labels_version: int, asked: Collection[str]) -> Self:
+        """For a stored run's model. `asked` are the config keys that the caller has overridden."""
+        return self
+
+    def for_decoding(self, corpus: Corpus) -> Corpus:
+        """A counted corpus as it is scored. One that the model cannot take is refused."""
+        return corpus
+
+    def score_groups(self, corpus: Corpus, decodes: bool = True) -> list[ScoreGroup]:
+        """Its items by the way that they are scored, as by language."""
+        items = np.arange(len(corpus))
+        return [ScoreGroup("", items, self.scoring(decodes), self.normalization())]
 
     def normalization(self) -> Normalization | None:
         """Of both texts before they are scored; None to write references as the tokenizer does."""
         return None
 
-    def scoring(self, model: "Model") -> str:
+    def scoring(self, decodes: bool = True) -> str:
         """The name of the scorer of its results."""
-        if not model.decodes:
+        if not decodes:
             return "loss"
         return "translation" if self.input_kind == "tokens" else "error rates"
 
@@ -150,7 +202,7 @@ class Task:
         self._require_readable_input()
         sizes: dict[str, Any] = {"source_vocab_size": None, "blank": target.blank}
         sizes |= self._vocabulary(source, target)
-        sizes["vocab_size"] = max(sizes["vocab_size"], self.builder.vocab_size)
+        sizes["vocab_size"] = max(sizes["vocab_size"], self.vocab_size)
         return self.with_model(**sizes, input_size=input_size or self.config.model.input_size)
 
     def completed(self) -> Self:
@@ -163,11 +215,24 @@ class Task:
         return self.with_model(input_size=model.input_size or usual, vocab_size=size)
 
     def with_model(self, **keys: Any) -> Self:
-        config = replace(self.config, model=replace(self.config.model, **keys))
-        return dataclasses.replace(self, config=config)
+        return self.with_config(replace(self.config, model=replace(self.config.model, **keys)))
+
+    def with_config(self, config: Config) -> Self:
+        task = copy.copy(self)
+        task.config = config
+        return task
+
+    def files(self) -> dict[str, bytes]:
+        """By name, what a run folder needs beside a checkpoint to build the model again."""
+        return {}
 
     def build(self) -> "Model":
-        return self.builder(self.completed().config)
+        assert self._make is not None
+        return self._make(self.completed().config)
+
+    def original(self, weights_id: str | None) -> "Model":
+        """The model with the weights that a run began with, which its record knows by that id."""
+        raise WorkbenchError(f"{self.name} is no pretrained model, so it has no original weights")
 
     def example(self, shape: Shape, packed: bool = False) -> Batch:
         """A made-up batch to train on, of a row of a plan's `work_shapes`."""
@@ -177,7 +242,7 @@ class Task:
         return task.collator(ids, ids).example(shape, size, model.blank, packed)
 
     def _require_readable_input(self) -> None:
-        if self.input_kind == "waveform" and self.builder.follows_config:
+        if self.input_kind == "waveform" and self.follows_config:
             raise WorkbenchError(
                 f"{self.config.name} reads no waveforms: they are for a speech model of your own"
             )
@@ -192,7 +257,7 @@ class Task:
 
 class TransducerTask(Task):
     def packing_obstacle(self) -> str | None:
-        if self.builder.follows_config:
+        if self.follows_config:
             return "a transducer's memory goes by each item's frames × tokens, which no row caps"
         return super().packing_obstacle()
 
@@ -212,15 +277,15 @@ class EncoderDecoderTask(Task):
     def input_kind(self) -> InputKind:
         return self.config.model.input
 
-    def collator(self, source: SpecialIds, target: SpecialIds) -> Collator:
+    def collator(self, *ids: SpecialIds) -> Collator:
         if self.input_kind == "tokens":
-            return TranslationCollator(source, target)
-        return super().collator(source, target)
+            return TranslationCollator(*ids)
+        return super().collator()
 
     def completed(self) -> Self:
         task = super().completed()
         size = task.config.model.vocab_size
-        if task.config.model.marks or not self.builder.follows_config or size is None:
+        if task.config.model.marks or not self.follows_config or size is None:
             return task
         return task.with_model(marks=(size, size + 1, size + 2), vocab_size=size + 3)
 
@@ -246,8 +311,8 @@ class LanguageModelTask(Task):
         """Of a corpus with targets, it learns those."""
         return sentences if texts is None else texts, None
 
-    def collator(self, source: SpecialIds, target: SpecialIds) -> Collator:
-        return LanguageModelCollator(target.blank)
+    def collator(self, *ids: SpecialIds) -> Collator:
+        return LanguageModelCollator(ids[1].blank)
 
-    def scoring(self, model: "Model") -> str:
+    def scoring(self, decodes: bool = True) -> str:
         return "perplexity"

@@ -14,14 +14,14 @@ import torch
 from torch import nn
 
 from workbench.config.load import ConfigLike, load_config
-from workbench.corpus.corpus import Corpus
+from workbench.corpus.corpus import Corpus, model_of
 from workbench.costs.model import FEWEST_SHAPES, CostModel
 from workbench.errors import WorkbenchError, require_int, warn
 from workbench.features.lfr import checked_lfr
 from workbench.models.build import config_and_model, task_of
 from workbench.models.custom import config_of
 from workbench.models.pretrained.model import adopted
-from workbench.models.tasks import Builder, Task
+from workbench.models.tasks import Task
 from workbench.profiling.shapes import choose_shapes
 from workbench.profiling.trial import Step, Trial
 from workbench.progress import progress
@@ -31,7 +31,7 @@ from workbench.training.update import Updater
 
 
 def profile(
-    step: Step | nn.Module | type[nn.Module] | Builder | ConfigLike,
+    step: Step | nn.Module | type[nn.Module] | Task | ConfigLike,
     corpus: Corpus,
     budget: int,
     *,
@@ -62,13 +62,13 @@ def profile(
     if not isinstance(corpus, Corpus) or not len(corpus):
         raise WorkbenchError(f"expected a corpus with items, got {corpus!r}")
     budget, shapes = require_int("budget", budget), require_int("shapes", shapes, FEWEST_SHAPES)
-    repeats, step, inputs = require_int("repeats", repeats), adopted(step), None
+    repeats, step, counted_for = require_int("repeats", repeats), adopted(step), None
     lfr = None
     with contextlib.ExitStack() as stack:
         stack.callback(release_gpu_memory)  # last, or the run that follows could not have it
         stack.enter_context(_random_state_kept())
         stack.enter_context(torch.enable_grad())
-        if callable(step) and not isinstance(step, nn.Module | type | Builder):
+        if callable(step) and not isinstance(step, nn.Module | type):
             if (device, input_size, vocab_size) != (None, None, None):
                 raise WorkbenchError(
                     "device, input_size and vocab_size are for a model, not a step"
@@ -77,9 +77,10 @@ def profile(
         else:
             name, task = _task_for(step, corpus, input_size, vocab_size)
             lfr = checked_lfr(*task.config.features.lfr)[:2]
-            if inputs := task.model_inputs:
-                corpus = inputs.count(corpus)
-                fit = np.setdiff1d(range(len(corpus)), [one.item for one in inputs.misfits(corpus)])
+            if task.is_pretrained:
+                corpus = task.count(corpus)
+                counted_for = model_of(corpus)
+                fit = np.setdiff1d(range(len(corpus)), [one.item for one in task.misfits(corpus)])
                 corpus = corpus.select(fit) if len(fit) else corpus
             trial = Trial(stack.enter_context(_training_step(task, device)))
         trial.fixed_width = bool(corpus.widths.fixed[0])
@@ -104,7 +105,7 @@ def profile(
     )
     context, gradients = trial.meter.context_bytes(), trial.meter.gradient_bytes
     cost = dataclasses.replace(cost, context_bytes=context, gradient_bytes=gradients, lfr=lfr)
-    return cost.of_model(inputs) if inputs else cost
+    return cost.of_model(counted_for) if counted_for else cost
 
 
 def _name_of(step: Step) -> str:
@@ -125,7 +126,7 @@ def _task_for(
 ) -> tuple[str, Task]:
     """The name and the task of a config, a class, or a copy of a module."""
     text = corpus.unit == "tokens"
-    own_code = callable(source) and not isinstance(source, Builder)
+    own_code = callable(source)
     model = copy.deepcopy(source) if own_code else None
     if not own_code or config_of(model):
         if input_size or vocab_size:

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from workbench import __version__
 from workbench.config.load import load_config
 from workbench.config.rights import drop_permissions, mark_datasets
-from workbench.config.schema import Config, convert
+from workbench.config.schema import PRETRAINED_OPTIONS, Config, Model, convert
 from workbench.corpus.tokenizer import Tokenizer
 from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError, some
@@ -74,6 +74,8 @@ class RunIdentity(NamedTuple):
     files: dict[Path, bytes | CMVN | CostModel]
     kept: dict[Path, bytes]
     launch: Launch
+    #: Whether a stored run's items are its own under corrected labels, which change their digest.
+    relabelled: bool = False
 
 
 class RunFolder:
@@ -164,17 +166,24 @@ class RunFolder:
         _read_json(self.config, fix)
         return load_config(self.config, overrides)
 
+    def read_model_keys(self) -> Model:
+        """The options of its pretrained model, from the record, as config.json may be lost."""
+        identity = self.read_record()["identity"]
+        keys = {key: identity.get(f"model.{key}") for key in PRETRAINED_OPTIONS}
+        return Model(**{key: json.loads(text) for key, text in keys.items() if text})
+
     def read_task(self, model: Any = None, overrides: Mapping[str, Any] | None = None) -> Task:
         """For the run's weights. `model` is the user's own, whose code is not stored."""
         task = task_of(self.read_config(overrides), model, self.pretrained)
-        given = None if model is None else task.model_inputs
-        if given and given.target.fingerprint != Tokenizer.load(self.tokenizer).fingerprint:
+        given = None if model is None else task.tokenizers
+        if given and given[1].fingerprint != Tokenizer.load(self.tokenizer).fingerprint:
             raise WorkbenchError(
-                f"{self.path} was trained with another tokenizer than that of {given.name}; "
+                f"{self.path} was trained with another tokenizer than that of {task.name}; "
                 "leave model= out, or pass the model that was launched"
             )
-        require_as_trained(self.read_record(), task, self.path)
-        return task
+        record = self.read_record()
+        require_as_trained(record, task, self.path)
+        return task.as_trained(record["labels_version"], overrides or ())
 
     def read_status(self) -> dict[str, Any]:
         fix = "delete it or launch the run again; nothing is lost"
@@ -296,14 +305,16 @@ class RunFolder:
                 "that it leads to; put a copy in its place"
             )
         if self.started:
-            self._require_same_settings(identity.settings)
+            self._require_same_settings(identity.settings, identity.relabelled)
 
     def require_checkpoint(self) -> None:
         if self.started and not self.checkpoints():
             raise self.cannot_go_on()
 
-    def _require_same_settings(self, now: dict[str, str]) -> None:
+    def _require_same_settings(self, now: dict[str, str], relabelled: bool) -> None:
         then = self.read_record()["identity"]
+        if relabelled:
+            then = migrations.relabelled(then, now, CORPUS)
         if is_same_corpus(then[CORPUS], now[CORPUS]):
             then[CORPUS] = now[CORPUS]
         changed = [key for key in then if now.get(key) != then[key] and key not in _NAMES]
@@ -339,7 +350,8 @@ class RunFolder:
         self.require_room_for(identity)
         if self.started:
             record, files = self.read_record(), {}
-            record["identity"] |= {key: identity.settings[key] for key in (*_NAMES, CORPUS)}
+            renewed = identity.settings if identity.relabelled else (*_NAMES, CORPUS)
+            record["identity"] |= {key: identity.settings[key] for key in renewed}
             spared = {*record["spared"], *self._kept_under_higher_limits(identity.config)}
             record["spared"] = sorted(spared)
         else:

@@ -16,37 +16,37 @@ _ALLOWING = Settings({"allow_changed_code": True})
 
 def description_for_ranks(task: Task) -> Record:
     """The entries of run.json that describe the model which the ranks will build."""
-    if task.builder.own is None:
+    if task.own is None:
         return {}
     from workbench.models.attributes import attributes_of
     from workbench.models.code import digests_for_ranks
 
     return {
-        "code": digests_for_ranks(task.builder.own),
+        "code": digests_for_ranks(task.own),
         "code_version": migrations.CODE_VERSION,
-        "attributes": attributes_of(task.builder.own),
+        "attributes": attributes_of(task.own),
     }
 
 
 def require_resumable(record: Record, task: Task, now: Record, run: object) -> None:
     """`now` is from `description_for_ranks`."""
     then = record["identity"][CODE]
-    if (then == BUILT_IN) != (task.builder.own is None):
+    if (then == BUILT_IN) != (task.own is None):
         raise WorkbenchError(
-            f"{run} holds a different run: {CODE} was {then}, now {task.builder.code}. "
+            f"{run} holds a different run: {CODE} was {then}, now {task.code}. "
             "Resume it with the same model, or choose another ",
             Option("out"),
         )
-    if task.builder.own is not None:
+    if task.own is not None:
         afresh = Message("to start afresh, choose another ", Option("out"))
-        _require_no_edits(_edits(record, task.builder.own, now), task, run, afresh)
+        _require_no_edits(_edits(record, task.own, now), task, run, afresh)
 
 
 def require_unedited(record: Record, task: Task, launched: float) -> None:
     """On a rank. One that was restarted has imported the user's files as they are by now."""
     from workbench.models.code import files_edited_since
 
-    own = task.builder.own
+    own = task.own
     if own is None or not files_edited_since(own, launched):
         return
     if edits := _edits(record, own, _description(own)):
@@ -59,7 +59,7 @@ def require_unedited(record: Record, task: Task, launched: float) -> None:
 
 def require_as_trained(record: Record, task: Task, run: object) -> None:
     """Before a run's weights are put into the model, in this process."""
-    name, own = record["identity"][CODE], task.builder.own
+    name, own = record["identity"][CODE], task.own
     if name != BUILT_IN and own is None:
         raise WorkbenchError(
             f"{run} trained your own {name}, and a run folder holds no code; "
@@ -94,7 +94,7 @@ def _is_other_form_as_trained(record: Record, task: Task) -> bool:
 
     from workbench.models.attributes import attributes_of
 
-    own, sizes = task.builder.own, task.config.model
+    own, sizes = task.own, task.config.model
     is_instance = isinstance(own, torch.nn.Module)
     build = type(own) if is_instance else own
     try:

@@ -10,6 +10,7 @@ from workbench.errors import WorkbenchError, require_choice, require_int, some
 from workbench.models.scores import basic_normalization, score_text
 from workbench.scoring.analysis import Analysis, Perplexities, analysis_of
 from workbench.scoring.items import ScoredItems
+from workbench.text.subtitles import Segments
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,10 +28,12 @@ class Evaluation:
 
     Attributes:
         scores: "wer" and "cer" in per cent, "bleu" and "chrf", "perplexity", or timings. Each
-            corpus of a mixture has its own too, as in "NAME/wer".
+            corpus of a mixture, and each of Whisper's languages, has its own too, as in
+            "NAME/wer".
         ids, hypotheses, references: in corpus order. `references` is None if the set has none.
         normalization: for a pretrained model, how both texts were normalised for the scores.
         normalized: its (references, hypotheses) after that.
+        segments: each item's, if it was decoded with timestamps.
     """
 
     name: str
@@ -40,6 +43,7 @@ class Evaluation:
     references: list[str] | None = None
     normalization: str | None = None
     normalized: tuple[list[str], list[str]] | None = None
+    segments: list[Segments] | None = None
 
     def to_frame(self) -> "pd.DataFrame":
         """A row an item: id, reference and hypothesis."""

@@ -4,6 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, suggest, warn
 from workbench.files import short_digest, write_whole
 from workbench.messages import Option
@@ -24,22 +27,27 @@ class Best:
     misses: int = 0
 
     @classmethod
-    def of(cls, job: Job, scoring: str) -> "Best | None":
+    def of(cls, job: Job, decodes: bool) -> "Best | None":
         config = job.config
         if not job.sets:
             if config.patience:
                 raise WorkbenchError("patience needs data to score on; pass ", Option("valid"))
             return None
-        corpora = {name: one.corpus for name, one in job.sets.items()}
-        corpora |= {f"{k}/{part}": one.corpus for k, one in job.sets.items() for part in one.parts}
-        names = [f"{one}/{score}" for one in corpora for score in SCORERS[scoring].names]
+        corpora: dict[str, Corpus] = {}
+        for name, one in job.sets.items():
+            groups = job.task.score_groups(one.corpus, decodes)
+            parts = {f"{name}/{part}": items for part, items in one.named_parts(groups).items()}
+            for part, items in ({name: np.arange(len(one.corpus))} | parts).items():
+                scorers = (SCORERS[x.scoring] for x in groups if np.isin(x.items, items).any())
+                corpora |= {f"{part}/{score}": one.corpus for x in scorers for score in x.names}
+        names = list(corpora)
         name = config.best_by or names[0]
         name = name if name in names else f"{next(iter(job.sets))}/{name}"
         if name not in names:
             raise WorkbenchError(
                 f"best_by is {config.best_by!r}; {suggest(str(config.best_by), names)}"
             )
-        corpus = corpora[name.rpartition("/")[0]]
+        corpus = corpora[name]
         columns = (one for one in (corpus.ids, corpus.sentences, corpus.texts) if one is not None)
         # Without lengths, which change when a clip is lost.
         return cls(name, short_digest("\n".join(text for one in columns for text in one.tolist())))

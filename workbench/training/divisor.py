@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def with_divisor(config: Config, task: Task, folder: RunFolder) -> Config:
     """A stored run goes on as it began. What a user's own loss counts is not known."""
     if not folder.started:
-        known = task.builder.follows_config or task.model_inputs
+        known = task.follows_config or task.is_pretrained
         return replace(config, divide_by=config.divide_by or ("mean" if known else "update"))
     stored = folder.read_record()["identity"]["divide_by"]
     began = msgspec.json.decode(stored)

@@ -7,18 +7,20 @@ from pathlib import Path
 from typing import Any, Self
 
 import msgspec
+import numpy as np
 
 from workbench.arrays import Ints
 from workbench.batching.plan import Plan, plan
 from workbench.batching.strategy import Strategy
 from workbench.config.schema import Config, Data
-from workbench.corpus.corpus import Corpus, mixture_of
+from workbench.corpus.corpus import Corpus, mixture_of, notes_of
 from workbench.corpus.labels import without_texts
 from workbench.corpus.samples import Sample
 from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError, plural
 from workbench.features.augment import Augment
 from workbench.files import short_digest
+from workbench.models.scores import ScoreGroup, normalization_of
 from workbench.models.tasks import Task
 from workbench.runs.folder import CORPUS, Launch, RunFolder, RunIdentity
 from workbench.runs.own_code import CODE, description_for_ranks
@@ -49,6 +51,14 @@ class EvaluationSet:
     def parts(self) -> dict[str, Ints]:
         """The items of each corpus of a mixture, which is scored by name too."""
         return mixture.parts() if (mixture := mixture_of(self.corpus)) else {}
+
+    def named_parts(self, groups: list[ScoreGroup]) -> dict[str, Ints]:
+        """Those that get scores of their own: its corpora, and its languages if it has several."""
+        parts = self.parts
+        for group in groups if len(groups) > 1 else ():
+            is_taken = not np.array_equal(parts.get(group.name, group.items), group.items)
+            parts[f"language {group.name}" if is_taken else group.name] = group.items
+        return parts
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,6 +92,8 @@ class Job(BaseJob):
     launch: Launch
     origin: Origin
     samples: list[Sample]
+    #: Whether it goes on with a stored run whose labels have since been corrected.
+    relabelled: bool = False
 
     @property
     def options(self) -> dict[str, Any]:
@@ -110,9 +122,9 @@ class Job(BaseJob):
         files = self.preprocessor.files(self.folder) | measured
         descriptions = description_for_ranks(self.task)
         descriptions |= {"origin": self.origin._asdict(), "samples": self.samples}
-        return RunIdentity(
-            self.config, self._settings(), descriptions, largest, files, self.kept, self.launch
-        )
+        descriptions["labels_version"] = self.task.labels_version
+        about = self.config, self._settings(), descriptions, largest
+        return RunIdentity(*about, files, self.kept, self.launch, self.relabelled)
 
     def _settings(self) -> dict[str, str]:
         """What a resumed run must have in common with the one before, as text."""
@@ -131,7 +143,7 @@ class Job(BaseJob):
         if self.config.model.source_vocab_size:
             keys[FINGERPRINTS[self.folder.source_tokenizer.name]] = source.fingerprint
         return keys | {
-            CODE: self.task.builder.code,
+            CODE: self.task.code,
             "the strategy": repr(self.strategy),
             "the plan's options": repr(plan_options(self.config.batching)),
             CORPUS: f"{len(self.corpus)} items with digest {self.corpus.digest}",
@@ -167,10 +179,11 @@ class Job(BaseJob):
         ]
         if mixture_of(self.corpus):
             lines += self._shares(first)
-        if inputs := self.task.model_inputs:
-            lines.append(f"fine-tuning {inputs}")
-        if self.sets and (normalization := self.task.normalization()):
-            lines.append(f"scores: {normalization.name}")
+        if self.task.is_pretrained:
+            lines += [f"fine-tuning {self.task}", *notes_of(self.corpus)[len(self.corpus.notes) :]]
+        groups = [x for one in self.sets.values() for x in self.task.score_groups(one.corpus)]
+        if normalization := normalization_of(groups):
+            lines.append(f"scores: {normalization}")
         if self.task.input_kind == "waveform":
             lines.append("input: waveforms at 16 kHz, so the features and augment keys are unused")
         for name, one in self.sets.items():

@@ -69,7 +69,7 @@ class Training:
         if not group.rank:
             warn_of_early_end(self.config, self.loader.plan.steps)
         self.dry_run = DryRun(job.task, self.update, self.pulse, job.strategy.packs)
-        self.best, self.skips = Best.of(job, job.task.scoring(self.model)), Skips()
+        self.best, self.skips = Best.of(job, self.model.decodes), Skips()
         #: As the checkpoint had it. A launch without validation passes it on.
         self.earlier_best: dict[str, Any] | None = None
         self.reported = set[int]()
@@ -308,7 +308,7 @@ class Training:
 
     def restore(self, state: checkpoints.State) -> None:
         self.update.restore(state, self.job.folder.path)
-        self.loader.load_state_dict(state["loader"])
+        self.loader.load_state_dict(self.place_in_plan(state))
         self.feed.bad.restore(state["bad_items"], functools.partial(is_bad, self.loader))
         self.model.updates = state["step"]
         self.seconds, self.epochs_done = state["seconds"], state["epochs_done"]
@@ -321,6 +321,20 @@ class Training:
             self.best.restore(self.earlier_best, folder, self.model.updates)
         self.say(f"resuming after update {self.model.updates:,}")
 
+    def place_in_plan(self, state: checkpoints.State) -> dict[str, Any]:
+        """Corrected labels have other lengths, so the epoch's batches may not be those it had."""
+        if state["labels_version"] == self.job.task.labels_version:
+            return dict(state["loader"])
+        self.loader.set_epoch(state["loader"]["epoch"])
+        plan, name = self.loader.plan, self.job.task.name
+        if not self.group.rank:
+            warn(
+                f"the run began with labels that damage {name}, and goes on with corrected ones. "
+                "The rest of this epoch is planned anew, so it may repeat or pass over some items. "
+                "A new run would learn from the corrected labels alone"
+            )
+        return state_of(plan, round((state["epochs_done"] - plan.epoch) * plan.steps))
+
     def save(self) -> None:
         with self._undisturbed():
             if self.saved or self.metrics_log is None:
@@ -329,6 +343,7 @@ class Training:
             self.pulse.at(f"the saving of update {step:,}", SLOW_SECONDS)
             state = self.update.state() | {
                 "step": step,
+                "labels_version": self.job.task.labels_version,
                 "loader": state_of(*self.position),
                 "seconds": self.seconds,
                 "data_seen": self.data_seen,

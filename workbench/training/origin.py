@@ -1,16 +1,13 @@
 """Which trained weights a run began with. They are known by what they are, not by their name."""
 
-import dataclasses
 import json
 import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from msgspec.structs import replace
-
 from workbench.errors import WorkbenchError
 from workbench.messages import Option, Settings
-from workbench.models.pretrained.model import Pretrained
+from workbench.models.pretrained.task import Pretrained
 from workbench.models.tasks import Task
 from workbench.runs.folder import RunFolder
 
@@ -27,14 +24,13 @@ def with_origin(task: Task, folder: RunFolder, model: object) -> tuple[Task, Ori
     if source := getattr(model, "_workbench_source", None):
         run, checksum = source
         return task, _of_earlier_run(run, checksum, folder)
-    builder, keys = task.builder, task.config.model
-    if not isinstance(builder, Pretrained):
+    if not isinstance(task, Pretrained):
         return task, Origin(**folder.read_record()["origin"]) if folder.started else Origin()
     if folder.started:
-        origin = _on_resume(task, builder, folder)
+        origin = _on_resume(task, folder)
     else:
-        origin = Origin(keys.revision, builder.weights_id())
-    return _pinned(task, builder, origin), origin
+        origin = Origin(task.config.model.revision, task.weights_id())
+    return _pinned(task, origin), origin
 
 
 def _of_earlier_run(run: str, checksum: str, folder: RunFolder) -> Origin:
@@ -51,16 +47,14 @@ def _of_earlier_run(run: str, checksum: str, folder: RunFolder) -> Origin:
     return began
 
 
-def _pinned(task: Task, builder: Pretrained, origin: Origin) -> Task:
+def _pinned(task: Pretrained, origin: Origin) -> Task:
     is_commit = origin.weights and not origin.weights.startswith("checksum")
-    if not (is_commit and builder.is_on_hub):
+    if not (is_commit and task.is_on_hub):
         return task
-    keys = replace(task.config.model, revision=origin.weights)
-    config = replace(task.config, model=keys)
-    return dataclasses.replace(task, config=config, builder=builder.under(keys))
+    return task.with_model(revision=origin.weights)
 
 
-def _on_resume(task: Task, builder: Pretrained, folder: RunFolder) -> Origin:
+def _on_resume(task: Pretrained, folder: RunFolder) -> Origin:
     record: dict[str, Any] = folder.read_record()
     began, keys = Origin(**record["origin"]), task.config.model
     name = json.loads(record["identity"].get("model.pretrained", "null"))
@@ -70,9 +64,9 @@ def _on_resume(task: Task, builder: Pretrained, folder: RunFolder) -> Origin:
     has_adapter = keys.lora is not None
     same_revision = keys.revision in (None, began.revision, began.weights)
     is_settled = began.weights or not has_adapter
-    if builder.is_on_hub and same_name and same_revision and is_settled:
+    if task.is_on_hub and same_name and same_revision and is_settled:
         return began
-    now = Origin(keys.revision, builder.weights_id())
+    now = Origin(keys.revision, task.weights_id())
     if now.weights is None and same_name:
         return began
     if now.weights and now.weights == began.weights:
@@ -80,7 +74,7 @@ def _on_resume(task: Task, builder: Pretrained, folder: RunFolder) -> Origin:
     if has_adapter:  # its checkpoints have a checksum of the frozen weights, which settles it
         from workbench.training.trained import load_trained
 
-        load_trained(folder, _pinned(task, builder, now))
+        load_trained(folder, _pinned(task, now))
         return now
     has_moved = Path(name).is_absolute() and not Path(name).exists()
     if not (began.weights and now.weights) and (same_name or has_moved):
@@ -89,7 +83,7 @@ def _on_resume(task: Task, builder: Pretrained, folder: RunFolder) -> Origin:
     raise WorkbenchError(
         f"{folder.path} holds a different run: it began with the weights of {name}, and those of "
         f"{keys.pretrained} are not the same. Resume it with ",
-        Settings(earlier) if builder.is_on_hub else "the model that it began with",
+        Settings(earlier) if task.is_on_hub else "the model that it began with",
         ", or choose another ",
         Option("out"),
     )

@@ -29,6 +29,7 @@ from workbench.errors import WorkbenchError, require_choice, some, warn
 from workbench.features.augment import Augment
 from workbench.features.lfr import checked_lfr
 from workbench.files import PathLike
+from workbench.loading.rows import require_window_for_stretches
 from workbench.messages import Option
 from workbench.models.build import config_and_model, task_of
 from workbench.models.tasks import Task
@@ -121,9 +122,11 @@ def prepare(
     with finding_words_once():
         preprocessor = Preprocessor.learn(task, seen, folder)
         corpus = preprocessor.limited(kept.tokenized(preprocessor, seen), data)
+    task = task.for_training(corpus, folder.read_model_keys() if folder.started else None)
+    config, corpus = task.config, kept.under_corrected_labels(corpus, task)
     corpus = _learnable(task, corpus, augment, is_new=not folder.started)
     previewed = isinstance(train, Corpus) and strategy is not None
-    if previewed and not (kept.began_without() or task.model_inputs):
+    if previewed and not (kept.began_without() or task.is_pretrained):
         corpus = _planned_as(seen, corpus)
     corpus = kept.as_planned(corpus, seen, data)
     if strategy is None:
@@ -133,9 +136,10 @@ def prepare(
         batching = keys_of(strategy, folder.cost) | plan_options(config.batching)
         config = msgspec.structs.replace(config, batching=batching)
     strategy, config = settled(strategy, config, task)
+    require_window_for_stretches(corpus, strategy)
     if not folder.started:
         require_memory_cap_holds(strategy, config)
-    task = dataclasses.replace(task, config=with_divisor(config, task, folder))
+    task = task.with_config(with_divisor(config, task, folder))
     size = _input_size(task, corpus, data)
     task = task.sized_for(preprocessor.source, preprocessor.target, size)
     preprocessor = dataclasses.replace(preprocessor, task=task)
@@ -150,6 +154,7 @@ def prepare(
         launch=msgspec.structs.replace(launch, unit=corpus.unit),
         origin=origin,
         samples=kept.samples(corpus),
+        relabelled=kept.relabelled,
     )
     _require_batches(job, seen if previewed else None)
     sections = evaluation_sets(config, mode)
@@ -177,8 +182,7 @@ def evaluation_set(
     """Unless the section says otherwise, no item is left out, however long."""
     preprocessor.target.decode([])  # a tokenizer without its code says so now, not on a rank
     whole = preprocessor.tokenized(chosen(unweighted(corpus), data))
-    corpus = preprocessor.limited(whole, data)
-    preprocessor.task.require_decodable(corpus)
+    corpus = preprocessor.task.for_decoding(preprocessor.limited(whole, data))
     unpack(corpus)
     budget = budget or usual_budget(corpus)
     strategy: Strategy = Balanced(budget, randomness=0, target_weight=0, oversize="alone")
@@ -291,7 +295,7 @@ def _require_batches(job: Job, seen: Corpus | None) -> None:
         not np.array_equal(getattr(seen, side), getattr(job.corpus, side))
         for side in ("input_lengths", "target_lengths")
     ):
-        exact = "from for_model" if job.task.model_inputs else "that was read with tokenizer="
+        exact = "from for_model" if job.task.is_pretrained else "that was read with tokenizer="
         causes.append(
             f"the run's tokenizer or filterbank gives other lengths (a corpus {exact} keeps them)"
         )

@@ -38,7 +38,7 @@ class Preprocessor:
     @classmethod
     def load(cls, folder: RunFolder, task: Task, data: object = None) -> "Preprocessor":
         """A user's own tokenizer is not in the folder, and has to come with the `data`."""
-        if task.model_inputs:
+        if task.is_pretrained:
             return cls.of_model(task)
         offered = tokenizers_of(data) if isinstance(data, Corpus) else ()
         cmvn = CMVN.load(folder.cmvn) if _needs_cmvn(task) else None
@@ -47,13 +47,13 @@ class Preprocessor:
     @classmethod
     def of_model(cls, task: Task) -> "Preprocessor":
         """For a model that brings its own tokenizers."""
-        assert task.model_inputs is not None
-        return cls(task, task.model_inputs.source, task.model_inputs.target)
+        assert task.tokenizers is not None
+        return cls(task, *task.tokenizers)
 
     @classmethod
     def learn(cls, task: Task, corpus: Corpus, folder: RunFolder) -> "Preprocessor":
         """What neither the config, the corpus nor the run's folder has is made from the corpus."""
-        if task.model_inputs:
+        if task.is_pretrained:
             return cls.of_model(task)
         config, features, cmvn = task.config, task.config.features, None
         pair = choose_pair(config, corpus, folder)
@@ -82,16 +82,15 @@ class Preprocessor:
         files: dict[Path, bytes | CMVN] = {folder.tokenizer: self.target.to_bytes()}
         if self.config.model.source_vocab_size:
             files[folder.source_tokenizer] = self.source.to_bytes()
-        files |= {folder.pretrained / k: v for k, v in self.task.builder.files().items()}
+        files |= {folder.pretrained / k: v for k, v in self.task.files().items()}
         return files | ({folder.cmvn: self.cmvn} if self.cmvn else {})
 
     def tokenized(
         self, corpus: Corpus, encode: Callable[[Corpus, Pair], Corpus] = Corpus.with_tokenizer
     ) -> Corpus:
         plain = _as_texts(self.task, corpus)
-        if self.task.model_inputs:
-            counted: Corpus = self.task.model_inputs.count(plain)
-            return counted
+        if self.task.is_pretrained:
+            return self.task.count(plain)
         if not (plain is corpus and is_encoded_by(corpus, self.source, self.target)):
             plain = encode(plain, (self.source, self.target))
         return plain.with_widths(self.collator.widths)
@@ -145,7 +144,7 @@ def _needs_cmvn(task: Task) -> bool:
 def _as_texts(task: Task, corpus: Corpus) -> Corpus:
     """The corpus with the texts that this model reads and writes, in the case that it wants."""
     name, (sentences, texts) = task.config.name, task.sides(corpus.sentences, corpus.texts)
-    if (other := model_of(corpus)) and not task.model_inputs:
+    if (other := model_of(corpus)) and not task.is_pretrained:
         raise WorkbenchError(
             f"{corpus.name} was counted for {other.name}, not {name}; pass it as it was read"
         )

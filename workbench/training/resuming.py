@@ -11,6 +11,7 @@ from workbench.corpus.samples import Sample, samples_of, sounds_different
 from workbench.corpus.stored import (
     StoredLabels,
     WithGaps,
+    formerly_labelled,
     has_other_tokens,
     items_to_bytes,
     unread_ids,
@@ -18,6 +19,7 @@ from workbench.corpus.stored import (
 from workbench.errors import WorkbenchError, plural, some, warn
 from workbench.messages import Option
 from workbench.migrations.digests import is_same_corpus
+from workbench.models.tasks import Task
 from workbench.runs.folder import CORPUS, RunFolder
 from workbench.training.bad_items import SKIPPING, listing_of_unread
 from workbench.training.preprocessor import Preprocessor
@@ -33,6 +35,9 @@ class Kept:
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
         self.files: dict[Path, bytes] = {}
+        #: Whether the run began with labels that have since been corrected.
+        self.relabelled = False
+        self._never_learnt: list[str] = []
 
     def tokenized(self, preprocessor: Preprocessor, corpus: Corpus) -> Corpus:
         if len(corpus) < _FEWEST_TO_STORE:
@@ -45,6 +50,19 @@ class Kept:
             encoded = corpus.with_tokenizer(pair)
             self.files[self._folder.labels] = labels.to_bytes(encoded)
         return encoded
+
+    def under_corrected_labels(self, corpus: Corpus, task: Task) -> Corpus:
+        """The items that a run with earlier labels began with. Other data is left to be refused."""
+        folder = self._folder
+        if not folder.started or folder.read_record()["labels_version"] == task.labels_version:
+            return corpus
+        former = formerly_labelled(corpus, folder.items)
+        if former is None or not is_same_corpus(self._digest(), former[1]):
+            return corpus
+        self.relabelled = True
+        self._never_learnt = np.delete(corpus.ids, former[0]).tolist()
+        self.files |= {folder.pretrained / name: one for name, one in task.files().items()}
+        return corpus.select(former[0])
 
     def began_without(self) -> set[str]:
         """The ids of the items that had no input when the run began."""
@@ -63,7 +81,8 @@ class Kept:
     def require_same_inputs(self, corpus: Corpus) -> None:
         """Beyond what the digest in the run's record covers."""
         folder = self._folder
-        other_tokens = not isinstance(corpus, WithGaps) and has_other_tokens(corpus, folder.items)
+        comparable = not (isinstance(corpus, WithGaps) or self.relabelled)
+        other_tokens = comparable and has_other_tokens(corpus, folder.items)
         if other_tokens or sounds_different(corpus, folder.read_record()["samples"]):
             raise WorkbenchError(
                 f"{folder.path} holds a different run: the corpus has the ids, lengths and targets "
@@ -81,6 +100,9 @@ class Kept:
         `seen` is the corpus as it was read, where a file that could not be measured has length 0.
         """
         folder = self._folder
+        if self.relabelled:
+            self.files[folder.items] = items_to_bytes(corpus, self._never_learnt)
+            return corpus
         if not folder.started or is_same_corpus(self._digest(), corpus.digest):
             if not (folder.started and folder.items.exists()):
                 unread = seen.ids[seen.input_lengths == 0].tolist()

@@ -63,7 +63,7 @@ def strategy_of(keys: Mapping[str, Any], corpus: Corpus) -> Strategy:
 def settled(strategy: Strategy, config: Config, task: Task) -> tuple[Strategy, Config]:
     """The strategy as the model's tensors need it, and the config with its accumulation."""
     if strategy.packs and (obstacle := task.packing_obstacle()):
-        name = config.name if task.builder.follows_config or task.model_inputs else "your model"
+        name = config.name if task.follows_config or task.is_pretrained else "your model"
         raise cannot_pack(name, obstacle, strategy.input_cap)
     stride = config.features.lfr[1] if task.input_kind == "features" else 1
     if (aligned := strategy.for_stride(stride)) != strategy:

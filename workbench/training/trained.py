@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from workbench.errors import WorkbenchError, some, warn
+from workbench.errors import WorkbenchError, require_between, some, warn
 from workbench.files import PathLike, replacing_folder
 from workbench.messages import Option
 from workbench.migrations import runs as migrations
@@ -42,7 +42,10 @@ def load_model(
     return module
 
 
-def load_trained(folder: RunFolder, task: Task, checkpoint: PathLike | None = None) -> Model:
+def load_trained(
+    folder: RunFolder, task: Task, checkpoint: PathLike | None = None, blend: float = 1
+) -> Model:
+    blend = require_between("blend", blend, 0, 1)
     if checkpoint is None:
         if (state := checkpoints.newest(folder)) is None:
             if others := [path.name for path in folder.results()]:
@@ -70,7 +73,9 @@ def load_trained(folder: RunFolder, task: Task, checkpoint: PathLike | None = No
         state = checkpoints.load(_find(folder, Path(checkpoint)))
     with torch.random.fork_rng([]):
         model = task.build()
-    checkpoints.load_weights(model, state, folder.path)
+        checkpoints.load_weights(model, state, folder.path)
+        if blend < 1:
+            model.blend(task.original(folder.read_record()["origin"]["weights"]), blend)
     return model.eval()
 
 
@@ -81,11 +86,14 @@ def export(
     merge: bool,
     model: ModelLike | None,
     overrides: Mapping[str, Any] | None = None,
+    blend: float = 1,
 ) -> Path:
     """The folder appears only once it is whole."""
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         raise WorkbenchError(f"{out} exists already; remove it, or name a new folder")
-    loaded = load_trained(folder, folder.read_task(model, overrides), checkpoint)
+    if blend != 1 and not merge:
+        raise WorkbenchError("a blend is of whole weights, so it cannot be exported as an adapter")
+    loaded = load_trained(folder, folder.read_task(model, overrides), checkpoint, blend)
     with replacing_folder(out) as unfinished:
         loaded.export(unfinished, merge)
     return out

@@ -11,7 +11,7 @@ from html import escape
 from typing import TYPE_CHECKING
 
 from workbench.batching.plan import Plan
-from workbench.corpus.corpus import Corpus, mixture_of, model_of
+from workbench.corpus.corpus import Corpus, mixture_of, model_of, notes_of
 from workbench.corpus.summary import parts_of
 from workbench.costs.model import CostModel
 from workbench.errors import plural, some
@@ -183,7 +183,7 @@ def corpus_html(corpus: Corpus) -> str:
         parts.append(note(f"Columns: {', '.join(corpus.columns)}."))
     if inputs := model_of(corpus):
         parts.append(note(f"Counted for {inputs}."))
-    return block(*parts, *(note(f"Note: {text}") for text in corpus.notes))
+    return block(*parts, *(note(f"Note: {text}") for text in notes_of(corpus)))
 
 
 def plan_html(plan: Plan) -> str:

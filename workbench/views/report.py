@@ -10,7 +10,7 @@ import pandas as pd
 
 from workbench.batching.plan import Plan
 from workbench.batching.strategy import Strategy
-from workbench.corpus.corpus import Corpus, model_of
+from workbench.corpus.corpus import Corpus, model_of, notes_of
 from workbench.corpus.summary import parts_of
 from workbench.errors import plural
 from workbench.files import PathLike, write_whole
@@ -100,9 +100,9 @@ def write_report(
         "<h2>Lengths</h2>",
         *(to_svg(histogram(corpus, side), 920 // len(sides), 230) for side in sides),
         html.lengths(corpus),
-        "<h2>How it was read</h2>" if parts_of(corpus) or corpus.notes else "",
+        "<h2>How it was read</h2>" if parts_of(corpus) or notes_of(corpus) else "",
         html.what_was_read(corpus),
-        *(html.note(f"Note: {given.worded(text)}") for text in corpus.notes),
+        *(html.note(f"Note: {given.worded(text)}") for text in notes_of(corpus)),
         "<h2>Problems</h2>",
         *_problems(problems),
         "<h2>Strategies side by side</h2>",

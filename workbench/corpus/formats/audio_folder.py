@@ -1,5 +1,6 @@
 """Folders of audio, with LibriSpeech's transcripts or with a text file beside each clip."""
 
+import contextlib
 import itertools
 import os
 import re
@@ -11,6 +12,7 @@ import numpy as np
 from workbench.arrays import strings
 from workbench.corpus.columns import Columns
 from workbench.corpus.corpus import Corpus
+from workbench.corpus.formats import subtitles
 from workbench.corpus.formats.folder_texts import Folders, FolderTexts
 from workbench.corpus.formats.guess.channels import take_channels
 from workbench.corpus.manifests.builder import CorpusBuilder
@@ -24,6 +26,7 @@ from workbench.progress import progress
 from workbench.storage.audio import SUFFIXES
 from workbench.storage.lines import read_keyed
 from workbench.storage.watching import rely_on
+from workbench.text.subtitles import SUFFIXES as SUBTITLE_SUFFIXES
 
 _TRANSCRIPTS = ".trans.txt"
 _SHARDS = "a glob or ", Option("split"), " reads them"
@@ -87,9 +90,28 @@ def _columns(ids: Sequence[str], entries: Sequence[str]) -> Columns:
     return Columns().updated({"folder": strings(folders)} if len(set(folders)) > 1 else {})
 
 
+class _NoSubtitlesError(WorkbenchError):
+    pass
+
+
+def _subtitled(path: Path, root: Path, folders: Folders, options: Options) -> Corpus:
+    pairs, clips = dict[Path, Path](), list[Path]()
+    for folder, files in folders:
+        pairs |= subtitles.beside(folder, files, options.text_column)
+        clips += (folder / name for name in files if name.lower().endswith(SUFFIXES))
+    if not pairs:
+        raise _NoSubtitlesError(f"{path} has no recording with such subtitles of the same name")
+    taken = {clip.with_suffix("") for clip in pairs}
+    without = [clip.name for clip in clips if clip.with_suffix("") not in taken]
+    return subtitles.read_pairs(path, root, pairs, without, options)
+
+
 def _gather(
     path: Path, root: Path, folders: Folders, options: Options, *, only_these: bool = False
 ) -> Corpus:
+    asked = options.text_column
+    if asked and f".{asked.lower()}".endswith(SUBTITLE_SUFFIXES):
+        return _subtitled(path, root, folders, options)
     items: list[tuple[str, str, str | None]] = []
     found = FolderTexts(root, folders, options)
     for folder, files in folders:
@@ -115,6 +137,11 @@ def _gather(
             f"{path} holds no audio, wav.scp, feats.scp or data.json; name a manifest or a folder "
             f"that does (it holds {held_names or 'nothing'})"
         )
+    subtitled = [name for _, files in folders for name in files]
+    subtitled = [name for name in subtitled if name.lower().endswith(SUBTITLE_SUFFIXES)]
+    if subtitled and not asked and all(text is None for _, _, text in items):
+        with contextlib.suppress(_NoSubtitlesError):
+            return _subtitled(path, root, folders, options)
     shards = [name for _, files in folders for name in files if name.endswith((".parquet", ".tar"))]
     ids, entries, texts = zip(*items, strict=True)
     try:
@@ -135,6 +162,9 @@ def _gather(
     if shards:
         said = f"{shards[0]} and the like were passed over for its loose audio; "
         builder.notes.append(Message(said, *_SHARDS))
+    if subtitled and builder.texts is not None:
+        said = f"{subtitled[0]} and the like were passed over; to read their cues, pass "
+        builder.notes.append(Message(said, Option("text_column", subtitled[0][-3:].lower())))
     found.describe(builder)
     take_channels(builder, options)
     return builder.finish()

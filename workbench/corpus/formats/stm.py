@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from workbench.arrays import strings
-from workbench.corpus.corpus import Corpus
+from workbench.corpus.corpus import Corpus, changed
 from workbench.corpus.formats.guess import fields, inputs
 from workbench.corpus.manifests.manifest import Manifest, by_line
 from workbench.corpus.manifests.options import Options
@@ -23,7 +23,7 @@ _NOT_SPEECH = "ignore_time_segment_in_scoring"
 
 
 def read_stm(path: Path, options: Options) -> Corpus:
-    rows, numbers, ignored = [], [], 0
+    rows, numbers = [], []
     for number, line in enumerate(map(str.strip, read_rows(path)), 1):
         if not line or line.startswith(";;"):
             continue
@@ -32,11 +32,8 @@ def read_stm(path: Path, options: Options) -> Corpus:
                 f"{path}, line {number}: expected a recording, channel, speaker, start, end and "
                 f"transcript, found {line[:60]!r}"
             )
-        if (row["text"] or "").lower() == _NOT_SPEECH:
-            ignored += 1
-        else:
-            rows.append(row)
-            numbers.append(number)
+        rows.append(row)
+        numbers.append(number)
     column = {name: strings(row[name] or "" for row in rows) for name in LINE.groupindex}
     known = {name: column[name] for name in ("speaker", "text")}
     known |= {"start_s": column["start"], "end_s": column["end"]}
@@ -55,6 +52,8 @@ def read_stm(path: Path, options: Options) -> Corpus:
     files = recordings + ".sph" if files is None else files
     manifest = manifest.with_column("path", files[places], "files named after each recording")
     builder = fields.describe(manifest, options, first_channel=1)
-    if ignored:
-        builder.notes.append(f"left out {plural(ignored, 'line')} marked {_NOT_SPEECH}")
-    return builder.finish()
+    if not (ignored := np.strings.lower(column["text"]) == _NOT_SPEECH).any():
+        return builder.finish()
+    builder.notes.append(f"left out {plural(ignored.sum(), 'line')} marked {_NOT_SPEECH}")
+    # They stay in the source, so that no window takes them for a pause.
+    return changed(builder.finish().select(~ignored), _tokenizers=None)

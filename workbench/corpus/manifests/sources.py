@@ -12,7 +12,7 @@ import numpy as np
 
 from workbench.arrays import Floats, Ints, Reals
 from workbench.corpus.manifests.paths import Locator, NotAllowedError, is_command
-from workbench.corpus.sources import Source, Whereabouts
+from workbench.corpus.sources import Interval, Source, Whereabouts
 from workbench.features.fbank import frames_of_samples
 from workbench.lazy import AnyStrings
 from workbench.storage.audio import Sound, embedded, read_audio, read_header
@@ -125,15 +125,28 @@ class Clips(Source):
         return [self._audio(row) for row in rows.tolist()]
 
     def _audio(self, row: int) -> Floats:
-        samples = read_audio(
-            self._sound(row),
-            _value(self.starts, row, 0),
-            _value(self.seconds, row, math.inf),
-            channel=int(_value(self.channels, row, -1)),
-            or_mono=self.or_mono,
-            speed=_value(self.speeds, row, 1),
-        )
+        samples = self._part(row, _value(self.starts, row, 0), _value(self.seconds, row, math.inf))
         return np.pad(samples, margin) if any(margin := self._margin(row)) else samples
+
+    def _part(self, row: int, start: float, seconds: float) -> Floats:
+        channel, speed = int(_value(self.channels, row, -1)), _value(self.speeds, row, 1)
+        return read_audio(
+            self._sound(row), start, seconds, channel=channel, or_mono=self.or_mono, speed=speed
+        )
+
+    def _read_around(self, row: int, start: int, stop: int) -> Floats:
+        return self._part(row, start / SAMPLE_RATE, (stop - start) / SAMPLE_RATE)
+
+    def _interval(self, row: int) -> Interval | None:
+        start, seconds, channel, speed, *margin = self._taken(row)
+        if any(margin) or (not start and seconds == math.inf):
+            return None
+        stop = None if seconds == math.inf else round((start + seconds) * SAMPLE_RATE)
+        return Interval((self._recording(row), channel, speed), round(start * SAMPLE_RATE), stop)
+
+    def _recording(self, row: int) -> Hashable:
+        """Rows with the same one are cut from the same file."""
+        return row
 
     def header(self, row: int) -> Source.Header:
         start, seconds = _value(self.starts, row, 0), _value(self.seconds, row, math.inf)
@@ -184,8 +197,11 @@ class StoredAudio(Clips):
     def _whereabouts(self, row: int) -> Whereabouts:
         return super()._whereabouts(row)._replace(name=self.entries[row])
 
+    def _recording(self, row: int) -> Hashable:
+        return self.entries[row] or row
+
     def _address(self, row: int) -> Hashable:
-        return self.entries[row] or row, self._taken(row)
+        return self._recording(row), self._taken(row)
 
     def _file(self, row: int) -> Sound:
         entry = self.entries[row]

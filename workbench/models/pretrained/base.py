@@ -8,14 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from workbench.config.schema import Config
 from workbench.errors import from_extra, warn
 from workbench.loading.collate import Batch
 from workbench.models.base import Model
 from workbench.models.checksum import checksum_of_tensors
 from workbench.models.layers.basic import real_frames
-from workbench.models.pretrained.families import Family
 from workbench.models.pretrained.hub import quiet
+from workbench.models.pretrained.task import Pretrained
 from workbench.models.pretrained.weights import base_of, require_all_in_adapter, starts_at_random
 
 #: In an adapter's checkpoint, what stands for the weights that are left out.
@@ -26,11 +25,11 @@ class PretrainedModule(Model):
     uses_all_weights = False  # layers may be dropped at random
     takes_packed = True  # as far as its collator packs
 
-    def __init__(self, config: Config, family: Family, module: nn.Module) -> None:
-        super().__init__(config)
-        self.family, self.module = family, module
+    def __init__(self, task: Pretrained, module: nn.Module) -> None:
+        super().__init__(task.config)
+        self.task, self.module = task, module
         weights = module.named_parameters("module", remove_duplicate=False)
-        adapted = config.model.lora is not None
+        adapted = task.config.model.lora is not None
         frozen = {name: w for name, w in weights if adapted and not w.requires_grad}
         frozen = {name: w for name, w in frozen.items() if not starts_at_random(name)}
         self._left_out = set(frozen)
@@ -54,7 +53,7 @@ class PretrainedModule(Model):
         state, own = dict(state_dict), super().state_dict()
         if state.pop(_FROZEN, 0) != self._checksum:
             raise RuntimeError(
-                f"the frozen weights of {self.family.name} are not those that the adapter was "
+                f"the frozen weights of {self.task.name} are not those that the adapter was "
                 "trained on; restore them, or name their revision"
             )
         state |= {name: own[name] for name in self._left_out}
@@ -68,14 +67,23 @@ class PretrainedModule(Model):
         with overridden(owners, "layerdrop", 0.0):
             yield
 
+    @torch.no_grad()
+    def blend(self, original: Model, share: float) -> None:
+        """Adapters are merged first, since the product of two blended factors is no blend."""
+        assert isinstance(original, PretrainedModule)
+        self.module, before = _merged(self.module), _merged(original.module).state_dict()
+        for name, weight in [*self.module.named_parameters(), *self.module.named_buffers()]:
+            if name in before and weight.is_floating_point():
+                weight.copy_(before[name].float().lerp(weight.float(), share))
+
     def export(self, folder: Path, merge: bool) -> None:
         module: Any = self.module
         options = {}
-        if self.net is not module and merge:
-            module = module.merge_and_unload()
+        if merge:
+            module = _merged(module)
         elif self.net is not module:
             require_all_in_adapter(module)
-            module.active_peft_config.base_model_name_or_path = self.family.name
+            module.active_peft_config.base_model_name_or_path = self.task.name
             module.active_peft_config.revision = self.config.model.revision
             if not self.net.can_generate():  # peft would look for embeddings, which CTC lacks
                 options["save_embedding_layers"] = False
@@ -84,27 +92,31 @@ class PretrainedModule(Model):
                 module.save_pretrained(folder, **options)
         except from_extra("safetensors", "pretrained").SafetensorError as error:
             raise OSError(str(error)) from error  # its own kind of error for a full disk
-        for name, content in self.family.parts.files().items():
+        for name, content in self.task.parts.files().items():
             if name != "config.json":
                 (folder / name).parent.mkdir(exist_ok=True)
                 (folder / name).write_bytes(content)
-        if prefix := self.family.options.get("prefix"):
+        if prefix := self.task.options.get("prefix"):
             warn(f"transformers adds no prefix by itself: start each input with {prefix!r}")
 
     def arguments(self, batch: Batch) -> dict[str, Tensor]:
         """The inputs under the model's names. A mask goes only to a model that wants one."""
-        inputs, extractor = batch.inputs, self.family.parts.extractor
+        inputs, extractor = batch.inputs, self.task.parts.extractor
         # Filler rows have no labels, but attention needs something to attend to.
         lengths = batch.input_lengths.where(batch.input_lengths > 0, inputs.shape[1])
         mask = real_frames(lengths, inputs.shape[1]).long()
         if extractor is None:
             return {"input_ids": inputs, "attention_mask": mask}
         masked = extractor.return_attention_mask
-        if self.family.collator.widths.fixed[0]:
+        if self.task.collator().widths.fixed[0]:
             # Whisper has the mel bins first, and looks at a mask only to place SpecAugment's.
             inputs, masked = inputs.mT, masked or self.net.config.apply_spec_augment
         named = {extractor.model_input_names[0]: inputs.to(self.net.dtype)}
         return named | ({"attention_mask": mask} if masked else {})
+
+
+def _merged(module: Any) -> Any:
+    return module if base_of(module) is module else module.merge_and_unload()
 
 
 @contextlib.contextmanager

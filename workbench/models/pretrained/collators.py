@@ -1,6 +1,5 @@
 """Batches as a pretrained model takes them. Labels hold its special tokens already."""
 
-import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -24,13 +23,15 @@ from workbench.loading.collate import (
     padded,
 )
 from workbench.loading.packed import IGNORED, packed_tokens
-from workbench.models.pretrained.tokens import SideTokenizer
 from workbench.units import SAMPLE_RATE
+
+#: The spectrum of a long recording takes gigabytes an hour, so it is taken in pieces of this size.
+_PIECE = 600 * SAMPLE_RATE
 
 
 @dataclass(frozen=True)
 class TokenCollator(Collator):
-    input_kind = "tokens"
+    input_kind, takes_examples = "tokens", True
     pad: int
 
     def __call__(
@@ -54,7 +55,7 @@ class ExtractorCollator(Collator):
     Inputs are n × T × features. The subclasses are for the other two layouts.
     """
 
-    input_kind = "waveform"
+    input_kind, takes_examples = "waveform", True
     extractor: Any
     #: The frames of 10 ms that one position of the inputs stands for.
     step: int = 1
@@ -108,15 +109,30 @@ class SampleCollator(ExtractorCollator):
         return frames and most_samples(frames)
 
 
+@dataclass(frozen=True, kw_only=True)
 class WindowCollator(ExtractorCollator):
-    """Inputs are n × the window's frames × mel bins. A longer clip stays whole, for decoding."""
+    """Inputs are n × the window's frames × mel bins. A longer clip stays whole, for decoding.
+
+    A packed row comes as one example, so `indices` may outnumber the rows.
+    """
+
+    #: What the template does to the sizes of labels, as `Widths` and `Window` have it.
+    added: int = 0
+    joint: int = 0
+    context: int = 0
+    most_tokens: int | None = None
 
     @property
     def widths(self) -> Widths:  # type: ignore[override]
-        return Widths(fixed=(self.extractor.n_samples // HOP, 0))
+        overhang = -(-(most_samples(1) - HOP) // HOP)
+        window = Window(overhang, self.joint, self.most_tokens, self.context)
+        return Widths((0, self.added), (self.extractor.n_samples // HOP, 0), window)
 
     def extract(self, clip: Floats, **options: Any) -> Floats:
         over = len(clip) - self.extractor.n_samples
+        if len(clip) >= 2 * _PIECE:
+            pieces = np.split(clip, range(_PIECE, len(clip) - _PIECE + 1, _PIECE))
+            return np.concatenate([self.extract(piece) for piece in pieces])
         if over >= WINDOW:
             options = {"truncation": False, "padding": "longest"}
         elif over > 0:  # lengths are known to a frame, and these samples make none
@@ -131,35 +147,6 @@ class WindowCollator(ExtractorCollator):
 
     def _example_input(self, length: int, tokens: Callable[[int], Ints]) -> Floats:
         return super()._example_input(length, tokens)[: self.extractor.n_samples]
-
-
-@dataclass(frozen=True, kw_only=True)
-class JoiningCollator(WindowCollator):
-    """Packing makes each row one longer example, so `indices` outnumber the rows."""
-
-    packs = True
-    tokenizer: SideTokenizer
-    #: What goes between two transcripts.
-    space: str
-    most_tokens: int | None
-
-    @property
-    def widths(self) -> Widths:  # type: ignore[override]
-        joint = len(self.tokenizer.bare(self.space)) - self.tokenizer.added
-        overhang = -(-(most_samples(1) - HOP) // HOP)
-        return super().widths._replace(window=Window(overhang, joint, self.most_tokens))
-
-    def pack(self, indices: Ints, inputs: Arrays, labels: Arrays, packing: Packing) -> Batch:
-        silence, clips, texts = np.zeros(packing.gap * HOP, np.float32), [], []
-        for start, stop in itertools.pairwise([0, *np.cumsum(packing.rows).tolist()]):
-            clips.append(
-                np.concatenate([x for clip in inputs[start:stop] for x in (silence, clip)][1:])
-            )
-            own = labels[start:stop]  # which are all empty in a corpus without texts
-            texts.append(
-                np.array(self.tokenizer.joined(own, self.space)) if len(own[0]) else own[0]
-            )
-        return self(indices, clips, texts, packing.size)
 
 
 def collator_for(extractor: Any) -> ExtractorCollator | None:

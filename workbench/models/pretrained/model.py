@@ -1,6 +1,5 @@
 """`pretrained`: a model from transformers, as the rest of the workbench takes it."""
 
-import copy
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,21 +7,28 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from workbench.config import schema
 from workbench.config.load import load_config
-from workbench.config.schema import PRETRAINED_OPTIONS, Config
+from workbench.config.schema import Config
 from workbench.errors import WorkbenchError
-from workbench.models.pretrained.families import FAMILIES
-from workbench.models.pretrained.hub import checksum_of_weights, commit_of, library, located
+from workbench.models.pretrained import parts as auto
+from workbench.models.pretrained.causal import Causal
+from workbench.models.pretrained.ctc import CTC
+from workbench.models.pretrained.hub import library, located
 from workbench.models.pretrained.parts import Given, Parts, parts_of, read_parts
-from workbench.models.tasks import Builder
+from workbench.models.pretrained.seq2seq import SpeechToText, TextToText
+from workbench.models.pretrained.task import SNAPSHOT, Pretrained
+from workbench.models.pretrained.whisper.task import Whisper
 
 if TYPE_CHECKING:
-    from workbench.models.base import Model
     from workbench.models.pretrained.weights import Snapshot
 
-#: In a run's folder: the weights that the adapter of a loaded model was trained on.
-_SNAPSHOT = "frozen.pt"
+#: By the Auto class that loads a model.
+_FAMILIES: dict[str, type[Pretrained]] = {
+    auto.CTC: CTC,
+    auto.SPEECH: SpeechToText,
+    auto.TEXT: TextToText,
+    auto.CAUSAL: Causal,
+}
 
 
 def pretrained(
@@ -32,6 +38,10 @@ def pretrained(
     source_language: str | None = None,
     task: str | None = None,
     prefix: str | None = None,
+    timestamps: float | None = None,
+    previous_text: float | None = None,
+    case: str | None = None,
+    empty_transcripts: str | None = None,
     freeze: str | Sequence[str] = (),
     lora: Any = None,
     gradient_checkpointing: bool = False,
@@ -39,7 +49,7 @@ def pretrained(
     tokenizer: Any = None,
     revision: str | None = None,
     trust_remote_code: bool = False,
-) -> "Pretrained":
+) -> Pretrained:
     """A model from transformers, for `launch`, `evaluate`, `profile` and `Corpus.for_model`.
 
     Its weights are not read until they are needed, and a loaded model is never changed.
@@ -47,10 +57,18 @@ def pretrained(
     Args:
         model: a hub name, a folder, or a loaded model, which peft may have wrapped. It is a CTC
             model on waveforms, a speech or text encoder-decoder, or a causal language model.
-        language: of Whisper's speech; or to translate into, for a model such as NLLB.
+        language: of Whisper's speech, where no column names it; or to translate into, for a model
+            such as NLLB.
         source_language: to translate from, for such a model.
         task: Whisper's "transcribe" or "translate"; or one that T5's config has a prefix for.
         prefix: put before every source sentence.
+        timestamps: the share of Whisper's windows that have them; by default 0.5.
+        previous_text: the share of its consecutive windows that get the text before them; by
+            default 0.2.
+        case: "keep" does not lower a corpus that is all in capitals for Whisper, and "lower"
+            lowers any.
+        empty_transcripts: whether Whisper learns such clips as "silence", or training is to "skip"
+            them. By default it learns them, unless it hears speech in them.
         freeze: parts that are not trained, such as "feature_encoder" or "encoder.layers.0".
         lora: train a LoRA adapter instead: True, or peft's ``LoraConfig`` or its arguments.
         gradient_checkpointing: compute activations again in the backward pass, to save memory.
@@ -66,107 +84,54 @@ def pretrained(
     options = {"language": language, "source_language": source_language, "task": task}
     keys: dict[str, Any] = options | {"prefix": prefix, "freeze": freeze, "lora": lora}
     keys |= {"gradient_checkpointing": gradient_checkpointing, "revision": revision}
-    keys |= {"trust_remote_code": trust_remote_code}
+    keys |= {"timestamps": timestamps, "previous_text": previous_text, "case": case}
+    keys |= {"empty_transcripts": empty_transcripts, "trust_remote_code": trust_remote_code}
     if isinstance(model, str | os.PathLike):
-        return Pretrained.named(_checked(keys | {"pretrained": located(os.fspath(model))}), given)
+        return _named(
+            load_config({"model": keys | {"pretrained": located(os.fspath(model))}}), given
+        )
     if isinstance(model, Pretrained):
         raise WorkbenchError(f"{model!r} is from wb.pretrained already; pass its name or module")
     return _loaded(model, keys, given)
 
 
-class Pretrained(Builder):
-    """What `pretrained` returns."""
+def pretrained_task(config: Config, model: Any, stored: Path | None) -> Pretrained:
+    """`stored` is where a run has kept the model's files, which then stand for its name."""
+    if isinstance(model, Pretrained) and config.model.pretrained:
+        return model.under(config)
+    if model is not None:
+        raise WorkbenchError(
+            f"the config is for {config.model.pretrained or 'a model of another kind'}, "
+            f"and the model is {model!r:.60}"
+        )
+    if stored is None:
+        path = config.tokenizer.path and str(Path(config.data.root or "", config.tokenizer.path))
+        return _named(config, Given(path))
+    from workbench.models.pretrained.weights import Snapshot
 
-    follows_config = False
-    #: Of a model from `load_model`: its run folder, and a checksum of its weights.
-    _workbench_source: tuple[str, str] | None = None
+    if not (stored / "config.json").is_file():
+        raise WorkbenchError(f"{stored} is missing; restore it from a copy of the run")
+    if Path(name := str(config.model.pretrained), "config.json").is_file():
+        config = _renamed(config, os.path.abspath(name))
+    snapshot = Snapshot.load(stored / SNAPSHOT) if (stored / SNAPSHOT).exists() else None
+    return _task(config, read_parts(config.model, Given(), stored), snapshot, of_run=True)
 
-    def __init__(
-        self, parts: Parts, keys: schema.Model, snapshot: "Snapshot | None", of_run: bool
-    ) -> None:
-        self._parts, self._snapshot, self._of_run = parts, snapshot, of_run
-        self.inputs = FAMILIES[parts.auto](parts, keys)
-        self._keys = replace(keys, **self.inputs.options)
-        if not parts.model_class.__module__.startswith("transformers"):
-            self.own = parts.model_class
-        self._try_options()
 
-    @classmethod
-    def named(cls, keys: schema.Model, given: Given, stored: Path | None = None) -> "Pretrained":
-        """`stored` is the folder in which a run has kept its `files`."""
-        from workbench.models.pretrained.weights import Snapshot
+def _named(config: Config, given: Given) -> Pretrained:
+    config = _renamed(config, located(str(config.model.pretrained)))
+    return _task(config, read_parts(config.model, given))
 
-        if stored is None:
-            keys = replace(keys, pretrained=located(str(keys.pretrained)))
-            return cls(read_parts(keys, given), keys, None, False)
-        if not (stored / "config.json").is_file():
-            raise WorkbenchError(f"{stored} is missing; restore it from a copy of the run")
-        if Path(str(keys.pretrained), "config.json").is_file():
-            keys = replace(keys, pretrained=os.path.abspath(str(keys.pretrained)))
-        snapshot = Snapshot.load(stored / _SNAPSHOT) if (stored / _SNAPSHOT).exists() else None
-        return cls(read_parts(keys, Given(), stored), keys, snapshot, True)
 
-    def __repr__(self) -> str:
-        return f"<{self.inputs}: {self.inputs.title}>"
+def _renamed(config: Config, name: str) -> Config:
+    return replace(config, model=replace(config.model, pretrained=name))
 
-    @property
-    def settings(self) -> dict[str, Any]:
-        """Its name and options, as dotted config keys."""
-        usual = schema.Model()
-        values = {key: getattr(self._keys, key) for key in ("pretrained", *PRETRAINED_OPTIONS)}
-        return {f"model.{k}": v for k, v in values.items() if v != getattr(usual, k)}
 
-    def under(self, keys: schema.Model) -> "Pretrained":
-        """The same model with a config's options, which a run may have overridden."""
-        if all(getattr(keys, key) == getattr(self._keys, key) for key in self.inputs.options):
-            same = copy.copy(self)
-            same._keys = keys
-            same._try_options()
-            return same
-        return Pretrained(self._parts, keys, self._snapshot, self._of_run)
-
-    def configure(self, config: Config) -> Config:
-        return replace(config, model=self._keys)
-
-    @property
-    def is_on_hub(self) -> bool:
-        """Whether its weights are read from the hub."""
-        return self._snapshot is None and not Path(self._parts.name).is_absolute()
-
-    def weights_id(self) -> str | None:
-        """Their commit on the hub, or their folder's checksum. None if neither is known."""
-        if self._snapshot and self._of_run:
-            return None
-        if not self.is_on_hub:
-            return checksum_of_weights(Path(self._parts.name))
-        return self._parts.commit or commit_of(self._parts.name, self._keys.revision)
-
-    def files(self) -> dict[str, bytes]:
-        files = self.inputs.parts.files()
-        if self._snapshot and self._keys.lora is not None:
-            files[_SNAPSHOT] = self._snapshot.to_bytes()
-        return files
-
-    def __call__(self, config: Config) -> "Model":
-        from workbench.models.pretrained import modules, weights
-
-        parts, keys = self.inputs.parts, config.model
-        if self._snapshot:
-            module = weights.from_snapshot(parts, keys, self._snapshot)
-        elif self._of_run and keys.lora is None:
-            module = weights.without_weights(parts, keys)
-        else:
-            module = weights.from_source(parts, keys, of_run=self._of_run)
-        built: Model = getattr(modules, self.inputs.module)(config, self.inputs, module)
-        return built
-
-    def _try_options(self) -> None:
-        """So that a mistake is told now, and not by a rank that has loaded the weights."""
-        from workbench.models.pretrained.weights import without_weights
-
-        keys = self._keys
-        if keys.freeze or keys.lora is not None or keys.gradient_checkpointing:
-            without_weights(self.inputs.parts, keys, meta=True)
+def _task(
+    config: Config, parts: Parts, snapshot: "Snapshot | None" = None, *, of_run: bool = False
+) -> Pretrained:
+    is_whisper = parts.auto == auto.SPEECH and hasattr(parts.tokenizer, "set_prefix_tokens")
+    family = Whisper if is_whisper else _FAMILIES[parts.auto]
+    return family(config, parts, snapshot, of_run)
 
 
 def adopted(model: Any) -> Any:
@@ -177,10 +142,6 @@ def adopted(model: Any) -> Any:
     if not (theirs and hasattr(model, "can_generate")) or hasattr(model, "loss"):
         return model
     return pretrained(model)
-
-
-def _checked(keys: dict[str, Any]) -> schema.Model:
-    return load_config({"model": keys}).model
 
 
 def _given(processor: Any, tokenizer: Any) -> Given:
@@ -214,11 +175,13 @@ def _loaded(model: Any, options: dict[str, Any], given: Given) -> Pretrained:
     options["freeze"] = options["freeze"] or frozen
     if base.is_activation_checkpointing:
         options["gradient_checkpointing"] = True
-    keys = _checked(options | {"pretrained": name} | ({"lora": adapter} if adapter else {}))
+    options |= {"pretrained": name} | ({"lora": adapter} if adapter else {})
+    config = load_config({"model": options})
+    keys = config.model
     parts = parts_of(base, keys, given)
     # Most updates would be lost in rounding to 16 bits, but weights that are frozen get none.
     parts.config.dtype = torch.float32 if keys.lora is None else base.dtype
     weights.require_rebuildable(model, parts, keys)
-    made = Pretrained(parts, keys, weights.Snapshot.of(model), False)
+    made = _task(config, parts, weights.Snapshot.of(model))
     made._workbench_source = getattr(model, "_workbench_source", None)
     return made

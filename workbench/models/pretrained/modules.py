@@ -55,7 +55,7 @@ class _Searching(PretrainedModule):
     @functools.cached_property
     def _hears_padding(self) -> bool:
         """As a model that takes no mask does, and one whose convolutions or norms pass it over."""
-        collator, device = self.family.collator, self.net.device
+        collator, device = self.task.collator(), self.net.device
         if collator.input_kind == "tokens" or collator.widths.fixed[0]:
             return False
         noise = np.random.default_rng(0).random(2 * SAMPLE_RATE, np.float32) - 0.5
@@ -108,65 +108,69 @@ class CTCModule(_Searching):
 
 class EncoderDecoderModule(_Searching):
     def loss(self, batch: Batch) -> Loss:
-        labels, count = batch.targets, batch.target_lengths.sum()
+        labels, count = batch.targets, (batch.targets != IGNORED).sum()
         given = self.arguments(batch)
-        if shift := getattr(self.net, "prepare_decoder_input_ids_from_labels", None):
+        if batch.decoder_inputs is not None:
+            given["decoder_input_ids"] = batch.decoder_inputs
+        elif shift := getattr(self.net, "prepare_decoder_input_ids_from_labels", None):
             filled = labels.clone()  # mBART starts from a row's last label, which fillers lack
-            filled[:, 0].masked_fill_(batch.target_lengths == 0, self.family.target.tail[-1])
+            filled[:, 0].masked_fill_(batch.target_lengths == 0, self.task.target.tail[-1])
             given["decoder_input_ids"] = shift(filled)
         mean = self.net(**given, labels=labels, use_cache=False).loss
         return Loss(mean * count, count)
 
     def count_in(self, plan: Plan) -> float:
         """Utterances that share a window share its prompt and EOS token."""
-        return labels_in(plan) - float(self.family.target.added * plan.batches.joints.sum())
+        return labels_in(plan) - float(self.task.target.added * plan.batches.joints.sum())
 
     def _encoded(self, batch: Batch) -> Tensor:
         states: Tensor = self.net.get_encoder()(**self.arguments(batch))[0]
         return states
 
     def _search(self, batch: Batch, options: Decoding, fusion: Fusion | None) -> list[list[int]]:
-        if fusion:
-            raise WorkbenchError(f"{self.family.name} cannot be searched with decoding.lm")
         rows = len(batch.indices)
+        if batch.inputs.shape[1] > self.task.collator().widths.fixed[0] > 0:
+            raise WorkbenchError(f"{self.task.name} cannot decode audio beyond its window")
         given = {name: value[:rows] for name, value in self.arguments(batch).items()}
+        prompt = self._prompt().to(batch.inputs.device).expand(rows, -1)
+        most = None
+        if "input_ids" in given:  # each item's own, so that its neighbours make no difference
+            most = 4 * batch.input_lengths[:rows] + 32
+        return self._generate(given, prompt, self._search_config(options, fusion), most)
+
+    def _search_config(self, options: Decoding, fusion: Fusion | None) -> Any:
+        if fusion:
+            raise WorkbenchError(f"{self.task.name} cannot be searched with decoding.lm")
         search = copy.deepcopy(self.net.generation_config)
         search.do_sample, search.use_cache = False, True
         search.num_beams, search.length_penalty = options.beam_size, options.length_penalty
-        if batch.inputs.shape[1] > self.family.collator.widths.fixed[0] > 0:
-            return self._decode_long(given, batch.input_lengths[:rows], search)
-        prompt = self._prompt().to(batch.inputs.device).expand(rows, -1)
+        return search
+
+    def _generate(
+        self, given: dict[str, Tensor], prompt: Tensor, search: Any, most: Tensor | None = None
+    ) -> list[list[int]]:
+        """What follows each row's prompt, up to its `most` tokens."""
+        search = copy.deepcopy(search)
         search.decoder_start_token_id = int(prompt[0, 0])  # or it would put its own before that
-        limit = (self.family.positions(True) or _MOST_TOKENS) - prompt.shape[1]
-        most = [limit] * rows
-        if "input_ids" in given:  # each item's own, so that its neighbours make no difference
-            most = (4 * batch.input_lengths[:rows] + 32).clamp(max=limit).tolist()
+        limit = (self.task.positions(True) or _MOST_TOKENS) - prompt.shape[1]
+        limits = [limit] * len(prompt) if most is None else most.clamp(max=limit).tolist()
         # One more, since a model may force an EOS token in the last place.
-        search.max_new_tokens, search.max_length = min(max(most) + 1, limit), None
+        search.max_new_tokens, search.max_length = min(max(limits) + 1, limit), None
         with quiet():  # not the model's own method, which for Whisper would choose a prompt
             found = library().GenerationMixin.generate(
                 self.net, **given, decoder_input_ids=prompt, generation_config=search
             )
-        return [ids[:n] for ids, n in zip(found[:, prompt.shape[1] :].tolist(), most, strict=True)]
+        return [
+            ids[:n] for ids, n in zip(found[:, prompt.shape[1] :].tolist(), limits, strict=True)
+        ]
 
     def _prompt(self) -> Tensor:
         """What the decoder is given in training before the text's first token."""
-        target = self.family.target
+        target = self.task.target
         if shift := getattr(self.net, "prepare_decoder_input_ids_from_labels", None):
             shifted: Tensor = shift(torch.tensor([[*target.head, *target.tail]]))
             return shifted[:, : 1 + len(target.head)]
         return torch.tensor([[self.net.config.decoder_start_token_id, *target.head]])
-
-    def _decode_long(
-        self, given: dict[str, Tensor], lengths: Tensor, search: Any
-    ) -> list[list[int]]:
-        """Whisper's own way through a long recording: window by window, led by its timestamps."""
-        if not hasattr(search, "no_timestamps_token_id"):
-            raise WorkbenchError(f"{self.family.name} cannot decode audio beyond its window")
-        given["attention_mask"] = real_frames(lengths, given["input_features"].shape[-1]).long()
-        with quiet():
-            found = self.net.generate(**given, generation_config=search, return_timestamps=True)
-        return list(found.tolist())
 
 
 class CausalModule(PretrainedModule):
@@ -181,13 +185,13 @@ class CausalModule(PretrainedModule):
             mean, count = run_packed(self.net, batch).loss, (batch.position_ids > 0).sum()
         else:
             raise cannot_pack(
-                self.family.name, "items do not get the logits there that they have alone"
+                self.task.name, "items do not get the logits there that they have alone"
             )
         return Loss(mean.where(count > 0, 0) * count, count)
 
     @functools.cached_property
     def _packs_exactly(self) -> bool:
-        return not self.family.packing_obstacle() and keeps_items_apart(self.net)
+        return not self.task.packing_obstacle() and keeps_items_apart(self.net)
 
     def count_in(self, plan: Plan) -> float:
         return float(plan.batches.sums((plan.corpus.input_lengths - 1).clip(0)).sum())

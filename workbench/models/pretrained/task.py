@@ -1,98 +1,149 @@
-"""What a run needs to know of a pretrained model."""
+"""What the tasks of all pretrained models share. Each family of models has a subclass."""
 
-from dataclasses import dataclass
+import copy
+import pkgutil
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from workbench.config import schema
 from workbench.config.load import load_config, preset_names
-from workbench.config.schema import Config
-from workbench.corpus.corpus import Corpus
-from workbench.corpus.labels import blank_texts
+from workbench.config.schema import PRETRAINED_OPTIONS, Config
+from workbench.corpus.corpus import Corpus, as_written, model_of, with_model, with_sentences
+from workbench.corpus.counting import TOO_LONG, Finding
+from workbench.corpus.labels import blank_texts, highest_label
 from workbench.corpus.tokenizer import SpecialIds, Tokenizer
 from workbench.errors import WorkbenchError, plural, some, warn
 from workbench.loading.collate import Batch, Collator, InputKind, Shape
 from workbench.messages import Message, Settings
-from workbench.models.pretrained.families import Family
-from workbench.models.pretrained.model import Pretrained
-from workbench.models.pretrained.parts import Given
+from workbench.models.pretrained.collators import TokenCollator, collator_for
+from workbench.models.pretrained.hub import checksum_of_weights, commit_of
+from workbench.models.pretrained.parts import Parts
+from workbench.models.pretrained.tokens import SideTokenizer
 from workbench.models.scores import UNCHANGED, Normalization, basic_normalization
-from workbench.models.tasks import Task
+from workbench.models.tasks import EMPTY, Task
+from workbench.units import SAMPLE_RATE
 
 if TYPE_CHECKING:
     from workbench.models.base import Model
+    from workbench.models.pretrained.weights import Snapshot
 
+#: In a run's folder: the weights of a model that was passed already loaded.
+SNAPSHOT = "frozen.pt"
 #: A peak learning rate beyond these, for all weights and for an adapter, is one for a new model.
 _HIGHEST_RATE, _HIGHEST_FOR_ADAPTER = 1e-3, 5e-3
+#: The options that only some families take.
+_OF_FAMILIES = (
+    *("language", "source_language", "task", "prefix"),
+    *("timestamps", "previous_text", "case", "empty_transcripts"),
+)
+Options = dict[str, Any]
 
 
-def pretrained_task(config: Config, model: Any, stored: Path | None) -> Task:
-    """`stored` is where a run has kept the model's files, which then stand for its name."""
-    if isinstance(model, Pretrained) and config.model.pretrained:
-        builder = model.under(config.model)
-    elif model is None:
-        path = config.tokenizer.path and str(Path(config.data.root or "", config.tokenizer.path))
-        builder = Pretrained.named(config.model, Given(path), stored)
-    else:
-        raise WorkbenchError(
-            f"the config is for {config.model.pretrained or 'a model of another kind'}, "
-            f"and the model is {model!r:.60}"
-        )
-    return PretrainedTask(builder.configure(config), builder)
+class Pretrained(Task):
+    """What `pretrained` returns: one model under its options.
 
+    Attributes:
+        parts: a copy that has the options applied, as it is exported.
+        options: those that shape its examples, as they were settled.
+        source, target: its tokenizer for each side, which adds its prefix and special tokens.
+    """
 
-@dataclass(frozen=True)
-class PretrainedTask(Task):
-    builder: Pretrained
+    title: ClassVar[str]
+    #: Its `Model`, under `workbench.models.pretrained`.
+    module: ClassVar[str]
+    is_pretrained, needs_free_blank = True, False
+    #: Of a model from `load_model`: its run folder, and a checksum of its weights.
+    _workbench_source: tuple[str, str] | None = None
 
-    needs_free_blank = False
+    def __init__(
+        self, config: Config, parts: Parts, snapshot: "Snapshot | None", of_run: bool
+    ) -> None:
+        self._given_parts, self._snapshot, self._of_run = parts, snapshot, of_run
+        self.parts = parts.copy()
+        self.options = self._apply(config.model)
+        super().__init__(replace(config, model=replace(config.model, **self.options)))
+        self.source, self.target = self._tokenizers()
+        self.vocab_size = int(self._sizes(target=True).vocab_size)
+        self._collator = self._make_collator()
+        if not parts.model_class.__module__.startswith("transformers"):
+            self.own = parts.model_class
+        self._try_options()
 
-    @property
-    def model_inputs(self) -> Family:
-        return self.builder.inputs
+    # What a family overrides, beside the methods of any task.
 
-    @property
-    def has_targets(self) -> bool:  # type: ignore[override]
-        return self.model_inputs.has_targets
+    def _apply(self, keys: schema.Model) -> Options:
+        """Set `parts` up for the options that it takes, and return those."""
+        return {}
 
-    @property
-    def input_kind(self) -> InputKind:
-        return self.model_inputs.collator.input_kind
+    def _tokenizers(self) -> tuple[SideTokenizer, SideTokenizer]:
+        return SideTokenizer.pair(self.parts.tokenizer, self.options.get("prefix") or "")
 
-    def collator(self, source: SpecialIds, target: SpecialIds) -> Collator:
-        return self.model_inputs.collator
-
-    def unlearnable(self, corpus: Corpus, stretch: float) -> dict[str, NDArray[np.bool_]]:
-        empty = blank_texts(corpus) | blank_texts(corpus, inputs=True)
-        reasons = {"an empty input or target": empty}
-        for item, problem, _ in self.model_inputs.misfits(corpus):
-            if (reason := f"being {problem}") not in reasons:
-                reasons[reason] = np.zeros(len(corpus), bool)
-            reasons[reason][item] = not empty[item]
-        return reasons
-
-    def packing_obstacle(self) -> str | None:
-        return self.model_inputs.packing_obstacle()
-
-    def require_decodable(self, corpus: Corpus) -> None:
-        """Speech beyond a window is decoded window by window."""
-        if corpus.unit == "tokens" and (long := list(self.model_inputs.long_inputs(corpus))):
+    def _make_collator(self) -> Collator:
+        tokenizer, extractor = self.parts.tokenizer, self.parts.extractor
+        if extractor is None:
+            return TokenCollator(tokenizer.pad_token_id or tokenizer.eos_token_id or 0)
+        if (rate := extractor.sampling_rate) != SAMPLE_RATE:
             raise WorkbenchError(
-                f"{corpus.name} has {plural(len(long), 'item')} too long for {self.config.name}: "
-                f"{some([corpus.ids[one.item] for one in long])} ({long[0].detail}); split them, "
-                "or drop them with wb.clean(corpus, model=model)"
+                f"{self.name} takes audio at {rate:,} Hz; only 16 kHz is supported"
             )
+        if (collator := collator_for(extractor)) is None:
+            raise WorkbenchError(f"the {type(extractor).__name__} of {self.name} is not supported")
+        return collator
 
-    def scoring(self, model: "Model | None" = None) -> str:
-        return self.model_inputs.scoring
+    def _counted(self, corpus: Corpus) -> Corpus:
+        return with_model(corpus.with_tokenizer((self.source, self.target)), self._weightless())
 
-    def normalization(self) -> Normalization:
-        choice = self.config.decoding.text_normalization
-        if choice == "none" or self.scoring() != "error rates":
-            return UNCHANGED
-        return basic_normalization() if choice == "basic" else self.model_inputs.normalization()
+    def _usual_normalization(self) -> Normalization:
+        return basic_normalization()
+
+    # Its options.
+
+    @property
+    def name(self) -> str:
+        return self.parts.name
+
+    def __str__(self) -> str:
+        about = [f"{key}={value!r}" for key, value in self.options.items() if value]
+        if window := self._collator.widths.fixed[0]:
+            about.append(f"every row padded to {window:,} frames")
+        return self.name + (f" ({', '.join(about)})" if about else "")
+
+    def __repr__(self) -> str:
+        return f"<{self}: {self.title}>"
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Its name and options, as dotted config keys."""
+        usual, keys = schema.Model(), self.config.model
+        values = {key: getattr(keys, key) for key in ("pretrained", *PRETRAINED_OPTIONS)}
+        return {f"model.{k}": v for k, v in values.items() if v != getattr(usual, k)}
+
+    def under(self, config: Config) -> Self:
+        """The same model with a config's options, which a run may have overridden."""
+        if any(getattr(config.model, k) != getattr(self.config.model, k) for k in _OF_FAMILIES):
+            return type(self)(config, self._given_parts, self._snapshot, self._of_run)
+        same = self.with_config(config)
+        same._try_options()
+        return same
+
+    def _takes(self, option: str) -> bool:
+        return option in self.options
+
+    def _try_options(self) -> None:
+        """So that a mistake is told now, and not by a rank that has loaded the weights."""
+        from workbench.models.pretrained.weights import without_weights
+
+        keys = self.config.model
+        for name in _OF_FAMILIES:
+            if getattr(keys, name) not in (None, "", "keep") and not self._takes(name):
+                raise WorkbenchError(f"{self.name} is {self.title} that takes no {name}")
+        if keys.freeze or keys.lora is not None or keys.gradient_checkpointing:
+            without_weights(self.parts, keys, meta=True)
 
     def require_sound_start(self) -> None:
         config = self.config
@@ -110,19 +161,170 @@ class PretrainedTask(Task):
             raise WorkbenchError(problem)
         warn(problem)
 
+    # Its items.
+
+    @property
+    def input_kind(self) -> InputKind:
+        return self._collator.input_kind
+
+    @property
+    def tokenizers(self) -> tuple[Tokenizer, Tokenizer]:
+        return self.source, self.target
+
+    def collator(self, *ids: SpecialIds) -> Collator:
+        return self._collator
+
+    def _sizes(self, target: bool) -> Any:
+        """The config that holds a side's sizes."""
+        config = self.parts.config
+        return getattr(config, "decoder" if target else "encoder", None) or config.get_text_config()
+
+    def positions(self, target: bool) -> int | None:
+        """The most tokens on a side. A model with relative positions alone, as T5, has no limit."""
+        side = "decoder" if target else "encoder"
+        names = [f"max_{side}_position_embeddings", "max_position_embeddings"]
+        names += ["max_target_positions"] if target else []
+        return next((n for name in names if (n := getattr(self._sizes(target), name, 0))), None)
+
+    def _weightless(self) -> Self:
+        """For a corpus, which is sent to every process that loads it."""
+        light = copy.copy(self)
+        light._snapshot = None
+        return light
+
+    def count(self, corpus: Corpus) -> Corpus:
+        if getattr(model_of(corpus), "parts", None) is self.parts:
+            return corpus
+        text = self.input_kind == "tokens"
+        if text and corpus.sentences is None:
+            raise WorkbenchError(f"{self.name} reads text, but {corpus.name} holds no sentences")
+        if not text and corpus.unit != "frames":
+            raise WorkbenchError(f"{self.name} reads speech, but {corpus.name} is text")
+        if not self.has_targets and corpus.texts is not None:  # as our language models do
+            name = f"the targets of {corpus.name}"
+            corpus = with_sentences(corpus, corpus.texts, None, name)
+        if corpus.texts is None and corpus.target_lengths is not None:
+            warn(f"{corpus.name} has no texts, so its target lengths are not {self.name}'s")
+        counted = self._counted(corpus if text else as_written(corpus, self.target))
+        if (highest := highest_label(counted)) >= self.vocab_size:
+            raise WorkbenchError(
+                f"{corpus.name} has the token {self.target.tokens[highest]!r}, whose id is "
+                f"{highest:,}, but {self.name} has only {self.vocab_size:,}; remove it from the "
+                "texts, or call resize_token_embeddings on the loaded model"
+            )
+        return counted
+
+    def misfits(self, corpus: Corpus) -> Iterator[Finding]:
+        yield from self._long_inputs(corpus)
+        if corpus.has_texts and corpus.target_lengths is not None:
+            lengths = corpus.target_lengths + corpus.widths.added[1]
+            yield from _beyond(lengths, self.positions(True), "target tokens")
+
+    def _long_inputs(self, corpus: Corpus) -> Iterator[Finding]:
+        if corpus.unit == "frames":
+            return _beyond(corpus.input_lengths, corpus.widths.fixed[0], "frames")
+        return _beyond(corpus.input_lengths, self.positions(not self.has_targets), "input tokens")
+
+    def _empty(self, corpus: Corpus) -> NDArray[np.bool_]:
+        return blank_texts(corpus) | blank_texts(corpus, inputs=True)
+
+    def unlearnable(self, corpus: Corpus, stretch: float) -> dict[str, NDArray[np.bool_]]:
+        empty = self._empty(corpus)
+        reasons = {EMPTY: empty}
+        for item, problem, _ in self.misfits(corpus):
+            if (reason := f"being {problem}") not in reasons:
+                reasons[reason] = np.zeros(len(corpus), bool)
+            reasons[reason][item] = not empty[item]
+        return reasons
+
+    def packing_obstacle(self) -> str | None:
+        if self._collator.widths.window:
+            return None
+        return f"it is {self.title} with no way to keep items apart"
+
+    def for_decoding(self, corpus: Corpus) -> Corpus:
+        """Speech beyond a window is decoded window by window."""
+        if corpus.unit == "tokens" and (long := list(self._long_inputs(corpus))):
+            raise WorkbenchError(
+                f"{corpus.name} has {plural(len(long), 'item')} too long for {self.config.name}: "
+                f"{some([corpus.ids[one.item] for one in long])} ({long[0].detail}); split them, "
+                "or drop them with wb.clean(corpus, model=model)"
+            )
+        return corpus
+
+    def scoring(self, decodes: bool = True) -> str:
+        return "error rates"
+
+    def normalization(self) -> Normalization:
+        choice = self.config.decoding.text_normalization
+        if choice == "none" or self.scoring() != "error rates":
+            return UNCHANGED
+        return basic_normalization() if choice == "basic" else self._usual_normalization()
+
     def sized_for(self, source: Tokenizer, target: Tokenizer, input_size: int | None) -> Self:
         return self.completed()
 
     def completed(self) -> Self:
-        inputs = self.model_inputs
         size = 1 if self.input_kind == "waveform" else None
-        return self.with_model(
-            input_size=size, vocab_size=inputs.vocab_size, blank=inputs.target.blank
-        )
+        return self.with_model(input_size=size, vocab_size=self.vocab_size, blank=self.target.blank)
 
     def example(self, shape: Shape, packed: bool = False) -> Batch:
-        inputs, (n, t, u) = self.model_inputs, shape
+        n, t, u = shape
         if not self.has_targets:
             t, u = max(2, t), 0
-        blank = self.completed().config.model.blank % inputs.vocab_size
-        return inputs.collator.example((n, t, u), inputs.vocab_size, blank, packed)
+        blank = self.target.blank % self.vocab_size
+        return self._collator.example((n, t, u), self.vocab_size, blank, packed)
+
+    # Its weights.
+
+    @property
+    def is_on_hub(self) -> bool:
+        """Whether its weights are read from the hub."""
+        return self._snapshot is None and not Path(self.name).is_absolute()
+
+    def weights_id(self) -> str | None:
+        """Their commit on the hub, or their folder's checksum. None if neither is known."""
+        if self._snapshot and self._of_run:
+            return None
+        if not self.is_on_hub:
+            return checksum_of_weights(Path(self.name))
+        return self.parts.commit or commit_of(self.name, self.config.model.revision)
+
+    def files(self) -> dict[str, bytes]:
+        snapshot = {SNAPSHOT: self._snapshot.to_bytes()} if self._snapshot else {}
+        return self.parts.files() | snapshot
+
+    def build(self) -> "Model":
+        from workbench.models.pretrained import weights
+
+        keys = self.config.model
+        if self._snapshot:
+            return self._wrapped(weights.from_snapshot(self.parts, keys, self._snapshot))
+        if self._of_run and keys.lora is None:
+            return self._wrapped(weights.without_weights(self.parts, keys))
+        return self._wrapped(weights.from_source(self.parts, keys, of_run=self._of_run))
+
+    def original(self, weights_id: str | None) -> "Model":
+        from workbench.models.pretrained import weights
+
+        if self._snapshot:
+            return self.build()
+        if weights_id is None:
+            warn(f"the run does not record its original weights, so {self.name} is taken as it is")
+        elif not self.is_on_hub and self.weights_id() != weights_id:
+            raise WorkbenchError(
+                f"{self.name} no longer holds the weights that the run began with; if they have "
+                "moved, pass ",
+                Settings({"model.pretrained": "NEW_FOLDER"}),
+            )
+        return self._wrapped(weights.as_released(self.parts, self.config.model))
+
+    def _wrapped(self, module: Any) -> "Model":
+        kind = pkgutil.resolve_name(f"workbench.models.pretrained.{self.module}")
+        built: Model = kind(self.completed(), module)
+        return built
+
+
+def _beyond(lengths: Any, most: int | None, unit: str) -> Iterator[Finding]:
+    for i in np.flatnonzero(lengths > (most or np.inf)).tolist():
+        yield Finding(i, TOO_LONG, f"{lengths[i]:,} {unit}, where the model takes {most:,}")

@@ -61,6 +61,10 @@ class SideTokenizer(Tokenizer):
         with quiet():
             return str(self._own.decode(list(ids), skip_special_tokens=True))
 
+    def spelt(self, ids: list[int]) -> str:
+        """As text, with their special tokens."""
+        return str(self._own.decode(ids, clean_up_tokenization_spaces=False))
+
     def normalize(self, text: str) -> str:
         return self._plain.normalize(text)
 

@@ -116,8 +116,8 @@ def from_snapshot(parts: Parts, keys: schema.Model, snapshot: Snapshot) -> Any:
     return _readied(module if snapshot.wrapped else _adapted(module, keys), parts, keys)
 
 
-def from_source(parts: Parts, keys: schema.Model, *, of_run: bool) -> Any:
-    """With the weights on the hub, or in the folder. A run's checkpoint has any that they lack."""
+def _read(parts: Parts, keys: schema.Model) -> tuple[Any, set[str]]:
+    """With the weights on the hub or in the folder, and the names of those that they lack."""
     with reading("the weights", parts.name):
         module, report = parts.model_class.from_pretrained(
             parts.name,
@@ -133,6 +133,20 @@ def from_source(parts: Parts, keys: schema.Model, *, of_run: bool) -> Any:
         nn.init.normal_(module.lm_head.weight, std=module.config.initializer_range)
         nn.init.zeros_(module.lm_head.bias)
         absent |= {"lm_head.weight", "lm_head.bias"}
+    return module, absent
+
+
+def as_released(parts: Parts, keys: schema.Model) -> Any:
+    """Without any adapter, and without any weight that starts at random."""
+    module, absent = _read(parts, keys)
+    if names := sorted(name for name in absent if not name.endswith(_MASK_VECTOR)):
+        raise WorkbenchError(f"{parts.name} has no original weights for {some(names)}")
+    return module
+
+
+def from_source(parts: Parts, keys: schema.Model, *, of_run: bool) -> Any:
+    """A run's checkpoint has any weights that the source lacks."""
+    module, absent = _read(parts, keys)
     new = [weight for name, weight in module.named_parameters() if name in absent]
     if not of_run and (names := sorted(name for name in absent if not name.endswith(_MASK_VECTOR))):
         warn(f"{parts.name} has no weights that fit {some(names)}, which start at random")

@@ -7,13 +7,14 @@ several panels. Backgrounds are clear, so figures suit light and dark pages.
 from workbench.views.plot.corpus import joint, lengths, lfr, shares
 from workbench.views.plot.lfr_sliders import lfr_sliders
 from workbench.views.plot.plans import batch, batch_lengths, frontier, padding, timeline, updates
-from workbench.views.plot.results import compare, cost, race
+from workbench.views.plot.results import blends, compare, cost, race
 from workbench.views.plot.runs import curves
 from workbench.views.plot.saving import save_all
 
 __all__ = [
     "batch",
     "batch_lengths",
+    "blends",
     "compare",
     "cost",
     "curves",

@@ -1,5 +1,6 @@
-"""Plots of comparisons, cost models and races."""
+"""Plots of comparisons, cost models, races and blends."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,6 +9,7 @@ from matplotlib.axes import Axes
 
 from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError, some
+from workbench.models.scores import SCORE_NAMES
 from workbench.views import pictures
 from workbench.views.canvas import AxesLike, draw, dress, legend, panels, plain
 from workbench.views.chart import ACCENT, INK, REAL, SERIES, shorten
@@ -81,6 +83,28 @@ def race(frame: pd.DataFrame, *, label: str = "error", ax: AxesLike = None) -> l
             legend(one, one.get_lines(), inside=True)
         dress(one, title, unit, label)
     return axes
+
+
+def blends(table: pd.DataFrame, *, ax: AxesLike = None) -> Axes:
+    """What a fine-tuned run trades: each score of `Run.versus_original` against the blend."""
+    source = "Run.versus_original"
+    _require_columns(table, [], source)
+    names = [name for name in map(str, table) if name.rpartition(" ")[2] in SCORE_NAMES.values()]
+    if table.index.name != "blend" or not names:
+        raise WorkbenchError(f"the table has no scores by blend; pass the one from {source}")
+    (one,) = panels(ax, 1, (6.5, 3.4))
+    for name, colour in zip(names, itertools.cycle(SERIES)):
+        one.plot(table.index, table[name], "o-", c=colour, ms=4, label=plain(shorten(name, 32)))
+    # Scores lie decades apart, but may be 0.
+    one.set_yscale("symlog", linthresh=1, linscale=0.3)
+    top = 1.3 * max(1, np.nanmax(table[names].to_numpy()))
+    ticks = [tick for tick in (0, 1, 2, 5, 10, 20, 50, 100, 1000) if tick <= top]
+    one.set_yticks(ticks, [f"{tick:,}" for tick in ticks])
+    one.set(xticks=table.index, ylim=(0, top))
+    one.minorticks_off()
+    legend(one, one.get_lines(), inside=True)
+    unit = "WER (%)" if all(name.endswith("WER") for name in names) else "score"
+    return dress(one, "Won and lost", "blend, from the original (0) to the run (1)", unit)
 
 
 def _require_columns(frame: object, columns: Sequence[str], source: str) -> None:

@@ -309,7 +309,7 @@ class Tuner(Panel):
             is_new = self._shown is None or now is not self._shown.plan
             inputs = model_of(now.corpus)
             if is_new and inputs:
-                inputs.warn_of_long_items(now.corpus)
+                inputs.warn_of(now.corpus)
         pictures.require_plan(now)
         self._shown = setting
         if is_new:

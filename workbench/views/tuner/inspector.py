@@ -6,12 +6,15 @@ import functools
 import ipywidgets as widgets
 
 from workbench.batching.plan import Plan
+from workbench.corpus.corpus import model_of
 from workbench.errors import WorkbenchError
+from workbench.loading.rows import example_with
 from workbench.views import html, media, pictures
 from workbench.views.caught import alerts, caught_warnings
 from workbench.views.chart import shorten
 from workbench.views.number import Number
 from workbench.views.panel import button, row
+from workbench.views.window import window_html
 
 _WORST = {
     "Most padded": "the most padded input cells",
@@ -112,8 +115,13 @@ class Inspector:
         if corpus.unit == "frames":
             with caught_warnings() as warned:
                 try:
-                    picture = media.spectrogram(corpus.features(i))
-                    sound = media.sound(corpus.audio(i)) if corpus.has_audio else b""
+                    if corpus.widths.window and model_of(corpus):
+                        own, example = example_with(plan, b, i)
+                        parts[1:] = [window_html(own, example, i)]
+                        sound = media.sound(example.inputs)
+                    else:
+                        picture = media.spectrogram(corpus.features(i))
+                        sound = media.sound(corpus.audio(i)) if corpus.has_audio else b""
                 except WorkbenchError as error:
                     parts.append(html.note(f"No spectrogram: {error}"))
             parts.append(alerts(warned))

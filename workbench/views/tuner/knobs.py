@@ -11,7 +11,7 @@ import ipywidgets as widgets
 from workbench.batching.balanced import Balanced
 from workbench.batching.packed import Packed
 from workbench.batching.strategy import Strategy
-from workbench.corpus.corpus import Corpus
+from workbench.corpus.corpus import Corpus, intervals_of
 from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError
 from workbench.toolkits.imported import Imported
@@ -31,6 +31,8 @@ _HELP = {
     "target_length": "The most target tokens in a row.",
     "gap": "Padding between two inputs of a row; in Whisper's window, silence.",
     "within": "A column in which all items of a row agree.",
+    "consecutive": "Make each window a stretch of one recording, with its real pauses.",
+    "max_pause": "A longer pause may hide speech without a transcript, so it ends such a window.",
     "memory": "The cap on predicted peak memory, as in 24GiB.",
     "oversize": "What to do with an item that cannot fit even alone.",
     "batch_size": "Items on one rank.",
@@ -50,11 +52,11 @@ _CHOICES = {"oversize": ("error", "skip", "alone"), "sort": ("global", "pool", "
 #: The two halves of `pad_to`.
 WIDTHS = ("pad_inputs_to", "pad_targets_to")
 #: What counts input frames, and so can be typed in seconds.
-_IN_FRAMES = ("budget", "batch_frames", "max_length_in", "row_length", "gap")
+_IN_FRAMES = ("budget", "batch_frames", "max_length_in", "row_length", "gap", "max_pause")
 #: Limits that 0 turns off.
 _OPTIONAL = ("budget", "target_budget", "max_items", "max_shapes", "mix_updates", "target_length")
 #: Counts for which 0 is a value of its own, and where the sliders of some others are scaled to.
-_FROM_ZERO = {"gap": 10, "shortest_first": 2}
+_FROM_ZERO = {"gap": 10, "max_pause": 200, "shortest_first": 2}
 _SCALES = {"max_items": 100, "max_shapes": 6, "mix_updates": 4} | _FROM_ZERO
 _LAST = ("oversize", "shortest_first")
 _WIDE = {"width": "auto"}
@@ -70,6 +72,9 @@ class Knobs:
             hidden |= {"shortest_first", "world_size"}
         if corpus.target_lengths is None:
             hidden |= {"target_budget", "target_weight", "target_length"}
+        could_follow = corpus.widths.window and next(intervals_of(corpus), None)
+        if not (could_follow or getattr(start, "consecutive", False)):
+            hidden |= {"consecutive", "max_pause"}
         if cost is None and getattr(start, "memory", None) is None:
             hidden.add("memory")
         names = [field.name for field in dataclasses.fields(start) if field.name not in hidden]

@@ -34,7 +34,7 @@ _UNREAD = {
     ".h5": "open it with pandas and pass the DataFrame",
     **dict.fromkeys((".npy", ".npz"), "it is one array; list it in a table of paths"),
     **dict.fromkeys(
-        (".ctm", ".rttm", ".uem", ".srt", ".vtt", ".textgrid", ".eaf", ".trs"),
+        (".ctm", ".rttm", ".uem", ".textgrid", ".eaf", ".trs"),
         "it is a list of times; write its segments as a table of path, start, end and text",
     ),
 }

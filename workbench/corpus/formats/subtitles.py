@@ -1,0 +1,108 @@
+"""SRT and WebVTT files beside their recordings. Each cue is an item."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from workbench.arrays import strings
+from workbench.corpus.corpus import Corpus
+from workbench.corpus.formats.guess import fields
+from workbench.corpus.manifests.manifest import Manifest, column_of
+from workbench.corpus.manifests.options import Options
+from workbench.errors import WorkbenchError, plural, some
+from workbench.messages import Option
+from workbench.storage.audio import SUFFIXES as AUDIO_SUFFIXES
+from workbench.storage.lines import read_rows
+from workbench.storage.watching import rely_on
+from workbench.text.languages import language_code
+from workbench.text.subtitles import SUFFIXES, cues_in
+
+
+def read_file(path: Path, options: Options) -> Corpus:
+    """The recording lies beside it, or in `root`."""
+    rely_on(folder := Path(options.root or path.parent))
+    clips = [name for name in sorted(os.listdir(folder)) if _is_audio(name)]
+    stems = _stems(path.name)
+    found = next(filter(None, ([x for x in clips if _stem(x) == stem] for stem in stems)), None)
+    if not found:
+        raise WorkbenchError(
+            f"{path} has no recording beside it, such as {stems[-1]}.wav; name it so, or name "
+            "its folder with ",
+            Option("root"),
+        )
+    return read_pairs(path, folder, {_preferred(folder, found): path}, [], options)
+
+
+def beside(folder: Path, files: Sequence[str], asked: str | None) -> dict[Path, Path]:
+    """By recording, the subtitles among a folder's files. `asked` is an ending, as "de.srt"."""
+    endings = (f".{asked.lower().lstrip('.')}",) if asked else SUFFIXES
+    clips, found = dict[str, list[str]](), dict[str, list[str]]()
+    for name in filter(_is_audio, files):
+        clips.setdefault(_stem(name), []).append(name)
+    for name in files:
+        if name.lower().endswith(SUFFIXES) and name.lower().endswith(endings):
+            stem = next((stem for stem in _stems(name) if stem in clips), None)
+            found.setdefault(stem or "", []).append(name)
+    found.pop("", None)
+    for names in found.values():
+        if len({*map(_stem, names)}) > 1:
+            raise WorkbenchError(
+                f"{folder} has {some(names)} for one recording; choose by their ending, as with ",
+                Option("text_column", ".".join(min(names, key=len).split(".")[-2:])),
+            )
+    return {_preferred(folder, clips[stem]): folder / min(own) for stem, own in found.items()}
+
+
+def read_pairs(
+    path: Path, root: Path, pairs: Mapping[Path, Path], without: list[str], options: Options
+) -> Corpus:
+    """`without` names the recordings that have no subtitles."""
+    rows, places = list[tuple[Any, ...]](), list[str]()
+    for clip, file in pairs.items():
+        name = _stem(clip.relative_to(root).as_posix())
+        tag = _stem(file.name).removeprefix(_stem(clip.name)).removeprefix(clip.suffix).lstrip(".")
+        for number, cue in enumerate(cues_in(read_rows(file), file), 1):
+            language = tag if tag and language_code(tag) else ""
+            rows.append(
+                (f"{name}-{number:04}", str(clip), *cue.segment, name, cue.speaker, language)
+            )
+            places.append(f"{file}, line {cue.line}")
+    if not rows:
+        raise WorkbenchError(f"{path} has no cue with times and a text")
+    names = ("id", "path", "start_s", "end_s", "text", "recording", "speaker", "language")
+    columns = {
+        name: column_of(list(values), numeric=name.endswith("_s"))
+        for name, values in zip(names, zip(*rows, strict=True), strict=True)
+    }
+    small = {name: strings(columns.pop(name)) for name in names[-3:]}
+    small = {name: values for name, values in small.items() if (values != "").any()}
+    aliases = {"start_s": "each cue's start", "end_s": "its end", "text": "each cue's text"}
+    aliases["path"] = "files named as the subtitles are"
+    manifest = Manifest(path, columns, places.__getitem__, (), dict(small), aliases=aliases)
+    builder = fields.describe(manifest, Options(channel=options.channel))
+    if "language" in small:
+        builder.notes.append("its languages are those in the names of the subtitles")
+    if without:
+        count = plural(len(without), "recording")
+        builder.caution(f"left out {count} without subtitles: {some(without)}")
+    return builder.finish()
+
+
+def _is_audio(name: str) -> bool:
+    return name.lower().endswith(AUDIO_SUFFIXES)
+
+
+def _stem(name: str) -> str:
+    return name.rpartition(".")[0]
+
+
+def _stems(name: str) -> list[str]:
+    """Those that its recording may have: talk.de.srt and talk.wav.srt are for talk.wav too."""
+    stem = _stem(name)
+    return [stem, _stem(stem)] if _stem(stem) else [stem]
+
+
+def _preferred(folder: Path, clips: list[str]) -> Path:
+    """Of one recording in several formats, such as a video and its sound."""
+    return folder / min(clips, key=lambda name: AUDIO_SUFFIXES.index(Path(name).suffix.lower()))

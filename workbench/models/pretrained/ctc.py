@@ -1,0 +1,52 @@
+"""CTC models on waveforms, such as wav2vec2."""
+
+import unicodedata
+from collections.abc import Iterator
+
+from workbench.corpus.corpus import Corpus
+from workbench.corpus.counting import Finding
+from workbench.corpus.labels import too_short_for_ctc
+from workbench.errors import WorkbenchError
+from workbench.features.fbank import HOP, WINDOW
+from workbench.loading.collate import Collator
+from workbench.models.pretrained.collators import SampleCollator
+from workbench.models.pretrained.task import Pretrained
+from workbench.models.pretrained.tokens import SideTokenizer
+from workbench.models.scores import Normalization
+
+
+class CTC(Pretrained):
+    title, module = "a CTC model", "modules:CTCModule"
+
+    def _tokenizers(self) -> tuple[SideTokenizer, SideTokenizer]:
+        source, target = super()._tokenizers()
+        if (blank := self.parts.config.pad_token_id) != target.blank:
+            raise WorkbenchError(
+                f"the blank of {self.name} is its pad_token_id, {blank}, but its tokenizer's is "
+                f"{target.blank}; pass the tokenizer that spells for this model"
+            )
+        target.head, target.tail = [], []
+        return source, target
+
+    def _make_collator(self) -> Collator:
+        if not isinstance(collator := super()._make_collator(), SampleCollator):
+            raise WorkbenchError(
+                f"{self.name} reads filterbanks; of CTC models, those on waveforms are supported"
+            )
+        return collator
+
+    def misfits(self, corpus: Corpus) -> Iterator[Finding]:
+        import torch
+
+        fewest_samples = torch.tensor((corpus.input_lengths - 1) * HOP + WINDOW)
+        left = self.parts.skeleton()._get_feat_extract_output_lengths(fewest_samples)
+        return too_short_for_ctc(corpus, left.numpy().clip(0))
+
+    def _usual_normalization(self) -> Normalization:
+        spelt = frozenset(self.target.tokens)
+        return Normalization(
+            "the vocabulary's case, without the punctuation that it lacks",
+            lambda text: self.target.normalize(
+                "".join(c if c in spelt or unicodedata.category(c)[0] != "P" else " " for c in text)
+            ),
+        )

@@ -1,0 +1,1 @@
+"""Whisper, by the conventions of OpenAI's own decoding."""

@@ -1,0 +1,253 @@
+"""Whisper's task: its options, its labels, and how it decodes once it has learnt a corpus."""
+
+import copy
+import dataclasses
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import Any, Self
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from workbench.config import schema
+from workbench.corpus.corpus import Corpus, with_codes, with_model
+from workbench.corpus.labels import blank_texts
+from workbench.corpus.tokenizer import pair_of
+from workbench.errors import WorkbenchError, plural, some, warn
+from workbench.loading.collate import Collator
+from workbench.loading.packed import IGNORED
+from workbench.loading.rows import Example, Row
+from workbench.models.pretrained.collators import WindowCollator
+from workbench.models.pretrained.hub import library, option
+from workbench.models.pretrained.task import Options, Pretrained
+from workbench.models.pretrained.tokens import SideTokenizer
+from workbench.models.pretrained.whisper import generation, labels
+from workbench.models.pretrained.whisper.prompts import Prompts, prompts_in
+from workbench.models.pretrained.whisper.template import Windows
+from workbench.models.pretrained.whisper.vocabulary import (
+    TRANSCRIBE,
+    TRANSLATE,
+    SpecialTokens,
+    WhisperTokenizer,
+    without_marks,
+)
+from workbench.models.scores import UNCHANGED, Normalization, ScoreGroup, basic_normalization
+from workbench.text.languages import are_in_capitals, lowered
+
+_TIMESTAMPS, _PREVIOUS_TEXT = 0.5, 0.2
+#: To learn what a corpus does not say, the model listens to so many of its clips.
+_LISTENED_TO = 8
+_PROMPT = ("language", "task")
+
+
+class Whisper(Pretrained):
+    title, module = "a speech encoder-decoder", "whisper.module:WhisperModule"
+    reads_columns = gives_timestamps = True
+    labels_version = 2
+    target: WhisperTokenizer
+    _is_decoding = False
+
+    def _apply(self, keys: schema.Model) -> Options:
+        self.special = special = SpecialTokens.of(self.parts)
+        usual = generation.complete(self.parts, special)
+        prompts = Prompts(
+            self.name, [*special.languages] or ["en"], bool(special.tasks), "", "", ()
+        )
+        options: Options = dict(
+            zip(_PROMPT, prompts.of_option(keys.language, keys.task), strict=True)
+        )
+        language, task = prompts.of_option(keys.language or usual[0], keys.task or usual[1])
+        # A run's own options are only its defaults, so that it can be scored in other languages.
+        asked = [] if self._of_run else [name for name in _PROMPT if options[name]]
+        self.prompts = dataclasses.replace(
+            prompts, language=language or "", task=task or "", asked=asked
+        )
+        generation.set_defaults(self.parts, language, task)
+        options["timestamps"] = self._share(keys, "timestamps", _TIMESTAMPS, special.has_timestamps)
+        has_mark = special.previous is not None
+        options["previous_text"] = self._share(keys, "previous_text", _PREVIOUS_TEXT, has_mark)
+        positions = self.parts.config.max_target_positions
+        self.windows = Windows(special, positions, options["timestamps"], options["previous_text"])
+        return options | {"case": keys.case}
+
+    def _share(self, keys: schema.Model, name: str, usual: float, has_tokens: bool) -> float:
+        share: float | None = getattr(keys, name)
+        if share and not has_tokens:
+            raise WorkbenchError(f"the vocabulary of {self.name} has no tokens for {name}")
+        return usual * has_tokens if share is None else share
+
+    def _takes(self, option: str) -> bool:
+        return option == "empty_transcripts" or super()._takes(option)
+
+    def _tokenizers(self) -> tuple[SideTokenizer, SideTokenizer]:
+        own, prompts = self.parts.tokenizer, self.prompts
+        prompt = prompts.language or "en", prompts.task or TRANSCRIBE
+        tokenizer = WhisperTokenizer(own, pair_of(own)[1], self.special, *prompt)
+        return tokenizer, tokenizer
+
+    def _make_collator(self) -> Collator:
+        collator, windows = super()._make_collator(), self.windows
+        assert isinstance(collator, WindowCollator)
+        sizes = {"added": windows.added, "context": windows.context}
+        return dataclasses.replace(
+            collator, joint=-self.target.added, most_tokens=windows.positions, **sizes
+        )
+
+    def _counted(self, corpus: Corpus) -> Corpus:
+        corpus = with_codes(with_model(corpus, None), **self.prompts.columns(corpus))
+        if corpus.texts is None:
+            return super()._counted(corpus)
+        case, notes = self.options["case"], []
+        lower = (
+            labels.in_capitals(corpus) if case is None else np.full(len(corpus), case == "lower")
+        )
+        if case is None and lower.any():
+            which = "its" if lower.all() else f"{lower.sum():,} of its"
+            notes.append(
+                f"{which} transcripts are all in capitals, so they are lowered for Whisper; "
+                'wb.pretrained(..., case="keep") keeps them'
+            )
+        if unknown := sum(not language for language, _ in prompts_in(corpus)):
+            notes.append(
+                f"nothing names the language of {plural(unknown, 'item')}, so it is English in "
+                "training, and is detected in decoding"
+            )
+        counted = labels.labelled(corpus, self.special, self.target, lower)
+        return with_model(counted, self._weightless(), notes)
+
+    def warn_of(self, corpus: Corpus) -> None:
+        super().warn_of(corpus)
+        if corpus.has_texts and not all(language for language, _ in prompts_in(corpus)):
+            warn(
+                f"the labels of {corpus.name} are set to English; for other speech, give it a "
+                "language column, or ",
+                option("language", "de"),
+            )
+
+    def shared_with(self, others: Sequence[Any]) -> Self | None:
+        """Counting has put each one's language and task into its corpus's columns."""
+        keys = dict.fromkeys(_PROMPT)
+
+        def but_for_prompt(task: Whisper) -> tuple[object, ...]:
+            return task.name, task.target.fingerprint, task.options | keys
+
+        if all(
+            isinstance(x, Whisper) and but_for_prompt(x) == but_for_prompt(self) for x in others
+        ):
+            return self.under(replace(self.config, model=replace(self.config.model, **keys)))
+        return None
+
+    def render(self, row: Row) -> Example:
+        ((language, task),) = prompts_in(row.corpus, np.array([row.items[0].item]))
+        prompt = self.special.prompt(language or "en", task)
+        if len(row.corpus.labels(row.items[0].item)) and not self._is_decoding:
+            return self.windows.example(row, prompt)
+        if not language:
+            prompt[0] = IGNORED  # for the model to detect
+        return Example(row.inputs, np.empty(0, np.int64), np.array([self.special.start, *prompt]))
+
+    def _empty(self, corpus: Corpus) -> NDArray[np.bool_]:
+        empty = blank_texts(corpus, inputs=True)
+        if self.config.model.empty_transcripts == "skip":
+            empty |= self._unspoken(corpus)
+        return empty
+
+    def _unspoken(self, corpus: Corpus) -> NDArray[np.bool_]:
+        return np.asarray(corpus.target_lengths == self.target.added)
+
+    def for_training(self, corpus: Corpus, began: schema.Model | None) -> Self:
+        empty: str | None = self.config.model.empty_transcripts
+        if began is None:
+            self._require_english_where_unknown(corpus)
+        if empty is None:
+            empty = self._meaning_of_empty(corpus) if began is None else began.empty_transcripts
+        task = self.with_model(empty_transcripts=empty or "skip")
+        learnt = corpus.select(~np.any(list(task.unlearnable(corpus, 1).values()), axis=0))
+        task.parts = dataclasses.replace(
+            self.parts, generation=copy.deepcopy(self.parts.generation)
+        )
+        generation.allow_labels(task.parts.generation, self.special, learnt)
+        prompts = {(language or "en", kind) for language, kind in prompts_in(learnt)}
+        languages, tasks = ({prompt[side] for prompt in prompts} for side in (0, 1))
+        language = languages.pop() if len(languages) == 1 else ""
+        kind = TRANSLATE if tasks == {TRANSLATE} else TRANSCRIBE
+        if (language, kind) != (self.prompts.language, self.prompts.task or TRANSCRIBE):
+            task.parts = task.parts.copy()
+            task.prompts = dataclasses.replace(self.prompts, language=language, task=kind)
+            generation.set_defaults(task.parts, language or None, kind)
+        return task
+
+    def _listen(self, corpus: Corpus, among: NDArray[np.bool_]) -> dict[str, str]:
+        """By id, the language of each clip of a sample in which the model surely hears speech."""
+        items = np.flatnonzero(among & (corpus.input_lengths > 0))
+        if not len(items):
+            return {}
+        from workbench.models.pretrained.whisper.module import listen
+
+        return listen(self, corpus, items[:: -(-len(items) // _LISTENED_TO)])
+
+    def _require_english_where_unknown(self, corpus: Corpus) -> None:
+        unknown = np.array([not language for language, _ in prompts_in(corpus)], bool)
+        heard = self._listen(corpus, unknown & ~self._unspoken(corpus))
+        others = {name: code for name, code in heard.items() if code != "en"}
+        if 4 * len(others) > min(_LISTENED_TO, unknown.sum()):
+            codes = list(others.values())
+            raise WorkbenchError(
+                f"nothing names the language of {corpus.name}, and {self.name} hears no English in "
+                f"{some(list(others))}; give it a language column, or ",
+                option("language", max(codes, key=codes.count)),
+            )
+
+    def _meaning_of_empty(self, corpus: Corpus) -> str:
+        """A transcript may be empty because it is missing, which would teach it to drop speech."""
+        if not (heard := self._listen(corpus, self._unspoken(corpus))):
+            return "silence"
+        warn(
+            f"{self.name} hears speech in {some(list(heard))}, so the empty transcripts of "
+            f"{corpus.name} are taken as missing; if those clips have no speech, ",
+            option("empty_transcripts", "silence"),
+        )
+        return "skip"
+
+    def as_trained(self, labels_version: int, asked: Collection[str]) -> Self:
+        task = copy.copy(self)
+        named = {name for name in _PROMPT if f"model.{name}" in asked and self.options[name]}
+        task.prompts = dataclasses.replace(self.prompts, asked=named)
+        if labels_version < self.labels_version:
+            task.parts = self.parts.copy()
+            generation.allow_all_text(task.parts.generation, self.special)
+        return task
+
+    def for_decoding(self, corpus: Corpus) -> Corpus:
+        decoding = self._weightless()
+        decoding._is_decoding = True
+        return with_model(corpus, decoding)
+
+    def score_groups(self, corpus: Corpus, decodes: bool = True) -> list[ScoreGroup]:
+        members = defaultdict[tuple[str, str], list[int]](list)
+        for item, prompt in enumerate(prompts_in(corpus)):
+            members[prompt].append(item)
+        groups = []
+        for (language, task), items in sorted(members.items(), key=lambda one: one[0][::-1]):
+            texts = [] if corpus.texts is None else corpus.texts[items].tolist()
+            name = (language or "unknown") + ("→en" if task == TRANSLATE else "")
+            scoring = "translation" if task == TRANSLATE else "error rates"
+            how = self._normalization(language, task, texts)
+            groups.append(ScoreGroup(name, np.array(items), scoring, how))
+        return groups
+
+    def _normalization(self, language: str, task: str, texts: list[str]) -> Normalization:
+        choice, case = self.config.decoding.text_normalization, self.options["case"]
+        how = basic_normalization()
+        if choice == "none" or task == TRANSLATE:
+            how, written = UNCHANGED, "en" if task == TRANSLATE else language
+            if case == "lower" or (case is None and are_in_capitals(texts)):
+                how = Normalization("lower case", lambda text: lowered(text, written))
+        elif choice == "usual" and (
+            language == "en" or (not language and "".join(texts).isascii())
+        ):
+            english = library().models.whisper.english_normalizer.EnglishTextNormalizer
+            spellings = self.parts.tokenizer.english_spelling_normalizer or {}
+            how = Normalization("Whisper's English normaliser", english(spellings))
+        return how._replace(apply=lambda text: how.apply(without_marks(text)))

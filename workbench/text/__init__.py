@@ -1,0 +1,1 @@
+"""What the workbench knows of languages and how they are written."""
