@@ -85,7 +85,7 @@ SHORTENED = {
     "08_models": {'{"valid_every": 10}': '{"max_steps": 2}'},
     "09_memory": {"shapes=24": "shapes=12"},
     "11_does_it_matter": {"EPOCHS = 6": "EPOCHS = 1", "SEEDS = (0, 1)": "SEEDS = (0,)"},
-    "12_fine_tuning": {"max_steps=8": "max_steps=1", "slice(8))": "slice(2))"},
+    "12_fine_tuning": {"max_steps=12": "max_steps=1", "slice(12))": "slice(2))", "[0.5]": "[]"},
 }
 
 every_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)

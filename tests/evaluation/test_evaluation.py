@@ -66,7 +66,7 @@ def test_each_item_is_scored_once_on_any_world_size(trained, held_out, size):
 
     with ThreadPoolExecutor(size) as pool:
         results = list(pool.map(one_rank, range(size)))
-    assert sum(len(texts) for texts, _ in parts) == 101
+    assert sum(len(texts) for texts, *_ in parts) == 101
     assert results == [wb.evaluate(trained, held_out)] * size
 
 

@@ -84,7 +84,8 @@ def test_exports_load_and_answer_alike_without_the_workbench(tmp_path):
         train(model, corpus, run := tmp_path / f"{name}-run")
         wb.Run(run).export(tmp_path / name)
         again = wb.pretrained(tmp_path / name)
-        assert again.options == model.options
+        assert again.target.encode("red") == model.target.encode("red")
+        assert again.source.encode("red") == model.source.encode("red")
         after = wb.evaluate(run, corpus)
         assert wb.evaluate(again, corpus).scores == pytest.approx(after.scores)
         expected[name] = after.hypotheses[0]

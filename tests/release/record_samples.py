@@ -74,6 +74,9 @@ def write_whisper(root):
     model = wb.pretrained(tiny.saved("whisper", root / "base", seconds=2, whole=True))
     keys = {"log_every": 1, "threads": 1, "epochs": 3, "keep_checkpoints": 2}
     options = {"train": samples.spoken(), "strategy": wb.Packed(200), "set": keys}
+    loader = wb.Loader(samples.spoken().for_model(model), wb.Packed(200))
+    next(iter(loader))
+    (root / "loader.json").write_text(json.dumps(loader.state_dict()))
     wb.launch(model, out=root / "run", max_steps=samples.WHISPER_STOPPED, **options).wait()
 
 

@@ -265,3 +265,31 @@ def test_a_run_of_the_last_release_opens_and_goes_on_with_corrected_labels(tmp_p
     after = generation("after")
     assert after["language"] == "de" and 1 not in after["suppress_tokens"]
     assert len(after["suppress_tokens"]) == 5
+
+
+def test_a_loader_state_of_the_last_release_goes_on_from_its_step():
+    state = json.loads((samples.FOLDER / "whisper/loader.json").read_text())
+    corpus = samples.spoken().for_model(wb.pretrained(samples.FOLDER / "whisper/base"))
+    loader = wb.Loader(corpus, wb.Packed(200))
+    with pytest.warns(wb.WorkbenchWarning, match="earlier labels"):
+        loader.load_state_dict(state)
+    assert len(list(loader)) == loader.plan.steps - 1
+    with pytest.raises(wb.WorkbenchError, match="corpus has changed"):
+        wb.Loader(corpus.select(slice(20)), wb.Packed(200)).load_state_dict(state)
+
+
+def test_a_run_whose_items_partly_name_their_language_resumes_from_its_folder(tmp_path):
+    corpus = w.clips(40, language=["", "en"] * 20, task=["", "", "asr", "asr"] * 10)
+    folder = samples_folder(*w.built(), tmp_path / "base")
+    keys = {"model": {"pretrained": str(folder)}, "epochs": 2}
+    for out, steps in ("whole", 4), ("parts", 1), ("parts", 4):
+        options = {"train": corpus, "strategy": wb.Packed(w.FRAMES)}
+        toys.train(keys, tmp_path / out, {"max_steps": steps}, **options)
+    toys.assert_same_weights(tmp_path / "whole", tmp_path / "parts")
+
+
+def test_a_new_run_from_a_trained_model_keeps_its_options(tmp_path):
+    run = trained(w.model(language="de", case="keep", timestamps=0), tmp_path, w.clips(4))
+    corpus = w.clips(["ROT"]).for_model(wb.pretrained(wb.load_model(run.folder)))
+    assert w.labels(corpus) == ["<|de|><|transcribe|><|notimestamps|> ROT<|endoftext|>"]
+    assert corpus.widths.added == (0, 0)

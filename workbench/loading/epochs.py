@@ -10,8 +10,13 @@ import torch.distributed as dist
 from workbench.batching.plan import EpochPart, Plan, plan
 from workbench.batching.strategy import Strategy
 from workbench.corpus.corpus import Corpus
-from workbench.errors import WorkbenchError, require_int
-from workbench.loading.state import position_in, require_same_batches
+from workbench.errors import WorkbenchError, require_int, warn
+from workbench.loading.state import (
+    position_in,
+    require_same_batches,
+    state_of,
+    under_corrected_labels,
+)
 
 PLAN_OPTIONS = set(inspect.signature(plan).parameters) - {"corpus", "strategy"}
 
@@ -87,7 +92,14 @@ class Epochs:
 
     def restore(self, state: Mapping[str, Any], way_out: str | None = None) -> None:
         before = self._epoch, self._done_before
-        self._epoch, self._done_before, steps = position_in(state, self._plan, way_out)
+        corrected = under_corrected_labels(state, self._plan)
+        self._epoch, self._done_before, steps = position_in(corrected or state, self._plan, way_out)
+        if corrected:
+            warn(
+                "the state is of earlier labels, which had other lengths, so the rest of its epoch "
+                "may repeat or pass over some items"
+            )
+            state, steps = state_of(self.plan, 0), min(steps, self.plan.steps)
         try:
             require_same_batches(state, self.plan, steps)
         except WorkbenchError:

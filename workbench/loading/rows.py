@@ -1,5 +1,6 @@
 """What a model's template is given for one row of a batch, and what it returns."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -36,8 +37,8 @@ class Row:
     #: Samples or token ids.
     inputs: NDArray[Any]
     items: Sequence[Placed]
-    #: It depends on the seed, the epoch and the items alone.
-    rng: np.random.Generator
+    seed: int
+    epoch: int
     #: The strategy's limit on the labels, if it has one.
     most_tokens: int | None = None
     #: Whether it is packed from separate clips, and free to add to them up to the model's window.
@@ -46,6 +47,12 @@ class Row:
     before: Sequence[Placed] = ()
     #: And where speech begins that the window's end cuts off, if `inputs` reach so far.
     cut_off: int | None = None
+
+    @functools.cached_property
+    def rng(self) -> np.random.Generator:
+        """It depends on the seed, the epoch and the items alone."""
+        items = (one.item for one in self.items)
+        return np.random.default_rng([self.seed, self.epoch, _STREAM, *items])
 
 
 class Example(NamedTuple):
@@ -74,22 +81,17 @@ class RowReader:
 
     def rows(self, epoch: int, indices: Ints, row_of: Ints | None) -> list[Row]:
         """`row_of` has each item's row, where items are joined; None gives each its own."""
-        edges = (
-            np.arange(1, len(indices)) if row_of is None else 1 + np.flatnonzero(np.diff(row_of))
-        )
-        rows = np.split(indices, edges) if len(indices) else []
+        row_of = np.arange(len(indices)) if row_of is None else row_of
+        rows = np.split(indices, 1 + np.flatnonzero(np.diff(row_of)))
         if self.timeline:
             return [self._stretch(epoch, items, self.timeline) for items in rows]
         read = self.corpus.read_audio if self.corpus.unit == "frames" else self.corpus.read_features
-        inputs = iter(read(indices) if rows else ())
+        inputs = iter(read(indices))
         return [self._joined(epoch, items, [next(inputs) for _ in items]) for items in rows]
 
     def _row(self, epoch: int, inputs: NDArray[Any], items: list[Placed], **more: Any) -> Row:
-        rng = np.random.default_rng([self.seed, epoch, _STREAM, *(one.item for one in items)])
-        most = self.strategy.row_caps[1]
-        return Row(
-            corpus=self.corpus, inputs=inputs, items=items, rng=rng, most_tokens=most, **more
-        )
+        more |= {"seed": self.seed, "epoch": epoch, "most_tokens": self.strategy.row_caps[1]}
+        return Row(corpus=self.corpus, inputs=inputs, items=items, **more)
 
     def _joined(self, epoch: int, items: Ints, clips: list[Any]) -> Row:
         gap, placed, start = self.strategy.spacing[0] * HOP, [], 0
@@ -100,7 +102,7 @@ class RowReader:
         inputs = np.concatenate([part for clip in clips for part in (silence, clip)][1:])
         return self._row(epoch, inputs, placed, is_open=self._fills_window and not self.timeline)
 
-    @property
+    @functools.cached_property
     def _fills_window(self) -> bool:
         return self.strategy.packs and self.strategy.row_caps[0] == self.corpus.widths.fixed[0]
 

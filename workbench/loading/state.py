@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from workbench.batching.plan import EpochPart, Plan
+from workbench.corpus.corpus import Corpus, model_of
 from workbench.errors import WorkbenchError
 from workbench.files import require_version
 from workbench.migrations.digests import is_same_corpus
@@ -34,7 +35,7 @@ def state_of(plan: Plan, steps_done: int) -> dict[str, Any]:
         "version": VERSION,
         "epoch": plan.epoch,
         "done": [list(part) for part in (*plan.done_before, (plan.world_size, steps_done))],
-        "corpus": _corpus(plan),
+        "corpus": _corpus(plan.corpus),
         "strategy": repr(plan.strategy),
         "arguments": plan.strategy.arguments,
         "options": _options(plan),
@@ -64,7 +65,7 @@ def position_in(
     if missing := sorted(_options(plan).keys() - saved.options.keys()):
         raise WorkbenchError(f"the loader state is damaged: its options lack {missing[0]}")
     then = {"corpus": saved.corpus, "strategy": saved.strategy, **saved.options}
-    now = {"corpus": _corpus(plan), "strategy": repr(plan.strategy), **_options(plan)}
+    now = {"corpus": _corpus(plan.corpus), "strategy": repr(plan.strategy), **_options(plan)}
     if is_same_corpus(saved.corpus, now["corpus"]):
         del then["corpus"]
     for name, value in then.items():
@@ -87,6 +88,18 @@ def position_in(
     return saved.epoch, tuple(done), steps
 
 
+def under_corrected_labels(state: Any, plan: Plan) -> dict[str, Any] | None:
+    """A state as one of this corpus, if it is of its items under a model's earlier labels."""
+    then = state.get("corpus") if isinstance(state, Mapping) else None
+    model = model_of(plan.corpus)
+    if not (model and isinstance(then, str)) or is_same_corpus(then, _corpus(plan.corpus)):
+        return None
+    former = model.formerly_counted(plan.corpus)
+    if former is None or not is_same_corpus(then, _corpus(former)):
+        return None
+    return {**state, "corpus": _corpus(plan.corpus)}
+
+
 def require_same_batches(state: Mapping[str, Any], plan: Plan, steps: int) -> None:
     if state["batches"] != _batches(plan):
         raise WorkbenchError(
@@ -104,8 +117,8 @@ def _changed_arguments(saved: _State, plan: Plan) -> str:
     return f" (in {', '.join(name for name in now if now[name] != saved.arguments[name])})"
 
 
-def _corpus(plan: Plan) -> str:
-    return f"{len(plan.corpus)} items with digest {plan.corpus.digest}"
+def _corpus(corpus: Corpus) -> str:
+    return f"{len(corpus)} items with digest {corpus.digest}"
 
 
 def _options(plan: Plan) -> dict[str, Any]:

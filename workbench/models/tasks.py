@@ -118,6 +118,10 @@ class Task:
             raise WorkbenchError(f"{self.name} does not read {corpus.unit}, as {corpus.name} holds")
         return corpus
 
+    def formerly_counted(self, corpus: Corpus) -> Corpus | None:
+        """A counted corpus with the lengths of an earlier `labels_version`, for stored states."""
+        return None
+
     def render(self, row: Row) -> Example:
         """The example of one row of a counted corpus, within the sizes that `count` gave."""
         return Example(row.inputs, row.corpus.labels(row.items[0].item))

@@ -123,7 +123,8 @@ def prepare(
         preprocessor = Preprocessor.learn(task, seen, folder)
         corpus = preprocessor.limited(kept.tokenized(preprocessor, seen), data)
     task = task.for_training(corpus, folder.read_model_keys() if folder.started else None)
-    config, corpus = task.config, kept.under_corrected_labels(corpus, task)
+    config, corpus = task.config, kept.under_corrected_labels(task.count(corpus), task)
+    preprocessor = dataclasses.replace(preprocessor, task=task)
     corpus = _learnable(task, corpus, augment, is_new=not folder.started)
     previewed = isinstance(train, Corpus) and strategy is not None
     if previewed and not (kept.began_without() or task.is_pretrained):

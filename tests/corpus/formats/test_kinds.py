@@ -195,7 +195,7 @@ def test_real_sentences_have_no_fields(shared):
     assert len(files) > 2 and not any(wb.read(path).notes for path in files)
 
 
-@pytest.mark.parametrize("name", ["a.ctm", "a.rttm", "a.srt", "a.TextGrid"])
+@pytest.mark.parametrize("name", ["a.ctm", "a.rttm", "a.TextGrid"])
 def test_lists_of_times_are_refused(put, name):
     with pytest.raises(wb.WorkbenchError, match="it is a list of times"):
         wb.read(put(name, "talk 1 0.5 0.3 boat\n"))

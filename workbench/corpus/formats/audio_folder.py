@@ -139,7 +139,7 @@ def _gather(
         )
     subtitled = [name for _, files in folders for name in files]
     subtitled = [name for name in subtitled if name.lower().endswith(SUBTITLE_SUFFIXES)]
-    if subtitled and not asked and all(text is None for _, _, text in items):
+    if subtitled and not (asked or only_these) and all(text is None for _, _, text in items):
         with contextlib.suppress(_NoSubtitlesError):
             return _subtitled(path, root, folders, options)
     shards = [name for _, files in folders for name in files if name.endswith((".parquet", ".tar"))]

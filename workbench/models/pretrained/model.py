@@ -172,6 +172,8 @@ def _loaded(model: Any, options: dict[str, Any], given: Given) -> Pretrained:
     name = base.name_or_path or type(base).__name__
     earlier, frozen = weights.built_with(base)
     given = Given(*(old if new is None else new for new, old in zip(given, earlier, strict=True)))
+    earlier_options = getattr(base, "_label_options", {})
+    options |= {name: value for name, value in earlier_options.items() if options[name] is None}
     options["freeze"] = options["freeze"] or frozen
     if base.is_activation_checkpointing:
         options["gradient_checkpointing"] = True

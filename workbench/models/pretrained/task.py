@@ -95,6 +95,10 @@ class Pretrained(Task):
             raise WorkbenchError(f"the {type(extractor).__name__} of {self.name} is not supported")
         return collator
 
+    def _counts_like(self, other: Any) -> bool:
+        """Whether a corpus that the other has counted needs no counting again."""
+        return getattr(other, "target", None) is self.target
+
     def _counted(self, corpus: Corpus) -> Corpus:
         return with_model(corpus.with_tokenizer((self.source, self.target)), self._weightless())
 
@@ -193,7 +197,7 @@ class Pretrained(Task):
         return light
 
     def count(self, corpus: Corpus) -> Corpus:
-        if getattr(model_of(corpus), "parts", None) is self.parts:
+        if self._counts_like(model_of(corpus)):
             return corpus
         text = self.input_kind == "tokens"
         if text and corpus.sentences is None:

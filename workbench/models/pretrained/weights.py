@@ -23,6 +23,9 @@ _ABOUT = ("base_model_name_or_path", "revision", "inference_mode", "auto_mapping
 #: What wav2vec2 puts in place of masked frames in training. Most of its checkpoints lack it.
 _MASK_VECTOR = "masked_spec_embed"
 
+#: The options that a module from `load_model` takes along, since its configs do not hold them.
+_LABEL_OPTIONS = ("timestamps", "previous_text", "case")
+
 
 class Snapshot(NamedTuple):
     """A loaded model's weights. A new module is built from them, so the user's never changes."""
@@ -205,6 +208,7 @@ def _readied(module: Any, parts: Parts, keys: schema.Model) -> Any:
         base.activation_checkpointing_enable({"use_reentrant": False})
     # Plain objects, so that a pickle of the module needs no workbench.
     base._built_with = (parts.tokenizer, parts.extractor), keys.freeze, _trainable(base)
+    base._label_options = {name: getattr(keys, name) for name in _LABEL_OPTIONS}
     return module
 
 

@@ -2,8 +2,8 @@
 
 import functools
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -56,9 +56,12 @@ class Prompts:
     model: str
     languages: Collection[str]
     can_translate: bool
-    language: str
-    task: str
-    asked: Collection[str]
+    language: str = ""
+    task: str = ""
+    asked: Collection[str] = ()
+
+    def with_defaults(self, language: str | None, task: str | None, asked: Collection[str]) -> Self:
+        return replace(self, language=language or "", task=task or "", asked=asked)
 
     def of_option(self, language: str | None, task: str | None) -> tuple[str | None, str | None]:
         code = language and (whisper_code(language) or language)
@@ -73,12 +76,15 @@ class Prompts:
 
     def columns(self, corpus: Corpus) -> dict[str, Picked]:
         """`language` and `task` in Whisper's spelling, unless nothing says what they are."""
-        spoken, tasks = _first_values(corpus, _SPOKEN), _first_values(corpus, _TASK)
+        spoken, named = _first_values(corpus, _SPOKEN), _first_values(corpus, _TASK)
         languages = _resolved(corpus, spoken, lambda one: self._language(*one))
         written = _first_values(corpus, _WRITTEN)
-        both = list(zip(spoken, tasks, written, strict=True))
-        columns = {"language": languages, "task": _resolved(corpus, both, lambda x: self._task(*x))}
-        return {name: Picked.of(values) for name, values in columns.items() if any(values)}
+        cells = list(zip(spoken, named, written, strict=True))
+        tasks = _resolved(corpus, cells, lambda one: self._task(*one))
+        columns = {"language": Picked.of(languages)} if any(languages) else {}
+        if any(tasks):
+            columns["task"] = Picked.of([task or TRANSCRIBE for task in tasks])
+        return columns
 
     def _language(self, column: str, value: str) -> str:
         if not value:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from workbench.config import schema
-from workbench.corpus.corpus import Corpus, with_codes, with_model
+from workbench.corpus.corpus import Corpus, changed, with_codes, with_model
 from workbench.corpus.labels import blank_texts
 from workbench.corpus.tokenizer import pair_of
 from workbench.errors import WorkbenchError, plural, some, warn
@@ -50,19 +50,14 @@ class Whisper(Pretrained):
 
     def _apply(self, keys: schema.Model) -> Options:
         self.special = special = SpecialTokens.of(self.parts)
-        usual = generation.complete(self.parts, special)
-        prompts = Prompts(
-            self.name, [*special.languages] or ["en"], bool(special.tasks), "", "", ()
-        )
-        options: Options = dict(
-            zip(_PROMPT, prompts.of_option(keys.language, keys.task), strict=True)
-        )
-        language, task = prompts.of_option(keys.language or usual[0], keys.task or usual[1])
+        usual_language, usual_task = generation.complete(self.parts, special)
+        prompts = Prompts(self.name, [*special.languages] or ["en"], bool(special.tasks))
+        language, task = prompts.of_option(keys.language, keys.task)
+        options: Options = {"language": language, "task": task}
         # A run's own options are only its defaults, so that it can be scored in other languages.
         asked = [] if self._of_run else [name for name in _PROMPT if options[name]]
-        self.prompts = dataclasses.replace(
-            prompts, language=language or "", task=task or "", asked=asked
-        )
+        language, task = prompts.of_option(language or usual_language, task or usual_task)
+        self.prompts = prompts.with_defaults(language, task, asked)
         generation.set_defaults(self.parts, language, task)
         options["timestamps"] = self._share(keys, "timestamps", _TIMESTAMPS, special.has_timestamps)
         has_mark = special.previous is not None
@@ -94,6 +89,9 @@ class Whisper(Pretrained):
             collator, joint=-self.target.added, most_tokens=windows.positions, **sizes
         )
 
+    def _counts_like(self, other: Any) -> bool:
+        return super()._counts_like(other) and other.prompts == self.prompts
+
     def _counted(self, corpus: Corpus) -> Corpus:
         corpus = with_codes(with_model(corpus, None), **self.prompts.columns(corpus))
         if corpus.texts is None:
@@ -116,6 +114,12 @@ class Whisper(Pretrained):
         counted = labels.labelled(corpus, self.special, self.target, lower)
         return with_model(counted, self._weightless(), notes)
 
+    def formerly_counted(self, corpus: Corpus) -> Corpus | None:
+        if corpus.texts is None:
+            return None
+        as_written = self.target.plain.encode_all(corpus.texts.tolist())
+        return changed(corpus, target_lengths=[len(ids) + self.target.added for ids in as_written])
+
     def warn_of(self, corpus: Corpus) -> None:
         super().warn_of(corpus)
         if corpus.has_texts and not all(language for language, _ in prompts_in(corpus)):
@@ -132,9 +136,8 @@ class Whisper(Pretrained):
         def but_for_prompt(task: Whisper) -> tuple[object, ...]:
             return task.name, task.target.fingerprint, task.options | keys
 
-        if all(
-            isinstance(x, Whisper) and but_for_prompt(x) == but_for_prompt(self) for x in others
-        ):
+        own = but_for_prompt(self)
+        if all(isinstance(other, Whisper) and but_for_prompt(other) == own for other in others):
             return self.under(replace(self.config, model=replace(self.config.model, **keys)))
         return None
 
@@ -164,18 +167,16 @@ class Whisper(Pretrained):
             empty = self._meaning_of_empty(corpus) if began is None else began.empty_transcripts
         task = self.with_model(empty_transcripts=empty or "skip")
         learnt = corpus.select(~np.any(list(task.unlearnable(corpus, 1).values()), axis=0))
-        task.parts = dataclasses.replace(
-            self.parts, generation=copy.deepcopy(self.parts.generation)
-        )
-        generation.allow_labels(task.parts.generation, self.special, learnt)
         prompts = {(language or "en", kind) for language, kind in prompts_in(learnt)}
-        languages, tasks = ({prompt[side] for prompt in prompts} for side in (0, 1))
-        language = languages.pop() if len(languages) == 1 else ""
-        kind = TRANSLATE if tasks == {TRANSLATE} else TRANSCRIBE
-        if (language, kind) != (self.prompts.language, self.prompts.task or TRANSCRIBE):
-            task.parts = task.parts.copy()
-            task.prompts = dataclasses.replace(self.prompts, language=language, task=kind)
-            generation.set_defaults(task.parts, language or None, kind)
+        languages, kinds = ({prompt[side] for prompt in prompts} for side in (0, 1))
+        language = languages.pop() if len(languages) == 1 else None
+        kind = TRANSLATE if kinds == {TRANSLATE} else None
+        task.parts = self.parts.copy()
+        generation.allow_labels(task.parts.generation, self.special, learnt)
+        generation.set_defaults(task.parts, language, kind)
+        # A resumed run reads those defaults back, so this one has to count by them too.
+        prompts_now = language or self.options["language"], kind or self.options["task"]
+        task.prompts = self.prompts.with_defaults(*prompts_now, self.prompts.asked)
         return task
 
     def _listen(self, corpus: Corpus, among: NDArray[np.bool_]) -> dict[str, str]:
@@ -212,7 +213,7 @@ class Whisper(Pretrained):
 
     def as_trained(self, labels_version: int, asked: Collection[str]) -> Self:
         task = copy.copy(self)
-        named = {name for name in _PROMPT if f"model.{name}" in asked and self.options[name]}
+        named = [name for name in _PROMPT if f"model.{name}" in asked and self.options[name]]
         task.prompts = dataclasses.replace(self.prompts, asked=named)
         if labels_version < self.labels_version:
             task.parts = self.parts.copy()
@@ -240,13 +241,12 @@ class Whisper(Pretrained):
     def _normalization(self, language: str, task: str, texts: list[str]) -> Normalization:
         choice, case = self.config.decoding.text_normalization, self.options["case"]
         how = basic_normalization()
+        is_english = language == "en" or (not language and "".join(texts).isascii())
         if choice == "none" or task == TRANSLATE:
             how, written = UNCHANGED, "en" if task == TRANSLATE else language
             if case == "lower" or (case is None and are_in_capitals(texts)):
                 how = Normalization("lower case", lambda text: lowered(text, written))
-        elif choice == "usual" and (
-            language == "en" or (not language and "".join(texts).isascii())
-        ):
+        elif choice == "usual" and is_english:
             english = library().models.whisper.english_normalizer.EnglishTextNormalizer
             spellings = self.parts.tokenizer.english_spelling_normalizer or {}
             how = Normalization("Whisper's English normaliser", english(spellings))
