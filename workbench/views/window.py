@@ -45,7 +45,7 @@ def window_html(row: Row, example: Example, picked: int) -> str:
     return html.block(
         html.heading("Its window", f"{about}; {len(example.labels):,} tokens"),
         f'<div style="position:relative;padding-bottom:8px">{picture}{bars}</div>',
-        '<div style="font-size:12px;max-height:88px;overflow:auto;overflow-wrap:anywhere">'
+        '<div style="font-size:12px;max-height:140px;overflow:auto;overflow-wrap:anywhere">'
         f"{_tokens(corpus, example)}</div>",
     )
 

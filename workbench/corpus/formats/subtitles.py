@@ -77,7 +77,7 @@ def read_pairs(
     }
     small = {name: strings(columns.pop(name)) for name in names[-3:]}
     small = {name: values for name, values in small.items() if (values != "").any()}
-    aliases = {"start_s": "each cue's start", "end_s": "its end", "text": "each cue's text"}
+    aliases = {"start_s": "each cue's start", "end_s": "end", "text": "each cue's text"}
     aliases["path"] = "files named as the subtitles are"
     manifest = Manifest(path, columns, places.__getitem__, (), dict(small), aliases=aliases)
     builder = fields.describe(manifest, Options(channel=options.channel))

@@ -16,6 +16,8 @@ from workbench.models.pretrained.hub import library, option
 from workbench.models.pretrained.whisper.vocabulary import TASKS, TRANSCRIBE, TRANSLATE
 from workbench.text.languages import language_code
 
+#: A column's name and an item's value in it.
+Cell = tuple[str, str]
 #: An item's value is that of the first of these columns in which it has one.
 _SPOKEN = ("language", "lang", "locale", "source_lang", "src_lang", "source_language")
 _WRITTEN = ("target_lang", "tgt_lang", "target_language")
@@ -110,7 +112,7 @@ class Prompts:
             )
         return str(code)
 
-    def _task(self, spoken: "Cell", named: "Cell", written: "Cell") -> str:
+    def _task(self, spoken: Cell, named: Cell, written: Cell) -> str:
         (column, value), task = named, task_named(named[1])
         if value and not task and "task" not in self.asked:
             raise WorkbenchError(
@@ -127,6 +129,8 @@ class Prompts:
                     "either transcribes, or translates into English"
                 )
             task = TRANSLATE
+        elif target and source and "task" not in self.asked:
+            task = task or TRANSCRIBE
         if task == TRANSLATE and not self.can_translate:
             raise WorkbenchError(f"it is a translation, but {self.model} only transcribes English")
         if task and "task" in self.asked and task != self.task:
@@ -135,10 +139,6 @@ class Prompts:
                 "that option out, and each item gets its own"
             )
         return task or self.task
-
-
-#: A column's name and an item's value in it.
-Cell = tuple[str, str]
 
 
 def _first_values(corpus: Corpus, keys: tuple[str, ...]) -> list[Cell]:
@@ -168,10 +168,10 @@ def prompts_in(corpus: Corpus, items: Ints | None = None) -> list[tuple[str, str
     """The language and task of items of a counted corpus. An unknown language is ""."""
     columns = corpus.columns if items is None else corpus.columns.take(items)
     count = len(corpus) if items is None else len(items)
-    languages, tasks = (
-        columns[name].tolist() if name in columns else [""] * count for name in ("language", "task")
-    )
+    # A column that holds nothing is left as it was read, which may be as NaN.
+    languages = columns["language"].tolist() if "language" in columns else [""] * count
+    tasks = columns["task"].tolist() if "task" in columns else [""] * count
     return [
-        (x if x == x else "", y if y in TASKS else TRANSCRIBE)
-        for x, y in zip(languages, tasks, strict=True)
+        (language if isinstance(language, str) else "", task if task in TASKS else TRANSCRIBE)
+        for language, task in zip(languages, tasks, strict=True)
     ]
