@@ -150,7 +150,15 @@ def _parser() -> argparse.ArgumentParser:
     add("dir", metavar="DIR", help="the run folder")
     add("--data", metavar="PATH", required=True, help="the test set")
     add("--other", metavar="PATH", action="append", default=[], help="another corpus to score on")
-    add("--blend", metavar="SHARE", type=float, nargs="+", default=[], help="also score these")
+    add(
+        "--blend",
+        metavar="SHARE",
+        type=float,
+        nargs="+",
+        action="extend",
+        default=[],
+        help="also score these",
+    )
 
     for add in (train.add_argument, evaluate.add_argument, versus.add_argument):
         add("--nproc", metavar="N", type=int, default=1, help="ranks on this machine")

@@ -75,11 +75,27 @@ def test_a_folder_names_recordings_and_languages_and_what_it_left_out(tmp_path):
 
 def test_a_choice_of_texts_is_not_guessed(tmp_path):
     write(tmp_path, {"a.wav": None, "a.de.srt": SRT, "a.en.srt": SRT.replace("Good", "Fine")})
-    with pytest.raises(wb.WorkbenchError, match='for one recording.*text_column="de.srt"'):
+    with pytest.raises(wb.WorkbenchError, match=r'for one recording.*text_column="de.srt"'):
         wb.read(tmp_path)
     assert wb.read(tmp_path, text_column="en.srt").texts[0].startswith("Fine")
     corpus = wb.read(write(tmp_path, {"a.txt": "all of it"}))
     assert corpus.texts.tolist() == ["all of it"] and "passed over" in corpus.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("tags", "language"), [("en.sdh", "en"), ("ger", "ger"), ("bak", None), ("new", None)]
+)
+def test_a_name_s_tags_give_only_a_likely_language(tmp_path, tags, language):
+    corpus = wb.read(write(tmp_path, {"a.wav": None, f"a.{tags}.srt": SRT}))
+    assert corpus.columns.get("language", [None])[0] == language
+
+
+def test_what_is_no_speech_is_left_out(tmp_path):
+    cues = [(0, 1, r"{y:i}a\Nb<br>c&lrm;"), (1, 1, "d"), (2, 3, "e"), (2, 3, "e")]
+    text = Segments(Segment(*cue) for cue in cues).srt() + "5"
+    with pytest.warns(wb.WorkbenchWarning, match=r"1 cue of no length: a.srt, line 6"):
+        corpus = wb.read(write(tmp_path, {"a.wav": None, "a.srt": text}))
+    assert corpus.texts.tolist() == ["a b c", "e"]
 
 
 def test_captions_that_roll_have_each_line_once(tmp_path):
@@ -97,8 +113,9 @@ def test_captions_that_roll_have_each_line_once(tmp_path):
     ("text", "message"),
     [
         (SRT.replace("00:00:01,250", "soon"), "line 2: expected times"),
-        (SRT.replace("00:00:03,000", "00:00:01,000"), "line 10: the cue does not end after"),
-        (SRT.replace("02,000 -->", "02,000 ->"), "line 10: put -->"),
+        (SRT.replace("00:00:03,000", "00:00:01,000"), "line 10: the cue ends before"),
+        (SRT.replace("02,000 -->", "02,000 ->"), "line 10: expected times"),
+        (SRT.replace("00:00:00,500", "-00:00:00,500"), "line 2: expected times"),
         ("nothing", "no cue"),
     ],
 )
@@ -109,7 +126,7 @@ def test_a_damaged_file_is_refused(tmp_path, text, message):
 
 def test_a_recording_may_lie_elsewhere(tmp_path):
     write(tmp_path, {"audio/a.wav": None, "a.srt": SRT})
-    with pytest.raises(wb.WorkbenchError, match="no recording beside it.*root"):
+    with pytest.raises(wb.WorkbenchError, match=r"no recording beside it.*root"):
         wb.read(tmp_path / "a.srt")
     assert len(wb.read(tmp_path / "a.srt", root=tmp_path / "audio").audio(1)) == 16_000
 

@@ -32,7 +32,7 @@ def test_a_language_without_spaces_gets_none_unless_it_is_translated():
 @pytest.mark.parametrize("column", ["language", "Lang", "locale", "source_lang"])
 def test_a_language_comes_from_its_column_in_any_usual_spelling(column):
     spellings = ["de", "German", "de-DE", "deu", "deu_Latn", "<|de|>", " DE ", "Deutsch", "ger"]
-    spellings += ["zh-CN", "cmn", "Mandarin Chinese", "English (US)"]
+    spellings += ["zh-CN", "yue", "Mandarin Chinese", "English (US)"]
     corpus = counted(["a"] * len(spellings), {}, **{column: spellings})
     codes = ["de"] * 9 + ["zh"] * 3 + ["en"]
     assert corpus.columns["language"].tolist() == codes
@@ -64,6 +64,7 @@ def test_a_target_language_of_english_means_translation():
         ({"task": "transcribe"}, {"task": ["ast"]}, "'ast', but .*task='transcribe'"),
         ({}, {"language": ["fr"]}, "no such language"),
         ({"language": "en"}, {"language": ["??"]}, "no such language"),
+        ({}, {"language": ["English and German"]}, "no such language"),
         ({}, {"language": ["dv"]}, "no token for; .*related language"),
         ({}, {"task": ["read"]}, "its task is 'read'.*something else"),
         ({}, {"src_lang": ["en"], "tgt_lang": ["de"]}, "translates into English"),
@@ -120,6 +121,7 @@ def test_other_corpora_keep_their_case(texts):
         ("<|0.10|> Red", "<|0.10|> Red<|0.46|>"),
         ("<|0.00|> Red<|0.10|><|0.20|>", "<|0.00|> Red<|0.10|><|0.20|>"),
         ("<|startoftranscript|><|en|><|notimestamps|> Red<|endoftext|>", "<|notimestamps|> Red"),
+        ("<|startofprev|> a<|startoftranscript|><|0.00|> b<|0.10|>", "<|0.00|> b<|0.10|>"),
         ("<|0.00|><|0.20|>", "<|notimestamps|>"),
     ],
 )

@@ -92,12 +92,30 @@ def test_segments_that_overlap_stay_together_as_one(tmp_path, world):
         assert [round(end - start, 2) for start, end, _ in found] == [1.5] * (len(row.items) // 2)
 
 
+def test_segments_of_equal_times_are_two_speakers_unless_all_are_listed_twice(tmp_path):
+    times = [(0, 1), (1, 2), (1, 2), (2, 3)]
+    corpus = counted(w.recording(tmp_path, times))
+    check_windows(corpus, times)
+    with pytest.raises(wb.WorkbenchError, match="left out"):
+        wb.plan(corpus.select([0, 1, 3]), STRETCHES)
+    both = counted(w.recording(tmp_path, TIMES[:3] * 2, "b", task=["asr"] * 3 + ["ast"] * 3))
+    for own in both, both.select([0, 1, 2]), both.select([0, 1, 2] * 2):
+        assert len(wb.plan(own, STRETCHES).batches.flat()) == len(own)
+
+
+def test_an_item_that_is_drawn_twice_is_not_said_twice_in_one_window(tmp_path):
+    parts = {"a": w.recording(tmp_path, TIMES, "a"), "b": w.recording(tmp_path, TIMES[:2], "b")}
+    corpus = counted(wb.mix(parts, weights={"a": 1, "b": 9}))
+    plan = wb.plan(corpus, wb.Packed(w.FRAMES, 4, consecutive=True))
+    assert all(len(set(row)) == len(row) for b in range(len(plan)) for row in plan.rows(b))
+
+
 def test_overlaps_that_no_window_can_hold_are_refused_or_left_out(tmp_path):
     times = [(0, 3), (2, 5), (6, 7), (6.5, 8), (9, 10)]
     corpus = counted(w.recording(tmp_path, times))
-    with pytest.raises(wb.WorkbenchError, match="2 items overlap each other.*talk0, talk1"):
+    with pytest.raises(wb.WorkbenchError, match=r"2 items overlap each other.*talk0, talk1"):
         wb.plan(corpus, STRETCHES)
-    with pytest.raises(wb.WorkbenchError, match="1 item overlap.* left out.*talk2"):
+    with pytest.raises(wb.WorkbenchError, match=r"1 item overlap.* left out.*talk2"):
         wb.plan(corpus.select([2, 4]), STRETCHES)
     skipping = wb.Packed(w.FRAMES, consecutive=True, oversize="skip")
     assert len(check_windows(corpus.select([0, 1, 2, 4]), times, skipping)) == 1

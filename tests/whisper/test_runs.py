@@ -198,10 +198,36 @@ def hearing(monkeypatch, token):
 
 def test_speech_in_an_unnamed_language_is_not_trained_as_english(tmp_path, monkeypatch):
     hearing(monkeypatch, "<|de|>")
-    with pytest.raises(wb.WorkbenchError, match="hears no English.*language='de'"):
+    with pytest.raises(wb.WorkbenchError, match=r"hears another than 'en'.*language='de'"):
         trained(w.model(), tmp_path, w.clips(8))
     hearing(monkeypatch, "<|en|>")
-    assert trained(w.model(), tmp_path, w.clips(8)).metrics()["step"].max() == 2
+    english = wb.pretrained(wb.load_model(trained(w.model(), tmp_path, w.clips(8)).folder))
+    assert "own default, en" in repr(w.clips(8).for_model(english))
+    hearing(monkeypatch, "<|de|>")
+    with pytest.raises(wb.WorkbenchError, match="hears another than 'en'"):
+        trained(english, tmp_path / "more", w.clips(8))
+
+
+def test_another_corpus_is_not_taken_to_be_in_the_run_s_language(tmp_path, monkeypatch):
+    timed = w.clips(["<|0.00|> a<|0.10|>"] * 2)
+    run = trained(w.model({"seconds": 1}, language="de", task="translate"), tmp_path, timed)
+    hearing(monkeypatch, "<|zh|>")
+    prompts, own = [], WhisperModule._prompts
+    monkeypatch.setattr(
+        WhisperModule, "_prompts", lambda *x: prompts.append(own(*x)) or prompts[-1]
+    )
+    table = run.versus_original(timed, {"other": w.clips(1)}, blends=1)
+    assert list(table)[:3] == ["clips BLEU", "joined BLEU", "other WER"]
+    assert prompts[-1].tolist() == [[257, 259, 262]]  # start, Chinese, transcribe
+
+
+def test_a_config_gives_each_corpus_of_a_mixture_its_language(tmp_path):
+    for name in "ab":
+        w.recording(tmp_path, w.usual_times(4), name)
+    pairs = ("a", "en"), ("b", "German")
+    mix = {x: {"path": str(tmp_path / f"{x}.jsonl"), "columns": {"language": y}} for x, y in pairs}
+    job = toys.training(w.model(), tmp_path / "run", {"data.mix": mix}).job
+    assert [text[:6] for text in w.labels(job.corpus)] == ["<|en|>"] * 4 + ["<|de|>"] * 4
 
 
 def test_an_empty_transcript_of_speech_is_taken_as_missing_also_on_a_resume(tmp_path, monkeypatch):

@@ -47,8 +47,9 @@ class Timeline(NamedTuple):
 class _Segment(NamedTuple):
     start: int
     stop: int
+    row: int
     #: −1 for one that the manifest has, and the corpus has left out.
-    item: int = -1
+    item: int
 
 
 _KNOWN: weakref.WeakKeyDictionary[Corpus, dict[Hashable, Timeline]] = weakref.WeakKeyDictionary()
@@ -65,8 +66,8 @@ def timeline_of(corpus: Corpus, groups: Ints | None, max_pause: int) -> Timeline
 
 def _measure(corpus: Corpus, groups: Ints | None, max_pause: int) -> Timeline:
     recordings = defaultdict[Hashable, list[_Segment]](list)
-    for item, (recording, start, stop) in intervals_of(corpus):
-        recordings[recording].append(_Segment(start, stop, item))
+    for recording, start, stop, row, item in intervals_of(corpus):
+        recordings[recording].append(_Segment(start, stop, row, item))
     line = Timeline(*np.zeros((5, len(corpus)), np.int64), *np.zeros((3, len(corpus)), bool))
     number = 0
     for segments in recordings.values():
@@ -89,8 +90,8 @@ def _by_group(segments: list[_Segment], groups: Ints | None) -> Iterator[list[_S
     for one in segments:
         if one.item >= 0:
             group = 0 if groups is None else groups.item(one.item)
-            copies[group, one.start, one.stop] += 1
-            parts[group, copies[group, one.start, one.stop]].append(one)
+            copies[group, one.row] += 1
+            parts[group, copies[group, one.row]].append(one)
     return iter(parts.values())
 
 
@@ -98,8 +99,11 @@ def _place(
     line: Timeline, own: list[_Segment], everything: list[_Segment], number: int, max_pause: int
 ) -> int:
     """Fill in the rows of `own`, numbering their turns after `number`. Returns the last number."""
-    spans = {one[:2] for one in own}
-    others = np.array(sorted(one[:2] for one in everything if one[:2] not in spans)).reshape(-1, 2)
+    rows, spans = {one.row for one in own}, {one[:2] for one in own}
+    other_spans = {one[:2] for one in everything if one.row not in rows}
+    if spans <= other_spans:  # the same speech is listed twice, as with its translation
+        other_spans -= spans
+    others = np.array(sorted(other_spans)).reshape(-1, 2)
     latest_stops = np.maximum.accumulate(others[:, 1])
 
     def has_others(start: int, stop: int) -> bool:

@@ -35,7 +35,8 @@ def cut_stretches(
 ) -> Rows:
     """Each row is a stretch of one recording, of at most `room` frames."""
     order = line.in_order()
-    numbers, firsts, sizes = np.unique(line.turns[order], return_index=True, return_counts=True)
+    firsts = np.flatnonzero(~line.overlaps[order])
+    numbers, sizes = line.turns[order[firsts]], np.diff(firsts, append=len(order))
     starts, stops = line.turn_starts[order[firsts]], line.turn_stops[order[firsts]]
     turn_tokens = np.add.reduceat(tokens[order], firsts)
     counts = []

@@ -17,7 +17,9 @@ def predict(given: Namespace) -> None:
     out = given.out and Path(given.out).expanduser()
     ending = out.suffix[1:].lower() if out and not out.is_dir() else ""
     kind = given.format or (ending if ending in _FORMATS else "txt")
-    paths = _paths(out, [*map(Path, given.inputs)], ending in _FORMATS, kind) if out else None
+    if ending and ending != kind:
+        raise WorkbenchError(f"--out {given.out} is no .{kind} file, and no folder")
+    paths = _paths(out, [*map(Path, given.inputs)], bool(ending), kind) if out else None
     if kind != "txt" and not paths and len(given.inputs) > 1:
         raise WorkbenchError("each recording has its own subtitles; name a folder with --out")
     results = predicted(

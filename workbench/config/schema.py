@@ -170,6 +170,8 @@ class Data(Section, frozen=True):
     dataset: str | None = None
     options: dict[str, Any] = field(default_factory=dict)
     subset: tuple[Whole, ...] | None = None
+    #: Columns to give every item, such as its language.
+    columns: dict[str, str] = field(default_factory=dict)
     #: For each column: a value, a list of values, or any of "min", "max" and "not".
     where: dict[str, Any] = field(default_factory=dict)
     min_input: Count | None = None

@@ -617,8 +617,8 @@ def with_codes(corpus: Corpus, **columns: Picked) -> Corpus:
     return changed(corpus, columns=corpus.columns.updated(columns))
 
 
-def intervals_of(corpus: Corpus) -> Iterator[tuple[int, tuple[Hashable, int, int]]]:
-    """Each item that is part of a recording, with its `Interval`; and as −1, each one left out."""
+def intervals_of(corpus: Corpus) -> Iterator[tuple[Hashable, int, int, int, int]]:
+    """The `Interval`, row and item of each part of a recording. One that is left out is item −1."""
     if (source := corpus._source) is None:
         return
     rows, lengths = corpus._row_numbers, corpus.input_lengths
@@ -628,7 +628,7 @@ def intervals_of(corpus: Corpus) -> Iterator[tuple[int, tuple[Hashable, int, int
             recording, start, stop = interval
             if stop is None:
                 stop = 2**62 if item < 0 else start + most_samples(lengths.item(item))
-            yield item, (recording, start, stop)
+            yield recording, start, stop, row, item
 
 
 def read_around(corpus: Corpus, item: int, start: int, stop: int) -> Floats:

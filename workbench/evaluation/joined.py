@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workbench.arrays import Floats, Ints, Reals
+from workbench.arrays import Floats, Ints, Reals, strings
 from workbench.corpus.corpus import Corpus, changed, seconds_of
 from workbench.corpus.sources import Source
 from workbench.features.fbank import frames_of_samples
@@ -41,7 +41,6 @@ def joined(clips: Corpus, groups: list[ScoreGroup]) -> tuple[Corpus, list[Reals]
 
     The clips stay in their order, and only those that are scored alike share a recording.
     """
-    assert clips.texts is not None
     seconds, members = _WINDOWS * clips.widths.fixed[0] * clips.frame_shift, list[Ints]()
     for group in groups:
         count = math.ceil(seconds_of(clips, group.items).sum() / seconds)
@@ -52,7 +51,8 @@ def joined(clips: Corpus, groups: list[ScoreGroup]) -> tuple[Corpus, list[Reals]
     spaces = [" "] * len(members)
     if "language" in prompts and "task" not in prompts:
         spaces = [" " * has_spaces(language) for language in prompts["language"].tolist()]
-    texts = [clips.texts[own] for own in members]
+    # As its labels spell them, without any times of their own.
+    texts = [strings(clips.tokenizer.decode(clips.labels(i)) for i in own) for own in members]
     recordings = Corpus.from_source(
         Recordings(clips, members),
         [frames_of_samples(own[-1]) for own in samples],

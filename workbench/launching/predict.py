@@ -75,7 +75,9 @@ def _clip(item: Any) -> Any:
     if not isinstance(item, str | os.PathLike):
         return item
     if len(corpus := read(item)) != 1 or not corpus.has_audio:
-        raise WorkbenchError(f"{item} is not one audio file; pass wb.read(path) for a corpus")
+        raise WorkbenchError(
+            f"{item} is not one audio file; name each file, or in Python pass wb.read(path)"
+        )
     return corpus
 
 

@@ -302,7 +302,7 @@ class Run:
         test: "DataLike",
         others: "Mapping[str, DataLike] | None" = None,
         *,
-        blends: Iterable[float] = (),
+        blends: float | Iterable[float] = (),
         nproc: int = 1,
         checkpoint: PathLike | None = None,
         set: Mapping[str, Any] | None = None,
@@ -313,7 +313,8 @@ class Run:
         scored on the test clips joined into long recordings, and on where its segments end there.
 
         Args:
-            others: further corpora by name, such as speech that it should still recognise.
+            others: further corpora by name, such as speech that it should still recognise. Where
+                they name no language, Whisper detects it.
             blends: shares between the two to score as well, as `export` takes them.
         """
         from workbench.launching.versus import versus_original

@@ -12,6 +12,7 @@ from workbench.evaluation.joined import NEAR, end_errors, joined
 from workbench.files import PathLike
 from workbench.launching.evaluate import run_evaluation
 from workbench.models.scores import SCORE_NAMES
+from workbench.models.tasks import Task
 from workbench.training.data_paths import DataLike
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ def versus_original(
     run_folder: PathLike,
     test: DataLike,
     others: Mapping[str, DataLike],
-    blends: Iterable[float],
+    blends: float | Iterable[float],
     nproc: int,
     checkpoint: PathLike | None,
     overrides: Mapping[str, Any] | None,
@@ -30,13 +31,14 @@ def versus_original(
     """As `Run.versus_original`."""
     from workbench.table import Table
 
+    blends = blends if isinstance(blends, Iterable) else [blends]
     shares = sorted({0.0, 1.0, *(require_between("blend", one, 0, 1) for one in blends)})
     if taken := {"clips", "joined"} & others.keys():
         raise WorkbenchError(f"{taken.pop()!r} stands for the test set; name the other corpus anew")
     folder, task = opened(run_folder, overrides, None)
 
-    def job_for(data: DataLike) -> EvalJob:
-        job = evaluation_of(folder, task, data, None, None, checkpoint, overrides)
+    def job_for(data: DataLike, own: Task = task) -> EvalJob:
+        job = evaluation_of(folder, own, data, None, None, checkpoint, overrides)
         (one,) = job.sets.values()
         if task.has_targets and not one.corpus.has_texts:
             raise WorkbenchError(f"{one.corpus.name} has no references to score against")
@@ -47,7 +49,7 @@ def versus_original(
         (clips,) = (one.corpus for one in jobs["clips"].sets.values())
         recordings, ends = joined(clips, task.score_groups(clips))
         jobs["joined"] = dataclasses.replace(job_for(recordings), timed=True)
-    jobs |= {name: job_for(data) for name, data in others.items()}
+    jobs |= {name: job_for(data, task.for_other_data()) for name, data in others.items()}
     rows: dict[float, dict[str, float]] = {share: {} for share in shares}
     for share, row in rows.items():
         times = {}

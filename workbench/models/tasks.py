@@ -182,6 +182,10 @@ class Task:
         """For a stored run's model. `asked` are the config keys that the caller has overridden."""
         return self
 
+    def for_other_data(self) -> Self:
+        """Without what it takes for granted of data like its run's, such as the language."""
+        return self
+
     def for_decoding(self, corpus: Corpus) -> Corpus:
         """A counted corpus as it is scored. One that the model cannot take is refused."""
         return corpus

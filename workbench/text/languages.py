@@ -11,6 +11,7 @@ from babel.core import get_global
 _UNSPACED = ("zh", "yue", "ja", "th", "lo", "my", "km", "bo")
 #: Their I has no dot in either case, and their i has one in both.
 _DOTLESS_I = ("tr", "az")
+_SEVERAL = re.compile(r"[,;+/&]| and ")
 #: Tags such as <unk> and [noise], whose case says nothing of the words'.
 _TAG = re.compile(r"<[^<>]*>|\[[^\[\]]*\]")
 
@@ -22,7 +23,9 @@ def language_code(spelling: str) -> str | None:
     ['de', 'de', 'de', 'de', 'de', None]
     """
     spelling = spelling.strip().strip("<|>").lower()
-    first_word = re.split(r"[-_\s(,]", spelling)[0]
+    if _SEVERAL.search(spelling):
+        return None
+    first_word = re.split(r"[-_\s(]", spelling)[0]
     aliases, codes = get_global("language_aliases"), _codes_by_name()
     for name in (spelling, first_word):
         if name in aliases and name.isalpha():

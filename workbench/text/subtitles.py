@@ -3,7 +3,7 @@
 import html
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,11 +14,14 @@ SUFFIXES = (".srt", ".vtt")
 _TIME = r"(?:(\d+):)?(\d\d?):(\d\d?(?:[.,]\d+)?)"
 _TIMING = re.compile(rf"{_TIME}\s*-->\s*{_TIME}(?:\s.*)?")
 _NO_CUE = re.compile(r"(WEBVTT|NOTE|STYLE|REGION)\b")
-_WORD_TIME = re.compile(rf"<{_TIME}>")
+#: Also where it is damaged, so that it is not taken for a text.
+_LIKE_TIMING = re.compile(r"-?\d[\d:.,]*\s*-->|-?\d+:[\d:]+[.,]\d+\W+\d+:[\d:]+[.,]\d+")
+_BREAK = re.compile(r"<br ?/?>|\\[Nh]")
+_DIRECTION = re.compile("[\u200e\u200f\u202a-\u202e]")
 _VOICE = re.compile(r"<v(?:\.[^\s>]*)?\s+([^>]*)>")
 #: Styles, and the reading aids above Japanese. Any other text in angle brackets stays.
 _MARKUP = re.compile(
-    rf"<rt>.*?</rt>|</?(?:[ibusc]|v|lang|ruby|font|span)(?:[.\s][^<>]*)?>|<{_TIME}>|{{\\[^}}]*}}",
+    rf"<rt>.*?</rt>|</?(?:[ibusc]|v|lang|ruby|font|span)(?:[.\s][^<>]*)?>|<{_TIME}>|{{(?:\\|\w:)[^}}]*}}",
     re.IGNORECASE,
 )
 
@@ -75,28 +78,32 @@ class Cue(NamedTuple):
 
 
 def cues_in(lines: Sequence[str], name: object) -> list[Cue]:
-    """Of either format. Cues without any text are left out."""
-    cues, shown = [], ""
-    # YouTube's own captions time each word, and show each line again above the next one.
-    is_rolling = any(_WORD_TIME.search(line) and "<c>" in line for line in lines)
-    for number, timing, raw in _blocks(lines, name):
+    """Of either format. Cues without any text, and copies of a cue, are left out."""
+    blocks = list(_blocks(lines, name))
+    shown = [[text for line in raw if (text := _plain(line))] for _, _, raw in blocks]
+    repeats = [0] * len(blocks)
+    filled = [at for at, texts in enumerate(shown) if texts]
+    rolled = [b for a, b in itertools.pairwise(filled) if shown[b][0] == shown[a][-1]]
+    # YouTube's own captions show each line again above the next one.
+    if 2 * len(rolled) > len(filled) and any(len(shown[at]) > 1 for at in rolled):
+        for at in rolled:
+            repeats[at] = 1
+    cues: dict[Segment, Cue] = {}
+    for (number, timing, raw), texts, repeated in zip(blocks, shown, repeats, strict=True):
         start, end = _seconds(*timing.groups()[:3]), _seconds(*timing.groups()[3:])
-        texts = [text for line in raw if (text := _plain(line))]
-        if is_rolling and texts:
-            texts, shown = texts[texts[0] == shown :], texts[-1]
-        if texts and end <= start:
-            raise WorkbenchError(f"{name}, line {number}: the cue does not end after it starts")
-        if texts:
-            voice = _VOICE.search(" ".join(raw))
-            speaker = _plain(voice[1]) if voice else ""
-            cues.append(Cue(Segment(start, end, " ".join(texts)), speaker, number))
-    return cues
+        if not (text := " ".join(texts[repeated:])):
+            continue
+        if end < start:
+            raise WorkbenchError(f"{name}, line {number}: the cue ends before it starts")
+        voice, segment = _VOICE.search(" ".join(raw)), Segment(start, end, text)
+        cues.setdefault(segment, Cue(segment, _plain(voice[1]) if voice else "", number))
+    return list(cues.values())
 
 
 def _blocks(lines: Sequence[str], name: object) -> Iterator[tuple[int, re.Match[str], list[str]]]:
     """Each cue's line number, its times, and the lines of its text."""
     lines = [line.strip() for line in lines]
-    firsts = [at for at, line in enumerate(lines) if "-->" in line and line[:1].isdigit()]
+    firsts = [at for at, line in enumerate(lines) if _LIKE_TIMING.match(line)]
     for first, following in itertools.pairwise([*firsts, len(lines)]):
         if not (timing := _TIMING.fullmatch(lines[first])):
             raise WorkbenchError(
@@ -104,24 +111,13 @@ def _blocks(lines: Sequence[str], name: object) -> Iterator[tuple[int, re.Match[
                 f"found {lines[first][:60]!r}"
             )
         body = lines[first + 1 : following]
-        # The next cue's number or name stands just above its times.
-        if following < len(lines) and body and (body[-1].isdecimal() or body[-2:-1] == [""]):
+        is_number, stands_alone = bool(body) and body[-1].isdecimal(), body[-2:-1] == [""]
+        # The next cue's number or name is just above its times, unless the file was cut there.
+        if (is_number or stands_alone) if following < len(lines) else (is_number and stands_alone):
             body.pop()
-        yield first + 1, timing, list(_text_lines(body, first + 2, name))
-    _require_no_lost_cue(lines[: firsts[0] if firsts else None], 1, name)
-
-
-def _text_lines(body: list[str], number: int, name: object) -> Iterator[str]:
-    _require_no_lost_cue(body, number, name)
-    for place, paragraph in enumerate("\n".join(body).split("\n\n")):
-        if not (place and _NO_CUE.match(paragraph.strip())):
-            yield from paragraph.split("\n")
-
-
-def _require_no_lost_cue(lines: Iterable[str], number: int, name: object) -> None:
-    for at, line in enumerate(lines, number):
-        if re.fullmatch(rf"\S?\d+:{_TIME}\W+\d+:{_TIME}", line):
-            raise WorkbenchError(f"{name}, line {at}: put --> between the times in {line!r}")
+        own, *later = "\n".join(body).split("\n\n")
+        kept = [own, *(text for text in later if not _NO_CUE.match(text.strip()))]
+        yield first + 1, timing, "\n".join(kept).split("\n")
 
 
 def _seconds(hours: str | None, minutes: str, seconds: str) -> float:
@@ -129,4 +125,5 @@ def _seconds(hours: str | None, minutes: str, seconds: str) -> float:
 
 
 def _plain(line: str) -> str:
-    return _on_one_line(html.unescape(_MARKUP.sub("", line)))
+    text = html.unescape(_MARKUP.sub("", _BREAK.sub(" ", line)))
+    return _on_one_line(_DIRECTION.sub("", text))

@@ -31,12 +31,15 @@ _EVALUATION = {
 }
 MODES = (*_TRAINING, *_EVALUATION)
 _TEXT = "LibriSpeechCorpus"
-#: Keys that choose items, which evaluation sections do not take over from the training one.
-CHOOSING_KEYS = ("split", "subset", "where", "min_input", "min_target", "max_input", "max_target")
+#: Keys that choose or label items, which evaluation sections do not take from the training one.
+CHOOSING_KEYS = (
+    *("split", "subset", "where", "columns"),
+    *("min_input", "min_target", "max_input", "max_target"),
+)
 _OWN_KEYS = ("path", "target", "mix", "weights", "temperature", *CHOOSING_KEYS)
 #: What a corpus of a mixture may set for itself.
 _PART_KEYS = (
-    *("path", "target", "split", "subset", "where", "layout", "allow_commands"),
+    *("path", "target", "split", "subset", "where", "columns", "layout", "allow_commands"),
     *READING_KEYS,
 )
 
@@ -186,9 +189,11 @@ def _mixture(data: Data, role: str) -> Corpus:
 
 
 def chosen(corpus: Corpus, data: Data) -> Corpus:
-    """The items that a section's `subset` and `where` choose."""
+    """The items that a section's `subset` and `where` choose, with its `columns`."""
     corpus = corpus if data.subset is None else corpus.select(data.subset)
-    return corpus.select(matching(corpus.columns, data.where)) if data.where else corpus
+    corpus = corpus.select(matching(corpus.columns, data.where)) if data.where else corpus
+    columns = {name: [value] * len(corpus) for name, value in data.columns.items()}
+    return corpus.with_columns(**columns) if columns else corpus
 
 
 def _paths(data: Data, given: str | tuple[str, ...]) -> str | list[str]:

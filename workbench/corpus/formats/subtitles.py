@@ -58,16 +58,16 @@ def read_pairs(
     path: Path, root: Path, pairs: Mapping[Path, Path], without: list[str], options: Options
 ) -> Corpus:
     """`without` names the recordings that have no subtitles."""
-    rows, places = list[tuple[Any, ...]](), list[str]()
+    rows, places, instants = list[tuple[Any, ...]](), list[str](), list[str]()
     for clip, file in pairs.items():
         name = _stem(clip.relative_to(root).as_posix())
-        tag = _stem(file.name).removeprefix(_stem(clip.name)).removeprefix(clip.suffix).lstrip(".")
-        for number, cue in enumerate(cues_in(read_rows(file), file), 1):
-            language = tag if tag and language_code(tag) else ""
-            rows.append(
-                (f"{name}-{number:04}", str(clip), *cue.segment, name, cue.speaker, language)
-            )
-            places.append(f"{file}, line {cue.line}")
+        language = _language_in(_stem(file.name).removeprefix(_stem(clip.name)))
+        for number, (segment, speaker, line) in enumerate(cues_in(read_rows(file), file), 1):
+            if segment.start == segment.end:
+                instants.append(f"{file.name}, line {line}")
+                continue
+            rows.append((f"{name}-{number:04}", str(clip), *segment, name, speaker, language))
+            places.append(f"{file}, line {line}")
     if not rows:
         raise WorkbenchError(f"{path} has no cue with times and a text")
     names = ("id", "path", "start_s", "end_s", "text", "recording", "speaker", "language")
@@ -83,6 +83,8 @@ def read_pairs(
     builder = fields.describe(manifest, Options(channel=options.channel))
     if "language" in small:
         builder.notes.append("its languages are those in the names of the subtitles")
+    if instants:
+        builder.caution(f"left out {plural(len(instants), 'cue')} of no length: {some(instants)}")
     if without:
         count = plural(len(without), "recording")
         builder.caution(f"left out {count} without subtitles: {some(without)}")
@@ -99,8 +101,14 @@ def _stem(name: str) -> str:
 
 def _stems(name: str) -> list[str]:
     """Those that its recording may have: talk.de.srt and talk.wav.srt are for talk.wav too."""
-    stem = _stem(name)
-    return [stem, _stem(stem)] if _stem(stem) else [stem]
+    parts = name.split(".")
+    return [".".join(parts[:count]) for count in range(len(parts) - 1, 0, -1)]
+
+
+def _language_in(tags: str) -> str:
+    """Of tags such as ".en.sdh". Rare languages have codes like "new" and "bak", which are not."""
+    named = (tag for tag in tags.split(".") if tag and tag.lower() != "bak")
+    return next((tag for tag in named if len(language_code(tag) or "") == 2 or tag == "yue"), "")
 
 
 def _preferred(folder: Path, clips: list[str]) -> Path:

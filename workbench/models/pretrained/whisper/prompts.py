@@ -19,7 +19,7 @@ from workbench.text.languages import language_code
 #: A column's name and an item's value in it.
 Cell = tuple[str, str]
 #: An item's value is that of the first of these columns in which it has one.
-_SPOKEN = ("language", "lang", "locale", "source_lang", "src_lang", "source_language")
+_SPOKEN = ("language", "source_lang", "src_lang", "source_language", "lang", "locale")
 _WRITTEN = ("target_lang", "tgt_lang", "target_language")
 _TASK = ("task", "taskname")
 _TASKS = dict.fromkeys((TRANSCRIBE, "transcription", "asr"), TRANSCRIBE)
@@ -39,7 +39,7 @@ def _whisper_codes() -> dict[str, str]:
 def whisper_code(spelling: str) -> str | None:
     """None if no Whisper has the language."""
     codes, name = _whisper_codes(), spelling.strip().strip("<|>").lower()
-    return codes.get(name) or codes.get(language_code(name) or name.partition(" ")[0])
+    return codes.get(name) or codes.get(language_code(name) or name.removesuffix(" chinese"))
 
 
 def task_named(spelling: str) -> str | None:
@@ -88,15 +88,27 @@ class Prompts:
             columns["task"] = Picked.of([task or TRANSCRIBE for task in tasks])
         return columns
 
+    def assumed(self, corpus: Corpus) -> dict[str, int]:
+        """How many items get a language, or a task to translate, that nobody has named."""
+        counts = {}
+        if self.can_translate and "language" not in self.asked:
+            counts["language"] = sum(not value for _, value in _first_values(corpus, _SPOKEN))
+        if self.task == TRANSLATE and "task" not in self.asked:
+            counts["task"] = sum(not value for _, value in _first_values(corpus, _TASK + _WRITTEN))
+        return {name: count for name, count in counts.items() if count}
+
     def _language(self, column: str, value: str) -> str:
         if not value:
             return self.language
         code, said = whisper_code(value), f"its {column} is {value!r}"
+        if code == "yue" and code not in self.languages:  # before large-v3, it counts as Chinese
+            code = "zh"
         if code is None and language_code(value) and self.can_translate:
             if self.language:  # a new language is learnt under another one's token
                 return self.language
             raise WorkbenchError(
-                f"{said}, which Whisper has no token for; to use that of a related language, ",
+                f"{said}, which Whisper has no token for; put a related language in its place "
+                "with corpus.with_columns(language=[...]), or ",
                 option("language", "CODE"),
             )
         if code not in self.languages:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from workbench.config import schema
-from workbench.corpus.corpus import Corpus, changed, with_codes, with_model
+from workbench.corpus.corpus import Corpus, changed, model_of, with_codes, with_model
 from workbench.corpus.labels import blank_texts
 from workbench.corpus.tokenizer import pair_of
 from workbench.errors import WorkbenchError, plural, some, warn
@@ -46,7 +46,8 @@ class Whisper(Pretrained):
     reads_columns = gives_timestamps = True
     labels_version = 2
     target: WhisperTokenizer
-    _is_decoding = False
+    # Of the copy that a corpus holds: whether it is scored, and whether no one named its language.
+    _is_decoding = _assumes_language = False
 
     def _apply(self, keys: schema.Model) -> Options:
         self.special = special = SpecialTokens.of(self.parts)
@@ -93,26 +94,28 @@ class Whisper(Pretrained):
         return super()._counts_like(other) and other.prompts == self.prompts
 
     def _counted(self, corpus: Corpus) -> Corpus:
+        assumed = self.prompts.assumed(corpus)
         corpus = with_codes(with_model(corpus, None), **self.prompts.columns(corpus))
         if corpus.texts is None:
             return super()._counted(corpus)
-        case, notes = self.options["case"], []
-        lower = (
-            labels.in_capitals(corpus) if case is None else np.full(len(corpus), case == "lower")
-        )
-        if case is None and lower.any():
+        notes, usual = [], {"language": self.prompts.language, "task": self.prompts.task}
+        for name, count in assumed.items():
+            taken = f"the model's own default, {usual[name]}"
+            if not usual[name]:
+                taken = "English in training, and is detected in decoding"
+            notes.append(f"nothing names the {name} of {plural(count, 'item')}, so it is {taken}")
+        lower = np.full(len(corpus), self.options["case"] == "lower")
+        if self.options["case"] is None and (lower := labels.in_capitals(corpus)).any():
             which = "its" if lower.all() else f"{lower.sum():,} of its"
             notes.append(
                 f"{which} transcripts are all in capitals, so they are lowered for Whisper; "
                 'wb.pretrained(..., case="keep") keeps them'
             )
-        if unknown := sum(not language for language, _ in prompts_in(corpus)):
-            notes.append(
-                f"nothing names the language of {plural(unknown, 'item')}, so it is English in "
-                "training, and is detected in decoding"
-            )
-        counted = labels.labelled(corpus, self.special, self.target, lower)
-        return with_model(counted, self._weightless(), notes)
+        template = self._weightless()
+        template._assumes_language = "language" in assumed
+        return with_model(
+            labels.labelled(corpus, self.special, self.target, lower), template, notes
+        )
 
     def formerly_counted(self, corpus: Corpus) -> Corpus | None:
         if corpus.texts is None:
@@ -162,7 +165,7 @@ class Whisper(Pretrained):
     def for_training(self, corpus: Corpus, began: schema.Model | None) -> Self:
         empty: str | None = self.config.model.empty_transcripts
         if began is None:
-            self._require_english_where_unknown(corpus)
+            self._require_assumed_language(corpus)
         if empty is None:
             empty = self._meaning_of_empty(corpus) if began is None else began.empty_transcripts
         task = self.with_model(empty_transcripts=empty or "skip")
@@ -188,15 +191,18 @@ class Whisper(Pretrained):
 
         return listen(self, corpus, items[:: -(-len(items) // _LISTENED_TO)])
 
-    def _require_english_where_unknown(self, corpus: Corpus) -> None:
-        unknown = np.array([not language for language, _ in prompts_in(corpus)], bool)
-        heard = self._listen(corpus, unknown & ~self._unspoken(corpus))
-        others = {name: code for name, code in heard.items() if code != "en"}
-        if 4 * len(others) > min(_LISTENED_TO, unknown.sum()):
+    def _require_assumed_language(self, corpus: Corpus) -> None:
+        if not getattr(model_of(corpus), "_assumes_language", False):
+            return
+        usual = self.prompts.language
+        assumed = np.array([language == usual for language, _ in prompts_in(corpus)], bool)
+        heard = self._listen(corpus, assumed & ~self._unspoken(corpus))
+        others = {name: code for name, code in heard.items() if code != (usual or "en")}
+        if 4 * len(others) > min(_LISTENED_TO, assumed.sum()):
             codes = list(others.values())
             raise WorkbenchError(
-                f"nothing names the language of {corpus.name}, and {self.name} hears no English in "
-                f"{some(list(others))}; give it a language column, or ",
+                f"nothing names the language of {corpus.name}, and {self.name} hears another than "
+                f"{usual or 'en'!r} in {some(list(others))}; give it a language column, or ",
                 option("language", max(codes, key=codes.count)),
             )
 
@@ -218,6 +224,13 @@ class Whisper(Pretrained):
         if labels_version < self.labels_version:
             task.parts = self.parts.copy()
             generation.allow_all_text(task.parts.generation, self.special)
+        return task
+
+    def for_other_data(self) -> Self:
+        task = copy.copy(self)
+        task.prompts = self.prompts.with_defaults(
+            None if self.special.languages else "en", None, []
+        )
         return task
 
     def for_decoding(self, corpus: Corpus) -> Corpus:

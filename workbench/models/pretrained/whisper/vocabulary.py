@@ -20,8 +20,8 @@ STEP = 2 * HOP
 #: OpenAI's English-only models are told from the others by this.
 _ENGLISH_VOCABULARY = 51_864
 _TIMESTAMP = re.compile(r"<\|(\d+(?:\.\d+)?)\|>")
-#: Transcripts that Whisper itself wrote may still have its prompt and its end.
-_SPECIAL = re.compile(r"<\|[a-z]+\|>")
+#: Transcripts that Whisper itself wrote may still have its previous text, its prompt and its end.
+_SPECIAL = re.compile(r"<\|startofprev\|>.*?<\|startoftranscript\|>|<\|[a-z]+\|>", re.DOTALL)
 
 
 class Segment(NamedTuple):
