@@ -224,3 +224,13 @@ def test_the_wrong_corpus_or_config_is_refused(tmp_path):
         toys.training("tiny-translation", tmp_path, train=corpus.for_model(model))
     with pytest.raises(wb.WorkbenchError, match=r"model\.freeze is for a pretrained model"):
         wb.build_model("tiny-ctc", set={"model.freeze": ["encoder"]})
+
+
+@pytest.mark.parametrize("name", tiny.ONE_OF_EACH)
+def test_a_mixture_of_corpora_that_one_model_has_counted_stays_counted(name):
+    model, corpus = tiny.opened(name)
+    first, second = (corpus.select(slice(k, None, 2)).for_model(model) for k in (0, 1))
+    mixed = wb.mix({"first": first, "second": second})
+    assert "counted for" in repr(mixed) and not mixed.notes and mixed.widths == first.widths
+    assert mixed.input_lengths.tolist() == [*first.input_lengths, *second.input_lengths]
+    assert np.array_equal(mixed.labels(6), second.labels(0))

@@ -61,7 +61,8 @@ class Kept:
             return corpus
         self.relabelled = True
         self._never_learnt = np.delete(corpus.ids, former[0]).tolist()
-        self.files |= {folder.pretrained / name: one for name, one in task.files().items()}
+        configs = {name: one for name, one in task.files().items() if name.endswith("config.json")}
+        self.files |= {folder.pretrained / name: one for name, one in configs.items()}
         return corpus.select(former[0])
 
     def began_without(self) -> set[str]:

@@ -2,7 +2,7 @@
 
 import copy
 import pkgutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -217,6 +217,9 @@ class Pretrained(Task):
                 "texts, or call resize_token_embeddings on the loaded model"
             )
         return counted
+
+    def shared_with(self, others: Sequence[Any]) -> Self | None:
+        return self if all(map(self._counts_like, others)) else None
 
     def misfits(self, corpus: Corpus) -> Iterator[Finding]:
         yield from self._long_inputs(corpus)
