@@ -121,10 +121,12 @@ def does_it_matter(table, limit, ends):
     assert (ends["wer"] < 50).all()
 
 
-def fine_tuning(plan, packed, run, before, after):
-    assert set(run.plan.shapes[:, 1]) == {3000} and run.plan.shapes[:, 0].max() <= 2
+def fine_tuning(plan, packed, run, one_of_each, table, recording, segments):
+    assert set(run.plan.shapes[:, 1]) == {3000} and run.plan.strategy == packed.strategy
     assert plan.metrics()["input_padding"] > 0.85 and 5 * len(packed) < len(plan)
-    assert after.scores["wer"] < before.scores["wer"]
+    assert "<|0.00|>" in one_of_each[False] and "<|0.00|>" not in one_of_each[True]
+    assert all(table[name][1] < table[name][0] for name in ("clips WER", "joined WER"))
+    assert len(segments) > 6 and 30 < segments[-1].end <= len(recording) / 16_000
 
 
 def mixtures(mixed, drawn, plan, repeated, train, valid):

@@ -319,3 +319,13 @@ def test_a_new_run_from_a_trained_model_keeps_its_options(tmp_path):
     corpus = w.clips(["ROT"]).for_model(wb.pretrained(wb.load_model(run.folder)))
     assert w.labels(corpus) == ["<|de|><|transcribe|><|notimestamps|> ROT<|endoftext|>"]
     assert corpus.widths.added == (0, 0)
+
+
+def test_a_run_that_names_no_batching_packs_unless_it_began_without(tmp_path):
+    def strategy(out, steps, **keys):
+        keys = {"max_steps": steps, "batching": keys}
+        run = toys.train(w.model(language="en"), tmp_path / out, keys, train=w.clips(20))
+        return run.job.strategy
+
+    assert strategy("packed", 1) == strategy("packed", 2) == wb.Packed(w.FRAMES)
+    assert strategy("plain", 1, strategy="Balanced") == strategy("plain", 2) != wb.Packed(w.FRAMES)

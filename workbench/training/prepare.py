@@ -55,8 +55,10 @@ from workbench.training.splits import (
     trains,
 )
 from workbench.training.strategies import (
+    PLAN_KEYS,
     fits_a_config,
     keys_of,
+    packed_windows,
     plan_options,
     require_memory_cap_holds,
     settled,
@@ -130,6 +132,9 @@ def prepare(
     if previewed and not (kept.began_without() or task.is_pretrained):
         corpus = _planned_as(seen, corpus)
     corpus = kept.as_planned(corpus, seen, data)
+    unnamed = strategy is None and config.batching.keys() <= set(PLAN_KEYS)
+    if unnamed and corpus.widths.window and not kept.began_unpacked():
+        strategy = packed_windows(corpus)
     if strategy is None:
         strategy = strategy_of(config.batching, corpus)
     else:

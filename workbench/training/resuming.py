@@ -65,6 +65,10 @@ class Kept:
         self.files |= {folder.pretrained / name: one for name, one in configs.items()}
         return corpus.select(former[0])
 
+    def began_unpacked(self) -> bool:
+        identity = self._folder.read_record()["identity"] if self._folder.started else {}
+        return not identity.get("the strategy", "Packed").startswith("Packed")
+
     def began_without(self) -> set[str]:
         """The ids of the items that had no input when the run began."""
         return set(unread_ids(self._folder.items)) if self._folder.started else set()

@@ -24,6 +24,8 @@ from workbench.toolkits.keys import from_toolkit
 
 PLAN_KEYS = ("shuffle", "tail", "num_batches")
 _IMPORTED = "from_toolkit"
+#: In an epoch of packed windows, unless there are fewer windows.
+_FEWEST_UPDATES = 100
 #: The strategies that a config can name.
 STRATEGIES: dict[str, type[Strategy]] = {
     "Balanced": Balanced,
@@ -58,6 +60,13 @@ def strategy_of(keys: Mapping[str, Any], corpus: Corpus) -> Strategy:
     if isinstance(arguments.get("cost"), str):
         arguments["cost"] = CostModel.load(arguments["cost"])
     return STRATEGIES[name](**arguments)
+
+
+def packed_windows(corpus: Corpus) -> Packed:
+    """For a run that names no batching. With one clip a window, Whisper unlearns its segments."""
+    window = corpus.widths.fixed[0]
+    budget = min(usual_budget(corpus), int(corpus.input_lengths.sum()) // _FEWEST_UPDATES)
+    return Packed(window, max(1, budget // window))
 
 
 def settled(strategy: Strategy, config: Config, task: Task) -> tuple[Strategy, Config]:
