@@ -84,6 +84,9 @@ def test_exports_load_and_answer_alike_without_the_workbench(tmp_path):
         train(model, corpus, run := tmp_path / f"{name}-run")
         wb.Run(run).export(tmp_path / name)
         again = wb.pretrained(tmp_path / name)
+        if name == "whisper":  # its language is now a default, which a column may overrule
+            assert again.prompts.language == model.options["language"]
+        assert again.options == model.options | ({"language": None} if name == "whisper" else {})
         assert again.target.encode("red") == model.target.encode("red")
         assert again.source.encode("red") == model.source.encode("red")
         after = wb.evaluate(run, corpus)

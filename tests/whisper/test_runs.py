@@ -14,6 +14,7 @@ from whisper import windows as w
 import workbench as wb
 from workbench import cli
 from workbench.evaluation.joined import end_errors
+from workbench.launching.predict import Inputs
 from workbench.models.pretrained.whisper.module import WhisperModule
 from workbench.text.subtitles import Segment
 
@@ -27,20 +28,7 @@ LANGUAGES = ["en", "zh", "German", "en"]
 def four():
     """Each is another tone, but the last, which is silence."""
     tones = [np.sin(np.arange(6400) * pitch) / 2 for pitch in (0.2, 0.9, 2.4, 0)]
-    return wb.Corpus.from_source(Given(tones), texts=TEXTS).with_columns(language=LANGUAGES)
-
-
-class Given(wb.Source):
-    kind = "audio"
-
-    def __init__(self, clips):
-        self.clips = clips
-
-    def __len__(self):
-        return len(self.clips)
-
-    def read(self, rows):
-        return [self.clips[row] for row in rows]
+    return wb.Corpus.from_source(Inputs(tones), texts=TEXTS).with_columns(language=LANGUAGES)
 
 
 def trained(model, out, corpus, keys=None, strategy=None, **options):
@@ -121,6 +109,17 @@ def test_one_call_scores_it_against_the_original(run, capsys):
     assert table["clips WER"][0.5] == wb.evaluate(run.folder, four(), blend=0.5).scores["wer"]
     lines = wb.plot.blends(table).get_lines()
     assert [list(line.get_ydata()) for line in lines] == table.T[:3].to_numpy().tolist()
+
+
+def test_the_versus_command_prints_that_table(run, tmp_path, capsys):
+    test = w.recording(tmp_path, [(0, 0.4), (0.5, 0.9)], language=["en"] * 2)
+    options = "--data", str(tmp_path / "talk.jsonl"), "--blend", "0.5"
+    assert not cli.main(["versus", str(run.folder), *options])
+    heading, *rows = capsys.readouterr().out.splitlines()
+    assert heading.split()[:3] == ["blend", "clips", "WER"]
+    printed = np.array([row.split() for row in rows], float)
+    table = run.versus_original(test, blends=0.5).reset_index()
+    np.testing.assert_allclose(printed, table, atol=0.006)
 
 
 def test_the_error_of_a_clip_s_end_is_that_of_the_nearest_segment():

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.arrays import Ints
-from workbench.corpus.corpus import Corpus, intervals_of
+from workbench.corpus.corpus import Corpus
+from workbench.corpus.recordings import intervals_of
 from workbench.errors import WorkbenchError
 from workbench.features.fbank import HOP
 from workbench.units import SAMPLE_RATE

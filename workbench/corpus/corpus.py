@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import itertools
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -33,9 +33,9 @@ from workbench.corpus.tokenizer import Tokenizer, pair_of
 from workbench.corpus.tolerance import Tolerance
 from workbench.corpus.widths import SPEECH_WIDTHS, TEXT_WIDTHS, Widths
 from workbench.errors import WorkbenchError, require_between, require_choice, require_int, warn
-from workbench.features.fbank import Filterbank, most_samples
+from workbench.features.fbank import Filterbank
 from workbench.files import PathLike
-from workbench.lazy import AnyStrings, DecodedOnUse, Picked, as_array, in_chunks, picked
+from workbench.lazy import AnyStrings, DecodedOnUse, as_array, in_chunks, picked
 from workbench.messages import Message
 from workbench.storage.kaldi_fast import UnreadMatrix, loaded
 from workbench.storage.shards import unpack_all
@@ -611,33 +611,6 @@ def with_model(corpus: Corpus, model: Template | None, notes: Iterable[str] = ()
 def notes_of(corpus: Corpus) -> tuple[str, ...]:
     """What was assumed while reading it, and then what its model does to it."""
     return *corpus.notes, *corpus._model_notes
-
-
-def with_codes(corpus: Corpus, **columns: Picked) -> Corpus:
-    return changed(corpus, columns=corpus.columns.updated(columns))
-
-
-def intervals_of(corpus: Corpus) -> Iterator[tuple[Hashable, int, int, int, int]]:
-    """The `Interval`, row and item of each part of a recording. One that is left out is item −1."""
-    if (source := corpus._source) is None:
-        return
-    rows, lengths = corpus._row_numbers, corpus.input_lengths
-    left_out = np.setdiff1d(np.arange(len(source)), rows).tolist()
-    for item, row in itertools.chain(enumerate(rows.tolist()), ((-1, row) for row in left_out)):
-        if interval := source._interval(row):
-            recording, start, stop = interval
-            if stop is None:
-                stop = 2**62 if item < 0 else start + most_samples(lengths.item(item))
-            yield recording, start, stop, row, item
-
-
-def read_around(corpus: Corpus, item: int, start: int, stop: int) -> Floats:
-    """These samples of the recording that the item is part of."""
-    assert corpus._source is not None
-    try:
-        return corpus._source._read_around(corpus._row(item), start, stop)
-    except WorkbenchError as error:
-        raise WorkbenchError(f"item {corpus.ids[item]} of {corpus.name}: ", error) from error
 
 
 def with_sentences(corpus: Corpus, sentences: Strings, texts: Strings | None, name: str) -> Corpus:

@@ -172,10 +172,14 @@ def _scored(
         found = _normalized(found, items, groups, job.preprocessor.target)
     references, hypotheses = found.normalized or (found.references, found.hypotheses)
     parts = {f"{part}/": own for part, own in job.sets[name].named_parts(groups).items()}
+    applies = {
+        scoring: np.isin(items, np.concatenate([x.items for x in groups if x.scoring == scoring]))
+        for scoring in dict.fromkeys(group.scoring for group in groups)
+    }
     for prefix, own in ({"": items} | parts).items():
-        for scoring in dict.fromkeys(group.scoring for group in groups):
-            alike = np.concatenate([group.items for group in groups if group.scoring == scoring])
-            places = np.flatnonzero(np.isin(items, own) & np.isin(items, alike)).tolist()
+        in_part = np.isin(items, own)
+        for scoring, alike in applies.items():
+            places = np.flatnonzero(in_part & alike).tolist()
             scores: Scores = {}
             if isinstance(scorer := SCORERS[scoring], LossScorer):
                 pairs = [losses[i] for i in items[places].tolist() if i in losses]
@@ -184,8 +188,8 @@ def _scored(
                     raise WorkbenchError(f"{corpus.name} has nothing to score")
                 scores = scorer.score(total / count) if count else {}
             elif references is not None and places:
-                sides = ([side[k] for k in places] for side in (references, hypotheses))
-                scores = scorer.score(next(sides), next(sides), options)
+                wanted, written = ([side[k] for k in places] for side in (references, hypotheses))
+                scores = scorer.score(wanted, written, options)
             found.scores.update({prefix + key: value for key, value in scores.items()})
     return found
 

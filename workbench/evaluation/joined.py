@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from workbench.arrays import Floats, Ints, Reals, strings
-from workbench.corpus.corpus import Corpus, changed, seconds_of
+from workbench.corpus.corpus import Corpus, seconds_of
 from workbench.corpus.sources import Source
 from workbench.features.fbank import frames_of_samples
 from workbench.models.scores import ScoreGroup
@@ -60,7 +60,7 @@ def joined(clips: Corpus, groups: list[ScoreGroup]) -> tuple[Corpus, list[Reals]
         name=f"{clips.name}, joined",
     )
     ends = [own[text != ""] / SAMPLE_RATE for own, text in zip(samples, texts, strict=True)]
-    return changed(recordings, columns=recordings.columns.updated(prompts)), ends
+    return recordings.with_columns(**prompts), ends
 
 
 def end_errors(ends: Sequence[Reals], segments: Sequence[Sequence[Segment]]) -> Reals:

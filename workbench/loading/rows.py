@@ -12,7 +12,8 @@ from workbench.arrays import Floats, Ints
 from workbench.batching.plan import Plan
 from workbench.batching.strategy import Strategy
 from workbench.batching.timeline import Timeline
-from workbench.corpus.corpus import Corpus, model_of, read_around
+from workbench.corpus.corpus import Corpus, model_of
+from workbench.corpus.recordings import read_around
 from workbench.errors import WorkbenchError
 from workbench.features.fbank import HOP
 from workbench.units import SAMPLE_RATE
@@ -98,8 +99,10 @@ class RowReader:
         for item, clip in zip(items.tolist(), clips, strict=True):
             placed.append(Placed(item, start, start + len(clip)))
             start += len(clip) + gap
-        silence = np.zeros(gap, clips[0].dtype)
-        inputs = np.concatenate([part for clip in clips for part in (silence, clip)][1:])
+        inputs = clips[0]
+        if len(clips) > 1:
+            silence = np.zeros(gap, inputs.dtype)
+            inputs = np.concatenate([part for clip in clips for part in (silence, clip)][1:])
         return self._row(epoch, inputs, placed, is_open=self._fills_window and not self.timeline)
 
     @functools.cached_property

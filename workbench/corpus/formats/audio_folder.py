@@ -1,6 +1,5 @@
 """Folders of audio, with LibriSpeech's transcripts or with a text file beside each clip."""
 
-import contextlib
 import itertools
 import os
 import re
@@ -90,17 +89,14 @@ def _columns(ids: Sequence[str], entries: Sequence[str]) -> Columns:
     return Columns().updated({"folder": strings(folders)} if len(set(folders)) > 1 else {})
 
 
-class _NoSubtitlesError(WorkbenchError):
-    pass
-
-
-def _subtitled(path: Path, root: Path, folders: Folders, options: Options) -> Corpus:
+def _subtitled(path: Path, root: Path, folders: Folders, options: Options) -> Corpus | None:
+    """None if no recording has subtitles beside it."""
     pairs, clips = dict[Path, Path](), list[Path]()
     for folder, files in folders:
         pairs |= subtitles.beside(folder, files, options.text_column)
         clips += (folder / name for name in files if name.lower().endswith(SUFFIXES))
     if not pairs:
-        raise _NoSubtitlesError(f"{path} has no recording with such subtitles of the same name")
+        return None
     taken = {clip.with_suffix("") for clip in pairs}
     without = [clip.name for clip in clips if clip.with_suffix("") not in taken]
     return subtitles.read_pairs(path, root, pairs, without, options)
@@ -111,7 +107,9 @@ def _gather(
 ) -> Corpus:
     asked = options.text_column
     if asked and f".{asked.lower()}".endswith(SUBTITLE_SUFFIXES):
-        return _subtitled(path, root, folders, options)
+        if (cues := _subtitled(path, root, folders, options)) is None:
+            raise WorkbenchError(f"{path} has no recording with such subtitles of the same name")
+        return cues
     items: list[tuple[str, str, str | None]] = []
     found = FolderTexts(root, folders, options)
     for folder, files in folders:
@@ -139,9 +137,9 @@ def _gather(
         )
     subtitled = [name for _, files in folders for name in files]
     subtitled = [name for name in subtitled if name.lower().endswith(SUBTITLE_SUFFIXES)]
-    if subtitled and not (asked or only_these) and all(text is None for _, _, text in items):
-        with contextlib.suppress(_NoSubtitlesError):
-            return _subtitled(path, root, folders, options)
+    by_cues = subtitled and not (asked or only_these) and all(text is None for _, _, text in items)
+    if by_cues and (cues := _subtitled(path, root, folders, options)) is not None:
+        return cues
     shards = [name for _, files in folders for name in files if name.endswith((".parquet", ".tar"))]
     ids, entries, texts = zip(*items, strict=True)
     try:

@@ -16,8 +16,7 @@ class Causal(Pretrained):
         return source, source
 
     def _make_collator(self) -> Collator:
-        tokenizer = self.parts.tokenizer
-        return CausalCollator(tokenizer.pad_token_id or tokenizer.eos_token_id or 0)
+        return CausalCollator(self._pad)
 
     def packing_obstacle(self) -> str | None:
         from workbench.models.pretrained.packing import obstacle

@@ -83,10 +83,13 @@ class Pretrained(Task):
     def _tokenizers(self) -> tuple[SideTokenizer, SideTokenizer]:
         return SideTokenizer.pair(self.parts.tokenizer, self.options.get("prefix") or "")
 
+    @property
+    def _pad(self) -> int:
+        return self.parts.tokenizer.pad_token_id or self.parts.tokenizer.eos_token_id or 0
+
     def _make_collator(self) -> Collator:
-        tokenizer, extractor = self.parts.tokenizer, self.parts.extractor
-        if extractor is None:
-            return TokenCollator(tokenizer.pad_token_id or tokenizer.eos_token_id or 0)
+        if (extractor := self.parts.extractor) is None:
+            return TokenCollator(self._pad)
         if (rate := extractor.sampling_rate) != SAMPLE_RATE:
             raise WorkbenchError(
                 f"{self.name} takes audio at {rate:,} Hz; only 16 kHz is supported"

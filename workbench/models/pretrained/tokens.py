@@ -17,7 +17,7 @@ class SideTokenizer(Tokenizer):
     def __init__(self, own: Any, plain: Tokenizer, target: bool, prefix: str = "") -> None:
         special = {k: i for k, i in plain.special_ids._asdict().items() if i is not None}
         super().__init__(plain.tokens, **special)
-        self._own, self._plain, self._prefix = own, plain, prefix
+        self._own, self.plain, self._prefix = own, plain, prefix
         self.head, self.tail = _special_tokens(own, "text_target" if target else "text")
 
     @classmethod
@@ -34,7 +34,7 @@ class SideTokenizer(Tokenizer):
         return next(self.encode_all([text]))
 
     def encode_all(self, texts: Sequence[str]) -> Iterator[list[int]]:
-        for ids in self._plain.encode_all([self._prefix + text for text in texts]):
+        for ids in self.plain.encode_all([self._prefix + text for text in texts]):
             yield [*self.head, *ids, *self.tail]
 
     @property
@@ -57,7 +57,7 @@ class SideTokenizer(Tokenizer):
 
     def decode(self, ids: Iterable[int]) -> str:
         if hasattr(self._own, "word_delimiter_token"):  # its own would merge double letters
-            return self._plain.decode(ids)
+            return self.plain.decode(ids)
         with quiet():
             return str(self._own.decode(list(ids), skip_special_tokens=True))
 
@@ -66,14 +66,14 @@ class SideTokenizer(Tokenizer):
         return str(self._own.decode(ids, clean_up_tokenization_spaces=False))
 
     def normalize(self, text: str) -> str:
-        return self._plain.normalize(text)
+        return self.plain.normalize(text)
 
     @property
     def fingerprint(self) -> str:
-        return self._plain.fingerprint
+        return self.plain.fingerprint
 
     def to_bytes(self) -> bytes:
-        return self._plain.to_bytes()
+        return self.plain.to_bytes()
 
 
 def _special_tokens(own: Any, side: str) -> tuple[list[int], list[int]]:

@@ -139,10 +139,15 @@ def _read(parts: Parts, keys: schema.Model) -> tuple[Any, set[str]]:
     return module, absent
 
 
+def _lacking(absent: set[str]) -> list[str]:
+    """Those that a source would be expected to have."""
+    return sorted(name for name in absent if not name.endswith(_MASK_VECTOR))
+
+
 def as_released(parts: Parts, keys: schema.Model) -> Any:
     """Without any adapter, and without any weight that starts at random."""
     module, absent = _read(parts, keys)
-    if names := sorted(name for name in absent if not name.endswith(_MASK_VECTOR)):
+    if names := _lacking(absent):
         raise WorkbenchError(f"{parts.name} has no original weights for {some(names)}")
     return module
 
@@ -151,7 +156,7 @@ def from_source(parts: Parts, keys: schema.Model, *, of_run: bool) -> Any:
     """A run's checkpoint has any weights that the source lacks."""
     module, absent = _read(parts, keys)
     new = [weight for name, weight in module.named_parameters() if name in absent]
-    if not of_run and (names := sorted(name for name in absent if not name.endswith(_MASK_VECTOR))):
+    if not of_run and (names := _lacking(absent)):
         warn(f"{parts.name} has no weights that fit {some(names)}, which start at random")
     module = _adapted(module, keys)
     for weight in new:

@@ -11,7 +11,8 @@ import ipywidgets as widgets
 from workbench.batching.balanced import Balanced
 from workbench.batching.packed import Packed
 from workbench.batching.strategy import Strategy
-from workbench.corpus.corpus import Corpus, intervals_of
+from workbench.corpus.corpus import Corpus
+from workbench.corpus.recordings import intervals_of
 from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError
 from workbench.toolkits.imported import Imported

@@ -13,6 +13,7 @@ from workbench.errors import WorkbenchError
 from workbench.features.fbank import HOP
 from workbench.models.pretrained.whisper.prompts import prompts_in
 from workbench.models.pretrained.whisper.vocabulary import (
+    Piece,
     Segment,
     SpecialTokens,
     WhisperTokenizer,
@@ -21,8 +22,6 @@ from workbench.models.pretrained.whisper.vocabulary import (
 )
 from workbench.text.languages import are_in_capitals, lowered
 from workbench.units import SAMPLE_RATE
-
-Piece = tuple[str, int | None, int | None]
 
 
 def in_capitals(corpus: Corpus) -> NDArray[np.bool_]:

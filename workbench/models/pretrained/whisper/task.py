@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from workbench.config import schema
-from workbench.corpus.corpus import Corpus, changed, model_of, with_codes, with_model
+from workbench.corpus.corpus import Corpus, changed, model_of, with_model
 from workbench.corpus.labels import blank_texts
 from workbench.corpus.tokenizer import pair_of
 from workbench.errors import WorkbenchError, plural, some, warn
@@ -95,7 +95,8 @@ class Whisper(Pretrained):
 
     def _counted(self, corpus: Corpus) -> Corpus:
         assumed = self.prompts.assumed(corpus)
-        corpus = with_codes(with_model(corpus, None), **self.prompts.columns(corpus))
+        columns = corpus.columns.updated(self.prompts.columns(corpus))
+        corpus = changed(with_model(corpus, None), columns=columns)
         if corpus.texts is None:
             return super()._counted(corpus)
         notes, usual = [], {"language": self.prompts.language, "task": self.prompts.task}

@@ -120,7 +120,11 @@ def without_marks(text: str) -> str:
     return " ".join(piece for piece, _, _ in pieces_of(text, 0) if piece)
 
 
-def pieces_of(text: str, samples: int) -> Iterator[tuple[str, int | None, int | None]]:
+#: A text, and the samples at which it starts and stops.
+Piece = tuple[str, int | None, int | None]
+
+
+def pieces_of(text: str, samples: int) -> Iterator[Piece]:
     """The texts between its timestamps, each with its times. One without any has no times.
 
     A last start without text marks speech that is cut off. `samples` is the length of the clip.
@@ -152,7 +156,7 @@ class WhisperTokenizer(SideTokenizer):
         self, own: Any, plain: Tokenizer, special: SpecialTokens, language: str, task: str
     ) -> None:
         super().__init__(own, plain, target=True)
-        self.plain, self._marks, self._language, self._task = plain, special, language, task
+        self._marks, self._language, self._task = special, language, task
         self.head, self.tail = (
             [*special.prompt(language, task), special.no_timestamps],
             [special.end],
