@@ -10,9 +10,9 @@ import matplotlib.pyplot as plt
 import pytest
 
 import workbench as wb
+from workbench.batching.configured import STRATEGIES
 from workbench.corpus.read import FORMATS
 from workbench.models.build import MODELS
-from workbench.training.strategies import STRATEGIES
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.M | re.S)

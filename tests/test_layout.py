@@ -18,8 +18,8 @@ ORDER = [
     *("safe_yaml", "config"),
     *(
         "migrations",
-        "text",
         "storage",
+        "text",
         "features",
         "corpus",
         "costs",

@@ -19,7 +19,7 @@ _HOMES = {
     "CMVN": "features.cmvn",
     "Corpus": "corpus.corpus",
     "Source": "corpus.sources",
-    "Tokenizer": "corpus.tokenizer",
+    "Tokenizer": "text.tokenizer",
     "read": "corpus.read",
     "mix": "corpus.joining",
     "check": "corpus.check",

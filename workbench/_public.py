@@ -14,7 +14,6 @@ from workbench.corpus.corpus import Corpus
 from workbench.corpus.joining import mix
 from workbench.corpus.read import read
 from workbench.corpus.sources import Source
-from workbench.corpus.tokenizer import Tokenizer
 from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError, WorkbenchWarning
 from workbench.features.augment import Augment
@@ -33,6 +32,7 @@ from workbench.models.pretrained.model import pretrained
 from workbench.profiling.profiler import profile
 from workbench.profiling.recommend import recommend
 from workbench.storage import cache_folder as cache
+from workbench.text.tokenizer import Tokenizer
 from workbench.toolkits.export import to_toolkit
 from workbench.toolkits.keys import from_toolkit
 from workbench.training.trained import load_model

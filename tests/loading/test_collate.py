@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from loading.made import loadable, of_matrices, speech
 
 import workbench as wb
-from workbench.corpus.tokenizer import SpecialIds
 from workbench.loading import collators
+from workbench.text.tokenizer import SpecialIds
 
 
 def rows(values, dtype=np.int64):

@@ -7,10 +7,10 @@ import torch
 import workbench as wb
 from workbench.config.load import load_config, preset_names
 from workbench.config.schema import Decoding
-from workbench.corpus.tokenizer import SpecialIds
 from workbench.loading import collate
 from workbench.loading.collate import MinShape
 from workbench.models.build import task_of
+from workbench.text.tokenizer import SpecialIds
 
 PARAMETERS = {
     "ConformerCTCLarge": 121577728,

@@ -6,11 +6,11 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import workbench as wb
-from workbench.corpus.tokenizer import SpecialIds
 from workbench.loading.collate import Packing
 from workbench.models.build import task_of
 from workbench.models.layers import layout
 from workbench.models.layers.batch_norm import MaskedBatchNorm
+from workbench.text.tokenizer import SpecialIds
 
 SIZES = {"blocks": 2, "width": 8, "heads": 2, "dropout": 0.0}
 ENCODER = SIZES | {"subsampling_filters": [4, 4]}

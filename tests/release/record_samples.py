@@ -17,7 +17,7 @@ from pretrained import tiny
 from release import pins, samples
 
 import workbench as wb
-from workbench.corpus.tokenizer import _Vocabulary
+from workbench.text.tokenizer import _Vocabulary
 from workbench.training import resuming
 
 SPEECH = toys.SMALL | {"epochs": 3, "batching": {"budget": 100}}

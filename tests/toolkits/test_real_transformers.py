@@ -13,8 +13,8 @@ from accelerate.data_loader import prepare_data_loader
 from transformers import Seq2SeqTrainingArguments, Trainer, TrainingArguments
 
 import workbench as wb
+from workbench.batching.configured import keys_of, strategy_of
 from workbench.batching.sorting import EpochRng
-from workbench.training.strategies import keys_of, strategy_of
 
 pytestmark = pytest.mark.filterwarnings("error::workbench.WorkbenchWarning")
 

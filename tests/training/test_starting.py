@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from toys import SMALL
 
 import workbench as wb
-from workbench.corpus import learning, tokenizer, wordwise
+from workbench.text import learning, tokenizer, wordwise
 from workbench.training import dry_run, resuming
 
 TEXTS = st.lists(st.text("aab é日\t\n\u3000\0Σ ", max_size=40), min_size=1, max_size=12)
@@ -42,7 +42,7 @@ def test_words_are_counted_as_split_counts_them(texts):
 
 @given(TEXTS, st.sampled_from(TOKENIZERS), st.sampled_from(["", "a▁ b", SENTENCES[-2]]))
 def test_a_column_is_encoded_as_each_text_is(texts, one, last):
-    ids = one._encode_column(texts := [*texts, last])
+    ids = one.encode_column(texts := [*texts, last])
     assert [ids[row].tolist() for row in range(len(texts))] == [*map(one.encode, texts)]
 
 

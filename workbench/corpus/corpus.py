@@ -29,7 +29,6 @@ from workbench.corpus.percentiles import USUAL_PERCENTILES, percentiles_of
 from workbench.corpus.sources import Kind, Source, TextSource, read_checked, require_strings
 from workbench.corpus.summary import summary_of
 from workbench.corpus.token_ids import Spelt, tokenizer_of_numbers
-from workbench.corpus.tokenizer import Tokenizer, pair_of
 from workbench.corpus.tolerance import Tolerance
 from workbench.corpus.widths import SPEECH_WIDTHS, TEXT_WIDTHS, Widths
 from workbench.errors import WorkbenchError, require_between, require_choice, require_int, warn
@@ -39,6 +38,7 @@ from workbench.lazy import AnyStrings, DecodedOnUse, as_array, in_chunks, picked
 from workbench.messages import Message
 from workbench.storage.kaldi_fast import UnreadMatrix, loaded
 from workbench.storage.shards import unpack_all
+from workbench.text.tokenizer import Tokenizer, pair_of
 from workbench.units import USUAL_SHIFT
 
 if TYPE_CHECKING:
@@ -517,7 +517,7 @@ class Corpus:
         if self._rows is not None:
             by_row = np.zeros(rows.max(initial=-1) + 1, texts.dtype)
             by_row[rows] = texts
-        ids = tokenizer._encode_column(by_row.tolist())
+        ids = tokenizer.encode_column(by_row.tolist())
         if ids.values.min(initial=0) < 0 or ids.values.max(initial=-1) >= len(tokenizer):
             at = ((ids.values < 0) | (ids.values >= len(tokenizer))).argmax()
             item = (rows == np.searchsorted(ids.offsets, at, side="right") - 1).argmax()

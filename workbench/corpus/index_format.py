@@ -21,13 +21,13 @@ from workbench.corpus.manifests.paths import Locator
 from workbench.corpus.origin import Origin
 from workbench.corpus.sources import TextSource
 from workbench.corpus.token_ids import Spelt
-from workbench.corpus.tokenizer import Tokenizer, from_saved
 from workbench.features.fbank import Filterbank
 from workbench.messages import Message, Part
 from workbench.storage import cache
 from workbench.storage.arrow import ColumnShard
 from workbench.storage.shards import Shard
 from workbench.storage.tar import GzippedTar
+from workbench.text.tokenizer import Tokenizer, from_saved
 
 _CLASSES: dict[str, Any] = {
     one.__name__: one

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from workbench.arrays import Ints, Ragged
 from workbench.corpus.corpus import Corpus, changed
 from workbench.corpus.counting import TOO_SHORT, Finding
-from workbench.corpus.tokenizer import Tokenizer
+from workbench.text.tokenizer import Tokenizer
 
 
 def tokenizers_of(corpus: Corpus) -> tuple[Tokenizer, ...]:

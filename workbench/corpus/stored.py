@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 
 from workbench.arrays import Floats, Ints, Ragged, strings
 from workbench.corpus.corpus import Corpus, Features, changed
-from workbench.corpus.tokenizer import Tokenizer
 from workbench.errors import WorkbenchError
 from workbench.files import require_version
+from workbench.text.tokenizer import Tokenizer
 
 VERSION = 1
 Arrays = dict[str, NDArray[Any]]

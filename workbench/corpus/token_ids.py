@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from workbench.arrays import Ints, Ragged
-from workbench.corpus.tokenizer import Tokenizer, from_vocabulary
-from workbench.corpus.vocabulary import Vocabulary
 from workbench.lazy import LazyStrings
+from workbench.text.tokenizer import Tokenizer, from_vocabulary
+from workbench.text.vocabulary import Vocabulary
 
 MAX_TOKEN_ID = 1 << 22
 

@@ -14,7 +14,6 @@ import torch
 from workbench.arrays import Ints
 from workbench.config.schema import Decoding
 from workbench.corpus.labels import blank_texts
-from workbench.corpus.tokenizer import Tokenizer
 from workbench.errors import WorkbenchError
 from workbench.loading.collate import Batch
 from workbench.loading.loader import Loader
@@ -35,6 +34,7 @@ from workbench.runs.pulse import SLOW_SECONDS
 from workbench.scoring.evaluation import Evaluation, with_items
 from workbench.scoring.items import ScoredItems
 from workbench.text.subtitles import Segment, Segments
+from workbench.text.tokenizer import Tokenizer
 from workbench.training.bad_items import BadItems, advising
 from workbench.training.devices import autocast
 from workbench.training.group import Group

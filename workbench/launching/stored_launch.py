@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+from workbench.batching.configured import strategy_of
 from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, some
 from workbench.launching.starting import Started
 from workbench.runs.folder import RunFolder
-from workbench.training.strategies import strategy_of
 
 _OBJECTS = {
     "train": "its training corpus",

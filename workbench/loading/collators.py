@@ -12,7 +12,6 @@ import numpy as np
 
 from workbench.arrays import Floats, Ints
 from workbench.corpus.corpus import Corpus, Features
-from workbench.corpus.tokenizer import SpecialIds
 from workbench.corpus.widths import TEXT_WIDTHS
 from workbench.errors import WorkbenchError
 from workbench.features.fbank import HOP, frames_of_samples, most_samples
@@ -31,6 +30,7 @@ from workbench.loading.collate import (
 )
 from workbench.loading.packed import PackedBatch, Side, packed_tokens
 from workbench.storage.kaldi_fast import loaded
+from workbench.text.tokenizer import SpecialIds
 
 _SPARE: collections.deque[Floats] = collections.deque(maxlen=2)
 

@@ -14,7 +14,6 @@ from workbench.arrays import Floats
 from workbench.batching.plan import Plan
 from workbench.batching.strategy import Strategy, require_strategy
 from workbench.corpus.corpus import Corpus, is_weighted, model_of, require_corpus, unpack
-from workbench.corpus.tokenizer import SpecialIds
 from workbench.errors import WorkbenchError, require_choice, require_int, some, warn
 from workbench.features.augment import Augment
 from workbench.features.cmvn import normalize_utterance
@@ -27,6 +26,7 @@ from workbench.loading.rows import RowReader, require_window_for_stretches
 from workbench.loading.state import state_of
 from workbench.loading.trainers import current_loaders, lightning_trainers
 from workbench.loading.workers import start_worker
+from workbench.text.tokenizer import SpecialIds
 
 
 class NotADataLoaderError(WorkbenchError, AttributeError):

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from workbench.arrays import Ints
 from workbench.config.schema import Decoding
-from workbench.corpus.tokenizer import Tokenizer
 from workbench.errors import some
+from workbench.text.tokenizer import Tokenizer
 
 _SUBWORD_JOINT = re.compile(r"@@( |$)")
 _ASIDE = re.compile(r"[<\[][^>\]]*[>\]]|\([^)]+\)")

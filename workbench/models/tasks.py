@@ -17,7 +17,6 @@ from workbench.config.schema import Config
 from workbench.corpus.corpus import Corpus
 from workbench.corpus.counting import TOO_LONG, Finding
 from workbench.corpus.labels import ctc_frames_needed
-from workbench.corpus.tokenizer import SpecialIds, Tokenizer
 from workbench.errors import WorkbenchError, plural, some, warn
 from workbench.features.lfr import checked_lfr
 from workbench.loading.collate import Batch, Collator, InputKind, Shape
@@ -30,6 +29,7 @@ from workbench.loading.collators import (
 from workbench.loading.rows import Example, Row
 from workbench.models.functions import owner_of
 from workbench.models.scores import Normalization, ScoreGroup
+from workbench.text.tokenizer import SpecialIds, Tokenizer
 
 if TYPE_CHECKING:
     from workbench.models.base import Model

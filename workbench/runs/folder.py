@@ -19,7 +19,6 @@ from workbench import __version__
 from workbench.config.load import load_config
 from workbench.config.rights import drop_permissions, mark_datasets
 from workbench.config.schema import PRETRAINED_OPTIONS, Config, Model, convert
-from workbench.corpus.tokenizer import Tokenizer
 from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError, some
 from workbench.features.cmvn import CMVN
@@ -32,6 +31,7 @@ from workbench.models.tasks import BUILT_IN, Task
 from workbench.runs.crash import Crash
 from workbench.runs.own_code import CODE, require_as_trained
 from workbench.runs.records import Record, RecordFile
+from workbench.text.tokenizer import Tokenizer
 
 #: Of the folder as a whole: its file names, run.json, status.json and metrics.jsonl.
 VERSION = 1

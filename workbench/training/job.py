@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from workbench.arrays import Ints
+from workbench.batching.configured import plan_options
 from workbench.batching.plan import Plan, plan
 from workbench.batching.strategy import Strategy
 from workbench.config.schema import Config, Data
@@ -26,7 +27,6 @@ from workbench.runs.folder import CORPUS, Launch, RunFolder, RunIdentity
 from workbench.runs.own_code import CODE, description_for_ranks
 from workbench.training.origin import Origin
 from workbench.training.preprocessor import Preprocessor
-from workbench.training.strategies import plan_options
 from workbench.training.tokenizers import FINGERPRINTS
 
 #: Config keys that may change when a run resumes, since its updates do not depend on them. Data,

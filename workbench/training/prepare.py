@@ -10,6 +10,16 @@ from numpy.typing import NDArray
 
 from workbench.batching.balanced import Balanced
 from workbench.batching.compare import usual_budget
+from workbench.batching.configured import (
+    PLAN_KEYS,
+    fits_a_config,
+    keys_of,
+    packed_windows,
+    plan_options,
+    require_memory_cap_holds,
+    settled,
+    strategy_of,
+)
 from workbench.batching.plan import plan
 from workbench.batching.stages import unbatchable
 from workbench.batching.strategy import Strategy, require_strategy
@@ -24,7 +34,6 @@ from workbench.corpus.corpus import (
 )
 from workbench.corpus.joining import mix
 from workbench.corpus.labels import count_token
-from workbench.corpus.wordwise import finding_words_once
 from workbench.errors import WorkbenchError, require_choice, some, warn
 from workbench.features.augment import Augment
 from workbench.features.lfr import checked_lfr
@@ -36,6 +45,7 @@ from workbench.models.tasks import Task
 from workbench.runs.folder import Launch, RunFolder
 from workbench.runs.own_code import require_resumable
 from workbench.runs.tensorboard import require_tensorboard
+from workbench.text.wordwise import finding_words_once
 from workbench.training.bad_items import sound_features
 from workbench.training.data_paths import DataLike, as_data, with_data
 from workbench.training.divisor import with_divisor
@@ -53,16 +63,6 @@ from workbench.training.splits import (
     read_set,
     training_set,
     trains,
-)
-from workbench.training.strategies import (
-    PLAN_KEYS,
-    fits_a_config,
-    keys_of,
-    packed_windows,
-    plan_options,
-    require_memory_cap_holds,
-    settled,
-    strategy_of,
 )
 
 if TYPE_CHECKING:

@@ -13,13 +13,13 @@ from workbench.arrays import Floats
 from workbench.config.schema import Config, Data
 from workbench.corpus.corpus import Corpus, model_of, with_model, with_sentences
 from workbench.corpus.labels import is_encoded_by, tokenizers_of
-from workbench.corpus.tokenizer import Tokenizer
 from workbench.errors import WorkbenchError
 from workbench.features.cmvn import CMVN
 from workbench.loading.collate import Collator
 from workbench.loading.workers import workers_beside_a_gpu
 from workbench.models.tasks import Task
 from workbench.runs.folder import RunFolder
+from workbench.text.tokenizer import Tokenizer
 from workbench.training.bad_items import sound_features
 from workbench.training.splits import under_root
 from workbench.training.tokenizers import Pair, choose_pair, stored_pair, train_on

@@ -5,9 +5,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from workbench.config.schema import Config
-from workbench.corpus.tokenizer import Tokenizer
 from workbench.errors import WorkbenchError
 from workbench.runs.folder import RunFolder
+from workbench.text.tokenizer import Tokenizer
 from workbench.training.splits import under_root
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from workbench.config.schema import Config
 from workbench.corpus.corpus import Corpus
 from workbench.corpus.labels import counted_by, tokenizers_of
-from workbench.corpus.tokenizer import Tokenizer, train_bpe
 from workbench.errors import WorkbenchError
 from workbench.migrations import tokenizers as migrations
 from workbench.runs.folder import RunFolder
+from workbench.text.tokenizer import Tokenizer, train_bpe
 from workbench.training.splits import under_root
 
 Pair = tuple[Tokenizer, Tokenizer]

@@ -12,9 +12,9 @@ from workbench.arrays import Floats, Ints, strings
 from workbench.config.schema import Data
 from workbench.corpus.corpus import Corpus
 from workbench.corpus.sources import Source
-from workbench.corpus.tokenizer import Tokenizer
 from workbench.errors import WorkbenchError
 from workbench.progress import progress
+from workbench.text.tokenizer import Tokenizer
 
 
 def read_dataset(data: Data, role: str) -> Corpus:

@@ -23,12 +23,12 @@ from workbench.corpus.manifests.options import Options
 from workbench.corpus.manifests.paths import Locator
 from workbench.corpus.manifests.sources import StoredAudio, StoredMatrices
 from workbench.corpus.token_ids import MAX_TOKEN_ID
-from workbench.corpus.tokenizer import Tokenizer, from_vocabulary
-from workbench.corpus.vocabulary import vocabulary_of
 from workbench.errors import WorkbenchError
 from workbench.files import require_version
 from workbench.migrations import feature_cache
 from workbench.storage.audio import SUFFIXES
+from workbench.text.tokenizer import Tokenizer, from_vocabulary
+from workbench.text.vocabulary import vocabulary_of
 from workbench.units import SAMPLE_RATE
 
 #: The key under which a feature cache describes itself, beside "utts".

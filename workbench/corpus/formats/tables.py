@@ -29,9 +29,9 @@ from workbench.corpus.manifests.builder import noted
 from workbench.corpus.manifests.manifest import Manifest, by_line, column_key, column_of
 from workbench.corpus.manifests.options import Options
 from workbench.corpus.manifests.transcripts import endings_beside, line_each
-from workbench.corpus.tokenizer import Tokenizer
 from workbench.errors import WorkbenchError
 from workbench.storage.lines import MAX_LINE_BYTES, read_rows
+from workbench.text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     import pandas as pd

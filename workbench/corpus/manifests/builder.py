@@ -19,7 +19,6 @@ from workbench.corpus.manifests.paths import NotAllowedError, is_command
 from workbench.corpus.manifests.sources import Clips, Stored
 from workbench.corpus.origin import HEADERS, Origin
 from workbench.corpus.sources import Source, TextSource
-from workbench.corpus.tokenizer import Tokenizer
 from workbench.errors import WorkbenchError, some, warn
 from workbench.messages import Message, Option, Part
 from workbench.progress import progress
@@ -27,6 +26,7 @@ from workbench.storage.kaldi import Place
 from workbench.storage.reading import MissingFileError
 from workbench.storage.shards import DamagedShardError, unpack_all
 from workbench.storage.watching import reliance
+from workbench.text.tokenizer import Tokenizer
 from workbench.units import USUAL_RATES, USUAL_SHIFT
 
 _BYTES_A_SECOND = np.outer(USUAL_RATES, [2, 4]).ravel()

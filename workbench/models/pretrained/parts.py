@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from workbench.config import schema
-from workbench.corpus.hugging_face import files_of
 from workbench.errors import WorkbenchError, from_extra
 from workbench.models.pretrained.hub import commit_of, fetch_optional, library, quiet, reading
+from workbench.text.hugging_face import files_of
 
 #: transformers' Auto class for each family, in the order in which they are tried.
 CTC, SPEECH, TEXT, CAUSAL = AUTO_CLASSES = (

@@ -16,7 +16,6 @@ from workbench.config.schema import PRETRAINED_OPTIONS, Config
 from workbench.corpus.corpus import Corpus, as_written, model_of, with_model, with_sentences
 from workbench.corpus.counting import TOO_LONG, Finding
 from workbench.corpus.labels import blank_texts, highest_label
-from workbench.corpus.tokenizer import SpecialIds, Tokenizer
 from workbench.errors import WorkbenchError, plural, some, warn
 from workbench.loading.collate import Batch, Collator, InputKind, Shape
 from workbench.messages import Message, Settings
@@ -26,6 +25,7 @@ from workbench.models.pretrained.parts import Parts
 from workbench.models.pretrained.tokens import SideTokenizer
 from workbench.models.scores import UNCHANGED, Normalization, basic_normalization
 from workbench.models.tasks import EMPTY, Task
+from workbench.text.tokenizer import SpecialIds, Tokenizer
 from workbench.units import SAMPLE_RATE
 
 if TYPE_CHECKING:

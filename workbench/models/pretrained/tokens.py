@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from workbench.corpus.tokenizer import Tokenizer, pair_of
 from workbench.errors import WorkbenchError
 from workbench.models.pretrained.hub import quiet
+from workbench.text.tokenizer import Tokenizer, pair_of
 
 
 class SideTokenizer(Tokenizer):

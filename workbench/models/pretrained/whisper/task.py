@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from workbench.config import schema
 from workbench.corpus.corpus import Corpus, changed, model_of, with_model
 from workbench.corpus.labels import blank_texts
-from workbench.corpus.tokenizer import pair_of
 from workbench.errors import WorkbenchError, plural, some, warn
 from workbench.loading.collate import Collator
 from workbench.loading.packed import IGNORED
@@ -34,6 +33,7 @@ from workbench.models.pretrained.whisper.vocabulary import (
 )
 from workbench.models.scores import UNCHANGED, Normalization, ScoreGroup, basic_normalization
 from workbench.text.languages import are_in_capitals, lowered
+from workbench.text.tokenizer import pair_of
 
 _TIMESTAMPS, _PREVIOUS_TEXT = 0.5, 0.2
 #: To learn what a corpus does not say, the model listens to so many of its clips.

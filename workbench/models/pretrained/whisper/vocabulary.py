@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from workbench.corpus.tokenizer import Tokenizer
 from workbench.features.fbank import HOP
 from workbench.models.pretrained.hub import library
 from workbench.models.pretrained.parts import Parts
 from workbench.models.pretrained.tokens import SideTokenizer
 from workbench.text.languages import has_spaces
+from workbench.text.tokenizer import Tokenizer
 from workbench.units import SAMPLE_RATE
 
 TRANSCRIBE, TRANSLATE = TASKS = "transcribe", "translate"

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.corpus.vocabulary import WORD_START
-from workbench.corpus.wordwise import count_words
 from workbench.errors import WorkbenchError
+from workbench.text.vocabulary import WORD_START
+from workbench.text.wordwise import count_words
 
 #: SentencePiece learns from evenly spaced sentences, about so many at most.
 _MOST_SENTENCES = 2_000_000

@@ -13,8 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.arrays import Ragged
-from workbench.corpus import hugging_face, learning
-from workbench.corpus.vocabulary import (
+from workbench.errors import WorkbenchError, require_choice, require_int
+from workbench.files import PathLike, require_version, short_digest, write_whole
+from workbench.text import hugging_face, learning
+from workbench.text.vocabulary import (
     SPELLINGS,
     WORD_START,
     Vocabulary,
@@ -22,9 +24,7 @@ from workbench.corpus.vocabulary import (
     from_lines,
     spelt_id,
 )
-from workbench.corpus.wordwise import FEWEST_TEXTS, encode_by_word
-from workbench.errors import WorkbenchError, require_choice, require_int
-from workbench.files import PathLike, require_version, short_digest, write_whole
+from workbench.text.wordwise import FEWEST_TEXTS, encode_by_word
 
 #: Version 2 adds the special ids, and 3 Hugging Face tokenizers. The lowest that does is written.
 _VERSION = 3
@@ -169,7 +169,7 @@ class Tokenizer(ABC):
     def encode_all(self, texts: Sequence[str]) -> Iterator[list[int]]:
         return map(self.encode, texts)
 
-    def _encode_column(self, texts: Sequence[str]) -> Ragged:
+    def encode_column(self, texts: Sequence[str]) -> Ragged:
         if len(texts) >= FEWEST_TEXTS and self._goes_by_word(texts):
             return encode_by_word(texts, self.encode_all)
         return Ragged.of(self.encode_all(texts))
@@ -303,9 +303,9 @@ class _Vocabulary(Tokenizer):
             tokens = (piece for word in tokens for piece in self._pieces(WORD_START + word))
         return [self._ids.get(token, self._unknown) for token in tokens]
 
-    def _encode_column(self, texts: Sequence[str]) -> Ragged:
+    def encode_column(self, texts: Sequence[str]) -> Ragged:
         if self._kind != "char":
-            return super()._encode_column(texts)
+            return super().encode_column(texts)
         chunks = ("".join(texts[start : start + 2000]) for start in range(0, len(texts) + 1, 2000))
         values = np.concatenate([self.encode_array(chunk).astype(np.int32) for chunk in chunks])
         return Ragged(values, np.cumsum([0, *map(len, texts)]))
