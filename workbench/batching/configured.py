@@ -1,8 +1,8 @@
 """A config's `batching` section as a strategy, and back."""
 
-import dataclasses
-import math
-from collections.abc import Mapping
+import inspect
+import pkgutil
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,15 +19,13 @@ from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError, require_choice, warn
 from workbench.features.lfr import checked_lfr
 from workbench.models.tasks import Task, cannot_pack
-from workbench.toolkits.imported import Imported
-from workbench.toolkits.keys import from_toolkit
 
 PLAN_KEYS = ("shuffle", "tail", "num_batches")
-_IMPORTED = "from_toolkit"
 #: In an epoch of packed windows, unless there are fewer windows.
 _FEWEST_UPDATES = 100
-#: The strategies that a config can name.
-STRATEGIES: dict[str, type[Strategy]] = {
+#: The strategies that a config can name: a class, or the dotted name of a function that makes one
+#: and is imported only when a config asks for it.
+STRATEGIES: dict[str, type[Strategy] | str] = {
     "Balanced": Balanced,
     "Packed": Packed,
     "FixedSize": FixedSize,
@@ -35,6 +33,7 @@ STRATEGIES: dict[str, type[Strategy]] = {
     "FrameSum": FrameSum,
     "TokenBudget": TokenBudget,
     "Bucketed": Bucketed,
+    "from_toolkit": "workbench.toolkits.keys:from_toolkit",
 }
 
 
@@ -42,24 +41,20 @@ def strategy_of(keys: Mapping[str, Any], corpus: Corpus) -> Strategy:
     """`Balanced` unless `strategy` names another; with no keys at all, at a usual budget."""
     arguments = {key: value for key, value in keys.items() if key not in PLAN_KEYS}
     name = arguments.pop("strategy", "Balanced")
-    require_choice("batching.strategy", name, [*STRATEGIES, _IMPORTED])
-    if name == _IMPORTED:
-        for key in arguments:
-            require_choice(f"batching key of {name}", key, ["toolkit", "setting", "world_size"])
-        if not arguments.keys() >= {"toolkit", "setting"}:
-            raise WorkbenchError(f"{name} needs batching.toolkit and batching.setting")
-        return from_toolkit(**arguments)
-    fields = dataclasses.fields(STRATEGIES[name])
+    require_choice("batching.strategy", name, STRATEGIES)
+    row = STRATEGIES[name]
+    make: Callable[..., Strategy] = pkgutil.resolve_name(row) if isinstance(row, str) else row
+    parameters = [p for p in inspect.signature(make).parameters.values() if p.kind != p.VAR_KEYWORD]
     for key in arguments:
-        require_choice(f"batching key of {name}", key, [*(f.name for f in fields), *PLAN_KEYS])
-    for field in fields:
-        if field.default is dataclasses.MISSING and field.name not in arguments:
-            raise WorkbenchError(f"{name} needs batching.{field.name}")
+        require_choice(f"batching key of {name}", key, [*(p.name for p in parameters), *PLAN_KEYS])
+    for parameter in parameters:
+        if parameter.default is parameter.empty and parameter.name not in arguments:
+            raise WorkbenchError(f"{name} needs batching.{parameter.name}")
     if name == "Balanced" and not arguments.keys() & {"budget", "max_items", "memory"}:
         arguments["budget"] = usual_budget(corpus)
     if isinstance(arguments.get("cost"), str):
         arguments["cost"] = CostModel.load(arguments["cost"])
-    return STRATEGIES[name](**arguments)
+    return make(**arguments)
 
 
 def packed_windows(corpus: Corpus) -> Packed:
@@ -101,21 +96,15 @@ def plan_options(keys: Mapping[str, Any]) -> dict[str, Any]:
 
 def fits_a_config(strategy: Strategy) -> bool:
     """Whether `keys_of` is enough to rebuild it."""
+    row = STRATEGIES.get(strategy.config_keys()["strategy"])
+    is_known = row is type(strategy) or isinstance(row, str)
     cost = getattr(strategy, "cost", None)
-    known = isinstance(strategy, Imported) or type(strategy) in STRATEGIES.values()
-    return known and (isinstance(cost, CostModel) or not callable(cost))
+    return is_known and (isinstance(cost, CostModel) or not callable(cost))
 
 
 def keys_of(strategy: Strategy, cost_file: Path) -> dict[str, Any]:
-    """The section that rebuilds it, once its cost model is saved. A function is only named."""
-    if isinstance(strategy, Imported):
-        setting = {k: "inf" if v == math.inf else v for k, v in strategy.setting.items()}
-        own = {"toolkit": strategy.toolkit, "setting": setting, "world_size": strategy.world_size}
-        return {"strategy": _IMPORTED} | own
-    keys: dict[str, Any] = {"strategy": type(strategy).__name__}
-    for field in dataclasses.fields(strategy):
-        value = getattr(strategy, field.name)
-        value = str(cost_file) if isinstance(value, CostModel) else value
-        plain = value is None or isinstance(value, int | float | str | tuple | list)
-        keys[field.name] = value if plain else getattr(value, "__name__", repr(value))
+    """The section that rebuilds it, once its cost model is saved in `cost_file`."""
+    keys = strategy.config_keys()
+    if isinstance(getattr(strategy, "cost", None), CostModel):
+        keys["cost"] = str(cost_file)
     return keys

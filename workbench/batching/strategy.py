@@ -86,6 +86,16 @@ class Strategy(ABC):
         """Every argument as code, defaults included."""
         return {field.name: _code(getattr(self, field.name)) for field in dataclasses.fields(self)}
 
+    def config_keys(self) -> dict[str, Any]:
+        """Its name and arguments as a config's `batching` section. A function is only named."""
+        keys: dict[str, Any] = {"strategy": type(self).__name__}
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if not isinstance(value, int | float | str | tuple | list | None):
+                value = getattr(value, "__name__", repr(value))
+            keys[field.name] = value
+        return keys
+
     def items(self, corpus: Corpus, stretch: float = 1.0) -> Items:
         """What each item takes up in this strategy's tensors."""
         pairs = zip(corpus.widths.fixed, self.pad_to or (0, 0), strict=True)

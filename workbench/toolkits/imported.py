@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import math
 import re
 import textwrap
 import typing
@@ -101,6 +102,16 @@ class Imported(Strategy):
     @property
     def arguments(self) -> dict[str, str]:
         return {name: code for name, code in super().arguments.items() if name[0] != "_"}
+
+    def config_keys(self) -> dict[str, Any]:
+        # JSON has no infinity.
+        setting = {k: "inf" if v == math.inf else v for k, v in self.setting.items()}
+        return {
+            "strategy": "from_toolkit",
+            "toolkit": self.toolkit,
+            "setting": setting,
+            "world_size": self.world_size,
+        }
 
     def for_corpus(self, corpus: Corpus) -> Self:
         """The same setting, with `input_cap` in this corpus's frames."""
