@@ -55,6 +55,8 @@ def test_a_switch_takes_no_value_and_the_last_of_two_names_wins():
         ("./train.py --max-duration $MOST", "'$MOST': the setting does not give that a value"),
         ("most=9\n./train.py --max-duration '$most'", "pass max_duration="),
         ("a=1\nif big; then a=2; fi\n./train.py --max-duration $a", "cannot be '$a'"),
+        ("a=1\nif b; then a=2; else a=1; fi\n./train.py --max-duration $a", "cannot be '$a'"),
+        ("a=1\ncase $b in x) a=2;; y) a=1;; esac\n./train.py --max-duration $a", "cannot be '$a'"),
         ("a=1\n[ -d x ] && a=2\n./train.py --max-duration $a", "cannot be '$a'"),
         ("for a in 1 2; do ./train.py --max-duration $a; done", "cannot be '$a'"),
         ("./train.py --max-duration $((2 * 50))", "cannot be '$((2 * 50))'"),

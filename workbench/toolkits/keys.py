@@ -11,8 +11,9 @@ from workbench.toolkits.reading.fairseq import FairseqReader
 from workbench.toolkits.reading.foreign import require_previewed
 from workbench.toolkits.reading.lhotse import LhotseReader
 from workbench.toolkits.reading.nemo import NemoReader
-from workbench.toolkits.reading.pasted import Setting, parse
+from workbench.toolkits.reading.pasted import SettingLike, parse
 from workbench.toolkits.reading.reader import Reader
+from workbench.toolkits.reading.setting import Setting
 from workbench.toolkits.reading.speechbrain import SpeechBrainReader
 from workbench.toolkits.reading.transformers import TransformersReader
 from workbench.toolkits.snippets import Written
@@ -41,7 +42,7 @@ def name_of(toolkit: str) -> str:
 
 
 def from_toolkit(
-    toolkit: str, setting: Setting, *, world_size: int | None = None, **keys: Any
+    toolkit: str, setting: SettingLike, *, world_size: int | None = None, **keys: Any
 ) -> Imported:
     """Another toolkit's batch setting as a strategy, whose plan previews what it would do.
 
@@ -64,9 +65,9 @@ def from_toolkit(
     require_previewed(str(toolkit).lower())
     reader = TOOLKITS[name_of(toolkit)].reader()
     ranks = None if world_size is None else require_int("world_size", world_size)
-    found = parse(reader.as_keys(setting), reader, str(toolkit).lower())
-    found.keywords = keys
-    strategy = reader.read(found, ranks)
+    parsed = Setting(str(toolkit).lower(), keys)
+    parse(reader.as_mapping(setting), parsed, reader)
+    strategy = reader.read(parsed, ranks)
     for caution in strategy._cautions:
         warn(caution)
     if unread := strategy._unread:

@@ -16,21 +16,21 @@ def is_call(text: str) -> bool:
     return bool(_CALL.search(text))
 
 
-def keys_of_call(text: str) -> tuple[dict[str, Any], list[str]]:
-    """Its arguments and its name, and cautions."""
+def read_call(text: str) -> tuple[dict[str, Any], list[str]]:
+    """Its arguments and its name, and warnings."""
     ending = "TrainingArguments" if "TrainingArguments(" in text else "Sampler"
     nodes = list(ast.walk(ast.parse(text)))
     calls = [node for node in nodes if isinstance(node, ast.Call) and _name(node).endswith(ending)]
     if len(calls) != 1:
         what = "samplers" if ending == "Sampler" else ending
         raise ValueError(f"it builds {len(calls)} {what}, so paste the training one alone")
-    call, cautions = calls[0], []
-    found = {"sampler" if ending == "Sampler" else "training_arguments": _name(call)}
+    call, warnings = calls[0], []
+    keys = {"sampler" if ending == "Sampler" else "training_arguments": _name(call)}
     named = dict(zip(_POSITIONAL.get(_name(call), ()), call.args[1:], strict=False))
     if any(isinstance(node, ast.Constant | ast.Starred) for node in call.args[1 + len(named) :]):
         raise ValueError(f"the arguments of {_name(call)} need their names")
     if ending == "Sampler" and call.args and isinstance(call.args[0], ast.Call):
-        cautions.append(
+        warnings.append(
             f"the preview is of the corpus as it is, not of {ast.unparse(call.args[0])}; "
             "if that changes the items, change the corpus alike"
         )
@@ -39,10 +39,10 @@ def keys_of_call(text: str) -> tuple[dict[str, Any], list[str]]:
         if name in ("constraint", "accelerator_config") and isinstance(node, ast.Call):
             if node.args:
                 raise ValueError(f"the {name}'s arguments need their names")
-            found |= {key: _value(inner, constants) for key, inner in _keywords(node).items()}
+            keys |= {key: _value(inner, constants) for key, inner in _keywords(node).items()}
         else:
-            found[name] = _value(node, constants)
-    return found, cautions
+            keys[name] = _value(node, constants)
+    return keys, warnings
 
 
 def _name(call: ast.Call) -> str:

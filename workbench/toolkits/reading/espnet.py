@@ -3,51 +3,28 @@
 import posixpath
 import re
 import shlex
-from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 from workbench.errors import WorkbenchError
 from workbench.toolkits.espnet import TTS_HOP, Espnet
-from workbench.toolkits.reading.arguments import Syntax, arguments
-from workbench.toolkits.reading.configs import flat, overridden
-from workbench.toolkits.reading.found import KEYWORD, Found
-from workbench.toolkits.reading.reader import Reader
+from workbench.toolkits.reading.arguments import Command, Syntax
+from workbench.toolkits.reading.configs import Key, flatten, overridden
+from workbench.toolkits.reading.espnet_recipes import AUDIO_DEFAULTS, BY_MODEL, NBPE, RECIPES
+from workbench.toolkits.reading.reader import FIXED_EPOCH, Reader
+from workbench.toolkits.reading.setting import KEYWORD, Setting
 
-
-class _Recipe(NamedTuple):
-    #: How its flags for the trainer's config and arguments begin.
-    prefix: str
-    #: Its flags for `fold_length` in the order of its shape files, with their defaults.
-    folds: Mapping[str, int]
-    #: How its flags for the targets' tokens begin; None if it makes no vocabulary of a set size.
-    tokens: str | None = ""
-    sort_by: str = "input"
-    #: Whether it trains on tokens alone, whatever its feats_type says.
-    is_text: bool = False
-
-
-_RECIPES = {
-    "asr.sh": _Recipe("asr", {"asr_speech_fold_length": 800, "asr_text_fold_length": 150}),
-    "st.sh": _Recipe("st", {"st_speech_fold_length": 800, "st_text_fold_length": 150}, "tgt_"),
-    "mt.sh": _Recipe("mt", {"mt_text_fold_length": 150}, "tgt_", "target", True),
-    "asr2.sh": _Recipe("asr", {"asr_text_fold_length": 150}, "tgt_", "input", True),
-    "lm.sh": _Recipe("lm", {"lm_fold_length": 150}, "", "target", True),
-    "tts.sh": _Recipe(
-        "train", {"text_fold_length": 150, "speech_fold_length": 800}, None, "target"
-    ),
-}
-_CONFIG_FLAG = re.compile(
+_TRAINER_FLAG = re.compile(
     r"(?!lm_|inference_|k2_|decode_|deepspeed_|scor|vocoder_)\w+_(config|args)"
 )
 _INPUT_SHAPE = re.compile(r"(src_)?speech|feats|src_text")
 #: Keys that show a config to be a recipe's whole one.
 _OF_A_MODEL = ("encoder", "decoder", "optim", "max_epoch", "model_conf", "encoder_conf")
-_SPLIT = "the corpus is cut in parts, each batched apart"
 
 
 class EspnetReader(Reader):
-    kind = Espnet
-    aliases: ClassVar[Mapping[str, str]] = {
+    strategy = Espnet
+    sizes = ("batch_size", "batch_bins")
+    aliases: ClassVar = {
         "ngpu": "world_size",
         "drop_last": "drop_last_iter",
         "fold_lengths": "fold_length",
@@ -56,264 +33,277 @@ class EspnetReader(Reader):
         "tts_conf.sampling_rate": "fs",
         "svs_conf.sampling_rate": "fs",
     }
+    value_aliases: ClassVar = {
+        "feats_type": {
+            "raw_copy": "raw",
+            **dict.fromkeys(("fbank", "fbank_pitch", "stft"), "extracted"),
+        }
+    }
     harmless = ("seed", "shuffle_within_batch", "max_batch_size", "nll_batch_size", "audio_format")
     unsupported = ("multiple_iterator",)
-    partial: ClassVar[Mapping[str, str]] = {
-        "num_iters_per_epoch": "it makes an epoch so many batches; the preview is of one pass",
+    approximate: ClassVar = {
+        "num_iters_per_epoch": FIXED_EPOCH,
         "speed_perturb_factors": "the recipe adds a copy of each utterance at each speed; "
         "read the corpus from its _sp folder to have them",
+        "teacher_dumpdir": "a teacher's features may replace the audio in the shape files",
     }
-    sizes = ("batch_size", "batch_bins")
     config_keys = ("config", "asr_config", "st_config", "mt_config", "train_config")
     syntax = Syntax(appending=("fold_length", "train_shape_file"))
 
-    def config_named(self, found: Found) -> Any:
-        if not found.words and found.top("batch_type"):
+    def config_name(self, setting: Setting) -> Any:
+        if not setting.command.words and setting.top_level("batch_type"):
             return None  # a run's saved config names the one that it began from
-        flags = list(self.config_keys)
-        if found.script.suffix == ".sh":
-            names = (place[0] for place in found.written if _is_for_trainer(place[0], found))
-            flags += [name for name in names if name.endswith("_config")]
-        name = next(filter(None, map(found.top, flags)), None)
-        if not name and found.script.suffix == ".sh" and found.script.name not in _RECIPES:
-            return f"the config that {found.script.name} passes on"
+        script, flags = setting.command.script, list(self.config_keys)
+        if script.suffix == ".sh":
+            flags += [key.name for key in _trainer_flags(setting, "_config")]
+        name = next(filter(None, map(setting.top_level, flags)), None)
+        if not name and script.suffix == ".sh" and script.name not in RECIPES:
+            return f"the config that {script.name} passes on"
         return name
 
-    def prepare(self, found: Found) -> None:
-        if found.script.suffix == ".sh" and (key := found.written.pop(("batch_size",), None)):
-            why = f"{found.script.name} decodes with it, and trains by its config"
-            found.leave(key, why)
-            found.not_previewed("--batch_size", why)
-            found.dealt_with.remove(key.place)  # the config's key of that name still counts
-        for key in list(found.written.values()):
-            if key.name.endswith("_args") and _is_for_trainer(key.name, found) and key.value:
-                try:
-                    inner = arguments(shlex.split(str(key.value)), self.syntax)
-                except ValueError as error:
-                    raise WorkbenchError(f"cannot read {key.name}: {error}") from error
-                found.written = overridden(found.written, flat(inner.keys, key.name))
-                found.dealt_with.add(key.place)
-                if hidden := [word for word in inner.others if word.startswith("$")]:
-                    found.cautions.append(
-                        f"the text does not set {hidden[0]}, so any flags in {key.name} that it "
-                        "holds are not in the preview; write them out"
-                    )
+    def add_configs(self, setting: Setting) -> None:
+        script = setting.command.script
+        if script.suffix == ".sh" and (key := setting.written.pop(("batch_size",), None)):
+            why = f"{script.name} decodes with it, and trains by its config"
+            setting.leave_aside(key, why, warn=True)
+            setting.accounted.remove(key.path)  # the config's key of that name still counts
+        for key in _trainer_flags(setting, "_args"):
+            try:
+                inner = Command(shlex.split(str(key.value))).parse(self.syntax)
+            except ValueError as error:
+                raise WorkbenchError(f"cannot read {key.name}: {error}") from error
+            setting.written = overridden(setting.written, flatten(inner.flags, key.name))
+            setting.account_for(key)
+            if unset := [word for word in inner.positional if word.startswith("$")]:
+                setting.warnings.append(
+                    f"the text does not set {unset[0]}, so any flags in {key.name} that it "
+                    "holds are not in the preview; write them out"
+                )
+        super().add_configs(setting)
 
-    def settle(self, found: Found) -> None:
-        if (kind := found.get("iterator_type", "sequence")) != "sequence":
+    def interpret(self, setting: Setting) -> None:
+        iterator = setting.get("iterator_type", "sequence")
+        if iterator != "sequence":
             raise WorkbenchError(
-                f"iterator_type={kind!r} cuts or draws the items by a rule that is not previewed; "
-                'pass iterator_type="sequence" to preview batches of whole items'
+                f"iterator_type={iterator!r} cuts or draws the items by a rule that is not "
+                'previewed; pass iterator_type="sequence" to preview batches of whole items'
             )
-        if (kind := found.get("feats_type")) in ("fbank", "fbank_pitch", "stft", "raw_copy"):
-            found.change("feats_type", "raw" if kind == "raw_copy" else "extracted")
-        if match := re.fullmatch(r"(\d+(\.\d+)?)[kK]", str(found.get("fs"))):
-            found.change("fs", round(float(match[1]) * 1000))
-        if (given := found.get("fold_length")) is not None:
-            found.change("fold_length", [given] if _is_single(given) else list(given) or None)
-        self._read_token_list(found)
-        self._read_shape_files(found)
-        script = self._script(found)
-        if script == "lm.sh" or (not script and _has_model(found, "lm")):
-            for name, value in ("feats_type", "extracted"), ("streams", 1), ("sort_by", "target"):
-                found.default(name, value, "a language model has only text")
-        elif found.get("frontend") == "embed" or (script and _RECIPES[script].is_text):
-            found.default("feats_type", "extracted", "the source is text")
-        elif found.get("input_size"):
-            if found.get("frontend") or found.has_section("frontend_conf"):
-                found.default("feats_type", "extracted", "input_size implies it")
-        elif found.get("frontend") or found.has_section("frontend_conf", "feats_extract_conf"):
-            found.default("feats_type", "raw", "the config has a frontend")
+        if kilohertz := re.fullmatch(r"(\d+(\.\d+)?)[kK]", str(setting.get("fs"))):
+            setting.change("fs", round(float(kilohertz[1]) * 1000))
+        if setting.is_given("fold_length"):
+            setting.change("fold_length", _as_list(setting.get("fold_length")) or None)
+        _read_token_lists(setting)
+        _read_shape_files(setting)
+        script = _recipe_script(setting)
         if script:
-            self._as_recipe(found, script)
-        elif _has_model(found, "tts", "svs"):
-            found.default("sort_by", "target", "tts.sh's")
-            found.default("feats_type", "raw", "tts.sh's")
-            self._check_rate(found)
-        elif _has_model(found, "separator") and not found.get("streams"):
-            found.default("feats_type", "raw", "enh.sh's")
-            found.default("streams", 1, "enh.sh's")
-            self._check_rate(found)
-            if found.get("batch_type") in ("length", "numel"):
-                self._uncounted(found, "each reference signal")
-        elif found.get("frontend") == "embed" and not found.get("sort_by"):
-            found.cautions.append(
-                "the config does not say which shape file comes first, so items are sorted by "
-                'their source; pass sort_by="target" if the recipe is mt.sh, or else "input"'
-            )
-        if not script and found.script.suffix == ".sh":
-            if not found.get("input_size"):
-                found.default("feats_type", "raw", "asr.sh's")
-            found.cautions.append(
-                f"what {found.script.name} puts in the shape files and leaves out is not known, so "
-                "the preview may differ; pass the run's saved config.yaml instead"
-            )
-        if (pieces := found.get("nbpe")) and not script:
-            found.imply("vocab_size", found.take("nbpe"), f"nbpe={pieces}")
-        if found.get("batch_type") != "numel" and "$" in str(found.get("vocab_size")):
-            found.drop("vocab_size", "only numel counts it")
-        splits = "num_splits" if script == "lm.sh" else "num_splits(?!_lm)"
-        for name in [name for name in found.keys if re.match(splits, name)]:
-            found.drop(name, _SPLIT, caution=found.get(name) != 1)
-        if not found.keys.keys() & {*self.sizes, "batch_type"} and found.top("optim"):
-            found.default("batch_size", Espnet.batch_size, "ESPnet2's")
-            found.cautions.append(
+            _follow_recipe(setting, script)
+        else:
+            _follow_config(setting)
+        if setting.get("batch_type") != "numel" and "$" in str(setting.get("vocab_size")):
+            setting.drop("vocab_size", "only numel counts it")
+        for name, key in list(setting.keys.items()):
+            if name.startswith("num_splits") and (name != "num_splits_lm" or script == "lm.sh"):
+                setting.drop(name, "the corpus is cut in parts, each batched apart", key.value != 1)
+        if setting.top_level("optim") and not setting.keys.keys() & {*self.sizes, "batch_type"}:
+            setting.add_defaults("ESPnet2's", {"batch_size": Espnet.batch_size})
+            setting.warnings.append(
                 "the config gives no batch_size or batch_bins, so ESPnet2's default stands in; "
                 "pass batch_size= if the recipe sets one"
             )
-        self._check_unit(found)
-        if found.get("dist_world_size"):
-            found.drop("world_size", "dist_world_size overrides it")
-            found.drop("num_nodes", "dist_world_size overrides it")
-            found.keys["world_size"] = found.keys.pop("dist_world_size")
+        if setting.get("dist_world_size"):
+            setting.drop("world_size", "dist_world_size overrides it")
+            setting.drop("num_nodes", "dist_world_size overrides it")
+            setting.keys["world_size"] = setting.keys.pop("dist_world_size")
 
-    def _script(self, found: Found) -> str | None:
-        """The recipe's script, by its name or else by its flags."""
-        if found.script.name in _RECIPES:
-            return found.script.name
-        names = {place[0] for place in found.written} | set(found.keys)
-        for script in ("asr.sh", "st.sh", "mt.sh", "tts.sh"):
-            recipe = _RECIPES[script]
-            own = {f"{recipe.prefix}_config", f"{recipe.prefix}_args"} - {"train_config"}
-            if names & {*own, *recipe.folds} and found.script.name in ("", "run.sh"):
-                return script
-        return None
 
-    def _check_rate(self, found: Found) -> None:
-        """Recipes of synthesis and separation often have another rate than 16 kHz."""
-        counted = found.get("batch_type") not in ("sorted", "unsorted")
-        if counted and found.get("feats_type") == "raw" and not found.get("fs"):
-            found.cautions.append(
+def _trainer_flags(setting: Setting, ending: str) -> list[Key]:
+    """A script's flags that give the config or the arguments of its main model's trainer."""
+    pattern = "lm_(config|args)" if setting.command.script.name == "lm.sh" else _TRAINER_FLAG
+    keys = [key for key in setting.written.values() if key.value and key.name.endswith(ending)]
+    return [key for key in keys if re.fullmatch(pattern, key.name)]
+
+
+def _recipe_script(setting: Setting) -> str | None:
+    """By its name, or else by its flags."""
+    name = setting.command.script.name
+    if name not in ("", "run.sh"):
+        return name if name in RECIPES else None
+    flags = {path[0] for path in setting.written} | setting.keys.keys()
+    for script, recipe in RECIPES.items():
+        if recipe.marks and flags & {*recipe.marks, *recipe.folds}:
+            return script
+    return None
+
+
+def _follow_recipe(setting: Setting, script: str) -> None:
+    recipe, caller, source = RECIPES[script], setting.command.script.name, f"{script}'s"
+    if caller not in ("", script):
+        setting.warnings.append(
+            f"{caller} passes flags of its own to {script}, which are not in the preview; "
+            "pass that file as the setting to read them"
+        )
+    if not recipe.is_text:
+        _read_frontend(setting)
+        if setting.command.words:  # its first stages ran too
+            setting.add_defaults(source, AUDIO_DEFAULTS)
+    elif "feats_type" in setting.keys and setting.keys["feats_type"].source != KEYWORD:
+        setting.drop("feats_type", f"{script} trains on tokens")
+    setting.add_defaults(source, {**recipe.defaults, "world_size": 1})
+    _read_fold_lengths(setting, script)
+    _read_vocabularies(setting, script)
+    if script == "st.sh" and setting.get("use_src_lang", True):
+        _warn_of_further_shape_file(setting, "st.sh's shape file of source transcripts")
+    if setting.get("num_ref", 1) != 1:
+        _warn_of_further_shape_file(setting, "the text of each further speaker of num_ref")
+
+
+def _read_fold_lengths(setting: Setting, script: str) -> None:
+    """A script's flags count frames, which it turns into samples for raw audio."""
+    recipe = RECIPES[script]
+    hop = setting.take_number("n_shift", TTS_HOP) if script == "tts.sh" else 100
+    is_raw = setting.get("feats_type") == "raw"
+    given, folds = list(filter(setting.is_given, recipe.folds)), []
+    for flag, default in recipe.folds.items():
+        fold = setting.take_number(flag, default)
+        folds.append(fold * hop if is_raw and "speech" in flag else fold)
+    if len(folds) == 1:  # one flag serves both sides
+        folds *= 2
+    if given:
+        setting.imply("fold_length", folds, " and ".join(given))
+    elif setting.get("batch_type", "folded") == "folded" and recipe.defaults["sort_by"] == "target":
+        setting.add_defaults(f"{script}'s", {"fold_length": folds})
+
+
+def _read_vocabularies(setting: Setting, script: str) -> None:
+    recipe = RECIPES[script]
+    is_joint = setting.take("token_joint")
+    for name, prefix in recipe.vocabularies.items():
+        is_bpe = setting.get(f"{prefix}token_type", "bpe") == "bpe"
+        if setting.get(name) or not is_bpe or (is_joint and name == "input_size"):
+            continue
+        if setting.is_given(f"{prefix}nbpe"):
+            setting.keys[name] = setting.keys.pop(f"{prefix}nbpe")
+        elif setting.get("batch_type") == "numel" and setting.command.script.name == script:
+            setting.add_defaults(f"{script}'s", {name: NBPE})
+    if recipe.is_text and is_joint and setting.get("vocab_size"):
+        setting.imply("input_size", setting.get("vocab_size"), "token_joint")
+
+
+def _follow_config(setting: Setting) -> None:
+    """Without a known script, the config's model has to tell what the shape files hold."""
+    sections = {path[0] for path in setting.written}
+    model = next((m for m in BY_MODEL if setting.top_level(m) or f"{m}_conf" in sections), None)
+    if model == "separator" and setting.get("streams"):
+        model = None
+    _read_frontend(setting)
+    if model:
+        usual_script, defaults = BY_MODEL[model]
+        setting.add_defaults(f"{usual_script}'s", defaults)
+        counts_samples = setting.get("feats_type") == "raw" and _counts_lengths(setting)
+        if counts_samples and not setting.get("fs"):
+            setting.warnings.append(
                 "the batches count samples, and the config leaves their rate to run.sh, so 16,000 "
                 "a second is taken; pass fs= with the recipe's, such as 22050"
             )
+        if model == "separator" and setting.get("batch_type") in ("length", "numel"):
+            _warn_of_further_shape_file(setting, "each reference signal")
+    elif setting.get("frontend") == "embed" and not setting.get("sort_by"):
+        setting.warnings.append(
+            "the config does not say which shape file comes first, so items are sorted by "
+            'their source; pass sort_by="target" if the recipe is mt.sh, or else "input"'
+        )
+    script = setting.command.script
+    if script.suffix == ".sh":
+        if not setting.get("input_size"):
+            setting.add_defaults("asr.sh's", {"feats_type": "raw"})
+        setting.warnings.append(
+            f"what {script.name} puts in the shape files and leaves out is not known, so "
+            "the preview may differ; pass the run's saved config.yaml instead"
+        )
+    if pieces := setting.get("nbpe"):
+        setting.imply("vocab_size", setting.take("nbpe"), f"nbpe={pieces}")
 
-    def _as_recipe(self, found: Found, script: str) -> None:
-        recipe, whose = _RECIPES[script], f"{script}'s"
-        if found.script.name not in ("", script):
-            found.cautions.append(
-                f"{found.script.name} passes flags of its own to {script}, which are not in the "
-                "preview; pass that file as the setting to read them"
-            )
-        found.default("sort_by", recipe.sort_by, whose)
-        found.default("world_size", 1, whose)
-        if recipe.is_text:
-            if "feats_type" in found.keys and found.keys["feats_type"].source != KEYWORD:
-                found.drop("feats_type", f"{script} trains on tokens")
-        else:
-            found.default("feats_type", "raw", whose)
-            if found.words:  # its first stages ran too
-                found.default("fs", 16_000, whose)
-                found.default("min_wav_duration", 0.1, whose)
-                found.default("max_wav_duration", 20, whose)
-        hop = found.take_number("n_shift", TTS_HOP) if script == "tts.sh" else 100
-        hop = hop if found.get("feats_type") == "raw" else 1
-        given = [name for name in recipe.folds if found.get(name) is not None]
-        folds = [
-            found.take_number(name, usual) * (hop if "speech" in name else 1)
-            for name, usual in recipe.folds.items()
-        ]
-        folds *= 2 // len(folds)
-        if given:
-            found.imply("fold_length", folds, " and ".join(given))
-        elif found.get("batch_type", "folded") == "folded" and recipe.sort_by == "target":
-            found.default("fold_length", folds, whose)
-        sides = {"vocab_size": recipe.tokens}
-        is_joint = found.take("token_joint")
-        if script in ("mt.sh", "asr2.sh") and not is_joint:
-            sides["input_size"] = "src_"
-        for name, side in sides.items():
-            if side is None or found.get(name) or found.get(f"{side}token_type", "bpe") != "bpe":
-                continue
-            if found.get(f"{side}nbpe") is not None:
-                found.keys[name] = found.keys.pop(f"{side}nbpe")
-            elif found.get("batch_type") == "numel" and found.script.name == script:
-                found.default(name, 30, whose)
-        if recipe.is_text and is_joint and found.get("vocab_size"):
-            found.imply("input_size", found.get("vocab_size"), "token_joint")
-        if script == "st.sh" and found.get("use_src_lang", True):
-            self._uncounted(found, "st.sh's shape file of source transcripts")
-        if found.get("num_ref", 1) != 1:
-            self._uncounted(found, "the text of each further speaker of num_ref")
-        if script == "tts.sh":
-            why = "a teacher's features may take the place of the audio in the shape files"
-            found.drop("teacher_dumpdir", why, caution=True)
-
-    def _read_token_list(self, found: Found) -> None:
-        for name, size in ("token_list", "vocab_size"), ("src_token_list", "input_size"):
-            tokens = found.get(name)
-            if isinstance(tokens, str) and (path := found.locate(tokens)):
-                tokens = path.read_bytes().splitlines()
-            is_source = name == "token_list" or found.get("frontend") == "embed"
-            if isinstance(tokens, list) and is_source:
-                found.dealt_with.add(found.keys.pop(name).place)
-                found.imply(size, len(tokens), f"the length of {name}")
-
-    def _read_shape_files(self, found: Found) -> None:
-        """Their names tell which is which, and their first lines what they count."""
-        files = found.take("train_shape_file") or []
-        files = [str(file) for file in ([files] if _is_single(files) else files)]
-        sides: dict[str, str] = {}
-        for file in files:
-            name = posixpath.basename(file)
-            side = "target" if name.startswith("text") else "input"
-            if not (name.startswith("text") or _INPUT_SHAPE.match(name)) and "input" in sides:
-                side = "target"
-            if side in sides:
-                self._uncounted(found, f"the shape file {name}")
-            sides.setdefault(side, file)
-        if not sides:
-            return
-        found.imply("streams", len(sides), "train_shape_file")
-        found.imply("sort_by", next(iter(sides)), "the first train_shape_file")
-        for side, file in sides.items():
-            if (path := found.locate(file)) is None:
-                continue
-            with path.open(errors="replace") as lines:
-                match = re.fullmatch(r"\S+\s+\d+(?:,(\d+))?\s*", next(lines, ""))
-            if match and side == "input" and "speech" in path.name and int(match[1] or 1) == 1:
-                found.imply("feats_type", "raw", path.name)
-            elif match and match[1]:
-                found.imply(
-                    "input_size" if side == "input" else "vocab_size", int(match[1]), path.name
-                )
-            elif match and side == "target" and found.get("batch_type") == "numel":
-                found.imply("vocab_size", 1, path.name)
-
-    def _uncounted(self, found: Found, what: str) -> None:
-        if found.get("batch_type") not in ("sorted", "unsorted"):
-            found.cautions.append(
-                f"{what} counts towards a batch too, and is not in the preview, which has inputs "
-                "and targets only; real batches are smaller"
-            )
-        folds = found.keys.get("fold_length")
-        if folds and folds.value and folds.source != KEYWORD:
-            found.change("fold_length", folds.value[:2])
-
-    def _check_unit(self, found: Found) -> None:
-        """A recipe's config leaves the unit of the shape files to the recipe's script."""
-        whole = any(found.top(name) or found.has_section(name) for name in _OF_A_MODEL)
-        open_ = not (found.get("feats_type") or found.get("input_size"))
-        whole = whole or "speech_shape" in str(found.top("train_shape_file"))
-        if whole and open_ and found.get("batch_type", "folded") in ("folded", "length"):
-            found.cautions.append(
-                "the config does not say what its shape files count, so lengths are taken as "
-                'frames or tokens; pass feats_type="raw" if the recipe reads audio, as asr.sh does '
-                'by default, or else feats_type="extracted"'
-            )
+    has_model = any(setting.top_level(name) or setting.has_section(name) for name in _OF_A_MODEL)
+    is_whole = has_model or "speech_shape" in str(setting.top_level("train_shape_file"))
+    has_unit = setting.get("feats_type") or setting.get("input_size")
+    if is_whole and not has_unit and setting.get("batch_type", "folded") in ("folded", "length"):
+        setting.warnings.append(
+            "the config does not say what its shape files count, so lengths are taken as "
+            'frames or tokens; pass feats_type="raw" if the recipe reads audio, as asr.sh does '
+            'by default, or else feats_type="extracted"'
+        )
 
 
-def _is_for_trainer(flag: str, found: Found) -> bool:
-    """Whether a script's flag gives the config or the arguments of its main model's trainer."""
-    if found.script.name == "lm.sh":
-        return flag in ("lm_config", "lm_args")
-    return bool(_CONFIG_FLAG.fullmatch(flag))
+def _read_frontend(setting: Setting) -> None:
+    has_frontend = setting.get("frontend") or setting.has_section("frontend_conf")
+    if setting.get("frontend") == "embed":
+        setting.add_defaults("the source is text", {"feats_type": "extracted"})
+    elif setting.get("input_size"):
+        if has_frontend:
+            setting.add_defaults("input_size implies it", {"feats_type": "extracted"})
+    elif has_frontend or setting.has_section("feats_extract_conf"):
+        setting.add_defaults("the config has a frontend", {"feats_type": "raw"})
 
 
-def _has_model(found: Found, *kinds: str) -> bool:
-    sections = {place[0] for place in found.written}
-    return any(found.top(kind) or f"{kind}_conf" in sections for kind in kinds)
+def _read_token_lists(setting: Setting) -> None:
+    sizes = {"token_list": "vocab_size"}
+    if setting.get("frontend") == "embed":
+        sizes["src_token_list"] = "input_size"
+    for name, size in sizes.items():
+        tokens = setting.get(name)
+        if isinstance(tokens, str) and (path := setting.locate(tokens)):
+            tokens = path.read_bytes().splitlines()
+        if isinstance(tokens, list):
+            setting.account_for(setting.keys.pop(name))
+            setting.imply(size, len(tokens), f"the length of {name}")
 
 
-def _is_single(value: Any) -> bool:
-    return isinstance(value, str) or not hasattr(value, "__len__")
+def _read_shape_files(setting: Setting) -> None:
+    """Their names tell which is which, and their first lines what they count."""
+    files: dict[str, str] = {}
+    for file in map(str, _as_list(setting.take("train_shape_file") or [])):
+        name = posixpath.basename(file)
+        is_target = name.startswith("text") or ("input" in files and not _INPUT_SHAPE.match(name))
+        side = "target" if is_target else "input"
+        if side in files:
+            _warn_of_further_shape_file(setting, f"the shape file {name}")
+        files.setdefault(side, file)
+    if files:
+        setting.imply("streams", len(files), "train_shape_file")
+        setting.imply("sort_by", next(iter(files)), "the first train_shape_file")
+    for side, file in files.items():
+        path = setting.locate(file)
+        if path is None:
+            continue
+        with path.open(errors="replace") as lines:
+            shape = re.fullmatch(r"\S+\s+\d+(?:,(\d+))?\s*", next(lines, ""))
+        if shape is None:
+            continue
+        width = int(shape[1] or 1)
+        if side == "target":
+            if shape[1] or setting.get("batch_type") == "numel":
+                setting.imply("vocab_size", width, path.name)
+        elif "speech" in path.name and width == 1:
+            setting.imply("feats_type", "raw", path.name)
+        elif shape[1]:
+            setting.imply("input_size", width, path.name)
+
+
+def _warn_of_further_shape_file(setting: Setting, what: str) -> None:
+    """The preview has two at most, so any further fold lengths go too."""
+    if _counts_lengths(setting):
+        setting.warnings.append(
+            f"{what} counts towards a batch too, and is not in the preview, which has inputs "
+            "and targets only; real batches are smaller"
+        )
+    folds = setting.keys.get("fold_length")
+    if folds and folds.value and folds.source != KEYWORD:
+        setting.change("fold_length", folds.value[:2])
+
+
+def _counts_lengths(setting: Setting) -> bool:
+    return setting.get("batch_type") not in ("sorted", "unsorted")
+
+
+def _as_list(value: Any) -> list[Any]:
+    return [value] if isinstance(value, str) or not hasattr(value, "__len__") else list(value)

@@ -1,18 +1,15 @@
 """A fairseq command or Hydra config."""
 
 import posixpath
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from workbench.errors import WorkbenchError
 from workbench.toolkits.fairseq import Fairseq
 from workbench.toolkits.fairseq_tasks import BLOCKS, TASKS
-from workbench.toolkits.reading import hydra
 from workbench.toolkits.reading.arguments import Syntax
 from workbench.toolkits.reading.configs import read_config
-from workbench.toolkits.reading.found import Found
-from workbench.toolkits.reading.ranks import is_launched, visible_gpus
-from workbench.toolkits.reading.reader import Reader
+from workbench.toolkits.reading.hydra import HydraReader
+from workbench.toolkits.reading.setting import Setting
 
 _SWITCHES = (
     *("grouped_shuffling", "update_ordered_indices_seed", "truncate_source", "fp16"),
@@ -20,10 +17,11 @@ _SWITCHES = (
 )
 
 
-class FairseqReader(Reader):
-    kind = Fairseq
+class FairseqReader(HydraReader):
+    strategy = Fairseq
+    sizes = ("max_tokens", "batch_size")
     sections = ("common", "dataset", "task", "optimization", "distributed_training")
-    aliases: ClassVar[Mapping[str, str]] = {
+    aliases: ClassVar = {
         "max_sentences": "batch_size",
         "distributed_world_size": "world_size",
         "task._name": "task",
@@ -37,88 +35,85 @@ class FairseqReader(Reader):
         *("num_batch_buckets", "tokens_per_sample", "truncate_source"),
         *("skip_remainder_batch", "curriculum"),
     )
-    partial: ClassVar[Mapping[str, str]] = {
+    approximate: ClassVar = {
+        "model_parallel_size": "so many GPUs share each batch; divide world_size by it",
+        "upsample_primary": "the first dataset is drawn so many times; see wb.mix",
         "max_positions": "longer items are cut or left out; filter the corpus alike",
         "virtual_epoch_size": "it makes an epoch so many items; the preview is of one pass",
     }
-    sizes = ("max_tokens", "batch_size")
-    config_keys = hydra.CONFIG_KEYS
+    off_at = dict.fromkeys(("model_parallel_size", "upsample_primary"), (1, -1))
+    gpus_key = "world_size"
     syntax = Syntax(switches=_SWITCHES)
 
-    def config_named(self, found: Found) -> Any:
-        return hydra.config_named(found)
-
-    def complete(self, found: Found) -> None:
-        hydra.follow_defaults(found, self.sections)
-
-    def settle(self, found: Found) -> None:
-        self._settle_task(found)
-        turns = found.get("update_freq")
-        turns = turns.split(",") if isinstance(turns, str) else turns
-        if isinstance(turns, list | tuple) and turns:
-            found.change("update_freq", turns[-1])
-            if len(turns) > 1:
-                found.cautions.append(
-                    f"update_freq={turns} changes by epoch, and the preview has the last; "
+    def interpret(self, setting: Setting) -> None:
+        _read_task(setting)
+        by_epoch = setting.get("update_freq")
+        if isinstance(by_epoch, str):
+            by_epoch = by_epoch.split(",")
+        if isinstance(by_epoch, list | tuple) and by_epoch:
+            setting.change("update_freq", by_epoch[-1])
+            if len(by_epoch) > 1:
+                setting.warnings.append(
+                    f"update_freq={by_epoch} changes by epoch, and the preview has the last; "
                     "pass update_freq= for another"
                 )
-        for name, why in (
-            ("model_parallel_size", "so many GPUs share each batch; divide world_size by it"),
-            ("upsample_primary", "the first dataset is drawn so many times; see wb.mix"),
-        ):
-            found.drop(name, why, caution=found.get(name) not in (1, -1))
-        if (gpus := visible_gpus(found)) and not is_launched(found):
-            found.imply("world_size", gpus, "CUDA_VISIBLE_DEVICES")
-        found.default("world_size", 1, "the preview's; fairseq takes every visible GPU")
+        setting.add_defaults("the preview's; fairseq takes every visible GPU", {"world_size": 1})
 
-    def _settle_task(self, found: Found) -> None:
-        name = found.get("task")
-        task = TASKS.get(name) if isinstance(name, str) else None
-        if task is BLOCKS:
-            if found.take("sample_break_mode") != "eos":
-                raise WorkbenchError(
-                    f"fairseq's {name} joins sentences into blocks of tokens_per_sample, which "
-                    "from_toolkit does not preview; wb.Packed does so, or pass "
-                    'sample_break_mode="eos" for one sentence a row'
-                )
-            found.drop("tokens_per_sample", "longer sentences are cut or left out", caution=True)
-        elif task and task.caution:
-            found.cautions.append(f"fairseq's {name} {task.caution}")
-        elif name and not task:
-            found.cautions.append(
-                f"the task {name!r} is not known, so it is previewed as translation on text and as "
-                'speech_to_text on speech; pass task= for another, or length_unit="samples"'
-            )
-        if not (task and task.counts == "samples"):
-            self._read_data_config(found)
-            return
-        if name == "audio_pretraining" and found.get("labels"):
-            found.drop("pad_audio", "audio with labels is always padded")
-            found.imply("pad_audio", True, f"labels={found.take('labels')}")
-        elif name == "audio_finetuning" and found.get("labels"):
-            found.drop("pad_audio", "audio with labels is always padded")
-        if found.get("max_sample_size") and not found.get("pad_audio", name == "audio_finetuning"):
-            found.cautions.append(
-                "fairseq crops this task's audio to max_sample_size and to a batch's shortest "
-                "item. The preview has the same items in each batch, but shows them whole and "
-                "padded, so its padding and worst batch are too high"
-            )
 
-    def _read_data_config(self, found: Found) -> None:
-        """A speech task's config.yaml lies in the data folder, and may ask for raw audio."""
-        if not (name := found.get("config_yaml")):
-            return
-        folders = [found.get("data", ""), *found.others]
-        paths = (found.locate(posixpath.join(str(folder), str(name))) for folder in folders)
-        if (path := next(filter(None, paths), None)) is None:
-            found.drop("config_yaml", "it was not found, so the corpus tells frames from samples")
-            return
-        found.take("config_yaml")
-        keys = {key.name: key.value for key in read_config(path).values()}
-        if keys.get("use_audio_input"):
-            found.imply("length_unit", "samples", f"use_audio_input in {path.name}")
-        if keys.get("sampling_alpha", 1) != 1:
-            found.cautions.append(
-                f"sampling_alpha in {path.name} draws the training sets by weight, and the preview "
-                "takes each item once; see wb.mix"
+def _read_task(setting: Setting) -> None:
+    name = setting.get("task")
+    task = TASKS.get(str(name))
+    if task is BLOCKS:
+        if setting.take("sample_break_mode") != "eos":
+            raise WorkbenchError(
+                f"fairseq's {name} joins sentences into blocks of tokens_per_sample, which "
+                "from_toolkit does not preview; wb.Packed does so, or pass "
+                'sample_break_mode="eos" for one sentence a row'
             )
+        setting.drop("tokens_per_sample", "longer sentences are cut or left out", warn=True)
+    elif task and task.caution:
+        setting.warnings.append(f"fairseq's {name} {task.caution}")
+    elif name and not task:
+        setting.warnings.append(
+            f"the task {name!r} is not known, so it is previewed as translation on text and as "
+            'speech_to_text on speech; pass task= for another, or length_unit="samples"'
+        )
+    if task and task.counts == "samples":
+        _read_padding(setting, name)
+    else:
+        _read_data_config(setting)
+
+
+def _read_padding(setting: Setting, task: str) -> None:
+    if task in ("audio_pretraining", "audio_finetuning") and setting.get("labels"):
+        setting.drop("pad_audio", "audio with labels is always padded")
+        if task == "audio_pretraining":
+            setting.imply("pad_audio", True, f"labels={setting.take('labels')}")
+    if setting.get("max_sample_size") and not setting.get("pad_audio", task == "audio_finetuning"):
+        setting.warnings.append(
+            "fairseq crops this task's audio to max_sample_size and to a batch's shortest "
+            "item. The preview has the same items in each batch, but shows them whole and "
+            "padded, so its padding and worst batch are too high"
+        )
+
+
+def _read_data_config(setting: Setting) -> None:
+    """A speech task's config.yaml lies in the data folder, and may ask for raw audio."""
+    name = setting.get("config_yaml")
+    if not name:
+        return
+    folders = [setting.get("data", ""), *setting.command.positional]
+    paths = (setting.locate(posixpath.join(str(folder), str(name))) for folder in folders)
+    path = next(filter(None, paths), None)
+    if path is None:
+        setting.drop("config_yaml", "it was not found, so the corpus tells frames from samples")
+        return
+    setting.take("config_yaml")
+    values = {key.name: key.value for key in read_config(path).values()}
+    if values.get("use_audio_input"):
+        setting.imply("length_unit", "samples", f"use_audio_input in {path.name}")
+    if values.get("sampling_alpha", 1) != 1:
+        setting.warnings.append(
+            f"sampling_alpha in {path.name} draws the training sets by weight, and the preview "
+            "takes each item once; see wb.mix"
+        )

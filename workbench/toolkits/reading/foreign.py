@@ -1,7 +1,7 @@
 """Telling a setting of another toolkit, whose keys of the same names mean something else."""
 
 from workbench.errors import WorkbenchError
-from workbench.toolkits.reading.found import Found
+from workbench.toolkits.reading.setting import Setting
 
 #: Keys and sections that only one toolkit has.
 _MARKS = {
@@ -48,22 +48,22 @@ def _not_read(toolkit: str, nearest: str) -> str:
     )
 
 
-def require_own(found: Found, toolkit: str) -> None:
-    names = {".".join(place[:depth]) for place in found.written for depth in (1, 2)}
-    inner = {part for place in found.written if place[0] == "dataset_conf" for part in place}
-    names |= inner | ({"train_ds"} if found.has_section("train_ds") else set())
-    own = names.intersection(_MARKS[toolkit])
+def require_own_keys(setting: Setting, toolkit: str) -> None:
+    names = {".".join(path[:depth]) for path in setting.written for depth in (1, 2)}
+    names |= {name for path in setting.written if path[0] == "dataset_conf" for name in path}
+    if setting.has_section("train_ds"):
+        names.add("train_ds")
+    has_own_marks = not names.isdisjoint(_MARKS[toolkit])
+    suspects = []
     for other, (marks, nearest) in _RELATIVES.items():
-        mark = next((mark for mark in marks if mark in names), None)
         # Some marks are ordinary words, which tell only among ESPnet2's keys.
-        if mark and (toolkit == "espnet2" or (not own and other in ("WeNet", "FunASR"))):
-            raise WorkbenchError(
-                f"{mark} shows this to be a setting of {other}, not of {toolkit}. "
-                + _not_read(other, nearest)
-            )
-    for other, marks in _MARKS.items():
-        if not own and (mark := next((mark for mark in marks if mark in names), None)):
-            raise WorkbenchError(
-                f"{mark} shows this to be a setting of {other}, not of {toolkit}; "
-                f"pass {other!r} as the toolkit"
-            )
+        if toolkit == "espnet2" or (not has_own_marks and other in ("WeNet", "FunASR")):
+            suspects.append((other, marks, f". {_not_read(other, nearest)}"))
+    if not has_own_marks:
+        suspects += [(other, m, f"; pass {other!r} as the toolkit") for other, m in _MARKS.items()]
+    for other, marks, fix in suspects:
+        for mark in marks:
+            if mark in names:
+                raise WorkbenchError(
+                    f"{mark} shows this to be a setting of {other}, not of {toolkit}{fix}"
+                )

@@ -10,78 +10,73 @@ from typing import Any
 from workbench.errors import WorkbenchError, some
 from workbench.files import PathLike
 from workbench.safe_yaml import TooLargeError
-from workbench.toolkits.reading.arguments import arguments, script_of
-from workbench.toolkits.reading.calls import is_call, keys_of_call
-from workbench.toolkits.reading.configs import flat, text_of, tree_of
-from workbench.toolkits.reading.found import Found
+from workbench.toolkits.reading.arguments import Command
+from workbench.toolkits.reading.calls import is_call, read_call
+from workbench.toolkits.reading.configs import flatten, parse_config, read_text
 from workbench.toolkits.reading.reader import FOR_EVALUATION, Reader
-from workbench.toolkits.reading.shell import Command, commands
+from workbench.toolkits.reading.setting import Setting
+from workbench.toolkits.reading.shell import commands
 
-Setting = Mapping[str, Any] | PathLike
+SettingLike = Mapping[str, Any] | PathLike
 
+_PASTED = "the setting"
 _FILE_NAME = re.compile(r"[^\s=]+\.(ya?ml|json|sh|py|conf|txt)")
 _FENCE = re.compile(r"^[ \t]*```\w*[ \t\r]*$", re.M)
-_NOT_TRAINING = re.compile(r"prep|infer|export|interactive|lm_train")
+_YAML_START = re.compile(r"(\s*#.*\n)*\s*[\w-]+:\s")
+_NOT_TRAINING = re.compile(rf"prep|infer|export|interactive|lm_train|{FOR_EVALUATION.pattern}")
 
 
-def parse(setting: Setting, reader: Reader, toolkit_name: str) -> Found:
-    found, source = Found(toolkit_name), "the setting"
-    if isinstance(setting, Mapping):
-        found.written = flat(setting, source)
-        return found
-    if not isinstance(setting, str | os.PathLike):
+def parse(given: SettingLike, setting: Setting, reader: Reader) -> None:
+    """Fill in the setting's written keys, and its command if it is one."""
+    if isinstance(given, Mapping):
+        setting.written = flatten(given, _PASTED)
+        return
+    if not isinstance(given, str | os.PathLike):
         raise WorkbenchError(
-            f"a setting is a mapping, a config file, or YAML or command-line text; got {setting!r}"
+            f"a setting is a mapping, a config file, or YAML or command-line text; got {given!r}"
         )
-    if isinstance(setting, str) and not (
-        os.path.isfile(setting) or _FILE_NAME.fullmatch(setting.strip())
-    ):
-        text, called = setting, source
-    else:
-        text, called, source = text_of(setting), str(setting), Path(setting).name
-        found.folders.insert(0, Path(setting).expanduser().parent)
+    text, name, source = str(given), _PASTED, _PASTED
+    if isinstance(given, os.PathLike) or os.path.isfile(text) or _FILE_NAME.fullmatch(text.strip()):
+        text, name, source = read_text(given), str(given), Path(given).name
+        setting.folders.insert(0, Path(given).expanduser().parent)
+    text = textwrap.dedent(_FENCE.sub("", text).replace("\xa0", " "))
     try:
-        _read_text(
-            textwrap.dedent(_FENCE.sub("", text).replace("\xa0", " ")), source, found, reader
-        )
+        _parse_text(text, source, setting, reader)
     except (TooLargeError, RecursionError) as error:
-        raise WorkbenchError(f"cannot read {called}: {error}; pass the batch keys alone") from error
+        raise WorkbenchError(f"cannot read {name}: {error}; pass the batch keys alone") from error
     except (SyntaxError, ValueError) as error:
         raise WorkbenchError(
-            f"cannot read {called} ({error}); write it as in 'max_tokens: 4096' or "
+            f"cannot read {name} ({error}); write it as in 'max_tokens: 4096' or "
             "'--max-tokens 4096'"
         ) from error
-    return found
 
 
-def _read_text(text: str, source: str, found: Found, reader: Reader) -> None:
-    fault, is_config = ValueError("it holds no keys"), source.endswith((".yaml", ".yml", ".json"))
+def _parse_text(text: str, source: str, setting: Setting, reader: Reader) -> None:
+    is_config = source.endswith((".yaml", ".yml", ".json"))
+    failure = ValueError("it holds no keys")
     try:
-        tree = tree_of(text)
+        tree = parse_config(text)
+        # A command with a colon in it is valid YAML too, but with spaces in its key.
         if is_config or not any(" " in key or is_call(key) for key in map(str, tree)):
-            found.written = flat(tree, source)
+            setting.written = flatten(tree, source)
             return
     except ValueError as error:
-        # Text that begins as YAML is broken YAML, whatever else it could be.
-        begins_as_yaml = re.match(r"(\s*#.*\n)*\s*[\w-]+:\s", text)
-        if is_config or begins_as_yaml or isinstance(error, TooLargeError):
+        if is_config or _YAML_START.match(text) or isinstance(error, TooLargeError):
             raise
-        fault = error
+        failure = error
     if is_call(text):
-        keys, found.cautions = keys_of_call(text)
-        found.written, found.is_call = flat(keys, source), True
+        keys, setting.warnings = read_call(text)
+        setting.written, setting.is_call = flatten(keys, source), True
         return
-    command = _training_command(commands(text), reader)
-    keys, found.others, hidden = arguments(command.words, reader.syntax)
-    found.words, found.variables = command.words, command.variables
-    found.script = script_of(command.words)
-    if not (keys or found.script.name):
-        raise fault
-    found.written = flat(keys, "the command" if source == "the setting" else source)
-    found.cautions += command.cautions
-    if hidden := [word for word in hidden if not _is_harmless(word, text, reader)]:
-        found.cautions.append(
-            f"the text does not set {some(hidden)}, so any flags in there are not in the preview; "
+    command = _training_command([one.parse(reader.syntax) for one in commands(text)], reader)
+    if not (command.flags or command.script.name):
+        raise failure
+    setting.command = command
+    setting.written = flatten(command.flags, "the command" if source == _PASTED else source)
+    setting.warnings += command.warnings
+    if unset := [word for word in command.unexpanded if not _is_harmless(word, text, reader)]:
+        setting.warnings.append(
+            f"the text does not set {some(unset)}, so any flags in there are not in the preview; "
             "write them out"
         )
 
@@ -94,33 +89,29 @@ def _is_harmless(variable: str, text: str, reader: Reader) -> bool:
     return bool(flags) and flags <= set(reader.harmless) and not re.search("[$`]", values)
 
 
-def _training_command(every: list[Command], reader: Reader) -> Command:
+def _training_command(candidates: list[Command], reader: Reader) -> Command:
     """Among those of a script, the one that has the toolkit's keys and trains."""
+    wanted = {*reader.strategy._keys(), *reader.config_keys}
 
     def batch_keys(command: Command) -> dict[str, Any]:
-        keys, others, _ = arguments(command.words, reader.syntax)
-        named = {reader.usual_name(key.place): key.value for key in flat(keys, "").values()}
-        wanted = {*reader.kind._keys(), *reader.config_keys}
-        found = {name: named[name] for name in sorted(wanted & set(named))}
-        if script_of(command.words).name and (files := [w for w in others if w.endswith(".yaml")]):
-            found["config"] = files[0]
-        return found
+        keys = {reader.usual_name(p): key.value for p, key in flatten(command.flags, "").items()}
+        keys = {name: keys[name] for name in sorted(wanted & keys.keys())}
+        configs = [word for word in command.positional if word.endswith(".yaml")]
+        if command.script.name and configs:
+            keys["config"] = configs[0]
+        return keys
 
-    def trains(command: Command) -> bool:
-        name = script_of(command.words).name
-        return not (FOR_EVALUATION.search(name) or _NOT_TRAINING.search(name))
-
-    def says_so(command: Command) -> bool:
-        return "train" in script_of(command.words).name
-
-    def runs_a_script(command: Command) -> bool:
-        return bool(script_of(command.words).name) and command.words[0] not in (".", "source")
-
-    for test in (trains, batch_keys, says_so, runs_a_script):
-        every = [command for command in every if test(command)] or every
-    if len({repr(batch_keys(command)) for command in every}) > 1:
+    for is_preferred in (
+        lambda command: not _NOT_TRAINING.search(command.script.name),
+        batch_keys,
+        lambda command: "train" in command.script.name,
+        lambda command: command.script.name and command.words[0] not in (".", "source"),
+    ):
+        candidates = list(filter(is_preferred, candidates)) or candidates
+    settings = [str(batch_keys(command)) for command in candidates]
+    if len(set(settings)) > 1:
         raise WorkbenchError(
-            f"the setting has {len(every)} commands whose batch keys differ "
-            f"({some([batch_keys(command) for command in every], most=2)}); paste one of them"
+            f"the setting has {len(settings)} commands whose batch keys differ "
+            f"({some(settings, most=2)}); paste one of them"
         )
-    return every[-1]
+    return candidates[-1]

@@ -7,12 +7,13 @@ from typing import Any, ClassVar
 
 from workbench.errors import WorkbenchError, some, suggest
 from workbench.toolkits.imported import OFF, Imported
-from workbench.toolkits.listing import DEFAULT, NOT_READ, UNRELATED, Row
+from workbench.toolkits.listing import NOT_READ, UNRELATED
 from workbench.toolkits.reading.arguments import Syntax
-from workbench.toolkits.reading.configs import Key, Place, flat, overridden, read_config, resolved
-from workbench.toolkits.reading.foreign import require_own
-from workbench.toolkits.reading.found import KEYWORD, Found
-from workbench.toolkits.reading.ranks import settle_ranks
+from workbench.toolkits.reading.configs import Key, KeyPath, flatten, overridden, read_config
+from workbench.toolkits.reading.foreign import require_own_keys
+from workbench.toolkits.reading.ranks import count_ranks
+from workbench.toolkits.reading.references import resolved
+from workbench.toolkits.reading.setting import KEYWORD, Setting
 
 FOR_EVALUATION = re.compile(
     r"(^|[\W_])(val|valid|validation|test|dev|eval|inference|decode|decoding|generat\w+)([\W_]|$)"
@@ -20,197 +21,205 @@ FOR_EVALUATION = re.compile(
 _ABOUT_BATCHES = re.compile(r"batch(?!_?norm)|bucket|sampler|duration|max_tokens|shuffl|drop_last")
 #: Narrower, for other sections: models have durations and buckets too.
 _SIZES_BATCHES = re.compile(r"batch_(size|type|bins|duration|len|sampler)|_in_batch|max_tokens$")
-#: What a key does that cuts the audio.
+# Effects that keys of several toolkits have.
 CROPS = "the recipe cuts its audio to this length, and the preview has whole items"
+FIXED_EPOCH = "it makes an epoch so many batches; the preview is of one pass"
 
 
 class Reader:
-    """One toolkit's names and habits. The setting's class has its rule."""
+    """How one toolkit writes a setting: tables of names, and methods for what no table can say."""
 
-    kind: ClassVar[type[Imported]]
+    strategy: ClassVar[type[Imported]]
+    #: Keys of which one gives a batch its size.
+    sizes: ClassVar[tuple[str, ...]]
     #: Sections of a whole config that hold the training setting. Inner keys override outer ones.
     sections: ClassVar[tuple[str, ...]] = ()
     #: Other names of keys; "section.key" names one that counts only in that section.
     aliases: ClassVar[Mapping[str, str]] = {}
+    #: For a key, other names of its values, in lower case.
+    value_aliases: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     #: Keys that look as if they shaped training batches, and do not.
     harmless: ClassVar[tuple[str, ...]] = ()
     #: Keys that change batches in a way that lengths cannot preview, unless they are off.
     unsupported: ClassVar[tuple[str, ...]] = ()
-    #: Keys that leave the preview close enough for a warning, with what they do.
-    partial: ClassVar[Mapping[str, str]] = {}
-    #: Keys of which one gives a batch its size, and keys that name a config.
-    sizes: ClassVar[tuple[str, ...]]
+    #: Keys that leave the preview close enough for a warning, with their effects.
+    approximate: ClassVar[Mapping[str, str]] = {}
+    #: For a key of those two tables, the numbers that turn it off as 0 does.
+    off_at: ClassVar[Mapping[str, tuple[int, ...]]] = {}
+    #: Keys that name a config, and the suffixes by which a command's positional word does.
     config_keys: ClassVar[tuple[str, ...]] = ()
+    config_suffixes: ClassVar[tuple[str, ...]] = ()
+    #: The key that CUDA_VISIBLE_DEVICES sets where no launcher starts the processes.
+    gpus_key: ClassVar[str | None] = None
     syntax: ClassVar[Syntax] = Syntax()
 
-    def as_keys(self, setting: Any) -> Any:
+    def as_mapping(self, given: Any) -> Any:
         """The toolkit's own settings object as a mapping; anything else as it is."""
-        return setting
+        return given
 
-    def prepare(self, found: Found) -> None:
-        """Sort out the setting's own keys, before those of its config join them."""
-
-    def config_named(self, found: Found) -> Any:
+    def config_name(self, setting: Setting) -> Any:
         """The config whose keys the setting overrides, if it names one."""
-        return None
+        words = setting.command.positional
+        return next((word for word in words if word.endswith(self.config_suffixes)), None)
 
-    def complete(self, found: Found) -> None:
-        """Add to `found.written` what else the setting stands for."""
+    def add_configs(self, setting: Setting) -> None:
+        """Add the keys of the files that the setting names to its written ones."""
+        passed, named = setting.keywords.pop("config", None), self.config_name(setting)
+        if not (passed or named):
+            return
+        path = setting.locate(passed or named, ".yaml")
+        if path is None:
+            if passed:
+                raise WorkbenchError(f"cannot read the config file {passed}: there is no such file")
+            setting.missing_configs.append(str(named))
+            return
+        for key in setting.written.values():
+            if key.name in self.config_keys or str(key.value) == named:
+                if passed:
+                    setting.leave_aside(key, "config= overrides it")
+                else:
+                    setting.use(key)
+        setting.folders.insert(0, path.parent)
+        setting.written = overridden(read_config(path), setting.written)
 
-    def is_for_training(self, key: Key, found: Found) -> bool:
-        return all(section in self.sections for section in key.place[:-1])
+    def is_for_training(self, key: Key) -> bool:
+        return key.name in self.aliases or all(name in self.sections for name in key.path[:-1])
 
-    def settle(self, found: Found) -> None:
+    def training_keys(self, setting: Setting) -> list[Key]:
+        unread = [key for path, key in setting.written.items() if path not in setting.accounted]
+        return list(filter(self.is_for_training, unread))
+
+    def interpret(self, setting: Setting) -> None:
         """Turn the keys that only imply others into those, and add a recipe's defaults."""
 
-    def usual_name(self, place: Place) -> str:
-        return self.aliases.get(".".join(place[-2:])) or self.aliases.get(place[-1], place[-1])
+    def usual_name(self, path: KeyPath) -> str:
+        return self.aliases.get(".".join(path[-2:])) or self.aliases.get(path[-1], path[-1])
 
-    def read(self, found: Found, world_size: int | None) -> Imported:
-        self.prepare(found)
-        self._follow_config(found, found.keywords.pop("config", None))
-        self.complete(found)
-        found.written = resolved(found.written)
-        require_own(found, self.kind.toolkit)
-        self._pick(found, found.keywords)
-        sizes = {name for name in self.sizes if found.get(name) is not None}
-        if found.missing and not sizes:
-            raise _config_needed(found)
-        found.cautions += [
-            f"cannot find {name}, so {self.kind.title}'s defaults stand in for its keys; "
+    def read(self, setting: Setting, world_size: int | None) -> Imported:
+        self.add_configs(setting)
+        setting.written = resolved(setting.written)
+        require_own_keys(setting, self.strategy.toolkit)
+        self._name_keys(setting)
+        sizes = set(filter(setting.is_given, self.sizes))
+        if setting.missing_configs and not sizes:
+            raise _config_needed(setting)
+        setting.warnings += [
+            f"cannot find {name}, so {self.strategy.title}'s defaults stand in for its keys; "
             "pass config= with its path"
-            for name in found.missing
+            for name in setting.missing_configs
         ]
-        self.settle(found)
-        settle_ranks(found, world_size)
-        self._leave_the_rest(found)
-        strategy = self._built(found)
+        self.interpret(setting)
+        count_ranks(setting, world_size, self.gpus_key)
+        self._leave_the_rest(setting)
+        strategy = self._build(setting)
         # Such a size only counts under other keys, so those must be in the config.
-        if found.missing and sizes <= strategy._ignored():
-            raise _config_needed(found)
+        if setting.missing_configs and sizes <= strategy._ignored():
+            raise _config_needed(setting)
         return strategy
 
-    def _follow_config(self, found: Found, given: Any) -> None:
-        named = self.config_named(found)
-        if not (name := given or named):
-            return
-        if (path := found.locate(name, ".yaml")) is None:
-            if given:
-                raise WorkbenchError(f"cannot read the config file {given}: there is no such file")
-            found.missing.append(str(name))
-            return
-        for key in found.written.values():
-            if not (key.name in self.config_keys or str(key.value) == named):
-                continue
-            if given:
-                found.leave(key, "config= overrides it")
-            else:
-                found.use(key)
-        found.folders.insert(0, path.parent)
-        found.written = overridden(read_config(path), found.written)
-
-    def _pick(self, found: Found, keywords: dict[str, Any]) -> None:
+    def _name_keys(self, setting: Setting) -> None:
         """Put the training keys under their usual names. Inner ones win, and then keywords."""
 
         def depth(key: Key) -> list[int]:
-            return [self.sections.index(part) for part in key.place[:-1] if part in self.sections]
+            return [self.sections.index(name) for name in key.path[:-1] if name in self.sections]
 
-        picked = [
-            key
-            for key in found.written.values()
-            if key.place not in found.dealt_with
-            and (self.is_for_training(key, found) or key.name in self.aliases)
-        ]
-        for key in (*sorted(picked, key=depth), *flat(keywords, KEYWORD).values()):
-            earlier = found.keys.get(name := self.usual_name(key.place))
-            if earlier and earlier.place not in key.needs and self._matters(name):
-                by = KEYWORD if key.source == KEYWORD else key.name
+        keywords = flatten(setting.keywords, KEYWORD).values()
+        for key in (*sorted(self.training_keys(setting), key=depth), *keywords):
+            name = self.usual_name(key.path)
+            earlier = setting.keys.get(name)
+            if earlier and earlier.path not in key.origins and self._matters(name):
                 if earlier.value != key.value:
-                    found.leave(earlier, f"{by} overrides it")
-                found.dealt_with |= {earlier.place, *earlier.needs}
-            found.keys[name] = key
-        for name in keywords:  # None also turns off a whole section
-            if keywords[name] is None:
-                found.dealt_with |= {place for place in found.written if name in place}
+                    winner = KEYWORD if key.source == KEYWORD else key.name
+                    setting.leave_aside(earlier, f"{winner} overrides it")
+                setting.account_for(earlier)
+            setting.keys[name] = key
+        for name, values in self.value_aliases.items():
+            spelling = str(setting.get(name)).lower()
+            if spelling in values:
+                setting.change(name, values[spelling])
+        for name, value in setting.keywords.items():
+            if value is None:  # it also turns off a whole section
+                setting.accounted |= {path for path in setting.written if name in path}
 
     def _matters(self, name: str) -> bool:
-        return name in self.kind._keys() or name in self.unsupported or name in self.partial
+        return name in self.strategy._keys() or name in self.unsupported or name in self.approximate
 
-    def _leave_the_rest(self, found: Found) -> None:
-        known, title = self.kind._keys(), self.kind.title
-        for name, why in self.partial.items():
-            found.drop(name, why, caution=True)
-        rest = [found.keys.pop(name) for name in list(found.keys) if name not in known]
-        taken = {place for key in found.keys.values() for place in (key.place, *key.needs)}
-        taken |= found.dealt_with
-        picked = {key.place for key in rest}
-        rest += [key for place, key in found.written.items() if place not in picked]
-        for key in rest:
-            if key.place in taken and key.source != KEYWORD:
-                continue
-            name, is_picked = key.place[-1], key.place in picked
-            changing = (name,) if is_picked else key.place[:-1]
-            if FOR_EVALUATION.search(key.name) or name in self.harmless:
-                found.leave(key, UNRELATED)
-            elif bad := next((part for part in changing if part in self.unsupported), None):
-                if str(key.value).lower() not in OFF and key.value:
-                    raise WorkbenchError(
-                        f"{key.name}={key.value!r} changes {title}'s batches in a way that cannot "
-                        f"be previewed from lengths; pass {bad}=None to preview without it"
-                    )
-                found.leave(key, "it is off")
-            else:
-                near = difflib.get_close_matches(name, known, cutoff=0.9) if is_picked else []
-                asked = key.source == KEYWORD and key.place not in found.written
-                if asked or (near and found.get(near[0]) is None and key.value is not None):
-                    raise WorkbenchError(
-                        f"{title} has no batch key {name!r}; {suggest(name, known)}"
-                    )
-                is_set = key.value is not None and str(key.value)
-                shaping = is_set and (near or self._may_shape(key, is_picked))
-                found.leave(key, NOT_READ if shaping else UNRELATED)
+    def _is_off(self, name: str, value: Any) -> bool:
+        return not value or str(value).lower() in OFF or value in self.off_at.get(name, ())
 
-    def _may_shape(self, key: Key, is_picked: bool) -> bool:
-        name = key.place[-1]
-        if not is_picked:
-            within = key.place[0] in self.kind._keys() and key.place[0] not in self.sections
-            return within or bool(_SIZES_BATCHES.search(name))
-        unfollowed = name in self.sections and str(key.value).startswith(("!include", "${", "<"))
-        return unfollowed or bool(_ABOUT_BATCHES.search(name))
+    def _leave_the_rest(self, setting: Setting) -> None:
+        """List every key that the strategy does not take, or refuse it."""
+        for name, effect in self.approximate.items():
+            setting.drop(name, effect, warn=not self._is_off(name, setting.get(name)))
+        unknown = [name for name in setting.keys if name not in self.strategy._keys()]
+        training = [setting.keys.pop(name) for name in unknown]
+        for key in setting.keys.values():
+            setting.account_for(key)
+        for key in training:
+            if key.path not in setting.accounted or key.source == KEYWORD:
+                setting.leave_aside(key, self._why_unused(key, setting, is_for_training=True))
+        for key in setting.written.values():
+            if key.path not in setting.accounted:
+                setting.leave_aside(key, self._why_unused(key, setting, is_for_training=False))
 
-    def _built(self, found: Found) -> Imported:
-        given = {name: key for name, key in found.keys.items() if key.value is not None}
-        defaults = {name: pair for name, pair in found.defaults.items() if name not in given}
-        if not {*found.keys, *defaults} - {"world_size"}:
-            names = list(dict.fromkeys(place[0] for place in found.written))
+    def _why_unused(self, key: Key, setting: Setting, is_for_training: bool) -> str:
+        known, title, name = self.strategy._keys(), self.strategy.title, key.path[-1]
+        if FOR_EVALUATION.search(key.name) or name in self.harmless:
+            return UNRELATED
+        for part in [name] if is_for_training else key.path[:-1]:
+            if part in self.unsupported:
+                if self._is_off(part, key.value):
+                    return "it is off"
+                raise WorkbenchError(
+                    f"{key.name}={key.value!r} changes {title}'s batches in a way that cannot "
+                    f"be previewed from lengths; pass {part}=None to preview without it"
+                )
+        if is_for_training:
+            similar = difflib.get_close_matches(name, known, cutoff=0.9)
+            is_misspelt = similar and key.value is not None and setting.get(similar[0]) is None
+            if is_misspelt or (key.source == KEYWORD and key.path not in setting.written):
+                raise WorkbenchError(f"{title} has no batch key {name!r}; {suggest(name, known)}")
+            is_unresolved = str(key.value).startswith(("!include", "!ref", "${"))
+            hides_a_section = is_unresolved and name in self.sections
+            may_shape = bool(similar or hides_a_section or _ABOUT_BATCHES.search(name))
+        else:
+            is_under_a_batch_key = key.path[0] in known and key.path[0] not in self.sections
+            may_shape = is_under_a_batch_key or bool(_SIZES_BATCHES.search(name))
+        is_set = key.value is not None and str(key.value) != ""
+        return NOT_READ if is_set and may_shape else UNRELATED
+
+    def _build(self, setting: Setting) -> Imported:
+        title, names = self.strategy.title, [*setting.keys, *setting.defaults]
+        if set(names) <= {"world_size"}:
+            written = list(dict.fromkeys(path[0] for path in setting.written))
             raise WorkbenchError(
-                f"no {self.kind.title} batch key among {some(names) or 'no keys'}; "
-                f"it reads {', '.join(self.kind._keys())}"
+                f"no {title} batch key among {some(written) or 'no keys'}; "
+                f"it reads {', '.join(self.strategy._keys())}"
             )
-        for name, key in given.items():
-            found.use(key, name)
-        rows = [Row(name, value, DEFAULT, whose) for name, (value, whose) in defaults.items()]
-        values = {name: key.value for name, key in given.items()}
-        values |= {name: value for name, (value, _) in defaults.items()}
-        # Where null is a value of its own, it does not stand for the default.
-        values |= {
-            name: None for name in found.keys.keys() - values if self.kind._allows_none(name)
-        }
+        values = {}
+        for name in dict.fromkeys(names):
+            if setting.is_given(name):
+                setting.use(setting.keys[name], name)
+            elif name in setting.defaults:
+                setting.rows.append(setting.defaults[name])
+            elif not self.strategy._allows_none(name):
+                continue  # null stands for the toolkit's default
+            values[name] = setting.get(name)
         try:
-            strategy = self.kind(**values)
+            strategy = self.strategy(**values)
         except WorkbenchError as error:
-            unread = [row.key for row in found.rows if row.why == NOT_READ]
-            if not unread or not str(error).startswith(f"{self.kind.title} needs"):
+            unread = [row.key for row in setting.rows if row.why == NOT_READ]
+            if not unread or not str(error).startswith(f"{title} needs"):
                 raise
             raise WorkbenchError(
                 f"{error}. The setting has {some(unread)}, which from_toolkit does not read; "
                 "pass the nearest of the keys above as a keyword"
             ) from error
-        return strategy._with_record([*found.rows, *rows], found.cautions)
+        return strategy._with_record(setting.rows, setting.warnings)
 
 
-def _config_needed(found: Found) -> WorkbenchError:
+def _config_needed(setting: Setting) -> WorkbenchError:
     return WorkbenchError(
-        f"cannot find {found.missing[0]}, which the setting names and which decides its "
+        f"cannot find {setting.missing_configs[0]}, which the setting names and which decides its "
         "batches; pass config= with its path"
     )

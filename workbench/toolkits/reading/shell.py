@@ -1,28 +1,35 @@
-"""Shell text as the commands that it would run. Nothing is executed, and no variable is guessed."""
+"""Shell text as the commands that it would run. Nothing is executed, and no variable is guessed.
+
+`shlex` removes quotes and splits words. It cannot find the statements: it takes `exp/#1` for a
+comment, cuts up `$(...)`, and forgets which quotes a variable was in.
+"""
 
 import re
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
 from workbench.safe_yaml import TooLargeError, most_expanded
+from workbench.toolkits.reading.arguments import Command
 
 _BRACED = r"\$\{(?:[^{}]|\{[^{}]*\})*\}"
 _COMPUTED = r"\$\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)|`[^`]*`"
 _QUOTED = rf"""'[^']*'|"(?:\\.|{_COMPUTED}|[^"\\])*+\""""
-_PIECE = rf"""{_QUOTED}|\\[^\n]|{_BRACED}|{_COMPUTED}|=\([^()]*\)|[^\s'"\\;&|()]"""
+_IN_WORD = rf"""{_QUOTED}|\\\S|{_BRACED}|{_COMPUTED}|=\([^()]*\)|[^\s'"\\;&|()]"""
 _TOKEN = re.compile(
-    r"(?P<comment>\#[^\n]*)|(?P<continuation>\\[ \t]*(?:\#[^\n]*)?(?:\n|\Z))|[^\S\n]+"
-    r"|(?P<placeholder><[\w./-][\w ./-]*>\S*)"
-    rf"|[\d&]?[<>]+&?[ \t]*(?:{_PIECE})*+"  # a redirection
-    rf"|(?P<end>;;|&&|\|\||[\n;&|()])|(?P<word>(?:(?!\\\s)(?:{_PIECE})|\\\n(?=[^\s#-]))++)"
-    r"|(?P<stray>.)",
-    re.DOTALL,
+    rf"""
+    (?P<commented_out> \\[ \t]*\n[ \t]*\#[^\n]* )       # a continued line that is a comment
+    | \\[ \t]*(?:\#[^\n]*)?\n | \#[^\n]* | [^\S\n]+     # a continuation, a comment, spaces
+    | (?P<placeholder> <[\w./-][\w ./-]*>\S* )          # as in a README
+    | [\d&]?[<>]+&?[ \t]*(?:{_IN_WORD})*+               # a redirection
+    | (?P<end> ;; | && | \|\| | [\n;&|()] )
+    | (?P<word> (?:{_IN_WORD} | \\\n(?=[^\s\#-]))++ )
+    | (?P<stray> . )
+    """,
+    re.DOTALL | re.VERBOSE,
 )
-_VARIABLE = re.compile(rf"\\.|{_COMPUTED}|{_BRACED}|\$(?:[A-Za-z_]\w*|[@*\d])")
-_PARAMETER = re.compile(r"\$\{?([A-Za-z_]\w*|[@*\d])(?:(:?[-=])(.*)\}|\}?)")
-_NAME = re.compile(r"\$\{?([A-Za-z_]\w*)")
 _HERE_DOCUMENT = re.compile(r"<<-? *['\"]?(\w+)['\"]?([^\n]*)\n.*?^\s*\1$", re.DOTALL | re.M)
+_EXPANSION = rf"\\.|{_COMPUTED}|{_BRACED}|\$(?:[A-Za-z_]\w*|[@*\d])"
+_VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*|[@*\d])(?:(:?[-=])(.*)\}|\}?)")
 _WHICH = re.compile(r"(?:\$\(|`)which ([\w.-]+)[)`]")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.DOTALL)
 #: A flag, or one of Hydra's overrides: no program has such a name.
@@ -30,136 +37,148 @@ _ARGUMENT = re.compile(r"--[A-Za-z]|[+~]+[A-Za-z_][\w.]*=|\w+\.[\w.]+=")
 _OPENING, _CLOSING = ("if", "case", "for", "while", "until"), ("fi", "esac", "done")
 _PREFIXES = ("then", "do", "else", "{", "}", "$", "!", "export", "local", "declare", "env")
 
-
-@dataclass
-class Command:
-    words: list[str]
-    #: The variables that the text has set by then.
-    variables: dict[str, str] = field(default_factory=dict)
-    cautions: list[str] = field(default_factory=list)
+#: A variable is None where its value depends on a condition or a loop.
+Variables = dict[str, str | None]
 
 
 def commands(text: str) -> list[Command]:
     """Text that runs nothing, as "a=1 b=2", is the arguments of one command."""
-    text = _HERE_DOCUMENT.sub(r"\2", text.replace("\r\n", "\n"))
-    found: list[Command] = []
-    # A variable is None where its value depends on a condition or a loop.
-    known: dict[str, str | None] = {}
-    blocks: list[tuple[dict[str, str | None], set[str]]] = []
-    assignments: list[str] = []
-    left = most_expanded(len(text))
-
-    def expanded(word: str, variables: dict[str, str | None], split: bool = True) -> list[str]:
-        nonlocal left
-        left -= sum(len(variables.get(name) or "") for name in _NAME.findall(word))
-        if left < 0:
-            raise TooLargeError("its variables stand for far more than a setting can hold")
-        return _expanded(word, variables, split)
-
-    for words, before in _statements(text):
-        first = words[0]
-        if first in _OPENING:
-            if first == "for" and words[1:]:
-                known[words[1]] = None
-            blocks.append((dict(known), set()))
-        elif blocks and (first in ("else", "elif", *_CLOSING) or before == ";;"):
-            outer, changed = blocks[-1]
-            changed |= {name for name in known if known[name] != outer.get(name, "")}
-            known = dict(outer)
-            if first in _CLOSING:
-                known |= dict.fromkeys(blocks.pop()[1])
-        if first in (*_OPENING, *_CLOSING, "elif"):
-            continue
-
-        own, leading = dict(known), []
-        while words and (words[0] in _PREFIXES or _ASSIGNMENT.fullmatch(words[0])):
-            if match := _ASSIGNMENT.fullmatch(words.pop(0)):
-                name, more, value = match.groups()
-                start = own.get(name, "") if more else ""
-                value = " ".join(expanded(value, own, split=False))
-                own[name] = None if start is None else start + value
-                leading.append(f"{name}={value}")
-        if not words:
-            assignments += leading
-            sure = before not in ("&&", "||")
-            known = {k: v if sure or v == known.get(k) else None for k, v in own.items()}
-            continue
-        words = [part for word in words for part in expanded(word, known)]
-        if words and _ARGUMENT.match(words[0]):
-            _continue(found, leading + words, before)
-        elif words:
-            found.append(Command(words, {k: v for k, v in own.items() if v is not None}))
-    if len(found) <= 1 and all(_ARGUMENT.match(x.words[0]) or "=" in x.words[0] for x in found):
-        return [Command(assignments + (found[0].words if found else []))]
-    return found
-
-
-def _continue(found: list[Command], words: list[str], before: str) -> None:
-    """Arguments on a line of their own, as when a backslash was lost."""
-    if not found:
-        found.append(Command(words))
-    elif before == "#":
-        found[-1].cautions.append(
-            f"a comment ends the command before {' '.join(words)}, so that is left out, as a "
-            "shell leaves it out; remove the comment if it belongs"
-        )
-    else:
-        if not _ARGUMENT.match(found[-1].words[0]):
-            found[-1].cautions.append(
-                f"no backslash leads on to {words[0]}: it is read as part of the command, though a "
-                "shell would end the command before it"
-            )
-        found[-1].words += words
+    shell = _Shell(most_expanded(len(text)))
+    for words, separator in _statements(_HERE_DOCUMENT.sub(r"\2", text.replace("\r\n", "\n"))):
+        shell.follow_blocks(words, separator)
+        if words[0] not in (*_OPENING, *_CLOSING, "elif"):
+            shell.read(words, separator)
+    if not shell.commands:
+        return [Command(shell.assignments)]
+    first, *others = shell.commands
+    if not others and (_ARGUMENT.match(first.words[0]) or "=" in first.words[0]):
+        return [Command(shell.assignments + first.words)]
+    return shell.commands
 
 
 def _statements(text: str) -> Iterator[tuple[list[str], str]]:
-    """Words as written, and what ended the statement before: "#" for a comment within it."""
+    """Words as written, and what ended the statement before, which is "#" for a comment."""
     words: list[str] = []
-    before, continued, cut = "", False, False
+    separator = ""
     for token in _TOKEN.finditer(text + "\n\n"):
         kind = token.lastgroup
         if kind == "stray":
             line = text.count("\n", 0, token.start()) + 1
             raise ValueError(f"the {token[0]} on line {line} is not closed")
-        if kind in ("word", "placeholder"):
-            words.append(shlex.quote(token[0]) if kind == "placeholder" else token[0])
-        elif kind == "comment":
-            cut = continued
-        elif kind == "end":
+        if kind == "word":
+            words.append(token[0].replace("\\\n", ""))
+        elif kind == "placeholder":
+            words.append(shlex.quote(token[0]))
+        elif kind and (words or token[0] != "\n"):
             if words:
-                yield words, before
-            if words or token[0] != "\n":
-                before = "#" if cut else token[0]
-            words, cut = [], False
-        if kind:
-            continued = kind == "continuation"
+                yield words, separator
+            words, separator = [], token[0] if kind == "end" else "#"
 
 
-def _expanded(word: str, known: dict[str, str | None], split: bool = True) -> list[str]:
-    """Without its quotes. A variable that the text does not set stays in it, as `$name`."""
+class _Shell:
+    def __init__(self, room: int) -> None:
+        self.commands: list[Command] = []
+        #: Those that stand alone, as "name=value".
+        self.assignments: list[str] = []
+        self._variables: Variables = {}
+        #: For each open block, the variables as they were before it.
+        self._blocks: list[Variables] = []
+        #: The characters that variables may still expand to.
+        self._room = room
 
-    def value(match: re.Match[str], quoted: bool) -> str:
-        text = match[0]
-        if text.startswith("\\"):
-            return text
-        found = located[1] if (located := _WHICH.fullmatch(text)) else None
-        if parameter := _PARAMETER.fullmatch(text):
-            name, operator, fallback = parameter.groups()
-            found = "" if name in "@*" else known.get(name)
-            if operator and (name not in known or (found == "" and ":" in operator)):
-                found = " ".join(_expanded(fallback, known, split=False))
-            text = f"${name}"
-        if quoted:
-            return re.sub(r'["\\]', r"\\\g<0>", text if found is None else found)
-        if found is None or not split:
-            return shlex.quote(text if found is None else found)
-        return re.sub(r"\S+", lambda part: shlex.quote(part[0]), found)
+    def follow_blocks(self, words: list[str], separator: str) -> None:
+        """What a branch or a loop has set is known only until it ends."""
+        is_branch = words[0] in ("else", "elif") or (separator == ";;" and words[0] != "esac")
+        if self._blocks and (is_branch or words[0] in _CLOSING):
+            self._variables = _in_common(self._blocks.pop(), self._variables)
+        if is_branch or words[0] in _OPENING:
+            self._blocks.append(dict(self._variables))
+        if words[0] == "for" and len(words) > 1:
+            self._variables[words[1]] = None
 
-    def piece(match: re.Match[str]) -> str:
-        if match[0].startswith('"'):
-            return _VARIABLE.sub(lambda inner: value(inner, True), match[0])
-        return match[0] if match[0].startswith("'") else value(match, False)
+    def read(self, words: list[str], separator: str) -> None:
+        variables, assignments = dict(self._variables), []
+        while words and (words[0] in _PREFIXES or _ASSIGNMENT.fullmatch(words[0])):
+            if assignment := _ASSIGNMENT.fullmatch(words.pop(0)):
+                name, appends, word = assignment.groups()
+                value = " ".join(self._expanded(word, variables, split=False))
+                start = variables.get(name, "") if appends else ""
+                variables[name] = None if start is None else start + value
+                assignments.append(f"{name}={value}")
+        if not words:
+            self.assignments += assignments
+            is_conditional = separator in ("&&", "||")
+            self._variables = (
+                _in_common(self._variables, variables) if is_conditional else variables
+            )
+            return
+        words = [part for word in words for part in self._expanded(word, self._variables)]
+        if words and _ARGUMENT.match(words[0]):
+            self._add_arguments(assignments + words, separator)
+        elif words:
+            known = {name: value for name, value in variables.items() if value is not None}
+            self.commands.append(Command(words, known))
 
-    if word in ('"$@"', '"${@}"'):
-        return []
-    return shlex.split(re.sub(f"{_QUOTED}|{_VARIABLE.pattern}", piece, word.replace("\\\n", "")))
+    def _add_arguments(self, words: list[str], separator: str) -> None:
+        """Arguments on a line of their own, as when a backslash was lost."""
+        if not self.commands:
+            self.commands.append(Command(words))
+            return
+        command = self.commands[-1]
+        if separator == "#":
+            command.warnings.append(
+                f"a comment ends the command before {' '.join(words)}, so that is left out, as a "
+                "shell leaves it out; remove the comment if it belongs"
+            )
+            return
+        if not _ARGUMENT.match(command.words[0]):
+            command.warnings.append(
+                f"no backslash leads on to {words[0]}: it is read as part of the command, though a "
+                "shell would end the command before it"
+            )
+        command.words += words
+
+    def _expanded(self, word: str, variables: Variables, split: bool = True) -> list[str]:
+        """Without its quotes. A variable that the text does not set stays in it, as `$name`."""
+
+        def in_double_quotes(match: re.Match[str]) -> str:
+            if match[0].startswith("\\"):
+                return match[0]
+            value, _ = self._value_of(match[0], variables)
+            return value.replace("\\", "\\\\").replace('"', '\\"')
+
+        def requoted(match: re.Match[str]) -> str:
+            if match[0].startswith(("'", "\\")):
+                return match[0]
+            if match[0].startswith('"'):
+                return re.sub(_EXPANSION, in_double_quotes, match[0])
+            value, is_known = self._value_of(match[0], variables)
+            if is_known and split:
+                return re.sub(r"\S+", lambda part: shlex.quote(part[0]), value)
+            return shlex.quote(value)
+
+        if word in ('"$@"', '"${@}"'):
+            return []
+        return shlex.split(re.sub(f"{_QUOTED}|{_EXPANSION}", requoted, word))
+
+    def _value_of(self, expansion: str, variables: Variables) -> tuple[str, bool]:
+        """Its value and True, or else the text to leave in its place and False."""
+        if which := _WHICH.fullmatch(expansion):
+            return which[1], True
+        variable = _VARIABLE.fullmatch(expansion)
+        if not variable:
+            return expansion, False
+        name, operator, fallback = variable.groups()
+        value = "" if name in ("@", "*") else variables.get(name)
+        if operator and (name not in variables or (value == "" and ":" in operator)):
+            value = " ".join(self._expanded(fallback, variables, split=False))
+        if value is None:
+            return f"${name}", False
+        self._room -= len(value)
+        if self._room < 0:
+            raise TooLargeError("its variables stand for far more than a setting can hold")
+        return value, True
+
+
+def _in_common(before: Variables, after: Variables) -> Variables:
+    return {name: value if value == before.get(name) else None for name, value in after.items()}
