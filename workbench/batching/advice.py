@@ -5,29 +5,28 @@ little cost in time, and that a short run suffers from having few updates.
 """
 
 import dataclasses
-import itertools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-
 from workbench.arrays import by_update
 from workbench.batching.balanced import Balanced
 from workbench.batching.compare import usual_strategies
-from workbench.batching.metrics import cells_of, mixing_of
+from workbench.batching.metrics import cells_of, input_padding, mixing_of
 from workbench.batching.packed import Packed
 from workbench.batching.plan import Plan, plan
 from workbench.batching.strategy import Strategy, items_of
 from workbench.corpus.corpus import Corpus
 from workbench.errors import plural
 
-#: What is tried for (target_weight, randomness) beside the defaults, and the share of the time
-#: that it has to save.
-_KNOBS, _WORTHWHILE = ((0.35, 0.4), (0.0, 0.4), (0.0, 0.05), (0.0, 0.0), (1.0, 0.4)), 0.01
-#: In the races, mixing gained about as much as a fifth more training did…
-_WORTH_OF_MIXING, _WELL_MIXED = 0.2, 0.8
-#: …and each batch, however small, took the time of about so many frames or tokens.
+#: What is tried for (target_weight, randomness) beside the defaults.
+_KNOBS = ((0.35, 0.4), (0.0, 0.4), (0.0, 0.05), (0.0, 0.0), (1.0, 0.4))
+#: The share of the time that another setting has to save.
+_WORTHWHILE = 0.01
+_WELL_MIXED = 0.8
+#: In the races, mixing gained about as much as a fifth more training did.
+_WORTH_OF_MIXING = 0.2
+#: There each batch, however small, took the time of about so many frames or tokens.
 _OVERHEAD = {"frames": 1000, "tokens": 150}
 #: Updates are made no larger where an epoch would have fewer than this.
 _FEWEST_UPDATES = 100
@@ -55,15 +54,12 @@ def advise(corpus: Corpus, budget: int, world_size: int, *, packs: bool) -> Advi
 def usual_packed(corpus: Corpus, budget: int) -> Packed:
     window, targets = corpus.widths.fixed[0], corpus.target_lengths
     if not window:
-        return Packed(
-            budget,
-            target_length=budget if corpus.unit == "tokens" and targets is not None else None,
-        )
-    most = corpus.widths.window and corpus.widths.window.most_tokens
-    beyond = corpus.input_lengths.max() > window or (
-        most and targets is not None and targets.max() > most
-    )
-    return Packed(window, max(1, budget // window), oversize="skip" if beyond else "error")
+        is_translation = corpus.unit == "tokens" and targets is not None
+        return Packed(budget, target_length=budget if is_translation else None)
+    most_tokens = corpus.widths.window and corpus.widths.window.most_tokens
+    has_long_target = most_tokens and targets is not None and targets.max() > most_tokens
+    has_oversize = corpus.input_lengths.max() > window or has_long_target
+    return Packed(window, max(1, budget // window), oversize="skip" if has_oversize else "error")
 
 
 def why_packed(packed: Plan) -> str:
@@ -88,8 +84,10 @@ def balanced_advice(first: Plan, seconds: Seconds, *, tune: bool) -> Advice:
         return dataclasses.replace(first, strategy=strategy)
 
     def tuned(start: Plan) -> Plan:
+        if not tune or _padding(start) <= 2 * _WORTHWHILE:
+            return start
         best = start
-        for weight, randomness in _KNOBS if tune and _padding(start) > 2 * _WORTHWHILE else ():
+        for weight, randomness in _KNOBS:
             if start.corpus.target_lengths is None:
                 weight = base.target_weight
             knobs = {"target_weight": weight, "randomness": randomness}
@@ -108,23 +106,19 @@ def _mixed_settings(plain: Plan) -> list[Balanced]:
     """A budget is divided, so an update keeps its size. Batches that fill a memory stay whole."""
     base, items = plain.strategy, items_of(plain.corpus)
     assert isinstance(base, Balanced)
-    if (
-        base.mix_updates
-        or plain.steps < 2
-        or plain.corpus.widths.fixed[0]
-        or _mixing(plain) >= _WELL_MIXED
-    ):
+    cannot_mix = plain.steps < 2 or plain.corpus.widths.fixed[0]
+    if cannot_mix or base.mix_updates or _mixing(plain) >= _WELL_MIXED:
         return []
     settings = []
-    for steps in itertools.islice((1, 2, 4), plain.world_size == 1, None):
+    for steps in (2, 4) if plain.world_size == 1 else (1, 2, 4):
         if base.memory is not None or base.budget is None:
             if steps == 1 or plain.steps >= steps * _FEWEST_UPDATES:
                 settings.append(dataclasses.replace(base, mix_updates=steps))
             continue
-        budget, targets = base.budget // steps, base.target_budget and base.target_budget // steps
-        fits = items.input_widths.max() <= budget and items.target_widths.max() <= (
-            targets or np.inf
-        )
+        budget = base.budget // steps
+        targets = base.target_budget // steps if base.target_budget else None
+        targets_fit = not targets or items.target_widths.max() <= targets
+        fits = targets_fit and items.input_widths.max() <= budget
         if fits and steps > 1:  # with one batch each, ranks would wait for the longest items
             settings.append(
                 dataclasses.replace(base, budget=budget, target_budget=targets, mix_updates=steps)
@@ -159,8 +153,7 @@ def _mixing(one: Plan) -> float:
 
 
 def _padding(one: Plan) -> float:
-    cells = cells_of(one.corpus, one.batches)[:, 0].sum()
-    return float(1 - one.batches.sums(one.corpus.input_lengths).sum() / cells) if cells else 0.0
+    return input_padding(one.corpus, one.batches)
 
 
 def _work(one: Plan) -> float:
@@ -179,8 +172,9 @@ def update_size(one: Plan) -> float:
 
 def resized(before: float, after: float) -> str | None:
     """For two values of `update_size`: what the change means, unless it is slight."""
-    if not (before and after) or 1 / _RESIZED < (ratio := after / before) < _RESIZED:
+    if not (before and after) or 1 / _RESIZED < after / before < _RESIZED:
         return None
+    ratio = after / before
     times, root = (f"{float(f'{value:.2g}'):g}" for value in (ratio, math.sqrt(ratio)))
     return (
         f"An update holds {times}× as much data; the usual rule is to multiply the learning rate "

@@ -1,7 +1,6 @@
 """Measuring anyone's sampler or DataLoader by the figures of a plan."""
 
 import dataclasses
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -70,10 +69,10 @@ def audit(
         )
     seen = np.bincount(batches.order, minlength=len(corpus))
     for what, which in (("are lost (never appear)", seen == 0), ("are repeated", seen > 1)):
-        if (count := int(which.sum())) and not is_weighted(corpus):
-            problems.append(
-                f"{count:,} items {what}: {some(corpus.ids[which][:5].tolist(), count)}"
-            )
+        count = int(which.sum())
+        if count and not is_weighted(corpus):
+            ids = some(corpus.ids[which][:5].tolist(), count)
+            problems.append(f"{count:,} items {what}: {ids}")
     if metrics["copies_together"]:
         problems.append(f"{metrics['copies_together']:.1%} of the batches hold an item twice")
     if len(set(counts)) > 1:
@@ -91,11 +90,32 @@ def _collect(
     if not isinstance(ranks, Iterable) or hasattr(ranks, "batch_sampler"):
         raise WorkbenchError("ranks must list one sampler for each rank, as in [sampler]")
     sources = [_index_source(rank) for rank in ranks]
-    found = [list(_with_rows(own)) for own in sources]
-    by_rank = [[members for members, _ in own] for own in found]
-    if not by_rank:
+    if not sources:
         raise WorkbenchError("ranks is empty; list one sampler for each rank, as in [sampler]")
-    members = list(itertools.chain.from_iterable(itertools.chain.from_iterable(by_rank)))
+    members, rows, sizes = [], [], []
+    for source in sources:
+        own_sizes = []
+        for batch, row_sizes in _with_rows(source):
+            members += batch
+            rows += row_sizes
+            own_sizes.append(len(batch))
+        sizes.append(np.array(own_sizes, np.int64))
+    order, all_sizes = _indices_of(members, corpus), np.concatenate(sizes)
+    batches = Batches.cut(items_of(corpus), order, all_sizes[all_sizes > 0], "")
+    plan = getattr(sources[0], "plan", None)
+    strategy = plan.strategy if isinstance(plan, Plan) else None
+    if isinstance(strategy, Packed):
+        packed = strategy
+    elif len(rows) < len(order):
+        packed = Packed(corpus.widths.fixed[0] or 2**62)
+    else:
+        return batches, sizes, strategy
+    heads = np.isin(np.arange(len(order)), np.cumsum(rows) - rows)
+    shapes = packed.shapes_of(packed.items(corpus), order, heads, batches.starts)
+    return dataclasses.replace(batches, shapes=shapes, heads=heads), sizes, strategy
+
+
+def _indices_of(members: list[Any], corpus: Corpus) -> Ints:
     if members and isinstance(members[0], str):
         index = {name: i for i, name in enumerate(corpus.ids.tolist())}
         if unknown := [name for name in members if name not in index]:
@@ -103,23 +123,11 @@ def _collect(
         members = [index[name] for name in members]
     if wrong := [member for member in members if not isinstance(member, int | np.integer)]:
         raise WorkbenchError(f"batches must hold corpus indices or ids, got {wrong[0]!r}")
-    order = np.array(members, np.int64)
-    if len(outside := order[(order < 0) | (order >= len(corpus))]):
+    indices = np.array(members, np.int64)
+    outside = indices[(indices < 0) | (indices >= len(corpus))]
+    if len(outside):
         raise WorkbenchError(f"index {outside[0]} is not in a corpus of {len(corpus):,} items")
-    sizes = [np.array([len(batch) for batch in rank], np.int64) for rank in by_rank]
-    every = np.concatenate(sizes)
-    batches = Batches.cut(items_of(corpus), order, every[every > 0], "")
-    plan = getattr(sources[0], "plan", None)
-    strategy = plan.strategy if isinstance(plan, Plan) else None
-    rows = np.array([size for own in found for _, row_sizes in own for size in row_sizes], np.int64)
-    if isinstance(strategy, Packed) or len(rows) < len(order):
-        packed = (
-            strategy if isinstance(strategy, Packed) else Packed(corpus.widths.fixed[0] or 2**62)
-        )
-        heads = np.isin(np.arange(len(order)), np.cumsum(rows) - rows)
-        shapes = packed.shapes_of(packed.items(corpus), order, heads, batches.starts)
-        batches = dataclasses.replace(batches, shapes=shapes, heads=heads)
-    return batches, sizes, strategy
+    return indices
 
 
 def _with_rows(source: Any) -> Iterator[tuple[list[Any], list[int]]]:

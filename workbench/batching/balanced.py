@@ -14,7 +14,16 @@ from workbench.arrays import Ints
 from workbench.batching.batches import Batches, Items
 from workbench.batching.buckets import best_shapes
 from workbench.batching.classic import fill_buckets
-from workbench.batching.limits import Limit, Limits, Measure, check_cost, on_arrays
+from workbench.batching.limits import (
+    Limit,
+    Limits,
+    Measure,
+    budget_limit,
+    check_cost,
+    count_limit,
+    on_arrays,
+    target_limit,
+)
 from workbench.batching.sorting import EpochRng, round_up, run_sums, sort_pairs, split_runs
 from workbench.batching.strategy import Rule, Strategy, default_cost
 from workbench.batching.strips import cut_strips, layers_of, mix_strips
@@ -97,11 +106,11 @@ class Balanced(Strategy):
     def limits(self) -> Limits:
         limits = []
         if self.budget:
-            limits.append(Limit("budget", self.budget, lambda n, t, u: n * t))
+            limits.append(budget_limit(self.budget))
         if self.target_budget:
-            limits.append(Limit("target_budget", self.target_budget, lambda n, t, u: n * u))
+            limits.append(target_limit(self.target_budget))
         if self.max_items:
-            limits.append(Limit("max_items", self.max_items, lambda n, t, u: n + 0 * t))
+            limits.append(count_limit(self.max_items))
         if isinstance(self.cost, CostModel) and self.memory is not None:
             limits.append(Limit("memory", parse_bytes(self.memory), self.cost.bytes_at, False))
         if callable(self.cost) and self.max_cost is not None:
@@ -139,20 +148,17 @@ class Balanced(Strategy):
         batches = super().deal(batches, items, world, tail, rng)
         if self.mix_updates is None:
             return batches
-        typical, costs = (
-            batches.sums(items.input_lengths) / batches.sizes,
-            self.step_costs(batches.shapes),
-        )
-        return batches.take(
-            mixed_order(typical, costs, world, self.mix_updates, rng or EpochRng(0, 0))
-        )
+        mean_lengths = batches.sums(items.input_lengths) / batches.sizes
+        costs = self.step_costs(batches.shapes)
+        order = mixed_order(mean_lengths, costs, world, self.mix_updates, rng or EpochRng(0, 0))
+        return batches.take(order)
 
     def step_costs(self, shapes: Ints) -> NDArray[np.float64]:
         cost: Measure = default_cost
-        if self.cost is not None:
-            cost = (
-                self.cost.seconds_at if isinstance(self.cost, CostModel) else on_arrays(self.cost)
-            )
+        if isinstance(self.cost, CostModel):
+            cost = self.cost.seconds_at
+        elif self.cost is not None:
+            cost = on_arrays(self.cost)
         return np.asarray(cost(*shapes.T), float)
 
     def part_shape(self, whole: Ints, own: tuple[int, int, int]) -> tuple[int, ...]:
@@ -188,8 +194,8 @@ class Balanced(Strategy):
         order, inputs, targets = sort_pairs(items.input_widths, items.target_widths, rng)
         firsts = np.concatenate([[0], np.flatnonzero(inputs[1:] != inputs[:-1]) + 1])
         lengths, counts = inputs[firsts].astype(np.int64), np.diff(firsts, append=total)
-        usual = -(-run_sums(targets, firsts) // counts)
-        room = np.maximum(1, limits.room(lengths, usual, total))
+        mean_targets = -(-run_sums(targets, firsts) // counts)
+        room = np.maximum(1, limits.room(lengths, mean_targets, total))
 
         layers = layers_of(self.target_weight) if items.has_targets else 1
         strips, heads = cut_strips(lengths, counts, room, self.randomness, layers, rng)
@@ -202,7 +208,7 @@ class Balanced(Strategy):
             closed_by = _closed_by(limits, sizes, inputs, targets)
         else:
             sizes, strip = split_runs(strips, room[heads])
-            full = limits.broken_by(room + 1, lengths, usual)[heads]
+            full = limits.broken_by(room + 1, lengths, mean_targets)[heads]
             closed_by = np.where(sizes == room[heads][strip], full[strip], "leftover")
         batches = Batches.of_widths(order, sizes, closed_by, inputs, targets)
         rows = round_up(sizes, limits.multiple)

@@ -127,17 +127,19 @@ class Batches(Sequence[Ints]):
         )
 
     def join(self, *others: "Batches") -> "Batches":
-        parts, heads = (self, *others), None
+        """Parts that share an `order` go on sharing it."""
+        parts = (self, *others)
         holders = list({id(part.order): part for part in parts}.values())
-        firsts = np.cumsum([0, *(len(one.order) for one in holders)])
-        first = {id(one.order): firsts[k] for k, one in enumerate(holders)}
+        offsets = np.cumsum([0, *(len(one.order) for one in holders)])
+        offset_of = {id(one.order): offsets[k] for k, one in enumerate(holders)}
+        heads = None
         if self.heads is not None:
             heads = np.concatenate(
                 [np.ones(len(x.order), bool) if x.heads is None else x.heads for x in holders]
             )
         return Batches(
             np.concatenate([one.order for one in holders]) if holders[1:] else self.order,
-            np.concatenate([part.starts + first[id(part.order)] for part in parts]),
+            np.concatenate([part.starts + offset_of[id(part.order)] for part in parts]),
             np.concatenate([part.sizes for part in parts]),
             np.concatenate([part.shapes for part in parts]),
             np.concatenate([part.closed_by for part in parts]),

@@ -66,9 +66,8 @@ def _fill_stacks(
 ) -> tuple[Ints, Ints, Ints]:
     """For rising widths: the places of the rows' items, the rows' sizes, and the places left."""
     count = len(widths)
-    spread = (int(widths[-1]) - int(widths[0])) / max(
-        1.0, float(widths[:: 1 + count // 999].mean())
-    )
+    mean_width = max(1.0, float(widths[:: 1 + count // 999].mean()))
+    spread = (int(widths[-1]) - int(widths[0])) / mean_width
     depth = max(1, count // max(_STACKS, int(_STACKS_BY_RANGE * spread)))
     spare = count % depth  # the shortest, which are the easiest to place later
     tops = widths[spare + depth - 1 :: depth].tolist()
@@ -89,9 +88,8 @@ def _fill_stacks(
     places += spare + stacks * depth
     places, sizes = places.ravel(), np.tile(lengths, depth)
     if other_room and depth > 1:  # stacks went by their mean, so some of their rows are over
-        over = (
-            np.add.reduceat(others[places], np.cumsum(sizes) - sizes, dtype=np.int64) > other_room
-        )
+        totals = np.add.reduceat(others[places], np.cumsum(sizes) - sizes, dtype=np.int64)
+        over = totals > other_room
         lost = np.repeat(over, sizes)
         rest.append(places[lost])
         places, sizes = places[~lost], sizes[~over]
@@ -104,7 +102,8 @@ def _best_rows(
     tight = functools.cache(lambda: _best_fit_decreasing(widths, others, room, other_room))
     if rng is None:
         return tight()
-    random, least = _shares(rng).__next__, -(-sum(widths) // room)
+    random = _shares(rng).__next__
+    least = -(-sum(widths) // room)
 
     def filled(items: Iterable[int], slack: float, alike: bool) -> list[Row]:
         return _Pool(sorted(items), widths, others, random, slack).rows(room, other_room, alike)
@@ -113,7 +112,8 @@ def _best_rows(
         return count <= least * (1 + _EXTRA_ROWS) or count <= len(tight()) * (1 + _EXTRA_ROWS)
 
     for slack, alike in (_SLACK, True), (_SLACK / 4, False), (0, False):
-        if few_enough(len(rows := filled(range(len(widths)), slack, alike))):
+        rows = filled(range(len(widths)), slack, alike)
+        if few_enough(len(rows)):
             return rows
     if len(widths) > _MANY_ITEMS * len(rows) and few_enough(len(rows) - 1):
         return rows
@@ -139,10 +139,13 @@ def _best_fit_decreasing(
         width, other = widths[item], others[item]
         first = bisect.bisect_left(rooms, (width,))
         tried = range(first, min(len(rooms), first + _ROWS_TRIED))
-        at = next((k for k in itertools.chain(tried, tried and [-1]) if rooms[k][1] >= other), None)
+        emptiest = [-1] if tried else []
+        at = next((k for k in itertools.chain(tried, emptiest) if rooms[k][1] >= other), None)
         if at is None:
+            left, other_left, row = room, float(other_room), len(rows)
             rows.append([])
-        left, other_left, row = (room, other_room, len(rows) - 1) if at is None else rooms.pop(at)
+        else:
+            left, other_left, row = rooms.pop(at)
         rows[row].append(item)
         if left - width >= widths[0]:
             bisect.insort(rooms, (left - width, other_left - other, row))
@@ -164,19 +167,21 @@ class _Pool:
         self._others, self._items = [others[item] for item in items], items
         self._random, self._slack = random, slack
         #: The width of the item that a random frame or token lies in, on average.
-        self._usual = sum(width * width for width in widths) / max(1, sum(widths))
+        self._typical_width = sum(width * width for width in widths) / max(1, sum(widths))
 
     def rows(self, room: int, other_room: float, alike: bool) -> list[Row]:
         """If `alike`, short items make up for long ones, so that rows cost attention the same."""
         widths, others, items, rows = self._widths, self._others, self._items, []
         while items:
-            row, left, other_left, chosen = [], room, other_room, [len(items) - 1]
+            row, left, other_left = [], room, other_room
+            chosen = [len(items) - 1]  # the longest
             excess = 0.0  # of the row's squared widths over those of a usual row
             while chosen:
                 for at in chosen:
                     row.append(items.pop(at))
-                    left -= (width := widths.pop(at))
-                    excess += width * (width - self._usual)
+                    width = widths.pop(at)
+                    left -= width
+                    excess += width * (width - self._typical_width)
                     other_left -= others.pop(at)
                 has_room = items and left >= widths[0]
                 chosen = self._next(left, other_left, excess * alike) if has_room else []
@@ -188,15 +193,20 @@ class _Pool:
         widths, others, random = self._widths, self._others, self._random
         fitting = bisect.bisect(widths, room)
         if room > _ENDING * widths[len(widths) // 2]:
-            middle = min(fitting, bisect.bisect(widths, self._usual))
-            low = middle % fitting if excess < 0 else 0
-            high = middle or fitting if excess > 0 else fitting
+            middle = min(fitting, bisect.bisect(widths, self._typical_width))
+            low, high = 0, fitting
+            if excess < 0 and middle < fitting:
+                low = middle
+            elif excess > 0 and middle:
+                high = middle
             for _ in range(_PAIRS_TRIED):
-                if others[at := low + int(random() * (high - low))] <= other_room:
+                at = low + int(random() * (high - low))
+                if others[at] <= other_room:
                     return [at]
         slack = self._slack * room
         best, least = [], room + 1
-        if (at := self._longest(room, other_room, slack)) >= 0:
+        at = self._longest(room, other_room, slack)
+        if at >= 0:
             best, least = [at], room - widths[at]
         partners = bisect.bisect(widths, room - widths[0])
         for _ in range(min(partners, _PAIRS_TRIED)):
@@ -204,7 +214,8 @@ class _Pool:
                 break
             one = int(random() * partners)
             two = self._longest(room - widths[one], other_room - others[one], 0)
-            if one != two >= 0 and (left := room - widths[one] - widths[two]) < least:
+            left = room - widths[one] - widths[two]
+            if two not in (-1, one) and left < least:
                 best, least = [max(one, two), min(one, two)], left
         return best
 

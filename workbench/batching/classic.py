@@ -46,10 +46,8 @@ class FixedSize(Strategy):
     def keeps(self, items: Items) -> Mask | None:
         if self.max_length is None:
             return None
-        inputs, targets = (
-            items.input_lengths + items.added[0],
-            items.target_lengths + items.added[1],
-        )
+        inputs = items.input_lengths + items.added[0]
+        targets = items.target_lengths + items.added[1]
         return np.maximum(inputs, targets) <= self.max_length
 
     def form(self, items: Items, rng: EpochRng) -> Batches:

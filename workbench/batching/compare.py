@@ -90,13 +90,13 @@ def usual_strategies(corpus: Corpus, budget: int) -> dict[str, Strategy]:
     lengths, added = _planned_lengths(corpus), corpus.widths.added[0]
     if not len(lengths):
         raise WorkbenchError(f"{corpus.name} has no items")
-    long, median = (max(1, int(q)) for q in np.quantile(lengths, [0.99, 0.5]))
+    percentile_99, median = (max(1, int(q)) for q in np.quantile(lengths, [0.99, 0.5]))
     # Ten buckets that each hold the same total length, as Lhotse has them.
     ordered = np.sort(lengths)
     total = np.cumsum(ordered)
     ends = np.searchsorted(total, total[-1] * np.arange(1, 11) / 10)
     edges = np.unique(ordered[ends].clip(1)).tolist()
-    usual: dict[str, Strategy] = {"FixedSize": FixedSize(max(1, budget // long))}
+    usual: dict[str, Strategy] = {"FixedSize": FixedSize(max(1, budget // percentile_99))}
     if corpus.unit == "frames":
         targets = corpus.target_lengths
         fold = 150 if targets is None else max(1, 2 * int(np.median(targets)))
@@ -105,8 +105,8 @@ def usual_strategies(corpus: Corpus, budget: int) -> dict[str, Strategy]:
     else:
         usual["TokenBudget"] = TokenBudget(budget)
     usual["Bucketed"] = Bucketed(edges, [max(1, budget // (edge + added)) for edge in edges])
-    both = corpus.unit == "tokens" and corpus.target_lengths is not None
-    usual["Balanced"] = Balanced(budget, target_budget=budget if both else None)
+    is_translation = corpus.unit == "tokens" and corpus.target_lengths is not None
+    usual["Balanced"] = Balanced(budget, target_budget=budget if is_translation else None)
     if corpus.input_lengths.max() > corpus.widths.fixed[0] > 0:  # no budget would hold these
         return {name: dataclasses.replace(one, oversize="skip") for name, one in usual.items()}
     return usual

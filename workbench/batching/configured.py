@@ -70,10 +70,12 @@ def settled(strategy: Strategy, config: Config, task: Task) -> tuple[Strategy, C
         name = config.name if task.follows_config or task.is_pretrained else "your model"
         raise cannot_pack(name, obstacle, strategy.input_cap)
     stride = config.features.lfr[1] if task.input_kind == "features" else 1
-    if (aligned := strategy.for_stride(stride)) != strategy:
+    aligned = strategy.for_stride(stride)
+    if aligned != strategy:
         warn(f"under LFR, items begin at multiples of {stride} frames; preview that as {aligned!r}")
     if isinstance(strategy, Balanced) and strategy.mix_updates:
-        if config.accumulate not in (1, steps := strategy.mix_updates):
+        steps = strategy.mix_updates
+        if config.accumulate not in (1, steps):
             warn(f"mix_updates={steps} replaces the config's accumulate={config.accumulate}")
         config = replace(config, accumulate=steps)
     return aligned, config

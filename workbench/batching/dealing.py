@@ -58,7 +58,8 @@ def _even(
     batches: Batches, items: Items, strategy: Shaping, world: int, tail: str, preference: Ints
 ) -> Batches:
     """Make the count a multiple of `world`. Those last in `preference` are split first."""
-    count, missing = len(batches), -len(batches) % world
+    count = len(batches)
+    missing = -count % world
     if not missing or tail == "empty":
         return batches
     if tail == "drop":
@@ -101,7 +102,8 @@ def _split(batches: Batches, items: Items, strategy: Shaping, parts: dict[int, i
     """Batch b replaced, in its place, by parts[b] nearly equal ones."""
     copies = np.ones(len(batches), np.int64)
     copies[list(parts)] = list(parts.values())
-    source, first = np.repeat(np.arange(len(batches)), copies), np.cumsum(copies) - copies
+    source = np.repeat(np.arange(len(batches)), copies)
+    first = np.cumsum(copies) - copies
     starts, sizes, shapes = batches.starts[source], batches.sizes[source], batches.shapes[source]
     closed_by = np.where(copies[source] > 1, "split", batches.closed_by[source])
     for b, count in parts.items():

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from workbench.arrays import Ints
 from workbench.batching.sorting import CHUNK, greedy, greedy_by_room, round_up
@@ -21,6 +21,24 @@ class Limit(NamedTuple):
     measure: Measure
     #: Whether the measure is n times that of one item, so that room is a division.
     linear: bool = True
+
+
+def budget_limit(budget: int) -> Limit:
+    return Limit("budget", budget, lambda n, t, u: n * t)
+
+
+def target_limit(budget: int) -> Limit:
+    return Limit("target_budget", budget, lambda n, t, u: n * u)
+
+
+def count_limit(most: int) -> Limit:
+    return Limit("max_items", most, lambda n, t, u: n + 0 * t)
+
+
+def bucket_limit(edges: ArrayLike, sizes: ArrayLike) -> Limit:
+    """At most sizes[k] items of up to edges[k], and one beyond the last edge."""
+    upper, room = np.asarray(edges), np.append(sizes, 1)
+    return Limit("bucket size", 1, lambda n, t, u: n / room[np.searchsorted(upper, t)], False)
 
 
 @dataclass(frozen=True)

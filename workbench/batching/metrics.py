@@ -29,6 +29,18 @@ def cells_of(corpus: Corpus, batches: Batches) -> Ints:
     return cells
 
 
+def input_padding(corpus: Corpus, batches: Batches) -> float:
+    return _share_beyond(
+        batches.sums(corpus.input_lengths).sum(), cells_of(corpus, batches)[:, 0].sum()
+    )
+
+
+def largest_shape(shapes: Ints) -> tuple[int, int, int]:
+    """The (n, T, U) with the most padded input."""
+    n, t, u = shapes[(shapes[:, 0] * shapes[:, 1]).argmax()].tolist()
+    return n, t, u
+
+
 def work_shapes(corpus: Corpus, batches: Batches, *, bare: bool = False) -> NDArray[Any]:
     """For each batch, an (n, T, U) without packing that takes the same work. `bare` is as above.
 
@@ -37,14 +49,14 @@ def work_shapes(corpus: Corpus, batches: Batches, *, bare: bool = False) -> NDAr
     """
     if batches.heads is None or corpus.widths.fixed[0]:
         return bare_shapes(corpus, batches) if bare else batches.shapes
-    added, targets = (0, 0) if bare else corpus.widths.added, corpus.target_lengths
+    added = (0, 0) if bare else corpus.widths.added
     inputs = corpus.input_lengths + added[0]
     total = batches.sums(inputs)
     t = batches.sums(inputs * inputs) / total.clip(1)
     n = np.maximum(1, total / t.clip(1))
-    return np.column_stack(
-        [n, t, 0 * n if targets is None else batches.sums(targets + added[1]) / n]
-    )
+    targets = corpus.target_lengths
+    u = np.zeros_like(n) if targets is None else batches.sums(targets + added[1]) / n
+    return np.column_stack([n, t, u])
 
 
 def whole_shape(work: NDArray[Any]) -> tuple[int, int, int]:
@@ -71,30 +83,31 @@ def measure(
     inputs, targets = corpus.input_lengths, corpus.target_lengths
     largest = int((batches.shapes[:, 0] * batches.shapes[:, 1]).max(initial=0))
     slowest = by_update(costs, accumulate).max(axis=1, initial=0).sum()
-    distinct = unlike = int(np.count_nonzero(seen))
-    originals = members
-    if (rows := originals_of(corpus)) is not None:
-        originals, unlike = rows[members], int(np.count_nonzero(np.bincount(rows[seen > 0])))
+    distinct = int(np.count_nonzero(seen))
+    originals, repeated = members, len(members) - distinct
+    if (rows := originals_of(corpus)) is not None:  # a corpus may list one item several times
+        originals = rows[members]
+        repeated = len(members) - int(np.count_nonzero(np.bincount(rows[seen > 0])))
     examples = lengths = inputs[members]
     if corpus.widths.window and len(members):  # what it joins is one example
         examples = np.add.reduceat(examples, batches.row_starts())
     useful = examples.sum() + np.einsum("i,i", examples, examples, dtype=float) / ATTENTION_LENGTH
     return {
-        "input_padding": _rest(examples.sum(), input_cells),
-        "target_padding": None if targets is None else _rest(int(targets @ seen), target_cells),
+        "input_padding": _share_beyond(examples.sum(), input_cells),
+        "target_padding": None
+        if targets is None
+        else _share_beyond(int(targets @ seen), target_cells),
         "peak": largest / budget if budget else None,
         "max_padded": largest,
         "repeat": None if following is None else _repeat(len(corpus), batches, members, following),
-        "idle": _rest(costs.sum() / costs.shape[1], slowest),
-        "waste": _rest(useful, costs.shape[1] * slowest),
+        "idle": _share_beyond(costs.sum() / costs.shape[1], slowest),
+        "waste": _share_beyond(useful, costs.shape[1] * slowest),
         "batches": len(batches),
         "steps": len(costs),
         "shapes": _distinct_rows(batches.shapes),
         "dropped": len(corpus) - distinct,
-        "repeated": len(members) - unlike,
-        "copies_together": 0.0
-        if unlike == len(members)
-        else _with_copies(originals, batches.sizes),
+        "repeated": repeated,
+        "copies_together": _with_copies(originals, batches.sizes) if repeated else 0.0,
         "mixing": mixing_of(lengths, batches.sizes, updates),
     }
 
@@ -107,7 +120,7 @@ def mixing_of(lengths: Ints, sizes: Ints, updates: Ints) -> float:
     logs -= logs.mean()
     sums = np.bincount(updates, np.add.reduceat(logs, np.cumsum(sizes) - sizes))
     between = (sums * sums / np.bincount(updates, sizes).clip(1)).sum()
-    return _rest(between, np.einsum("i,i", logs, logs))
+    return _share_beyond(between, np.einsum("i,i", logs, logs))
 
 
 def _with_copies(members: Ints, sizes: Ints) -> float:
@@ -118,7 +131,7 @@ def _with_copies(members: Ints, sizes: Ints) -> float:
     return len(np.unique(keys[1:][keys[1:] == keys[:-1]] // span)) / len(sizes)
 
 
-def _rest(part: float, whole: float) -> float:
+def _share_beyond(part: float, whole: float) -> float:
     return max(0.0, 1 - float(part) / float(whole)) if whole else 0.0
 
 
@@ -132,11 +145,11 @@ def _repeat(count: int, now: Batches, members: Ints, following: Batches) -> floa
     pairs = int((now.sizes * (now.sizes - 1)).sum()) // 2
     if not pairs:
         return 0.0
-    kind: Any = np.int32 if (len(now) + 1) * (len(following) + 1) < 2**31 else np.int64
-    later = np.full(count, -1, kind)
-    later[following.flat()] = np.repeat(np.arange(len(following), dtype=kind), following.sizes)
+    dtype: Any = np.int32 if (len(now) + 1) * (len(following) + 1) < 2**31 else np.int64
+    later = np.full(count, -1, dtype)
+    later[following.flat()] = np.repeat(np.arange(len(following), dtype=dtype), following.sizes)
     goes_to = later[members]
-    routes = np.repeat(np.arange(len(now), dtype=kind) * len(following), now.sizes) + goes_to
+    routes = np.repeat(np.arange(len(now), dtype=dtype) * len(following), now.sizes) + goes_to
     routes = np.sort(routes[goes_to >= 0])
     together = np.diff(
         np.flatnonzero(routes[1:] != routes[:-1]), prepend=-1, append=len(routes) - 1

@@ -116,7 +116,7 @@ class Packed(Strategy):
 
     def items(self, corpus: Corpus, stretch: float = 1.0) -> Items:
         """Fixed widths are those of rows, so an item is only as wide as it is long."""
-        (_, fixed, window), bare = corpus.widths, corpus.widths._replace(fixed=(0, 0))
+        _, fixed, window = corpus.widths
         if fixed[0] and self.row_length > fixed[0]:
             raise WorkbenchError(
                 f"the model's window is {fixed[0]:,} {corpus.unit}, so a row cannot be "
@@ -124,7 +124,7 @@ class Packed(Strategy):
             )
         if self.target_length and corpus.target_lengths is None:
             raise WorkbenchError("target_length needs target lengths, and this corpus has none")
-        items = items_of(corpus, bare, stretch)
+        items = items_of(corpus, corpus.widths._replace(fixed=(0, 0)), stretch)
         widths = items.input_widths
         if line := self.timeline(corpus):
             widths = -(-(line.turn_stops - line.turn_starts) // HOP)
@@ -214,7 +214,9 @@ class Packed(Strategy):
 
     def _batches(self, items: Items, members: Ints, sizes: Ints, rows: Ints) -> Batches:
         """These rows in turn."""
-        order, sizes = members[runs((np.cumsum(sizes) - sizes)[rows], sizes[rows])], sizes[rows]
+        row_starts = (np.cumsum(sizes) - sizes)[rows]
+        sizes = sizes[rows]
+        order = members[runs(row_starts, sizes)]
         firsts = np.cumsum(sizes) - sizes
         heads = np.zeros(len(order), bool)
         heads[firsts] = True
@@ -226,7 +228,8 @@ class Packed(Strategy):
     def shapes_of(self, items: Items, order: Ints, heads: NDArray[np.bool_], starts: Ints) -> Ints:
         """Of the consecutive batches that begin at `starts`, where rows begin at `heads`."""
         firsts = np.flatnonzero(heads)
-        joints, first_rows = np.diff(firsts, append=len(order)) - 1, np.searchsorted(firsts, starts)
+        joints = np.diff(firsts, append=len(order)) - 1
+        first_rows = np.searchsorted(firsts, starts)
         columns = [np.diff(first_rows, append=len(firsts))]
         sides = self._sides(items)
         t, u = (np.add.reduceat(x.widths[order], firsts) + x.joint * joints for x in sides)
@@ -242,7 +245,8 @@ class Packed(Strategy):
     def extents(self, items: Items, row: Ints, *, target: bool) -> tuple[Ints, Ints]:
         """Where the inputs or targets of these items begin and end, given their rising rows."""
         side, firsts = self._sides(items)[target], np.searchsorted(row, row)
-        before = np.cumsum(slots := side.widths + side.joint) - slots
+        slots = side.widths + side.joint
+        before = np.cumsum(slots) - slots
         if items.timeline and not target:
             before = items.timeline.starts // HOP
         start = before - before[firsts]
@@ -268,9 +272,8 @@ class Packed(Strategy):
     def _even_last_step(self, batches: Batches, items: Items, world: int, rng: EpochRng) -> Batches:
         """The cheapest batches packed anew as one step of equal costs, if they then fit."""
         cheapest = np.argsort(self.batch_costs(batches, items), stable=True)
-        pooled = cheapest[batches.closed_by[cheapest] != "oversize"][
-            : len(batches) % world or world
-        ]
+        in_last_step = len(batches) % world or world
+        pooled = cheapest[batches.closed_by[cheapest] != "oversize"][:in_last_step]
         members = batches.take(pooled).flat()
         if len(members) < world or (len(batches) - len(pooled)) % world:
             return batches
@@ -298,8 +301,9 @@ class Packed(Strategy):
         assert batches.heads is not None
         start, members = batches.starts[b], batches[b]
         heads = batches.heads[start : start + len(members)].copy()
-        heads[0], share = True, np.arange(parts)
-        if len(firsts := np.flatnonzero(heads)) >= parts:
+        heads[0] = True
+        firsts, share = np.flatnonzero(heads), np.arange(parts)
+        if len(firsts) >= parts:
             cuts = firsts[share * len(firsts) // parts]
         else:
             places = np.arange(len(members))
@@ -323,7 +327,8 @@ def _alike_batches(costs: Reals, size: int, rng: EpochRng) -> Ints:
     rows = sort_keys(levels << 8 | rng.bits(count, 8))[0]
     last = (2 * np.arange(spare) + 1) * count // (2 * max(1, spare))
     strata = np.delete(rows, last).reshape(size, -1)[::-1]
-    loads = np.zeros(batches := strata.shape[1])
+    batches = strata.shape[1]
+    loads = np.zeros(batches)
     for turn, stratum in enumerate(strata if batches else ()):
         if turn < _RANDOM_STRATA or batches > _FEW_BATCHES:
             stratum[:] = stratum[rng.permutation(batches)]

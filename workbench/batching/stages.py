@@ -47,7 +47,8 @@ def draw(corpus: Corpus, strategy: Strategy, items: Items, seed: int, epoch: int
         return Drawn(drawn, np.empty(0, np.int64), drawn is not None)
     fitting = ~oversize if kept is None else kept & ~oversize
     alone = oversize & (strategy.oversize == "alone")
-    by_corpus = (drawn := corpus.draw(seed, epoch, fitting | alone)) is not None
+    drawn = corpus.draw(seed, epoch, fitting | alone)
+    by_corpus = drawn is not None
     drawn = np.arange(len(items)) if drawn is None else drawn
     return Drawn(drawn[fitting[drawn]], drawn[alone[drawn]], by_corpus)
 
@@ -60,13 +61,12 @@ def unbatchable(corpus: Corpus, strategy: Strategy, items: Items) -> int:
 
 def form(strategy: Strategy, items: Items, drawn: Drawn, seed: int, epoch: int) -> Batches:
     """The epoch's batches, of corpus indices, in the rule's order."""
-    (chosen, alone, by_corpus), by_length = drawn, epoch < strategy.shortest_first
+    chosen, alone, by_corpus = drawn
+    by_length = epoch < strategy.shortest_first
     rule: Rule = strategy.form_sorted if by_length else strategy.form
-    counts = (
-        np.bincount(chosen, minlength=len(items))
-        if by_corpus and strategy.separates_draws and chosen is not None
-        else None
-    )
+    counts = None
+    if by_corpus and strategy.separates_draws and chosen is not None:
+        counts = np.bincount(chosen, minlength=len(items))
     if chosen is not None and counts is not None and counts.max(initial=0) > 1:
         batches = _in_rounds(strategy, rule, items, chosen, counts, seed, epoch)
     else:
@@ -99,15 +99,16 @@ def _in_rounds(
     rounds = int(counts.max())
     if len(chosen) < _SMALL_ROUND * rounds:
         rounds = min(rounds, max(1, len(_formed(rule, items, chosen, EpochRng(seed, epoch)))))
-    parts, rule = [], strategy.for_rounds(items, chosen, rounds) or rule
+    rule = strategy.for_rounds(items, chosen, rounds) or rule
+    parts = []
     if strategy.sorts:  # items of other lengths than any repeated one sort better as one more round
         widths = items.input_widths
         repeated = widths[counts > 1]
-        apart = np.flatnonzero(
-            (counts == 1) & ((widths < repeated.min()) | (widths > repeated.max()))
-        )
+        is_outside = (widths < repeated.min()) | (widths > repeated.max())
+        apart = np.flatnonzero((counts == 1) & is_outside)
         if 4 * rounds * len(apart) > len(chosen):
-            parts, counts[apart] = [apart], 0
+            parts.append(apart)
+            counts[apart] = 0
     draws = EpochRng(seed, epoch, _ROUNDS_STREAM).permutation(len(counts))
     draws = np.repeat(draws, counts[draws])
     parts += (draws[k::rounds] for k in range(rounds))
@@ -120,9 +121,8 @@ def _in_rounds(
     if batches.sizes.sum() == len(chosen):
         return batches
     # What drop_last left of each round is batched together, so that no more is lost than usual.
-    lost = np.bincount(chosen, minlength=len(items)) - np.bincount(
-        batches.flat(), minlength=len(items)
-    )
+    batched = np.bincount(batches.flat(), minlength=len(items))
+    lost = np.bincount(chosen, minlength=len(items)) - batched
     rest = np.repeat(np.arange(len(items)), lost)
     return batches.join(_formed(rule, items, rest, EpochRng(seed, epoch)))
 

@@ -74,11 +74,11 @@ class Strategy(ABC):
     def __repr__(self) -> str:
         common = [field.name for field in dataclasses.fields(Strategy)]
         fields = sorted(dataclasses.fields(self), key=lambda field: field.name in common)
-        parts = [
-            f"{field.name}={_code(value)}" if field.kw_only else _code(value)
-            for field in fields
-            if (value := getattr(self, field.name)) != field.default
-        ]
+        parts = []
+        for field in fields:
+            value = getattr(self, field.name)
+            if value != field.default:
+                parts.append(f"{field.name}={_code(value)}" if field.kw_only else _code(value))
         return f"{type(self).__name__}({', '.join(parts)})"
 
     @property
@@ -191,7 +191,8 @@ class Strategy(ABC):
 
     def split(self, batches: Batches, b: int, parts: int, items: Items) -> tuple[Ints, Ints]:
         """Where in `batches.order` each part of batch b starts, and the parts' shapes."""
-        cuts, shapes = batches.starts[b] + np.arange(parts + 1) * batches.sizes[b] // parts, []
+        cuts = batches.starts[b] + np.arange(parts + 1) * batches.sizes[b] // parts
+        shapes = []
         for start, stop in itertools.pairwise(cuts):
             members = batches.order[start:stop]
             t, u = items.input_widths[members].max(), items.target_widths[members].max()

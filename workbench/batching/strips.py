@@ -20,9 +20,9 @@ from workbench.batching.sorting import CHUNK, EpochRng, sort_keys
 _MOST_PADDING = 0.15
 #: At target weight 1 a strip is sorted into about this many layers of target length.
 _MOST_LAYERS = 16
-#: A strip ends early where its inputs fall below this share of its longest…
+#: A strip ends early where its inputs fall below this share of its longest.
 _ALIKE = 0.75
-#: …if the shorter ones would waste a batch, and this share of the epoch's at randomness 0 and 1.
+#: It does so only to save a batch, and this share of the epoch's batches at randomness 0 and 1.
 _MOST_WASTE = (0.01, 0.08)
 
 
@@ -67,7 +67,8 @@ def cut_strips(
         batches = math.ceil(depth) if counts_of[last] >= n else round(depth)
         size = min(total - start, max(1, batches) * n)
         alike = alike_until[head]
-        if (spent := (start + size - alike) / n) > most_waste:
+        spent = (start + size - alike) / n
+        if spent > most_waste:
             before, after = np.interp((alike, start + size), ends, needed)
             if spent - (after - before) > most_waste:
                 size = math.ceil((alike - start) / n) * n
@@ -151,8 +152,7 @@ def _order(
         scale[first % 2 :: 2] *= -1
         value *= np.repeat(scale.astype(np.float32), sizes)
         depth = value.astype(np.int32)
-    keys = np.repeat(
-        (np.arange(len(sizes)) << depth_bits) + (layers > 1) * 2 ** (depth_bits - 1), sizes
-    )
+    middle = 2 ** (depth_bits - 1) if layers > 1 else 0  # a backward strip's depths are negative
+    keys = np.repeat((np.arange(len(sizes)) << depth_bits) + middle, sizes)
     keys += depth
     return sort_keys(keys)[0]

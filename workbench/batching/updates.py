@@ -17,10 +17,13 @@ def mixed_order(widths: Reals, costs: Reals, world: int, steps: int, rng: EpochR
     count, size = len(widths), world * steps
     if not count:
         return np.arange(0)
-    order, whole = np.full(count, -1), count - count % size
+    order = np.full(count, -1)
+    whole = count - count % size
     # A batch that would keep the other ranks waiting, even beside cheap ones, joins its like.
     most = steps * costs.mean() - (steps - 1) * np.quantile(costs, 0.1)
-    heavy = np.count_nonzero(costs > (most if steps > 1 else 2 * most)) if world > 1 else 0
+    if steps == 1:
+        most *= 2
+    heavy = np.count_nonzero(costs > most) if world > 1 else 0
     hosts = rng.permutation(whole // size)[: -(-heavy // world)]
     costliest = np.argsort(-costs, stable=True)[: len(hosts) * world]
     order[(hosts[:, None] * size + np.arange(world)).ravel()] = costliest

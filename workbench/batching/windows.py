@@ -69,9 +69,8 @@ def _cut(
     limits = starts + np.where(early, shares * room, room)
     reach = np.searchsorted(stops, limits, "right")
     if token_room is not None:
-        reach = reach.clip(
-            max=np.searchsorted(token_stops, token_stops - tokens + token_room, "right")
-        )
+        token_limits = token_stops - tokens + token_room
+        reach = reach.clip(max=np.searchsorted(token_stops, token_limits, "right"))
     sizes, first = [], 0
     while first < count:
         sizes.append(max(1, reach.item(first) - first))

@@ -8,13 +8,20 @@ from workbench.arrays import Ints
 from workbench.batching.balanced import Balanced
 from workbench.batching.batches import Items
 from workbench.batching.classic import Bucketed, FixedSize, TokenBudget
-from workbench.batching.limits import Limit, Limits
+from workbench.batching.limits import (
+    Limit,
+    Limits,
+    bucket_limit,
+    budget_limit,
+    count_limit,
+    target_limit,
+)
 from workbench.batching.plan import Plan
 from workbench.batching.stages import draw
 from workbench.batching.strategy import items_of
 from workbench.corpus.corpus import Corpus, unweighted
 from workbench.toolkits.counting import SLACK_FRAMES, Units
-from workbench.toolkits.imported import Imported, bucket_limit, budget_limit, count_limit
+from workbench.toolkits.imported import Imported
 
 _CANDIDATE_EDGES = 200
 _ENDLESS = 2**31
@@ -106,8 +113,7 @@ def _stated_limits(plan: Plan) -> list[Limit]:
             bucket_limit(np.array(strategy.edges) + plan.corpus.widths.added[0], strategy.sizes)
         ]
     if isinstance(strategy, TokenBudget):
-        targets = Limit("target_budget", strategy.max_tokens, lambda n, t, u: n * u)
-        return [budget_limit(strategy.max_tokens), targets]
+        return [budget_limit(strategy.max_tokens), target_limit(strategy.max_tokens)]
     if isinstance(strategy, Imported):
         return strategy.for_corpus(plan.corpus)._intended()
     return [budget_limit(strategy.input_cap)] if strategy.input_cap else []

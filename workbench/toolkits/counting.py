@@ -55,7 +55,7 @@ class Units(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Counted(Items):
+class ItemsWithUnits(Items):
     """Items that know their units, since a strategy forms batches without seeing the corpus."""
 
     units: Units = Units()  # noqa: RUF009
@@ -64,11 +64,11 @@ class Counted(Items):
 
 
 def units_of(items: Items) -> Units:
-    return items.units if isinstance(items, Counted) else Units()
+    return items.units if isinstance(items, ItemsWithUnits) else Units()
 
 
 def durations_of(items: Items) -> Reals:
-    if isinstance(items, Counted) and items.seconds is not None:
+    if isinstance(items, ItemsWithUnits) and items.seconds is not None:
         return items.seconds
     return items.input_lengths / units_of(items).frames_a_second
 

@@ -2,20 +2,20 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from workbench.arrays import Ints
 from workbench.batching.batches import Batches, Items
-from workbench.batching.limits import Limit
+from workbench.batching.limits import Limit, count_limit
 from workbench.batching.sorting import EpochRng
 from workbench.batching.strategy import Mask
 from workbench.errors import WorkbenchError, plural
 from workbench.toolkits.caps import Caps
 from workbench.toolkits.counting import Units, scaled_lengths, units_of
-from workbench.toolkits.imported import Count, Imported, Meaning, Positive, count_limit
-from workbench.toolkits.snippets import Written, yaml_lines
+from workbench.toolkits.imported import Count, Imported, Meaning, Positive
+from workbench.toolkits.snippets import ExportedSetting, yaml_lines
 
 Order = Literal["ascending", "descending"]
 #: The samples of a frame in tts.sh, which multiplies its speech_fold_length by them.
@@ -36,9 +36,10 @@ class Espnet(Imported):
         min_wav_duration: with `max_wav_duration`, the seconds between which the recipe keeps items.
     """
 
-    toolkit: ClassVar[str] = "espnet2"
-    title: ClassVar[str] = "ESPnet2"
-    _of_preview: ClassVar[tuple[str, ...]] = ("fs", "sort_by")
+    toolkit = "espnet2"
+    title = "ESPnet2"
+    _accumulation_key = "accum_grad"
+    _of_preview = ("fs", "sort_by")
 
     iterator_type: Literal["sequence"] = "sequence"
     batch_type: Literal["folded", "length", "numel", "sorted", "unsorted"] = "folded"
@@ -93,7 +94,7 @@ class Espnet(Imported):
         ignored = {"batch_size"} if self._by_bins else {"batch_bins"}
         ignored |= {"drop_last_iter"} if self.batch_type == "folded" else {"fold_length"}
         ignored |= set() if self.batch_type == "numel" else {"vocab_size"}
-        if self.world_size > 1 or self.batch_type in ("sorted", "unsorted"):
+        if self.world_size > 1 or self._by_count:
             ignored.add("min_batch_size")
         return ignored | ({"fs"} if self.feats_type == "extracted" else set())
 
@@ -112,7 +113,8 @@ class Espnet(Imported):
         """What one row of the input and of the target counts for."""
         if self.batch_type != "numel":
             return 1, 1
-        return 1 if self.feats_type == "raw" else self.input_size or 1, self.vocab_size or 1
+        input_size = None if self.feats_type == "raw" else self.input_size
+        return input_size or 1, self.vocab_size or 1
 
     def _folds(self, units: Units) -> tuple[int, ...]:
         """In the order of the shape files."""
@@ -126,6 +128,10 @@ class Espnet(Imported):
         return self.world_size if self.world_size > 1 else self.min_batch_size
 
     @property
+    def _by_count(self) -> bool:
+        return self.batch_type in ("sorted", "unsorted")
+
+    @property
     def _by_bins(self) -> bool:
         return self.batch_type in ("length", "numel")
 
@@ -134,13 +140,8 @@ class Espnet(Imported):
         each = self.world_size * self._rows_a_frame(self._units) * self._widths[0]
         return max(1, int(self.batch_bins / each)) if self._by_bins else None
 
-    @property
-    def usual_accumulation(self) -> int:
-        return self.accum_grad
-
     def _intended(self) -> list[Limit]:
-        plain = self.batch_type in ("sorted", "unsorted")
-        return [count_limit(-(-self.batch_size // self.world_size))] if plain else []
+        return [count_limit(-(-self.batch_size // self.world_size))] if self._by_count else []
 
     def keeps(self, items: Items) -> Mask | None:
         if items.is_text or not (self.min_wav_duration or self.max_wav_duration):
@@ -186,7 +187,8 @@ class Espnet(Imported):
                 "are global, so raise batch_size or use fewer ranks"
             )
         reasons = np.full(len(sizes), "batch_bins" if self._by_bins else "batch_size")
-        reasons[-1] = "leftover" if short else reasons[-1]
+        if short:
+            reasons[-1] = "leftover"
 
         # Rank r takes every W-th item of a global batch, from the r-th on.
         step = np.repeat(np.arange(len(sizes)), sizes)
@@ -203,7 +205,7 @@ class Espnet(Imported):
     def _sizes(self, streams: list[Ints], units: Units) -> tuple[Ints, bool]:
         """The sizes of global batches, and whether the last ran out of items."""
         count, fewest = len(streams[0]), self._fewest
-        if self.batch_type in ("sorted", "unsorted"):
+        if self._by_count:
             batches = max(1, count // self.batch_size)
             kept = min(count, batches * self.batch_size) if self.drop_last_iter else count
             return np.diff(np.arange(batches + 1) * kept // batches), count < self.batch_size
@@ -219,7 +221,7 @@ class Espnet(Imported):
 
     def _binned(self, streams: list[Ints]) -> tuple[list[int], int]:
         """A batch is costed by its newest item, and closes once it is already over."""
-        widths = self._widths[:: -1 if self.sort_by == "target" else 1]
+        widths = self._widths[::-1] if self.sort_by == "target" else self._widths
         costs = np.sum([rows * w for rows, w in zip(streams, widths, strict=False)], axis=0)
         sizes, n, bins, fewest = [], 0, self.batch_bins, self._fewest
         for cost in costs.tolist():
@@ -247,9 +249,7 @@ class Espnet(Imported):
             "batches are made once; epochs only reorder them",
             "to preview another number of ranks, import it again with that world_size",
         ]
-        if self.batch_type not in ("sorted", "unsorted") and not (
-            self.feats_type or self.input_size or raw
-        ):
+        if not (self._by_count or self.feats_type or self.input_size or raw):
             remarks.append(
                 'lengths are taken as frames or tokens; pass feats_type="raw" if the recipe reads '
                 "audio, as asr.sh does by default"
@@ -259,10 +259,8 @@ class Espnet(Imported):
         if given := sorted((self._ignored() - {"fs", "vocab_size"}) & set(self.setting)):
             remarks.append(f"ESPnet2 ignores {', '.join(given)} here")
         if not self._by_bins:
-            counts, cap = (
-                f"batch_size={self.batch_size} is items",
-                "no: leftovers join full batches",
-            )
+            counts = f"batch_size={self.batch_size} is items"
+            cap = "no: leftovers join full batches"
             if self.batch_type == "folded":
                 counts += (
                     ", divided by 1 + how often the shortest item holds "
@@ -274,9 +272,9 @@ class Espnet(Imported):
         if self.batch_type == "numel" and not raw:
             each += f" × {self._widths[0]:,}"
         if self.streams != 1:
-            each += " + target length" + (
-                f" × {self._widths[1]:,}" if self.batch_type == "numel" else ""
-            )
+            each += " + target length"
+            if self.batch_type == "numel":
+                each += f" × {self._widths[1]:,}"
         remarks.append(
             f"without targets, a rank's part is {self.input_cap:,} padded frames or tokens"
         )
@@ -290,7 +288,7 @@ class Espnet(Imported):
         )
 
 
-def write(caps: Caps, *, feats_type: str | None = None, fs: int = 16_000) -> Written:
+def write(caps: Caps, *, feats_type: str | None = None, fs: int = 16_000) -> ExportedSetting:
     world = caps.world_size
     kind: Any = feats_type or ("raw" if caps.corpus.has_audio else "extracted")
     base = Espnet(batch_type="length", feats_type=kind, fs=fs, world_size=world)
@@ -316,7 +314,10 @@ def write(caps: Caps, *, feats_type: str | None = None, fs: int = 16_000) -> Wri
     least = low
     while high - low > high // 200:
         middle = (low + high + 1) // 2
-        low, high = (middle, high) if holds(middle, world * (world - 1)) else (low, middle - 1)
+        if holds(middle, skip=world * (world - 1)):
+            low = middle
+        else:
+            high = middle - 1
     lower = np.unique((low * np.cumprod([1] + [0.99] * 40 + [0.9] * 100)).astype(int))[::-1]
     value = next(filter(holds, lower[lower >= least].tolist()), low)
     setting = {"batch_type": base.batch_type, key: value}
@@ -336,7 +337,7 @@ def write(caps: Caps, *, feats_type: str | None = None, fs: int = 16_000) -> Wri
     lines = yaml_lines(setting, 0)
     context = {"feats_type": kind} | ({"fs": fs} if fs != 16_000 else {})
     lines.append(f"# for {plural(world, 'rank')}, with inputs counted in {rows}")
-    return Written(setting | context, "\n".join(lines), notes)
+    return ExportedSetting(setting | context, "\n".join(lines), notes)
 
 
 def _holds_anywhere(caps: Caps, rule: Espnet) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from workbench.batching.balanced import Balanced
+from workbench.batching.metrics import input_padding, largest_shape
 from workbench.batching.plan import Plan, plan
 from workbench.batching.strategy import Strategy, require_strategy
 from workbench.corpus.corpus import Corpus, is_weighted, require_corpus, unweighted
@@ -44,9 +45,7 @@ class Export:
     @property
     def worst(self) -> tuple[int, int, int]:
         """The (n, T, U) of the predicted batch with the most padded input on one rank."""
-        shapes = self.plan.shapes
-        n, t, u = shapes[shapes[:, :2].prod(axis=1).argmax()].tolist()
-        return n, t, u
+        return largest_shape(self.plan.shapes)
 
     @property
     def summary(self) -> str:
@@ -112,10 +111,12 @@ def to_toolkit(
             f"no setting of {name} packs rows as {strategy!r} does; give its training loop "
             f"wb.Sampler, or export wb.Balanced({strategy.input_cap})"
         )
-    own = strategy.world_size if isinstance(strategy, Imported) else None
-    world_size = (own or 1) if world_size is None else require_int("world_size", world_size)
+    own_ranks = strategy.world_size if isinstance(strategy, Imported) else None
+    if world_size is None:
+        world_size = own_ranks or 1
+    world_size = require_int("world_size", world_size)
     require_corpus(corpus)
-    source = plan(corpus, strategy, world_size=own or world_size, seed=seed, epoch=epoch)
+    source = plan(corpus, strategy, world_size=own_ranks or world_size, seed=seed, epoch=epoch)
     if not len(source):
         raise WorkbenchError(f"{strategy!r} makes no batch of {corpus.name}: nothing to export")
     buckets = None if num_buckets is None else require_int("num_buckets", num_buckets)
@@ -123,10 +124,10 @@ def to_toolkit(
     setting, snippet, notes, exception = writer(caps, **options)
     imported = from_toolkit(name, setting, world_size=world_size)
     imported = dataclasses.replace(imported, true_durations=bool(caps.units.timings))
-    there = once = plan(caps.corpus, imported, world_size=world_size, seed=seed, epoch=epoch)
-    if not len(there):
+    predicted = once = plan(caps.corpus, imported, world_size=world_size, seed=seed, epoch=epoch)
+    if not len(predicted):
         raise WorkbenchError(f"{name} would leave out every item under {setting}; raise the limits")
-    comparison = _comparison(source, there)
+    comparison = _comparison(source, predicted)
     if is_weighted(corpus):
         once = plan(
             unweighted(caps.corpus), imported, world_size=world_size, seed=seed, epoch=epoch
@@ -137,22 +138,20 @@ def to_toolkit(
             f"takes {plural(once.steps, 'step')}."
         )
     notes = [comparison, *notes, *_losses(source, once, caps)]
-    fits = caps.hold(there.shapes) and caps.hold(once.shapes)
-    return Export(name, snippet, setting, tuple(notes), there, fits, exception)
+    fits = caps.hold(predicted.shapes) and caps.hold(once.shapes)
+    return Export(name, snippet, setting, tuple(notes), predicted, fits, exception)
 
 
-def _comparison(source: Plan, there: Plan) -> str:
+def _comparison(source: Plan, predicted: Plan) -> str:
     def figures(one: Plan) -> str:
-        padded = max(1, int(one.shapes[:, :2].prod(axis=1).sum()))
-        added = one.batches.sizes.sum() * one.corpus.widths.added[0]
-        real = one.batches.sums(one.corpus.input_lengths).sum()
-        return f"{one.steps:,} steps with {1 - real / max(1, padded - added):.1%} input padding"
+        padding = input_padding(one.corpus, one.batches)
+        return f"{one.steps:,} steps with {padding:.1%} input padding"
 
-    return f"An epoch there takes {figures(there)}, against {figures(source)} here."
+    return f"An epoch there takes {figures(predicted)}, against {figures(source)} here."
 
 
-def _losses(source: Plan, there: Plan, caps: Caps) -> list[str]:
-    """What the strategy does that the setting does not. `there` was offered each item once."""
+def _losses(source: Plan, predicted: Plan, caps: Caps) -> list[str]:
+    """What the strategy does that the setting does not. `predicted` was offered each item once."""
     strategy, notes = source.strategy, []
     if caps.inferred:
         notes.append(
@@ -170,15 +169,16 @@ def _losses(source: Plan, there: Plan, caps: Caps) -> list[str]:
     if any(strategy.static_widths) or strategy.multiples != (1, 1, 1):
         notes.append("Rounded and fixed shapes do not carry over: batches pad to their longest.")
     drops = getattr(strategy, "drop_last", False) or getattr(strategy, "drop_last_iter", False)
-    if drops and not getattr(there.strategy, "drop_last", False):
+    if drops and not getattr(predicted.strategy, "drop_last", False):
         notes.append("drop_last does not carry over: the setting keeps short batches.")
-    if (steps := strategy.usual_accumulation) > 1:
+    steps = strategy.usual_accumulation
+    if steps > 1:
         notes.append(f"Accumulate {steps} batches for updates of the same size.")
     if skipped := len(source.corpus) - len(caps.corpus):
         notes.append(
             f"Remove from the data the {plural(skipped, 'item')} that the strategy leaves out."
         )
-    lost = np.flatnonzero(np.bincount(there.batches.flat(), minlength=len(caps.corpus)) == 0)
+    lost = np.flatnonzero(np.bincount(predicted.batches.flat(), minlength=len(caps.corpus)) == 0)
     if len(lost):
         ids = some(caps.corpus.ids[lost[:5]].tolist(), len(lost))
         notes.append(f"The toolkit would leave out {plural(len(lost), 'item')}: {ids}.")

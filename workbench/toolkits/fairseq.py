@@ -2,7 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
 import msgspec
 import numpy as np
@@ -10,15 +10,14 @@ from numpy.typing import NDArray
 
 from workbench.arrays import Ints
 from workbench.batching.batches import Batches, Items
-from workbench.batching.limits import Limit
 from workbench.batching.sorting import EpochRng, greedy, round_up
 from workbench.batching.strategy import Mask
 from workbench.errors import WorkbenchError, warn
 from workbench.toolkits.caps import Caps
 from workbench.toolkits.counting import SLACK_FRAMES, Units, scaled_lengths, units_of
 from workbench.toolkits.fairseq_tasks import FRAMES, PAIRS, TASKS, Task
-from workbench.toolkits.imported import Count, Imported, Meaning, budget_limit, count_limit
-from workbench.toolkits.snippets import Written
+from workbench.toolkits.imported import Count, Imported, Meaning
+from workbench.toolkits.snippets import ExportedSetting
 from workbench.units import SAMPLE_RATE
 
 #: A number of samples, where 0 is no limit.
@@ -47,8 +46,9 @@ class Fairseq(Imported):
         pad_audio: whether raw audio is padded, or else cropped to a batch's shortest item.
     """
 
-    toolkit: ClassVar[str] = "fairseq"
-    title: ClassVar[str] = "fairseq"
+    toolkit = "fairseq"
+    title = "fairseq"
+    _accumulation_key = "update_freq"
 
     task: str | None = None
     max_tokens: Count | None = None
@@ -117,23 +117,14 @@ class Fairseq(Imported):
         return self.batch_size
 
     @property
-    def usual_accumulation(self) -> int:
-        return self.update_freq
-
-    @property
     def static_widths(self) -> tuple[bool, bool]:
         return (self.required_seq_len_multiple > 1,) * 2
 
     @property
     def _reorders(self) -> bool:
-        rebuilt = self.update_epoch_batch_itr
-        return self.update_ordered_indices_seed and (
-            self.grouped_shuffling if rebuilt is None else rebuilt
-        )
-
-    def _intended(self) -> list[Limit]:
-        limits = [budget_limit(self.input_cap)] if self.input_cap else []
-        return limits + ([count_limit(self.batch_size)] if self.batch_size else [])
+        given = self.update_epoch_batch_itr
+        rebuilds = self.grouped_shuffling if given is None else given
+        return rebuilds and self.update_ordered_indices_seed
 
     def step_costs(self, shapes: Ints) -> NDArray[np.float64] | None:
         return super().step_costs(shapes) if self.grouped_shuffling else None
@@ -143,10 +134,11 @@ class Fairseq(Imported):
 
     def _sides(self, items: Items) -> tuple[Ints, Ints]:
         """Source and target sizes as fairseq's datasets give them."""
-        task, text = self._task_for(items), bool(items.is_text)
-        scale = 1 if text else self._scale(units_of(items))
-        source = scaled_lengths(items, scale) + text
-        return source, (items.target_lengths + 1) * (items.has_targets and task.counts != "samples")
+        counts_targets = self._task_for(items).counts != "samples" and items.has_targets
+        target = items.target_lengths + 1 if counts_targets else np.zeros_like(items.target_lengths)
+        if items.is_text:
+            return items.input_lengths + 1, target
+        return scaled_lengths(items, self._scale(units_of(items))), target
 
     def _cropped(self, source: Ints) -> Ints:
         return np.minimum(source, self.max_sample_size) if self.max_sample_size else source
@@ -155,15 +147,16 @@ class Fairseq(Imported):
         if not len(items):
             return None
         source, target = self._sides(items)
-        usual, most = self._task_for(items).positions, self.max_tokens or np.inf
-        longest = self.max_target_positions
-        kept: Mask = target <= min(most, usual[1] if longest == PAIRS.positions[1] else longest)
+        most_source, most_target = self._task_for(items).positions
+        if self.max_target_positions != Fairseq.max_target_positions:
+            most_target = self.max_target_positions
+        budget = self.max_tokens or np.inf
+        kept: Mask = target <= min(budget, most_target)
         if self._is_raw:
-            kept &= (source >= (self.min_sample_size or 0)) & (
-                source <= (self.max_keep_size or np.inf)
-            )
+            kept &= source >= (self.min_sample_size or 0)
+            kept &= source <= (self.max_keep_size or np.inf)
             source = source if self._pads else self._cropped(source)
-        return kept & (source <= min(most, self.max_source_positions or usual[0]))
+        return kept & (source <= min(budget, self.max_source_positions or most_source))
 
     def form(self, items: Items, rng: EpochRng) -> Batches:
         source, target = self._sides(items)
@@ -233,10 +226,10 @@ class Fairseq(Imported):
             )
         scope = "per rank, for each of the update_freq batches of an update"
         if not self.max_tokens:
-            counts = f"batch_size={self.batch_size} is items, whatever their length"
-            size = self.batch_size or 0
-            return Meaning(counts, scope, "on items, not on memory", size, "items", remarks)
-        unit = "samples" if self._scale(self._units) > 1 else self._known and self._known.counts
+            return Meaning.of_count("batch_size", self.batch_size, scope, remarks)
+        unit = self._known.counts if self._known else None
+        if self._scale(self._units) > 1:
+            unit = "samples"
         return Meaning(
             f"max_tokens={self.max_tokens:,} is {_COUNTS[unit]}",
             scope,
@@ -252,7 +245,7 @@ def _lists_samples(units: Units) -> bool:
     return units.samples_field.endswith("n_frames")
 
 
-def write(caps: Caps) -> Written:
+def write(caps: Caps) -> ExportedSetting:
     inputs, targets = caps.items.input_widths, caps.items.target_widths
     text, setting, notes = caps.corpus.unit == "tokens", {}, []
     samples = _lists_samples(caps.units)
@@ -280,4 +273,4 @@ def write(caps: Caps) -> Written:
         setting["max_target_positions"] = int(caps.items.target_lengths.max()) + 1
     notes.append("fairseq makes its batches once, so every epoch has the same ones.")
     flags = " ".join(f"--{key.replace('_', '-')} {value}" for key, value in setting.items())
-    return Written(setting, flags, notes)
+    return ExportedSetting(setting, flags, notes)

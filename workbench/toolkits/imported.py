@@ -14,16 +14,17 @@ from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import msgspec
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from workbench.arrays import Ints
 from workbench.batching.batches import Items
-from workbench.batching.limits import Limit
+from workbench.batching.limits import Limit, budget_limit, count_limit
+from workbench.batching.metrics import largest_shape
 from workbench.batching.plan import plan
 from workbench.batching.strategy import Strategy
 from workbench.corpus.corpus import Corpus, seconds_of
 from workbench.errors import WorkbenchError, plural
-from workbench.toolkits.counting import Counted, Units, durations_of
+from workbench.toolkits.counting import ItemsWithUnits, Units, durations_of
 from workbench.toolkits.listing import ASIDE, DEFAULT, NOT_READ, USED, Row, in_words
 
 Count = Annotated[int, msgspec.Meta(ge=1, le=2**62)]
@@ -52,7 +53,13 @@ class Meaning(NamedTuple):
     cap: str
     size: float
     unit: str
+    #: Empty ones are left out.
     remarks: Sequence[str] = ()
+
+    @classmethod
+    def of_count(cls, key: str, size: int | None, scope: str, remarks: Sequence[str] = ()) -> Self:
+        counts = f"{key}={size} is items, whatever their length"
+        return cls(counts, scope, "on items, not on memory", size or 0, "items", remarks)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -69,6 +76,8 @@ class Imported(Strategy):
     title: ClassVar[str]
     #: Keys that the toolkit does not have, and that tell the preview about its data.
     _of_preview: ClassVar[tuple[str, ...]] = ()
+    #: Its key for the batches that make an update.
+    _accumulation_key: ClassVar[str | None] = None
 
     world_size: Count = 1
     true_durations: bool = False
@@ -80,9 +89,7 @@ class Imported(Strategy):
         super().__post_init__()
         for name, kind in self._keys().items():
             given = getattr(self, name)
-            value = given.tolist() if isinstance(given, np.ndarray | np.generic) else given
-            if isinstance(value, list | tuple):
-                value = [v.tolist() if isinstance(v, np.ndarray | np.generic) else v for v in value]
+            value = _plain(given)
             if kind is bool and isinstance(value, str) and value.lower() in (*ON, *OFF):
                 value = value.lower() in ON
             try:
@@ -120,7 +127,7 @@ class Imported(Strategy):
     def items(self, corpus: Corpus, stretch: float = 1.0) -> Items:
         units = self._units_of(corpus)
         seconds = seconds_of(corpus) * stretch if units.timings else None
-        return Counted(**vars(super().items(corpus, stretch)), units=units, seconds=seconds)
+        return ItemsWithUnits(**vars(super().items(corpus, stretch)), units=units, seconds=seconds)
 
     def _units_of(self, corpus: Corpus) -> Units:
         units, edges = Units.of(corpus), self._edges
@@ -143,29 +150,28 @@ class Imported(Strategy):
 
     def _with_record(self, rows: Sequence[Row], cautions: Sequence[str]) -> Self:
         """With how it was read. Its own keys are recorded as they are after checking."""
-        checked = [
-            row._replace(value=_plain(getattr(self, row.key)))
-            if row.key in self._keys() and row.status != ASIDE
-            else row._replace(value=_plain(row.value))
-            for row in rows
-        ]
+        checked = []
+        for row in rows:
+            value = getattr(self, row.key) if self._takes(row) else row.value
+            checked.append(row._replace(value=_plain(value)))
         return dataclasses.replace(self, _rows=(*checked,), _cautions=(*dict.fromkeys(cautions),))
+
+    def _takes(self, row: Row) -> bool:
+        return row.key in self._keys() and row.status != ASIDE
 
     def _ignored(self) -> set[str]:
         """The keys that have no effect, given the others."""
         return set()
 
     def _listed(self) -> list[Row]:
-        own = {
-            row.key: row for row in self._rows if row.key in self._keys() and row.status != ASIDE
-        }
-        rows, ignored = [], self._ignored() | ({"oversize", "true_durations"} - set(self.setting))
-        for field in dataclasses.fields(self):
-            if (name := field.name) not in self._keys():
-                continue
-            value, ours = _plain(getattr(self, name)), ("world_size", *self._of_preview)
-            whose = "the preview's" if name in ours else f"{self.title}'s"
-            row = own.get(name, Row(name, _plain(field.default), DEFAULT, whose))
+        own = {row.key: row for row in self._rows if self._takes(row)}
+        ignored = self._ignored() | ({"oversize", "true_durations"} - set(self.setting))
+        rows = []
+        for name in self._keys():
+            value, default = _plain(getattr(self, name)), _plain(getattr(type(self), name))
+            is_of_preview = name in ("world_size", *self._of_preview)
+            source = "the preview's" if is_of_preview else f"{self.title}'s"
+            row = own.get(name, Row(name, default, DEFAULT, source))
             if row.value != value:
                 row = Row(name, value, USED, "set after the import")
             if name not in ignored:
@@ -191,11 +197,9 @@ class Imported(Strategy):
     def setting(self) -> dict[str, Any]:
         """The keys that differ from the toolkit's defaults."""
         return {
-            field.name: _plain(value)
-            for field in dataclasses.fields(self)
-            if field.name in self._keys()
-            and field.name != "world_size"
-            and (value := getattr(self, field.name)) != field.default
+            name: _plain(getattr(self, name))
+            for name in self._keys()
+            if name != "world_size" and getattr(self, name) != getattr(type(self), name)
         }
 
     def __repr__(self) -> str:
@@ -224,7 +228,7 @@ class Imported(Strategy):
         return Text("\n".join([f"{self.title} on {plural(self.world_size, 'rank')}", *lines]))
 
     def _explanation(self) -> list[tuple[str, str]]:
-        meaning, world, turns = self._meaning(), self.world_size, self.usual_accumulation
+        meaning, world, batches = self._meaning(), self.world_size, self.usual_accumulation
         ranks = plural(world, "rank")
         return [
             ("Counts", meaning.counts),
@@ -233,8 +237,8 @@ class Imported(Strategy):
             ("Per rank", f"{number(meaning.size)} {meaning.unit} a batch"),
             (
                 "Per update",
-                f"{number(meaning.size * world * turns)} {meaning.unit} "
-                f"({ranks} × {plural(turns, 'batch')})",
+                f"{number(meaning.size * world * batches)} {meaning.unit} "
+                f"({ranks} × {plural(batches, 'batch')})",
             ),
             *(("Note", remark) for remark in meaning.remarks if remark),
             *in_words(self._listed()),
@@ -246,7 +250,7 @@ class Imported(Strategy):
             return [("Here", f"no batch at all from {corpus.name}")]
         metrics, sizes = epoch.metrics(), epoch.batches.sizes
         update = sizes.mean() * self.world_size * self.usual_accumulation
-        n, t, _ = epoch.shapes[epoch.shapes[:, :2].prod(axis=1).argmax()]
+        n, t, _ = largest_shape(epoch.shapes)
         return [
             (
                 "Here",
@@ -264,9 +268,16 @@ class Imported(Strategy):
     @abstractmethod
     def _meaning(self) -> Meaning: ...
 
-    @abstractmethod
     def _intended(self) -> list[Limit]:
         """The limits that the setting asks for, kept or not; none if it has no clear ones."""
+        limits = [budget_limit(self.input_cap)] if self.input_cap else []
+        if self.item_cap:
+            limits.append(count_limit(self.item_cap))
+        return limits
+
+    @property
+    def usual_accumulation(self) -> int:
+        return getattr(self, self._accumulation_key) if self._accumulation_key else 1
 
     def step_costs(self, shapes: Ints) -> NDArray[np.float64] | None:
         # `form` lists whole steps. Ranking batches by position keeps each step's together.
@@ -299,26 +310,13 @@ def _leaves(kind: Any) -> list[Any]:
 
 
 def _plain(value: Any) -> Any:
+    """As a config would have it: lists, Python's numbers, and 200 rather than 200.0."""
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
-    if isinstance(value, tuple):
+    if isinstance(value, list | tuple):
         return [_plain(inner) for inner in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def number(value: float) -> str:
     return f"{value:,.2f}".rstrip("0").rstrip(".")
-
-
-def budget_limit(budget: int) -> Limit:
-    return Limit("budget", budget, lambda n, t, u: n * t)
-
-
-def count_limit(most: int) -> Limit:
-    return Limit("max_items", most, lambda n, t, u: n + 0 * t)
-
-
-def bucket_limit(edges: ArrayLike, sizes: ArrayLike) -> Limit:
-    """At most sizes[k] items of up to edges[k], and one beyond the last edge."""
-    upper, room = np.asarray(edges), np.append(sizes, 1)
-    return Limit("bucket size", 1, lambda n, t, u: n / room[np.searchsorted(upper, t)], False)

@@ -16,12 +16,12 @@ from workbench.toolkits.reading.reader import Reader
 from workbench.toolkits.reading.setting import Setting
 from workbench.toolkits.reading.speechbrain import SpeechBrainReader
 from workbench.toolkits.reading.transformers import TransformersReader
-from workbench.toolkits.snippets import Written
+from workbench.toolkits.snippets import ExportedSetting
 
 
 class Toolkit(NamedTuple):
     reader: type[Reader]
-    write: Callable[..., Written]
+    write: Callable[..., ExportedSetting]
 
 
 TOOLKITS = {

@@ -2,37 +2,28 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from workbench.arrays import Ints
 from workbench.batching.batches import Batches, Items
-from workbench.batching.limits import Limit
+from workbench.batching.limits import Limit, bucket_limit, budget_limit, count_limit
 from workbench.batching.sorting import EpochRng, greedy
 from workbench.errors import WorkbenchError
 from workbench.toolkits import streaming
 from workbench.toolkits.caps import Caps
 from workbench.toolkits.counting import Units, units_of
-from workbench.toolkits.imported import (
-    Count,
-    Imported,
-    Meaning,
-    Positive,
-    bucket_limit,
-    budget_limit,
-    count_limit,
-    number,
-)
-from workbench.toolkits.snippets import Written, edges_in_seconds, require_speech, wrapped
+from workbench.toolkits.imported import Count, Imported, Meaning, Positive, number
+from workbench.toolkits.snippets import ExportedSetting, edges_in_seconds, require_speech, wrapped
 from workbench.toolkits.streaming import Drawn, Rule, or_endless, weigh
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Lhotse(Imported):
-    toolkit: ClassVar[str] = "lhotse"
-    title: ClassVar[str] = "Lhotse"
+    toolkit = "lhotse"
+    title = "Lhotse"
 
     sampler: Literal["DynamicBucketingSampler", "DynamicCutSampler", "SimpleCutSampler"] = (
         "DynamicBucketingSampler"
@@ -116,7 +107,7 @@ class Lhotse(Imported):
         return super().step_costs(shapes)
 
     def form(self, items: Items, rng: EpochRng) -> Batches:
-        seconds, count = self._seconds(items), len(items)
+        seconds = self._seconds(items)
         edges = self._inner_edges(seconds)
         rule = Rule(
             weigh(seconds, self.quadratic_duration).tolist(),
@@ -136,8 +127,7 @@ class Lhotse(Imported):
             )
         elif self.sampler == "DynamicCutSampler":
             buffer = (self.shuffle_buffer_size or 20_000) if self.shuffle else 1
-            order = streaming.buffered_shuffle(count, buffer, rng)
-            drawn = streaming.unbucketed(order, rule, self.drop_last)
+            drawn = streaming.unbucketed(rule, rng, buffer=buffer, drop_last=self.drop_last)
         else:
             drawn = self._simple(items, rule, rng)
         return streaming.in_steps(items, drawn, self.world_size, self.drop_last)
@@ -164,7 +154,8 @@ class Lhotse(Imported):
         *full, last = (part.tolist() for part in np.split(order, np.cumsum(sizes)[:-1]))
         for members in full:
             yield members, rule.names[len(members) >= most]
-        if (reason := rule.take(last, 0)[1]) != "leftover" or not self.drop_last:
+        _, reason = rule.take(last, 0)
+        if reason != "leftover" or not self.drop_last:
             yield last, reason
 
     def _meaning(self) -> Meaning:
@@ -193,20 +184,17 @@ class Lhotse(Imported):
 
 
 def duration_limits(
-    units: Units, seconds: float | None, most: int | None, square: float | None
+    units: Units, seconds: float | None, most: int | None, quadratic: float | None
 ) -> list[Limit]:
     limits = [count_limit(most)] if most else []
     if seconds:
         limits.append(budget_limit(units.frames_of(seconds)))
-    if seconds and square:
-        limits.append(
-            Limit(
-                "quadratic_duration",
-                seconds,
-                lambda n, t, u: n * weigh(t / units.frames_a_second, square),
-                False,
-            )
-        )
+    if seconds and quadratic:
+
+        def weighted_seconds(n: Any, t: Any, u: Any) -> Any:
+            return n * weigh(t / units.frames_a_second, quadratic)
+
+        limits.append(Limit("quadratic_duration", seconds, weighted_seconds, linear=False))
     return limits
 
 
@@ -214,11 +202,10 @@ _PER_RANK = "per rank: more ranks make a larger update and a shorter epoch"
 
 
 def duration_meaning(
-    names: tuple[str, str], seconds: float | None, most: int | None, square: float | None
+    names: tuple[str, str], seconds: float | None, most: int | None, quadratic: float | None
 ) -> Meaning:
     if seconds is None:
-        counts = f"{names[1]}={most} is items, whatever their length"
-        return Meaning(counts, _PER_RANK, "on items, not on memory", most or 0, "items")
+        return Meaning.of_count(names[1], most, _PER_RANK)
     return Meaning(
         f"{names[0]}={number(seconds)} is padded seconds: items × the longest, not their sum",
         _PER_RANK,
@@ -227,7 +214,7 @@ def duration_meaning(
         "padded seconds",
         [
             f"{names[1]}={most} also closes a batch, at that many items" if most else "",
-            f"a cut of d seconds counts as d + d²/{number(square)}" if square else "",
+            f"a cut of d seconds counts as d + d²/{number(quadratic)}" if quadratic else "",
         ],
     )
 
@@ -277,7 +264,7 @@ def stream_remarks(shuffle: bool, drop_last: bool) -> list[str]:
     ]
 
 
-def write(caps: Caps, *, hard_cap: bool = True, drop_last: bool = False) -> Written:
+def write(caps: Caps, *, hard_cap: bool = True, drop_last: bool = False) -> ExportedSetting:
     require_speech(caps, "Lhotse")
     edges, sizes, most = edges_in_seconds(caps), caps.sizes(), caps.cap("max_items")
     sampler, exception = "DynamicBucketingSampler", ""
@@ -315,4 +302,4 @@ def write(caps: Caps, *, hard_cap: bool = True, drop_last: bool = False) -> Writ
         body += [f"    constraint={constraint}(", *inner, "    ),"]
     body += [wrapped(argument, 4) for argument in arguments.values()]
     snippet = "\n".join([*lines, "", f"sampler = {sampler}(", *body, ")"])
-    return Written(setting, snippet, notes, exception)
+    return ExportedSetting(setting, snippet, notes, exception)

@@ -31,12 +31,12 @@ def in_words(rows: Sequence[Row]) -> list[tuple[str, str]]:
 
     shown = [r for r in rows if r.why != NOT_READ and (r.status != DEFAULT or _is_set(r.value))]
     lines = []
-    for (status, unrelated, said), members in itertools.groupby(sorted(shown, key=group), group):
+    for (status, unrelated, reason), members in itertools.groupby(sorted(shown, key=group), group):
         if unrelated:
             keys = some(list(dict.fromkeys(row.key for row in members)), most=6)
         else:
             keys = ", ".join(f"{row.key}={_short(row.value)}" for row in members)
-        lines.append((("Used", "Default", "Left aside")[status], f"{keys} ({said})"))
+        lines.append((("Used", "Default", "Left aside")[status], f"{keys} ({reason})"))
     return lines
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,16 +11,16 @@ from numpy.typing import NDArray
 from workbench.arrays import Ints
 from workbench.batching.batches import Batches, Items
 from workbench.batching.dealing import shard_items
-from workbench.batching.limits import Limit
+from workbench.batching.limits import Limit, bucket_limit
 from workbench.batching.sorting import EpochRng
 from workbench.batching.strategy import Mask
 from workbench.errors import WorkbenchError
 from workbench.toolkits import lhotse, streaming
 from workbench.toolkits.caps import Caps
 from workbench.toolkits.counting import SLACK_FRAMES
-from workbench.toolkits.imported import Count, Imported, Meaning, Positive, bucket_limit, number
+from workbench.toolkits.imported import Count, Imported, Meaning, Positive, number
 from workbench.toolkits.snippets import (
-    Written,
+    ExportedSetting,
     edges_in_seconds,
     require_speech,
     yaml_lines,
@@ -32,8 +32,9 @@ _TOKEN_BINS = 4
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Nemo(Imported):
-    toolkit: ClassVar[str] = "nemo"
-    title: ClassVar[str] = "NeMo"
+    toolkit = "nemo"
+    title = "NeMo"
+    _accumulation_key = "accumulate_grad_batches"
 
     use_lhotse: bool | None = None
     use_bucketing: bool = False
@@ -127,10 +128,6 @@ class Nemo(Imported):
     def item_cap(self) -> int | None:
         return None if self.bucket_batch_size else self.batch_size
 
-    @property
-    def usual_accumulation(self) -> int:
-        return self.accumulate_grad_batches
-
     def _intended(self) -> list[Limit]:
         if not self.bucket_batch_size:
             return lhotse.duration_limits(
@@ -179,7 +176,8 @@ class Nemo(Imported):
     def _inner_edges(self, seconds: NDArray[np.float64]) -> Sequence[float]:
         if self.bucket_duration_bins:
             return self._edges
-        if math.isfinite(longest := or_endless(self.max_duration)):
+        longest = or_endless(self.max_duration)
+        if math.isfinite(longest):
             spaced = np.linspace(max(0, self.min_duration or 0), longest, self.num_buckets + 1)
             return list(spaced[1:-1])
         sample = seconds[: self.num_cuts_for_bins_estimate]
@@ -213,8 +211,8 @@ class Nemo(Imported):
                 synced=world,
             )
         else:
-            stream = streaming.buffered_shuffle(count, max(1, spare * self.shuffle), rng)
-            drawn = streaming.unbucketed(stream, rule, self.drop_last)
+            buffer = spare if self.shuffle and spare else 1
+            drawn = streaming.unbucketed(rule, rng, buffer=buffer, drop_last=self.drop_last)
         return streaming.in_steps(items, drawn, world, self.drop_last)
 
     def _meaning(self) -> Meaning:
@@ -239,7 +237,8 @@ class Nemo(Imported):
                 remarks.append("use_bucketing is off, so long and short utterances share a batch")
         if self.use_lhotse is None and (self.batch_duration or self._has_buckets):
             remarks.append("use_lhotse=true is assumed; without it NeMo reads batch_size alone")
-        if math.isfinite(longest := or_endless(self.max_duration)):
+        longest = or_endless(self.max_duration)
+        if math.isfinite(longest):
             remarks.append(
                 f"max_duration={number(longest)} is no budget: it leaves out longer utterances"
             )
@@ -251,7 +250,7 @@ class Nemo(Imported):
         return meaning._replace(remarks=remarks)
 
 
-def write(caps: Caps, *, drop_last: bool = False) -> Written:
+def write(caps: Caps, *, drop_last: bool = False) -> ExportedSetting:
     require_speech(caps, "NeMo")
     setting: dict[str, Any] = {"use_lhotse": True, "shuffle": True}
     setting |= {"drop_last": True} if drop_last else {}
@@ -274,7 +273,7 @@ def write(caps: Caps, *, drop_last: bool = False) -> Written:
             notes += more
     lines = ["model:", "  train_ds:", *yaml_lines(setting, 4), "trainer:"]
     snippet = "\n".join([*lines, "  use_distributed_sampler: false"])
-    return Written(setting, snippet, notes, exception)
+    return ExportedSetting(setting, snippet, notes, exception)
 
 
 def _bins_2d(caps: Caps) -> tuple[list[Any], list[int]]:

@@ -9,7 +9,7 @@ from workbench.toolkits.caps import Caps
 from workbench.toolkits.counting import SLACK_FRAMES
 
 
-class Written(NamedTuple):
+class ExportedSetting(NamedTuple):
     setting: dict[str, Any]
     snippet: str
     notes: list[str]

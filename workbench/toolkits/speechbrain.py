@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,21 +11,12 @@ from numpy.typing import NDArray
 from workbench.arrays import Ints
 from workbench.batching.batches import Batches, Items
 from workbench.batching.dealing import shard_items
-from workbench.batching.limits import Limit
 from workbench.batching.sorting import EpochRng, split_runs
 from workbench.batching.strategy import Mask
 from workbench.errors import WorkbenchError
 from workbench.toolkits.caps import Caps
-from workbench.toolkits.imported import (
-    Count,
-    Imported,
-    Meaning,
-    Positive,
-    budget_limit,
-    count_limit,
-    number,
-)
-from workbench.toolkits.snippets import Written, edges_in_seconds, yaml_lines
+from workbench.toolkits.imported import Count, Imported, Meaning, Positive, number
+from workbench.toolkits.snippets import ExportedSetting, edges_in_seconds, yaml_lines
 
 Ordering = Literal["random", "ascending", "descending"]
 
@@ -39,9 +30,10 @@ class SpeechBrain(Imported):
         sorting: how the recipe sorts its dataset. Several ranks shuffle only under "random".
     """
 
-    toolkit: ClassVar[str] = "speechbrain"
-    title: ClassVar[str] = "SpeechBrain"
-    _of_preview: ClassVar[tuple[str, ...]] = ("length_unit", "sorting")
+    toolkit = "speechbrain"
+    title = "SpeechBrain"
+    _accumulation_key = "grad_accumulation_factor"
+    _of_preview = ("length_unit", "sorting")
 
     dynamic_batching: bool | None = None
     max_batch_length: Positive | None = None
@@ -72,14 +64,17 @@ class SpeechBrain(Imported):
         if self._is_dynamic:
             return {"batch_size"} | ({"num_buckets"} if self.bucket_boundaries else set())
         ignored = {"max_batch_length", "num_buckets", "bucket_boundaries", "max_batch_ex"}
-        is_sorted = self.sorting in ("ascending", "descending")
-        ignored |= {"shuffle"} if is_sorted or self.world_size > 1 else set()
+        ignored |= {"shuffle"} if self._is_sorted or self.world_size > 1 else set()
         return ignored | {"length_unit", "batch_ordering"}
 
     @property
     def _is_dynamic(self) -> bool:
         given = self.dynamic_batching
         return self.max_batch_length is not None if given is None else given
+
+    @property
+    def _is_sorted(self) -> bool:
+        return self.sorting in ("ascending", "descending")
 
     @property
     def _edges(self) -> Sequence[float]:
@@ -95,14 +90,6 @@ class SpeechBrain(Imported):
     @property
     def item_cap(self) -> int | None:
         return self.max_batch_ex if self._is_dynamic else self.batch_size
-
-    @property
-    def usual_accumulation(self) -> int:
-        return self.grad_accumulation_factor
-
-    def _intended(self) -> list[Limit]:
-        limits = [budget_limit(self.input_cap)] if self.input_cap else []
-        return limits + ([count_limit(self.item_cap)] if self.item_cap else [])
 
     def step_costs(self, shapes: Ints) -> NDArray[np.float64] | None:
         return None if self._is_dynamic and not self._steps_in_order else super().step_costs(shapes)
@@ -132,21 +119,22 @@ class SpeechBrain(Imported):
     def form(self, items: Items, rng: EpochRng) -> Batches:
         count, world = len(items), self.world_size
         order = rng.permutation(count) if self.shuffle else np.arange(count)
-        is_sorted = self.sorting in ("ascending", "descending")
-        if is_sorted and not (self._is_dynamic and self.shuffle):
+        if self._is_sorted and not (self._is_dynamic and self.shuffle):
             order = np.argsort(items.input_lengths, kind="stable")
             order = order if self.sorting == "ascending" else order[::-1]
         if not self._is_dynamic:
-            if world > 1 and not is_sorted:  # the DistributedSampler looks at `sorting` alone
+            if world > 1 and not self._is_sorted:  # the DistributedSampler looks at `sorting` alone
                 order = rng.permutation(count) if self.sorting == "random" else np.arange(count)
             order = order[: count - count % world] if self.drop_last else order
             return shard_items(order, items, world, self.batch_size or 1, self.drop_last, 0)
 
-        lengths = {"frames": items.input_lengths, "tokens": items.input_widths}.get(
-            self.length_unit
-        )
+        lengths: NDArray[Any] = items.input_lengths
+        if self.length_unit == "tokens":
+            lengths = items.input_widths
+        elif self.length_unit == "seconds":
+            lengths = self._seconds(items)
         edges, room = self._buckets()
-        bucket = np.searchsorted(edges, self._seconds(items) if lengths is None else lengths)
+        bucket = np.searchsorted(edges, lengths)
         places = np.argsort(bucket[order], kind="stable")
         order = order[places]
         sizes, source = split_runs(np.bincount(bucket, minlength=len(room)), room)
@@ -168,57 +156,47 @@ class SpeechBrain(Imported):
         return batches.take(np.resize(turns, -(-len(turns) // world) * world))
 
     def _meaning(self) -> Meaning:
-        scope = "per rank: whole batches are dealt out, and some are repeated to even the count"
+        remarks = []
         if not self._is_dynamic:
-            return Meaning(
-                f"batch_size={self.batch_size} is items, whatever their length",
-                "per rank: some items are repeated to even the count",
-                "on items, not on memory",
-                self.batch_size or 0,
-                "items",
-                [
-                    "dynamic_batching is off, so max_batch_length is unused"
-                    if self._unused
-                    else "",
+            if self.max_batch_length:
+                remarks.append("dynamic_batching is off, so max_batch_length is unused")
+            if self._is_sorted:
+                remarks.append(
                     f"items are in {self.sorting} order of length and are not shuffled, on any "
                     "number of ranks; plan with shuffle=False to see that order"
-                    if self.sorting in ("ascending", "descending")
-                    else "",
-                ],
+                )
+            scope = "per rank: some items are repeated to even the count"
+            return Meaning.of_count("batch_size", self.batch_size, scope, remarks)
+        if not self.bucket_boundaries:
+            remarks.append(
+                "the edges scale with max_batch_length and ignore the data, so raising it "
+                f"may change nothing: no batch has more than {self._buckets()[1][0]:,} items"
+            )
+        if self.max_batch_ex:
+            remarks.append(f"max_batch_ex={self.max_batch_ex} also caps the items")
+        if self.batch_size:
+            remarks.append("with dynamic batching, batch_size is unused")
+        if self.batch_ordering != "random":
+            remarks.append(
+                f"batches come in {self.batch_ordering} order; plan with shuffle=False to see it"
             )
         budget = self.max_batch_length or 0
         return Meaning(
             f"max_batch_length={number(budget)} is {self.length_unit} padded to the bucket's upper "
             "edge: items × that edge, not their sum",
-            scope,
+            "per rank: whole batches are dealt out, and some are repeated to even the count",
             "yes, except that an item beyond the last edge is batched alone",
             budget,
             f"padded {self.length_unit}",
-            [
-                ""
-                if self.bucket_boundaries
-                else "the edges scale with max_batch_length and ignore the data, so raising it "
-                f"may change nothing: no batch has more than {self._buckets()[1][0]:,} items",
-                f"max_batch_ex={self.max_batch_ex} also caps the items"
-                if self.max_batch_ex
-                else "",
-                "with dynamic batching, batch_size is unused" if self._unused else "",
-                f"batches come in {self.batch_ordering} order; plan with shuffle=False to see it"
-                if self.batch_ordering != "random"
-                else "",
-            ],
+            remarks,
         )
 
-    @property
-    def _unused(self) -> float | None:
-        return self.batch_size if self._is_dynamic else self.max_batch_length
 
-
-def write(caps: Caps) -> Written:
+def write(caps: Caps) -> ExportedSetting:
     most = caps.cap("max_items")
     if caps.only_counts:
         plain = {"dynamic_batching": False, "batch_size": most, "sorting": "random"}
-        return Written(plain, "\n".join(yaml_lines(plain, 0)), [])
+        return ExportedSetting(plain, "\n".join(yaml_lines(plain, 0)), [])
     text = caps.corpus.unit == "tokens"
     budget: float = caps.padded_budget(caps.edges, caps.sizes())
     edges = caps.edges.tolist()
@@ -242,4 +220,4 @@ def write(caps: Caps) -> Written:
         setting["length_unit"] = "tokens"
         notes.append("Give the sampler a length_func that counts source tokens with the EOS token.")
     lines = [*yaml_lines(setting, 0), "dynamic_batch_sampler_train:", *yaml_lines(sampler, 2)]
-    return Written(setting | sampler, "\n".join(lines), notes)
+    return ExportedSetting(setting | sampler, "\n".join(lines), notes)

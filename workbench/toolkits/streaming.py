@@ -67,7 +67,7 @@ def estimate_edges(seconds: NDArray[np.float64], buckets: int) -> list[float]:
     return edges
 
 
-def buffered_shuffle(count: int, buffer: int, rng: EpochRng) -> list[int]:
+def _buffered_shuffle(count: int, buffer: int, rng: EpochRng) -> list[int]:
     """A shuffle that sees only the next `buffer` items."""
     held, order = rng.permutation(min(count, buffer)).tolist(), []
     slots = (rng.bits(count - len(held), 62) % buffer).tolist()
@@ -77,10 +77,14 @@ def buffered_shuffle(count: int, buffer: int, rng: EpochRng) -> list[int]:
     return order + held  # type: ignore[no-any-return]
 
 
-def unbucketed(order: list[int], rule: Rule, drop_last: bool) -> Iterator[Drawn]:
-    stream = iter(order)
-    while (drawn := rule.take(stream, 0))[0] and not (drop_last and drawn[1] == "leftover"):
-        yield drawn
+def unbucketed(rule: Rule, rng: EpochRng, *, buffer: int, drop_last: bool) -> Iterator[Drawn]:
+    """A buffer of 1 keeps the items' order."""
+    stream = iter(_buffered_shuffle(len(rule.weights), buffer, rng))
+    while True:
+        members, reason = rule.take(stream, 0)
+        if not members or (drop_last and reason == "leftover"):
+            return
+        yield members, reason
 
 
 def bucketed(
@@ -118,23 +122,24 @@ def bucketed(
                 del full[bucket]
         read += wanted
         if synced:
-            aim = aim if turn % synced else shared.randrange(len(queues))
-            found = next(filter(is_full, _outwards(aim, len(queues))), None)
-            if found is None and not drop_last:
-                found = next((k for k in _outwards(aim, len(queues)) if queues[k]), None)
+            if turn % synced == 0:
+                aim = shared.randrange(len(queues))
+            chosen = next(filter(is_full, _outwards(aim, len(queues))), None)
+            if chosen is None and not drop_last:
+                chosen = next((k for k in _outwards(aim, len(queues)) if queues[k]), None)
         else:
             # With no full bucket, Lhotse picks among all, and an empty one ends the epoch.
             every = range(len(queues))
             choices = list(filter(is_full, every)) or ([] if drop_last else every)
-            found = choices[next(chance) % len(choices)] if choices else None
-        if found is None or not queues[found]:
+            chosen = choices[next(chance) % len(choices)] if choices else None
+        if chosen is None or not queues[chosen]:
             return
-        queue = queues[found]
-        members, reason = rule.take(at_random(queue) if shuffle else queue, found)
+        queue = queues[chosen]
+        members, reason = rule.take(at_random(queue) if shuffle else queue, chosen)
         if drop_last and reason == "leftover":
             return
         del queue[: len(members)]
-        full.pop(found, None)
+        full.pop(chosen, None)
         wanted = len(members)
         yield members, reason
 
@@ -150,7 +155,8 @@ def in_steps(items: Items, stream: Iterable[Drawn], world: int, drop_last: bool)
     """A short last step is dropped, or shared out anew with items repeated if there are too few."""
     drawn = list(stream)
     whole = len(drawn) - len(drawn) % world
-    drawn, rest = drawn[:whole], [item for members, _ in drawn[whole:] for item in members]
+    rest = [item for members, _ in drawn[whole:] for item in members]
+    del drawn[whole:]
     if rest and not drop_last:
         shares = np.array_split(np.resize(rest, max(world, len(rest))), world)
         drawn += [(share.tolist(), "split") for share in shares]

@@ -2,18 +2,17 @@
 
 import json
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from workbench.arrays import Ints
 from workbench.batching.batches import Batches, Items
-from workbench.batching.limits import Limit
 from workbench.batching.sorting import EpochRng, round_up, split_runs
 from workbench.errors import WorkbenchError
 from workbench.toolkits.caps import Caps
-from workbench.toolkits.imported import Count, Imported, Meaning, count_limit
-from workbench.toolkits.snippets import Written
+from workbench.toolkits.imported import Count, Imported, Meaning
+from workbench.toolkits.snippets import ExportedSetting
 
 #: The most updates' worth of one rank's items that grouping by length sorts together.
 _MOST_SORTED = 50
@@ -27,9 +26,10 @@ class Transformers(Imported):
         n_gpu: the GPUs among which a single process cuts up each batch (DataParallel).
     """
 
-    toolkit: ClassVar[str] = "transformers"
-    title: ClassVar[str] = "transformers Trainer"
-    _of_preview: ClassVar[tuple[str, ...]] = ("n_gpu",)
+    toolkit = "transformers"
+    title = "transformers Trainer"
+    _accumulation_key = "gradient_accumulation_steps"
+    _of_preview = ("n_gpu",)
 
     per_device_train_batch_size: Count = 8
     gradient_accumulation_steps: Count = 1
@@ -65,13 +65,6 @@ class Transformers(Imported):
     @property
     def item_cap(self) -> int:
         return self._loader_size // (self.world_size if self.split_batches else 1)
-
-    @property
-    def usual_accumulation(self) -> int:
-        return self.gradient_accumulation_steps
-
-    def _intended(self) -> list[Limit]:
-        return [count_limit(self.item_cap)]
 
     def form(self, items: Items, rng: EpochRng) -> Batches:
         count, size = len(items), self.item_cap
@@ -116,17 +109,12 @@ class Transformers(Imported):
             f"{most:,}, longest first; plan with shuffle=False to see that order",
         }[self.train_sampling_strategy]
         parallel = f"a batch is padded as one, then cut up among {self.n_gpu} GPUs (DataParallel)"
-        return Meaning(
-            f"per_device_train_batch_size={given} is items, whatever their length",
-            scope,
-            "on items, not on memory",
-            self.item_cap,
-            "items",
-            [order, last, parallel if self._loader_size > given else ""],
-        )
+        remarks = [order, last, parallel if self._loader_size > given else ""]
+        meaning = Meaning.of_count("per_device_train_batch_size", given, scope, remarks)
+        return meaning._replace(size=self.item_cap)
 
 
-def write(caps: Caps) -> Written:
+def write(caps: Caps) -> ExportedSetting:
     # Any items may meet, so every width has to allow for the widest target.
     widths = np.unique(caps.items.input_widths)
     room = caps.room(widths, np.full_like(widths, caps.items.target_widths.max()))
@@ -142,4 +130,4 @@ def write(caps: Caps) -> Written:
     if caps.world_size > 1:
         notes.append("Accelerate repeats some items so that the last step is full on all ranks.")
     lines = [f"    {key}={json.dumps(value)}," for key, value in setting.items()]
-    return Written(setting, "\n".join(["TrainingArguments(", *lines, ")"]), notes)
+    return ExportedSetting(setting, "\n".join(["TrainingArguments(", *lines, ")"]), notes)

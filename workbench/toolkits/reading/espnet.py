@@ -195,7 +195,8 @@ def _follow_config(setting: Setting) -> None:
     model = next((m for m in BY_MODEL if setting.top_level(m) or f"{m}_conf" in sections), None)
     if model == "separator" and setting.get("streams"):
         model = None
-    _read_frontend(setting)
+    if model != "lm":
+        _read_frontend(setting)
     if model:
         usual_script, defaults = BY_MODEL[model]
         setting.add_defaults(f"{usual_script}'s", defaults)
