@@ -12,12 +12,12 @@ class TooLargeError(ValueError):
 
 
 def most_expanded(size: int) -> int:
-    """The characters that so many may stand for. Real configs stay far below it."""
+    """The most characters that a text of this size may expand to. Real configs stay far below."""
     return 200_000 + 10 * size
 
 
 def load_yaml(text: str, loader: Any = yaml.SafeLoader) -> Any:
-    """Raises ValueError, with the line, for what is not sound YAML."""
+    """Raises ValueError, with the line, for invalid YAML."""
     try:
         _require_bounded(text, loader)
         return yaml.load(text, loader)

@@ -17,6 +17,7 @@ _SECTIONS = {
 
 
 def _under(section: str, **names: str) -> dict[str, str]:
+    """Their names to our dotted keys in one section. "" stands for the same name."""
     return {theirs: f"{section}.{ours or theirs}".lstrip(".") for theirs, ours in names.items()}
 
 
@@ -195,13 +196,11 @@ def _adapt(theirs: Keys, flat: Keys, unused: dict[str, str]) -> None:
     for key in ("data.max_input", "valid.max_input"):
         if flat.get(key) is not None:
             flat[key] = (require_int("audio_max_length", flat[key], 400) - 240) // 160  # as frames
-    if "decoding.lm" in flat and not (
-        flat["model.type"] == "Transducer" and Path(str(flat["decoding.lm"])).is_dir()
-    ):
+    can_fuse = flat["model.type"] == "Transducer" and Path(str(flat.get("decoding.lm"))).is_dir()
+    if "decoding.lm" in flat and not can_fuse:
         for key in ("lm_config", "lm_weight", "lm_tmp"):
             if flat.pop(_RENAMED["decoding_params"][key], None) is not None:
                 unused[key] = _NO_LM
-        flat.pop("decoding.lm", None)
     path = flat.get("tokenizer.path")
     if path and not Path(path).exists():
         del flat["tokenizer.path"]

@@ -13,7 +13,7 @@ import msgspec
 
 from workbench.config import efficient_conformer
 from workbench.config.rights import drop_permissions, mark_datasets
-from workbench.config.schema import VERSION, Config, Data, convert
+from workbench.config.schema import DATA_SECTIONS, VERSION, Config, Data, convert
 from workbench.errors import WorkbenchError, suggest
 from workbench.files import PathLike, bundled, require_version
 from workbench.safe_yaml import load_yaml
@@ -39,14 +39,16 @@ def load_config(source: ConfigLike, overrides: Mapping[str, Any] | None = None) 
         for key in theirs:
             _put(keys, key, overrides.pop(key))
         keys = efficient_conformer.translate(keys)
-    for key, value in sorted(overrides.items(), key=lambda item: item[0] != "batching.strategy"):
+    if "batching.strategy" in overrides:  # first, since another strategy clears the section
+        _put(keys, "batching.strategy", overrides.pop("batching.strategy"))
+    for key, value in overrides.items():
         _put(keys, key, value)
     keys = _with_fine_tuning_defaults(keys)
     require_version("the config", keys.get("version", VERSION), VERSION)
     # Recipes write "None" for a root or a seed that is not set.
     if keys.get("seed") in (None, "None"):
         keys["seed"] = 0
-    for section in ("data", "valid", "test"):
+    for section in DATA_SECTIONS:
         if isinstance(keys.get(section), dict) and keys[section].get("root") == "None":
             keys[section]["root"] = None
     config = convert(keys, Config)
@@ -65,10 +67,8 @@ def _with_fine_tuning_defaults(keys: Keys) -> Keys:
     if isinstance(model.get("lora"), bool):
         model["lora"] = {} if model["lora"] else None
     defaults = _keys_of("_full" if model.get("lora") is None else "_lora")
-    if (
-        isinstance(keys.get("schedule"), dict)
-        and keys["schedule"].get("kind", "Linear") != "Linear"
-    ):
+    schedule = keys.get("schedule")
+    if isinstance(schedule, dict) and schedule.get("kind", "Linear") != "Linear":
         del defaults["schedule"]["warmup_steps"]
     keys.setdefault("name", Path(str(model["pretrained"])).name)
     return _merge(defaults, keys)
@@ -104,21 +104,16 @@ def _keys_of(source: ConfigLike, depth: int = 0) -> Keys:
         keys: Keys = msgspec.to_builtins(source)
     elif isinstance(source, Mapping):
         keys = copy.deepcopy(dict(source))
-    elif (path := Path(source).expanduser()).is_file():
-        keys, file = _read_file(path), path
+    elif Path(source).expanduser().is_file():
+        file = Path(source).expanduser()
+        keys = _read_file(file)
     else:
-        names = {name.lower(): name for name in _presets()}
-        if (name := names.get(str(source).lower())) is None:
-            raise WorkbenchError(
-                f"{str(source)!r} is neither a config file nor a preset; "
-                + suggest(str(source), preset_names())
-                + (f". {AS_PRETRAINED}" if "/" in str(source) else "")
-            )
-        keys = copy.deepcopy(_presets()[name]) | {"name": name}
+        keys = _preset(str(source))
     for section in _SECTIONS:  # YAML reads a heading with no keys as null
-        if keys.get(section, ...) is None:
+        if section in keys and keys[section] is None:
             del keys[section]
-    if (base := keys.pop("extends", None)) is not None:
+    base = keys.pop("extends", None)
+    if base is not None:
         if depth > 20:
             raise WorkbenchError(f"config {base!r} extends itself")
         beside = (file.parent if file else Path()) / str(base)
@@ -128,6 +123,16 @@ def _keys_of(source: ConfigLike, depth: int = 0) -> Keys:
         if any((place.parent / "run.json").exists() for place in (file, file.resolve())):
             mark_datasets(keys, confirmed=False)
     return keys
+
+
+def _preset(given: str) -> Keys:
+    for name, keys in _presets().items():
+        if name.lower() == given.lower():
+            return copy.deepcopy(dict(keys)) | {"name": name}
+    fix = suggest(given, preset_names())
+    if "/" in given:
+        fix += f". {AS_PRETRAINED}"
+    raise WorkbenchError(f"{given!r} is neither a config file nor a preset; {fix}")
 
 
 def _read_file(path: Path) -> Keys:
@@ -144,9 +149,10 @@ def _read_file(path: Path) -> Keys:
 
 
 def _merge(base: Keys, own: Keys, section: str = "") -> Keys:
-    for key, rivals in _RIVALS.items() if section in ("data", "valid", "test") else ():
-        for rival in rivals if own.get(key) else ():
-            base.pop(rival, None)
+    if section in DATA_SECTIONS:
+        for key in filter(own.get, _RIVALS):
+            for rival in _RIVALS[key]:
+                base.pop(rival, None)
     for key, value in own.items():
         # One strategy's arguments mean nothing to another.
         if isinstance(value, dict) and isinstance(base.get(key), dict) and "strategy" not in value:
@@ -160,7 +166,8 @@ def _put(keys: Keys, dotted: str, value: Any) -> None:
     for name in sections:
         if keys.get(name) is None:
             keys[name] = {}
-        if not isinstance(keys := keys[name], dict):
+        keys = keys[name]
+        if not isinstance(keys, dict):
             raise WorkbenchError(f"cannot set {dotted}: {name} is a value, not a section")
     if last == "strategy" and value != keys.get(last, "Balanced"):
         keys.clear()

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from workbench.config.schema import DATA_SECTIONS
 from workbench.errors import WorkbenchError
 from workbench.messages import Settings
 
@@ -41,7 +42,7 @@ def require_confirmed(dataset: str, section: str) -> None:
 
 def _data_sections(keys: Keys) -> Iterator[Keys]:
     """With the named sets and the corpora of mixtures inside them."""
-    pending = [keys.get(name) for name in ("data", "valid", "test")]
+    pending = [keys.get(name) for name in DATA_SECTIONS]
     while pending:
         section = pending.pop()
         if isinstance(section, dict):

@@ -9,10 +9,12 @@ from msgspec import Meta, field
 from workbench.errors import WorkbenchError, suggest
 
 VERSION = 1
+DATA_SECTIONS = ("data", "valid", "test")
 
 Count = Annotated[int, Meta(ge=1)]
 Whole = Annotated[int, Meta(ge=0)]
 Share = Annotated[float, Meta(ge=0, le=1)]
+Beta = Annotated[float, Meta(ge=0, lt=1)]
 Amount = Annotated[float, Meta(ge=0)]
 Positive = Annotated[float, Meta(gt=0)]
 #: One value, or one for each stage of an Efficient Conformer.
@@ -48,9 +50,8 @@ class Encoder(Section, frozen=True):
         return staged(self.stride, stage, "stride") if block in self.strided_blocks else 1
 
     def output_lengths(self, lengths: Any) -> Any:
-        for stride in [2] * len(self.subsampling_filters) + [
-            *map(self.stride_of, range(self.blocks))
-        ]:
+        subsampling = [2] * len(self.subsampling_filters)
+        for stride in (*subsampling, *map(self.stride_of, range(self.blocks))):
             lengths = -(-lengths // stride)
         return lengths
 
@@ -192,10 +193,7 @@ class Data(Section, frozen=True):
 
 class Optimizer(Section, frozen=True):
     kind: Literal["Adam", "AdamW", "SGD"] = "AdamW"
-    betas: tuple[Annotated[float, Meta(ge=0, lt=1)], Annotated[float, Meta(ge=0, lt=1)]] = (
-        0.9,
-        0.98,
-    )
+    betas: tuple[Beta, Beta] = (0.9, 0.98)
     eps: Amount = 1e-8
     weight_decay: Amount = 0.01
     momentum: Amount = 0.0

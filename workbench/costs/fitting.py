@@ -45,23 +45,26 @@ def fit(shapes: NDArray[Any], values: Doubles) -> Pieces:
     if not values.any():
         return ((0.0,) * len(TERMS),)
     n, t, u = shapes.T.astype(float)
-    once = np.column_stack([np.ones_like(t), t, u, t * t, t * u, u * u])
+    per_batch = np.column_stack([np.ones_like(t), t, u, t * t, t * u, u * u])
     weights = 1 / np.maximum(values, values.max() * 1e-3) ** 0.75
-    a, b = np.hstack([once, n[:, None] * once]) * weights[:, None], values * weights
+    a = (
+        np.hstack([per_batch, n[:, None] * per_batch]) * weights[:, None]
+    )  # a column for each of TERMS
+    b = values * weights
     fold = np.argsort(np.argsort(values, kind="stable")) % _FOLDS
 
-    def unseen_error(side: NDArray[np.bool_]) -> float:
+    def validation_error(side: NDArray[np.bool_]) -> float:
         errors = []
         for k in np.unique(fold):
-            found = _alternate(a[fold != k], b[fold != k], side[fold != k])
-            errors.append((a[fold == k] @ found.T).max(axis=1) - b[fold == k])
+            pieces = _alternate(a[fold != k], b[fold != k], side[fold != k])
+            errors.append((a[fold == k] @ pieces.T).max(axis=1) - b[fold == k])
         return float(np.abs(np.concatenate(errors)).mean())
 
     best = np.zeros(len(b), bool)
     if len(b) >= 3 * _FOLDS:
         sides = list(_splits(values, t, u))
-        errors = [unseen_error(side) for side in sides]
-        if min(errors) < _WORTHWHILE * unseen_error(best) - 1e-9 * b.mean():
+        errors = [validation_error(side) for side in sides]
+        if min(errors) < _WORTHWHILE * validation_error(best) - 1e-9 * b.mean():
             best = sides[int(np.argmin(errors))]
     return tuple(tuple(piece) for piece in _alternate(a, b, best).tolist())
 
@@ -77,11 +80,11 @@ def _alternate(a: Doubles, b: Doubles, side: NDArray[np.bool_]) -> Doubles:
     """Fit each side, move each row to the side that predicts more, and keep the best round."""
     rounds = []
     for _ in range(6):
-        found = np.array([_non_negative(a[rows], b[rows]) for rows in (side, ~side) if rows.any()])
-        predicted = a @ found.T
-        rounds.append((float(((predicted.max(axis=1) - b) ** 2).sum()), found))
+        pieces = np.array([_non_negative(a[rows], b[rows]) for rows in (side, ~side) if rows.any()])
+        predicted = a @ pieces.T
+        rounds.append((float(((predicted.max(axis=1) - b) ** 2).sum()), pieces))
         moved = predicted.argmax(axis=1) == 0
-        if len(found) == 1 or (moved == side).all():
+        if len(pieces) == 1 or (moved == side).all():
             break
         side = moved
     return min(rounds, key=lambda entry: entry[0])[1]

@@ -70,13 +70,14 @@ def launch(config: Config, rows: Iterable[Fields]) -> Fields:
 def metrics(rows: Iterable[Fields], column: str) -> list[Fields]:
     """Rows without the count of the data seen get it from their speed and time."""
     scale = USUAL_SHIFT / 3600 if column == "hours_seen" else 1
-    whole, seen, seconds, speed = [], 0.0, 0.0, 0.0
+    completed = []
+    seen = seconds = speed = 0.0
     for row in rows:
         speed = row.get("frames_per_second") or speed
         seen = row.get(column, seen + speed * (row["seconds"] - seconds) * scale)
         seconds = row["seconds"]
-        whole.append(row | {column: seen})
-    return whole
+        completed.append(row | {column: seen})
+    return completed
 
 
 def metric_columns(columns: list[str], rows: list[Fields]) -> list[str]:

@@ -25,8 +25,8 @@ T = TypeVar("T", bound=_Tokenizer)
 
 def as_trained(loaded: T, fingerprint: str | None) -> T:
     """A run's tokenizer file. A later run that took the tokenizer over has its ids too."""
-    spelt: T = loaded.with_spelt_ids()
-    return spelt if fingerprint in (None, spelt.fingerprint) else loaded
+    by_spelling: T = loaded.with_spelt_ids()
+    return by_spelling if fingerprint in (None, by_spelling.fingerprint) else loaded
 
 
 def on_resume(
