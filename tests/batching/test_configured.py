@@ -37,6 +37,11 @@ def test_a_class_that_only_shares_the_name_of_a_known_one_does_not_fit_a_config(
     assert fits_a_config(wb.FixedSize(4)) and not fits_a_config(FixedSize(4))
 
 
+def test_what_is_no_strategy_is_refused():
+    with pytest.raises(wb.WorkbenchError, match="expected a strategy"):
+        fits_a_config(20_000)
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
     [

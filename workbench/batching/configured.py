@@ -12,7 +12,7 @@ from workbench.batching.balanced import Balanced
 from workbench.batching.classic import Adaptive, Bucketed, FixedSize, FrameSum, TokenBudget
 from workbench.batching.compare import usual_budget
 from workbench.batching.packed import Packed
-from workbench.batching.strategy import Strategy
+from workbench.batching.strategy import Strategy, require_strategy
 from workbench.config.schema import Config
 from workbench.corpus.corpus import Corpus
 from workbench.costs.model import CostModel
@@ -98,6 +98,7 @@ def plan_options(keys: Mapping[str, Any]) -> dict[str, Any]:
 
 def fits_a_config(strategy: Strategy) -> bool:
     """Whether `keys_of` is enough to rebuild it."""
+    require_strategy(strategy)
     row = STRATEGIES.get(strategy.config_keys()["strategy"])
     is_known = row is type(strategy) or isinstance(row, str)
     cost = getattr(strategy, "cost", None)

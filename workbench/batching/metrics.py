@@ -30,9 +30,8 @@ def cells_of(corpus: Corpus, batches: Batches) -> Ints:
 
 
 def input_padding(corpus: Corpus, batches: Batches) -> float:
-    return _share_beyond(
-        batches.sums(corpus.input_lengths).sum(), cells_of(corpus, batches)[:, 0].sum()
-    )
+    real = batches.sums(corpus.input_lengths).sum()
+    return _share_beyond(real, cells_of(corpus, batches)[:, 0].sum())
 
 
 def largest_shape(shapes: Ints) -> tuple[int, int, int]:
@@ -92,11 +91,10 @@ def measure(
     if corpus.widths.window and len(members):  # what it joins is one example
         examples = np.add.reduceat(examples, batches.row_starts())
     useful = examples.sum() + np.einsum("i,i", examples, examples, dtype=float) / ATTENTION_LENGTH
+    target_padding = None if targets is None else _share_beyond(int(targets @ seen), target_cells)
     return {
         "input_padding": _share_beyond(examples.sum(), input_cells),
-        "target_padding": None
-        if targets is None
-        else _share_beyond(int(targets @ seen), target_cells),
+        "target_padding": target_padding,
         "peak": largest / budget if budget else None,
         "max_padded": largest,
         "repeat": None if following is None else _repeat(len(corpus), batches, members, following),

@@ -47,10 +47,8 @@ def fit(shapes: NDArray[Any], values: Doubles) -> Pieces:
     n, t, u = shapes.T.astype(float)
     per_batch = np.column_stack([np.ones_like(t), t, u, t * t, t * u, u * u])
     weights = 1 / np.maximum(values, values.max() * 1e-3) ** 0.75
-    a = (
-        np.hstack([per_batch, n[:, None] * per_batch]) * weights[:, None]
-    )  # a column for each of TERMS
-    b = values * weights
+    terms = np.hstack([per_batch, n[:, None] * per_batch])
+    a, b = terms * weights[:, None], values * weights
     fold = np.argsort(np.argsort(values, kind="stable")) % _FOLDS
 
     def validation_error(side: NDArray[np.bool_]) -> float:

@@ -18,18 +18,19 @@ def is_call(text: str) -> bool:
 
 def read_call(text: str) -> tuple[dict[str, Any], list[str]]:
     """Its arguments and its name, and warnings."""
-    ending = "TrainingArguments" if "TrainingArguments(" in text else "Sampler"
+    is_sampler = "TrainingArguments(" not in text
+    ending = "Sampler" if is_sampler else "TrainingArguments"
     nodes = list(ast.walk(ast.parse(text)))
     calls = [node for node in nodes if isinstance(node, ast.Call) and _name(node).endswith(ending)]
     if len(calls) != 1:
-        what = "samplers" if ending == "Sampler" else ending
+        what = "samplers" if is_sampler else ending
         raise ValueError(f"it builds {len(calls)} {what}, so paste the training one alone")
     call, warnings = calls[0], []
-    keys = {"sampler" if ending == "Sampler" else "training_arguments": _name(call)}
+    keys = {"sampler" if is_sampler else "training_arguments": _name(call)}
     named = dict(zip(_POSITIONAL.get(_name(call), ()), call.args[1:], strict=False))
     if any(isinstance(node, ast.Constant | ast.Starred) for node in call.args[1 + len(named) :]):
         raise ValueError(f"the arguments of {_name(call)} need their names")
-    if ending == "Sampler" and call.args and isinstance(call.args[0], ast.Call):
+    if is_sampler and call.args and isinstance(call.args[0], ast.Call):
         warnings.append(
             f"the preview is of the corpus as it is, not of {ast.unparse(call.args[0])}; "
             "if that changes the items, change the corpus alike"
