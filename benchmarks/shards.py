@@ -87,7 +87,6 @@ def epochs(folder: Path, kind: str) -> dict:
         return lambda: sum(int(batch.input_lengths.sum()) for batch in loader)
 
     on_one_thread = mock.patch.dict(os.environ, OMP_NUM_THREADS="1")
-    without_extra = mock.patch("workbench.storage.audio_fast._miniaudio", lambda: None)
 
     def shar():
         cuts = lhotse.CutSet.from_shar(in_dir=folder / "shar", shuffle_shards=True)
@@ -120,9 +119,6 @@ def epochs(folder: Path, kind: str) -> dict:
         "loose files, one thread": on_one_thread(ours(folder / "loose.jsonl")),
         "tars, one thread": on_one_thread(ours(folder / "tar")),
         "Parquet, one thread": on_one_thread(ours(folder / "parquet")),
-        "Parquet, one thread, no flac extra": without_extra(
-            on_one_thread(ours(folder / "parquet"))
-        ),
         "peer: Lhotse Shar": shar,
         "peer: webdataset": tars,
         "peer: datasets": mapped,

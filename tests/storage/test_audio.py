@@ -7,13 +7,13 @@ import soundfile
 
 import workbench as wb
 from workbench.features.fbank import Filterbank, frames_of_samples
-from workbench.storage import audio
+from workbench.storage import audio, audio_formats, audio_sndfile
 from workbench.storage.audio import Sound, read_audio, read_header
 
 
-def encoded(samples, rate=16_000, kind="WAV"):
+def encoded(samples, rate=16_000, kind="WAV", subtype=None):
     file = io.BytesIO()
-    soundfile.write(file, samples, rate, format=kind)
+    soundfile.write(file, samples, rate, subtype, format=kind)
     return file.getvalue()
 
 
@@ -49,9 +49,20 @@ def test_a_part_is_cut_at_the_right_samples():
         read_audio(sound, 2.0)
 
 
+@pytest.mark.parametrize("subtype", ["PCM_16", "PCM_24", "FLOAT", "ULAW"])
+def test_a_wav_segment_has_libsndfile_s_samples(subtype, put):
+    plain = encoded(np.random.default_rng(0).uniform(-1, 1, (9000, 2)), subtype=subtype)
+    expected = soundfile.read(io.BytesIO(plain), dtype="float32")[0][4000:, 1]
+    junk = b"JUNK" + struct.pack("<I", 20_001) + bytes(20_002)
+    sound = Sound(str(put("a.wav", plain[:12] + junk + plain[12:] + b"LIST\4\0\0\0INFO")))
+    assert read_header(sound) == (9000, 16_000, False)
+    assert np.array_equal(read_audio(sound, 0.25, channel=1), expected)
+
+
+@pytest.mark.parametrize("subtype", ["PCM_16", "PCM_24"])
 @pytest.mark.parametrize("size", [0, 0x7FFFF000, 0x7FFFFFFF, 0xFFFFFFFF])
-def test_a_placeholder_size_gives_way_to_the_real_one(size):
-    whole = encoded(tone(1000, 16_000))
+def test_a_placeholder_size_gives_way_to_the_real_one(size, subtype):
+    whole = encoded(tone(1000, 16_000), subtype=subtype)
     sound = Sound("piped", whole[:40] + struct.pack("<I", size) + whole[44:])
     assert read_header(sound) == (1000, 16_000, True)
     assert np.array_equal(read_audio(sound), read_audio(Sound("whole", whole)))
@@ -72,6 +83,7 @@ def test_the_fast_paths_give_libsndfile_s_samples(name, rate, seconds, clip, mon
     assert audio.plain_samples(path.read_bytes(), 1)[1] == rate
     fast = read_audio(Sound(str(path)), 0, seconds)
     monkeypatch.setattr(audio, "plain_samples", lambda *_: None)
+    monkeypatch.setitem(audio_formats.FORMATS, b"RIFF", audio_sndfile.Sndfile)
     assert np.array_equal(fast, read_audio(Sound(str(path)), 0, seconds))
 
 

@@ -1,5 +1,4 @@
 import io
-import sys
 
 import av
 import numpy as np
@@ -8,19 +7,13 @@ import soundfile
 from recordings import BY_FFMPEG, BY_LIBSNDFILE, RATE, id3, made, signal, without_xing
 
 import workbench as wb
-from workbench.storage import audio_av, audio_decoders, audio_sndfile
+from workbench.storage import audio_av, audio_sndfile
 from workbench.storage.audio import Sound, read_audio, read_header
 
 NAMES = [*BY_FFMPEG, *BY_LIBSNDFILE]
 #: These do not say where the encoder's delay ends or its padding begins.
 PADDED = ["bare-cbr.mp3", "bare-vbr.mp3", "mp3.wav", "fragments.mp4", "a.aac", "aac.mka", "a.wma"]
-INSTALL = r'needs PyAV.*pip install "\.\[audio\]"'
 ID3V1 = b"TAG" + b"title".ljust(125)
-
-
-@pytest.fixture
-def no_av(monkeypatch):
-    monkeypatch.setitem(sys.modules, "av", None)
 
 
 @pytest.fixture
@@ -28,7 +21,14 @@ def early_seeks(monkeypatch):
     """Short recordings are read as long ones are."""
     monkeypatch.setattr(audio_av, "_SEEK_FROM_SECONDS", 1)
     monkeypatch.setattr(audio_av, "_SECONDS_BETWEEN_MARKS", 0.5)
-    monkeypatch.setattr(audio_decoders, "_INDEX_FROM_SECONDS", 5)
+
+
+def with_comment(name, seconds, comment):
+    file, (container, codec) = io.BytesIO(), BY_LIBSNDFILE[name]
+    with soundfile.SoundFile(file, "w", RATE, 1, codec, format=container) as output:
+        output.comment = comment
+        output.write(signal(seconds)[0])
+    return file.getvalue()
 
 
 def heard(content, *arguments, **options):
@@ -75,21 +75,25 @@ def test_a_part_has_the_samples_of_the_whole(name, rate, early_seeks):
 @pytest.mark.parametrize("name", ["cbr.mp3", "bare-vbr.mp3", "a.m4a", "a.aac", "aac.mka"])
 def test_a_late_part_is_not_decoded_from_the_start(name, early_seeks, monkeypatch):
     heard(content := made(name, 8, RATE), 7)
-    counted, positions = audio_av.Ffmpeg._counted, []
+    frames_from, positions = audio_av.Ffmpeg._frames_from, []
 
-    def watched(self, position, frames):
-        positions.append(position)
-        return counted(self, position, frames)
+    def watched(self, position):
+        frames = frames_from(self, position)
+        positions.append(frames.position)
+        return frames
 
-    monkeypatch.setattr(audio_av.Ffmpeg, "_counted", watched)
+    monkeypatch.setattr(audio_av.Ffmpeg, "_frames_from", watched)
     assert len(heard(content, 7.5, 0.25)) == 4000
     assert min(positions) > 3 * RATE
 
 
-def test_a_long_mp3_has_no_glitch_where_one_block_ends(monkeypatch):
-    monkeypatch.setattr(audio_sndfile, "_BLOCK_SAMPLES", 5000)
-    whole = soundfile.read(io.BytesIO(made("a.mp3")), dtype="float32")[0]
-    np.testing.assert_allclose(heard(made("a.mp3")), whole, atol=1e-6)
+@pytest.mark.parametrize("name", ["a.mp3", "a.opus", "a.ogg", "a.aiff"])
+def test_there_is_no_glitch_where_one_block_ends(name, monkeypatch):
+    whole = heard(made(name))
+    np.testing.assert_allclose(whole, soundfile.read(io.BytesIO(made(name)))[0], atol=1e-5)
+    for module in (audio_av, audio_sndfile):
+        monkeypatch.setattr(module, "BLOCK_SAMPLES", 5000)
+    np.testing.assert_array_equal(heard(made(name)), whole)
 
 
 def test_an_mp3_without_a_xing_frame_is_planned_and_loaded_whole(put):
@@ -102,20 +106,16 @@ def test_an_mp3_without_a_xing_frame_is_planned_and_loaded_whole(put):
     assert wb.check(listed, decode=True).empty
 
 
-@pytest.mark.parametrize("installed", [av, None])
-def test_an_offset_into_an_mp3_is_exact(put, installed, monkeypatch):
+def test_an_offset_into_an_mp3_is_exact(put):
     put("r.mp3", made("a.mp3"))
-    monkeypatch.setitem(sys.modules, "av", installed)
     items = [{"audio_filepath": "r.mp3", "offset": at, "duration": 3.0 - at} for at in (0, 2)]
     corpus = wb.read(put("m.jsonl", items))
     np.testing.assert_allclose(corpus.audio(1), corpus.audio(0)[32_000:48_000], atol=1e-6)
 
 
-@pytest.mark.parametrize("installed", [av, None])
 @pytest.mark.parametrize("name", ["a.mp3", "bare-cbr.mp3"])
-def test_tags_and_cover_art_change_nothing(name, installed, monkeypatch):
+def test_tags_and_cover_art_change_nothing(name):
     plain = heard(made(name))
-    monkeypatch.setitem(sys.modules, "av", installed)
     tagged = Sound("tagged", id3(100_000) + made(name) + ID3V1)
     assert read_header(tagged).samples == len(plain)
     np.testing.assert_allclose(read_audio(tagged), plain, atol=1e-5)
@@ -126,24 +126,43 @@ def test_joined_mp3s_are_read_to_the_end():
     assert 6 * RATE <= read_header(joined).samples == len(read_audio(joined)) < 6.2 * RATE
 
 
+def test_joined_mp3s_may_differ_in_channels_but_not_in_rate():
+    joined = Sound("joined", made("cbr.mp3") + made("cbr.mp3", channels=2))
+    assert 6 * RATE <= read_header(joined).samples == len(read_audio(joined)) < 6.2 * RATE
+    with pytest.raises(wb.WorkbenchError, match="sample rate changes"):
+        heard(made("cbr.mp3") + made("cbr.mp3", rate=48_000))
+
+
+def test_an_mp3_whose_length_is_guessed_too_long_is_not_called_truncated():
+    quiet = np.concatenate([np.zeros(3 * RATE), np.tile(signal(0.5)[0], 6)])
+    soundfile.write(file := io.BytesIO(), quiet, RATE, format="MP3")
+    content = without_xing(file.getvalue())
+    assert av.open(io.BytesIO(content)).duration > 7e6
+    assert 6 * RATE < read_header(Sound("clip", content)).samples == len(heard(content)) < 7 * RATE
+
+
+def test_an_mp3_may_begin_with_padding_or_in_the_middle_of_a_frame():
+    np.testing.assert_array_equal(heard(id3(8) + bytes(300) + made("a.mp3")), heard(made("a.mp3")))
+    assert len(heard(made("bare-cbr.mp3")[100:])) == len(heard(made("bare-cbr.mp3"))) - 576
+
+
+@pytest.mark.parametrize(
+    "content", [b"", b"text\n" * 999, bytes(9999), made("a.wav")[44:], made("a.wav")[:30]], ids=len
+)
+def test_what_is_no_audio_file_is_refused(content):
+    with pytest.raises(wb.WorkbenchError, match="cannot decode clip"):
+        heard(content)
+
+
 def test_joined_ogg_files_are_refused():
     with pytest.raises(wb.WorkbenchError, match="several Ogg streams"):
         heard(made("a.ogg") + made("a.ogg", 1))
 
 
-@pytest.mark.parametrize("name", ["a.m4a", "a.aac", "a.webm", "a.wma", "vbr", "joined"])
-def test_what_needs_pyav_says_how_to_install_it(name, monkeypatch):
-    mp3s = {"vbr": without_xing(made("a.mp3")), "joined": made("a.mp3") * 2}
-    sound = Sound("clip", mp3s.get(name) or made(name))
-    monkeypatch.setitem(sys.modules, "av", None)
-    for read in (read_header, read_audio):
-        with pytest.raises(wb.WorkbenchError, match=INSTALL):
-            read(sound)
-
-
-def test_a_well_formed_mp3_keeps_libsndfile_s_length_without_being_decoded(no_av, monkeypatch):
+def test_a_well_formed_mp3_has_its_exact_length_without_being_decoded(monkeypatch):
     content = made("a.mp3", 1.234, 44_100)
-    monkeypatch.delattr(soundfile.SoundFile, "read")
+    monkeypatch.delattr(audio_av.Ffmpeg, "_blocks")
+    monkeypatch.delattr(audio_av.Ffmpeg, "_rewound")
     assert read_header(Sound("clip", content)) == (54_419, 44_100, False)
 
 
@@ -155,7 +174,7 @@ def test_a_file_that_was_cut_short_is_known_by_its_header(name):
             read(cut)
 
 
-def test_a_cut_mp3_is_known_without_pyav(no_av):
+def test_a_cut_mp3_gives_the_length_that_its_header_claims():
     with pytest.raises(wb.WorkbenchError, match=r"truncated: its header claims 3\.00 s"):
         read_header(Sound("half", made("a.mp3")[:4000]))
 
@@ -197,11 +216,11 @@ def test_damage_gives_no_other_kind_of_error():
 
 
 @pytest.mark.parametrize("name", ["a.opus", "a.ogg"])
+@pytest.mark.parametrize("comment", ["short", "long " * 1000], ids=len)
 @pytest.mark.parametrize("share", [0.02, 0.1, 0.5])
-def test_a_damaged_ogg_page_never_moves_the_audio_after_it(name, share, monkeypatch):
-    monkeypatch.setattr(audio_sndfile, "_OGG_SEEK_BYTES", 1 << 15)
-    whole = made(name, 20)
-    at = int(share * len(whole))
+def test_a_damaged_ogg_page_never_moves_the_audio_after_it(name, share, comment):
+    whole = with_comment(name, 20, comment)
+    at = len(comment) + int(share * (len(whole) - len(comment)))
     damaged, refused = whole[:at] + b"\1" * 300 + whole[at + 300 :], 0
     for start in range(0, 20, 2):
         try:

@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import av
 import numpy as np
 import soundfile
 import soxr
@@ -14,16 +15,9 @@ from numpy.typing import NDArray
 
 from workbench.arrays import Floats
 from workbench.errors import WorkbenchError
-from workbench.storage.audio_bytes import (
-    HEAD_BYTES,
-    MAX_RATE,
-    MIN_RATE,
-    Encoded,
-    Recording,
-    in_memory,
-)
-from workbench.storage.audio_decoders import recording_of
+from workbench.storage.audio_bytes import HEAD_BYTES, AudioBytes, Decoder
 from workbench.storage.audio_fast import plain_samples
+from workbench.storage.audio_formats import open_decoder
 from workbench.storage.reading import Span, StoredFile
 from workbench.units import SAMPLE_RATE
 
@@ -31,6 +25,7 @@ SUFFIXES = (
     *(".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".sph", ".aif", ".aiff", ".au", ".caf"),
     *(".w64", ".m4a", ".mp4", ".aac", ".webm", ".wma", ".mka"),
 )
+MIN_RATE, MAX_RATE = 1_000, 768_000
 #: Clipping and resampling overshoot 1 a little. Samples beyond this are on a scale of integers.
 LOUDEST = 16
 #: The square of a sample beyond this may overflow in a filterbank.
@@ -91,27 +86,26 @@ def run_command(command: str, folder: str) -> bytes:
 
 def as_wav(samples: NDArray[Any], rate: int) -> bytes:
     """Mono samples as a file. Integers of any width are taken to have 16 bits."""
-    whole = samples.dtype.kind in "iu"
-    if (peak := np.abs(samples.astype(np.float32)).max(initial=0)) > (2**15 if whole else LOUDEST):
+    if samples.dtype.kind in "iu":
+        dtype, subtype, loudest = "int16", "PCM_16", 2**15
+    else:
+        dtype, subtype, loudest = "float32", "FLOAT", LOUDEST
+    peak = np.abs(samples.astype(np.float32)).max(initial=0)
+    if peak > loudest:
         raise WorkbenchError(f"samples reach {peak:g}; scale audio to between −1 and 1")
-    soundfile.write(
-        file := io.BytesIO(),
-        samples.astype(np.int16 if whole else np.float32),
-        rate,
-        "PCM_16" if whole else "FLOAT",
-        format="WAV",
-    )
+    file = io.BytesIO()
+    soundfile.write(file, samples.astype(dtype), rate, subtype, format="WAV")
     return file.getvalue()
 
 
 def read_header(sound: Sound, until: float = math.inf) -> AudioHeader:
     """A truncated file is an error, unless it holds the seconds up to `until`."""
-    with _opened(sound) as (recording, encoded):
+    with _opened(sound) as (decoder, file):
         first, most = sound.part or (0, _ALL)
-        length = recording.length()
-        if recording.truncation and length < first + round(min(most, until * recording.rate)):
-            raise encoded.truncated(recording.truncation)
-        return AudioHeader(max(0, min(most, length - first)), recording.rate, recording.placeholder)
+        length = decoder.length()
+        if length < first + round(min(most, until * decoder.rate)):
+            _require_whole(decoder, file, length)
+        return AudioHeader(max(0, min(most, length - first)), decoder.rate, decoder.placeholder)
 
 
 def read_audio(
@@ -134,29 +128,24 @@ def read_audio(
         if plain and MIN_RATE <= plain[1] <= MAX_RATE:
             whole, own_rate = plain
             return _resampled(whole[: round(min(len(whole), seconds * own_rate))], own_rate)
-    with _opened(sound, start * speed) as (recording, encoded):
-        channel = 0 if or_mono and recording.channels == 1 else channel
-        if channel >= recording.channels:
+    with _opened(sound) as (decoder, file):
+        if channel >= decoder.channels and not (or_mono and decoder.channels == 1):
             raise WorkbenchError(f"{sound.name} has no channel {channel}; channels count from 0")
-        rate = recording.rate * speed
+        rate = decoder.rate * speed
         first, most = sound.part or (0, _ALL)
         skipped = round(start * rate)
-        first, count = first + skipped, round(max(0, min(most - skipped, seconds * rate)))
-        single = channel >= 0 or recording.channels == 1
-        blocks = [
-            x[:, max(channel, 0)] if single else x.mean(axis=1)
-            for x in recording.blocks(first, count)
-        ]
-        if recording.truncation and sum(map(len, blocks)) < count:
-            raise encoded.truncated(recording.truncation)
-        if first and not blocks and (skipped >= most or first >= recording.length()):
+        first += skipped
+        count = round(max(0, min(most - skipped, seconds * rate)))
+        samples = decoder.read(first, count, channel)
+        if len(samples) < count:
+            length = first + len(samples) if len(samples) else decoder.length()
+            _require_whole(decoder, file, length)
+        if first and not len(samples) and (skipped >= most or first >= decoder.length()):
             raise WorkbenchError(
-                f"{sound.name} ends at {recording.length() / rate:.2f} s, before the item's start "
+                f"{sound.name} ends at {decoder.length() / rate:.2f} s, before the item's start "
                 f"at {start:g} s; correct the start"
             )
-    samples = blocks[0] if len(blocks) == 1 else np.concatenate([np.empty(0, np.float32), *blocks])
-    samples = np.ascontiguousarray(samples)
-    if recording.holds_floats and not is_finite(samples):
+    if decoder.holds_floats and not is_finite(samples):
         raise not_finite(samples, sound.name)
     return _resampled(samples, rate)
 
@@ -189,22 +178,35 @@ def _fetched(sound: Sound, seconds: float) -> Sound:
         return Sound(sound.name, file.read(offset, size)) if size <= most else sound
 
 
+def _require_whole(decoder: Decoder, file: AudioBytes, length: int) -> None:
+    if truncation := decoder.truncation(length):
+        raise file.truncated(truncation)
+
+
 @contextlib.contextmanager
-def _opened(sound: Sound, start: float = 0.0) -> Iterator[tuple[Recording, Encoded]]:
-    with contextlib.ExitStack() as stack:
-        if sound.content is not None:
-            encoded = in_memory(sound.name, sound.content)
-        else:
-            file = stack.enter_context(sound.span.open() if sound.span else StoredFile(sound.name))
-            encoded = _stored(sound, file)
-        yield recording_of(encoded, stack, start, sound.part[0] if sound.part else 0), encoded
+def _opened(sound: Sound) -> Iterator[tuple[Decoder, AudioBytes]]:
+    with _bytes_of(sound) as file:
+        try:
+            with contextlib.closing(open_decoder(file)) as decoder:
+                if not MIN_RATE <= decoder.rate <= MAX_RATE:
+                    raise file.undecodable(f"its sample rate is {decoder.rate} Hz")
+                yield decoder, file
+        except soundfile.LibsndfileError as error:
+            raise file.undecodable(error.error_string) from error
+        except av.FFmpegError as error:
+            raise file.undecodable(error.strerror) from error
 
 
-def _stored(sound: Sound, file: StoredFile) -> Encoded:
-    offset, size = sound.span[1:] if sound.span else (0, file.size)
-    path = None if sound.span or file.path.endswith(".gz") else sound.name
+@contextlib.contextmanager
+def _bytes_of(sound: Sound) -> Iterator[AudioBytes]:
+    if sound.content is not None:
+        yield AudioBytes(sound.name, len(sound.content), sound.content)
+        return
+    with sound.span.open() if sound.span else StoredFile(sound.name) as stored:
+        start, size = sound.span[1:] if sound.span else (0, stored.size)
 
-    def peek(at: int, most: int) -> bytes:
-        return file.peek(offset + at, max(0, min(most, size - at)))
+        def fetch(offset: int, most: int) -> bytes:
+            return stored.peek(start + offset, most)
 
-    return Encoded(sound.name, size, peek, peek(0, HEAD_BYTES), path, (offset, file.stamp))
+        head = fetch(0, min(size, HEAD_BYTES))
+        yield AudioBytes(sound.name, size, head, fetch, (start, stored.stamp))

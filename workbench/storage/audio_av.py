@@ -1,59 +1,41 @@
-"""Recordings that FFmpeg decodes, through PyAV: MP4, AAC, WebM, WMA, and some MP3."""
+"""The formats that FFmpeg decodes, through PyAV."""
 
 import bisect
-import contextlib
-import importlib
+import functools
 import itertools
 from array import array
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+import av
 import numpy as np
 
 from workbench.arrays import Floats
-from workbench.errors import WorkbenchError
-from workbench.storage.audio_bytes import MAX_RATE, MIN_RATE, PRE_ROLL, Encoded, Recording
-from workbench.storage.audio_headers import container_truncation
+from workbench.storage.audio_bytes import BLOCK_SAMPLES, AudioBytes, Decoder, mono
+from workbench.storage.audio_sizes import (
+    asf_size,
+    matroska_size,
+    mp4_size,
+    ogg_truncation,
+    shortfall,
+)
 
-_NAMES = {"mov": "MP4 or M4A", "aac": "AAC", "matroska": "WebM or Matroska", "asf": "WMA"}
-#: A part that starts sooner is decoded from the start, with exactly the samples of the whole.
+#: Samples to decode and discard before a segment. An MP3 frame may keep its bits in those before
+#: it: at the lowest bit rate, in 85 frames of 576 samples.
+_PRE_ROLL = 52_000
+#: The samples that may follow an MP3's declared end: padding, and a tag that is taken for a frame.
+_MOST_PADDING = 4 * 1152
+#: Encoders differ in whether they count an MP3's first frame and its padding.
+_MP3_SLACK = 2 * 1152
+#: A segment that starts sooner is decoded from the start, with exactly the samples of the whole.
 _SEEK_FROM_SECONDS = 15
 _SECONDS_BETWEEN_MARKS = 4
-_ENDLESS = 1 << 60
-#: Frames, each with the position of its first sample.
-Frames = Iterator[tuple[int, Any]]
 
 
-def needs_av(encoded: Encoded, what: str) -> WorkbenchError:
-    """Its cause tells `check` that the file may be sound."""
-    error = WorkbenchError(
-        f"{encoded.name} is {what}, which needs PyAV; in the folder of batch-workbench, run "
-        'pip install ".[audio]"'
-    )
-    error.__cause__ = ModuleNotFoundError("No module named 'av'", name="av")
-    return error
-
-
-def library() -> Any:
-    """PyAV; None if it is not installed."""
-    try:
-        return importlib.import_module("av")
-    except ModuleNotFoundError:
-        return None
-
-
-@contextlib.contextmanager
-def opened(encoded: Encoded, container: str) -> Iterator["Ffmpeg"]:
-    if truncation := container_truncation(encoded, container):
-        raise encoded.truncated(truncation)
-    if (av := library()) is None:
-        raise needs_av(encoded, _NAMES[container])
-    kind = {"mp3": _Bare, "aac": _Bare, "mov": _Mp4}.get(container, Ffmpeg)
-    try:
-        with contextlib.ExitStack() as stack:
-            yield kind(av, encoded, container, stack)
-    except av.FFmpegError as error:
-        raise encoded.undecodable(error.strerror) from error
+class _Frames(NamedTuple):
+    #: Of the first sample.
+    position: int
+    frames: Iterator[Any]
 
 
 class _Index(NamedTuple):
@@ -64,196 +46,310 @@ class _Index(NamedTuple):
     end: int
 
 
-class Ffmpeg(Recording):
-    """Durations may be estimates, and timestamps milliseconds, so one pass counts its samples."""
+class Ffmpeg(Decoder):
+    """Durations may be estimates, and timestamps milliseconds, so one pass counts its samples.
 
-    def __init__(
-        self, av: Any, encoded: Encoded, container: str, stack: contextlib.ExitStack
-    ) -> None:
-        self._av, self._encoded, self._container, self._stack = av, encoded, container, stack
-        self._open()
+    With `confirm`, FFmpeg must first recognise the content as this format.
+    """
+
+    _demuxer: str
+
+    def __init__(self, file: AudioBytes, confirm: bool = False) -> None:
+        self._file, self._confirm = file, confirm
+        self._containers: list[Any] = []
+        if truncation := self._container_truncation():
+            raise file.truncated(truncation)
+        self._stream = self._open(file)
+        frames = self._decoded(self._stream)
+        self._first = next(frames, None)
+        if self._first is None:
+            raise file.undecodable("it holds no audio")
         # A header may have the rate and channels from before AAC's extensions double them.
         self.rate, self.channels = self._first.sample_rate, self._first.layout.nb_channels
-        if not MIN_RATE <= self.rate <= MAX_RATE:
-            raise encoded.undecodable(f"its sample rate is {self.rate} Hz")
-        self._tick = self._stream.time_base * self.rate
+        self._samples_per_tick = self._stream.time_base * self.rate
         #: What FFmpeg takes its length for.
-        self.claimed_length: int = round((self._stream.duration or 0) * self._tick)
-        #: Where the encoder's padding begins, if that is known.
-        self.end = _ENDLESS
+        self._duration: int = round((self._stream.duration or 0) * self._samples_per_tick)
+        self._from_start = _Frames(0, itertools.chain([self._first], frames))
+
+    def close(self) -> None:
+        for container in self._containers:
+            container.close()
 
     def length(self) -> int:
-        return min(self.end, self._index().end)
+        return self._unpadded(self._index().end)
 
-    def blocks(self, first: int, count: int) -> Iterator[Floats]:
-        if first >= (stop := min(first + count, self.end)):
-            return
-        for position, frame in self._from(first - PRE_ROLL):
-            if (end := position + frame.samples) > first:
-                yield self._samples(frame)[max(0, first - position) : stop - position]
-            if end >= stop:
-                return
+    def read(self, first: int, count: int, channel: int) -> Floats:
+        position, frames = self._frames_from(first - _PRE_ROLL)
+        # Decoding a little further shows whether the last samples are padding.
+        wanted = first + count - position + _MOST_PADDING + 1
+        samples = mono(self._blocks(frames, wanted), channel)
+        stop = min(first + count, self._unpadded(position + len(samples)))
+        return samples[first - position : max(first, stop) - position].copy()
 
-    def _open(self) -> None:
-        # The container is named, so that no content can make FFmpeg open a playlist's addresses.
-        self._stack.close()
-        stream = self._encoded.stream()
-        file = self._av.open(stream, format=self._container, metadata_errors="ignore")
-        self._file = self._stack.enter_context(file)
-        if not file.streams.audio or file.streams.audio[0].codec_context is None:
-            raise self._encoded.undecodable("it has no audio track that FFmpeg knows")
-        self._stream = file.streams.audio[0]
-        self._stream.codec_context.thread_count = 1  # threads would not survive a fork
-        frames = self._decoded(file.demux(self._stream))
-        if (first := next(frames, None)) is None:
-            raise self._encoded.undecodable("it holds no audio")
-        self._first = first
-        self._unread: Iterator[Any] | None = itertools.chain([first], frames)
+    def _container_truncation(self) -> str:
+        return ""
 
-    def _decoded(self, packets: Iterable[Any]) -> Iterator[Any]:
-        return (frame for packet in packets for frame in packet.decode())
+    def _unpadded(self, end: int) -> int:
+        """Where the audio ends, if the frames do at `end`."""
+        return end
 
-    def _from(self, wanted: int) -> Frames:
-        """From a frame that starts no later than `wanted`."""
-        if wanted >= _SEEK_FROM_SECONDS * self.rate and (frames := self._seek(wanted)):
-            return frames
-        if self._unread is None:
-            self._open()
-        unread, self._unread = self._unread, None
-        return self._counted(0, unread or ())
+    def _open(self, file: AudioBytes) -> Any:
+        """Its first audio stream. With one demuxer allowed, no playlist is ever followed."""
+        container = av.open(
+            file.stream(),
+            "r",
+            format=None if self._confirm else self._demuxer,
+            container_options={"format_whitelist": self._demuxer},
+            metadata_errors="ignore",
+        )
+        self._containers.append(container)
+        if not container.streams.audio or container.streams.audio[0].codec_context is None:
+            raise file.undecodable("it has no audio track that FFmpeg knows")
+        stream = container.streams.audio[0]
+        stream.codec_context.thread_count = 1  # threads would not survive a fork
+        return stream
 
-    def _counted(self, position: int, frames: Iterable[Any]) -> Frames:
-        for frame in frames:
-            if frame.sample_rate != self.rate:
-                raise self._encoded.undecodable("its sample rate changes part of the way through")
-            yield position, frame
-            position += frame.samples
+    def _decoded(self, stream: Any) -> Iterator[Any]:
+        frames: Iterator[Any] = stream.container.decode(stream)
+        return frames
 
-    def _packets_from(self, mark: int) -> Iterator[Any]:
-        self._unread = None
-        try:
-            self._file.seek(mark, stream=self._stream)
-        except self._av.FFmpegError:
-            return iter(())
-        packets: Iterator[Any] = self._file.demux(self._stream)
-        return packets
+    def _blocks(self, frames: Iterable[Any], count: int) -> Iterator[Floats]:
+        """At least so many samples, if there are. A queue is quicker than an array a frame."""
+        for _, alike in itertools.groupby(frames, lambda frame: frame.layout.nb_channels):
+            queue = av.AudioFifo()
+            for frame in alike:
+                if frame.sample_rate != self.rate:
+                    raise self._file.undecodable("its sample rate changes part of the way through")
+                frame.pts = None
+                queue.write(frame)
+                count -= frame.samples
+                if count <= 0 or queue.samples >= BLOCK_SAMPLES:
+                    yield _as_floats(queue.read())
+                if count <= 0:
+                    return
+            if queue.samples:
+                yield _as_floats(queue.read())
 
-    def _seek(self, wanted: int) -> Frames | None:
+    def _frames_from(self, position: int) -> _Frames:
+        """From a frame that starts no later than `position`."""
+        if position < _SEEK_FROM_SECONDS * self.rate:
+            return self._from_start
+        return self._seek(position) or self._rewound()
+
+    def _rewound(self) -> _Frames:
+        return self._from_start._replace(frames=self._decoded(self._open(self._file)))
+
+    def _seek(self, position: int) -> _Frames | None:
         """None if it cannot tell where it has landed."""
-        if self._container == "wav":  # whose timestamps after a seek are estimates
-            return None
         marks, positions, _ = self._index()
-        if (k := bisect.bisect(positions, wanted) - 1) < 1:
+        k = bisect.bisect(positions, position) - 1
+        if k < 1:
             return None
-        for frame in (frames := self._decoded(self._packets_from(marks[k - 1]))):
+        frames = self._frames_near(marks[k - 1])
+        for frame in frames:
             if frame.pts == marks[k]:
-                return self._counted(positions[k], itertools.chain([frame], frames))
+                return _Frames(positions[k], itertools.chain([frame], frames))
         return None
 
-    def _marks(self) -> Iterator[tuple[int | None, int, int]]:
-        """Each frame's mark, if it can be sought, and its first and last position."""
-        latest = -_ENDLESS
-        for position, frame in self._from(0):
-            distinct = frame.pts is not None and frame.pts > latest
-            latest = frame.pts if distinct else latest
-            yield frame.pts if distinct else None, position, position + frame.samples
+    def _frames_near(self, timestamp: int) -> Iterator[Any]:
+        try:
+            self._stream.container.seek(timestamp, stream=self._stream)
+        except av.FFmpegError:
+            return iter(())
+        return self._decoded(self._stream)
 
     def _index(self) -> _Index:
-        if "index" not in (memo := self._encoded.memo()):
-            marks, positions, end = array("q"), array("q"), 0
-            for mark, position, end in self._marks():  # noqa: B007
-                if mark is not None and position >= len(marks) * _SECONDS_BETWEEN_MARKS * self.rate:
-                    marks.append(mark)
-                    positions.append(position)
-            memo["index"] = _Index(marks, positions, end)
+        memo = _memo(self._file)
+        if "index" not in memo:
+            memo["index"] = self._make_index()
         index: _Index = memo["index"]
         return index
 
-    def _samples(self, frame: Any) -> Floats:
-        channels, x = frame.layout.nb_channels, frame.to_ndarray()
-        x = x.T if frame.format.is_planar else x.reshape(-1, channels)
-        if x.dtype.kind != "f":
-            x = x / 2.0 ** (8 * x.itemsize - 1) - (x.dtype.kind == "u")
-        if channels != self.channels:  # as where mono and stereo files were joined
-            x = x.mean(axis=1, keepdims=True).repeat(self.channels, axis=1)
-        samples: Floats = x.astype(np.float32, copy=False)
-        return samples
+    def _make_index(self) -> _Index:
+        marks, positions, end = array("q"), array("q"), self._from_start.position
+        spacing = _SECONDS_BETWEEN_MARKS * self.rate
+        for mark, samples in self._scan():
+            if mark is not None and end >= len(marks) * spacing:
+                marks.append(mark)
+                positions.append(end)
+            end += samples
+        return _Index(marks, positions, end)
+
+    def _scan(self) -> Iterator[tuple[int | None, int]]:
+        """Each frame's mark, if it can be sought, and its number of samples."""
+        latest = -1
+        for frame in self._rewound().frames:
+            if frame.pts is not None and frame.pts > latest:
+                latest = frame.pts
+                yield frame.pts, frame.samples
+            else:
+                yield None, frame.samples
 
 
-class _Mp4(Ffmpeg):
+class Matroska(Ffmpeg):
+    _demuxer = "matroska"
+
+    def _container_truncation(self) -> str:
+        return shortfall(matroska_size(self._file), self._file.size)
+
+
+class Wma(Ffmpeg):
+    _demuxer = "asf"
+
+    def _container_truncation(self) -> str:
+        return shortfall(asf_size(self._file), self._file.size)
+
+
+class Ogg(Ffmpeg):
+    _demuxer = "ogg"
+
+    def _container_truncation(self) -> str:
+        return ogg_truncation(self._file)
+
+
+class Mp4(Ffmpeg):
     """Its own index usually counts samples, and says where the audio ends in the last frame."""
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._exact = self._tick <= 2 and self.claimed_length and self._first.pts is not None
-        if self._exact:
-            self.end = self.claimed_length
+    _demuxer = "mov"
+
+    def __init__(self, file: AudioBytes) -> None:
+        super().__init__(file)
+        timed = self._duration and self._first.pts is not None
+        self._counts_samples = timed and self._samples_per_tick <= 2
 
     def length(self) -> int:
-        if not self._exact:
+        if not self._counts_samples:
             return super().length()
-        frames = self._seek(self.end - 1) or self._from(0)
-        return min(self.end, max(position + int(frame.samples) for position, frame in frames))
+        position, frames = self._seek(self._duration - 1) or self._rewound()
+        return self._unpadded(position + sum(frame.samples for frame in frames))
 
-    def _seek(self, wanted: int) -> Frames | None:
-        if not self._exact:
-            return super()._seek(wanted)
-        frames = self._decoded(self._packets_from(self._first.pts + int(wanted / self._tick)))
-        if (frame := next(frames, None)) is None or frame.pts is None:
+    def _container_truncation(self) -> str:
+        return shortfall(mp4_size(self._file), self._file.size)
+
+    def _unpadded(self, end: int) -> int:
+        return min(end, self._duration) if self._counts_samples else end
+
+    def _seek(self, position: int) -> _Frames | None:
+        if not self._counts_samples:
+            return super()._seek(position)
+        frames = self._frames_near(self._first.pts + int(position / self._samples_per_tick))
+        frame = next(frames, None)
+        if frame is None or frame.pts is None:
             return None
-        position = round((frame.pts - self._first.pts) * self._tick)
-        found = self._counted(position, itertools.chain([frame], frames))
-        return found if 0 <= position <= wanted else None
+        landed = round((frame.pts - self._first.pts) * self._samples_per_tick)
+        if not 0 <= landed <= position:
+            return None
+        return _Frames(landed, itertools.chain([frame], frames))
 
 
 class _Bare(Ffmpeg):
-    """MP3 or AAC frames with no container. They are counted without being decoded."""
+    """Frames with no container. They are counted without being decoded, and marked by offset."""
 
-    def _decoded(self, packets: Iterable[Any]) -> Iterator[Any]:
-        """Tags may lie between MP3 frames. The frame that is lost with one becomes silence."""
-        before = None
-        for packet in packets:
-            try:
-                frames = packet.decode()
-            except self._av.InvalidDataError:
-                if self._container != "mp3":
-                    raise
-                frames = []
-            if not frames and before and packet.duration:
-                frames = [self._silence(before, packet)]
-            before = frames[-1] if frames else before
-            yield from frames
-
-    def _silence(self, like: Any, packet: Any) -> Any:
-        count = round(packet.duration * packet.time_base * like.sample_rate)
-        zeros = np.zeros((like.layout.nb_channels, count), np.float32)
-        frame = self._av.AudioFrame.from_ndarray(zeros, "fltp", like.layout.name)
-        frame.sample_rate = like.sample_rate
-        return frame
-
-    def _marks(self) -> Iterator[tuple[int | None, int, int]]:
-        if self._unread is None:
-            self._open()
-        self._unread, origin, tick = None, self._first.pts or 0, float(self._tick)
-        yield None, 0, self._first.samples
+    def _scan(self) -> Iterator[tuple[int | None, int]]:
+        stream, samples_per_tick = self._open(self._file), float(self._samples_per_tick)
         last = b""
-        for packet in self._file.demux(self._stream):
-            if packet.size and (pts := packet.pts) is not None:
-                last, start = bytes(packet), (pts - origin) * tick
-                mark = packet.pos if last[0] == 0xFF else None
-                yield mark, round(start), round(start + (packet.duration or 0) * tick)
-        # An AAC frame states its size, and cannot be decoded in part.
-        if self._container == "aac" and int.from_bytes(last[3:6]) >> 5 & 0x1FFF > len(last):
-            raise self._encoded.truncated("it ends in the middle of a frame")
+        for packet in stream.container.demux(stream):
+            if packet.size:
+                last = bytes(packet)
+                mark = packet.pos if last[0] == 0xFF else None  # or a tag comes first
+                yield mark, round((packet.duration or 0) * samples_per_tick)
+        self._require_whole(last)
 
-    def _seek(self, wanted: int) -> Frames | None:
+    def _require_whole(self, frame: bytes) -> None:
+        pass
+
+    def _seek(self, position: int) -> _Frames | None:
         marks, positions, _ = self._index()
-        if (k := bisect.bisect(positions, wanted) - 1) < 1:
+        k = bisect.bisect(positions, position) - 1
+        if k < 1:
             return None
         # A new demuxer, since FFmpeg would read all the frames before this one again.
-        self._stack.close()
-        rest = self._encoded.after(marks[k]).stream()
-        file = self._av.open(rest, format=self._container, metadata_errors="ignore")
-        self._stack.enter_context(file)
-        self._unread = None
-        return self._counted(positions[k], self._decoded(file.demux(audio=0)))
+        rest = self._open(self._file.part(marks[k], self._file.size))
+        return _Frames(positions[k], self._decoded(rest))
+
+
+class Aac(_Bare):
+    _demuxer = "aac"
+
+    def _require_whole(self, frame: bytes) -> None:
+        declared_bytes = int.from_bytes(frame[3:6]) >> 5 & 0x1FFF
+        if declared_bytes > len(frame):
+            raise self._file.truncated("it ends in the middle of a frame")
+
+
+class Mp3(_Bare):
+    """A Xing header gives FFmpeg its delay and duration. Without one, the duration is a guess."""
+
+    _demuxer = "mp3"
+
+    def __init__(self, file: AudioBytes, confirm: bool = False) -> None:
+        super().__init__(file, confirm)
+        self._delay = round((self._stream.start_time or 0) * self._samples_per_tick)
+        self._from_start = self._from_start._replace(position=-self._delay)
+
+    def truncation(self, length: int) -> str:
+        if self._duration - length <= _MP3_SLACK:
+            return ""
+        # A guess follows from the size of the file, so it changes with that.
+        if self._open(self._file.part(0, self._file.size - 1)).duration != self._stream.duration:
+            return ""
+        declared, found = self._duration / self.rate, length / self.rate
+        return f"its header claims {declared:.2f} s, but it has {found:.2f} s"
+
+    def _unpadded(self, end: int) -> int:
+        """More than padding follows the declared end where files were joined."""
+        if self._delay and 0 <= end - self._duration <= _MOST_PADDING:
+            return self._duration
+        return max(0, end)
+
+    def _decoded(self, stream: Any) -> Iterator[Any]:
+        """A frame for each packet, as `_scan` counts: one that is lost to a tag becomes silence."""
+        stream.codec_context.flags2 |= av.codec.context.Flags2.skip_manual
+        for packet in stream.container.demux(stream):
+            try:
+                frames = packet.decode()
+            except av.InvalidDataError:
+                frames = []
+            if frames:
+                yield from frames
+            elif packet.duration and stream.rate:
+                count = round(packet.duration * packet.time_base * stream.rate)
+                zeros = np.zeros((stream.channels, count), np.float32)
+                silence = av.AudioFrame.from_ndarray(zeros, "fltp", stream.layout.name)
+                silence.sample_rate = stream.rate
+                yield silence
+
+
+def has_all_ogg_pages(file: AudioBytes) -> bool:
+    """FFmpeg leaves out a page with a wrong checksum, which leaves a gap between packets."""
+    memo = _memo(file)
+    if "whole" not in memo:
+        with av.open(file.stream(), "r", format="ogg", metadata_errors="ignore") as container:
+            stream = container.streams.audio[0]
+            end, gap = 0, 0
+            for packet in container.demux(stream):
+                if packet.pts is not None:
+                    end, gap = packet.pts + (packet.duration or 0), max(gap, packet.pts - end)
+            memo["whole"] = gap * stream.time_base < 0.05  # it times Vorbis no more exactly
+    return bool(memo["whole"])
+
+
+def _as_floats(frame: Any) -> Floats:
+    """Samples × channels, from −1 to 1."""
+    x = frame.to_ndarray()
+    x = x.T if frame.format.is_planar else x.reshape(-1, frame.layout.nb_channels)
+    if x.dtype.kind != "f":
+        middle = 1 if x.dtype.kind == "u" else 0
+        x = x / 2.0 ** (8 * x.itemsize - 1) - middle
+    samples: Floats = x.astype(np.float32, copy=False)
+    return samples
+
+
+def _memo(file: AudioBytes) -> dict[str, Any]:
+    """For what takes a pass over a whole recording, of which many items may be segments."""
+    return _memo_of(file.name, file.size, file.stamp, hash(file.head))
+
+
+@functools.lru_cache(maxsize=8192)
+def _memo_of(*_identity: object) -> dict[str, Any]:
+    return {}

@@ -1,48 +1,48 @@
-"""The bytes of one audio file, wherever they lie, and what a decoder makes of them."""
+"""The bytes of one audio file, wherever they lie, and what a decoder must do with them."""
 
-import functools
 import io
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from workbench.arrays import Floats
 from workbench.errors import WorkbenchError
 
-MIN_RATE, MAX_RATE = 1_000, 768_000
-#: Samples to decode and discard before a part of a lossy recording. An MP3 frame may keep its bits
-#: in those before it: at the lowest bit rate, in 85 frames of 576 samples.
-PRE_ROLL = 52_000
-HEAD_BYTES = 4096
+HEAD_BYTES = 8192
+#: Decoders read in blocks, so that a header that lies cannot decide how much is allocated.
+BLOCK_SAMPLES = 1 << 20
 
 
-class Encoded(NamedTuple):
+class AudioBytes(NamedTuple):
     name: str
     size: int
-    #: Up to so many bytes from an offset: `peek(offset, most)`.
-    peek: Callable[[int, int], bytes]
-    #: Its first `HEAD_BYTES`.
+    #: At least its first `HEAD_BYTES`, and all of it if it is in memory.
     head: bytes
-    #: What a library opens: a path, or bytes. None for a part of a file.
-    whole: str | bytes | None
-    #: Changes with the content.
-    version: object
+    #: `fetch(offset, most)` gives the bytes that are not in `head`.
+    fetch: Callable[[int, int], bytes] = lambda offset, most: b""
+    #: Tells apart the stored files that have had this name.
+    stamp: Hashable = None
 
-    def stream(self) -> io.RawIOBase | io.BytesIO:
-        return io.BytesIO(self.whole) if isinstance(self.whole, bytes) else _Stream(self)
+    def peek(self, offset: int, most: int) -> bytes:
+        """Up to `most` bytes; fewer at the end."""
+        end = min(offset + most, self.size)
+        known = self.head[offset:end]
+        offset += len(known)
+        return known + self.fetch(offset, end - offset) if offset < end else known
 
-    def after(self, offset: int) -> "Encoded":
-        """The rest of it, as a file of its own."""
+    def part(self, start: int, end: int) -> "AudioBytes":
+        """These bytes as a file of their own."""
+        size = max(0, min(end, self.size) - start)
+        return self._replace(
+            size=size,
+            head=self.peek(start, min(size, max(HEAD_BYTES, len(self.head)))),
+            fetch=lambda offset, most: self.peek(start + offset, most),
+        )
 
-        def peek(at: int, most: int) -> bytes:
-            return self.peek(offset + at, most)
-
-        head = peek(0, HEAD_BYTES)
-        return Encoded(self.name, self.size - offset, peek, head, None, (self.version, offset))
-
-    def memo(self) -> dict[str, Any]:
-        """For what takes a pass over the whole recording, which many items may share."""
-        return _memo(self.name, self.size, self.version or hash(self.whole))
+    def stream(self) -> io.BytesIO | io.RawIOBase:
+        return io.BytesIO(self.head) if len(self.head) == self.size else _Stream(self)
 
     def truncated(self, how: str) -> WorkbenchError:
         return WorkbenchError(f"{self.name} is truncated: {how}; copy it again")
@@ -53,21 +53,9 @@ class Encoded(NamedTuple):
         )
 
 
-def in_memory(name: str, content: bytes) -> Encoded:
-    def peek(at: int, most: int) -> bytes:
-        return content[at : at + most]
-
-    return Encoded(name, len(content), peek, content[:HEAD_BYTES], content, None)
-
-
-@functools.lru_cache(maxsize=8192)
-def _memo(*_key: object) -> dict[str, Any]:
-    return {}
-
-
 class _Stream(io.RawIOBase):
-    def __init__(self, encoded: Encoded) -> None:
-        self._encoded, self._at = encoded, 0
+    def __init__(self, file: AudioBytes) -> None:
+        self._file, self._offset = file, 0
 
     def seekable(self) -> bool:
         return True
@@ -75,26 +63,27 @@ class _Stream(io.RawIOBase):
     def readable(self) -> bool:
         return True
 
+    def tell(self) -> int:
+        return self._offset
+
     def seek(self, offset: int, whence: int = 0) -> int:
-        self._at = max(0, offset + (0, self._at, self._encoded.size)[whence])
-        return self._at
+        self._offset = max(0, offset + (0, self._offset, self._file.size)[whence])
+        return self._offset
 
     def readinto(self, buffer: Any) -> int:
-        content = self._encoded.peek(self._at, len(buffer))
+        content = self._file.peek(self._offset, len(buffer))
         buffer[: len(content)] = content
-        self._at += len(content)
+        self._offset += len(content)
         return len(content)
 
 
-class Recording(ABC):
+class Decoder(ABC):
     """An open file. Positions count samples at its own rate, without the encoder's delay."""
 
     rate: int
     channels: int
     #: The header has no true length, so the length comes from the size of the file.
     placeholder = False
-    #: How it shows that its end is missing. What comes before that can still be read.
-    truncation = ""
     #: Whether its samples could be NaN or infinite.
     holds_floats = True
 
@@ -103,5 +92,25 @@ class Recording(ABC):
         """The samples that it holds. This is never an estimate."""
 
     @abstractmethod
-    def blocks(self, first: int, count: int) -> Iterator[Floats]:
-        """So many samples, or those up to its end, in blocks of samples × channels."""
+    def read(self, first: int, count: int, channel: int) -> Floats:
+        """So many samples, or those up to its end. Call it once. Channel −1 is the mean of all."""
+
+    def truncation(self, length: int) -> str:
+        """What shows that a file whose samples end at `length` was cut short; empty if nothing."""
+        return ""
+
+    def close(self) -> None:  # noqa: B027
+        """Free what its library holds."""
+
+
+def mono(blocks: Iterable[Floats], channel: int) -> Floats:
+    """Join blocks of samples × channels. A mono block stands for any channel."""
+    parts = []
+    for block in blocks:
+        if block.shape[1] == 1:
+            parts.append(block[:, 0])
+        elif channel < 0:
+            parts.append(block.mean(axis=1))
+        else:
+            parts.append(np.ascontiguousarray(block[:, channel]))
+    return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0, np.float32), *parts])

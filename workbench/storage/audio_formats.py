@@ -1,0 +1,45 @@
+"""The table of audio formats: how a file of each one begins, and which decoder reads it.
+
+libsndfile opens a file sooner than FFmpeg, so it reads all that it can be trusted with. That leaves
+out MP3, whose length it may guess, and then silently return a third of the audio.
+"""
+
+import functools
+import re
+from collections.abc import Callable
+
+from workbench.storage import audio_av, audio_sndfile
+from workbench.storage.audio_bytes import AudioBytes, Decoder
+from workbench.storage.audio_wav import open_wav
+
+#: The first pattern that matches the start of a file, after any ID3 tags, chooses its decoder.
+FORMATS: dict[bytes, Callable[[AudioBytes], Decoder]] = {
+    rb"RIFF": open_wav,
+    rb"fLaC": audio_sndfile.Sndfile,
+    rb"FORM|\.snd|dns\.|caff|riff|RF64|RIFX": audio_sndfile.Sndfile,  # AIFF, AU, CAF, W64
+    rb"NIST": audio_sndfile.Sphere,
+    rb"OggS.{24}OpusHead": audio_sndfile.Opus,
+    rb"OggS.{24}\x01vorbis": audio_sndfile.Vorbis,
+    rb"OggS": audio_av.Ogg,  # with FLAC or Speex
+    rb".{4}(ftyp|styp|moov|moof|mdat|free|wide)": audio_av.Mp4,
+    rb"\x1a\x45\xdf\xa3": audio_av.Matroska,
+    rb"\x30\x26\xb2\x75": audio_av.Wma,
+    rb"\xff[\xf0\xf1\xf8\xf9]": audio_av.Aac,
+    rb"\xff[\xe0-\xff]": audio_av.Mp3,
+    # An MP3 may also begin with padding, or in the middle of a frame.
+    rb"": functools.partial(audio_av.Mp3, confirm=True),
+}
+
+
+def open_decoder(file: AudioBytes) -> Decoder:
+    while file.head.startswith(b"ID3") and file.size >= 10:
+        file = file.part(_id3_bytes(file.head), file.size)
+    pattern = next(pattern for pattern in FORMATS if re.match(pattern, file.head, re.DOTALL))
+    return FORMATS[pattern](file)
+
+
+def _id3_bytes(tag: bytes) -> int:
+    """A header of 10 bytes, which ends with the size in digits of 7 bits, and perhaps a footer."""
+    size = sum(digit << 7 * k for k, digit in enumerate(reversed(tag[6:10])))
+    footer = 10 if tag[5] & 0x10 else 0
+    return 10 + size + footer
