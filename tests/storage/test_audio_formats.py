@@ -142,8 +142,9 @@ def test_an_mp3_whose_length_is_guessed_too_long_is_not_called_truncated():
 
 
 def test_an_mp3_may_begin_with_padding_or_in_the_middle_of_a_frame():
-    np.testing.assert_array_equal(heard(id3(8) + bytes(300) + made("a.mp3")), heard(made("a.mp3")))
-    assert len(heard(made("bare-cbr.mp3")[100:])) == len(heard(made("bare-cbr.mp3"))) - 576
+    plain = made("bare-cbr.mp3")
+    np.testing.assert_array_equal(heard(id3(8) + bytes(300) + plain), heard(plain))
+    assert len(heard(plain[100:])) == len(heard(plain)) - 576
 
 
 @pytest.mark.parametrize(
@@ -218,7 +219,8 @@ def test_damage_gives_no_other_kind_of_error():
 @pytest.mark.parametrize("name", ["a.opus", "a.ogg"])
 @pytest.mark.parametrize("comment", ["short", "long " * 1000], ids=len)
 @pytest.mark.parametrize("share", [0.02, 0.1, 0.5])
-def test_a_damaged_ogg_page_never_moves_the_audio_after_it(name, share, comment):
+def test_a_damaged_ogg_page_never_moves_the_audio_after_it(name, share, comment, monkeypatch):
+    monkeypatch.setattr(audio_sndfile, "_OGG_SEEK_BYTES", 1 << 15)
     whole = with_comment(name, 20, comment)
     at = len(comment) + int(share * (len(whole) - len(comment)))
     damaged, refused = whole[:at] + b"\1" * 300 + whole[at + 300 :], 0
@@ -230,3 +232,11 @@ def test_a_damaged_ogg_page_never_moves_the_audio_after_it(name, share, comment)
     assert refused
     with pytest.raises(wb.WorkbenchError, match="clip"):
         heard(damaged)
+
+
+@pytest.mark.parametrize("name", ["a.opus", "a.ogg"])
+def test_a_damaged_last_ogg_page_does_not_shorten_the_audio(name):
+    damaged = bytearray(made(name, 20))
+    damaged[-20] ^= 16
+    with pytest.raises(wb.WorkbenchError, match=r"Ogg page .* is damaged"):
+        heard(bytes(damaged))

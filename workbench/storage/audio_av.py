@@ -12,7 +12,7 @@ import numpy as np
 
 from workbench.arrays import Floats
 from workbench.storage.audio_bytes import BLOCK_SAMPLES, AudioBytes, Decoder, mono
-from workbench.storage.audio_sizes import (
+from workbench.storage.audio_containers import (
     asf_size,
     matroska_size,
     mp4_size,
@@ -159,11 +159,11 @@ class Ffmpeg(Decoder):
         return self._decoded(self._stream)
 
     def _index(self) -> _Index:
-        memo = _memo(self._file)
-        if "index" not in memo:
-            memo["index"] = self._make_index()
-        index: _Index = memo["index"]
-        return index
+        file = self._file
+        known = _indexes(file.name, file.size, file.stamp, hash(file.head))
+        if not known:
+            known.append(self._make_index())
+        return known[0]
 
     def _make_index(self) -> _Index:
         marks, positions, end = array("q"), array("q"), self._from_start.position
@@ -320,20 +320,6 @@ class Mp3(_Bare):
                 yield silence
 
 
-def has_all_ogg_pages(file: AudioBytes) -> bool:
-    """FFmpeg leaves out a page with a wrong checksum, which leaves a gap between packets."""
-    memo = _memo(file)
-    if "whole" not in memo:
-        with av.open(file.stream(), "r", format="ogg", metadata_errors="ignore") as container:
-            stream = container.streams.audio[0]
-            end, gap = 0, 0
-            for packet in container.demux(stream):
-                if packet.pts is not None:
-                    end, gap = packet.pts + (packet.duration or 0), max(gap, packet.pts - end)
-            memo["whole"] = gap * stream.time_base < 0.05  # it times Vorbis no more exactly
-    return bool(memo["whole"])
-
-
 def _as_floats(frame: Any) -> Floats:
     """Samples × channels, from −1 to 1."""
     x = frame.to_ndarray()
@@ -345,11 +331,7 @@ def _as_floats(frame: Any) -> Floats:
     return samples
 
 
-def _memo(file: AudioBytes) -> dict[str, Any]:
-    """For what takes a pass over a whole recording, of which many items may be segments."""
-    return _memo_of(file.name, file.size, file.stamp, hash(file.head))
-
-
 @functools.lru_cache(maxsize=8192)
-def _memo_of(*_identity: object) -> dict[str, Any]:
-    return {}
+def _indexes(*_identity: object) -> list[_Index]:
+    """A place for a recording's index, since many items may be segments of it."""
+    return []

@@ -7,17 +7,23 @@ import soundfile
 
 from workbench.arrays import Floats
 from workbench.errors import WorkbenchError
-from workbench.storage.audio_av import has_all_ogg_pages
 from workbench.storage.audio_bytes import BLOCK_SAMPLES, AudioBytes, Decoder, mono
-from workbench.storage.audio_sizes import is_placeholder, ogg_truncation, shortfall
+from workbench.storage.audio_containers import (
+    is_placeholder,
+    ogg_truncation,
+    require_ogg_pages,
+    shortfall,
+)
 
 _UNKNOWN_SAMPLES = 1 << 60
 #: libsndfile shortens a size that the file cannot hold, and tells only its log.
 _SHORTENED = re.compile(
     r"^ *(?:data|SSND|Data Size|riff|Riff size) *: (\d+) \(should be (\d+)\)", re.MULTILINE
 )
-#: Its log stops at 2,047 bytes.
-_FULL_LOG_BYTES = 2000
+#: A seek in Ogg may decode so many bytes on its way, besides those that it has read ahead.
+_OGG_SEEK_BYTES = 1 << 17
+#: The first page of audio, from which all samples are counted, starts within these.
+_OGG_FIRST_BYTES = 1 << 14
 
 
 class _SoundFile(soundfile.SoundFile):  # type: ignore[misc]
@@ -31,7 +37,10 @@ class Sndfile(Decoder):
     _slack = 0
 
     def __init__(self, file: AudioBytes) -> None:
-        self._file, self._sndfile = file, _SoundFile(file.stream())
+        self._file, self._stream = file, file.stream()
+        self._sndfile = _SoundFile(self._stream)
+        #: The offset in the file that a seek led to.
+        self._sought = 0
         self.rate, self.channels = self._sndfile.samplerate, self._sndfile.channels
         self.holds_floats = not self._sndfile.subtype.startswith("PCM")
         if self.length() >= _UNKNOWN_SAMPLES:
@@ -52,6 +61,7 @@ class Sndfile(Decoder):
             start = max(0, self._decode_from(first))
             if start:
                 self._sndfile.seek(start)
+                self._sought = self._stream.tell()
             if start < first:
                 self._sndfile.read(first - start, "float32")
         samples = mono(self._blocks(count), channel)
@@ -96,14 +106,10 @@ class _Ogg(Sndfile):
         return self._truncation
 
     def read(self, first: int, count: int, channel: int) -> Floats:
-        """libsndfile skips a damaged page, gives later audio in its place, and tells its log."""
         samples = super().read(first, count, channel)
-        log = self._sndfile.extra_info
-        damaged = "Corrupted bitstream" in log or "reports a hole" in log
-        if not damaged and len(log.encode()) > _FULL_LOG_BYTES:  # as long tags make it
-            damaged = not has_all_ogg_pages(self._file)
-        if damaged:
-            raise self._file.undecodable("an Ogg page is damaged or missing")
+        require_ogg_pages(self._file, max(0, self._sought - _OGG_SEEK_BYTES), self._stream.tell())
+        if self._sought > _OGG_SEEK_BYTES:
+            require_ogg_pages(self._file, 0, _OGG_FIRST_BYTES)
         return samples
 
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from workbench.arrays import Floats
 from workbench.storage.audio_av import Mp3
 from workbench.storage.audio_bytes import BLOCK_SAMPLES, AudioBytes, Decoder, mono
+from workbench.storage.audio_containers import is_placeholder, shortfall
 from workbench.storage.audio_fast import pcm16_samples
-from workbench.storage.audio_sizes import is_placeholder, shortfall
 from workbench.storage.audio_sndfile import Sndfile
 
 _PCM, _MPEG = 1, (0x50, 0x55)

@@ -1,4 +1,6 @@
-"""The sizes that containers declare. Decoders read a file that was cut short as a shorter one."""
+"""Whether a container is all there. Decoders read a file that was cut short as a shorter one."""
+
+import zlib
 
 from workbench.errors import WorkbenchError
 from workbench.storage.audio_bytes import AudioBytes
@@ -7,6 +9,9 @@ _MP4_BOXES = (b"ftyp", b"styp", b"moov", b"moof", b"mdat", b"free", b"wide")
 _MATROSKA_SEGMENT = bytes.fromhex("18538067")
 _ASF_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 _LONGEST_OGG_PAGE = 65_307
+_LONGEST_OGG_HEADER = 27 + 255
+#: Ogg's checksum is zlib's, with the bits of each byte in reverse order.
+_REVERSED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 
 
 def shortfall(declared: int, found: int, unit: str = "bytes") -> str:
@@ -63,8 +68,7 @@ def ogg_truncation(file: AudioBytes) -> str:
     if not mark:
         return "it ends with something other than an Ogg page"
     page = mark + rest
-    header_size = 27 + int.from_bytes(page[26:27])
-    size = header_size + sum(page[27:header_size])
+    size = _ogg_page_size(page)
     # Only a page that is marked as its stream's last may be followed by something, such as a tag.
     if size > len(page) or (size < len(page) and not page[5] & 4):
         return "it ends in the middle of an Ogg page"
@@ -74,3 +78,30 @@ def ogg_truncation(file: AudioBytes) -> str:
             "encode it again as one"
         )
     return ""
+
+
+def require_ogg_pages(file: AudioBytes, start: int, end: int) -> None:
+    """Refuse a damaged page between two offsets. Decoders skip it, and give later audio instead.
+
+    libsndfile's log cannot stand in for this: it omits a damaged last page, and long tags fill it.
+    """
+    at = start
+    if start:
+        at += max(0, file.peek(start, _LONGEST_OGG_PAGE + 5).find(b"OggS\0"))
+    while at < min(end, file.size - 26):
+        size = _ogg_page_size(file.peek(at, _LONGEST_OGG_HEADER))
+        page = file.peek(at, size)
+        if len(page) < size and page.startswith(b"OggS"):
+            return  # it was cut short, which `ogg_truncation` tells
+        checksum = zlib.crc32((page[:22] + bytes(4) + page[26:]).translate(_REVERSED), 2**32 - 1)
+        if checksum ^ (2**32 - 1) != int.from_bytes(page[22:26].translate(_REVERSED)):
+            raise file.undecodable(f"the Ogg page at offset {at:,} is damaged")
+        if page[5] & 4:  # a tag may follow the last page
+            return
+        at += size
+
+
+def _ogg_page_size(page: bytes) -> int:
+    """Its header, which ends with the sizes of its segments, and those segments."""
+    header_size = 27 + int.from_bytes(page[26:27])
+    return header_size + sum(page[27:header_size])
