@@ -1,13 +1,14 @@
+import contextlib
 import io
 import struct
 
 import numpy as np
 import pytest
 import soundfile
+import soxr
 
 import workbench as wb
 from workbench.features.fbank import Filterbank, frames_of_samples
-from workbench.storage import audio, audio_formats, audio_sndfile
 from workbench.storage.audio import Sound, read_audio, read_header
 
 
@@ -78,19 +79,22 @@ def test_truncated_audio_is_an_error(kind):
 @pytest.mark.parametrize("seconds", [np.inf, 0.8, 0.01])
 @pytest.mark.parametrize("rate", [8000, 16_000])
 @pytest.mark.parametrize("name", ["a.wav", "a.flac"])
-def test_the_fast_paths_give_libsndfile_s_samples(name, rate, seconds, clip, monkeypatch):
+def test_the_fast_decoders_give_libsndfile_s_samples(name, rate, seconds, clip, monkeypatch):
     path = clip(name, rate=rate)
-    assert audio.plain_samples(path.read_bytes(), 1)[1] == rate
-    fast = read_audio(Sound(str(path)), 0, seconds)
-    monkeypatch.setattr(audio, "plain_samples", lambda *_: None)
-    monkeypatch.setitem(audio_formats.FORMATS, b"RIFF", audio_sndfile.Sndfile)
-    assert np.array_equal(fast, read_audio(Sound(str(path)), 0, seconds))
+    expected = soundfile.read(path, dtype="float32")[0]
+    expected = expected[: round(min(len(expected), seconds * rate))]
+    if seconds > 0.01:  # for a small part of a FLAC file, libsndfile is quicker
+        monkeypatch.delattr(soundfile.SoundFile, "read")
+    samples = read_audio(Sound(str(path)), 0, seconds)
+    assert np.array_equal(
+        samples, soxr.resample(expected, rate, 16_000) if rate < 16_000 else expected
+    )
 
 
-def test_the_fast_path_never_gives_a_damaged_flac_s_samples(clip):
+def test_a_damaged_flac_never_gives_other_samples(clip):
     content, rng = clip("a.flac").read_bytes(), np.random.default_rng(0)
-    whole = audio.plain_samples(content, 1)[0]
+    whole = read_audio(Sound("whole", content))
     for at in rng.integers(26, len(content), 200):
         for damaged in (content[:at], content[:at] + bytes([content[at] ^ 4]) + content[at + 1 :]):
-            found = audio.plain_samples(damaged, 1)
-            assert found is None or np.array_equal(found[0], whole)
+            with contextlib.suppress(wb.WorkbenchError):
+                assert np.array_equal(read_audio(Sound("damaged", damaged)), whole)

@@ -12,13 +12,7 @@ import numpy as np
 
 from workbench.arrays import Floats
 from workbench.storage.audio_bytes import BLOCK_SAMPLES, AudioBytes, Decoder, mono
-from workbench.storage.audio_containers import (
-    asf_size,
-    matroska_size,
-    mp4_size,
-    ogg_truncation,
-    shortfall,
-)
+from workbench.storage.audio_containers import require_whole_container
 
 #: Samples to decode and discard before a segment. An MP3 frame may keep its bits in those before
 #: it: at the lowest bit rate, in 85 frames of 576 samples.
@@ -49,16 +43,13 @@ class _Index(NamedTuple):
 class Ffmpeg(Decoder):
     """Durations may be estimates, and timestamps milliseconds, so one pass counts its samples.
 
-    With `confirm`, FFmpeg must first recognise the content as this format.
+    `demuxer` is FFmpeg's name for the format. With `confirm`, it must first recognise the content.
     """
 
-    _demuxer: str
-
-    def __init__(self, file: AudioBytes, confirm: bool = False) -> None:
-        self._file, self._confirm = file, confirm
+    def __init__(self, file: AudioBytes, demuxer: str, confirm: bool = False) -> None:
+        require_whole_container(file, demuxer)
+        self._file, self._demuxer, self._confirm = file, demuxer, confirm
         self._containers: list[Any] = []
-        if truncation := self._container_truncation():
-            raise file.truncated(truncation)
         self._stream = self._open(file)
         frames = self._decoded(self._stream)
         self._first = next(frames, None)
@@ -85,9 +76,6 @@ class Ffmpeg(Decoder):
         samples = mono(self._blocks(frames, wanted), channel)
         stop = min(first + count, self._unpadded(position + len(samples)))
         return samples[first - position : max(first, stop) - position].copy()
-
-    def _container_truncation(self) -> str:
-        return ""
 
     def _unpadded(self, end: int) -> int:
         """Where the audio ends, if the frames do at `end`."""
@@ -186,34 +174,11 @@ class Ffmpeg(Decoder):
                 yield None, frame.samples
 
 
-class Matroska(Ffmpeg):
-    _demuxer = "matroska"
-
-    def _container_truncation(self) -> str:
-        return shortfall(matroska_size(self._file), self._file.size)
-
-
-class Wma(Ffmpeg):
-    _demuxer = "asf"
-
-    def _container_truncation(self) -> str:
-        return shortfall(asf_size(self._file), self._file.size)
-
-
-class Ogg(Ffmpeg):
-    _demuxer = "ogg"
-
-    def _container_truncation(self) -> str:
-        return ogg_truncation(self._file)
-
-
 class Mp4(Ffmpeg):
     """Its own index usually counts samples, and says where the audio ends in the last frame."""
 
-    _demuxer = "mov"
-
     def __init__(self, file: AudioBytes) -> None:
-        super().__init__(file)
+        super().__init__(file, "mov")
         timed = self._duration and self._first.pts is not None
         self._counts_samples = timed and self._samples_per_tick <= 2
 
@@ -222,9 +187,6 @@ class Mp4(Ffmpeg):
             return super().length()
         position, frames = self._seek(self._duration - 1) or self._rewound()
         return self._unpadded(position + sum(frame.samples for frame in frames))
-
-    def _container_truncation(self) -> str:
-        return shortfall(mp4_size(self._file), self._file.size)
 
     def _unpadded(self, end: int) -> int:
         return min(end, self._duration) if self._counts_samples else end
@@ -242,8 +204,8 @@ class Mp4(Ffmpeg):
         return _Frames(landed, itertools.chain([frame], frames))
 
 
-class _Bare(Ffmpeg):
-    """Frames with no container. They are counted without being decoded, and marked by offset."""
+class Bare(Ffmpeg):
+    """AAC or MP3 frames with no container. They are counted without being decoded."""
 
     def _scan(self) -> Iterator[tuple[int | None, int]]:
         stream, samples_per_tick = self._open(self._file), float(self._samples_per_tick)
@@ -253,10 +215,9 @@ class _Bare(Ffmpeg):
                 last = bytes(packet)
                 mark = packet.pos if last[0] == 0xFF else None  # or a tag comes first
                 yield mark, round((packet.duration or 0) * samples_per_tick)
-        self._require_whole(last)
-
-    def _require_whole(self, frame: bytes) -> None:
-        pass
+        # An AAC frame declares its size, and cannot be decoded in part.
+        if self._demuxer == "aac" and int.from_bytes(last[3:6]) >> 5 & 0x1FFF > len(last):
+            raise self._file.truncated("it ends in the middle of a frame")
 
     def _seek(self, position: int) -> _Frames | None:
         marks, positions, _ = self._index()
@@ -268,22 +229,11 @@ class _Bare(Ffmpeg):
         return _Frames(positions[k], self._decoded(rest))
 
 
-class Aac(_Bare):
-    _demuxer = "aac"
-
-    def _require_whole(self, frame: bytes) -> None:
-        declared_bytes = int.from_bytes(frame[3:6]) >> 5 & 0x1FFF
-        if declared_bytes > len(frame):
-            raise self._file.truncated("it ends in the middle of a frame")
-
-
-class Mp3(_Bare):
+class Mp3(Bare):
     """A Xing header gives FFmpeg its delay and duration. Without one, the duration is a guess."""
 
-    _demuxer = "mp3"
-
     def __init__(self, file: AudioBytes, confirm: bool = False) -> None:
-        super().__init__(file, confirm)
+        super().__init__(file, "mp3", confirm)
         self._delay = round((self._stream.start_time or 0) * self._samples_per_tick)
         self._from_start = self._from_start._replace(position=-self._delay)
 

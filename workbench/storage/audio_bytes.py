@@ -27,10 +27,11 @@ class AudioBytes(NamedTuple):
 
     def peek(self, offset: int, most: int) -> bytes:
         """Up to `most` bytes; fewer at the end."""
-        end = min(offset + most, self.size)
-        known = self.head[offset:end]
-        offset += len(known)
-        return known + self.fetch(offset, end - offset) if offset < end else known
+        known = self.head[offset : offset + most]
+        if len(known) == most:
+            return known
+        start, end = offset + len(known), min(offset + most, self.size)
+        return known + self.fetch(start, end - start) if start < end else known
 
     def part(self, start: int, end: int) -> "AudioBytes":
         """These bytes as a file of their own."""
@@ -114,3 +115,9 @@ def mono(blocks: Iterable[Floats], channel: int) -> Floats:
         else:
             parts.append(np.ascontiguousarray(block[:, channel]))
     return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0, np.float32), *parts])
+
+
+def pcm16_samples(pcm: Any) -> Floats:
+    samples = np.frombuffer(pcm, np.int16).astype(np.float32)
+    samples *= 2.0**-15
+    return samples

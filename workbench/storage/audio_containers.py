@@ -27,7 +27,17 @@ def is_placeholder(size: int) -> bool:
     return size >= 2**62 or any(abs(size - one) < 2**17 for one in usual)
 
 
-def mp4_size(file: AudioBytes) -> int:
+def require_whole_container(file: AudioBytes, container: str) -> None:
+    """`container` is FFmpeg's name for it. Bare MP3 and AAC frames have none."""
+    declared_size = {"mov": _mp4_size, "matroska": _matroska_size, "asf": _asf_size}
+    truncation = ogg_truncation(file) if container == "ogg" else ""
+    if container in declared_size:
+        truncation = shortfall(declared_size[container](file), file.size)
+    if truncation:
+        raise file.truncated(truncation)
+
+
+def _mp4_size(file: AudioBytes) -> int:
     """The sum of the sizes of its boxes."""
     total = 0
     while total + 8 <= file.size:
@@ -42,7 +52,7 @@ def mp4_size(file: AudioBytes) -> int:
     return total
 
 
-def matroska_size(file: AudioBytes) -> int:
+def _matroska_size(file: AudioBytes) -> int:
     """0 if it was written to a pipe."""
     before, mark, segment = file.peek(0, 4096).partition(_MATROSKA_SEGMENT)
     if len(segment) < 8:
@@ -53,7 +63,7 @@ def matroska_size(file: AudioBytes) -> int:
     return 0 if size == unknown else len(before + mark) + width + size
 
 
-def asf_size(file: AudioBytes) -> int:
+def _asf_size(file: AudioBytes) -> int:
     """0 if it was written to a pipe."""
     fields = file.peek(0, 4096).partition(_ASF_PROPERTIES)[2]
     if len(fields) <= 72 or fields[72] & 1:

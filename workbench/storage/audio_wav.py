@@ -1,13 +1,11 @@
 """WAV files: where their audio lies, and the decoder for the codec within."""
 
 import struct
-from collections.abc import Iterator
 
 from workbench.arrays import Floats
 from workbench.storage.audio_av import Mp3
-from workbench.storage.audio_bytes import BLOCK_SAMPLES, AudioBytes, Decoder, mono
+from workbench.storage.audio_bytes import BLOCK_SAMPLES, AudioBytes, Decoder, mono, pcm16_samples
 from workbench.storage.audio_containers import is_placeholder, shortfall
-from workbench.storage.audio_fast import pcm16_samples
 from workbench.storage.audio_sndfile import Sndfile
 
 _PCM, _MPEG = 1, (0x50, 0x55)
@@ -16,7 +14,7 @@ _FORMAT = struct.Struct("<HHI6xH")
 
 
 class _Pcm16(Decoder):
-    """libsndfile takes a third longer for a header or a segment, with its many small reads."""
+    """libsndfile takes several times as long on a header, a short clip or a segment."""
 
     holds_floats = False
 
@@ -28,23 +26,25 @@ class _Pcm16(Decoder):
         return self._size // (2 * self.channels)
 
     def read(self, first: int, count: int, channel: int) -> Floats:
-        return mono(self._blocks(first, min(first + count, self.length())), channel)
-
-    def _blocks(self, first: int, stop: int) -> Iterator[Floats]:
         width = 2 * self.channels
-        for at in range(first, stop, BLOCK_SAMPLES):
-            size = min(stop - at, BLOCK_SAMPLES) * width
-            pcm = self._file.peek(self._start + at * width, size)
-            if len(pcm) < size:
-                raise self._file.truncated("it ends before its audio does")
-            yield pcm16_samples(pcm).reshape(-1, self.channels)
+        start = self._start + first * width
+        end = self._start + min(first + count, self.length()) * width
+        if end <= len(self._file.head) and self.channels == 1:  # a clip, which needs no copy
+            return pcm16_samples(memoryview(self._file.head)[start:end])
+        step = BLOCK_SAMPLES * width
+        blocks = (self._block(at, min(step, end - at)) for at in range(start, end, step))
+        return mono(blocks, channel)
+
+    def _block(self, offset: int, size: int) -> Floats:
+        pcm = self._file.peek(offset, size)
+        if len(pcm) < size:
+            raise self._file.truncated("it ends before its audio does")
+        return pcm16_samples(pcm).reshape(-1, self.channels)
 
 
 def open_wav(file: AudioBytes) -> Decoder:
     """Refuses a truncated file."""
-    format_at, _ = _chunk(file, b"fmt ")
-    start, size = _chunk(file, b"data")
-    codec, channels, rate, bits = _FORMAT.unpack(file.peek(format_at, 16).ljust(16))
+    (codec, channels, rate, bits), start, size = _header(file)
     left = file.size - start
     if size == 0:
         placeholder = file.peek(start, 4) not in (b"", b"LIST", b"id3 ")
@@ -65,17 +65,20 @@ def open_wav(file: AudioBytes) -> Decoder:
     return decoder
 
 
-def _chunk(file: AudioBytes, wanted: bytes) -> tuple[int, int]:
-    """Where the content of the first such chunk starts, and the size that it declares."""
-    start = 20
+def _header(file: AudioBytes) -> tuple[tuple[int, ...], int, int]:
+    """Its format, where its audio starts, and the size that it declares for that."""
+    start, described = 20, None
     while start <= file.size:
-        name, size = struct.unpack("<4sI", file.peek(start - 8, 8).ljust(8))
-        if name == wanted:
-            return start, size
-        if name == bytes(4):  # or a file of zeros would be walked to its end
+        chunk = file.peek(start - 8, 24).ljust(24)
+        name, size = struct.unpack_from("<4sI", chunk)
+        if name == b"fmt ":
+            described = _FORMAT.unpack_from(chunk, 8)
+        elif name == b"data" and described:
+            return described, start, size
+        elif name == bytes(4):  # or a file of zeros would be walked to its end
             break
         start += size + size % 2 + 8
-    raise file.undecodable(f"it has no {wanted.decode().strip()} chunk")
+    raise file.undecodable("it has no format chunk with a data chunk after it")
 
 
 def _with_sizes(file: AudioBytes, start: int, size: int) -> AudioBytes:
