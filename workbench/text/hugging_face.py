@@ -42,52 +42,59 @@ class _Fast(Splitter):
     def __init__(self, text: str, special: Mapping[str, int | None]) -> None:
         library = from_extra("tokenizers", "pretrained")
         try:
-            self._own = library.Tokenizer.from_str(text)
+            self._tokenizer = library.Tokenizer.from_str(text)
         except Exception as error:  # it raises no narrower one
             raise ValueError(f"Hugging Face's tokenizers cannot read it ({error})") from error
-        self._own.no_truncation()
-        self._own.no_padding()
+        self._tokenizer.no_truncation()
+        self._tokenizer.no_padding()
         model = json.loads(text)["model"]
-        unknown = model.get("unk_id", self._own.token_to_id(model.get("unk_token") or ""))
-        super().__init__(self._own.get_vocab(), {"unknown": unknown, **special})
+        unknown = model.get("unk_id", self._tokenizer.token_to_id(model.get("unk_token") or ""))
+        super().__init__(self._tokenizer.get_vocab(), {"unknown": unknown, **special})
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        return [one.ids for one in self._own.encode_batch_fast(texts, add_special_tokens=False)]
+        return [
+            one.ids for one in self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+        ]
 
     def decode(self, ids: list[int]) -> str:
-        return str(self._own.decode(ids, skip_special_tokens=True))
+        return str(self._tokenizer.decode(ids, skip_special_tokens=True))
 
     def saved(self) -> dict[str, Any]:
-        return {"json": self._own.to_str()}
+        return {"json": self._tokenizer.to_str()}
 
 
 class _Slow(Splitter):
     """One that transformers runs in Python, as wav2vec2's and Marian's, whose sides differ."""
 
-    def __init__(self, own: Any, target: bool) -> None:
-        self._own, self._target = copy.deepcopy(own), target
-        self._spells = hasattr(own, "word_delimiter_token")  # for CTC
-        blank = own.pad_token_id if self._spells else None
-        super().__init__(own.get_vocab(), _special_ids(own) | {"blank": blank})
-        letters = "".join(token for token in self.tokens if len(token) == 1) * self._spells
-        self._upper, self._lower = letters.isupper(), letters.islower()
+    def __init__(self, tokenizer: Any, target: bool) -> None:
+        self._tokenizer, self._target = copy.deepcopy(tokenizer), target
+        self._for_ctc = hasattr(tokenizer, "word_delimiter_token")
+        blank = tokenizer.pad_token_id if self._for_ctc else None
+        super().__init__(tokenizer.get_vocab(), _special_ids(tokenizer) | {"blank": blank})
+        letters = "".join(token for token in self.tokens if len(token) == 1)
+        self._upper = self._for_ctc and letters.isupper()
+        self._lower = self._for_ctc and letters.islower()
 
     def in_its_case(self, text: str) -> str:
         """To a vocabulary of capitals, every small letter would be an unknown token."""
-        return text.upper() if self._upper else text.lower() if self._lower else text
+        if self._upper:
+            return text.upper()
+        return text.lower() if self._lower else text
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        if self._spells:
+        if self._for_ctc:
             texts = [self.in_its_case(" ".join(text.split())) for text in texts]
         side = {"text_target" if self._target else "text": list(texts)}
-        return list(self._own(**side, add_special_tokens=False, verbose=False)["input_ids"])
+        return list(self._tokenizer(**side, add_special_tokens=False, verbose=False)["input_ids"])
 
     def decode(self, ids: list[int]) -> str:
-        keep_repeats = {"group_tokens": False} if self._spells else {}
-        return str(self._own.decode(ids, skip_special_tokens=True, **keep_repeats))
+        keep_repeats = {"group_tokens": False} if self._for_ctc else {}
+        return str(self._tokenizer.decode(ids, skip_special_tokens=True, **keep_repeats))
 
     def saved(self) -> dict[str, Any]:
-        files = {name: base64.b64encode(b).decode() for name, b in files_of([self._own]).items()}
+        files = {
+            name: base64.b64encode(b).decode() for name, b in files_of([self._tokenizer]).items()
+        }
         return {"files": files, "target": self._target}
 
 
@@ -125,12 +132,16 @@ def files_of(parts: Iterable[Any]) -> dict[str, bytes]:
         return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
 
 
-def _special_ids(own: Any) -> dict[str, int | None]:
-    ids = {"bos": own.bos_token_id, "eos": own.eos_token_id, "pad": own.pad_token_id}
+def _special_ids(tokenizer: Any) -> dict[str, int | None]:
+    ids = {
+        "bos": tokenizer.bos_token_id,
+        "eos": tokenizer.eos_token_id,
+        "pad": tokenizer.pad_token_id,
+    }
     # A byte-level tokenizer knows every text, and names its EOS token as the unknown one.
-    return ids | (
-        {} if own.unk_token_id in (None, *ids.values()) else {"unknown": own.unk_token_id}
-    )
+    if tokenizer.unk_token_id not in (None, *ids.values()):
+        ids["unknown"] = tokenizer.unk_token_id
+    return ids
 
 
 def _is_a(thing: object, library: str, name: str) -> bool:

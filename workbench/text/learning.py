@@ -15,13 +15,16 @@ from workbench.text.wordwise import count_words
 
 #: SentencePiece learns from evenly spaced sentences, about so many at most.
 _MOST_SENTENCES = 2_000_000
+#: SentencePiece has rules of its own for a sentence with one of these.
+_RESERVED = {WORD_START, "▅", "\0"}
 #: Texts are counted so many at a time, so that they need never all be in memory.
 _FOR_WORDS, _FOR_CHARACTERS = 200_000, 10_000
 
 
 def by_frequency(texts: Iterable[str], kind: str) -> list[str]:
     """The unknown token, then each "word" or "char" of `texts`, the most frequent first."""
-    count, size = (count_words, _FOR_WORDS) if kind == "word" else (_count_chars, _FOR_CHARACTERS)
+    count = count_words if kind == "word" else _count_chars
+    size = _FOR_WORDS if kind == "word" else _FOR_CHARACTERS
     counts: collections.Counter[str] = collections.Counter()
     texts = iter(texts)
     while chunk := list(itertools.islice(texts, size)):
@@ -39,28 +42,22 @@ def _count_chars(texts: Sequence[str]) -> dict[str, int]:
     return {chr(code): int(counts[code]) for code in np.flatnonzero(counts)}
 
 
-def model_from_sentences(texts: Iterable[str], size: int, kind: str) -> bytes:
-    sentences = [line for text in texts if (line := " ".join(text.split()))]
-    return _model(_sample(sentences), set().union(*sentences), size, model_type=kind)
+def sentencepiece_model(texts: Iterable[str], size: int, kind: str) -> bytes:
+    """`kind` is "bpe" or "unigram"."""
+    sentences = [text for text in texts if text and not text.isspace()]
+    sample = sentences[:: 1 + len(sentences) // _MOST_SENTENCES]
+    if kind == "bpe":
+        # Its merges depend only on how often each word occurs, and counts are far quicker.
+        counts = count_words(sample)
+        characters = set().union(*counts)
+        if not characters & _RESERVED:
+            lines = [f"{word}\t{count}" for word, count in counts.items()]
+            return _trained(lines, characters, size, model_type=kind, input_format="tsv")
+    lines = [" ".join(text.split()) for text in sample]
+    return _trained(lines, set().union(*lines), size, model_type=kind)
 
 
-def bpe_from_word_counts(texts: Sequence[str], size: int) -> bytes:
-    """The tokens of `model_from_sentences`, far sooner, though the model's bytes differ."""
-    if len(texts) >= _MOST_SENTENCES:  # blank ones have no words, but would shift the sample
-        texts = [text for text in texts if text and not text.isspace()]
-    counts = count_words(_sample(texts))
-    characters = set().union(*counts)
-    if characters & {WORD_START, "▅", "\0"}:  # for these, SentencePiece has rules of its own
-        return model_from_sentences(texts, size, "bpe")
-    lines = [f"{word}\t{count}" for word, count in counts.items()]
-    return _model(lines, characters, size, model_type="bpe", input_format="tsv")
-
-
-def _sample(sentences: Sequence[str]) -> list[str]:
-    return list(sentences[:: 1 + len(sentences) // _MOST_SENTENCES])
-
-
-def _model(lines: list[str], characters: set[str], size: int, **options: Any) -> bytes:
+def _trained(lines: list[str], characters: set[str], size: int, **options: Any) -> bytes:
     import sentencepiece
 
     if not lines:

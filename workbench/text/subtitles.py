@@ -56,7 +56,8 @@ class Segments(list[Segment]):
     def save(self, path: PathLike) -> None:
         """Write a .srt or a .vtt file."""
         path = Path(path).expanduser()
-        if (suffix := path.suffix.lower()) not in SUFFIXES:
+        suffix = path.suffix.lower()
+        if suffix not in SUFFIXES:
             raise WorkbenchError(f"subtitles are saved as .srt or .vtt, not as {path.name}")
         write_whole(path, self.srt() if suffix == ".srt" else self.vtt())
 
@@ -80,24 +81,29 @@ class Cue(NamedTuple):
 def cues_in(lines: Sequence[str], name: object) -> list[Cue]:
     """Of either format. Cues without any text, and copies of a cue, are left out."""
     blocks = list(_blocks(lines, name))
-    shown = [[text for line in raw if (text := _plain(line))] for _, _, raw in blocks]
-    repeats = [0] * len(blocks)
-    filled = [at for at, texts in enumerate(shown) if texts]
-    rolled = [b for a, b in itertools.pairwise(filled) if shown[b][0] == shown[a][-1]]
-    # YouTube's own captions show each line again above the next one.
-    if 2 * len(rolled) > len(filled) and any(len(shown[at]) > 1 for at in rolled):
-        for at in rolled:
-            repeats[at] = 1
+    shown = [[text for text in map(_plain, raw) if text] for _, _, raw in blocks]
+    repeating = _rolling_cues(shown)
     cues: dict[Segment, Cue] = {}
-    for (number, timing, raw), texts, repeated in zip(blocks, shown, repeats, strict=True):
-        start, end = _seconds(*timing.groups()[:3]), _seconds(*timing.groups()[3:])
-        if not (text := " ".join(texts[repeated:])):
+    for at, (number, timing, raw) in enumerate(blocks):
+        text = " ".join(shown[at][1:] if at in repeating else shown[at])
+        if not text:
             continue
+        start, end = _seconds(*timing.groups()[:3]), _seconds(*timing.groups()[3:])
         if end < start:
             raise WorkbenchError(f"{name}, line {number}: the cue ends before it starts")
-        voice, segment = _VOICE.search(" ".join(raw)), Segment(start, end, text)
+        voice = _VOICE.search(" ".join(raw))
+        segment = Segment(start, end, text)
         cues.setdefault(segment, Cue(segment, _plain(voice[1]) if voice else "", number))
     return list(cues.values())
+
+
+def _rolling_cues(shown: list[list[str]]) -> set[int]:
+    """The cues that begin with the line before them, if most do, as in YouTube's own captions."""
+    filled = [at for at, texts in enumerate(shown) if texts]
+    rolled = {b for a, b in itertools.pairwise(filled) if shown[b][0] == shown[a][-1]}
+    if 2 * len(rolled) > len(filled) and any(len(shown[at]) > 1 for at in rolled):
+        return rolled
+    return set()
 
 
 def _blocks(lines: Sequence[str], name: object) -> Iterator[tuple[int, re.Match[str], list[str]]]:
@@ -105,15 +111,18 @@ def _blocks(lines: Sequence[str], name: object) -> Iterator[tuple[int, re.Match[
     lines = [line.strip() for line in lines]
     firsts = [at for at, line in enumerate(lines) if _LIKE_TIMING.match(line)]
     for first, following in itertools.pairwise([*firsts, len(lines)]):
-        if not (timing := _TIMING.fullmatch(lines[first])):
+        timing = _TIMING.fullmatch(lines[first])
+        if not timing:
             raise WorkbenchError(
                 f"{name}, line {first + 1}: expected times as in 00:00:01,000 --> 00:00:02,500, "
                 f"found {lines[first][:60]!r}"
             )
         body = lines[first + 1 : following]
-        is_number, stands_alone = bool(body) and body[-1].isdecimal(), body[-2:-1] == [""]
+        is_number = bool(body) and body[-1].isdecimal()
+        stands_alone = body[-2:-1] == [""]
         # The next cue's number or name is just above its times, unless the file was cut there.
-        if (is_number or stands_alone) if following < len(lines) else (is_number and stands_alone):
+        cue_follows = following < len(lines)
+        if (is_number and stands_alone) or (cue_follows and (is_number or stands_alone)):
             body.pop()
         own, *later = "\n".join(body).split("\n\n")
         kept = [own, *(text for text in later if not _NO_CUE.match(text.strip()))]

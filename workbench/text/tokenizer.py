@@ -22,7 +22,7 @@ from workbench.text.vocabulary import (
     Vocabulary,
     from_json,
     from_lines,
-    spelt_id,
+    id_of,
 )
 from workbench.text.wordwise import FEWEST_TEXTS, encode_by_word
 
@@ -78,8 +78,10 @@ class Tokenizer(ABC):
         self.blank = ids.get("blank", 0)
 
     def _special(self, name: str, declared: dict[str, int]) -> int:
-        if (found := declared.get(name, spelt_id(self.tokens, *SPELLINGS[name]))) is not None:
-            return found
+        """The declared id, else that of the token's usual spelling, else a new one."""
+        known = declared.get(name, id_of(self.tokens, *SPELLINGS[name]))
+        if known is not None:
+            return known
         self.size_with_marks += 1
         return self.size_with_marks - 1
 
@@ -109,7 +111,7 @@ class Tokenizer(ABC):
         require_choice("tokenizer kind", kind, ("bpe", "unigram", "word", "char"))
         size = None if size is None else require_int("tokenizer size", size, 2)
         if kind in ("bpe", "unigram"):
-            return _SentencePiece(learning.model_from_sentences(texts, size or _USUAL_SIZE, kind))
+            return _SentencePiece(learning.sentencepiece_model(texts, size or _USUAL_SIZE, kind))
         return _Vocabulary(learning.by_frequency(texts, kind)[:size], kind)
 
     @staticmethod
@@ -129,26 +131,7 @@ class Tokenizer(ABC):
                 "expected an instance of wb.Tokenizer, a Hugging Face tokenizer or a file, got "
                 f"{path!r:.60}; wrap any other in a subclass of wb.Tokenizer, as the manual shows"
             )
-        if ((file := Path(path).expanduser()) / "tokenizer.json").is_file():
-            file /= "tokenizer.json"
-        suffix = file.suffix.lower()
-        try:
-            content = file.read_bytes()
-        except OSError as error:
-            raise WorkbenchError(f"cannot open tokenizer {path}: {error.strerror}") from error
-        try:
-            if _SAVED.match(content):
-                return from_saved(path, json.loads(content))
-            if suffix == ".json" or _JSON_OBJECT.match(content):
-                listed = json.loads(content)
-                if isinstance(listed, dict) and isinstance(listed.get("model"), dict):
-                    return _HuggingFace(hugging_face.restored({"json": json.dumps(listed)}))
-                return from_vocabulary(from_json(file, listed))
-            if suffix == ".model" or (content.startswith(b"\n") and b"\x15" in content):
-                return _SentencePiece(content)
-        except (RuntimeError, ValueError, KeyError, TypeError) as error:
-            raise WorkbenchError(f"{path} is damaged or is not a tokenizer: {error}") from error
-        return from_vocabulary(from_lines(file))
+        return _from_file(path)
 
     def save(self, path: PathLike) -> None:
         write_whole(path, self.to_bytes())
@@ -198,15 +181,34 @@ class Tokenizer(ABC):
         saved = {"version": 2, "kind": kind, "tokens": self.tokens}
         return json.dumps(saved | {"special": self.special_ids._asdict()} | more).encode()
 
-    def _real(self, ids: Iterable[int]) -> list[int]:
+    def _without_marks(self, ids: Iterable[int]) -> list[int]:
         special = (self.bos, self.eos, self.pad)
         return [i for i in map(int, ids) if 0 <= i < len(self) and i not in special]
 
 
-def train_bpe(texts: Sequence[str], size: int | None) -> Tokenizer:
-    """The tokens that `Tokenizer.train` learns, from word counts: far quicker, in other bytes."""
-    size = require_int("tokenizer size", size or _USUAL_SIZE, 2)
-    return _SentencePiece(learning.bpe_from_word_counts(texts, size))
+def _from_file(path: PathLike) -> Tokenizer:
+    file = Path(path).expanduser()
+    if (file / "tokenizer.json").is_file():
+        file /= "tokenizer.json"
+    suffix = file.suffix.lower()
+    try:
+        content = file.read_bytes()
+    except OSError as error:
+        raise WorkbenchError(f"cannot open tokenizer {path}: {error.strerror}") from error
+    try:
+        if _SAVED.match(content):
+            return from_saved(path, json.loads(content))
+        if suffix == ".json" or _JSON_OBJECT.match(content):
+            listed = json.loads(content)
+            if isinstance(listed, dict) and isinstance(listed.get("model"), dict):
+                return _HuggingFace(hugging_face.restored({"json": json.dumps(listed)}))
+            return from_vocabulary(from_json(file, listed))
+        is_protobuf = content.startswith(b"\n") and b"\x15" in content
+        if suffix == ".model" or is_protobuf:
+            return _SentencePiece(content)
+    except (RuntimeError, ValueError, KeyError, TypeError) as error:
+        raise WorkbenchError(f"{path} is damaged or is not a tokenizer: {error}") from error
+    return from_vocabulary(from_lines(file))
 
 
 def pair_of(given: Any) -> tuple[Tokenizer, Tokenizer]:
@@ -230,6 +232,10 @@ def from_saved(path: PathLike, saved: dict[str, Any]) -> Tokenizer:
     if saved["kind"] == "hugging face":
         return _HuggingFace(hugging_face.restored(saved))
     return _Vocabulary(saved["tokens"], saved["kind"], **saved.get("special", {}))
+
+
+def _chunks(texts: Sequence[str], size: int = 20_000) -> Iterator[Sequence[str]]:
+    return (texts[start : start + size] for start in range(0, len(texts), size))
 
 
 class _WithoutCode(Tokenizer):
@@ -270,15 +276,16 @@ class _HuggingFace(Tokenizer):
         return self._splitter.encode([text])[0]
 
     def encode_all(self, texts: Sequence[str]) -> Iterator[list[int]]:
-        for start in range(0, len(texts), 20_000):
-            yield from self._splitter.encode(texts[start : start + 20_000])
+        for chunk in _chunks(texts):
+            yield from self._splitter.encode(chunk)
 
     def decode(self, ids: Iterable[int]) -> str:
-        return self._splitter.decode(self._real(ids))
+        return self._splitter.decode(self._without_marks(ids))
 
     def normalize(self, text: str) -> str:
         """What it cannot write stays in a reference, to count as an error."""
-        if self.unknown in (ids := self.encode(text)):
+        ids = self.encode(text)
+        if self.unknown in ids:
             return super().normalize(self._splitter.in_its_case(text))
         return super().normalize(self.decode(ids))
 
@@ -306,8 +313,8 @@ class _Vocabulary(Tokenizer):
     def encode_column(self, texts: Sequence[str]) -> Ragged:
         if self._kind != "char":
             return super().encode_column(texts)
-        chunks = ("".join(texts[start : start + 2000]) for start in range(0, len(texts) + 1, 2000))
-        values = np.concatenate([self.encode_array(chunk).astype(np.int32) for chunk in chunks])
+        ids = [self.encode_array("".join(chunk)).astype(np.int32) for chunk in _chunks(texts, 2000)]
+        values = np.concatenate([np.empty(0, np.int32), *ids])
         return Ragged(values, np.cumsum([0, *map(len, texts)]))
 
     def _goes_by_word(self, texts: Sequence[str]) -> bool:
@@ -335,7 +342,8 @@ class _Vocabulary(Tokenizer):
             word = word[size:]
 
     def decode(self, ids: Iterable[int]) -> str:
-        text = (" " if self._kind == "word" else "").join(self.tokens[i] for i in self._real(ids))
+        separator = " " if self._kind == "word" else ""
+        text = separator.join(self.tokens[i] for i in self._without_marks(ids))
         return text.replace(WORD_START, " ").strip() if self._kind == "piece" else text
 
     def with_spelt_ids(self) -> Tokenizer:
@@ -353,13 +361,12 @@ class _SentencePiece(Tokenizer):
         import sentencepiece
 
         self._model, self._declared = model, declared
-        self._processor = sentencepiece.SentencePieceProcessor()
-        self._processor.LoadFromSerializedProto(model)
-        own = self._processor
-        tokens = [own.id_to_piece(i) for i in range(len(own))]
-        special = {"bos": own.bos_id(), "eos": own.eos_id(), "pad": own.pad_id()}
+        self._processor = processor = sentencepiece.SentencePieceProcessor()
+        processor.LoadFromSerializedProto(model)
+        tokens = [processor.id_to_piece(i) for i in range(len(processor))]
+        special = {"bos": processor.bos_id(), "eos": processor.eos_id(), "pad": processor.pad_id()}
         special = {name: i for name, i in special.items() if declared and i >= 0}
-        super().__init__(tokens, unknown=own.unk_id(), **special)
+        super().__init__(tokens, unknown=processor.unk_id(), **special)
         # To a model without capitals, every capital would be an unknown token.
         self._lower = all(token == token.lower() for token in self.tokens if token[0] != "<")
 
@@ -377,23 +384,26 @@ class _SentencePiece(Tokenizer):
         return list(self._processor.encode(self.normalize(text)))
 
     def encode_all(self, texts: Sequence[str]) -> Iterator[list[int]]:
-        for start in range(0, len(texts), 20_000):
-            yield from self._processor.encode([*map(self.normalize, texts[start : start + 20_000])])
+        for chunk in _chunks(texts):
+            yield from self._processor.encode([self.normalize(text) for text in chunk])
 
     def _goes_by_word(self, texts: Sequence[str]) -> bool:
         """So it is with BPE, whose scores are ranks, unless a model has unusual settings."""
-        ranked = all(self._processor.get_score(i).is_integer() for i in range(len(self)))
-        return (
-            ranked
-            and not any(WORD_START in text for text in (*texts, *(t[1:] for t in self.tokens)))
-            and all(
-                self.encode(text) == [i for word in text.split() for i in self.encode(word)]
-                for text in ("a b", *texts[:: 1 + len(texts) // 100])
-            )
+        if not all(self._processor.get_score(i).is_integer() for i in range(len(self))):
+            return False
+        spans_words = any(WORD_START in token[1:] for token in self.tokens)
+        if spans_words or any(WORD_START in text for text in texts):
+            return False
+        sample = ["a b", *texts[:: 1 + len(texts) // 100]]
+        return all(
+            self.encode(text) == [i for word in text.split() for i in self.encode(word)]
+            for text in sample
         )
 
     def decode(self, ids: Iterable[int]) -> str:
-        return str(self._processor.decode([i for i in self._real(ids) if i != self.unknown]))
+        return str(
+            self._processor.decode([i for i in self._without_marks(ids) if i != self.unknown])
+        )
 
     def with_spelt_ids(self) -> Tokenizer:
         return _SentencePiece(self._model, declared=False)

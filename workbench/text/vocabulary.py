@@ -29,7 +29,8 @@ class Vocabulary(NamedTuple):
     special: dict[str, int]
 
 
-def spelt_id(tokens: Sequence[str], *spellings: str) -> int | None:
+def id_of(tokens: Sequence[str], *spellings: str) -> int | None:
+    """The id of the first of these spellings that is a token."""
     return next((tokens.index(token) for token in spellings if token in tokens), None)
 
 
@@ -39,24 +40,26 @@ def vocabulary_of(tokens: Sequence[str], kind: str | None = None) -> Vocabulary:
     special: dict[str, int | None] = {}
     if kind is None and all(len(token) == 1 for token in plain):
         space = next((s for s in (" ", "<space>", WORD_START, "|") if s in tokens), None)
-        # Chinese and Japanese are spelt in characters without any token for a space.
+        # Chinese and Japanese are written in characters without any token for a space.
         if space or any(unicodedata.east_asian_width(token) == "W" for token in plain):
-            special["unknown"] = spelt_id(tokens, "<unk>", "[UNK]")
-            special["pad"] = spelt_id(tokens, "<pad>", "[PAD]")
+            special["unknown"] = id_of(tokens, "<unk>", "[UNK]")
+            special["pad"] = id_of(tokens, "<pad>", "[PAD]")
             tokens, kind = [" " if token == space else token for token in tokens], "char"
     if not tokens[0].startswith("<"):  # id 0 is not free; wav2vec2's blank is its padding token
-        special["blank"] = spelt_id(tokens, "<blank>", "<blk>") or special.get("pad")
-    kind = kind or ("piece" if any(token.startswith(WORD_START) for token in plain) else "word")
+        special["blank"] = id_of(tokens, "<blank>", "<blk>") or special.get("pad")
+    if kind is None:
+        kind = "piece" if any(token.startswith(WORD_START) for token in plain) else "word"
     return Vocabulary(tokens, kind, {name: i for name, i in special.items() if i is not None})
 
 
 def from_lines(path: Path) -> Vocabulary:
-    rows = [fields for line in read_rows(path) if (fields := _FIELD.findall(line))]
+    rows = [fields for fields in map(_FIELD.findall, read_rows(path)) if fields]
     if not rows:
         raise WorkbenchError(f"{path} is empty; a vocabulary has one token a line")
     tokens = [row[0] for row in rows]
     _require_usable(path, tokens)
-    if [row[1:] for row in rows] == [[str(i + 1)] for i in range(len(rows))]:
+    numbered_from_one = all(row[1:] == [str(i)] for i, row in enumerate(rows, 1))
+    if numbered_from_one:
         tokens.insert(0, "<blank>")
     return vocabulary_of(tokens)
 
