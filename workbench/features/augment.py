@@ -44,7 +44,8 @@ class Augment:
             frames = max(1, int(len(x) * self.stretch ** rng.uniform(-1, 1)))
             x = _sample(x, np.arange(frames) * (len(x) / frames))
         if self.warp:
-            x = _sample(x.T, np.arange(x.shape[1]) * (1 + rng.uniform(-self.warp, self.warp))).T
+            scale = 1 + rng.uniform(-self.warp, self.warp)
+            x = _sample(x.T, np.arange(x.shape[1]) * scale).T
         _mask(x.T, self.band_masks, self.band_width, rng)
         _mask(x, self.time_masks, int(self.time_share * len(x)), rng)
         return x

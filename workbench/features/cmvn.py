@@ -46,14 +46,13 @@ class CMVN:
                 f"CMVN measures a corpus, not the path {os.fspath(data)!r}; open saved statistics "
                 "with wb.CMVN.load(path), or measure wb.CMVN(wb.read(path))"
             )
-        if isinstance(corpus := data, _HasFeatures):
-            items = progress(range(len(corpus)), "Measuring features")
-            data = (corpus.features(i) for i in items)
+        if isinstance(data, _HasFeatures):
+            data = map(data.features, progress(range(len(data)), "Measuring features"))
         if not isinstance(data, Iterable):
             raise WorkbenchError(f"CMVN needs a corpus or matrices, got {data!r:.60}")
-        self._adopt(_total(map(_statistics, data), "the data"), "the data")
+        self._set_statistics(_total(map(_statistics, data), "the data"), "the data")
 
-    def _adopt(self, statistics: NDArray[np.float64], origin: object) -> None:
+    def _set_statistics(self, statistics: NDArray[np.float64], origin: object) -> None:
         self._statistics = statistics
         self.frames = float(statistics[0, -1])
         if not (self.frames > 0 and np.isfinite(statistics).all()):
@@ -77,7 +76,7 @@ class CMVN:
                     "as compute-cmvn-stats writes them"
                 )
         cmvn = cls.__new__(cls)
-        cmvn._adopt(_total(parts, path), path)
+        cmvn._set_statistics(_total(parts, path), path)
         return cmvn
 
     def save(self, path: PathLike) -> None:

@@ -17,7 +17,8 @@ WINDOW, HOP, FFT = 400, 160, 512
 
 def frames_of_samples(samples: ArrayLike, rate: ArrayLike = SAMPLE_RATE) -> NDArray[np.int64]:
     """The frames that Kaldi's filterbank makes of so many samples, once they are at 16 kHz."""
-    count = -(-np.asarray(samples, np.int64) * SAMPLE_RATE // np.asarray(rate, np.int64))
+    scaled = np.asarray(samples, np.int64) * SAMPLE_RATE
+    count = -(-scaled // np.asarray(rate, np.int64))  # rounded up
     return np.where(count > 0, np.maximum(1, 1 + (count - WINDOW) // HOP), 0)
 
 
@@ -62,9 +63,10 @@ class Filterbank:
             logs: Floats = np.log(self._energies(windows) + np.float32(1e-9))
             return logs
         # Kaldi works on 16-bit sample values. Audio shorter than a window still gives one frame.
-        windows = _windows(np.pad(audio, (0, max(0, WINDOW - len(audio)))) * np.float32(32768))
+        padded = np.pad(audio, (0, max(0, WINDOW - len(audio))))
+        windows = _windows(padded * np.float32(32768))
         windows = windows - windows.mean(axis=1, keepdims=True)
-        windows[:, 1:] -= np.float32(0.97) * windows[:, :-1]
+        windows[:, 1:] -= np.float32(0.97) * windows[:, :-1]  # pre-emphasis
         windows[:, 0] *= np.float32(0.03)
         return np.log(np.maximum(self._energies(windows), np.finfo(np.float32).eps))
 

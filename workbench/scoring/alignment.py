@@ -32,11 +32,13 @@ class Alignment:
         import jiwer
 
         align = jiwer.process_words if unit == "word" else jiwer.process_characters
-        self._found = align(references, hypotheses)
+        self._aligned = align(references, hypotheses)
 
     def counts(self) -> Iterator[list[int]]:
         """For each item: its reference's length, its substitutions, deletions and insertions."""
-        for reference, chunks in zip(self._found.references, self._found.alignments, strict=True):
+        for reference, chunks in zip(
+            self._aligned.references, self._aligned.alignments, strict=True
+        ):
             errors = dict.fromkeys(_KINDS.values(), 0)
             for c in chunks:
                 size = max(c.ref_end_idx - c.ref_start_idx, c.hyp_end_idx - c.hyp_start_idx)
@@ -44,10 +46,10 @@ class Alignment:
             yield [len(reference), *(errors[kind] for kind in ERRORS)]
 
     def pairs(self, item: int) -> list[Pair]:
-        reference, hypothesis = self._found.references[item], self._found.hypotheses[item]
+        reference, hypothesis = self._aligned.references[item], self._aligned.hypotheses[item]
         return [
             Pair(_KINDS[c.type], *both)
-            for c in self._found.alignments[item]
+            for c in self._aligned.alignments[item]
             for both in itertools.zip_longest(
                 reference[c.ref_start_idx : c.ref_end_idx],
                 hypothesis[c.hyp_start_idx : c.hyp_end_idx],

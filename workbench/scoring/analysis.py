@@ -12,14 +12,7 @@ from numpy.typing import NDArray
 
 from workbench.errors import WorkbenchError, require_choice
 from workbench.models.scores import perplexity_of, translation_metrics
-from workbench.scoring.alignment import (
-    CORRECT,
-    ERRORS,
-    RATES,
-    Alignment,
-    Pair,
-    is_unspaced,
-)
+from workbench.scoring.alignment import CORRECT, ERRORS, RATES, Alignment, Pair, is_unspaced
 from workbench.scoring.items import ScoredItems
 
 Column = NDArray[Any]
@@ -100,7 +93,8 @@ class Analysis(ABC):
     def worst_first(self, unit: str) -> list[int]:
         """Without the items that have nothing wrong. Ties go by the item's own score."""
         badness = self.badness(unit)
-        order = np.lexsort((-np.nan_to_num(self.item_scores(unit), nan=np.inf), -badness))
+        scores = np.nan_to_num(self.item_scores(unit), nan=np.inf)
+        order = np.lexsort((-scores, -badness))
         return [item for item in order.tolist() if badness[item] > 0]
 
 
@@ -137,14 +131,14 @@ class ErrorRates(Analysis):
         return Counter(p for item in wrong for p in self.pairs(item, unit) if p.kind != CORRECT)
 
     def notes(self) -> list[str]:
-        said = []
+        notes = []
         if self.unspaced:
-            said.append("This script puts no spaces between words, so go by CER rather than WER.")
+            notes.append("This script puts no spaces between words, so go by CER rather than WER.")
         if empty := sum(not text.strip() for text in self.references):
-            said.append(
+            notes.append(
                 f"Items with an empty reference: {empty:,}. Their hypotheses count as insertions."
             )
-        return said + _empty_hypotheses(self)
+        return notes + _empty_hypotheses(self)
 
 
 class Translations(Analysis):
@@ -179,23 +173,28 @@ class Translations(Analysis):
         def bag(text: str) -> Counter[str]:
             return Counter(tokenize(text).split() if unit == "word" else "".join(text.split()))
 
-        found: Counter[Pair] = Counter()
-        for wanted, got in zip(map(bag, self.references), map(bag, self.hypotheses), strict=True):
-            found.update({Pair(MISSING, word, ""): n for word, n in (wanted - got).items()})
-            found.update({Pair(EXTRA, "", word): n for word, n in (got - wanted).items()})
-        return found
+        confusions: Counter[Pair] = Counter()
+        for reference, hypothesis in zip(self.references, self.hypotheses, strict=True):
+            wanted, written = bag(reference), bag(hypothesis)
+            confusions.update(
+                {Pair(MISSING, word, ""): n for word, n in (wanted - written).items()}
+            )
+            confusions.update({Pair(EXTRA, "", word): n for word, n in (written - wanted).items()})
+        return confusions
 
     def texts(self) -> dict[str, list[str]]:
-        return ({"source": self.items.sources} if self.items.sources else {}) | super().texts()
+        if not self.items.sources:
+            return super().texts()
+        return {"source": self.items.sources, **super().texts()}
 
     def notes(self) -> list[str]:
-        said = []
+        notes = []
         if self.unspaced and self.items.bleu_tokenize not in ("zh", "char"):
-            said.append(
+            notes.append(
                 "This script puts no spaces between words, so go by chrF, or set "
                 "decoding.bleu_tokenize to zh or char."
             )
-        return said + _empty_hypotheses(self)
+        return notes + _empty_hypotheses(self)
 
 
 class Perplexities(Analysis):
@@ -260,5 +259,5 @@ def _perplexity(sums: Column) -> float:
 
 def _empty_hypotheses(analysis: Analysis) -> list[str]:
     both = zip(analysis.references, analysis.hypotheses, strict=True)
-    empty = sum(bool(reference.strip()) and not got.strip() for reference, got in both)
+    empty = sum(bool(reference.strip()) and not written.strip() for reference, written in both)
     return [f"Items for which the model wrote nothing: {empty:,}."] if empty else []

@@ -35,14 +35,18 @@ class ScoredItems:
 
     @classmethod
     def of(cls, corpus: Corpus, positions: Ints, **more: Any) -> "ScoredItems":
-        speech, lengths = corpus.unit == "frames", corpus.input_lengths[positions]
-        sentences, columns = corpus.sentences, corpus.columns.take(positions)
+        lengths: NDArray[Any]
+        if corpus.unit == "frames":
+            # Rounded, so that an item of 3 s is not 3.0000000000000004 s beside a range's edge.
+            lengths, length_unit = seconds_of(corpus, positions).round(6), "seconds"
+        else:
+            lengths, length_unit = corpus.input_lengths[positions], "tokens"
+        sentences = corpus.sentences
         return cls(
             ids=corpus.ids[positions].tolist(),
-            # Rounded, so that an item of 3 s is not 3.0000000000000004 s beside a range's edge.
-            lengths=seconds_of(corpus, positions).round(6) if speech else lengths,
-            length_unit="seconds" if speech else "tokens",
-            columns=dict(columns),
+            lengths=lengths,
+            length_unit=length_unit,
+            columns=dict(corpus.columns.take(positions)),
             sources=None if sentences is None else sentences[positions].tolist(),
             corpus=corpus,
             positions=positions,
@@ -63,7 +67,8 @@ class ScoredItems:
         if isinstance(column, str):
             require_column(column, self.columns)
             return self.columns[column]
-        if (values := np.asarray(column)).shape != (len(self.ids),):
+        values = np.asarray(column)
+        if values.shape != (len(self.ids),):
             raise WorkbenchError(
                 f"expected a column's name, or a value for each of the {len(self.ids):,} scored "
                 f"items; got shape {values.shape}"

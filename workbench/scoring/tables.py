@@ -28,11 +28,15 @@ def item_table(analysis: Analysis, unit: str) -> Table:
 
 
 def confusion_table(analysis: Analysis, kind: str | None, unit: str) -> Table:
-    found = sorted(analysis.confusions(unit).items(), key=lambda one: (-one[1], one[0]))
+    counts = analysis.confusions(unit)
     if kind is not None:
         require_choice("kind", kind, analysis.kinds)
-        found = [one for one in found if one[0].kind == kind]
-    rows = [(p.kind, visible(p.reference), visible(p.hypothesis), n) for p, n in found]
+    commonest_first = sorted(counts, key=lambda pair: (-counts[pair], pair))
+    rows = [
+        (pair.kind, visible(pair.reference), visible(pair.hypothesis), counts[pair])
+        for pair in commonest_first
+        if kind in (None, pair.kind)
+    ]
     return Table(rows, columns=["kind", "reference", "hypothesis", "count"])
 
 
@@ -47,14 +51,18 @@ def group_table(analysis: Analysis, column: Any, edges: Sequence[float] | None, 
         values = items.values_of(column)
         # Whole numbers are mostly names, as of speakers. One that is missing makes them floats.
         in_ranges = values.dtype.kind == "f" and bool(np.nan_to_num(values % 1).any())
-    labels, codes = _ranges(values, edges) if in_ranges or edges is not None else coded(values)
+    if in_ranges or edges is not None:
+        labels, codes = _ranges(values, edges)
+    else:
+        labels, codes = coded(values)
     if (codes < 0).any():
         labels, codes = [*labels, _NO_VALUE], np.where(codes < 0, len(labels), codes)
     columns = {"items": np.bincount(codes, minlength=len(labels))}
     columns |= {key: sums_by(codes, len(labels), x) for key, x in analysis.counts(unit).items()}
     for key, measure in analysis.measures.items():
         columns[key] = measure.of_rows(sums_by(codes, len(labels), measure.counts))
-    return Table(Table(columns, index=pd.Index(labels, name=name))[columns["items"] > 0])
+    table = Table(columns, index=pd.Index(labels, name=name))
+    return Table(table[columns["items"] > 0])
 
 
 def sums_by(codes: Ints, groups: int, counts: Column) -> Column:
