@@ -72,6 +72,12 @@ def test_a_part_has_the_samples_of_the_whole(name, rate, early_seeks):
         heard(content, 9)
 
 
+@pytest.mark.parametrize("name", NAMES)
+def test_a_start_after_the_end_of_a_clip_is_refused(name):
+    with pytest.raises(wb.WorkbenchError, match=r"ends at [23]\.\d\d s, before the item's start"):
+        heard(made(name), 4)
+
+
 @pytest.mark.parametrize("name", ["cbr.mp3", "bare-vbr.mp3", "a.m4a", "a.aac", "aac.mka"])
 def test_a_late_part_is_not_decoded_from_the_start(name, early_seeks, monkeypatch):
     heard(content := made(name, 8, RATE), 7)

@@ -52,15 +52,16 @@ class Ffmpeg(Decoder):
         self._containers: list[Any] = []
         self._stream = self._open(file)
         frames = self._decoded(self._stream)
-        self._first = next(frames, None)
-        if self._first is None:
+        first = next(frames, None)
+        if first is None:
             raise file.undecodable("it holds no audio")
         # A header may have the rate and channels from before AAC's extensions double them.
-        self.rate, self.channels = self._first.sample_rate, self._first.layout.nb_channels
+        self.rate, self.channels = first.sample_rate, first.layout.nb_channels
+        self._first_timestamp = first.pts
         self._samples_per_tick = self._stream.time_base * self.rate
         #: What FFmpeg takes its length for.
         self._duration: int = round((self._stream.duration or 0) * self._samples_per_tick)
-        self._from_start = _Frames(0, itertools.chain([self._first], frames))
+        self._from_start = _Frames(0, itertools.chain([first], frames))
 
     def close(self) -> None:
         for container in self._containers:
@@ -102,13 +103,13 @@ class Ffmpeg(Decoder):
         return frames
 
     def _blocks(self, frames: Iterable[Any], count: int) -> Iterator[Floats]:
-        """At least so many samples, if there are. A queue is quicker than an array a frame."""
-        for _, alike in itertools.groupby(frames, lambda frame: frame.layout.nb_channels):
+        """At least so many samples, if there are. A queue spares converting each frame."""
+        for _, alike in itertools.groupby(frames, lambda f: (f.layout.name, f.format.name)):
             queue = av.AudioFifo()
             for frame in alike:
                 if frame.sample_rate != self.rate:
                     raise self._file.undecodable("its sample rate changes part of the way through")
-                frame.pts = None
+                frame.pts = None  # or the queue would refuse a gap
                 queue.write(frame)
                 count -= frame.samples
                 if count <= 0 or queue.samples >= BLOCK_SAMPLES:
@@ -179,7 +180,7 @@ class Mp4(Ffmpeg):
 
     def __init__(self, file: AudioBytes) -> None:
         super().__init__(file, "mov")
-        timed = self._duration and self._first.pts is not None
+        timed = self._duration and self._first_timestamp is not None
         self._counts_samples = timed and self._samples_per_tick <= 2
 
     def length(self) -> int:
@@ -194,11 +195,11 @@ class Mp4(Ffmpeg):
     def _seek(self, position: int) -> _Frames | None:
         if not self._counts_samples:
             return super()._seek(position)
-        frames = self._frames_near(self._first.pts + int(position / self._samples_per_tick))
+        frames = self._frames_near(self._first_timestamp + int(position / self._samples_per_tick))
         frame = next(frames, None)
         if frame is None or frame.pts is None:
             return None
-        landed = round((frame.pts - self._first.pts) * self._samples_per_tick)
+        landed = round((frame.pts - self._first_timestamp) * self._samples_per_tick)
         if not 0 <= landed <= position:
             return None
         return _Frames(landed, itertools.chain([frame], frames))

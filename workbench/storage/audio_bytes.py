@@ -105,15 +105,15 @@ class Decoder(ABC):
 
 
 def mono(blocks: Iterable[Floats], channel: int) -> Floats:
-    """Join blocks of samples × channels. A mono block stands for any channel."""
+    """Join blocks of samples × channels. Of a block that lacks the channel, take the mean."""
     parts = []
     for block in blocks:
         if block.shape[1] == 1:
             parts.append(block[:, 0])
-        elif channel < 0:
-            parts.append(block.mean(axis=1))
-        else:
+        elif 0 <= channel < block.shape[1]:
             parts.append(np.ascontiguousarray(block[:, channel]))
+        else:
+            parts.append(block.mean(axis=1))
     return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0, np.float32), *parts])
 
 
