@@ -17,6 +17,7 @@ from workbench.arrays import Floats
 from workbench.errors import WorkbenchError
 from workbench.storage.audio_bytes import HEAD_BYTES, AudioBytes, Decoder
 from workbench.storage.audio_formats import open_decoder
+from workbench.storage.audio_wav import plain_clip
 from workbench.storage.reading import Span, StoredFile
 from workbench.units import SAMPLE_RATE
 
@@ -121,7 +122,12 @@ def read_audio(
     Times refer to the audio once it is played at `speed`. With `or_mono`, a mono file stands for
     any channel.
     """
-    with _opened(sound, 0 if start or sound.part else seconds) as (decoder, file):
+    if not (start or sound.part):
+        sound = _fetched(sound, seconds)
+        clip = plain_clip(sound.content) if sound.content and channel <= 0 and speed == 1 else None
+        if clip is not None:
+            return clip[: round(min(len(clip), seconds * SAMPLE_RATE))]
+    with _opened(sound) as (decoder, file):
         if channel >= decoder.channels and not (or_mono and decoder.channels == 1):
             raise WorkbenchError(f"{sound.name} has no channel {channel}; channels count from 0")
         rate = decoder.rate * speed
@@ -140,7 +146,7 @@ def read_audio(
             )
     if decoder.holds_floats and not is_finite(samples):
         raise not_finite(samples, sound.name)
-    return _resampled(samples, rate)
+    return samples if rate == SAMPLE_RATE else soxr.resample(samples, rate, SAMPLE_RATE)
 
 
 def is_finite(samples: Floats) -> bool:
@@ -156,47 +162,46 @@ def not_finite(samples: Floats, name: str) -> WorkbenchError:
     )
 
 
-def _resampled(samples: Floats, rate: float) -> Floats:
-    return samples if rate == SAMPLE_RATE else soxr.resample(samples, rate, SAMPLE_RATE)
-
-
 def _require_whole(decoder: Decoder, file: AudioBytes, length: int) -> None:
     if truncation := decoder.truncation(length):
         raise file.truncated(truncation)
 
 
+def _fetched(sound: Sound, seconds: float) -> Sound:
+    """A clip in memory, by one read instead of many. A long recording stays in its file."""
+    if sound.content is not None:
+        return sound
+    with sound.span.open() if sound.span else StoredFile(sound.name) as stored:
+        start, size = sound.span[1:] if sound.span else (0, stored.size)
+        if size > min(_MOST_FETCHED_BYTES, 4 * SAMPLE_RATE * seconds):
+            return sound
+        return Sound(sound.name, stored.read(start, size))
+
+
 @contextlib.contextmanager
-def _opened(sound: Sound, seconds: float = 0) -> Iterator[tuple[Decoder, AudioBytes]]:
-    """`seconds` are those that will be read from its start."""
-    stored = decoder = None
-    try:
-        if sound.content is not None:
-            file = AudioBytes(sound.name, len(sound.content), sound.content)
-        else:
-            stored = sound.span.open() if sound.span else StoredFile(sound.name)
-            file = _bytes_in(stored, sound, seconds)
-        decoder = open_decoder(file)
-        if not MIN_RATE <= decoder.rate <= MAX_RATE:
-            raise file.undecodable(f"its sample rate is {decoder.rate} Hz")
-        yield decoder, file
-    except soundfile.LibsndfileError as error:
-        raise file.undecodable(error.error_string) from error
-    except av.FFmpegError as error:
-        raise file.undecodable(error.strerror) from error
-    finally:
-        if decoder is not None:
-            decoder.close()
-        if stored is not None:
-            stored.close()
+def _opened(sound: Sound) -> Iterator[tuple[Decoder, AudioBytes]]:
+    with _bytes_of(sound) as file:
+        try:
+            with contextlib.closing(open_decoder(file)) as decoder:
+                if not MIN_RATE <= decoder.rate <= MAX_RATE:
+                    raise file.undecodable(f"its sample rate is {decoder.rate} Hz")
+                yield decoder, file
+        except soundfile.LibsndfileError as error:
+            raise file.undecodable(error.error_string) from error
+        except av.FFmpegError as error:
+            raise file.undecodable(error.strerror) from error
 
 
-def _bytes_in(stored: StoredFile, sound: Sound, seconds: float) -> AudioBytes:
-    """A clip takes one read, instead of many small ones. Of a long recording, little is read."""
-    start, size = sound.span[1:] if sound.span else (0, stored.size)
+@contextlib.contextmanager
+def _bytes_of(sound: Sound) -> Iterator[AudioBytes]:
+    if sound.content is not None:
+        yield AudioBytes(sound.name, len(sound.content), sound.content)
+        return
+    with sound.span.open() if sound.span else StoredFile(sound.name) as stored:
+        start, size = sound.span[1:] if sound.span else (0, stored.size)
 
-    def fetch(offset: int, most: int) -> bytes:
-        return stored.peek(start + offset, most)
+        def fetch(offset: int, most: int) -> bytes:
+            return stored.peek(start + offset, most)
 
-    is_clip = size <= min(_MOST_FETCHED_BYTES, 4 * SAMPLE_RATE * seconds)
-    head = stored.read(start, size) if is_clip else fetch(0, min(size, HEAD_BYTES))
-    return AudioBytes(sound.name, size, head, fetch, (start, stored.stamp))
+        head = fetch(0, min(size, HEAD_BYTES))
+        yield AudioBytes(sound.name, size, head, fetch, (start, stored.stamp))

@@ -7,14 +7,19 @@ from workbench.storage.audio_av import Mp3
 from workbench.storage.audio_bytes import BLOCK_SAMPLES, AudioBytes, Decoder, mono, pcm16_samples
 from workbench.storage.audio_containers import is_placeholder, shortfall
 from workbench.storage.audio_sndfile import Sndfile
+from workbench.units import SAMPLE_RATE
 
 _PCM, _MPEG = 1, (0x50, 0x55)
 #: Of the "fmt " chunk: the codec, the channels, the rate, and the bits of a sample.
 _FORMAT = struct.Struct("<HHI6xH")
+#: The usual header of mono 16-bit audio, from after the file's size to before the audio's.
+_PLAIN = struct.pack(
+    "<8sIHHIIHH4s", b"WAVEfmt ", 16, _PCM, 1, SAMPLE_RATE, 2 * SAMPLE_RATE, 2, 16, b"data"
+)
 
 
 class _Pcm16(Decoder):
-    """libsndfile takes several times as long on a header, a short clip or a segment."""
+    """libsndfile takes several times as long on a header or a segment."""
 
     holds_floats = False
 
@@ -29,8 +34,6 @@ class _Pcm16(Decoder):
         width = 2 * self.channels
         start = self._start + first * width
         end = self._start + min(first + count, self.length()) * width
-        if end <= len(self._file.head) and self.channels == 1:  # a clip, which needs no copy
-            return pcm16_samples(memoryview(self._file.head)[start:end])
         step = BLOCK_SAMPLES * width
         blocks = (self._block(at, min(step, end - at)) for at in range(start, end, step))
         return mono(blocks, channel)
@@ -40,6 +43,14 @@ class _Pcm16(Decoder):
         if len(pcm) < size:
             raise self._file.truncated("it ends before its audio does")
         return pcm16_samples(pcm).reshape(-1, self.channels)
+
+
+def plain_clip(content: bytes) -> Floats | None:
+    """The samples of a usual 16 kHz WAV file. With a decoder, short clips load a tenth slower."""
+    size = int.from_bytes(content[40:44], "little")
+    if content[8:40] != _PLAIN or size != len(content) - 44 or size % 2:
+        return None
+    return pcm16_samples(memoryview(content)[44:])
 
 
 def open_wav(file: AudioBytes) -> Decoder:
