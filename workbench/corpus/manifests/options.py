@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from workbench.errors import WorkbenchError, require_between, require_choice, require_int
-from workbench.storage.audio_bytes import MAX_RATE, MIN_RATE
+from workbench.storage.audio import MAX_RATE, MIN_RATE
 
 UNITS = ("frames", "samples", "seconds", "milliseconds", "minutes", "tokens")
 _CHANNEL_RULES = ("mean", "from 0", "from 1")

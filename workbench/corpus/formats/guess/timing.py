@@ -20,7 +20,7 @@ from workbench.corpus.manifests.sources import Clips
 from workbench.corpus.sources import Source
 from workbench.errors import WorkbenchError
 from workbench.messages import Option
-from workbench.storage.audio_bytes import MAX_RATE, MIN_RATE
+from workbench.storage.audio import MAX_RATE, MIN_RATE
 from workbench.units import SAMPLE_RATE, USUAL_SHIFT
 
 STATED_UNIT = re.compile(
