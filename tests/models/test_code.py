@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import linecache
 import sys
 from pathlib import Path
 
@@ -10,7 +11,8 @@ import toys
 from toys import SMALL
 
 import workbench as wb
-from workbench.models.code import code_digests, digests_for_ranks
+from workbench.models.fingerprint import Fingerprint
+from workbench.models.on_disk import fingerprint_for_ranks
 
 HELPERS = """
 GAIN = 2
@@ -91,6 +93,14 @@ class Mine(Base):
     def decode(self, batch):
         return [spell(row) for row in self.best(batch)]
 '''
+
+
+def code_digests(model):
+    return Fingerprint(model).code
+
+
+def digests_for_ranks(model):
+    return fingerprint_for_ranks(model)["code"]
 
 
 @pytest.fixture
@@ -178,6 +188,34 @@ def test_a_file_that_was_edited_since_its_import_is_read_as_the_ranks_will_read_
     Path(sys.modules["edited_helpers"].__file__).write_text(HELPERS.replace("= 2", "= 30"))
     Path(sys.modules["edited_model"].__file__).write_text(f"# two\n# lines\n{MODEL}")
     assert digests_for_ranks(model) == wanted
+
+
+def test_a_cell_keeps_its_source_in_the_process_that_reads_the_files(edited, monkeypatch):
+    cell = "class Wider(Mine):\n  def forward(self, x, n):\n    return super().forward(2 * x, n)\n"
+    monkeypatch.setitem(linecache.cache, "<cell>", (0, None, cell.splitlines(True), "<cell>"))
+
+    def run_cell(base):
+        exec(compile(cell, "<cell>", "exec"), scope := {"Mine": base, "__name__": "__main__"})
+        return scope["Wider"]
+
+    wanted, model = code_digests(run_cell(edited("GAIN = 2", "GAIN = 30"))), run_cell(edited())
+    Path(sys.modules["edited_helpers"].__file__).write_text(HELPERS.replace("= 2", "= 30"))
+    assert digests_for_ranks(model) == wanted != code_digests(model)
+
+
+def test_the_code_of_an_object_that_an_instance_was_given_counts():
+    class Holding(toys.Frames):
+        def forward(self, inputs, lengths):
+            return self.output(self.helper(inputs)), lengths
+
+    def attributes(body):
+        exec(f"class Helper:\n  def __call__(self, x): {body}", scope := {"__name__": "__main__"})
+        model = Holding(6, 5)
+        model.helper = scope["Helper"]()
+        return Fingerprint(model).attributes
+
+    before, after = attributes("return x"), attributes("return -x")
+    assert [name for name in before if before[name] != after[name]] == ["Helper.__call__"]
 
 
 def test_decode_counts_where_the_loss_calls_it(edited):

@@ -13,7 +13,7 @@ import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from workbench.models.functions import instructions_of
+from workbench.models.function_source import instructions_of
 
 _DEEPEST = 6
 _NO_BEHAVIOUR = ("__doc__", "__firstlineno__", "__annotations__", "__slotnames__")

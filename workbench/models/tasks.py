@@ -4,6 +4,7 @@ Training, evaluation and profiling ask a `Task` and the `Model` that it builds, 
 """
 
 import copy
+import inspect
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
@@ -27,7 +28,6 @@ from workbench.loading.collators import (
     WaveformCollator,
 )
 from workbench.loading.rows import Example, Row
-from workbench.models.functions import owner_of
 from workbench.models.scores import Normalization, ScoreGroup
 from workbench.text.tokenizer import SpecialIds, Tokenizer
 
@@ -44,6 +44,11 @@ def cannot_pack(name: str, obstacle: str, budget: int | None = None) -> Workbenc
         f"{name} cannot train on packed rows exactly: {obstacle}. For updates that sample all "
         f"lengths, use wb.Balanced({budget or 'budget'}, mix_updates=4)"
     )
+
+
+def owner_of(model: Any) -> Any:
+    """The class or function that a model is, or is an instance of."""
+    return model if inspect.isclass(model) or inspect.isfunction(model) else type(model)
 
 
 class Task:

@@ -1,13 +1,12 @@
 """Whether a user's own model is the one that a run was trained with."""
 
-import functools
+import os
 from typing import Any
 
 from workbench.errors import WorkbenchError, some, warn
 from workbench.messages import Message, Option, Settings
 from workbench.migrations import runs as migrations
-from workbench.models.functions import owner_of
-from workbench.models.tasks import BUILT_IN, Task
+from workbench.models.tasks import BUILT_IN, Task, owner_of
 
 Record = dict[str, Any]
 CODE = "the model's code"
@@ -18,14 +17,9 @@ def description_for_ranks(task: Task) -> Record:
     """The entries of run.json that describe the model which the ranks will build."""
     if task.own is None:
         return {}
-    from workbench.models.attributes import attributes_of
-    from workbench.models.code import digests_for_ranks
+    from workbench.models.on_disk import fingerprint_for_ranks
 
-    return {
-        "code": digests_for_ranks(task.own),
-        "code_version": migrations.CODE_VERSION,
-        "attributes": attributes_of(task.own),
-    }
+    return fingerprint_for_ranks(task.own) | {"code_version": migrations.CODE_VERSION}
 
 
 def require_resumable(record: Record, task: Task, now: Record, run: object) -> None:
@@ -44,12 +38,14 @@ def require_resumable(record: Record, task: Task, now: Record, run: object) -> N
 
 def require_unedited(record: Record, task: Task, launched: float) -> None:
     """On a rank. One that was restarted has imported the user's files as they are by now."""
-    from workbench.models.code import files_edited_since
-
-    own = task.own
-    if own is None or not files_edited_since(own, launched):
+    if task.own is None:
         return
-    if edits := _edits(record, own, _description(own)):
+    from workbench.models.fingerprint import Fingerprint
+
+    now = Fingerprint(task.own)
+    if all(os.path.getmtime(file) <= launched for file in now.modules):
+        return
+    if edits := _edits(record, task.own, now.record):
         raise WorkbenchError(
             f"the model's code was edited while the run went on, in {some(edits)}; to go on with "
             "the new code, resume with ",
@@ -67,32 +63,27 @@ def require_as_trained(record: Record, task: Task, run: object) -> None:
         )
     if own is None:
         return
-    from workbench.models.code import outdated_modules
+    from workbench.models.fingerprint import Fingerprint
+    from workbench.models.on_disk import outdated_modules
 
-    outdated = outdated_modules(own)
+    now = Fingerprint(own)
+    outdated = outdated_modules(now)
     if outdated and not task.config.allow_changed_code:
         raise WorkbenchError(
             f"{some(outdated)} was edited after this process imported it, so its code here cannot "
             f"be compared with that of {run}; import it again, or restart the kernel"
         )
-    edits = _edits(record, own, _description(own))
+    edits = _edits(record, own, now.record)
     if edits and _is_other_form_as_trained(record, task):
         return
     _require_no_edits(edits, task, run, Message("or pass the model as it was launched"))
-
-
-def _description(model: Any) -> Record:
-    from workbench.models.attributes import attributes_of
-    from workbench.models.code import code_digests
-
-    return {"code": code_digests(model), "attributes": attributes_of(model)}
 
 
 def _is_other_form_as_trained(record: Record, task: Task) -> bool:
     """A class may stand for the instance that was launched, and an instance for its class."""
     import torch
 
-    from workbench.models.attributes import attributes_of
+    from workbench.models.fingerprint import Fingerprint
 
     own, sizes = task.own, task.config.model
     is_instance = isinstance(own, torch.nn.Module)
@@ -102,18 +93,21 @@ def _is_other_form_as_trained(record: Record, task: Task) -> bool:
             built = build(sizes.input_size, sizes.vocab_size)
     except Exception:  # it takes other arguments, so it cannot stand for the other form
         return False
-    if is_instance and attributes_of(built) != attributes_of(own):
+    if is_instance and Fingerprint(built).attributes != Fingerprint(own).attributes:
         return False
     other = build if is_instance else built
-    return not _edits(record, other, _description(other))
+    return not _edits(record, other, Fingerprint(other).record)
 
 
 def _edits(record: Record, model: Any, now: Record) -> list[str]:
     """The names of the parts that differ."""
-    from workbench.models.code import digests_for_ranks
+    from workbench.models.on_disk import fingerprint_for_ranks
 
-    then, whole = record["code"], functools.partial(digests_for_ranks, model, whole=True)
-    code = migrations.code_as_recorded(record, now["code"], whole, owner_of(model))
+    def with_all_fields() -> dict[str, str]:
+        return dict(fingerprint_for_ranks(model, all_fields=True)["code"])
+
+    then = record["code"]
+    code = migrations.code_as_recorded(record, now["code"], with_all_fields, owner_of(model))
     edited = [name for name in then.keys() | code.keys() if then.get(name) != code.get(name)]
     # A library's next version may give its layers other attributes, so only common ones count.
     before, after = record["attributes"], now["attributes"]
