@@ -50,7 +50,8 @@ class _Collated(Dataset[Any]):
 
     def __getitems__(self, indices: Items) -> Any:
         collate = self._collate
-        if indices.row_sizes and (inner := getattr(collate, "data_collator", None)):
+        inner = getattr(collate, "data_collator", None)
+        if indices.row_sizes and inner:
             # The Trainer's wrapper, which removes unused columns, makes a plain list again.
             collate = copy.copy(collate)
             collate.data_collator = lambda samples: inner(indices.holding(samples))

@@ -61,15 +61,16 @@ class Hooks:
         self._strategy, self._options = strategy, options
         self._checkpoint: str | None = None
         earlier = getattr(trainer.get_train_dataloader, "__self__", None)
-        self._own: _Methods = (
-            earlier._own
-            if isinstance(earlier, Hooks)
-            else _Methods(trainer.get_train_dataloader, trainer._inner_training_loop, trainer.train)
+        self._own: _Methods = _Methods(
+            trainer.get_train_dataloader, trainer._inner_training_loop, trainer.train
         )
         #: The trainer's accumulation as a strategy has set it, and as its user had.
         self._steps: int = trainer.args.gradient_accumulation_steps
-        unchanged = isinstance(earlier, Hooks) and earlier._steps == self._steps
-        self._given_steps: int = earlier._given_steps if earlier and unchanged else self._steps
+        self._given_steps: int = self._steps
+        if isinstance(earlier, Hooks):
+            self._own = earlier._own
+            if earlier._steps == self._steps:
+                self._given_steps = earlier._given_steps
 
     def install(self) -> None:
         trainer = self._trainer
@@ -104,7 +105,8 @@ class Hooks:
             return self._own.training_loop(*arguments, **keywords)
         finally:
             self._checkpoint = None
-            if isinstance(loader := self._trainer.callback_handler.train_dataloader, TrainerLoader):
+            loader = self._trainer.callback_handler.train_dataloader
+            if isinstance(loader, TrainerLoader):
                 loader.close()
 
     def get_train_dataloader(self) -> TrainerLoader:
@@ -132,7 +134,8 @@ class Hooks:
         )
         if not len(sampler):
             raise WorkbenchError(f"{self._strategy!r} makes no batch of {self._corpus.name}")
-        if (steps := args.gradient_accumulation_steps) > 1 and steps % sampler.accumulate:
+        steps = args.gradient_accumulation_steps
+        if steps > 1 and steps % sampler.accumulate:
             raise WorkbenchError(
                 f"mix_updates={sampler.accumulate} makes an update of so many batches, but "
                 f"gradient_accumulation_steps is {steps}; leave that out, or make them agree"

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from workbench.models.function_source import instructions_of
 
-_DEEPEST = 6
+_MAX_DEPTH = 6
 _NO_BEHAVIOUR = ("__doc__", "__firstlineno__", "__annotations__", "__slotnames__")
 _ADDRESS = re.compile(r" at 0x\w+")
 
@@ -29,7 +29,7 @@ class Definition(NamedTuple):
 
     @property
     def latest(self) -> Any:
-        """Its newest version. What a later turn of the same loop has defined is none."""
+        """Its newest version. A later turn of the same loop shares its code, and is none."""
         now = _names_in(self.module).get(self.name, self.value)
         if now is self.value or _own_name(now) != _own_name(self.value):
             return self.value
@@ -95,7 +95,7 @@ def _parts(value: Any, depth: int = 0) -> Iterator[object]:
         yield value
         return
     for name, member in _members(value).items():
-        if name not in (*_NO_BEHAVIOUR, "__class__") and depth < _DEEPEST:
+        if name not in (*_NO_BEHAVIOUR, "__class__") and depth < _MAX_DEPTH:
             yield name
             yield from _parts(member, depth + 1)
 

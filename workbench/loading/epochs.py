@@ -66,14 +66,11 @@ class Epochs:
     @property
     def plan(self) -> Plan:
         """The current epoch, for all ranks."""
-        now = self._plan
-        if (now.epoch, now.world_size, now.done_before) != (
-            self._epoch,
-            self.world_size,
-            self._done_before,
-        ):
+        epoch, world_size, done_before = self._epoch, self.world_size, self._done_before
+        last = self._plan
+        if (last.epoch, last.world_size, last.done_before) != (epoch, world_size, done_before):
             self._plan = dataclasses.replace(
-                now, epoch=self._epoch, world_size=self.world_size, done_before=self._done_before
+                last, epoch=epoch, world_size=world_size, done_before=done_before
             )
         return self._plan
 
@@ -84,7 +81,8 @@ class Epochs:
             self.rewind()
 
     def rewind(self) -> None:
-        self._done_before, self.first_step, self.steps_done, self.resuming = (), 0, 0, False
+        self._done_before, self.resuming = (), False
+        self.first_step = self.steps_done = 0
 
     def keep_position(self) -> None:
         """Have the next pass go on after the last batch that was handed out."""

@@ -21,7 +21,7 @@ from workbench.features.lfr import checked_lfr
 from workbench.loading.collate import Batch, Collator, MinShape
 from workbench.loading.collators import COLLATORS
 from workbench.loading.epochs import Epochs
-from workbench.loading.reader import BatchReader, BatchRequest, Loaded
+from workbench.loading.reader import BatchReader, BatchRequest, Loaded, Normalize
 from workbench.loading.rows import RowReader, require_window_for_stretches
 from workbench.loading.state import state_of
 from workbench.loading.trainers import current_loaders, lightning_trainers
@@ -83,18 +83,13 @@ class Loader(Epochs):
             raise WorkbenchError(f"stretch must be at least the augmentation's, {augment.stretch}")
         if np.array(lfr, object).shape not in ((2,), (3,)):
             raise WorkbenchError(f"lfr must be (m, n) or (m, n, left), got {lfr!r}")
-        if isinstance(normalize, str):
-            require_choice("normalisation", normalize, ("utterance",))
-            normalize = normalize_utterance
-        if not (normalize is None or callable(normalize)):
-            raise WorkbenchError(
-                f'normalize must be "utterance", a wb.CMVN or a function, got {normalize!r}'
-            )
+        normalize = _normalizer(normalize)
         cache_bytes = require_int("cache_mb", cache_mb, 0) * 10**6
         require_corpus(corpus)
         stacking = checked_lfr(*lfr)
         collator = _collator(corpus, collation, stacking)
-        corpus, features = corpus.with_widths(collator.widths), collator.input_kind == "features"
+        corpus = corpus.with_widths(collator.widths)
+        features = collator.input_kind == "features"
         require_strategy(strategy)
         strategy = strategy.for_stride(max(1, int(collator.stride)))
         super().__init__(corpus, strategy, rank, world_size, options | {"seed": seed})
@@ -113,7 +108,8 @@ class Loader(Epochs):
         if corpus.has_texts and len(corpus):
             corpus.labels(0)  # it may have a vocabulary to learn, which workers then inherit
         seed = self._plan.seed
-        rows = RowReader(corpus, strategy, seed) if collator.takes_examples else None
+        has_template = collator.takes_examples and model_of(corpus)
+        rows = RowReader(corpus, strategy, seed) if has_template else None
         self._reader = BatchReader(
             corpus, collator, normalize, augment, seed, cache_bytes, bool(on_bad_item), rows
         )
@@ -134,9 +130,9 @@ class Loader(Epochs):
         """The steps of the pass that is under way or comes next."""
         if not self._finished:
             return self.plan.steps - self.first_step
-        return (
-            dataclasses.replace(self.plan, done_before=()) if self._done_before else self.plan
-        ).steps
+        if self._done_before:  # the next pass is of the whole epoch
+            return dataclasses.replace(self.plan, done_before=()).steps
+        return self.plan.steps
 
     def __iter__(self) -> Iterator[Batch]:
         if not self.resuming:
@@ -259,12 +255,27 @@ def _unchanged(batch: Any) -> Any:
     return batch
 
 
+def _normalizer(choice: str | Normalize | None) -> Normalize | None:
+    if isinstance(choice, str):
+        require_choice("normalisation", choice, ("utterance",))
+        return normalize_utterance
+    if choice is None or callable(choice):
+        return choice
+    raise WorkbenchError(f'normalize must be "utterance", a wb.CMVN or a function, got {choice!r}')
+
+
+def _usual_collation(corpus: Corpus) -> str | Collator:
+    if model := model_of(corpus):
+        collator: Collator = model.collator()
+        return collator
+    if corpus.unit != "tokens":
+        return "features"
+    return "translation" if corpus.has_texts else "lm"
+
+
 def _collator(corpus: Corpus, choice: str | Collator | None, lfr: tuple[int, int, int]) -> Collator:
-    text = corpus.unit == "tokens"
-    if choice is None and (model := model_of(corpus)):
-        choice = model.collator()
     if choice is None:
-        choice = ("translation" if corpus.has_texts else "lm") if text else "features"
+        choice = _usual_collation(corpus)
     collator = choice
     if not isinstance(collator, Collator):
         require_choice("collation", collator, COLLATORS)
@@ -272,6 +283,6 @@ def _collator(corpus: Corpus, choice: str | Collator | None, lfr: tuple[int, int
         if corpus.kind == "text":
             source, target = corpus.source_tokenizer.special_ids, corpus.tokenizer.special_ids
         collator = COLLATORS[collator](lfr, source, target)
-    if text != (collator.input_kind == "tokens"):
+    if (corpus.unit == "tokens") != (collator.input_kind == "tokens"):
         raise WorkbenchError(f"{choice} collation does not apply to a corpus of {corpus.unit}")
     return collator

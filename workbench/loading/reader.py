@@ -1,7 +1,7 @@
 """Reading and collating one batch, in the main process or a worker."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,12 +10,14 @@ from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
 from workbench.arrays import Floats, Ints
-from workbench.corpus.corpus import Corpus, model_of
+from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, cause_of, some
 from workbench.features.augment import Augment
-from workbench.loading.collate import Batch, Collator, MinShape, Packing, padded
+from workbench.loading.collate import Arrays, Batch, Collator, MinShape, Packing, padded
 from workbench.loading.rows import RowReader
 from workbench.storage.kaldi_fast import loaded
+
+Normalize = Callable[[Floats], Floats]
 
 
 class BatchRequest(NamedTuple):
@@ -43,7 +45,7 @@ class Loaded(NamedTuple):
 class BatchReader(Dataset[Loaded | WorkbenchError]):
     corpus: Corpus
     collator: Collator
-    normalize: Callable[[Floats], Floats] | None
+    normalize: Normalize | None
     augment: Augment | None
     seed: int
     #: What may still be added to the cache of normalised features.
@@ -63,55 +65,71 @@ class BatchReader(Dataset[Loaded | WorkbenchError]):
     def read(self, request: BatchRequest) -> Loaded:
         if not self.skip_bad:
             return Loaded(self._collate(request), {})
-        if isinstance(batch := self._attempt(request), Batch):
-            return Loaded(batch, {})
-        bad, parts = dict[int, str](), np.arange(len(request.indices))
-        if self.rows and self.rows.timeline and request.row_of is not None:
-            parts = request.row_of  # a stretch is read in one piece
-        for part in np.unique(parts).tolist():
-            if isinstance(cause := self._attempt(own := request.only(parts == part)), str):
-                bad |= dict.fromkeys(own.indices.tolist(), cause)
-        return Loaded(self._collate(request.only(~np.isin(request.indices, list(bad)))), bad)
-
-    def _attempt(self, request: BatchRequest) -> Batch | str:
-        """The batch, or what is wrong with it."""
         try:
-            return self._collate(request)
+            return Loaded(self._collate(request), {})
         except MemoryError:
             raise
-        except Exception as error:
-            return cause_of(error)
+        except Exception:
+            bad = self._bad_items(request)
+        rest = request.only(~np.isin(request.indices, list(bad)))
+        return Loaded(self._collate(rest), bad)
+
+    def _bad_items(self, request: BatchRequest) -> dict[int, str]:
+        """Each item is tried alone, except that a stretch of a recording is read in one piece."""
+        part_of = np.arange(len(request.indices))
+        if self.rows and self.rows.timeline and request.row_of is not None:
+            part_of = request.row_of
+        bad: dict[int, str] = {}
+        for part in np.unique(part_of).tolist():
+            alone = request.only(part_of == part)
+            try:
+                self._collate(alone)
+            except MemoryError:
+                raise
+            except Exception as error:
+                bad |= dict.fromkeys(alone.indices.tolist(), cause_of(error))
+        return bad
 
     def _collate(self, request: BatchRequest) -> Batch:
-        corpus, collator = self.corpus, self.collator
-        epoch, indices, size, row_of, spacing, draws = request
-        items, inputs = indices.tolist(), list[Any]()
-        labels, decoder_inputs = list[Any](), list[Any]()
-        if not items:
-            collator = collator.for_empty_batch(corpus)
-        elif self.rows and (model := model_of(corpus)):
-            joins = corpus.widths.window is not None
-            rows = self.rows.rows(epoch, indices, row_of if joins else None)
-            inputs, labels, decoder_inputs = map(list, zip(*map(model.render, rows), strict=True))
-        elif collator.input_kind == "waveform":
-            inputs = corpus.read_audio(indices)
-        elif self.normalize or self.augment or self.cache_bytes or self._cache:
-            inputs = self._features(indices, epoch, draws)
+        if not len(request.indices):
+            return self._stacked(self.collator.for_empty_batch(self.corpus), request, [], [])
+        if self.rows:
+            batch = self._of_examples(request, self.rows)
         else:
-            inputs = corpus.read_features(indices)
-        labels = labels or [corpus.labels(i) for i in items]
-        if row_of is None or corpus.widths.window:
-            batch = collator(indices, inputs, labels, size)
-        else:
-            sizes = np.unique(row_of, return_counts=True)[1]
-            batch = collator.pack(indices, inputs, labels, Packing(sizes, size, *spacing))
-        if decoder_inputs and decoder_inputs[0] is not None:
-            shifted, _ = padded(decoder_inputs, 0, *batch.targets.shape)
-            batch = dataclasses.replace(batch, decoder_inputs=shifted)
+            inputs = self._inputs(request)
+            labels = [self.corpus.labels(i) for i in request.indices.tolist()]
+            batch = self._stacked(self.collator, request, inputs, labels)
         # The corpus gives only finite inputs, but these compute others from them.
-        if self.normalize or collator.input_kind == "waveform":
+        if self.normalize or self.collator.input_kind == "waveform":
             self._require_finite(batch)
         return batch
+
+    def _inputs(self, request: BatchRequest) -> list[Any]:
+        if self.collator.input_kind == "waveform":
+            return self.corpus.read_audio(request.indices)
+        if self.normalize or self.augment or self.cache_bytes or self._cache:
+            return self._features(request.indices, request.epoch, request.draws)
+        return self.corpus.read_features(request.indices)
+
+    def _of_examples(self, request: BatchRequest, rows: RowReader) -> Batch:
+        """A window's items become one example. Other packed items stay apart in their row."""
+        row_of = request.row_of if self.corpus.widths.window else None
+        examples = [rows.example(row) for row in rows.rows(request.epoch, request.indices, row_of)]
+        inputs, labels, shifted = zip(*examples, strict=True)
+        batch = self._stacked(self.collator, request, inputs, labels)
+        if shifted[0] is None:
+            return batch
+        decoder_inputs, _ = padded(shifted, 0, *batch.targets.shape)
+        return dataclasses.replace(batch, decoder_inputs=decoder_inputs)
+
+    def _stacked(
+        self, collator: Collator, request: BatchRequest, inputs: Sequence[Any], labels: Arrays
+    ) -> Batch:
+        if request.row_of is None or self.corpus.widths.window:
+            return collator(request.indices, inputs, labels, request.size)
+        _, row_sizes = np.unique(request.row_of, return_counts=True)
+        packing = Packing(row_sizes, request.size, *request.spacing)
+        return collator.pack(request.indices, inputs, labels, packing)
 
     def _require_finite(self, batch: Batch) -> None:
         if not np.isfinite(batch.inputs.numpy()).all():
@@ -127,8 +145,8 @@ class BatchReader(Dataset[Loaded | WorkbenchError]):
         found = {i: self._cache[i] for i in items if i in self._cache}
         unread = [i for i in items if i not in found]
         for i, one in zip(unread, self.corpus.read_features(np.array(unread, int)), strict=True):
-            x = loaded(one)
-            found[i] = x = self.normalize(x) if self.normalize else x
+            x = self.normalize(loaded(one)) if self.normalize else loaded(one)
+            found[i] = x
             if x.nbytes < self.cache_bytes:
                 self._cache[i] = np.array(x)
                 self.cache_bytes -= x.nbytes

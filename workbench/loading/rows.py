@@ -1,6 +1,7 @@
 """What a model's template is given for one row of a batch, and what it returns."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -32,7 +33,7 @@ class Placed(NamedTuple):
     stop: int
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Row:
     corpus: Corpus
     #: Samples or token ids.
@@ -44,7 +45,7 @@ class Row:
     most_tokens: int | None = None
     #: Whether it is packed from separate clips, and free to add to them up to the model's window.
     is_open: bool = False
-    #: In a stretch of a recording: the items that were said just before it, at negative places.
+    #: In a stretch of a recording: the items that come just before it, at negative places.
     before: Sequence[Placed] = ()
     #: And where speech begins that the window's end cuts off, if `inputs` reach so far.
     cut_off: int | None = None
@@ -90,12 +91,19 @@ class RowReader:
         inputs = iter(read(indices))
         return [self._joined(epoch, items, [next(inputs) for _ in items]) for items in rows]
 
+    def example(self, row: Row) -> Example:
+        model = model_of(self.corpus)
+        assert model is not None
+        example: Example = model.render(row)
+        return example
+
     def _row(self, epoch: int, inputs: NDArray[Any], items: list[Placed], **more: Any) -> Row:
-        more |= {"seed": self.seed, "epoch": epoch, "most_tokens": self.strategy.row_caps[1]}
-        return Row(corpus=self.corpus, inputs=inputs, items=items, **more)
+        most_tokens = self.strategy.row_caps[1]
+        return Row(self.corpus, inputs, items, self.seed, epoch, most_tokens, **more)
 
     def _joined(self, epoch: int, items: Ints, clips: list[Any]) -> Row:
-        gap, placed, start = self.strategy.spacing[0] * HOP, [], 0
+        gap = self.strategy.spacing[0] * HOP
+        placed, start = [], 0
         for item, clip in zip(items.tolist(), clips, strict=True):
             placed.append(Placed(item, start, start + len(clip)))
             start += len(clip) + gap
@@ -146,10 +154,13 @@ class RowReader:
 
     def _items_before(self, turn: int, earliest: int, line: Timeline) -> Ints:
         """Those of the turns that lead up to this one, and that end after `earliest`."""
-        found = np.empty(0, np.int64)
-        while len(own := self._in_turn(turn := turn - 1)) and line.turn_stops[own[0]] > earliest:
-            found = np.append(own, found)
-        return found
+        items = np.empty(0, np.int64)
+        for earlier in itertools.count(turn - 1, -1):
+            own = self._in_turn(earlier)
+            if not len(own) or line.turn_stops[own[0]] <= earliest:
+                break
+            items = np.append(own, items)
+        return items
 
 
 def require_window_for_stretches(corpus: Corpus, strategy: Strategy) -> None:
@@ -162,9 +173,7 @@ def require_window_for_stretches(corpus: Corpus, strategy: Strategy) -> None:
 
 def example_with(plan: Plan, batch: int, item: int) -> tuple[Row, Example]:
     """The row of a batch that holds this item, as the corpus's model gets it."""
-    model = model_of(plan.corpus)
-    assert model is not None
     items = next(row for row in plan.rows(batch) if item in row)
     reader = RowReader(plan.corpus, plan.strategy, plan.seed)
     (row,) = reader.rows(plan.epoch, items, np.zeros_like(items))
-    return row, model.render(row)
+    return row, reader.example(row)

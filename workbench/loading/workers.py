@@ -1,4 +1,4 @@
-"""How many processes should read ahead, and what is said when one of them dies."""
+"""How many processes should read ahead, and the error when one of them dies."""
 
 import contextlib
 import gc
@@ -47,29 +47,30 @@ def outlast_sigterm(worker: int) -> None:
 
 def end_workers() -> None:
     """For a rank that is about to exit. They ignore SIGTERM, and hold its sockets and its lock."""
-    if _hears_deaths():
+    if _can_handle_sigchld():
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # or torch would report their deaths
     for worker in multiprocessing.active_children():
         worker.kill()
 
 
-def _hears_deaths() -> bool:
+def _can_handle_sigchld() -> bool:
     return os.name == "posix" and threading.current_thread() is threading.main_thread()
 
 
 @contextlib.contextmanager
 def deaths_deferred() -> Iterator[None]:
     """torch raises a worker's death from a signal handler. This block ends before it does."""
-    if not (_hears_deaths() and callable(handler := signal.getsignal(signal.SIGCHLD))):
+    handler = signal.getsignal(signal.SIGCHLD) if _can_handle_sigchld() else None
+    if not callable(handler):
         yield
         return
-    came = []
-    signal.signal(signal.SIGCHLD, lambda number, _: came.append(number))
+    received = []
+    signal.signal(signal.SIGCHLD, lambda number, _: received.append(number))
     try:
         yield
     finally:
         signal.signal(signal.SIGCHLD, handler)
-        if came:
+        if received:
             handler(signal.SIGCHLD, None)
 
 
@@ -89,5 +90,5 @@ def naming_lost_workers(rank: int) -> Iterator[None]:
     except (RuntimeError, *_HUNG_UP) as error:
         if not (str(error).startswith(_DEATHS) or _while_handing_over(error)):
             raise
-        said = " ".join(str(error).split()).rstrip(".") or "it hung up"
-        raise WorkerLost(f"rank {rank} lost a data worker ({said})") from error
+        cause = " ".join(str(error).split()).rstrip(".") or "it hung up"
+        raise WorkerLost(f"rank {rank} lost a data worker ({cause})") from error

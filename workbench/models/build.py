@@ -53,14 +53,17 @@ def config_and_model(
     if callable(source) or isinstance(source, Pretrained):
         from workbench.models.custom import config_of
 
-        other, model, own = model, adopted(source), config_of(source)
+        other, model = model, adopted(source)
         if other is not None and other is not source and _any_pretrained(model, other):
             raise WorkbenchError(
                 "there are two models; give one as the first argument, and leave model= out"
             )
-        source = {} if isinstance(model, Pretrained) else "tiny-ctc"
-        source = replace(own, max_steps=None) if own else source
-    settings = model.settings if isinstance(model := adopted(model), Pretrained) else {}
+        if own := config_of(source):
+            source = replace(own, max_steps=None)
+        else:
+            source = {} if isinstance(model, Pretrained) else "tiny-ctc"
+    model = adopted(model)
+    settings = model.settings if isinstance(model, Pretrained) else {}
     return load_config(source, settings | dict(overrides or {})), model
 
 
@@ -68,7 +71,8 @@ def as_model_sees(corpus: Corpus, model: Any) -> tuple[Corpus, bool]:
     """The corpus as a model, preset or config counts it, and whether that takes packed rows."""
     require_corpus(corpus)
     if model is None:
-        return corpus, bool((known := model_of(corpus)) and not known.packing_obstacle())
+        counted_for = model_of(corpus)
+        return corpus, bool(counted_for and not counted_for.packing_obstacle())
     task = model if isinstance(model, Pretrained) else task_of(*config_and_model(model, None))
     return task.count(corpus), not task.packing_obstacle()
 
@@ -82,7 +86,8 @@ def task_of(config: Config, model: "ModelLike | None" = None, stored: Path | Non
 
     `stored` is where a run has kept its task's `files`.
     """
-    if isinstance(model := adopted(model), Pretrained) or config.model.pretrained:
+    model = adopted(model)
+    if isinstance(model, Pretrained) or config.model.pretrained:
         return pretrained_task(config, model, stored)
     for key in PRETRAINED_OPTIONS:
         if getattr(config.model, key) != getattr(ModelKeys(), key):
@@ -95,10 +100,12 @@ def task_of(config: Config, model: "ModelLike | None" = None, stored: Path | Non
         raise WorkbenchError(f"model must be a torch module or build one, got {model!r}")
     from workbench.models import custom
 
+    own = custom.config_of(model)
     own_path = f"{type(model).__module__}:{type(model).__name__}"
-    if (own := custom.config_of(model)) and own_path in (path for _, path in MODELS.values()):
-        make, size = functools.partial(custom.prebuilt, model), own.model.vocab_size or 0
-        return MODELS[own.model.type][0](replace(config, model=own.model), make, vocab_size=size)
+    if own and any(own_path == path for _, path in MODELS.values()):  # one of ours, already built
+        kind, _ = MODELS[own.model.type]
+        make = functools.partial(custom.prebuilt, model)
+        return kind(replace(config, model=own.model), make, vocab_size=own.model.vocab_size or 0)
     make = functools.partial(custom.from_own_code, model)
     return kind(custom.configured(config, model), make, own=model)
 

@@ -76,7 +76,8 @@ def token_ids(name: str, out: Any, items: int) -> list[list[int]]:
             f"{method} returned {len(found)} rows for a batch of {items}; return an empty list "
             "for a row without tokens"
         )
-    if (lowest := min((token for row in found for token in row), default=0)) < 0:
+    lowest = min((token for row in found for token in row), default=0)
+    if lowest < 0:
         raise WorkbenchError(f"{method} returned the id {lowest}; cut the padding off each row")
     return found
 

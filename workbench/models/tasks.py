@@ -222,7 +222,8 @@ class Task:
         """The task with the sizes that its config implies, where data has told none."""
         self._require_readable_input()
         model, features = self.config.model, self.config.features
-        if (size := model.vocab_size or self.config.tokenizer.size) is None:
+        size = model.vocab_size or self.config.tokenizer.size
+        if size is None:
             raise WorkbenchError("the vocabulary's size is unknown; set model.vocab_size")
         usual = 1 if self.input_kind == "waveform" else features.bands * features.lfr[0]
         return self.with_model(input_size=model.input_size or usual, vocab_size=size)

@@ -54,13 +54,15 @@ class Transducer(Model):
         encoded, lengths = self.encoder(inputs, lengths)
         return self._lattice(encoded, labels), lengths
 
-    def join(self, heard: Tensor, said: Tensor) -> Tensor:
+    def join(self, acoustic: Tensor, predicted: Tensor) -> Tensor:
         if self.config.model.joint.mode == "sum":
-            logits: Tensor = self.output(self.act(heard + said))
+            logits: Tensor = self.output(self.act(acoustic + predicted))
             return logits
         # A linear layer over a concatenation is the sum of one over each part.
-        first, second = self.output.weight.split([heard.shape[-1], said.shape[-1]], 1)
-        return F.linear(self.act(heard), first, self.output.bias) + F.linear(self.act(said), second)
+        first, second = self.output.weight.split([acoustic.shape[-1], predicted.shape[-1]], 1)
+        return F.linear(self.act(acoustic), first, self.output.bias) + F.linear(
+            self.act(predicted), second
+        )
 
     def _lattice(self, encoded: Tensor, labels: Tensor) -> Tensor:
         model, tokens = self.config.model, F.pad(labels, (1, 0), value=self.blank)
@@ -97,11 +99,13 @@ class Transducer(Model):
     ) -> list[list[int]]:
         options, real = options or Decoding(), len(batch.indices)
         encoded, lengths = self.encoder(batch.inputs, batch.input_lengths)
-        heard, lengths = self.from_encoder(encoded[:real]), lengths[:real]
+        acoustic, lengths = self.from_encoder(encoded[:real]), lengths[:real]
         if options.beam_size == 1 and fusion is None:
-            return self._greedy(heard, lengths, options.max_symbols)
+            return self._greedy(acoustic, lengths, options.max_symbols)
         predictions = Prefixes(self.decoder, self.from_decoder, self.blank)
-        return transducer_beam(heard, lengths, predictions, self.join, options, fusion, self.blank)
+        return transducer_beam(
+            acoustic, lengths, predictions, self.join, options, fusion, self.blank
+        )
 
     def timed_parts(self, batch: Batch) -> dict[str, Work]:
         return {
@@ -109,19 +113,19 @@ class Transducer(Model):
             "decoder": lambda: step_through(self.decoder, real_labels(batch)),
         }
 
-    def _greedy(self, heard: Tensor, lengths: Tensor, max_symbols: int) -> list[list[int]]:
+    def _greedy(self, acoustic: Tensor, lengths: Tensor, max_symbols: int) -> list[list[int]]:
         found: list[list[int]] = [[] for _ in lengths]
         hidden, state = self.decoder(lengths.new_full((len(lengths), 1), self.blank))
-        said = self.from_decoder(hidden[:, 0])
-        for t in range(heard.shape[1]):
+        predicted = self.from_decoder(hidden[:, 0])
+        for t in range(acoustic.shape[1]):
             rows = (t < lengths).nonzero()[:, 0]
             for _ in range(max_symbols):
-                best = self.join(heard[rows, t], said[rows]).argmax(-1)
+                best = self.join(acoustic[rows, t], predicted[rows]).argmax(-1)
                 rows, best = rows[best != self.blank], best[best != self.blank]
                 if not len(rows):
                     break
                 hidden, after = self.decoder(best[:, None], tuple(part[rows] for part in state))
-                said[rows] = self.from_decoder(hidden[:, 0])
+                predicted[rows] = self.from_decoder(hidden[:, 0])
                 for part, new in zip(state, after, strict=True):
                     part[rows] = new
                 for row, token in zip(rows.tolist(), best.tolist(), strict=True):

@@ -62,8 +62,8 @@ def profile(
     if not isinstance(corpus, Corpus) or not len(corpus):
         raise WorkbenchError(f"expected a corpus with items, got {corpus!r}")
     budget, shapes = require_int("budget", budget), require_int("shapes", shapes, FEWEST_SHAPES)
-    repeats, step, counted_for = require_int("repeats", repeats), adopted(step), None
-    lfr = None
+    repeats, step = require_int("repeats", repeats), adopted(step)
+    lfr = counted_for = None
     with contextlib.ExitStack() as stack:
         stack.callback(release_gpu_memory)  # last, or the run that follows could not have it
         stack.enter_context(_random_state_kept())
@@ -126,12 +126,11 @@ def _task_for(
 ) -> tuple[str, Task]:
     """The name and the task of a config, a class, or a copy of a module."""
     text = corpus.unit == "tokens"
-    own_code = callable(source)
-    model = copy.deepcopy(source) if own_code else None
-    if not own_code or config_of(model):
+    model = copy.deepcopy(source) if callable(source) else None
+    if model is None or config_of(model):
         if input_size or vocab_size:
             raise WorkbenchError("input_size and vocab_size come from this model's config")
-        task = task_of(*config_and_model(model if own_code else source, None))
+        task = task_of(*config_and_model(source if model is None else model, None))
         name = task.config.name
     else:
         name, keys = getattr(source, "__name__", type(source).__name__), {}

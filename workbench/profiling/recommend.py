@@ -5,6 +5,7 @@ import dataclasses
 import html
 import math
 import textwrap
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -143,9 +144,7 @@ def recommend(
         cost = cost.at_lfr(checked_lfr(*config_and_model(model, None)[0].features.lfr)[:2])
     overhead = cost.overhead_bytes(require_int("world_size", world_size))
     limit = max(1, int(size * (1 - require_between("headroom", headroom, 0, 0.9))) - overhead)
-    aside = f"{format_bytes(overhead)} for " + " and ".join(
-        use for use, due in (("CUDA", cost.context_bytes), ("DDP", world_size > 1)) if due
-    )
+    aside = _set_aside(cost, world_size)
     known = [f.name for f in dataclasses.fields(Balanced) if f.name not in ("cost", "memory")]
     for key in options:
         require_choice("option", key, known)
@@ -168,37 +167,37 @@ def recommend(
 
     best = _packed(corpus, cost, limit, world_size) if packs and not options else None
     if best is None:
-        first, tune = plan(corpus, base, world_size=world_size), not options.keys() & _KNOBS
-        strategy, reason = balanced_advice(first, cost.seconds, tune=tune)
+        first = plan(corpus, base, world_size=world_size)
+        strategy, reason = balanced_advice(first, cost.seconds, tune=not options.keys() & _KNOBS)
         best = dataclasses.replace(first, strategy=strategy)
     else:
         reason = why_packed(best)
 
-    # The costliest item against one at the 99th percentile.
-    pair = order[[0, min(len(order) - 1, -(-len(order) // 100))]]
-    room, usual = base.limits.room(items.input_widths[pair], items.target_widths[pair], 2**31)
-    limiting = str(corpus.ids[order[0]]) if len(unfit) or 2 * room <= usual else None
-    limiting = None if best.strategy.packs and not len(unfit) else limiting
-    skipped = (
-        tuple(corpus.ids[np.append(unfit, np.setdiff1d(beyond, unfit))].tolist())
-        if base.oversize == "skip"
-        else ()
-    )
+    skipped: tuple[str, ...] = ()
+    if base.oversize == "skip":
+        skipped = tuple(corpus.ids[np.append(unfit, np.setdiff1d(beyond, unfit))].tolist())
     notes = [f"besides the headroom, {aside} is set aside"] if overhead else []
-    if limiting is not None:
-        notes.append(
-            f"limited by item {limiting} ({_lengths(corpus, order[0])}): "
-            + (
-                f"it needs {format_bytes(needs[order[0]])} alone, and {format_bytes(limit)} is "
-                "left after headroom, so shorten or split it"
-                if len(unfit)
-                else f"a batch holds only {room:,} like it, against {usual:,} at the 99th "
-                "percentile, and any fixed batch size would have to suit it"
-            )
+    costliest, why_limiting = order[0], None
+    if len(unfit):
+        why_limiting = (
+            f"it needs {format_bytes(needs[costliest])} alone, and {format_bytes(limit)} is left "
+            "after headroom, so shorten or split it"
         )
+    elif not best.strategy.packs:
+        pair = order[[0, min(len(order) - 1, math.ceil(len(order) / 100))]]
+        room, usual = base.limits.room(items.input_widths[pair], items.target_widths[pair], 2**31)
+        if 2 * room <= usual:
+            why_limiting = (
+                f"a batch holds only {room:,} like it, against {usual:,} at the 99th percentile, "
+                "and any fixed batch size would have to suit it"
+            )
+    limiting = str(corpus.ids[costliest]) if why_limiting else None
+    if why_limiting:
+        notes.append(f"limited by item {limiting} ({_lengths(corpus, costliest)}): {why_limiting}")
     if skipped:
         notes.append(f"left out because they cannot fit alone: {some(skipped)}")
-    if (reach := cost.reach(best)) > _TRUSTED_REACH:
+    reach = cost.reach(best)
+    if reach > _TRUSTED_REACH:
         notes.append(
             f"batches go {reach:.1f}× beyond the measured shapes; profile with a larger budget"
         )
@@ -207,14 +206,7 @@ def recommend(
     if current is not None:
         require_strategy(current)
         present = plan(corpus, current.for_ranks(world_size), world_size=world_size)
-    if (
-        present is not None
-        and not is_weighted(corpus)
-        and (missing := len(corpus) - len(np.unique(present.batches.flat())))
-    ):
-        notes.append(f"the present setting leaves out {plural(missing, 'item')}")
-    if present is not None and (change := resized(update_size(present), update_size(best))):
-        notes.append(change)
+        notes += _differences(present, best)
     assert isinstance(best.strategy, Balanced | Packed)
     return Recommendation(
         strategy=best.strategy,
@@ -229,6 +221,22 @@ def recommend(
         current_peak_bytes=None if present is None else cost.peak_bytes(present),
         notes=tuple(notes),
     )
+
+
+def _set_aside(cost: CostModel, world_size: int) -> str:
+    """As in "1.2 GiB for CUDA and DDP"."""
+    uses = [
+        use for use, is_due in (("CUDA", cost.context_bytes), ("DDP", world_size > 1)) if is_due
+    ]
+    return f"{format_bytes(cost.overhead_bytes(world_size))} for {' and '.join(uses)}"
+
+
+def _differences(present: Plan, best: Plan) -> Iterator[str]:
+    missing = len(present.corpus) - len(np.unique(present.batches.flat()))
+    if missing and not is_weighted(present.corpus):
+        yield f"the present setting leaves out {plural(missing, 'item')}"
+    if change := resized(update_size(present), update_size(best)):
+        yield change
 
 
 def _measured(model: Any, corpus: Corpus) -> CostModel:

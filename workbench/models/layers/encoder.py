@@ -173,7 +173,8 @@ def _validate(config: schema.Encoder) -> None:
             f"encoder kernels must be odd, got {config.kernel} and {config.subsampling_kernel}"
         )
     for key in ("strided_blocks", "expand_blocks"):
-        if (listed := getattr(config, key)) and config.arch != "conformer":
+        listed = getattr(config, key)
+        if listed and config.arch != "conformer":
             raise WorkbenchError(f'model.encoder.{key} needs arch "conformer", not {config.arch!r}')
         if any(block >= config.blocks for block in listed):
             raise WorkbenchError(f"model.encoder.{key} is {listed}, of only {config.blocks} blocks")

@@ -151,7 +151,8 @@ class EndToEnd(Layout):
     def convolve(
         self, conv: Callable[[Tensor], Tensor], x: Tensor, reach: int, stride: int
     ) -> Tensor:
-        if (key := (reach, stride)) not in self._made:
+        key = reach, stride
+        if key not in self._made:
             slots = -(-(self.counts + reach) // stride)
             starts, total = np.cumsum(slots) - slots, int(slots.sum())
             step = max(1, 2 ** (total.bit_length() - 1) // _LENGTHS_AN_OCTAVE)
@@ -181,7 +182,8 @@ class EndToEnd(Layout):
     def _grouping(self, like: Layout | None) -> tuple[Groups, tuple[Tensor, ...]]:
         """The groups; the frame in each padded place, the place of each frame, and the masks."""
         groups = (like if isinstance(like, EndToEnd) else self).groups
-        if (key := None if like is self else like) not in self._made:
+        key = None if like is self else like
+        if key not in self._made:
             sources, places, masks, first = [], np.empty_like(self.counts), [], 0
             for own in groups:
                 steps = np.arange(max(1, self.counts[own].max()))

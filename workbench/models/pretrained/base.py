@@ -28,10 +28,11 @@ class PretrainedModule(Model):
     def __init__(self, task: Pretrained, module: nn.Module) -> None:
         super().__init__(task.config)
         self.task, self.module = task, module
-        weights = module.named_parameters("module", remove_duplicate=False)
-        adapted = task.config.model.lora is not None
-        frozen = {name: w for name, w in weights if adapted and not w.requires_grad}
-        frozen = {name: w for name, w in frozen.items() if not starts_at_random(name)}
+        frozen = {}
+        if task.config.model.lora is not None:
+            for name, weight in module.named_parameters("module", remove_duplicate=False):
+                if not (weight.requires_grad or starts_at_random(name)):
+                    frozen[name] = weight
         self._left_out = set(frozen)
         self._checksum = checksum_of_tensors(frozen[name] for name in sorted(frozen))
 

@@ -20,7 +20,8 @@ class CTC(Pretrained):
 
     def _tokenizers(self) -> tuple[SideTokenizer, SideTokenizer]:
         source, target = super()._tokenizers()
-        if (blank := self.parts.config.pad_token_id) != target.blank:
+        blank = self.parts.config.pad_token_id
+        if blank != target.blank:
             raise WorkbenchError(
                 f"the blank of {self.name} is its pad_token_id, {blank}, but its tokenizer's is "
                 f"{target.blank}; pass the tokenizer that spells for this model"
@@ -29,7 +30,8 @@ class CTC(Pretrained):
         return source, target
 
     def _make_collator(self) -> Collator:
-        if not isinstance(collator := super()._make_collator(), SampleCollator):
+        collator = super()._make_collator()
+        if not isinstance(collator, SampleCollator):
             raise WorkbenchError(
                 f"{self.name} reads filterbanks; of CTC models, those on waveforms are supported"
             )
@@ -43,10 +45,10 @@ class CTC(Pretrained):
         return too_short_for_ctc(corpus, left.numpy().clip(0))
 
     def _usual_normalization(self) -> Normalization:
-        spelt = frozenset(self.target.tokens)
+        known = frozenset(self.target.tokens)
         return Normalization(
             "the vocabulary's case, without the punctuation that it lacks",
             lambda text: self.target.normalize(
-                "".join(c if c in spelt or unicodedata.category(c)[0] != "P" else " " for c in text)
+                "".join(c if c in known or unicodedata.category(c)[0] != "P" else " " for c in text)
             ),
         )

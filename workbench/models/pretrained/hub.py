@@ -46,8 +46,8 @@ def reading(what: str, name: str) -> Iterator[None]:
     except (WorkbenchError, MemoryError):
         raise
     except Exception as error:  # the hub's client, safetensors and tokenizers each have their own
-        said = " ".join(str(error).split())
-        if "trust_remote_code" in said:
+        cause = " ".join(str(error).split())
+        if "trust_remote_code" in cause:
             raise WorkbenchError(
                 f"{name} needs code of its own, which is not run unasked; if you trust its "
                 "authors, ",
@@ -63,9 +63,9 @@ def reading(what: str, name: str) -> Iterator[None]:
                 f"cannot get {what} of {name}: it is no folder, and the Hugging Face hub cannot be "
                 "reached or does not give it out. Check the name, the network and your login, or "
                 "name a folder that holds the model. HF_HUB_OFFLINE=1 will do only if all its "
-                f"files are downloaded. ({said:.200})"
+                f"files are downloaded. ({cause:.200})"
             ) from error
-        raise WorkbenchError(f"cannot load {what} of {name}: {said:.300}") from error
+        raise WorkbenchError(f"cannot load {what} of {name}: {cause:.300}") from error
 
 
 def commit_of(name: str, revision: str | None) -> str:

@@ -81,15 +81,24 @@ def pretrained(
         from workbench.models.pretrained.weights import adapter_options
 
         lora = adapter_options(lora)
-    options = {"language": language, "source_language": source_language, "task": task}
-    keys: dict[str, Any] = options | {"prefix": prefix, "freeze": freeze, "lora": lora}
-    keys |= {"gradient_checkpointing": gradient_checkpointing, "revision": revision}
-    keys |= {"timestamps": timestamps, "previous_text": previous_text, "case": case}
-    keys |= {"empty_transcripts": empty_transcripts, "trust_remote_code": trust_remote_code}
+    keys = {
+        "language": language,
+        "source_language": source_language,
+        "task": task,
+        "prefix": prefix,
+        "timestamps": timestamps,
+        "previous_text": previous_text,
+        "case": case,
+        "empty_transcripts": empty_transcripts,
+        "freeze": freeze,
+        "lora": lora,
+        "gradient_checkpointing": gradient_checkpointing,
+        "revision": revision,
+        "trust_remote_code": trust_remote_code,
+    }
     if isinstance(model, str | os.PathLike):
-        return _named(
-            load_config({"model": keys | {"pretrained": located(os.fspath(model))}}), given
-        )
+        keys["pretrained"] = located(os.fspath(model))
+        return _named(load_config({"model": keys}), given)
     if isinstance(model, Pretrained):
         raise WorkbenchError(f"{model!r} is from wb.pretrained already; pass its name or module")
     return _loaded(model, keys, given)
@@ -111,7 +120,8 @@ def pretrained_task(config: Config, model: Any, stored: Path | None) -> Pretrain
 
     if not (stored / "config.json").is_file():
         raise WorkbenchError(f"{stored} is missing; restore it from a copy of the run")
-    if Path(name := str(config.model.pretrained), "config.json").is_file():
+    name = str(config.model.pretrained)
+    if Path(name, "config.json").is_file():
         config = _renamed(config, os.path.abspath(name))
     snapshot = Snapshot.load(stored / SNAPSHOT) if (stored / SNAPSHOT).exists() else None
     return _task(config, read_parts(config.model, Given(), stored), snapshot, of_run=True)
@@ -177,7 +187,7 @@ def _loaded(model: Any, options: dict[str, Any], given: Given) -> Pretrained:
     options["freeze"] = options["freeze"] or frozen
     if base.is_activation_checkpointing:
         options["gradient_checkpointing"] = True
-    options |= {"pretrained": name} | ({"lora": adapter} if adapter else {})
+    options |= {"pretrained": name, "lora": adapter or options["lora"]}
     config = load_config({"model": options})
     keys = config.model
     parts = parts_of(base, keys, given)

@@ -33,7 +33,8 @@ def run_packed(net: Any, batch: PackedBatch) -> Any:
             net.set_attn_implementation(_NAME)
     given = batch.padding_free()
     given = {name: given[name] for name in ("input_ids", "labels", "position_ids", "use_cache")}
-    layout, before = EndToEnd(batch.segments.lengths, net.device), _LONGEST.set(batch.max_seqlen)
+    layout = EndToEnd(batch.segments.lengths, net.device)
+    before = _LONGEST.set(batch.max_seqlen)
     try:  # given a mask of its padding, the model does not look for items in the positions
         return net(**given, attention_mask=layout.real.long(), packed_layout=layout)
     finally:
@@ -52,7 +53,8 @@ def _attention(
 ) -> Any:
     """Tensors come as batch × heads × time × size, and go as batch × time × heads × size."""
     usual = library().integrations.sdpa_attention.sdpa_attention_forward
-    if (layout := options.pop("packed_layout", None)) is None:
+    layout = options.pop("packed_layout", None)
+    if layout is None:
         return usual(module, query, key, value, attention_mask, **options)
     parts = []
     for group in zip(*(layout.padded(x.transpose(1, 2)) for x in (query, key, value)), strict=True):

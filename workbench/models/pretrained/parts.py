@@ -135,18 +135,16 @@ def _family_of(config: Any, name: str, module: Any = None) -> str:
     # BERT and its like are listed as causal models too, but look ahead unless they are decoders.
     masked = type(config) in own.MODEL_FOR_MASKED_LM_MAPPING
     looks_ahead = masked and not getattr(config, "is_decoder", False)
+    has_two_parts = getattr(config, "is_encoder_decoder", False)
     for auto in AUTO_CLASSES:
+        if has_two_parts != (auto in (SPEECH, TEXT)) or (auto == CAUSAL and looks_ahead):
+            continue
         known = getattr(own, auto)._model_mapping.get(type(config), None)
         if module is not None and not isinstance(module, known or ()):
             listed = remote.get(auto, "").endswith(f".{type(module).__name__}")
         else:
             listed = known is not None or auto in remote
-        two_parts = getattr(config, "is_encoder_decoder", False)
-        if (
-            listed
-            and two_parts == (auto in (SPEECH, TEXT))
-            and not (auto == CAUSAL and looks_ahead)
-        ):
+        if listed:
             return auto
     kind = config.model_type if module is None else type(module).__name__
     raise WorkbenchError(
@@ -159,14 +157,16 @@ def _processing(
     place: str, auto: str, config: Any, keys: schema.Model, given: Given
 ) -> tuple[Any, Any]:
     """The tokenizer and the feature extractor."""
-    own, (tokenizer, extractor), speech = library(), given, auto in (CTC, SPEECH)
+    own, speech = library(), auto in (CTC, SPEECH)
+    tokenizer, extractor = given
     if not place and (tokenizer is None or (speech and extractor is None)):
         argument = "processor" if speech else "tokenizer"
         raise WorkbenchError(
             f"{keys.pretrained} was not loaded from a folder or the hub, so its {argument} cannot "
             f"be found; pass wb.pretrained(model, {argument}=...)"
         )
-    if auto != CTC and (rules := _bare_rules(tokenizer)):
+    rules = None if auto == CTC else _bare_rules(tokenizer)
+    if rules:
         tokenizer = _with_special_tokens(rules, config.get_text_config())
     if tokenizer is None:
         kind = own.TOKENIZER_MAPPING.get(type(config), None)
@@ -214,10 +214,9 @@ def _tokenizer(place: Any, auto: str, keys: schema.Model) -> Any:
         with reading("the tokenizer", str(place)):
             if auto == CTC and path.is_file():
                 return _spelling_tokenizer(path)
-            found = own.AutoTokenizer.from_pretrained(
-                path.parent if path.is_file() else path if path.exists() else place,
-                **hub_options(keys),
-            )
+            folder = path.parent if path.is_file() else path
+            source = folder if folder.exists() else place
+            found = own.AutoTokenizer.from_pretrained(source, **hub_options(keys))
     except WorkbenchError as error:
         raise WorkbenchError(error, "; if it has none, pass tokenizer=") from error
     # Where there are no files, transformers makes up a tokenizer of the special tokens alone.

@@ -32,7 +32,8 @@ class SpeechToText(EncoderDecoder):
     title = "a speech encoder-decoder"
 
     def _make_collator(self) -> Collator:
-        if not isinstance(collator := super()._make_collator(), WindowCollator):
+        collator = super()._make_collator()
+        if not isinstance(collator, WindowCollator):
             return collator
         joint = len(self.target.bare(" ")) - self.target.added
         return dataclasses.replace(collator, joint=joint, most_tokens=self.positions(True))
@@ -71,7 +72,8 @@ class TextToText(EncoderDecoder):
         tokenizer = self.parts.tokenizer
         known = getattr(tokenizer, "lang_code_to_id", None) or tokenizer.extra_special_tokens
         source = keys.source_language or tokenizer.src_lang
-        if not (target := keys.language or tokenizer.tgt_lang):
+        target = keys.language or tokenizer.tgt_lang
+        if not target:
             raise WorkbenchError(
                 f"{self.name} needs the language to translate into, and source_language unless "
                 f"that is {source}; ",

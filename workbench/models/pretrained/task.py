@@ -88,13 +88,16 @@ class Pretrained(Task):
         return self.parts.tokenizer.pad_token_id or self.parts.tokenizer.eos_token_id or 0
 
     def _make_collator(self) -> Collator:
-        if (extractor := self.parts.extractor) is None:
+        extractor = self.parts.extractor
+        if extractor is None:
             return TokenCollator(self._pad)
-        if (rate := extractor.sampling_rate) != SAMPLE_RATE:
+        if extractor.sampling_rate != SAMPLE_RATE:
             raise WorkbenchError(
-                f"{self.name} takes audio at {rate:,} Hz; only 16 kHz is supported"
+                f"{self.name} takes audio at {extractor.sampling_rate:,} Hz; only 16 kHz is "
+                "supported"
             )
-        if (collator := collator_for(extractor)) is None:
+        collator = collator_for(extractor)
+        if collator is None:
             raise WorkbenchError(f"the {type(extractor).__name__} of {self.name} is not supported")
         return collator
 
@@ -191,7 +194,8 @@ class Pretrained(Task):
         side = "decoder" if target else "encoder"
         names = [f"max_{side}_position_embeddings", "max_position_embeddings"]
         names += ["max_target_positions"] if target else []
-        return next((n for name in names if (n := getattr(self._sizes(target), name, 0))), None)
+        limits = (getattr(self._sizes(target), name, 0) for name in names)
+        return next(filter(None, limits), None)
 
     def _weightless(self) -> Self:
         """For a corpus, which is sent to every process that loads it."""
@@ -213,7 +217,8 @@ class Pretrained(Task):
         if corpus.texts is None and corpus.target_lengths is not None:
             warn(f"{corpus.name} has no texts, so its target lengths are not {self.name}'s")
         counted = self._counted(corpus if text else as_written(corpus, self.target))
-        if (highest := highest_label(counted)) >= self.vocab_size:
+        highest = highest_label(counted)
+        if highest >= self.vocab_size:
             raise WorkbenchError(
                 f"{corpus.name} has the token {self.target.tokens[highest]!r}, whose id is "
                 f"{highest:,}, but {self.name} has only {self.vocab_size:,}; remove it from the "
@@ -242,7 +247,8 @@ class Pretrained(Task):
         empty = self._empty(corpus)
         reasons = {EMPTY: empty}
         for item, problem, _ in self.misfits(corpus):
-            if (reason := f"being {problem}") not in reasons:
+            reason = f"being {problem}"
+            if reason not in reasons:
                 reasons[reason] = np.zeros(len(corpus), bool)
             reasons[reason][item] = not empty[item]
         return reasons
@@ -254,7 +260,8 @@ class Pretrained(Task):
 
     def for_decoding(self, corpus: Corpus) -> Corpus:
         """Speech beyond a window is decoded window by window."""
-        if corpus.unit == "tokens" and (long := list(self._long_inputs(corpus))):
+        long = list(self._long_inputs(corpus)) if corpus.unit == "tokens" else []
+        if long:
             raise WorkbenchError(
                 f"{corpus.name} has {plural(len(long), 'item')} too long for {self.config.name}: "
                 f"{some([corpus.ids[one.item] for one in long])} ({long[0].detail}); split them, "

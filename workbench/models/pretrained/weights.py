@@ -42,7 +42,8 @@ class Snapshot(NamedTuple):
         return cls(state, trained, base_of(module) is not module)
 
     def to_bytes(self) -> bytes:
-        torch.save({"version": _VERSION, **self._asdict()}, file := io.BytesIO())
+        file = io.BytesIO()
+        torch.save({"version": _VERSION, **self._asdict()}, file)
         return file.getvalue()
 
     @classmethod
@@ -60,7 +61,8 @@ def base_of(module: Any) -> Any:
 
 def adapter_of(module: Any) -> dict[str, Any] | None:
     """The `lora` option that rebuilds a loaded model's peft wrapper, if it has one."""
-    if not (configs := getattr(module, "peft_config", None)):
+    configs = getattr(module, "peft_config", None)
+    if not configs:
         return None
     if base_of(module) is module or list(configs) != ["default"]:
         raise WorkbenchError('a model may have one adapter, "default", from peft.get_peft_model')
@@ -156,7 +158,8 @@ def from_source(parts: Parts, keys: schema.Model, *, of_run: bool) -> Any:
     """A run's checkpoint has any weights that the source lacks."""
     module, absent = _read(parts, keys)
     new = [weight for name, weight in module.named_parameters() if name in absent]
-    if not of_run and (names := _lacking(absent)):
+    names = _lacking(absent)
+    if names and not of_run:
         warn(f"{parts.name} has no weights that fit {some(names)}, which start at random")
     module = _adapted(module, keys)
     for weight in new:
@@ -185,7 +188,8 @@ def _adapted(module: Any, keys: schema.Model) -> Any:
         options["target_modules"] = "all-linear"
     try:
         with quiet(), next(module.parameters()).device:
-            if not (config := kind.from_peft_type(**options)).is_prompt_learning:
+            config = kind.from_peft_type(**options)
+            if not config.is_prompt_learning:
                 return peft.get_peft_model(module, config)
     except (ValueError, TypeError) as error:
         raise WorkbenchError(

@@ -63,7 +63,8 @@ def _ctc_step(
     in_blank, in_token = either + frame[blank], in_token + frame[last]
     row_of = {prefix: row for row, prefix in enumerate(prefixes)}
     for row, prefix in enumerate(prefixes):
-        if prefix and (parent := row_of.get(prefix[:-1])) is not None:
+        parent = row_of.get(prefix[:-1])
+        if prefix and parent is not None:
             in_token[row] = np.logaddexp(in_token[row], grown[parent, prefix[-1]])
             grown[parent, prefix[-1]] = -np.inf
     grown[:, blank] = np.logaddexp(in_blank, in_token)
@@ -101,16 +102,14 @@ def transducer_beam(
             extra = _extra(prefixes, scores.shape[1], options, lm)
             extra[:, blank] = 0
             scores += extra
-            scores += np.array([score for beam in growing.values() for score in beam.values()])[
-                :, None
-            ]
+            so_far = [score for beam in growing.values() for score in beam.values()]
+            scores += np.array(so_far)[:, None]
             start = 0
             for row, beam in growing.items():
                 own, start = scores[start : start + len(beam)], start + len(beam)
                 growing[row] = _transducer_step(list(beam), own, beams[row], width, blank)
-            if not (
-                growing := {row: beam for row, beam in growing.items() if beam and labels_left}
-            ):
+            growing = {row: beam for row, beam in growing.items() if beam and labels_left}
+            if not growing:
                 break
         beams = [
             {p: beam[p] for p in heapq.nlargest(width, beam, beam.__getitem__)} for beam in beams

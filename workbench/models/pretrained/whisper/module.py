@@ -38,7 +38,8 @@ class WhisperModule(EncoderDecoderModule):
         window = self.task.collator().widths.fixed[0]
         is_long = batch.input_lengths[: len(prompts)] > window
         found = {}
-        if len(short := (~is_long).nonzero()[:, 0]):
+        short = (~is_long).nonzero()[:, 0]
+        if len(short):
             given = {"input_features": self._features(batch)[short, :, :window]}
             ends = torch.full_like(prompts[short, :1], self.task.special.no_timestamps)
             rows = self._generate(given, torch.cat([prompts[short], ends], 1), search)
@@ -63,7 +64,8 @@ class WhisperModule(EncoderDecoderModule):
             usual = [special.start, *self.task.target.head[:-1]]
             return torch.tensor([usual] * rows, device=batch.inputs.device)
         prompts = batch.decoder_inputs[:rows, : 1 + len(special.tasks)].clone()
-        if len(unknown := (prompts == IGNORED).nonzero()[:, 0]):
+        unknown = (prompts == IGNORED).nonzero()[:, 0]
+        if len(unknown):
             ids = torch.tensor(list(special.languages.values()), device=prompts.device)
             prompts[unknown, 1] = ids[self.first_token(batch, unknown)[:, ids].argmax(1)]
         return prompts

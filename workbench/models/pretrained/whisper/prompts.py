@@ -100,26 +100,26 @@ class Prompts:
     def _language(self, column: str, value: str) -> str:
         if not value:
             return self.language
-        code, said = whisper_code(value), f"its {column} is {value!r}"
+        code, problem = whisper_code(value), f"its {column} is {value!r}"
         if code == "yue" and code not in self.languages:  # before large-v3, it counts as Chinese
             code = "zh"
         if code is None and language_code(value) and self.can_translate:
             if self.language:  # a new language is learnt under another one's token
                 return self.language
             raise WorkbenchError(
-                f"{said}, which Whisper has no token for; put a related language in its place "
+                f"{problem}, which Whisper has no token for; put a related language in its place "
                 "with corpus.with_columns(language=[...]), or ",
                 option("language", "CODE"),
             )
         if code not in self.languages:
             known = "only transcribes English" if not self.can_translate else "has no such language"
             raise WorkbenchError(
-                f"{said}, but {self.model} {known}; select other items, or correct the column "
+                f"{problem}, but {self.model} {known}; select other items, or correct the column "
                 "with corpus.with_columns(language=[...])"
             )
         if "language" in self.asked and code != self.language:
             raise WorkbenchError(
-                f"{said}, but the model was given language={self.language!r}; leave that option "
+                f"{problem}, but the model was given language={self.language!r}; leave that option "
                 "out, and each item gets its own"
             )
         return str(code)

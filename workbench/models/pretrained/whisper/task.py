@@ -105,8 +105,9 @@ class Whisper(Pretrained):
             if not usual[name]:
                 taken = "English in training, and is detected in decoding"
             notes.append(f"nothing names the {name} of {plural(count, 'item')}, so it is {taken}")
-        lower = np.full(len(corpus), self.options["case"] == "lower")
-        if self.options["case"] is None and (lower := labels.in_capitals(corpus)).any():
+        case = self.options["case"]
+        lower = np.full(len(corpus), case == "lower") if case else labels.in_capitals(corpus)
+        if case is None and lower.any():
             which = "its" if lower.all() else f"{lower.sum():,} of its"
             notes.append(
                 f"{which} transcripts are all in capitals, so they are lowered for Whisper; "
@@ -209,7 +210,8 @@ class Whisper(Pretrained):
 
     def _meaning_of_empty(self, corpus: Corpus) -> str:
         """A transcript may be empty because it is missing, which would teach it to drop speech."""
-        if not (heard := self._listen(corpus, self._unspoken(corpus))):
+        heard = self._listen(corpus, self._unspoken(corpus))
+        if not heard:
             return "silence"
         warn(
             f"{self.name} hears speech in {some(list(heard))}, so the empty transcripts of "
