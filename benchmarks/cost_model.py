@@ -19,7 +19,7 @@ from common import shared
 
 import workbench as wb
 from workbench.models.build import task_of
-from workbench.training.optim import build_optimizer
+from workbench.training.update import build_optimizer
 
 # AMI's targets are characters. A narrow joint keeps the Transducer's lattice quick on a CPU.
 CHARACTERS = {"model.vocab_size": 30}

@@ -32,11 +32,11 @@ from common import largest, shared
 import workbench as wb
 from workbench.evaluation.decoding import validate
 from workbench.launching.supervisor import RANK_ENVIRONMENT
+from workbench.preparing.prepare import prepare
 from workbench.profiling.memory import Meter
 from workbench.runs.folder import RunFolder
 from workbench.training.group import Group
 from workbench.training.loop import Training
-from workbench.training.prepare import prepare
 
 
 class Course(NamedTuple):

@@ -15,11 +15,11 @@ from torch import nn
 
 import workbench as wb
 from workbench.evaluation.decoding import validate
+from workbench.preparing.prepare import prepare
+from workbench.runs import checkpoints
 from workbench.runs.folder import RunFolder
-from workbench.training import checkpoints
 from workbench.training.group import Group
 from workbench.training.loop import Training
-from workbench.training.prepare import prepare
 
 WORDS = ["red", "green", "blue", "black"]
 SMALL = {

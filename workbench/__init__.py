@@ -47,7 +47,7 @@ _HOMES = {
     "use_batches": "integrations.trainer",
     "Loader": "loading.loader",
     "build_model": "models.build",
-    "load_model": "training.trained",
+    "load_model": "runs.trained",
     "evaluate": "launching.evaluate",
     "predict": "launching.predict",
     "pretrained": "models.pretrained.model",

@@ -31,11 +31,11 @@ from workbench.models.build import build_model
 from workbench.models.pretrained.model import pretrained
 from workbench.profiling.profiler import profile
 from workbench.profiling.recommend import recommend
+from workbench.runs.trained import load_model
 from workbench.storage import cache_folder as cache
 from workbench.text.tokenizer import Tokenizer
 from workbench.toolkits.export import to_toolkit
 from workbench.toolkits.keys import from_toolkit
-from workbench.training.trained import load_model
 from workbench.views import plot
 from workbench.views.tuner import tune
 

@@ -16,8 +16,8 @@ from toys import SMALL
 import workbench as wb
 from workbench.evaluation.decoding import score
 from workbench.evaluation.job import prepare_evaluation
+from workbench.runs import checkpoints
 from workbench.runs.folder import RunFolder
-from workbench.training import checkpoints
 from workbench.training.group import Group
 
 LM = {"epochs": 6, "model": {"type": "LM", "decoder": {"width": 16}}, "batching": {"budget": 60}}

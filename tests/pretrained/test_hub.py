@@ -5,8 +5,8 @@ import pytest
 import transformers as hf
 
 import workbench as wb
+from workbench.preparing.prepare import prepare
 from workbench.runs.folder import RunFolder
-from workbench.training.prepare import prepare
 
 pytestmark = pytest.mark.hub
 

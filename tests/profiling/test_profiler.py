@@ -12,8 +12,7 @@ from torch import nn
 import workbench as wb
 from workbench.models.build import task_of
 from workbench.profiling import trial
-from workbench.training.optim import build_optimizer
-from workbench.training.update import Updater
+from workbench.training.update import Updater, build_optimizer
 
 QUICK = {"shapes": 12, "repeats": 1}
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]

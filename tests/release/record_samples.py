@@ -17,8 +17,8 @@ from pretrained import tiny
 from release import pins, samples
 
 import workbench as wb
+from workbench.preparing import resuming
 from workbench.text.tokenizer import _Vocabulary
-from workbench.training import resuming
 
 SPEECH = toys.SMALL | {"epochs": 3, "batching": {"budget": 100}}
 SPEECH["model"] = {"encoder": {"blocks": 1, "width": 8, "subsampling_filters": [4], "kernel": 3}}

@@ -45,7 +45,7 @@ def test_a_run_resumes_with_the_losses_that_it_would_have_had(root, name):
 
 
 def test_a_mixture_resumes_from_its_stored_labels_and_keeps_its_bad_item(root, monkeypatch):
-    monkeypatch.setattr("workbench.training.resuming._FEWEST_TO_STORE", 1)
+    monkeypatch.setattr("workbench.preparing.resuming._FEWEST_TO_STORE", 1)
     files = [root / "run-mixture" / name for name in ("labels.npz", "bad_items.jsonl")]
     before = [file.read_bytes() for file in files]
     losses = samples.resumed(root, "mixture")

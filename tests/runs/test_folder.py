@@ -10,8 +10,8 @@ import toys
 from toys import SMALL
 
 import workbench as wb
+from workbench.runs import checkpoints
 from workbench.runs.folder import RunFolder
-from workbench.training import checkpoints
 
 
 def contents(folder):

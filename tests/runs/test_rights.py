@@ -10,8 +10,8 @@ from toys import SMALL
 
 import workbench as wb
 from workbench.evaluation.job import prepare_evaluation
+from workbench.preparing.prepare import prepare
 from workbench.runs.folder import RunFolder
-from workbench.training.prepare import prepare
 
 DATASET = """
 import pathlib, numpy

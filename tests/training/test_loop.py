@@ -12,7 +12,7 @@ from toys import SMALL
 
 import workbench as wb
 from workbench.config.schema import Data, Schedule
-from workbench.training.schedule import learning_rate_at
+from workbench.preparing.schedule import learning_rate_at
 
 PLAIN = {"augment": {"band_masks": 0, "time_masks": 0, "stretch": 1.0}, "clip": None}
 

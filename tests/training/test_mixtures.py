@@ -7,8 +7,8 @@ import pytest
 import toys
 
 import workbench as wb
+from workbench.preparing.prepare import prepare
 from workbench.runs.folder import RunFolder
-from workbench.training.prepare import prepare
 
 pytestmark = pytest.mark.filterwarnings("ignore::workbench.WorkbenchWarning")
 AUDIO = {"features.bands": 6, "tokenizer.kind": "char", "batching.budget": 400}

@@ -11,7 +11,7 @@ from batching.cases import vectors
 
 import workbench as wb
 from workbench.config.load import load_config
-from workbench.training.splits import evaluation_sets, mode_splits, read_set, training_set
+from workbench.preparing.splits import evaluation_sets, mode_splits, read_set, training_set
 
 OWN = """
 import numpy as np

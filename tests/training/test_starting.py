@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 from toys import SMALL
 
 import workbench as wb
+from workbench.preparing import resuming
 from workbench.text import learning, tokenizer, wordwise
-from workbench.training import dry_run, resuming
+from workbench.training import dry_run
 
 TEXTS = st.lists(st.text("aab é日\t\n\u3000\0Σ ", max_size=40), min_size=1, max_size=12)
 SENTENCES = [*wb.demo.translation().texts[:300], "Ein Donaudampfschifffahrtskapitän 7 ß", ""]

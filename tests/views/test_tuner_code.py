@@ -10,8 +10,8 @@ from views.shown import markup, open_tab
 import workbench as wb
 from workbench.batching.batches import Batches
 from workbench.batching.strategy import Strategy
+from workbench.preparing.prepare import prepare
 from workbench.runs.folder import RunFolder
-from workbench.training.prepare import prepare
 from workbench.views.tuner import given
 
 

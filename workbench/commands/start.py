@@ -17,8 +17,8 @@ def demo(given: Namespace) -> int:
     import workbench as wb
     from workbench.commands.inspection import comparison_text
     from workbench.commands.training import train_here
+    from workbench.preparing.prepare import prepare
     from workbench.runs.folder import RunFolder
-    from workbench.training.prepare import prepare
 
     out, corpus, budget, ranks = Path(given.out), wb.demo.speech(), 5000, 4
     strategies = wb.usual_strategies(corpus, budget)

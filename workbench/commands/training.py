@@ -15,11 +15,11 @@ from workbench.launching.background import stop_on_signals, supervise
 from workbench.launching.run import Run
 from workbench.launching.supervisor import Supervisor
 from workbench.launching.torchrun import join_torchrun, under_torchrun
+from workbench.preparing.job import Job
+from workbench.preparing.prepare import prepare
+from workbench.preparing.splits import role_of, trains
 from workbench.progress import say
 from workbench.runs.folder import RunFolder
-from workbench.training.job import Job
-from workbench.training.prepare import prepare
-from workbench.training.splits import role_of, trains
 
 
 def train(given: Namespace) -> int:

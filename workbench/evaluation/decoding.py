@@ -29,16 +29,17 @@ from workbench.models.scores import (
     normalization_of,
 )
 from workbench.models.search.prefixes import Fusion
+from workbench.preparing.bad_items import advising
+from workbench.preparing.job import BaseJob, Job
 from workbench.progress import progress
 from workbench.runs.pulse import SLOW_SECONDS
 from workbench.scoring.evaluation import Evaluation, with_items
 from workbench.scoring.items import ScoredItems
 from workbench.text.subtitles import Segment, Segments
 from workbench.text.tokenizer import Tokenizer
-from workbench.training.bad_items import BadItems, advising
+from workbench.training.bad_items import BadItems
 from workbench.training.devices import autocast
 from workbench.training.group import Group
-from workbench.training.job import BaseJob, Job
 
 
 def validate(

@@ -15,18 +15,18 @@ from workbench.files import PathLike
 from workbench.messages import READING_KEYS, Option
 from workbench.models.build import config_and_model, task_of
 from workbench.models.tasks import Task
-from workbench.runs.folder import RunFolder
-from workbench.training.data_paths import DataLike, as_data, section_for, splits_in
-from workbench.training.job import BaseJob
-from workbench.training.prepare import evaluation_set, section_of
-from workbench.training.preprocessor import Preprocessor
-from workbench.training.splits import (
+from workbench.preparing.data_paths import DataLike, as_data, section_for, splits_in
+from workbench.preparing.job import BaseJob
+from workbench.preparing.prepare import evaluation_set, section_of
+from workbench.preparing.preprocessor import Preprocessor
+from workbench.preparing.splits import (
     CHOOSING_KEYS,
     evaluation_sets,
     read_set,
     role_of,
     trains,
 )
+from workbench.runs.folder import RunFolder
 
 if TYPE_CHECKING:
     from workbench.models.custom import ModelLike

@@ -10,13 +10,13 @@ from workbench.loading.workers import naming_lost_workers
 from workbench.messages import Settings
 from workbench.models.base import Model
 from workbench.models.search.prefixes import Fusion
+from workbench.preparing.tokenizers import stored_pair
 from workbench.runs.folder import RunFolder
 from workbench.runs.pulse import SLOW_SECONDS
+from workbench.runs.trained import load_trained
 from workbench.scoring.evaluation import Evaluation
 from workbench.training.devices import gpu_kernels, visiting
 from workbench.training.group import Group
-from workbench.training.tokenizers import stored_pair
-from workbench.training.trained import load_trained
 
 
 def evaluate_on_rank(job: EvalJob, group: Group) -> list[Evaluation]:

@@ -11,9 +11,9 @@ from workbench.errors import WorkbenchError, require_int
 from workbench.evaluation.job import EvalJob, prepare_evaluation
 from workbench.files import PathLike, write_whole
 from workbench.launching.supervisor import Supervisor
+from workbench.preparing.data_paths import DataLike
 from workbench.runs.folder import RunFolder
 from workbench.scoring.evaluation import Evaluation, items_of, with_items
-from workbench.training.data_paths import DataLike
 
 if TYPE_CHECKING:
     from workbench.models.custom import ModelLike

@@ -10,7 +10,7 @@ from workbench.files import PathLike
 from workbench.launching.callback import Callback
 from workbench.launching.other_runs import still_going_warning
 from workbench.launching.run import Run
-from workbench.training.data_paths import DataLike
+from workbench.preparing.data_paths import DataLike
 
 if TYPE_CHECKING:
     from workbench.models.custom import ModelLike

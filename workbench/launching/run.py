@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from workbench.models.custom import ModelLike
-    from workbench.training.data_paths import DataLike
+    from workbench.preparing.data_paths import DataLike
 
 _POLL_SECONDS = 0.1
 _POLLS_BETWEEN_REDRAWS = 10
@@ -292,7 +292,7 @@ class Run:
             model: what was given to `launch`, if it has code of its own.
             set: dotted config keys to override, such as ``{"model.trust_remote_code": True}``.
         """
-        from workbench.training.trained import export
+        from workbench.runs.trained import export
 
         out = Path(folder).expanduser().absolute()
         return export(self._files, out, checkpoint, merge, model, set, blend)

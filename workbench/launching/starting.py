@@ -25,11 +25,11 @@ from workbench.launching.scratch import GO, Scratch
 from workbench.launching.supervisor import Process, child_environment
 from workbench.messages import Option
 from workbench.models.build import config_and_model
+from workbench.preparing.data_paths import absolute
+from workbench.preparing.prepare import prepare
 from workbench.runs.folder import Launch, RunFolder
 from workbench.runs.output import copying_warnings, wording
 from workbench.runs.records import Record, RecordFile
-from workbench.training.data_paths import absolute
-from workbench.training.prepare import prepare
 
 #: The arguments of `launch` that stand for config keys.
 CONFIG_KEYS = {

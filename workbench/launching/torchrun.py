@@ -18,11 +18,11 @@ from workbench.errors import RankError, WorkbenchError, cause_of, some
 from workbench.launching.watchdog import Watchdog
 from workbench.launching.worker import work
 from workbench.loading.workers import end_workers
+from workbench.preparing.job import BaseJob, Job
 from workbench.runs.claim import Claim
 from workbench.runs.crash import Crash
 from workbench.runs.folder import RunFolder
 from workbench.runs.pulse import SLOW_SECONDS, Beat, Watch
-from workbench.training.job import BaseJob, Job
 
 if TYPE_CHECKING:
     from torch._C._distributed_c10d import Store

@@ -13,7 +13,7 @@ from workbench.files import PathLike
 from workbench.launching.evaluate import run_evaluation
 from workbench.models.scores import SCORE_NAMES
 from workbench.models.tasks import Task
-from workbench.training.data_paths import DataLike
+from workbench.preparing.data_paths import DataLike
 
 if TYPE_CHECKING:
     import pandas as pd

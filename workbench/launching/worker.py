@@ -20,9 +20,9 @@ from workbench.errors import WorkbenchError, WorkerLost, warnings_to
 from workbench.files import write_whole
 from workbench.launching.scratch import GIVE_UP, GO, Attempt, Scratch
 from workbench.launching.watchdog import Watchdog, exit_now
+from workbench.preparing.job import BaseJob, Job
 from workbench.runs.output import recording
 from workbench.runs.records import Record
-from workbench.training.job import BaseJob, Job
 
 if TYPE_CHECKING:
     from workbench.training.group import Group

@@ -1,1 +1,1 @@
-"""From a config and data to trained weights."""
+"""From a job to trained weights: the loop, and one update."""

@@ -15,14 +15,14 @@ from workbench.errors import WorkbenchError, some
 from workbench.loading.loader import Loader
 from workbench.models.base import Model
 from workbench.models.custom import ModelLike
+from workbench.preparing.preprocessor import Preprocessor
+from workbench.preparing.splits import chosen, read_set, training_set
+from workbench.runs import checkpoints
 from workbench.runs.folder import RunFolder
-from workbench.training import checkpoints
+from workbench.runs.trained import load_trained
 from workbench.training.bad_items import BadItems
 from workbench.training.devices import gpu_kernels, visiting
 from workbench.training.group import Group
-from workbench.training.preprocessor import Preprocessor
-from workbench.training.splits import chosen, read_set, training_set
-from workbench.training.trained import load_trained
 
 _REFRESH_BATCHES = 200
 

@@ -1,36 +1,21 @@
-"""Items that cannot be read: ending the run for them, or listing them and going on."""
+"""The unreadable items that the ranks meet, gathered and listed while a run goes on."""
 
 import contextlib
-import json
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from workbench.arrays import Ints
 from workbench.config.schema import Data
 from workbench.corpus.corpus import Corpus
-from workbench.errors import WorkbenchError, cause_of, plural, warn
-from workbench.messages import Message, Settings
-from workbench.progress import progress
+from workbench.preparing.bad_items import most_allowed, report_lines, require_few
 from workbench.runs.pulse import SLOW_SECONDS
-
-if TYPE_CHECKING:
-    from workbench.training.group import Group
-
-#: Of a line of bad_items.jsonl.
-VERSION = 1
-SKIPPING = Message("to go on without such items, pass ", Settings({"data.bad_items": "skip"}))
+from workbench.training.group import Group
 
 
 class BadItems:
     """Those of one set. Rank 0 lists them in any `file`."""
 
     def __init__(
-        self, corpus: Corpus, data: Data, group: "Group", name: str, file: Path | None = None
+        self, corpus: Corpus, data: Data, group: Group, name: str, file: Path | None = None
     ) -> None:
         self._corpus, self._data, self._group = corpus, data, group
         self._name, self._file = name, file
@@ -59,15 +44,15 @@ class BadItems:
         new = {i: cause for i, cause in sorted(found.items()) if i not in self._known}
         self._known.update(new)
         if new and not self._group.rank:
-            lines = _lines(self._corpus, self._name, new, step)
+            lines = report_lines(self._corpus, self._name, new, step)
             if self._file:
                 with contextlib.suppress(OSError), self._file.open("a+") as file:
                     file.seek(0)
                     listed = set(map(_without_step, file))
                     file.writelines(line for line in lines if _without_step(line) not in listed)
-        if self._earlier and len(self.state()) > _most(self._corpus, self._data):
+        if self._earlier and len(self.state()) > most_allowed(self._corpus, self._data):
             self._try_earlier_again()
-        _require_few(self._corpus, self._data, len(self._known), found)
+        require_few(self._corpus, self._data, len(self._known), found)
 
     def _try_earlier_again(self) -> None:
         group = self._group
@@ -77,81 +62,5 @@ class BadItems:
         self._earlier = set()
 
 
-def listing_of_unread(corpus: Corpus, items: Ints, data: Data, file: Path) -> dict[Path, bytes]:
-    """The first lines of a new run's list: those of these items, without input, that are bad."""
-    causes = {}
-    for i in items.tolist():
-        try:
-            corpus.features(i)
-        except Exception as error:
-            causes[i] = cause_of(error)
-    if causes and data.bad_items == "error":
-        first, cause = next(iter(causes.items()))
-        raise WorkbenchError(
-            f"{len(causes):,} of the {len(corpus):,} items of {corpus.name} cannot be read, "
-            f"such as {corpus.ids[first]}: {cause}; ",
-            SKIPPING,
-            ", and a higher data.max_bad_share" if len(causes) > _most(corpus, data) else "",
-        )
-    _require_few(corpus, data, len(causes), causes)
-    return {file: "".join(_lines(corpus, "train", causes, 0)).encode()} if causes else {}
-
-
-def _lines(corpus: Corpus, name: str, causes: dict[int, str], step: int) -> list[str]:
-    """Each item is also warned of."""
-    lines = []
-    for i, cause in causes.items():
-        warn(f"skipped {corpus.ids[i]} of the {name} set: {cause}")
-        row = {"version": VERSION, "set": name, "id": corpus.ids[i], "cause": cause, "step": step}
-        lines.append(json.dumps(row) + "\n")
-    return lines
-
-
 def _without_step(line: str) -> str:
     return line.rpartition(', "step"')[0]
-
-
-def _most(corpus: Corpus, data: Data) -> int:
-    return math.ceil(data.max_bad_share * len(corpus))
-
-
-def _require_few(corpus: Corpus, data: Data, count: int, latest: dict[int, str]) -> None:
-    if count > _most(corpus, data):
-        last, cause = [*latest.items()][-1]
-        raise WorkbenchError(
-            f"{plural(count, 'item')} of {corpus.name} could not be read, which is more than "
-            f"data.max_bad_share ({data.max_bad_share:g}) of its {len(corpus):,}; mend them or "
-            f"raise that. The last was {corpus.ids[last]}: {cause}"
-        )
-
-
-@contextlib.contextmanager
-def advising(data: Data) -> Iterator[None]:
-    """An error in reading says what the other choice is."""
-    try:
-        yield
-    except Exception as error:
-        if data.bad_items == "skip":
-            raise
-        if isinstance(error, WorkbenchError):
-            raise WorkbenchError(error, "; ", SKIPPING) from error
-        error.add_note(SKIPPING)
-        raise
-
-
-def sound_features(corpus: Corpus, data: Data) -> Iterator[NDArray[Any]]:
-    """Each item's features. Training will report the bad ones that are passed over here."""
-    found, cause = False, "it has no frames"
-    for i in progress(np.flatnonzero(corpus.input_lengths).tolist(), "Measuring features"):
-        try:
-            with advising(data):
-                x = corpus.features(i)
-        except Exception as error:
-            if data.bad_items == "error":
-                raise
-            cause = cause_of(error)
-        else:
-            found = True
-            yield x
-    if not found:
-        raise WorkbenchError(f"no item of {corpus.name} can be read: {cause}")

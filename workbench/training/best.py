@@ -11,9 +11,9 @@ from workbench.errors import WorkbenchError, suggest, warn
 from workbench.files import short_digest, write_whole
 from workbench.messages import Option
 from workbench.models.scores import SCORERS
+from workbench.preparing.job import Job
+from workbench.runs import checkpoints
 from workbench.runs.folder import RunFolder
-from workbench.training import checkpoints
-from workbench.training.job import Job
 
 
 @dataclass

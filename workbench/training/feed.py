@@ -8,9 +8,10 @@ import torch
 from workbench.loading.collate import Batch
 from workbench.loading.loader import Loader
 from workbench.loading.workers import outlast_sigterm
-from workbench.training.bad_items import BadItems, advising
+from workbench.preparing.bad_items import advising
+from workbench.preparing.job import Job
+from workbench.training.bad_items import BadItems
 from workbench.training.group import Group
-from workbench.training.job import Job
 
 
 class Feed:

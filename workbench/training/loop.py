@@ -23,23 +23,22 @@ from workbench.loading.workers import deaths_deferred
 from workbench.migrations import runs as migrations
 from workbench.models.base import Model
 from workbench.models.tasks import cannot_pack
+from workbench.preparing.job import Job
+from workbench.preparing.schedule import learning_rate_at, warn_of_early_end
+from workbench.runs import checkpoints
 from workbench.runs.claim import Claim
 from workbench.runs.history import SEEN
 from workbench.runs.metrics_log import MetricsLog
 from workbench.runs.output import log_line
 from workbench.runs.own_code import require_unedited
 from workbench.runs.pulse import SLOW_SECONDS
-from workbench.training import checkpoints
 from workbench.training.best import Best
 from workbench.training.devices import gpu_kernels
-from workbench.training.divisor import divisor_of
 from workbench.training.dry_run import DryRun
 from workbench.training.feed import Feed
 from workbench.training.group import Group
-from workbench.training.job import Job
-from workbench.training.schedule import learning_rate_at, warn_of_early_end
 from workbench.training.skips import Skips, fail
-from workbench.training.update import BatchTooLarge, Outcome, Updater, seed_all
+from workbench.training.update import BatchTooLarge, Outcome, Updater, divisor_of, seed_all
 
 _HUGE_WEIGHT = 1e4
 #: Scores a model on a job's sets, under names such as "valid/wer"; None if a stop cut it short.

@@ -1,6 +1,7 @@
 """One update: any number of batches on any number of ranks, with the gradient of one big batch."""
 
 import contextlib
+import dataclasses
 import inspect
 import itertools
 import math
@@ -13,13 +14,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from workbench.batching.plan import Plan
+from workbench.config.schema import Optimizer
 from workbench.errors import WorkbenchError
 from workbench.loading.collate import Batch
 from workbench.models.base import Model
-from workbench.training.checkpoints import load_weights
+from workbench.runs.checkpoints import load_weights
 from workbench.training.devices import Bookmark, Copier, autocast, read_together, uses_fp16
 from workbench.training.group import Group
-from workbench.training.optim import build_optimizer
 
 #: Losses are sums, so in fp16 they need less scaling than the usual means.
 _FIRST_SCALE = 2.0**8
@@ -271,3 +273,21 @@ def is_out_of_memory(error: BaseException) -> bool:
         isinstance(error, RuntimeError)
         and any(words in str(error) for words in ("out of memory", "can't allocate memory"))
     )
+
+
+def build_optimizer(model: nn.Module, config: Optimizer) -> torch.optim.Optimizer:
+    """The loop sets the learning rate before every update."""
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
+    if config.kind == "SGD":
+        return torch.optim.SGD(weights, 1e-3, config.momentum, weight_decay=config.weight_decay)
+    build = torch.optim.AdamW if config.kind == "AdamW" else torch.optim.Adam
+    return build(weights, 1e-3, config.betas, config.eps, config.weight_decay, fused=True)
+
+
+def divisor_of(model: Model, plan: Plan) -> float | None:
+    """What the summed loss of this epoch's updates is divided by; None for each one's count."""
+    choice = model.config.divide_by
+    if choice != "mean":
+        return None if choice == "update" else choice
+    whole = dataclasses.replace(plan, done_before=()) if plan.done_before else plan
+    return model.count_in(whole) / max(1, whole.steps / model.config.accumulate)

@@ -1,15 +1,23 @@
-"""Which trained weights a run began with. They are known by what they are, not by their name."""
+"""The trained weights that a run begins with, and the tokenizer and statistics they bring.
+
+Weights are identified by a commit or a checksum, since a name can come to mean others.
+"""
 
 import json
 import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
+from workbench.config.schema import Config
 from workbench.errors import WorkbenchError
 from workbench.messages import Option, Settings
 from workbench.models.pretrained.task import Pretrained
 from workbench.models.tasks import Task
+from workbench.preparing.splits import under_root
 from workbench.runs.folder import RunFolder
+from workbench.text.tokenizer import Tokenizer
 
 
 class Origin(NamedTuple):
@@ -21,8 +29,8 @@ class Origin(NamedTuple):
 
 def with_origin(task: Task, folder: RunFolder, model: object) -> tuple[Task, Origin]:
     """A hub model's config gets the commit as its revision, so the run never follows a branch."""
-    if source := getattr(model, "_workbench_source", None):
-        run, checksum = source
+    if earlier_run := _loaded_from(model):
+        run, checksum = earlier_run
         return task, _of_earlier_run(run, checksum, folder)
     if not isinstance(task, Pretrained):
         return task, Origin(**folder.read_record()["origin"]) if folder.started else Origin()
@@ -31,6 +39,11 @@ def with_origin(task: Task, folder: RunFolder, model: object) -> tuple[Task, Ori
     else:
         origin = Origin(task.config.model.revision, task.weights_id())
     return _pinned(task, origin), origin
+
+
+def _loaded_from(model: object) -> tuple[str, str] | None:
+    """The run folder and the checksum of the weights, if the model came from `load_model`."""
+    return getattr(model, "_workbench_source", None)
 
 
 def _of_earlier_run(run: str, checksum: str, folder: RunFolder) -> Origin:
@@ -72,7 +85,7 @@ def _on_resume(task: Pretrained, folder: RunFolder) -> Origin:
     if now.weights and now.weights == began.weights:
         return now
     if has_adapter:  # its checkpoints have a checksum of the frozen weights, which settles it
-        from workbench.training.trained import load_trained
+        from workbench.runs.trained import load_trained
 
         load_trained(folder, _pinned(task, now))
         return now
@@ -87,3 +100,29 @@ def _on_resume(task: Pretrained, folder: RunFolder) -> Origin:
         ", or choose another ",
         Option("out"),
     )
+
+
+def inherited(config: Config, model: Any) -> Config:
+    """Trained weights mean something only with the vocabulary and statistics of their run."""
+    earlier_run = _loaded_from(model)
+    if config.model.pretrained or earlier_run is None:
+        return config
+    before = RunFolder(earlier_run[0])
+    tokenizer, features = config.tokenizer, config.features
+    if not tokenizer.path or _names_its_tokens(config, before):
+        source = str(before.source_tokenizer) if before.source_tokenizer.exists() else None
+        tokenizer = replace(tokenizer, path=str(before.tokenizer), source_path=source)
+    if not features.cmvn and before.cmvn.exists():
+        features = replace(features, cmvn=str(before.cmvn))
+    return replace(config, tokenizer=tokenizer, features=features)
+
+
+def _names_its_tokens(config: Config, before: RunFolder) -> bool:
+    """Whether the config's files list the run's tokens, which then keep the run's special ids."""
+    named = [path for path in (config.tokenizer.path, config.tokenizer.source_path) if path]
+    stored = [path for path in (before.tokenizer, before.source_tokenizer) if path.exists()]
+    try:
+        listed = [Tokenizer.load(under_root(config.data, path)).tokens for path in named]
+    except WorkbenchError:  # it may be a run folder; any fault is reported when it is opened
+        return False
+    return listed == [Tokenizer.load(path).tokens for path in stored]

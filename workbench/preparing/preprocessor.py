@@ -18,11 +18,11 @@ from workbench.features.cmvn import CMVN
 from workbench.loading.collate import Collator
 from workbench.loading.workers import workers_beside_a_gpu
 from workbench.models.tasks import Task
+from workbench.preparing.bad_items import readable_features
+from workbench.preparing.splits import under_root
+from workbench.preparing.tokenizers import Pair, choose_pair, stored_pair, train_on
 from workbench.runs.folder import RunFolder
 from workbench.text.tokenizer import Tokenizer
-from workbench.training.bad_items import sound_features
-from workbench.training.splits import under_root
-from workbench.training.tokenizers import Pair, choose_pair, stored_pair, train_on
 
 #: Global statistics are measured on evenly spaced items, at most this many.
 _CMVN_ITEMS = 5000
@@ -66,7 +66,7 @@ class Preprocessor:
             else:
                 sample = corpus.select(slice(None, None, 1 + len(corpus) // _CMVN_ITEMS))
                 sample = sample.with_filterbank(features.bands, features.kind)
-                cmvn = CMVN(sound_features(sample, config.data))
+                cmvn = CMVN(readable_features(sample, config.data))
         return cls(task, source if task.has_source_vocabulary else target, target, cmvn)
 
     @property

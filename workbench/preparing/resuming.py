@@ -3,9 +3,11 @@
 import math
 from pathlib import Path
 
+import msgspec
 import numpy as np
+from msgspec.structs import replace
 
-from workbench.config.schema import Data
+from workbench.config.schema import Config, Data
 from workbench.corpus.corpus import Corpus
 from workbench.corpus.samples import Sample, samples_of, sounds_different
 from workbench.corpus.stored import (
@@ -20,10 +22,10 @@ from workbench.errors import WorkbenchError, plural, some, warn
 from workbench.messages import Option
 from workbench.migrations.digests import is_same_corpus
 from workbench.models.tasks import Task
+from workbench.preparing.bad_items import SKIPPING, listing_of_unread
+from workbench.preparing.preprocessor import Preprocessor
+from workbench.preparing.tokenizers import Pair
 from workbench.runs.folder import CORPUS, RunFolder
-from workbench.training.bad_items import SKIPPING, listing_of_unread
-from workbench.training.preprocessor import Preprocessor
-from workbench.training.tokenizers import Pair
 
 #: Fewer items are tokenized again in well under a second.
 _FEWEST_TO_STORE = 50_000
@@ -134,3 +136,19 @@ class Kept:
             )
         warn(f"{change}; the plan is kept, and such items are skipped")
         return whole
+
+
+def with_divisor(config: Config, task: Task, folder: RunFolder) -> Config:
+    """A stored run goes on as it began. What a user's own loss counts is not known."""
+    if not folder.started:
+        known = task.follows_config or task.is_pretrained
+        return replace(config, divide_by=config.divide_by or ("mean" if known else "update"))
+    stored = folder.read_record()["identity"]["divide_by"]
+    began = msgspec.json.decode(stored)
+    if config.divide_by not in (None, began):
+        raise WorkbenchError(
+            f"{folder.path} holds a different run: divide_by was {began}, now {config.divide_by}. "
+            "Resume it with the same settings, or choose another ",
+            Option("out"),
+        )
+    return replace(config, divide_by=began)

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from workbench.batching.balanced import Balanced
 from workbench.batching.compare import usual_budget
@@ -21,20 +20,17 @@ from workbench.batching.configured import (
     strategy_of,
 )
 from workbench.batching.plan import plan
-from workbench.batching.stages import unbatchable
 from workbench.batching.strategy import Strategy, require_strategy
 from workbench.config.load import ConfigLike
 from workbench.config.schema import Config, Data
 from workbench.corpus.corpus import (
     Corpus,
-    is_weighted,
     require_mixture,
     unpack,
     unweighted,
 )
 from workbench.corpus.joining import mix
-from workbench.corpus.labels import count_token
-from workbench.errors import WorkbenchError, require_choice, some, warn
+from workbench.errors import WorkbenchError, require_choice, warn
 from workbench.features.augment import Augment
 from workbench.features.lfr import checked_lfr
 from workbench.files import PathLike
@@ -42,21 +38,20 @@ from workbench.loading.rows import require_window_for_stretches
 from workbench.messages import Option
 from workbench.models.build import config_and_model, task_of
 from workbench.models.tasks import Task
-from workbench.runs.folder import Launch, RunFolder
-from workbench.runs.own_code import require_resumable
-from workbench.runs.tensorboard import require_tensorboard
-from workbench.text.wordwise import finding_words_once
-from workbench.training.bad_items import sound_features
-from workbench.training.data_paths import DataLike, as_data, with_data
-from workbench.training.divisor import with_divisor
-from workbench.training.held_out import require_no_held_out
-from workbench.training.job import EvaluationSet, Job
-from workbench.training.origin import with_origin
-from workbench.training.preprocessor import Preprocessor
-from workbench.training.resuming import Kept
-from workbench.training.reuse import inherited
-from workbench.training.schedule import learning_rate_at
-from workbench.training.splits import (
+from workbench.preparing.bad_items import readable_features
+from workbench.preparing.checks import (
+    learnable,
+    require_batches,
+    require_no_held_out,
+    require_targets,
+)
+from workbench.preparing.data_paths import DataLike, as_data, with_data
+from workbench.preparing.job import EvaluationSet, Job
+from workbench.preparing.origin import inherited, with_origin
+from workbench.preparing.preprocessor import Preprocessor
+from workbench.preparing.resuming import Kept, with_divisor
+from workbench.preparing.schedule import learning_rate_at
+from workbench.preparing.splits import (
     chosen,
     evaluation_data,
     evaluation_sets,
@@ -64,6 +59,10 @@ from workbench.training.splits import (
     training_set,
     trains,
 )
+from workbench.runs.folder import Launch, RunFolder
+from workbench.runs.own_code import require_resumable
+from workbench.runs.tensorboard import require_tensorboard
+from workbench.text.wordwise import finding_words_once
 
 if TYPE_CHECKING:
     from workbench.models.custom import ModelLike
@@ -115,7 +114,7 @@ def prepare(
     seen = chosen(train if isinstance(train, Corpus) else read_set(data, "train"), data)
     if not len(seen):
         raise WorkbenchError(f"{seen.name} has no items to train on")
-    _require_targets(task, seen, "train on", Option("train_target"))
+    require_targets(task, seen, "train on", Option("train_target"))
     if not (folder.started or data.split or "split" in data.where):
         require_no_held_out(seen)
     unpack(seen)
@@ -127,7 +126,7 @@ def prepare(
     task = task.for_training(corpus, folder.read_model_keys() if folder.started else None)
     config, corpus = task.config, kept.under_corrected_labels(task.count(corpus), task)
     preprocessor = dataclasses.replace(preprocessor, task=task)
-    corpus = _learnable(task, corpus, augment, is_new=not folder.started)
+    corpus = learnable(task, corpus, augment, is_new=not folder.started)
     previewed = isinstance(train, Corpus) and strategy is not None
     if previewed and not (kept.began_without() or task.is_pretrained):
         corpus = _planned_as(seen, corpus)
@@ -162,14 +161,14 @@ def prepare(
         samples=kept.samples(corpus),
         relabelled=kept.relabelled,
     )
-    _require_batches(job, seen if previewed else None)
+    require_batches(job, seen if previewed else None)
     sections = evaluation_sets(config, mode)
     if isinstance(valid, Corpus):
         sections = {"valid": section_of(config, "valid")}
     for name, section in sections.items():
         held_out = valid if isinstance(valid, Corpus) else read_set(section, "valid")
         job.sets[name] = evaluation_set(preprocessor, held_out, section, job.identity.largest_batch)
-        _require_targets(task, held_out, "score", Option("valid_target"))
+        require_targets(task, held_out, "score", Option("valid_target"))
     folder.require_room_for(job.identity)
     if folder.started:
         kept.require_same_inputs(corpus)
@@ -217,59 +216,6 @@ def _augment(task: Task) -> Augment | None:
     return Augment(**keys) if keys and task.input_kind == "features" else None
 
 
-def _require_targets(task: Task, corpus: Corpus, use: str, second_file: Option) -> None:
-    if task.has_targets and corpus.texts is None:
-        fix = ("pass ", second_file) if corpus.kind == "text" else ("it needs transcripts",)
-        raise WorkbenchError(f"{corpus.name} has no targets to {use}; ", *fix)
-
-
-def _learnable(task: Task, corpus: Corpus, augment: Augment | None, *, is_new: bool) -> Corpus:
-    """Without the items that have nothing to learn from, or whose loss would be infinite.
-
-    A stored run goes on with what it began with, however few those were.
-    """
-    reasons = task.unlearnable(corpus, augment.stretch if augment else 1)
-    unfit = np.any(list(reasons.values()), axis=0)
-    accounts = [_account(corpus, mask, reason) for reason, mask in reasons.items() if mask.any()]
-    for account in accounts:
-        warn(f"left {account}")
-    if unfit.all():
-        raise WorkbenchError(
-            f"no item of {corpus.name} is left to train on; check data.max_input and max_target, "
-            "and that LFR and subsampling leave a frame for each token"
-        )
-    if is_new and unfit.mean() > 0.5:
-        raise WorkbenchError(
-            f"most of {corpus.name} cannot be learnt: training would leave {'; '.join(accounts)}. "
-            "Mend that, or train on the rest by selecting it, as wb.clean does"
-        )
-    if task.needs_free_blank:
-        _check_blank(corpus, is_new)
-    return corpus.select(~unfit) if unfit.any() else corpus
-
-
-def _account(corpus: Corpus, left_out: NDArray[np.bool_], reason: str) -> str:
-    count, hours = int(left_out.sum()), ""
-    if corpus.unit == "frames":
-        hours = f" ({corpus.select(left_out).hours:.3g} h)"
-    names = some(corpus.ids[left_out][:5].tolist(), count)
-    return f"{count:,} of {len(corpus):,} items{hours} out for {reason}: {names}"
-
-
-def _check_blank(corpus: Corpus, is_new: bool) -> None:
-    """An unknown token may share the blank's id. Any other token could never be written."""
-    tokenizer = corpus.tokenizer
-    if lost := count_token(corpus, tokenizer.blank).sum():
-        problem = (
-            f"{lost:,} target tokens have id {tokenizer.blank} "
-            f"({tokenizer.tokens[tokenizer.blank]!r}), which is the blank and cannot be learnt; "
-            "use a vocabulary that covers the transcripts and keeps an id free for the blank"
-        )
-        if is_new and tokenizer.blank != tokenizer.unknown:
-            raise WorkbenchError(problem)
-        warn(problem)
-
-
 def _planned_as(seen: Corpus, corpus: Corpus) -> Corpus:
     """Plan by the characters that a preview counted. Tokens are fewer, so every cap still holds."""
     if corpus.unit != "frames" or len(seen) != len(corpus) or seen.target_lengths is None:
@@ -279,42 +225,10 @@ def _planned_as(seen: Corpus, corpus: Corpus) -> Corpus:
     return dataclasses.replace(corpus, target_lengths=lengths, target_unit=seen.target_unit)
 
 
-def _require_batches(job: Job, seen: Corpus | None) -> None:
-    first = job.plan(1)
-    if not len(first):
-        raise WorkbenchError(
-            f"{job.strategy!r} makes no batch of the {len(job.corpus):,} items of "
-            f"{job.corpus.name}; lower its batch size or loosen its filter"
-        )
-    left = len(job.corpus) - len(first.batches.flat())
-    if is_weighted(job.corpus):  # it leaves items to later epochs on purpose
-        items = job.strategy.items(job.corpus, first.stretch)
-        left = unbatchable(unweighted(job.corpus), job.strategy, items)
-    if left:
-        warn(f"{job.strategy!r} leaves {left:,} of {len(job.corpus):,} items out of an epoch")
-    if seen is None:
-        return
-    causes = []
-    if len(seen) != len(job.corpus):
-        causes.append("items were left out")
-    elif seen.widths.fixed != job.corpus.widths.fixed or any(
-        not np.array_equal(getattr(seen, side), getattr(job.corpus, side))
-        for side in ("input_lengths", "target_lengths")
-    ):
-        exact = "from for_model" if job.task.is_pretrained else "that was read with tokenizer="
-        causes.append(
-            f"the run's tokenizer or filterbank gives other lengths (a corpus {exact} keeps them)"
-        )
-    if (stretch := job.options["stretch"]) > 1:
-        causes.append(f"augmentation needs room, as with wb.plan(..., stretch={stretch})")
-    if causes:
-        warn(f"the run's batches (run.plan) differ from a preview: {' and '.join(causes)}")
-
-
 def _input_size(task: Task, corpus: Corpus, data: Data) -> int | None:
     """The numbers in one step of the model's input; None for tokens."""
     if task.input_kind != "features":
         return 1 if task.input_kind == "waveform" else None
     some_frames = corpus.input_lengths.any()
-    first = next(sound_features(corpus, data)) if some_frames else corpus.features(0)
+    first = next(readable_features(corpus, data)) if some_frames else corpus.features(0)
     return int(first.shape[1]) * task.config.features.lfr[0]

@@ -23,11 +23,11 @@ from workbench.features.augment import Augment
 from workbench.files import short_digest
 from workbench.models.scores import ScoreGroup, normalization_of
 from workbench.models.tasks import Task
+from workbench.preparing.origin import Origin
+from workbench.preparing.preprocessor import Preprocessor
+from workbench.preparing.tokenizers import FINGERPRINTS
 from workbench.runs.folder import CORPUS, Launch, RunFolder, RunIdentity
 from workbench.runs.own_code import CODE, description_for_ranks
-from workbench.training.origin import Origin
-from workbench.training.preprocessor import Preprocessor
-from workbench.training.tokenizers import FINGERPRINTS
 
 #: Config keys that may change when a run resumes, since its updates do not depend on them. Data,
 #: tokenizer and batching are compared by what they hold rather than by where they lie.

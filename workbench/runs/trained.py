@@ -11,11 +11,11 @@ from workbench.files import PathLike, replacing_folder
 from workbench.messages import Option
 from workbench.migrations import runs as migrations
 from workbench.models.base import Model
+from workbench.models.checksum import checksum_of_tensors
 from workbench.models.custom import ModelLike
 from workbench.models.tasks import Task
+from workbench.runs import checkpoints
 from workbench.runs.folder import RunFolder
-from workbench.training import checkpoints
-from workbench.training.reuse import remember
 
 _AVERAGE = "call Run.average(), or run the command workbench average"
 
@@ -38,7 +38,9 @@ def load_model(
     folder = RunFolder(run_folder)
     loaded = load_trained(folder, folder.read_task(model, set), checkpoint)
     module = loaded.unwrapped()
-    remember(module, folder)
+    # A run that starts from this model needs to know its origin.
+    checksum = checksum_of_tensors(filter(torch.is_tensor, module.state_dict().values()))
+    vars(module)["_workbench_source"] = str(folder.path), f"checksum {checksum:08x}"
     return module
 
 

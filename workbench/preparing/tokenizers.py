@@ -9,9 +9,9 @@ from workbench.corpus.corpus import Corpus
 from workbench.corpus.labels import counted_by, tokenizers_of
 from workbench.errors import WorkbenchError
 from workbench.migrations import tokenizers as migrations
+from workbench.preparing.splits import under_root
 from workbench.runs.folder import RunFolder
 from workbench.text.tokenizer import Tokenizer, train_bpe
-from workbench.training.splits import under_root
 
 Pair = tuple[Tokenizer, Tokenizer]
 #: For each of a run's tokenizer files, the key of its fingerprint in the run's identity.
