@@ -14,7 +14,7 @@ from workbench.models.build import MODELS
 
 PACKAGE = Path(wb.__file__).parent
 ORDER = [
-    *("messages", "errors", "files", "progress", "table", "arrays", "lazy", "units"),
+    *("messages", "errors", "files", "progress", "display", "table", "arrays", "lazy", "units"),
     *("safe_yaml", "config"),
     *(
         "migrations",
@@ -27,7 +27,8 @@ ORDER = [
         "toolkits",
         "loading",
     ),
-    *("models", "scoring", "runs", "training", "evaluation", "profiling", "launching"),
+    *("models", "scoring", "runs", "preparing", "training"),
+    *("evaluation", "profiling", "launching"),
     *("integrations", "views", "commands", "cli", "_public", "__main__"),
 ]
 TREES = {
@@ -43,24 +44,20 @@ def part(module):
     return module.partition(".")[0]
 
 
-def imports(node, displaying=False):
-    """Each imported module, lazy and typing imports too, but not a display method's of views."""
-    if isinstance(node, ast.FunctionDef):
-        displaying = node.name.startswith("_repr_") or node.name in ("plot", "_ipython_display_")
+def imports(tree):
+    """Each imported module, lazy and typing imports too."""
     names = []
-    if isinstance(node, ast.ImportFrom):
-        assert not node.level, "imports are absolute"
-        names = [f"{node.module}.{alias.name}" for alias in node.names]
-    elif isinstance(node, ast.Import):
-        names = [alias.name for alias in node.names]
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom):
+            assert not node.level, "imports are absolute"
+            names += [f"{node.module}.{alias.name}" for alias in node.names]
+        elif isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
     for name in names:
         if name.startswith("workbench."):
             name = name.removeprefix("workbench.")
-            module = name if name in TREES else name.rpartition(".")[0]
-            if module and not (displaying and part(module) == "views"):
+            if module := name if name in TREES else name.rpartition(".")[0]:
                 yield module
-    for child in ast.iter_child_nodes(node):
-        yield from imports(child, displaying)
 
 
 GRAPH = {module: set(imports(tree)) for module, tree in TREES.items()}
@@ -111,7 +108,7 @@ def test_no_part_uses_the_private_names_of_another():
     assert used == []
 
 
-@pytest.mark.parametrize("name", ["training", "evaluation", "profiling", "launching"])
+@pytest.mark.parametrize("name", ["preparing", "training", "evaluation", "profiling", "launching"])
 def test_no_part_after_the_models_asks_which_model_it_has(name):
     classes = {path.partition(":")[2] for _, path in MODELS.values()} | {"Custom"}
     classes |= {task.__name__ for task, _ in MODELS.values()} - {"Task"}
@@ -130,7 +127,7 @@ def test_a_run_is_prepared_and_read_without_torch(tmp_path):
     script = (
         "import sys, workbench as wb, workbench.launching.background, workbench.commands.training;"
         "from workbench.runs.folder import RunFolder;"
-        "from workbench.training.prepare import prepare;"
+        "from workbench.preparing.prepare import prepare;"
         "prepare('tiny-lm', RunFolder('run')), wb.Run, wb.launch;"
         "print('torch' in sys.modules)"
     )

@@ -6,6 +6,8 @@ Names load on first use, so reading and planning never wait for torch or matplot
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from workbench import views
+
 if TYPE_CHECKING:
     from workbench._public import *  # noqa: F403
 
@@ -65,6 +67,8 @@ _MODULES = {
 }
 
 __all__ = [*_HOMES, *_MODULES]
+
+views.attach()
 
 
 def __getattr__(name: str) -> Any:

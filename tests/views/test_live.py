@@ -191,9 +191,9 @@ def test_its_timer_sees_a_restart_and_a_deletion_and_ends_with_the_widget(going,
 
 def test_its_text_is_constant_and_its_picture_is_not(going):
     run = wb.Run(going[0].path)
-    before = live.run_view(run)
+    before = run._repr_mimebundle_()
     log(going[0], 1, loss=4.0)
-    after = live.run_view(run)
+    after = run._repr_mimebundle_()
     assert before["text/plain"] == after["text/plain"] and before["image/png"] != after["image/png"]
 
 

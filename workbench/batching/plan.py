@@ -20,6 +20,7 @@ from workbench.batching.strategy import Strategy, default_cost, items_of, requir
 from workbench.batching.strips import cut_strips
 from workbench.corpus.corpus import Corpus, is_weighted, require_corpus, shares_of
 from workbench.costs.model import CostModel
+from workbench.display import Displayed
 from workbench.errors import WorkbenchError, plural, require_between, require_choice, require_int
 from workbench.progress import progress
 
@@ -108,7 +109,7 @@ def measured_plan(corpus: Corpus, strategy: Strategy, *, epoch: int, **options: 
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Plan:
+class Plan(Displayed):
     """One epoch's batches, as `plan` makes them.
 
     Attributes:
@@ -355,8 +356,3 @@ class Plan:
         if m["copies_together"]:
             lines.append(f"{m['copies_together']:.1%} of the batches hold an item twice")
         return "\n  ".join(lines)
-
-    def _repr_html_(self) -> str:
-        from workbench.views.html import plan_html
-
-        return plan_html(self)

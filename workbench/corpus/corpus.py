@@ -31,6 +31,7 @@ from workbench.corpus.summary import summary_of
 from workbench.corpus.token_ids import Spelt, tokenizer_of_numbers
 from workbench.corpus.tolerance import Tolerance
 from workbench.corpus.widths import SPEECH_WIDTHS, TEXT_WIDTHS, Widths
+from workbench.display import Displayed
 from workbench.errors import WorkbenchError, require_between, require_choice, require_int, warn
 from workbench.features.fbank import Filterbank
 from workbench.files import PathLike
@@ -57,7 +58,7 @@ _MOST_UNKNOWN = 0.1
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Corpus:
+class Corpus(Displayed):
     """Items in file order. Get one from `read`, `mix`, `from_lengths` or `from_source`.
 
     It never changes.
@@ -393,11 +394,6 @@ class Corpus:
 
     def summary(self) -> Message:
         return summary_of(self)
-
-    def _repr_html_(self) -> str:
-        from workbench.views.html import corpus_html
-
-        return corpus_html(self)
 
     @functools.cached_property
     def digest(self) -> str:

@@ -15,6 +15,7 @@ from workbench.arrays import Ints, by_step, by_update
 from workbench.corpus.corpus import Corpus, model_of
 from workbench.corpus.counting import Template
 from workbench.costs import fitting
+from workbench.display import Displayed, show
 from workbench.errors import WorkbenchError, require_choice
 from workbench.features.lfr import checked_lfr
 from workbench.files import PathLike, require_version, write_whole
@@ -61,7 +62,7 @@ class Measurement(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class CostModel:
+class CostModel(Displayed):
     """What a step of shape (n, T, U) costs on one rank. Get one from `profile`, `load` or `fit`.
 
     Shapes are a plan's: T in frames before LFR, or in tokens with the BOS or EOS token.
@@ -221,9 +222,7 @@ class CostModel:
 
     def plot(self, **options: Any) -> Any:
         """Predicted against measured, with the held-out shapes marked."""
-        from workbench.views import plot
-
-        return plot.cost(self, **options)
+        return show(self, "plot", **options)
 
     def save(self, path: PathLike) -> None:
         """Write it as JSON."""
@@ -244,11 +243,6 @@ class CostModel:
 
     def __repr__(self) -> str:
         return f"<CostModel of {self.name} on {self.device}>"
-
-    def _repr_html_(self) -> str:
-        from workbench.views.html import cost_html
-
-        return cost_html(self)
 
     def _shapes(self, plan: Planned) -> Ints:
         if not hasattr(plan, "batches"):

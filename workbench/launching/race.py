@@ -46,7 +46,7 @@ def race(
     """
     import pandas as pd
 
-    from workbench.runs.race_table import Race
+    from workbench.runs.tables import Race
 
     if not isinstance(strategies, Mapping) or not strategies:
         raise WorkbenchError(f'expected strategies as {{"name": strategy}}, got {strategies!r}')

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from workbench.batching.plan import Plan
 from workbench.corpus.corpus import Corpus
+from workbench.display import show
 from workbench.errors import RankError, WorkbenchError, require_choice, warn
 from workbench.files import PathLike
 from workbench.launching.background import FOLDER_LOST
@@ -331,15 +332,11 @@ class Run:
             said += f", {skipped:,} of {self._files.read_metrics()[-1]['step']:,} updates skipped"
         return f"<Run {self.name}: {said}>"
 
-    def _repr_mimebundle_(self, **_: object) -> dict[str, Any]:
-        from workbench.views.live import run_view
-
-        return run_view(self)
+    def _repr_mimebundle_(self, **_: object) -> Any:
+        return show(self, "widget")._repr_mimebundle_()
 
     def _ipython_display_(self) -> None:
-        from workbench.views.live import RunView
-
-        RunView(self)._ipython_display_()
+        show(self, "widget")._ipython_display_()
 
     def on_poll(self, callback: Callable[[], object]) -> None:
         """Have `wait` call this about once a second, and when it returns."""

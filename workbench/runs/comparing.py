@@ -52,7 +52,7 @@ def _natural_order(path: Path) -> tuple[str, int]:
 
 
 def listing(path: PathLike) -> "pd.DataFrame":
-    from workbench.runs.run_table import RunTable
+    from workbench.runs.tables import RunTable
 
     if not (root := Path(path).expanduser()).is_dir():
         raise WorkbenchError(f"there is no folder {root.absolute()}; name one that holds runs")

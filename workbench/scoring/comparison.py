@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from workbench.arrays import Ints
+from workbench.display import Displayed
 from workbench.errors import WorkbenchError, plural, require_between, require_int, some
 from workbench.messages import Option
 from workbench.models.scores import SCORE_NAMES, score_text
@@ -20,7 +21,7 @@ _FEW_GROUPS = 20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
+class Comparison(Displayed):
     """What `Evaluation.compare` returns. Every difference is the second minus the first.
 
     Attributes:
@@ -71,11 +72,6 @@ class Comparison:
                 f"{self.verdict(name)}"
             )
         return "\n".join([*lines, self.summary(), *self.notes])
-
-    def _repr_html_(self) -> str:
-        from workbench.views.evaluation import comparison_html
-
-        return comparison_html(self)
 
 
 def compared(

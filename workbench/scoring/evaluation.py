@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from workbench.display import Displayed
 from workbench.errors import WorkbenchError, require_choice, require_int, some
 from workbench.models.scores import basic_normalization, score_text
 from workbench.scoring.analysis import Analysis, Perplexities, analysis_of
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, repr=False)
-class Evaluation:
+class Evaluation(Displayed):
     """What `evaluate` returns for one set. A notebook shows it with its errors.
 
     The methods count errors in the texts as they were scored, so they add up to `scores`. Their
@@ -166,11 +167,6 @@ class Evaluation:
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_analysis"}
-
-    def _repr_html_(self) -> str:
-        from workbench.views.evaluation import evaluation_html
-
-        return evaluation_html(self)
 
     def __repr__(self) -> str:
         by_corpus: dict[str, list[str]] = {}

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from workbench.display import Displayed
 from workbench.errors import WorkbenchError, plural
 from workbench.models.scores import score_text
 from workbench.scoring.alignment import CORRECT, ERRORS, Pair, visible
@@ -15,7 +16,7 @@ _LINE = 79
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Examples:
+class Examples(Displayed):
     """What `worst` and `aligned` return. A notebook shows them with their audio."""
 
     analysis: Analysis
@@ -66,11 +67,6 @@ class Examples:
                     lines.append(textwrap.fill(line, _LINE, subsequent_indent=" " * 12))
             blocks.append("\n".join(lines))
         return "\n\n".join(blocks) or "No item has an error."
-
-    def _repr_html_(self) -> str:
-        from workbench.views.evaluation import examples_html
-
-        return examples_html(self)
 
 
 def cells_of(pair: Pair) -> tuple[str, str, str]:

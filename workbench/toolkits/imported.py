@@ -23,6 +23,7 @@ from workbench.batching.metrics import largest_shape
 from workbench.batching.plan import plan
 from workbench.batching.strategy import Strategy
 from workbench.corpus.corpus import Corpus, seconds_of
+from workbench.display import show
 from workbench.errors import WorkbenchError, plural
 from workbench.toolkits.counting import ItemsWithUnits, Units, durations_of
 from workbench.toolkits.listing import ASIDE, DEFAULT, NOT_READ, USED, Row, in_words
@@ -208,10 +209,9 @@ class Imported(Strategy):
         return f"wb.from_toolkit({self.toolkit!r}, {setting}{ranks})"
 
     def _repr_html_(self) -> str:
-        from workbench.views.settings import setting_html
-
         unread = [f"Not read: {', '.join(self._unread)}"] if self._unread else []
-        return setting_html(self, self._explanation(), [*self._cautions, *unread])
+        cautions = [*self._cautions, *unread]
+        return str(show(self, "html", rows=self._explanation(), cautions=cautions))
 
     def explain(self, corpus: Corpus | None = None) -> str:
         """What the setting means and where its keys came from; given a corpus, what it does."""

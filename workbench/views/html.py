@@ -1,4 +1,4 @@
-"""The rich forms of corpora, plans and tables.
+"""The elements that the views are made of: notes, tiles, pictures and tables.
 
 Styles are inline and pictures are images, since JupyterLab strips style sheets and SVG elements
 from a notebook that it does not trust yet. Every text from a user passes through `escape`.
@@ -10,15 +10,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import TYPE_CHECKING
 
-from workbench.batching.plan import Plan
-from workbench.corpus.corpus import Corpus, mixture_of, model_of, notes_of
-from workbench.corpus.summary import parts_of
-from workbench.costs.model import CostModel
-from workbench.errors import plural, some
-from workbench.views import headlines, pictures
+from workbench.models.scores import SCORE_NAMES
+from workbench.views import headlines
 from workbench.views.chart import ACCENT, PADDING, TARGET, Chart
 from workbench.views.headlines import Headline, count, ratio, share
-from workbench.views.lengths import histogram
 from workbench.views.svg import to_svg
 
 if TYPE_CHECKING:
@@ -29,10 +24,17 @@ _FORMATS = {
     **dict.fromkeys(("copies_together", "share_of_data", "share_of_epoch", "share_above"), share),
     **dict.fromkeys(("seen_per_epoch", "seen_in_run"), ratio),
     **dict.fromkeys(("peak", "repeat", "mixing", "randomness", "target_weight"), ratio),
-    **dict.fromkeys(("wer", "cer", "bleu", "chrf", "perplexity"), "{:,.2f}".format),
+    **dict.fromkeys(SCORE_NAMES, "{:,.2f}".format),
 }
 _ALARM_ABOVE = {"peak": 1, "dropped": 0, "repeated": 0, "copies_together": 0}
+TABLE_STYLE = "border-collapse:collapse;font-size:12px;margin:6px 0;table-layout:auto"
 _CELL = "padding:2px 8px;line-height:1.8;border-bottom:1px solid rgba(128,128,128,0.2);text-align:"
+
+
+def tint(colour: str, opacity: float) -> str:
+    """A see-through form of a colour such as "#d55e00"."""
+    red, green, blue = bytes.fromhex(colour[1:])
+    return f"rgba({red},{green},{blue},{opacity})"
 
 
 def block(*parts: str) -> str:
@@ -54,7 +56,7 @@ def note(text: str) -> str:
 def alert(text: str) -> str:
     return (
         f'<div class="wb-alert" style="border-left:3px solid {ACCENT};padding:1px 8px;'
-        f'background-color:rgba(213,94,0,0.12);font-size:12px">{escape(text)}</div>'
+        f'background-color:{tint(ACCENT, 0.12)};font-size:12px">{escape(text)}</div>'
     )
 
 
@@ -70,14 +72,7 @@ def tiles(figures: Sequence[Headline], baseline: Mapping[str, float] | None = No
     """A row of large figures. With a baseline, each has a line for its change."""
     cells = []
     for figure in figures:
-        change = ""
-        if baseline is not None:
-            before = baseline.get(figure.name, figure.value)
-            colour = TARGET if (figure.value - before) * figure.better > 0 else ACCENT
-            text = figure.change_from(before)
-            colour = colour if text and figure.better else "inherit"
-            text = text or ("as baseline" if figure.name in baseline else "–")
-            change = f'<div style="font-size:11px;color:{colour}">{text}</div>'
+        change = "" if baseline is None else _change(figure, baseline.get(figure.name))
         cells.append(
             f'<div class="wb-tile" title="{escape(figure.meaning)}" style="display:inline-block;'
             "padding:4px 10px;margin:3px 5px 3px 0;border-radius:5px;white-space:nowrap;"
@@ -87,6 +82,14 @@ def tiles(figures: Sequence[Headline], baseline: Mapping[str, float] | None = No
             f'<span style="font-size:11px">{escape(figure.unit)}</span>{change}</div>'
         )
     return f'<div class="wb-tiles">{"".join(cells)}</div>'
+
+
+def _change(figure: Headline, before: float | None) -> str:
+    text = "–" if before is None else figure.change_from(before)
+    colour = "inherit"
+    if before is not None and text and figure.better:
+        colour = TARGET if (figure.value - before) * figure.better > 0 else ACCENT
+    return f'<div style="font-size:11px;color:{colour}">{text or "as baseline"}</div>'
 
 
 def image(content: bytes, kind: str, name: str, style: str = "max-width:100%") -> str:
@@ -112,16 +115,19 @@ def table(
         marked: for these columns, which rows get the alarm colour too.
     """
     shown = frame.reset_index(allow_duplicates=True) if index else frame
-    sides = ["right" if dtype.kind in "iuf" else "left" for dtype in shown.dtypes]
-    names = [str(name) for name in shown.columns]
-    alarms = [list((marked or {}).get(name, [False] * len(shown))) for name in names]
-    rows = (
-        "".join(_cell(*cell) for cell in zip(names, row, sides, alarmed, strict=True))
-        for row, alarmed in zip(
-            shown.itertuples(index=False, name=None), zip(*alarms, strict=True), strict=False
-        )
-    )
+    names, sides = [str(name) for name in shown.columns], alignments(shown)
+    alarms = {name: list(flags) for name, flags in (marked or {}).items()}
+    rows = []
+    for number, values in enumerate(shown.itertuples(index=False, name=None)):
+        alarmed = [name in alarms and alarms[name][number] for name in names]
+        rows.append("".join(map(_cell, names, values, sides, alarmed)))
     return _table(names, sides, rows, headings)
+
+
+def text_table(names: Sequence[str], rows: Iterable[Sequence[str]], sides: Sequence[str]) -> str:
+    """`sides` has "left" or "right" for each column."""
+    cells = ("".join(map(_cell, names, row, sides)) for row in rows)
+    return _table(names, sides, cells)
 
 
 def _table(
@@ -135,86 +141,20 @@ def _table(
         f"{escape((headings or {}).get(name, name)).replace('_', '_<wbr>')}</th>"
         for name, side in zip(names, sides, strict=True)
     )
+    return scrolling_table(head, "".join(f"<tr>{row}</tr>" for row in rows))
+
+
+def scrolling_table(head: str, body: str) -> str:
+    """From the HTML of its heading's cells, and of its rows."""
     return (
-        '<div style="overflow-x:auto"><table style="border-collapse:collapse;font-size:12px;'
-        f'margin:6px 0;table-layout:auto"><thead><tr>{head}</tr></thead>'
-        f"<tbody>{''.join(f'<tr>{row}</tr>' for row in rows)}</tbody></table></div>"
+        f'<div style="overflow-x:auto"><table style="{TABLE_STYLE}">'
+        f"<thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>"
     )
 
 
-def what_was_read(corpus: Corpus) -> str:
-    if not (parts := parts_of(corpus)):
-        return ""
-    return _table(
-        parts[0], ["left"] * 3, ("".join(_cell("", x, "left") for x in part) for part in parts[1:])
-    )
-
-
-def lengths(corpus: Corpus) -> str:
-    """`Corpus.percentiles`, with a column for each."""
-    found = corpus.percentiles()
-    amount = "hours" if corpus.unit == "frames" else corpus.unit
-    known = {
-        "input_length": (f"input {corpus.unit}", count),
-        "seconds": ("seconds", ratio),
-        "share_above": (f"share of the {amount} in longer items", share),
-        "target_length": (f"target {corpus.target_unit}", count),
-    }
-    rows = (
-        _cell("", name, "left") + "".join(_cell("", show(x), "right") for x in found[key])
-        for key, (name, show) in known.items()
-        if key in found
-    )
-    named = {0: "shortest", 100: "longest"}
-    names = [named.get(at, f"{at:g}%") for at in found.index]
-    return _table(["percentile of the items", *names], ["left", *["right"] * len(names)], rows)
-
-
-def corpus_html(corpus: Corpus) -> str:
-    parts = [heading(corpus.name), tiles(headlines.of_corpus(corpus))]
-    if len(corpus):
-        charts = (histogram(corpus, side) for side in pictures.sides_of(corpus))
-        parts.append(f"<div>{''.join(picture(chart, 360, 190) for chart in charts)}</div>")
-        parts.append(lengths(corpus))
-    parts.append(what_was_read(corpus))
-    if mixture_of(corpus):
-        parts.append(table(corpus.shares().drop(columns="seen_in_run")))
-    if corpus.columns:
-        parts.append(note(f"Columns: {', '.join(corpus.columns)}."))
-    if inputs := model_of(corpus):
-        parts.append(note(f"Counted for {inputs}."))
-    return block(*parts, *(note(f"Note: {text}") for text in notes_of(corpus)))
-
-
-def plan_html(plan: Plan) -> str:
-    ranks = plural(plan.world_size, "rank")
-    parts = [
-        heading(repr(plan.strategy), f"on {plan.corpus.name}, epoch {plan.epoch}, {ranks}"),
-        tiles(headlines.of_plan(plan)),
-        *(alert(text) for text in headlines.cautions(plan)),
-    ]
-    if len(plan):
-        fewest = f"A cap of this size needs at least {plan.min_batches():,}."
-        parts.append(f"<div>{picture(pictures.cells(plan, count=12, columns=200), 680, 170)}</div>")
-        parts.append(note(f"{headlines.closed_by(plan)} {fewest}"))
-    return block(*parts)
-
-
-def cost_html(cost: CostModel) -> str:
-    held_out = sum(one.held_out for one in cost.measurements)
-    said = "Relative error on the shapes that were held out of the fit."
-    figures = [Headline("shapes measured", len(cost.measurements), count, f"{held_out} held out")]
-    for key, name in ("seconds", "time"), ("bytes", "memory"):
-        worst = f"worst {share(cost.error[f'worst_{key}'])}"
-        figures.append(Headline(f"{name} error", cost.error[key], share, worst, said))
-    failed = some(cost.out_of_memory)
-    return block(
-        heading(f"Cost of {cost.name}", f"on {cost.device}"),
-        tiles(figures),
-        f"<div>{''.join(picture(chart, 340, 200) for chart in pictures.fit(cost))}</div>",
-        note(f"Memory is from {cost.memory_source}."),
-        alert(f"Out of memory at (n, T, U) = {failed}.") if failed else "",
-    )
+def alignments(frame: "pd.DataFrame") -> list[str]:
+    """Numbers go to the right of their cells."""
+    return ["right" if dtype.kind in "iuf" else "left" for dtype in frame.dtypes]
 
 
 def _cell(column: str, value: object, side: str, alarmed: bool = False) -> str:

@@ -3,21 +3,19 @@
 import contextlib
 import threading
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import ipywidgets as widgets
 
 from workbench.errors import WorkbenchError, cause_of, warnings_to
 from workbench.launching.other_runs import still_going
+from workbench.launching.run import Run
 from workbench.runs.folder import RunFolder
 from workbench.runs.history import last_scores
 from workbench.views import html, run_html
 from workbench.views.chart import ACCENT, INK, PADDING, REAL, TARGET, Chart
 from workbench.views.curves import curve_charts
 from workbench.views.panel import Panel, button, later, row
-
-if TYPE_CHECKING:
-    from workbench.launching.run import Run
 
 _POLL_SECONDS = 1.0
 _COLOURS = {"running": REAL, "finished": TARGET, "stopped": INK, "failed": ACCENT}
@@ -26,18 +24,13 @@ _FEW_SKIPPED = 0.01
 _MOST_OTHERS = 3
 
 
-def run_view(run: "Run") -> dict[str, Any]:
-    """The mime bundle of a run: a widget that follows it, a constant text, and a picture."""
-    return RunView(run)._repr_mimebundle_()
-
-
 class RunView(Panel):
     """It follows the run from a timer between cells, and from `wait` while a cell blocks.
 
     The timer goes on after the run has ended, since any process may start it again.
     """
 
-    def __init__(self, run: "Run") -> None:
+    def __init__(self, run: Run) -> None:
         self._run, self._files, self._lock = run, RunFolder(run.folder), threading.RLock()
         self._stopping = self._was_running = False
         #: Why the last press of a button did nothing.

@@ -16,7 +16,7 @@ from workbench.errors import plural
 from workbench.files import PathLike, write_whole
 from workbench.scoring.comparison import Comparison
 from workbench.scoring.evaluation import Evaluation, items_of
-from workbench.views import headlines, html, pictures
+from workbench.views import headlines, html, pictures, summaries
 from workbench.views.evaluation import comparison_html, evaluation_html
 from workbench.views.lengths import histogram
 from workbench.views.svg import to_svg
@@ -99,9 +99,9 @@ def write_report(
         html.table(_settings(corpus, plan, given), index=False),
         "<h2>Lengths</h2>",
         *(to_svg(histogram(corpus, side), 920 // len(sides), 230) for side in sides),
-        html.lengths(corpus),
+        summaries.percentiles(corpus),
         "<h2>How it was read</h2>" if parts_of(corpus) or notes_of(corpus) else "",
-        html.what_was_read(corpus),
+        summaries.what_was_read(corpus),
         *(html.note(f"Note: {given.worded(text)}") for text in notes_of(corpus)),
         "<h2>Problems</h2>",
         *_problems(problems),

@@ -11,7 +11,7 @@ from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError, some
 from workbench.models.scores import SCORE_NAMES
 from workbench.views import pictures
-from workbench.views.canvas import AxesLike, draw, dress, legend, panels, plain
+from workbench.views.canvas import AxesLike, draw, dress, legend, new_figure, panels, plain, png
 from workbench.views.chart import ACCENT, INK, REAL, SERIES, shorten
 
 _COMPARED = {
@@ -83,6 +83,14 @@ def race(frame: pd.DataFrame, *, label: str = "error", ax: AxesLike = None) -> l
             legend(one, one.get_lines(), inside=True)
         dress(one, title, unit, label)
     return axes
+
+
+def race_mimebundle(frame: pd.DataFrame) -> dict[str, object]:
+    """What a notebook shows of the table of `wb.race`."""
+    figure, axes = new_figure(1, 2, (9, 3.2))
+    race(frame, label=frame.attrs.get("error", "error"), ax=axes)
+    runs = len(frame.groupby(["strategy", "seed"]))
+    return {"image/png": png(figure), "text/plain": f"<race of {runs} runs>"}
 
 
 def blends(table: pd.DataFrame, *, ax: AxesLike = None) -> Axes:

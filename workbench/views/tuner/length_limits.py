@@ -9,7 +9,7 @@ import numpy as np
 from workbench.corpus.corpus import Corpus, seconds_of
 from workbench.errors import WorkbenchError, plural, require_int
 from workbench.units import format_seconds
-from workbench.views import html, pictures
+from workbench.views import html, pictures, summaries
 from workbench.views.chart import INK, Boxes, Chart
 from workbench.views.lengths import histogram
 from workbench.views.number import Number
@@ -21,7 +21,7 @@ class LengthLimits:
     def __init__(self, corpus: Corpus) -> None:
         self._corpus, lengths = corpus, corpus.input_lengths
         self._histogram = functools.cache(functools.partial(histogram, corpus))
-        self._percentiles = functools.cache(lambda: html.block(html.lengths(corpus)))
+        self._percentiles = functools.cache(lambda: html.block(summaries.percentiles(corpus)))
         typed = ", or seconds as in 30s" if corpus.unit == "frames" else ""
         self.controls = {
             name: Number(
