@@ -154,9 +154,9 @@ def test_clips_that_are_missing_from_the_start_count_and_may_come_back(tmp_path,
 
 def test_a_lost_validation_clip_does_not_cost_the_best_checkpoint(tmp_path, clips):
     data = {"train": wb.read(clips).select(slice(20)), "valid": clips}
-    before = toys.train(SMALL, tmp_path / "run", SKIP | {"max_steps": 1}, **data).best
+    before = toys.train(SMALL, tmp_path / "run", SKIP | {"max_steps": 1}, **data).state.best
     (clips / "c39.flac").unlink()
-    assert toys.training(SMALL, tmp_path / "run", SKIP, **data).best == before
+    assert toys.training(SMALL, tmp_path / "run", SKIP, **data).state.best == before
 
 
 def test_a_corpus_with_new_or_many_missing_items_is_another_run(tmp_path, speech):
@@ -256,7 +256,7 @@ def test_a_nan_item_is_named_by_global_normalisation_or_skipped(tmp_path, speech
         toys.train(SMALL, tmp_path, options, train=corpus)
     with pytest.raises(wb.WorkbenchError, match="u004 holds NaN"):
         wb.CMVN(corpus)
-    assert toys.train(SMALL, tmp_path, options | SKIP, train=corpus).skips.total == 0
+    assert toys.train(SMALL, tmp_path, options | SKIP, train=corpus).state.skips.total == 0
 
 
 @pytest.mark.parametrize("name", ["config.json", "status.json"])

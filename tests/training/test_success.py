@@ -8,7 +8,7 @@ import toys
 from toys import SMALL
 
 import workbench as wb
-from workbench.training.skips import Skips
+from workbench.training.health import Skips
 
 pytestmark = pytest.mark.filterwarnings("ignore::workbench.WorkbenchWarning")
 
@@ -71,7 +71,7 @@ def test_in_fp16_an_overflow_costs_no_update(tmp_path, speech):
     high = toys.training(SMALL, tmp_path / "high", options, train=speech)
     high.update.scaler.load_state_dict(high.update.scaler.state_dict() | {"scale": 2.0**24})
     high.run()
-    assert high.update.scaler.get_scale() == 2**23 and not high.skips.total
+    assert high.update.scaler.get_scale() == 2**23 and not high.state.skips.total
     toys.train(SMALL, tmp_path / "usual", options, train=speech)
     first, second = (toys.weights(tmp_path / name) for name in ("high", "usual"))
     torch.testing.assert_close(first, second, rtol=0, atol=1e-3)
@@ -85,7 +85,7 @@ def test_in_fp16_a_wild_batch_in_each_epoch_leaves_the_scale_alone(tmp_path, spe
 
     options = {"precision": "fp16", "epochs": 4, "schedule.lr_max": 1e-4}
     one = toys.train(SMALL, tmp_path, options, train=speech, model=Wild)
-    assert one.update.scaler.get_scale() >= 128 and not one.skips.total
+    assert one.update.scaler.get_scale() >= 128 and not one.state.skips.total
 
 
 def scripted(out, speech, scores, options):
@@ -142,7 +142,7 @@ def test_early_stopping_holds_across_a_resume_until_patience_is_raised(tmp_path,
     scripted(tmp_path, speech, scores, {"max_steps": 9, "patience": 2}).run()
     for patience, last, best in ((2, 12, 6), (2, 12, 6), (4, 30, 18)):
         one = scripted(tmp_path, speech, scores, {"patience": patience})
-        assert one.run() and (one.model.updates, one.best.step) == (last, best)
+        assert one.run() and (one.model.updates, one.state.best.step) == (last, best)
         assert f"since {patience} validations brought no gain" in capsys.readouterr().out
     assert wb.Run(tmp_path).progress == 1
 
@@ -151,7 +151,7 @@ def test_the_score_is_named_and_a_change_of_it_starts_anew(tmp_path, speech):
     scripted(tmp_path, speech, [1, 2], {"max_steps": 3}).run()
     with pytest.warns(wb.WorkbenchWarning, match="another score"):
         one = scripted(tmp_path, speech, [1, 2], {"max_steps": 6, "best_by": "cer"})
-    assert one.run() and (one.best.name, one.best.step) == ("valid/cer", 6)
+    assert one.run() and (one.state.best.name, one.state.best.step) == ("valid/cer", 6)
     assert torch.load(tmp_path / "best-3.pt")["score"] == "valid/wer"
     with pytest.raises(wb.WorkbenchError, match="did you mean 'valid/wer'"):
         scripted(tmp_path, speech, [], {"best_by": "WER"})
@@ -171,7 +171,7 @@ def test_for_translation_higher_is_better(tmp_path, put):
     one = toys.training(
         "tiny-translation", tmp_path / "run", train=(both := wb.read(text, text)), valid=both
     )
-    assert [one.best.beaten_by({"valid/bleu": bleu}, 1) for bleu in (5, 4, 6)] == [
+    assert [one.state.best.beaten_by({"valid/bleu": bleu}, 1) for bleu in (5, 4, 6)] == [
         True,
         False,
         True,

@@ -133,7 +133,7 @@ def score(
         texts.update(zip(batch.indices.tolist(), found, strict=False))
     if group.total([cut])[0]:
         return None
-    bad.settle(model.updates)
+    bad.gather(model.updates)
     by_rank = group.gather((texts, losses, counts, segments))
     texts, losses, counts, segments = map(_merged, zip(*by_rank, strict=True))
     whole = _scored(job, name, groups, options, texts, losses)

@@ -33,7 +33,7 @@ def time_set(model: Model, job: EvalJob, name: str, group: Group) -> Evaluation:
             work()
             seconds += _now(device) - began
         items += batch.indices.tolist()
-    bad.settle(0)
+    bad.gather(0)
     items = sorted(item for part in group.gather(items) for item in part)
     (seconds,), length = group.total([seconds]), max(1, int(corpus.input_lengths[items].sum()))
     speech = float(seconds_of(corpus, np.array(items, np.int64)).sum())

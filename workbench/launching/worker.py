@@ -52,7 +52,7 @@ def work(job: BaseJob, group: "Group", watchdog: Watchdog, *, supervised: bool) 
             stack.enter_context(recording(job.folder, group.rank, supervised=supervised))
         stack.enter_context(naming_lost_workers(group.rank))
         training = Training(job, group, watchdog.stop, validate)
-        watchdog.rescue = training.abandon
+        watchdog.rescue = training.state.abandon
         return training.run()
 
 

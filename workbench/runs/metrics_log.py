@@ -1,15 +1,14 @@
 """Rank 0's record of a run: rows of metrics.jsonl, and a line on the console now and then."""
 
-import collections
 import math
 import time
-from typing import Any
+from dataclasses import dataclass
 
 import msgspec
 
 from workbench.errors import WorkbenchError
 from workbench.runs.folder import RunFolder
-from workbench.runs.history import metrics_rows
+from workbench.runs.history import Row, metrics_rows
 from workbench.runs.output import log_line
 from workbench.runs.tensorboard import Events
 from workbench.units import format_seconds
@@ -29,6 +28,18 @@ def data_advice(waited: float, seconds: float) -> str | None:
     )
 
 
+@dataclass
+class _Sums:
+    """Over the updates since the last row."""
+
+    loss: float = 0.0
+    count: float = 0.0
+    frames: float = 0.0
+    cells: float = 0.0
+    wait: float = 0.0
+    seconds: float = 0.0
+
+
 class MetricsLog:
     """Rows after the first `size` bytes go, since a resumed run does those updates again."""
 
@@ -36,7 +47,7 @@ class MetricsLog:
         path = folder.metrics
         self._path, self._unit = path, unit
         self.size = min(size, path.stat().st_size) if path.exists() else 0
-        self._sums: dict[str, float] = collections.defaultdict(float)
+        self._sums = _Sums()
         self._printed = -math.inf
         self._waited, self._seconds, self._advised = 0.0, 0.0, False
         self._append(b"")
@@ -48,50 +59,57 @@ class MetricsLog:
         if self._events:
             self._events.close()
 
-    def add(self, **amounts: float) -> None:
-        """One update's loss, count, frames, cells, wait and seconds, summed over ranks."""
-        for name, amount in amounts.items():
-            self._sums[name] += amount
-        self._waited += amounts.get("wait", 0)
-        self._seconds += amounts.get("seconds", 0)
+    def add(self, frames: float, cells: float, wait: float, seconds: float) -> None:
+        """Count an update, over all ranks. `cells` are its frames with their padding."""
+        self._sums.frames += frames
+        self._sums.cells += cells
+        self._sums.wait += wait
+        self._sums.seconds += seconds
+        self._waited += wait
+        self._seconds += seconds
         if not self._advised and self._seconds > 60:
             self._advised = True
             if advice := data_advice(self._waited, self._seconds):
                 log_line(advice)
 
+    def add_loss(self, total: float, count: float) -> None:
+        self._sums.loss += total
+        self._sums.count += count
+
     @property
     def has_loss(self) -> bool:
         """Whether any update since the last row had one."""
-        return bool(self._sums["count"])
+        return bool(self._sums.count)
 
-    def write(self, place: dict[str, Any], scores: dict[str, float] | None = None) -> None:
-        """A row of the updates since the last one, or of validation scores."""
-        row, sums = dict(place), self._sums
-        if scores is not None:
-            row |= scores
-            said = ", ".join(f"{name} {value:.4g}" for name, value in scores.items())
-        else:
-            if self.has_loss:
-                row["loss"] = sums["loss"] / sums["count"]
-            row |= {
-                "frames_per_second": sums["frames"] / sums["seconds"],
-                "padding": 1 - sums["frames"] / max(1, sums["cells"]),
-                "wait_seconds": sums["wait"],
-            }
-            said = f"loss {row['loss']:.4g}" if "loss" in row else "skipped"
-            said += (
-                f", {row['frames_per_second']:,.0f} {self._unit}/s, padding {row['padding']:.1%}"
-            )
-            sums.clear()
+    def write_updates(self, row: Row) -> None:
+        """Complete the row with the means of the updates since the last one."""
+        sums, text = self._sums, "skipped"
+        if self.has_loss:
+            row = row | {"loss": sums.loss / sums.count}
+            text = f"loss {row['loss']:.4g}"
+        speed, padding = sums.frames / sums.seconds, 1 - sums.frames / max(1, sums.cells)
+        self._sums = _Sums()
+        self._write(
+            row | {"frames_per_second": speed, "padding": padding, "wait_seconds": sums.wait}
+        )
+        if time.monotonic() - self._printed > _SECONDS_BETWEEN_LINES:
+            self._print(row, f"{text}, {speed:,.0f} {self._unit}/s, padding {padding:.1%}")
+
+    def write_scores(self, row: Row, scores: dict[str, float]) -> None:
+        self._write(row | scores)
+        self._print(row, ", ".join(f"{name} {value:.4g}" for name, value in scores.items()))
+
+    def _write(self, row: Row) -> None:
         self._append(msgspec.json.encode(row) + b"\n")
         if self._events:
             self._events.add(row)
-        if scores is not None or time.monotonic() - self._printed > _SECONDS_BETWEEN_LINES:
-            self._printed = time.monotonic()
-            log_line(
-                f"{row['progress']:4.0%} {format_seconds(row['seconds']):>8}  "
-                f"epoch {row['epoch']}, update {row['step']:,}: {said}"
-            )
+
+    def _print(self, row: Row, text: str) -> None:
+        self._printed = time.monotonic()
+        log_line(
+            f"{row['progress']:4.0%} {format_seconds(row['seconds']):>8}  "
+            f"epoch {row['epoch']}, update {row['step']:,}: {text}"
+        )
 
     def _append(self, line: bytes) -> None:
         try:

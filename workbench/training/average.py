@@ -88,7 +88,7 @@ def _refresh_statistics(
         for batch in itertools.islice(loader, _REFRESH_BATCHES):
             if len(batch.indices):
                 model.loss(batch.to(device))
-    bad.settle(0)
+    bad.gather(0)
 
 
 def training_corpus(

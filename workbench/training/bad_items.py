@@ -12,7 +12,7 @@ from workbench.training.group import Group
 
 
 class BadItems:
-    """Those of one set. Rank 0 lists them in any `file`."""
+    """The unreadable items of one set. Rank 0 lists them in `file`, if there is one."""
 
     def __init__(
         self, corpus: Corpus, data: Data, group: Group, name: str, file: Path | None = None
@@ -20,7 +20,7 @@ class BadItems:
         self._corpus, self._data, self._group = corpus, data, group
         self._name, self._file = name, file
         self._known: set[int] = set()
-        #: What this rank has found since the last `settle`: each item's cause.
+        #: What this rank has found since the last `gather`: each item's cause.
         self.found: dict[int, str] = {}
         #: Those of earlier launches, which may have been mended since, and the test of that.
         self._earlier: set[int] = set()
@@ -37,8 +37,8 @@ class BadItems:
         """For a `Loader`."""
         return self.found.__setitem__ if self._data.bad_items == "skip" else None
 
-    def settle(self, step: int) -> None:
-        """All ranks call it together."""
+    def gather(self, step: int) -> None:
+        """Collect what the ranks have found, and end the run if that is too much. All call it."""
         found = {i: cause for own in self._group.gather(self.found) for i, cause in own.items()}
         self.found.clear()
         new = {i: cause for i, cause in sorted(found.items()) if i not in self._known}
@@ -46,10 +46,7 @@ class BadItems:
         if new and not self._group.rank:
             lines = report_lines(self._corpus, self._name, new, step)
             if self._file:
-                with contextlib.suppress(OSError), self._file.open("a+") as file:
-                    file.seek(0)
-                    listed = set(map(_without_step, file))
-                    file.writelines(line for line in lines if _without_step(line) not in listed)
+                _append_unlisted(self._file, lines)
         if self._earlier and len(self.state()) > most_allowed(self._corpus, self._data):
             self._try_earlier_again()
         require_few(self._corpus, self._data, len(self._known), found)
@@ -60,6 +57,13 @@ class BadItems:
         own = sorted(self._earlier - self._known)[group.rank :: group.size]
         self._known = self._known.union(*group.gather(list(filter(self._is_bad, own))))
         self._earlier = set()
+
+
+def _append_unlisted(path: Path, lines: list[str]) -> None:
+    with contextlib.suppress(OSError), path.open("a+") as file:
+        file.seek(0)
+        listed = set(map(_without_step, file))
+        file.writelines(line for line in lines if _without_step(line) not in listed)
 
 
 def _without_step(line: str) -> str:

@@ -33,13 +33,7 @@ class Best:
             if config.patience:
                 raise WorkbenchError("patience needs data to score on; pass ", Option("valid"))
             return None
-        corpora: dict[str, Corpus] = {}
-        for name, one in job.sets.items():
-            groups = job.task.score_groups(one.corpus, decodes)
-            parts = {f"{name}/{part}": items for part, items in one.named_parts(groups).items()}
-            for part, items in ({name: np.arange(len(one.corpus))} | parts).items():
-                scorers = (SCORERS[x.scoring] for x in groups if np.isin(x.items, items).any())
-                corpora |= {f"{part}/{score}": one.corpus for x in scorers for score in x.names}
+        corpora = _corpora_by_score(job, decodes)
         names = list(corpora)
         name = config.best_by or names[0]
         name = name if name in names else f"{next(iter(job.sets))}/{name}"
@@ -79,15 +73,29 @@ class Best:
 
     def beaten_by(self, scores: dict[str, float], step: int) -> bool:
         """A score that is not finite says nothing, and is no miss either."""
-        if not math.isfinite(value := scores.get(self.name, math.nan)):
+        value = scores.get(self.name, math.nan)
+        if not math.isfinite(value):
             return False
         score = self.name.rpartition("/")[2]
         higher = any(one.higher_is_better and score in one.names for one in SCORERS.values())
         sign = -1 if higher else 1
-        if better := self.value is None or sign * value < sign * self.value:
-            self.value, self.step = value, step
-        self.misses = 0 if better else self.misses + 1
-        return better
+        if self.value is None or sign * value < sign * self.value:
+            self.value, self.step, self.misses = value, step, 0
+            return True
+        self.misses += 1
+        return False
 
     def __str__(self) -> str:
         return f"the best {self.name} was {self.value:.4g}, after update {self.step:,}"
+
+
+def _corpora_by_score(job: Job, decodes: bool) -> dict[str, Corpus]:
+    """The name of each score that a validation will give, and the set that it is measured on."""
+    corpora: dict[str, Corpus] = {}
+    for name, one in job.sets.items():
+        groups = job.task.score_groups(one.corpus, decodes)
+        parts = {f"{name}/{part}": items for part, items in one.named_parts(groups).items()}
+        for part, items in ({name: np.arange(len(one.corpus))} | parts).items():
+            scorers = (SCORERS[x.scoring] for x in groups if np.isin(x.items, items).any())
+            corpora |= {f"{part}/{score}": one.corpus for x in scorers for score in x.names}
+    return corpora

@@ -18,7 +18,8 @@ from workbench.batching.packed import Packed
 from workbench.batching.plan import Plan, Worst
 from workbench.corpus.labels import label_lengths
 from workbench.errors import WorkbenchError
-from workbench.loading.collate import Shape
+from workbench.loading.collate import Batch, Collator, Shape
+from workbench.loading.packed import PackedBatch
 from workbench.messages import Message, Option, Settings
 from workbench.models.tasks import Task
 from workbench.runs.pulse import SLOW_SECONDS, Pulse
@@ -75,9 +76,12 @@ class DryRun:
         epochs = max(1, min(epochs, 1000, _ITEMS // len(plan.corpus)))
         first = max(1, min(epochs, _ITEMS_AT_ONCE // len(plan.corpus)))
         group.connect(next(self._model.parameters()).device)
-        moments = bool(config.optimizer.momentum) if config.optimizer.kind == "SGD" else 2
-        # The optimiser's state is still to come on a fresh run, and DDP's copy of the gradients.
-        self._try(plan, plan.worst_batches(first), moments * (not updates) + (group.size > 1))
+        copies_to_come = 1 if group.size > 1 else 0  # DDP's copy of the gradients
+        if not updates and config.optimizer.kind != "SGD":  # the optimiser has no state yet
+            copies_to_come += 2
+        elif not updates and config.optimizer.momentum:
+            copies_to_come += 1
+        self._try(plan, plan.worst_batches(first), copies_to_come)
         if later := range(plan.epoch + first, plan.epoch + epochs):
             self._planner = threading.Thread(target=self._plan, args=(plan, later), daemon=True)
 
@@ -99,11 +103,12 @@ class DryRun:
         self._later.put((plan, worst))
 
     def _try(self, plan: Plan, worst_batches: dict[str, Worst], state_copies: int) -> None:
-        """Beside so many more copies of the weights."""
+        """With memory set aside for so many more copies of the weights."""
         weights = [weight for weight in self._model.parameters() if weight.requires_grad]
         reserved = [torch.empty_like(weight) for weight in weights for _ in range(state_copies)]
         for worst in worst_batches.values():
-            if (shape := _in_tokens(plan, worst.work)) not in self._tried and not self.fits(shape):
+            shape = _in_tokens(plan, worst.work)
+            if shape not in self._tried and not self.fits(shape):
                 where = f"the dry run of batch {worst.batch} of epoch {worst.epoch}"
                 raise self.explain(shape, where, worst.longest, plan)
             self._tried.add(shape)
@@ -124,7 +129,7 @@ class DryRun:
         return False
 
     @torch.no_grad()
-    def loss_is_sound(self, plan: Plan) -> bool:
+    def loss_is_plausible(self, plan: Plan) -> bool:
         """On one made-up item of a usual length, with one label."""
         added, device = plan.corpus.widths.added, next(self._model.parameters()).device
         shape = 1, math.ceil(np.median(plan.work_shapes[:, 1])), 1 + added[1]
@@ -132,23 +137,35 @@ class DryRun:
         with buffers_kept(self._model), autocast(self._model.config, device):
             return bool(self._model.loss(batch.to(device)).total.abs() < _ABSURD_LOSS)
 
+    def explain_batch(
+        self, batch: Batch, collator: Collator, where: str, plan: Plan
+    ) -> WorkbenchError:
+        """As `explain`, for a real batch."""
+        shape = collator.shape_of(batch)
+        if isinstance(batch, PackedBatch):
+            shape = batch.work_shape(collator.stride)
+        longest = batch.indices[plan.corpus.input_lengths[batch.indices].argmax()]
+        return self.explain(shape, where, plan.corpus.ids[longest], plan)
+
     def explain(self, shape: Shape, where: str, longest: str, plan: Plan) -> WorkbenchError:
         """The error for a shape that ran out of memory, with a budget that was tried and fits."""
         (n, t, u), unit = shape, plan.corpus.unit
         fitting = self._most_items(n - 1, t, u)
-        budget, found = fitting * t, f"{fitting} such items fit"
+        budget, evidence = fitting * t, f"{fitting} such items fit"
         # Longer items may cost more a frame, so the budget has to hold for the longest too.
         widest = plan.work_shapes[plan.work_shapes[:, 1].argmax()]
         _, top, labels = _in_tokens(plan, whole_shape(widest))
-        if t < top and (few := self._most_items(budget // top, top, labels)) < budget // top:
-            budget, found = few * top or t, f"{found}, and {few} of the longest"
+        if t < top:
+            few = self._most_items(budget // top, top, labels)
+            if few < budget // top:
+                budget, evidence = few * top or t, f"{evidence}, and {few} of the longest"
         keys = {"batching.strategy": "Balanced", "batching.budget": budget}
         keys |= {"batching.oversize": "skip"} if budget < top else {}
-        if isinstance(packed := plan.strategy, Packed):
-            length = min(budget, packed.row_length)
+        if isinstance(plan.strategy, Packed):
+            length = min(budget, plan.strategy.row_length)
             keys = {"batching.row_length": length, "batching.rows": budget // max(1, length)}
         advice = Message(
-            f"{found}, so a budget of {budget:,} would avoid it (",
+            f"{evidence}, so a budget of {budget:,} would avoid it (",
             Settings(keys),
             Message(", with a new ", Option("out")) if self._model.updates else "",
         )

@@ -38,9 +38,9 @@ class Outcome(NamedTuple):
     unaligned: list[int]
     #: "loss" or "gradient", if that is not finite.
     nonfinite: str | None
-    #: Of the gradients as they lie, which are the ranks' mean of summed losses.
+    #: Of the gradients before `apply`, which are the ranks' mean of summed losses.
     norm: float
-    #: What the caller had to add, summed over all ranks.
+    #: What `meanwhile` returned, summed over all ranks.
     sums: list[float]
 
     @property
@@ -90,7 +90,7 @@ class Updater:
         self._objective: Any = _Objective(model)
         self._buffers: dict[str, Tensor] = {}
         self._rescaled = False
-        self._settle()
+        self._snapshot_buffers()
 
     def start(self) -> None:
         """Join the other ranks, and compile. Until then, batches can be tried alone."""
@@ -108,26 +108,31 @@ class Updater:
             self._objective.compile()
 
     def __call__(self, batches: Sequence[Batch], learning_rate: float) -> Outcome:
-        self.apply(outcome := self.gradients(batches), learning_rate)
+        outcome = self.gradients(batches)
+        self.apply(outcome, learning_rate)
         return outcome
 
     def gradients(
-        self, batches: Sequence[Batch], meanwhile: Callable[[], list[float]] = list
+        self, batches: Sequence[Batch], meanwhile: Callable[[], Sequence[float]] = list
     ) -> Outcome:
-        """The part that needs the other ranks. It waits for a GPU once, after `meanwhile`."""
+        """The part that needs the other ranks.
+
+        It waits for a GPU once, and calls `meanwhile` before that.
+        """
         outcome, self._rescaled = self._attempt(batches, meanwhile), False
         if not (outcome.nonfinite and self.scaler.is_enabled() and self._skip_nonfinite):
             return outcome
         # An overflow in fp16 goes away at a lower scale, so the update is tried again there.
         first = scale = self.scaler.get_scale()
-        calm_before = self.scaler.state_dict()["_growth_tracker"] > 0
+        was_stable = self.scaler.state_dict()["_growth_tracker"] > 0
         while outcome.nonfinite == "gradient" and scale > _LEAST_SCALE:
             self._undo()
-            self._rescale(scale := scale / 2)
+            scale /= 2
+            self._rescale(scale)
             outcome = self._attempt(batches, list)._replace(sums=outcome.sums)
-        # A wild batch must not leave the scale so low that ordinary gradients underflow.
-        wild = calm_before and scale < first / 8
-        self._rescale(first if outcome.nonfinite or wild else first / 2)
+        # An outlier must not leave the scale so low that ordinary gradients underflow.
+        is_outlier = was_stable and scale < first / 8
+        self._rescale(first if outcome.nonfinite or is_outlier else first / 2)
         return outcome
 
     def apply(self, outcome: Outcome, learning_rate: float, divisor: float | None = None) -> None:
@@ -146,7 +151,7 @@ class Updater:
         if outcome.nonfinite:
             self._undo()
         self.model.zero_grad()
-        self._settle()
+        self._snapshot_buffers()
 
     def weights(self) -> dict[str, Any]:
         """The model's state after the last `apply`, whatever forward passes have run since."""
@@ -171,30 +176,37 @@ class Updater:
             ) from error
         if state["scaler"].get("scale", 0) >= _LEAST_SCALE:
             self.scaler.load_state_dict(state["scaler"])
-        self._settle()
+        self._snapshot_buffers()
 
-    def _attempt(self, batches: Sequence[Batch], meanwhile: Callable[[], list[float]]) -> Outcome:
-        found = [value for k in range(len(batches)) for value in self._backward(batches, k)]
+    def _attempt(
+        self, batches: Sequence[Batch], meanwhile: Callable[[], Sequence[float]]
+    ) -> Outcome:
+        # Three values a batch, which stay on the device until all are read at once.
+        pending = [value for k in range(len(batches)) for value in self._backward(batches, k)]
         self.scaler.unscale_(self.optimizer)
-        found.append(nn.utils.get_total_norm(self._gradients()))
-        own = meanwhile()
+        pending.append(nn.utils.get_total_norm(self._gradients()))
+        to_sum = meanwhile()
         with self._group.waiting():
-            *values, (norm,) = read_together(found)
-        totals, counts = ([value for (value,) in values[k::3]] for k in (0, 1))
+            *values, (norm,) = read_together(pending)
+        totals = [total for (total,) in values[0::3]]
+        counts = [count for (count,) in values[1::3]]
         unaligned = [
             int(index)
             for batch, mask in zip(batches, values[2::3], strict=True)
             for index in itertools.compress(batch.indices, mask)
         ]
-        loss, count, norms, *sums = self._group.total([sum(totals), sum(counts), norm, *own])
-        nonfinite = "loss" if not math.isfinite(loss) else None
-        nonfinite = nonfinite or (None if math.isfinite(norms) else "gradient")
+        loss, count, norms, *sums = self._group.total([sum(totals), sum(counts), norm, *to_sum])
+        nonfinite = None
+        if not math.isfinite(loss):
+            nonfinite = "loss"
+        elif not math.isfinite(norms):
+            nonfinite = "gradient"
         return Outcome(loss, count, totals, unaligned, nonfinite, norm, sums)
 
     def _gradients(self) -> list[Tensor]:
         return [weight.grad for weight in self._weights if weight.grad is not None]
 
-    def _settle(self) -> None:
+    def _snapshot_buffers(self) -> None:
         """Running statistics change in every forward pass, so those of an update are kept."""
         now = {k: one.detach() for k, one in self.model.named_buffers(remove_duplicate=False)}
         if _layout(now) != _layout(self._buffers):
@@ -235,15 +247,15 @@ class Updater:
         seed_all(self._device, self.model.config.seed, self.model.updates, number, self._group.rank)
         self._group.pulse.advance()
         last, self.model.unaligned = number == len(batches) - 1, None
-        quiet = self._group.size > 1 and not last
+        accumulating = self._group.size > 1 and not last
         try:
-            with self._objective.no_sync() if quiet else contextlib.nullcontext():
+            with self._objective.no_sync() if accumulating else contextlib.nullcontext():
                 batch = self.copier.fetch(batches[number])
                 if not last:
                     self.copier.start(batches[number + 1])
                 with autocast(self.model.config, self._device):
                     total, count = self._objective(batch)
-                with contextlib.nullcontext() if quiet else self._group.waiting():
+                with contextlib.nullcontext() if accumulating else self._group.waiting():
                     self.scaler.scale(total).backward()
             unaligned = self.model.unaligned
             return [total.detach(), count, 0 if unaligned is None else unaligned]
