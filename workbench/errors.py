@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import functools
 import importlib
 import numbers
 import warnings
@@ -43,21 +44,31 @@ def warn(*parts: object) -> None:
 
 
 @contextlib.contextmanager
-def warnings_to(handle: Callable[[Warning], object]) -> Iterator[None]:
-    """Hand each of our warnings to `handle` instead of showing it."""
-    usual = warnings.showwarning
+def intercepting_warnings(
+    handle: Callable[[Warning | str, Callable[[], object]], object],
+) -> Iterator[None]:
+    """Call ``handle(warning, show)`` for each warning. It is shown only if that calls `show`."""
+    usual, active = warnings.showwarning, True
 
-    def show(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
-        if isinstance(message, WorkbenchWarning):
-            handle(message)
-        else:
-            usual(message, category, *place, **more)
+    def intercept(message: Warning | str, *place: Any, **more: Any) -> None:
+        show = functools.partial(usual, message, *place, **more)
+        if active:
+            handle(message, show)
+        else:  # another thread has put this function back after the block ended
+            show()
 
-    warnings.showwarning = show
+    warnings.showwarning = intercept
     try:
         yield
     finally:
-        warnings.showwarning = usual
+        warnings.showwarning, active = usual, False
+
+
+def warnings_to(handle: Callable[[Warning], object]) -> contextlib.AbstractContextManager[None]:
+    """Hand each of our warnings to `handle` instead of showing it."""
+    return intercepting_warnings(
+        lambda warning, show: handle(warning) if isinstance(warning, WorkbenchWarning) else show()
+    )
 
 
 def from_extra(module: str, extra: str) -> Any:
@@ -102,8 +113,9 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 def plural(count: int, noun: str) -> str:
     """As in "1 rank", "1,200 items" or "2 batches"."""
-    ending = "" if count == 1 else "es" if noun.endswith("ch") else "s"
-    return f"{count:,} {noun}{ending}"
+    if count != 1:
+        noun += "es" if noun.endswith("ch") else "s"
+    return f"{count:,} {noun}"
 
 
 def some(names: Sequence[object], total: int | None = None, most: int = 5) -> str:

@@ -58,18 +58,18 @@ class Message(str):
         return message
 
 
-def parts_of(said: object) -> tuple[Part, ...]:
+def parts_of(message: object) -> tuple[Part, ...]:
     """The parts of a message, or of the error or warning that carries one."""
-    if isinstance(said, Exception) and said.args and isinstance(said.args[0], Message):
-        said = said.args[0]
-    if isinstance(said, Message):
-        return said.parts
-    return (said if isinstance(said, Option | Settings) else str(said),)
+    if isinstance(message, Exception) and message.args and isinstance(message.args[0], Message):
+        message = message.args[0]
+    if isinstance(message, Message):
+        return message.parts
+    return (message if isinstance(message, Option | Settings) else str(message),)
 
 
-def for_command(said: object, flags: Collection[str]) -> str:
+def for_command(message: object, flags: Collection[str]) -> str:
     """The wording for a command whose parsed arguments have these names."""
-    return "".join(_as_flag(part, flags) for part in parts_of(said))
+    return "".join(_as_flag(part, flags) for part in parts_of(message))
 
 
 def _word(value: object) -> str:

@@ -7,9 +7,6 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
-
-import msgspec
 
 from workbench.errors import RankError, WorkbenchError, warn, warnings_to
 from workbench.launching.scratch import Scratch
@@ -29,11 +26,8 @@ def supervise(
 ) -> bool:
     """Returns whether the run finished. `on_ready` is called once the folder is this run's."""
 
-    def report(state: str, **more: Any) -> None:
-        claim.require()
-        folder.write_status(
-            state=state, nproc=supervisor.nproc, restarts=supervisor.restarts, **more
-        )
+    def counts() -> dict[str, int]:
+        return {"nproc": supervisor.nproc, "restarts": supervisor.restarts}
 
     def pass_on(warning: Record) -> None:
         if not claim.lost:
@@ -50,28 +44,29 @@ def supervise(
         if folder.stop.exists():
             supervisor.stop.set()
 
-    supervisor.on_warning, supervisor.on_restart, config = pass_on, note_restart, identity.config
+    supervisor.on_warning, supervisor.on_restart = pass_on, note_restart
+    config = identity.config
     with folder.locked():
         claim = Claim(folder)
         folder.take(identity)
-        report("running")
+        claim.report("running", **counts())
         on_ready()
         try:
             finished = supervisor.run(
                 config.stall_seconds,
                 config.max_restarts,
-                lambda pids: report("running", pids=pids),
+                lambda pids: claim.report("running", **counts(), pids=pids),
                 look_at_folder,
             )
         except WorkbenchError as error:
             claim.require()  # any other error only follows from that
             crash, saved = supervisor.crash, what_is_saved(folder)
             failure = type(error)(error, f". {saved}" if saved else "")
-            failure = RankError(crash.report(saved)) if crash else failure
-            with contextlib.suppress(WorkbenchError):  # the error may be a full disk
-                report("failed", error=str(failure), crash=msgspec.to_builtins(crash))
+            if crash:
+                failure = RankError(crash.report(saved))
+            claim.report_failure(str(failure), crash, **counts())
             raise failure from None
-        report("finished" if finished else "stopped")
+        claim.report("finished" if finished else "stopped", **counts())
         folder.stop.unlink(missing_ok=True)
         return bool(finished)
 
@@ -130,8 +125,8 @@ def main(scratch: Scratch, nproc: int, detached: bool) -> None:
             with stop_on_signals(supervisor), log_warnings:
                 supervise(supervisor, folder, identity, on_ready)
     except WorkbenchError as error:
-        said = str(error) if ready.is_set() else Record.of("error", error).to_line().decode()
-        print(said, file=sys.stderr)
+        message = str(error) if ready.is_set() else Record.of("error", error).to_line().decode()
+        print(message, file=sys.stderr)
         sys.exit(FOLDER_LOST if isinstance(error, FolderLost) else 1)
 
 

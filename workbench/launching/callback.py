@@ -1,17 +1,15 @@
 """Each row of a run's metrics, handed to the user's function in the user's own process."""
 
-import contextlib
 import math
 import threading
 import time
 from collections.abc import Callable
 
-import msgspec
-
 from workbench.errors import cause_of
 from workbench.launching.supervisor import Process
 from workbench.runs.folder import RunFolder
 from workbench.runs.history import Row
+from workbench.runs.jsonl import Tail, decoded
 from workbench.runs.records import Record
 
 Callback = Callable[[dict[str, float]], object]
@@ -27,12 +25,11 @@ class Follower:
 
     def __init__(self, folder: RunFolder, callback: Callback) -> None:
         self._folder, self._callback = folder, callback
-        old = folder.metrics.read_bytes() if folder.metrics.is_file() else b""
-        #: How far the file has been read, and the bytes just before there.
-        self._position = old.rfind(b"\n") + 1
-        self._ending = old[: self._position][-1000:]
-        rows = folder.read_metrics() if folder.checkpoints() else []
-        self._passed_on = max(map(_order, rows), default=(0, False))
+        self._tail = Tail(folder.metrics)
+        old_rows = self._new_rows()
+        if not folder.checkpoints():  # the run starts afresh, and logs those updates again
+            old_rows = []
+        self._passed_on = max(map(_order, old_rows), default=(0, False))
         self._rounds, self._failures = 0, set[type]()
 
     def start(self, process: Process) -> None:
@@ -59,20 +56,9 @@ class Follower:
 
     def _new_rows(self) -> list[Row]:
         try:
-            with self._folder.metrics.open("rb") as file:
-                file.seek(start := self._position - len(self._ending))
-                if not (text := file.read()).startswith(self._ending):  # it was cut back
-                    file.seek(start := 0)
-                    text, self._ending = file.read(), b""
-        except OSError:  # it is not there yet
+            return decoded(self._tail.new_lines())
+        except OSError:  # the next round tries again
             return []
-        text = text[: text.rfind(b"\n") + 1]
-        rows = []
-        for line in text[len(self._ending) :].splitlines():
-            with contextlib.suppress(msgspec.DecodeError):
-                rows.append(msgspec.json.decode(line))
-        self._position, self._ending = start + len(text), text[-1000:]
-        return rows
 
     def _call(self, row: Row) -> None:
         try:
@@ -80,11 +66,11 @@ class Follower:
         except BaseException as error:
             if type(error) not in self._failures:
                 self._failures.add(type(error))
-                said = (
+                message = (
                     f"the callback failed at update {row['step']:,} with {cause_of(error)}; "
                     "the run goes on, and the callback still gets the later rows"
                 )
-                self._folder.add_warning(Record.of("warning", said))
+                self._folder.add_warning(Record.of("warning", message))
 
 
 def _order(row: Row) -> tuple[int, bool]:

@@ -17,7 +17,7 @@ import numpy as np
 from workbench.arrays import Strings, strings
 from workbench.errors import WorkbenchError
 from workbench.runs.crash import cells_among, remember_cells
-from workbench.runs.pulse import Beat
+from workbench.runs.pulse import Heartbeats
 from workbench.runs.records import RecordFile
 
 #: Orders to a rank: the job is there; save and end after this step; save and end now.
@@ -69,7 +69,8 @@ class Scratch:
     def write(self, name: str, value: object) -> None:
         with _needing_room(), (self.path / name).open("wb") as file:
             try:
-                (pickler := _Pickler(file)).dump(value)
+                pickler = _Pickler(file)
+                pickler.dump(value)
                 pickle.dump(cells_among(pickler.code_files), file)
             except (TypeError, pickle.PicklingError) as error:
                 raise WorkbenchError(
@@ -92,26 +93,35 @@ class Scratch:
 
     def attempt(self, number: int, ranks: int) -> "Attempt":
         """A store that dead ranks have used would send the new ones to their addresses."""
-        attempt = Attempt(self.path / f"attempt-{number}")
+        attempt = Attempt(self.path / f"attempt-{number}", ranks)
         with _needing_room():
             attempt.path.mkdir()
-            for rank in range(ranks):  # written over in place, so a full disk silences no rank
-                (attempt.path / f"beat-{rank}").write_bytes(b" " * _BEAT_BYTES)
+            for rank in range(ranks):
+                (attempt.path / str(rank)).write_bytes(b" " * _BEAT_BYTES)
         return attempt
 
 
 class Attempt:
     """The files of one start of the ranks."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, ranks: int) -> None:
         self.path, self.store, self.result = path, path / "store", path / "result"
         self.records = RecordFile(path / "records")
+        self.heartbeats = Heartbeats(_BeatFiles(path), ranks)
 
-    def post(self, rank: int, beat: Beat) -> None:
-        with contextlib.suppress(OSError), (self.path / f"beat-{rank}").open("r+b") as file:
-            file.write(msgspec.json.encode(beat).ljust(_BEAT_BYTES))
 
-    def beat(self, rank: int) -> Beat | None:
-        with contextlib.suppress(OSError, msgspec.DecodeError):
-            return msgspec.json.decode((self.path / f"beat-{rank}").read_bytes(), type=Beat)
-        return None
+class _BeatFiles:
+    """A store that needs no torch. Files are written in place, so a full disk silences no rank."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def set(self, key: str, value: str) -> None:
+        with (self._folder / key).open("r+b") as file:
+            file.write(value.encode().ljust(_BEAT_BYTES))
+
+    def check(self, keys: list[str]) -> bool:
+        return True  # they were made with the attempt
+
+    def multi_get(self, keys: list[str]) -> list[bytes]:
+        return [(self._folder / key).read_bytes() for key in keys]

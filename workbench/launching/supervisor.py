@@ -31,6 +31,8 @@ RANK_ENVIRONMENT = {
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
     "MALLOC_TRIM_THRESHOLD_": str(2**28),
 }
+_LESS_MEMORY = "if the system killed it for memory, lower "
+_LONGER_WAIT = Message("if a step may take so long, pass ", Settings({"stall_seconds": 3600}))
 Process = subprocess.Popen[bytes]
 
 
@@ -85,21 +87,22 @@ class Supervisor:
                 return pickle.loads(self._attempt.result.read_bytes())
             if self.kill.is_set():
                 return None
-            loss, advice = (stall, _LONGER_WAIT) if stall else self._loss(codes)
+            cause, advice = (stall, _LONGER_WAIT) if stall else self._cause_of_end(codes)
             if self.stop.is_set():
-                raise RankError(f"{loss}, so the run could not stop in good order")
+                raise RankError(f"{cause}, so the run could not stop in good order")
             if self.restarts >= max_restarts:
-                used = f"{loss}, and all {max_restarts} restarts (max_restarts) are used; "
+                used = f"{cause}, and all {max_restarts} restarts (max_restarts) are used; "
                 raise RankError(used, advice)
             self.restarts += 1
-            self.on_restart(f"{loss}; restart {self.restarts} of {max_restarts}")
+            self.on_restart(f"{cause}; restart {self.restarts} of {max_restarts}")
             self._start()
 
-    def _loss(self, codes: list[int | None]) -> tuple[str, str]:
+    def _cause_of_end(self, codes: list[int | None]) -> tuple[str, str]:
         """What was killed, and the advice for it. An error of the run's own is raised."""
         failed = {record.rank for record in self._errors}
-        if killed := [(rank, c) for rank, c in enumerate(codes) if c and rank not in failed]:
-            return f"rank {killed[0][0]} {_fate(killed[0][1])}", _LESS_MEMORY + "the batch budget"
+        for rank, code in enumerate(codes):
+            if code and rank not in failed:
+                return f"rank {rank} {_fate(code)}", _LESS_MEMORY + "the batch budget"
         if not self._errors:
             raise WorkbenchError("rank 0 ended without a result; is the temporary folder full?")
         first = min(self._errors, key=lambda record: record.time)  # the others only lost touch
@@ -110,32 +113,35 @@ class Supervisor:
 
     def _follow(self, stall_seconds: float | None, on_poll: Callable[[], None]) -> str | None:
         """Until rank 0 ends, since it alone has anything to save. Returns the stall, if any."""
-        watch, stall, stopping, given_up = Watch(self.nproc), None, False, None
+        watch, stall = Watch(self.nproc), None
+        stopping, gave_up_at = False, None
+        patience = min(STOP_SECONDS, stall_seconds or STOP_SECONDS)
         self._order(GO)
         while self._ranks[0].poll() is None and not self.kill.is_set():
             on_poll()
-            watch.see([self._attempt.beat(rank) for rank in range(self.nproc)])
+            watch.see(self._attempt.heartbeats.read())
             if not stopping and self.stop.is_set():
                 stopping = True
                 self._order(STOP)
                 self._wake()
-            if given_up is None:
+            if gave_up_at is None:
                 stall = watch.stall(stall_seconds)
                 if stall or any(process.poll() for process in self._ranks):
-                    given_up = time.monotonic()
+                    gave_up_at = time.monotonic()
                     self._order(GIVE_UP)
-            elif time.monotonic() - given_up > SLOW_SECONDS:
+            elif time.monotonic() - gave_up_at > SLOW_SECONDS:
                 break
-            patience = min(STOP_SECONDS, stall_seconds or STOP_SECONDS)
-            if (stopping or given_up) and watch.is_silent(0, patience):
+            if (stopping or gave_up_at) and watch.is_silent(0, patience):
                 return stall or watch.stall(patience)
             self._collect()
             time.sleep(_POLL_SECONDS)
+        if stall or self.kill.is_set():
+            return stall
         # The others' last output; and a killed rank may be reaped only after its peers have failed.
-        for process in self._ranks if not (stall or self.kill.is_set()) else ():
+        for process in self._ranks:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(1 / self.nproc)
-        return stall
+        return None
 
     def _order(self, order: bytes) -> None:
         for process in self._ranks:
@@ -163,8 +169,9 @@ class Supervisor:
             | child_environment()
         )
         settings |= dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(self.nproc))
-        if loopback := next((n for _, n in socket.if_nameindex() if n in ("lo", "lo0")), None):
-            settings |= {"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback}
+        for _, interface in socket.if_nameindex():
+            if interface in ("lo", "lo0"):
+                settings |= {"GLOO_SOCKET_IFNAME": interface, "NCCL_SOCKET_IFNAME": interface}
         for rank in range(self.nproc):
             process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "workbench.launching.worker", self._attempt.path],
@@ -182,10 +189,6 @@ class Supervisor:
                     os.killpg(process.pid, signal.SIGKILL)
                 process.kill()
             process.communicate()
-
-
-_LESS_MEMORY = "if the system killed it for memory, lower "
-_LONGER_WAIT = Message("if a step may take so long, pass ", Settings({"stall_seconds": 3600}))
 
 
 def threads_for(processes: int) -> int:

@@ -11,8 +11,6 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-import msgspec
-
 from workbench.config.schema import Config
 from workbench.errors import RankError, WorkbenchError, cause_of, some
 from workbench.launching.watchdog import Watchdog
@@ -21,8 +19,7 @@ from workbench.loading.workers import end_workers
 from workbench.preparing.job import BaseJob, Job
 from workbench.runs.claim import Claim
 from workbench.runs.crash import Crash
-from workbench.runs.folder import RunFolder
-from workbench.runs.pulse import SLOW_SECONDS, Beat, Watch
+from workbench.runs.pulse import SLOW_SECONDS, Beat, Heartbeats, Watch
 
 if TYPE_CHECKING:
     from torch._C._distributed_c10d import Store
@@ -45,10 +42,11 @@ def join_torchrun(prepare: Callable[[], BaseJob]) -> tuple[Any, bool]:
     from workbench.training.group import joined
 
     with contextlib.ExitStack() as stack:
-        group, payload = stack.enter_context(joined(peers.meet(), watchdog.pulse)), None
+        group = stack.enter_context(joined(peers.meet(), watchdog.pulse))
         stack.callback(end_workers)
         lock = stack.enter_context(contextlib.ExitStack())
         stack.enter_context(peers.watching())
+        payload = None
         if not group.rank:
             watchdog.pulse.at("the reading of the data", 24 * SLOW_SECONDS)
             try:
@@ -57,13 +55,14 @@ def join_torchrun(prepare: Callable[[], BaseJob]) -> tuple[Any, bool]:
                     summary = job.summary(group.size)
                     lock.enter_context(job.folder.locked(10))
                     job.folder.take(job.identity)
-                    peers.folder, peers.claim = job.folder, Claim(job.folder)
+                    peers.claim = Claim(job.folder)
                     peers.report("running")
                     print(summary, flush=True)
                 payload = cloudpickle.dumps(job.for_ranks())
             except WorkbenchError as error:
                 payload = cloudpickle.dumps(error)
-        if isinstance(job := pickle.loads(group.share(payload)), WorkbenchError):
+        job = pickle.loads(group.share(payload))
+        if isinstance(job, WorkbenchError):
             raise job
         peers.stall_seconds = job.config.stall_seconds
         result = work(job, group, watchdog, supervised=False)
@@ -78,8 +77,7 @@ class _Peers:
         self._rank, self._size = rank, size
         self.watchdog = Watchdog(rank, self._post, self._conclude)
         self.stall_seconds = Config().stall_seconds
-        #: Rank 0's, once it holds it.
-        self.folder: RunFolder | None = None
+        #: Rank 0's, once it holds the run's folder.
         self.claim: Claim | None = None
         self._watch, self._last, self._still = Watch(size), Beat(), 0
 
@@ -94,8 +92,8 @@ class _Peers:
         # A connection of its own, since the other blocks while the main thread waits on it.
         address = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
         own = TCPStore(*address, timeout=datetime.timedelta(seconds=10))
-        self._board = PrefixStore(f"{prefix}/beats", own)
-        self._board.set(str(self._rank), msgspec.json.encode(Beat()).decode())
+        self._heartbeats = Heartbeats(PrefixStore(f"{prefix}/beats", own), self._size)
+        self._heartbeats.post(self._rank, Beat())
         self.watchdog.start()
         return PrefixStore(prefix, base)
 
@@ -110,37 +108,40 @@ class _Peers:
             yield
         except BaseException as error:
             self.watchdog.close()
-            earlier = None if isinstance(error, WorkbenchError) else _first_end(self._read())
-            explained = earlier or isinstance(error, WorkbenchError)
-            crash = None if explained else Crash.of(error, self._rank)
-            self._fail(earlier or f"rank {self._rank} failed: {cause_of(error)}", crash)
-            if earlier:
+            reason = f"rank {self._rank} failed: {cause_of(error)}"
+            if isinstance(error, WorkbenchError):
+                self._fail(reason)
+            elif earlier := _first_end(self._heartbeats.read()):
+                self._fail(earlier)
                 raise RankError(earlier) from None
+            else:
+                self._fail(reason, Crash.of(error, self._rank))
             raise
         self.watchdog.close()
 
-    def report(self, state: str, **more: Any) -> None:
-        if self.folder and self.claim:
-            self.claim.require()
-            self.folder.write_status(state=state, nproc=self._size, **more)
+    def report(self, state: str) -> None:
+        if self.claim:
+            self.claim.report(state, nproc=self._size)
 
     def _fail(self, reason: str, crash: Crash | None = None) -> None:
-        with contextlib.suppress(WorkbenchError):  # the reason may be a full disk
-            error = crash.report() if crash else reason
-            self.report("failed", error=error, crash=msgspec.to_builtins(crash))
-        self._write(Beat(ended=reason.encode(errors="replace").decode()))
+        if self.claim:
+            self.claim.report_failure(crash.report() if crash else reason, crash, nproc=self._size)
+        self._post_end(reason)
+
+    def _post_end(self, reason: str) -> None:
+        self._heartbeats.post(self._rank, Beat(ended=reason.encode(errors="replace").decode()))
 
     def _conclude(self, reason: str | None) -> int:
         if reason is None:
             self.report("stopped")
-            self._write(Beat(ended="rank 0 was stopped"))
+            self._post_end("rank 0 was stopped")
             return 128 + signal.SIGTERM
         print(f"error: {reason}", file=sys.stderr)
         self._fail(reason)
         return 1
 
     def _post(self, beat: Beat) -> str | None:
-        self._write(beat)
+        self._heartbeats.post(self._rank, beat)
         if beat.steps == self._last.steps:
             self._still += 1
         else:
@@ -149,21 +150,10 @@ class _Peers:
         if self._still < _STILL_BEATS:
             self._watch = Watch(self._size)
             return None
-        beats = self._read()
+        beats = self._heartbeats.read()
         beats[self._rank] = beat
         self._watch.see(beats)
         return _first_end(beats) or self._watch.stall(self.stall_seconds)
-
-    def _write(self, beat: Beat) -> None:
-        with contextlib.suppress(RuntimeError):  # the store's machine is lost, as silence will show
-            self._board.set(str(self._rank), msgspec.json.encode(beat).decode())
-
-    def _read(self) -> list[Beat | None]:
-        keys = [str(rank) for rank in range(self._size)]
-        with contextlib.suppress(RuntimeError):
-            if self._board.check(keys):
-                return [msgspec.json.decode(one, type=Beat) for one in self._board.multi_get(keys)]
-        return [None] * self._size
 
 
 def _first_end(beats: list[Beat | None]) -> str | None:
@@ -191,9 +181,11 @@ def agree_on_name(store: "Store", rank: int, size: int, pause: Callable[[], obje
         store.set(f"workbench/{name}/joined/{rank}", "")
         return name
     missing = list(range(1, size))
-    while missing := [one for one in missing if not store.check([f"workbench/{own}/joined/{one}"])]:
+    while True:
+        missing = [one for one in missing if not store.check([f"workbench/{own}/joined/{one}"])]
+        if not missing:
+            return own
         for key in (f"workbench/asking/{one}" for one in missing):
             if store.check([key]):
                 store.set(f"workbench/answer/{store.get(key).decode()}", own)
         wait_for(missing)
-    return own

@@ -61,7 +61,8 @@ class Watchdog:
     def _watch(self) -> None:
         asked = None
         while not self._closed.wait(POLL_SECONDS):
-            if reason := self._post(beat := self.pulse.beat()):
+            beat = self.pulse.beat()
+            if reason := self._post(beat):
                 self.give_up(reason)
             if self.stop.is_set() and not self._rank:
                 asked = asked or time.monotonic()

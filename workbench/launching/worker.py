@@ -105,10 +105,8 @@ def main(attempt: Attempt) -> None:
             return report(Record.of("error", reason, rank))
         return 0
 
-    watchdog, go = (
-        Watchdog(rank, functools.partial(attempt.post, rank), conclude),
-        threading.Event(),
-    )
+    watchdog = Watchdog(rank, functools.partial(attempt.heartbeats.post, rank), conclude)
+    go = threading.Event()
     watchdog.start()
     threading.Thread(target=_obey_supervisor, args=(watchdog, go, scratch), daemon=True).start()
     try:
@@ -136,4 +134,4 @@ def main(attempt: Attempt) -> None:
 
 
 if __name__ == "__main__":
-    main(Attempt(Path(sys.argv[1])))
+    main(Attempt(Path(sys.argv[1]), int(os.environ["WORLD_SIZE"])))

@@ -1,8 +1,12 @@
 """Whether a run still has the folder that it began in."""
 
 import contextlib
+from typing import Any
+
+import msgspec
 
 from workbench.errors import WorkbenchError
+from workbench.runs.crash import Crash
 from workbench.runs.folder import RunFolder
 
 
@@ -39,3 +43,11 @@ class Claim:
                 f"{self._folder.path} was deleted or moved, so its run has ended. A moved run "
                 "resumes from its last checkpoint, in its new place"
             )
+
+    def report(self, state: str, **status: Any) -> None:
+        self.require()
+        self._folder.write_status(state=state, **status)
+
+    def report_failure(self, error: str, crash: Crash | None, **status: Any) -> None:
+        with contextlib.suppress(WorkbenchError):  # the error may be a full disk
+            self.report("failed", **status, error=error, crash=msgspec.to_builtins(crash))

@@ -29,6 +29,7 @@ from workbench.migrations.digests import is_same_corpus
 from workbench.models.build import task_of
 from workbench.models.tasks import BUILT_IN, Task
 from workbench.runs.crash import Crash
+from workbench.runs.jsonl import Tail, decoded
 from workbench.runs.own_code import CODE, require_as_trained
 from workbench.runs.records import Record, RecordFile
 from workbench.text.tokenizer import Tokenizer
@@ -244,12 +245,7 @@ class RunFolder:
             RecordFile(self.warnings).append(record)
 
     def read_metrics(self) -> list[dict[str, Any]]:
-        lines = self.metrics.read_bytes().split(b"\n") if self.metrics.is_file() else []
-        rows = []
-        for line in lines[:-1]:  # what follows the last newline is still being written
-            with contextlib.suppress(msgspec.DecodeError):
-                rows.append(msgspec.json.decode(line))
-        return rows
+        return decoded(Tail(self.metrics).new_lines())
 
     @contextlib.contextmanager
     def locked(self, patience: float = 1.0) -> Iterator[None]:

@@ -4,12 +4,11 @@ import contextlib
 import sys
 import threading
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
-from workbench.errors import WorkbenchError, WorkbenchWarning
+from workbench.errors import WorkbenchError, WorkbenchWarning, intercepting_warnings
 from workbench.files import write_whole
 from workbench.progress import say
 from workbench.runs.folder import RunFolder
@@ -28,21 +27,17 @@ def log_line(line: str) -> None:
         say(line)
 
 
-@contextlib.contextmanager
-def copying_warnings(handle: Callable[[Warning | str], object]) -> Iterator[None]:
+def copying_warnings(
+    handle: Callable[[Warning | str], object],
+) -> contextlib.AbstractContextManager[None]:
     """Hand each warning to `handle`, and show it as usual too."""
-    usual = warnings.showwarning
 
-    def show(message: Warning | str, *place: Any, **more: Any) -> None:
-        handle(message)
+    def copy(warning: Warning | str, show: Callable[[], object]) -> None:
+        handle(warning)
         with _unrecorded():
-            usual(message, *place, **more)
+            show()
 
-    warnings.showwarning = show
-    try:
-        yield
-    finally:
-        warnings.showwarning = usual
+    return intercepting_warnings(copy)
 
 
 def wording(warning: Warning | str) -> object:
@@ -114,8 +109,8 @@ class _Copy:
         return written
 
     def _keep(self, line: str, end: str = "") -> None:
-        # A progress bar writes over its line.
-        if line := line.rstrip().rpartition("\r")[2][:_LONGEST_LINE]:
+        line = line.rstrip().rpartition("\r")[2][:_LONGEST_LINE]  # a bar writes over its line
+        if line:
             RecordFile(self._path).append(Record.of("print", line + end, self._rank))
             if self._path.stat().st_size > _MOST_BYTES:
                 write_whole(self._path, self._path.read_bytes()[-_MOST_BYTES // 2 :])

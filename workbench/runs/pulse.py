@@ -8,6 +8,7 @@ import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import FrameType
+from typing import Protocol
 
 import msgspec
 
@@ -85,21 +86,61 @@ def _own_line(top: FrameType) -> str:
     return ""
 
 
+class Store(Protocol):
+    """A part of torch's `Store`. torchrun has one for all machines; a supervisor uses files."""
+
+    def set(self, key: str, value: str, /) -> None: ...
+
+    def check(self, keys: list[str], /) -> bool: ...
+
+    def multi_get(self, keys: list[str], /) -> list[bytes]: ...
+
+
+class Heartbeats:
+    """Each rank's latest beat. A store that fails raises nothing here, but shows as silence."""
+
+    def __init__(self, store: Store, ranks: int) -> None:
+        self._store, self._keys = store, [str(rank) for rank in range(ranks)]
+
+    def post(self, rank: int, beat: Beat) -> None:
+        with contextlib.suppress(OSError, RuntimeError):
+            self._store.set(self._keys[rank], msgspec.json.encode(beat).decode())
+
+    def read(self) -> list[Beat | None]:
+        """None stands for a beat that could not be read."""
+        with contextlib.suppress(OSError, RuntimeError):
+            if self._store.check(self._keys):
+                return [_decoded(value) for value in self._store.multi_get(self._keys)]
+        return [None] * len(self._keys)
+
+
+def _decoded(value: bytes) -> Beat | None:
+    try:
+        return msgspec.json.decode(value, type=Beat)
+    except msgspec.DecodeError:  # it is not there yet, or half written
+        return None
+
+
 class Watch:
     """A run has stalled if a rank falls silent, or if no rank gets any further."""
 
     def __init__(self, ranks: int) -> None:
-        self._beats, self._silent = [Beat()] * ranks, [0.0] * ranks
+        self._beats = [Beat()] * ranks
+        #: The seconds since each rank's last beat, and since any rank's last step.
+        self._silent = [0.0] * ranks
         self._still, self._time = 0.0, time.monotonic()
 
     def see(self, beats: Sequence[Beat | None]) -> None:
-        """None stands for a beat that could not be read."""
         before, self._time = self._time, time.monotonic()
         gap = min(self._time - before, _LONGEST_GAP)
         self._still += gap
         for rank, (old, new) in enumerate(zip(self._beats, beats, strict=True)):
-            self._beats[rank] = new = new or old
-            self._silent[rank] = self._silent[rank] + gap if new.number == old.number else 0
+            new = new or old
+            self._beats[rank] = new
+            if new.number == old.number:
+                self._silent[rank] += gap
+            else:
+                self._silent[rank] = 0
             # The end of a compilation is a step too.
             if (new.steps, new.extra_seconds) != (old.steps, old.extra_seconds):
                 self._still = 0
@@ -113,22 +154,24 @@ class Watch:
         """Which ranks have held the run up for so long, and where they stand."""
         if seconds is None:
             return None
-        beats = dict(enumerate(self._beats))
-        found = [
+        return some(self._silent_ranks(seconds) or self._stuck_ranks(seconds), most=4) or None
+
+    def _silent_ranks(self, seconds: float) -> list[str]:
+        return [
             f"rank {rank} has not answered for {self._silent[rank]:.0f} s, since {beat.place}"
-            for rank, beat in beats.items()
+            for rank, beat in enumerate(self._beats)
             if self.is_silent(rank, seconds)
         ]
+
+    def _stuck_ranks(self, seconds: float) -> list[str]:
+        if max(self._silent) > min(seconds, 10) / 2:  # one is about to be named as silent
+            return []
+        beats = dict(enumerate(self._beats))
         busy = {rank: beat for rank, beat in beats.items() if not beat.waiting} or beats
-        quiet = max(self._silent) > min(seconds, 10) / 2  # it is about to be named as silent
-        if not (found or quiet) and self._still > seconds + _most_extra(busy):
-            found = [
-                f"rank {rank} has stood for {self._still:.0f} s in {beat.place}"
-                + (f" ({beat.line})" if beat.line else "")
-                for rank, beat in busy.items()
-            ]
-        return some(found, most=4) if found else None
-
-
-def _most_extra(beats: dict[int, Beat]) -> float:
-    return max(beat.extra_seconds for beat in beats.values())
+        if self._still <= seconds + max(beat.extra_seconds for beat in busy.values()):
+            return []
+        return [
+            f"rank {rank} has stood for {self._still:.0f} s in {beat.place}"
+            + (f" ({beat.line})" if beat.line else "")
+            for rank, beat in busy.items()
+        ]

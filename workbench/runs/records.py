@@ -11,6 +11,7 @@ from workbench.errors import RankError, WorkbenchError
 from workbench.files import require_version
 from workbench.messages import Message, Part, parts_of
 from workbench.runs.crash import Crash
+from workbench.runs.jsonl import Tail
 
 VERSION = 1
 Level = Literal["print", "note", "warning", "error", "crash", "lost"]
@@ -31,8 +32,8 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     crash: Crash | None = None
 
     @classmethod
-    def of(cls, level: Level, said: object, rank: int | None = None) -> "Record":
-        return cls(VERSION, level, parts_of(said), rank, time.time())
+    def of(cls, level: Level, message: object, rank: int | None = None) -> "Record":
+        return cls(VERSION, level, parts_of(message), rank, time.time())
 
     @classmethod
     def of_crash(cls, error: BaseException, rank: int) -> "Record":
@@ -65,7 +66,7 @@ class RecordFile:
     """JSON Lines that any number of processes add to while another follows them."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._position = path, 0
+        self._path, self._tail = path, Tail(path)
 
     def append(self, record: Record) -> None:
         with self._path.open("ab", buffering=0) as file:  # one write, so that lines do not mix
@@ -73,10 +74,5 @@ class RecordFile:
 
     def read_new(self) -> list[Record]:
         """The records that were added since the last call."""
-        if not self._path.exists():
-            return []
-        with self._path.open("rb") as file:
-            file.seek(self._position)
-            *lines, unfinished = file.read().split(b"\n")
-            self._position = file.tell() - len(unfinished)
-        return [record for line in lines if (record := Record.from_line(line))]
+        records = map(Record.from_line, self._tail.new_lines())
+        return [record for record in records if record]

@@ -4,33 +4,25 @@ import contextlib
 import threading
 import warnings
 from collections.abc import Iterable, Iterator
-from typing import Any
 
-from workbench.errors import WorkbenchWarning, warn
+from workbench.errors import WorkbenchWarning, warn, warnings_to
 from workbench.views import html
 
 
 @contextlib.contextmanager
 def caught_warnings() -> Iterator[list[str]]:
     """A list that gets the different warnings of this thread, even those that were shown before."""
-    thread, usual, is_open = threading.get_ident(), warnings.showwarning, True
+    thread = threading.get_ident()
     caught: list[str] = []
     of_other_threads: list[str] = []
 
-    def show(message: Warning | str, *about: Any, **named: Any) -> None:
+    def keep(warning: Warning) -> None:
         texts = caught if threading.get_ident() == thread else of_other_threads
-        # A cell that runs meanwhile may put this function back after the block has ended.
-        if not (is_open and isinstance(message, WorkbenchWarning)):
-            usual(message, *about, **named)
-        elif str(message) not in texts:
-            texts.append(str(message))
+        if str(warning) not in texts:
+            texts.append(str(warning))
 
-    with warnings.catch_warnings(action="always", category=WorkbenchWarning):
-        warnings.showwarning = show
-        try:
-            yield caught
-        finally:
-            is_open = False
+    with warnings.catch_warnings(action="always", category=WorkbenchWarning), warnings_to(keep):
+        yield caught
     for text in of_other_threads:
         if text not in caught:
             warn(text)
