@@ -17,13 +17,14 @@ from workbench.models.build import config_and_model, task_of
 from workbench.models.tasks import Task
 from workbench.preparing.data_paths import DataLike, as_data, section_for, splits_in
 from workbench.preparing.job import BaseJob
-from workbench.preparing.prepare import evaluation_set, section_of
+from workbench.preparing.prepare import evaluation_set
 from workbench.preparing.preprocessor import Preprocessor
 from workbench.preparing.splits import (
     CHOOSING_KEYS,
     evaluation_sets,
     read_set,
     role_of,
+    section_of,
     trains,
 )
 from workbench.runs.folder import RunFolder
@@ -74,7 +75,8 @@ def opened(
 ) -> tuple[RunFolder | None, Task]:
     """A run's folder and task; or no folder, and the task of a pretrained model as it is."""
     if not isinstance(source, str | os.PathLike):
-        if not (task := task_of(*config_and_model(source, model, overrides))).is_pretrained:
+        task = task_of(*config_and_model(source, model, overrides))
+        if not task.is_pretrained:
             raise WorkbenchError(
                 f"expected a run folder or a pretrained model, got {type(source).__name__}"
             )
@@ -106,18 +108,8 @@ def evaluation_of(
     config, data = task.config, as_data(data)
     if checkpoint is not None and not folder:
         raise WorkbenchError(f"{config.name} is no run folder, so it has no checkpoints")
-    if isinstance(data, str | Path) and not mode and len(splits := splits_in(str(data))) > 1:
-        if any(split.startswith("train") for split in splits):
-            raise WorkbenchError(
-                f"{data} holds {', '.join(splits)}, so its training data would be scored too; "
-                "name one split's folder, or pick one with ",
-                Option("mode"),
-            )
-        warn(
-            f"all of {', '.join(splits)} in {data} are scored as one set; ",
-            Option("mode"),
-            " picks a split",
-        )
+    if isinstance(data, str | Path) and not mode:
+        _check_splits(str(data))
     if mode and trains(mode):
         raise WorkbenchError(f"mode {mode} trains; to evaluate, use one such as test-clean")
     if data is None and not mode:
@@ -150,4 +142,22 @@ def evaluation_of(
         sets=sets,
         mode=mode or "test-clean",
         checkpoint=None if checkpoint is None else os.fspath(checkpoint),
+    )
+
+
+def _check_splits(path: str) -> None:
+    """Of a folder that is about to be scored as a whole."""
+    splits = splits_in(path)
+    if len(splits) < 2:
+        return
+    if any(split.startswith("train") for split in splits):
+        raise WorkbenchError(
+            f"{path} holds {', '.join(splits)}, so its training data would be scored too; "
+            "name one split's folder, or pick one with ",
+            Option("mode"),
+        )
+    warn(
+        f"all of {', '.join(splits)} in {path} are scored as one set; ",
+        Option("mode"),
+        " picks a split",
     )

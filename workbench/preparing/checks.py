@@ -70,9 +70,11 @@ def learnable(task: Task, corpus: Corpus, augment: Augment | None, *, is_new: bo
     """
     reasons = task.unlearnable(corpus, augment.stretch if augment else 1)
     unfit = np.any(list(reasons.values()), axis=0)
-    accounts = [_account(corpus, mask, reason) for reason, mask in reasons.items() if mask.any()]
-    for account in accounts:
-        warn(f"left {account}")
+    reports = [
+        _left_out_text(corpus, mask, reason) for reason, mask in reasons.items() if mask.any()
+    ]
+    for report in reports:
+        warn(f"left {report}")
     if unfit.all():
         raise WorkbenchError(
             f"no item of {corpus.name} is left to train on; check data.max_input and max_target, "
@@ -80,7 +82,7 @@ def learnable(task: Task, corpus: Corpus, augment: Augment | None, *, is_new: bo
         )
     if is_new and unfit.mean() > 0.5:
         raise WorkbenchError(
-            f"most of {corpus.name} cannot be learnt: training would leave {'; '.join(accounts)}. "
+            f"most of {corpus.name} cannot be learnt: training would leave {'; '.join(reports)}. "
             "Mend that, or train on the rest by selecting it, as wb.clean does"
         )
     if task.needs_free_blank:
@@ -88,7 +90,7 @@ def learnable(task: Task, corpus: Corpus, augment: Augment | None, *, is_new: bo
     return corpus.select(~unfit) if unfit.any() else corpus
 
 
-def _account(corpus: Corpus, left_out: NDArray[np.bool_], reason: str) -> str:
+def _left_out_text(corpus: Corpus, left_out: NDArray[np.bool_], reason: str) -> str:
     count, hours = int(left_out.sum()), ""
     if corpus.unit == "frames":
         hours = f" ({corpus.select(left_out).hours:.3g} h)"
@@ -110,7 +112,7 @@ def _check_blank(corpus: Corpus, is_new: bool) -> None:
         warn(problem)
 
 
-def require_batches(job: Job, seen: Corpus | None) -> None:
+def require_batches(job: Job, previewed: Corpus | None) -> None:
     first = job.plan(1)
     if not len(first):
         raise WorkbenchError(
@@ -123,20 +125,21 @@ def require_batches(job: Job, seen: Corpus | None) -> None:
         left = unbatchable(unweighted(job.corpus), job.strategy, items)
     if left:
         warn(f"{job.strategy!r} leaves {left:,} of {len(job.corpus):,} items out of an epoch")
-    if seen is None:
+    if previewed is None:
         return
     causes = []
-    if len(seen) != len(job.corpus):
+    if len(previewed) != len(job.corpus):
         causes.append("items were left out")
-    elif seen.widths.fixed != job.corpus.widths.fixed or any(
-        not np.array_equal(getattr(seen, side), getattr(job.corpus, side))
+    elif previewed.widths.fixed != job.corpus.widths.fixed or any(
+        not np.array_equal(getattr(previewed, side), getattr(job.corpus, side))
         for side in ("input_lengths", "target_lengths")
     ):
         exact = "from for_model" if job.task.is_pretrained else "that was read with tokenizer="
         causes.append(
             f"the run's tokenizer or filterbank gives other lengths (a corpus {exact} keeps them)"
         )
-    if (stretch := job.options["stretch"]) > 1:
+    stretch = job.options["stretch"]
+    if stretch > 1:
         causes.append(f"augmentation needs room, as with wb.plan(..., stretch={stretch})")
     if causes:
         warn(f"the run's batches (run.plan) differ from a preview: {' and '.join(causes)}")

@@ -75,12 +75,14 @@ def with_data(
 
 
 def _anchor(keys: dict[str, Any], root: str | None) -> None:
+    """Make a section's root absolute, or its paths if it has no root."""
     root = keys.get("root", root)
-    for key in ("root",) if root else ("path", "target"):
-        if given := keys.get(key):
-            keys[key] = (
-                [*map(absolute, given)] if isinstance(given, list | tuple) else absolute(given)
-            )
+    names = ["root"] if root else ["path", "target"]
+    for name in filter(keys.get, names):
+        if isinstance(keys[name], list | tuple):
+            keys[name] = [absolute(path) for path in keys[name]]
+        else:
+            keys[name] = absolute(keys[name])
     if parts := keys.get("mix"):
         keys["mix"] = {k: dict(x) if isinstance(x, dict) else {"path": x} for k, x in parts.items()}
         for part in keys["mix"].values():

@@ -50,12 +50,15 @@ class EvaluationSet:
     @property
     def parts(self) -> dict[str, Ints]:
         """The items of each corpus of a mixture, which is scored by name too."""
-        return mixture.parts() if (mixture := mixture_of(self.corpus)) else {}
+        mixture = mixture_of(self.corpus)
+        return mixture.parts() if mixture else {}
 
     def named_parts(self, groups: list[ScoreGroup]) -> dict[str, Ints]:
         """Those that get scores of their own: its corpora, and its languages if it has several."""
         parts = self.parts
-        for group in groups if len(groups) > 1 else ():
+        if len(groups) < 2:
+            return parts
+        for group in groups:
             is_taken = not np.array_equal(parts.get(group.name, group.items), group.items)
             parts[f"language {group.name}" if is_taken else group.name] = group.items
         return parts
@@ -88,7 +91,7 @@ class Job(BaseJob):
     strategy: Strategy
     augment: Augment | None
     #: Files about the corpus that the folder is still to get.
-    kept: dict[Path, bytes]
+    corpus_files: dict[Path, bytes]
     launch: Launch
     origin: Origin
     samples: list[Sample]
@@ -112,7 +115,7 @@ class Job(BaseJob):
         return {}
 
     def for_ranks(self) -> Self:
-        return dataclasses.replace(self, corpus=without_texts(self.corpus), kept={})
+        return dataclasses.replace(self, corpus=without_texts(self.corpus), corpus_files={})
 
     @functools.cached_property
     def identity(self) -> RunIdentity:
@@ -123,8 +126,16 @@ class Job(BaseJob):
         descriptions = description_for_ranks(self.task)
         descriptions |= {"origin": self.origin._asdict(), "samples": self.samples}
         descriptions["labels_version"] = self.task.labels_version
-        about = self.config, self._settings(), descriptions, largest
-        return RunIdentity(*about, files, self.kept, self.launch, self.relabelled)
+        return RunIdentity(
+            config=self.config,
+            settings=self._settings(),
+            descriptions=descriptions,
+            largest_batch=largest,
+            files=files,
+            corpus_files=self.corpus_files,
+            launch=self.launch,
+            relabelled=self.relabelled,
+        )
 
     def _settings(self) -> dict[str, str]:
         """What a resumed run must have in common with the one before, as text."""

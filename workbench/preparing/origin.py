@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from workbench.config.schema import Config
 from workbench.errors import WorkbenchError
-from workbench.messages import Option, Settings
+from workbench.messages import Settings
 from workbench.models.pretrained.task import Pretrained
 from workbench.models.tasks import Task
 from workbench.preparing.splits import under_root
@@ -52,10 +52,8 @@ def _of_earlier_run(run: str, checksum: str, folder: RunFolder) -> Origin:
         return Origin(weights=checksum)
     began = Origin(**folder.read_record()["origin"])
     if began.weights not in (None, checksum) and Path(run).resolve() != folder.path.resolve():
-        raise WorkbenchError(
-            f"{folder.path} holds a different run: it began with other weights than these from "
-            f"{run}. Resume it with the model that it began with, or choose another ",
-            Option("out"),
+        raise folder.different_run(
+            f"it began with other weights than these from {run}", "the model that it began with"
         )
     return began
 
@@ -93,12 +91,9 @@ def _on_resume(task: Pretrained, folder: RunFolder) -> Origin:
     if not (began.weights and now.weights) and (same_name or has_moved):
         return now
     earlier = {"model.pretrained": name} | ({"model.revision": began.weights} if same_name else {})
-    raise WorkbenchError(
-        f"{folder.path} holds a different run: it began with the weights of {name}, and those of "
-        f"{keys.pretrained} are not the same. Resume it with ",
+    raise folder.different_run(
+        f"it began with the weights of {name}, and those of {keys.pretrained} are not the same",
         Settings(earlier) if task.is_on_hub else "the model that it began with",
-        ", or choose another ",
-        Option("out"),
     )
 
 

@@ -47,15 +47,15 @@ from workbench.preparing.checks import (
 )
 from workbench.preparing.data_paths import DataLike, as_data, with_data
 from workbench.preparing.job import EvaluationSet, Job
-from workbench.preparing.origin import inherited, with_origin
+from workbench.preparing.origin import Origin, inherited, with_origin
 from workbench.preparing.preprocessor import Preprocessor
-from workbench.preparing.resuming import Kept, with_divisor
+from workbench.preparing.resuming import StoredRun
 from workbench.preparing.schedule import learning_rate_at
 from workbench.preparing.splits import (
     chosen,
-    evaluation_data,
     evaluation_sets,
     read_set,
+    section_of,
     training_set,
     trains,
 )
@@ -88,51 +88,100 @@ def prepare(
     if config.tensorboard:
         require_tensorboard()
     train, valid = as_data(train), as_data(valid)
-    objects = {
+    launch = _launch(mode, train, valid, model, strategy)
+    config = with_data(config, train, train_target, valid, valid_target)
+    folder.require_checkpoint()
+    task, origin = _task(config, model, folder)
+    augment, data = _augment(task), training_set(task.config, mode)
+    as_read = _training_corpus(train, data, task, folder)
+
+    stored = StoredRun(folder)
+    stored.check_unmeasured(as_read, data)
+    with finding_words_once():
+        preprocessor = Preprocessor.learn(task, as_read, folder)
+        corpus = preprocessor.limited(stored.tokenized(preprocessor, as_read), data)
+    task = task.for_training(corpus, folder.read_model_keys() if folder.started else None)
+    # That may have settled a default, such as Whisper's language, on which the labels depend.
+    corpus = stored.under_corrected_labels(task.count(corpus), task)
+    corpus = learnable(task, corpus, augment, is_new=not folder.started)
+    previewed = isinstance(train, Corpus) and strategy is not None
+    if previewed and not (stored.began_without() or task.is_pretrained):
+        corpus = _with_previewed_lengths(corpus, as_read)
+    corpus = stored.as_planned(corpus, as_read, data)
+
+    strategy, config = _batching(strategy, task, corpus, stored)
+    task = task.with_config(stored.with_divisor(config, task))
+    task = task.sized_for(preprocessor.source, preprocessor.target, _input_size(task, corpus, data))
+    job = Job(
+        folder=folder,
+        preprocessor=dataclasses.replace(preprocessor, task=task),
+        corpus=corpus,
+        strategy=strategy,
+        augment=augment,
+        sets={},
+        corpus_files=stored.files,
+        launch=msgspec.structs.replace(launch, unit=corpus.unit),
+        origin=origin,
+        samples=stored.samples(corpus),
+        relabelled=stored.relabelled,
+    )
+    require_batches(job, as_read if previewed else None)
+    _add_validation_sets(job, valid, mode)
+    folder.require_room_for(job.identity)
+    if folder.started:
+        stored.require_same_inputs(corpus)
+        require_resumable(folder.read_record(), task, job.identity.descriptions, folder.path)
+    return job
+
+
+def _launch(
+    mode: str, train: object, valid: object, model: object, strategy: Strategy | None
+) -> Launch:
+    is_object = {
         "train": isinstance(train, Corpus),
         "valid": isinstance(valid, Corpus),
         "model": model is not None,
         "strategy": strategy is not None and not fits_a_config(strategy),
     }
-    names = tuple(name for name, is_object in objects.items() if is_object)
-    launch = Launch(mode=mode, objects=names, strategy_given=strategy is not None)
-    config = with_data(config, train, train_target, valid, valid_target)
-    folder.require_checkpoint()
+    objects = tuple(name for name in is_object if is_object[name])
+    return Launch(mode=mode, objects=objects, strategy_given=strategy is not None)
+
+
+def _task(config: Config, model: "ModelLike | None", folder: RunFolder) -> tuple[Task, Origin]:
+    """Its settings are checked now, before any data is read."""
     stored = folder.pretrained if folder.started and folder.pretrained.is_dir() else None
     task, origin = with_origin(task_of(inherited(config, model), model, stored), folder, model)
     if not folder.started:
         task.require_sound_start()
-    config = task.config
-    learning_rate_at(config.schedule, 1, 0)
-    checked_lfr(*config.features.lfr)
-    augment = _augment(task)
+    learning_rate_at(task.config.schedule, 1, 0)
+    checked_lfr(*task.config.features.lfr)
+    return task, origin
 
-    data = training_set(config, mode)
-    if isinstance(train, Corpus) and (data.weights or data.temperature):
+
+def _training_corpus(train: object, data: Data, task: Task, folder: RunFolder) -> Corpus:
+    """Before tokenising and length limits. Unless `train` is a corpus, `data` names it."""
+    if not isinstance(train, Corpus):
+        train = read_set(data, "train")
+    elif data.weights or data.temperature:
         require_mixture(train)
         train = mix(train, weights=data.weights, temperature=data.temperature)
-    seen = chosen(train if isinstance(train, Corpus) else read_set(data, "train"), data)
-    if not len(seen):
-        raise WorkbenchError(f"{seen.name} has no items to train on")
-    require_targets(task, seen, "train on", Option("train_target"))
+    corpus = chosen(train, data)
+    if not len(corpus):
+        raise WorkbenchError(f"{corpus.name} has no items to train on")
+    require_targets(task, corpus, "train on", Option("train_target"))
     if not (folder.started or data.split or "split" in data.where):
-        require_no_held_out(seen)
-    unpack(seen)
-    kept = Kept(folder)
-    kept.check_unmeasured(seen, data)
-    with finding_words_once():
-        preprocessor = Preprocessor.learn(task, seen, folder)
-        corpus = preprocessor.limited(kept.tokenized(preprocessor, seen), data)
-    task = task.for_training(corpus, folder.read_model_keys() if folder.started else None)
-    config, corpus = task.config, kept.under_corrected_labels(task.count(corpus), task)
-    preprocessor = dataclasses.replace(preprocessor, task=task)
-    corpus = learnable(task, corpus, augment, is_new=not folder.started)
-    previewed = isinstance(train, Corpus) and strategy is not None
-    if previewed and not (kept.began_without() or task.is_pretrained):
-        corpus = _planned_as(seen, corpus)
-    corpus = kept.as_planned(corpus, seen, data)
+        require_no_held_out(corpus)
+    unpack(corpus)
+    return corpus
+
+
+def _batching(
+    strategy: Strategy | None, task: Task, corpus: Corpus, stored: StoredRun
+) -> tuple[Strategy, Config]:
+    """The given strategy, or else the config's; and the config that describes it."""
+    config, folder = task.config, stored.folder
     unnamed = strategy is None and config.batching.keys() <= set(PLAN_KEYS)
-    if unnamed and corpus.widths.window and not kept.began_unpacked():
+    if unnamed and corpus.widths.window and not stored.began_unpacked():
         strategy = packed_windows(corpus)
     if strategy is None:
         strategy = strategy_of(config.batching, corpus)
@@ -144,41 +193,19 @@ def prepare(
     require_window_for_stretches(corpus, strategy)
     if not folder.started:
         require_memory_cap_holds(strategy, config)
-    task = task.with_config(with_divisor(config, task, folder))
-    size = _input_size(task, corpus, data)
-    task = task.sized_for(preprocessor.source, preprocessor.target, size)
-    preprocessor = dataclasses.replace(preprocessor, task=task)
-    job = Job(
-        folder=folder,
-        preprocessor=preprocessor,
-        corpus=corpus,
-        strategy=strategy,
-        augment=augment,
-        sets={},
-        kept=kept.files,
-        launch=msgspec.structs.replace(launch, unit=corpus.unit),
-        origin=origin,
-        samples=kept.samples(corpus),
-        relabelled=kept.relabelled,
-    )
-    require_batches(job, seen if previewed else None)
-    sections = evaluation_sets(config, mode)
+    return strategy, config
+
+
+def _add_validation_sets(job: Job, valid: object, mode: str) -> None:
+    """Their batches are no larger than the training's, so they fit too."""
+    sections = evaluation_sets(job.config, mode)
     if isinstance(valid, Corpus):
-        sections = {"valid": section_of(config, "valid")}
+        sections = {"valid": section_of(job.config, "valid")}
     for name, section in sections.items():
-        held_out = valid if isinstance(valid, Corpus) else read_set(section, "valid")
-        job.sets[name] = evaluation_set(preprocessor, held_out, section, job.identity.largest_batch)
-        require_targets(task, held_out, "score", Option("valid_target"))
-    folder.require_room_for(job.identity)
-    if folder.started:
-        kept.require_same_inputs(corpus)
-        require_resumable(folder.read_record(), task, job.identity.descriptions, folder.path)
-    return job
-
-
-def section_of(config: Config, role: str) -> Data:
-    keys = {key: value for key, value in getattr(config, role).items() if key != "sets"}
-    return evaluation_data(config, keys, role)
+        corpus = valid if isinstance(valid, Corpus) else read_set(section, "valid")
+        budget = job.identity.largest_batch
+        job.sets[name] = evaluation_set(job.preprocessor, corpus, section, budget)
+        require_targets(job.task, corpus, "score", Option("valid_target"))
 
 
 def evaluation_set(
@@ -195,13 +222,14 @@ def evaluation_set(
         strategy = strategy_of({"oversize": "alone"} | data.batching, corpus)
     if strategy.packs:
         raise WorkbenchError("evaluation takes one item a row; choose another strategy for it")
-    kept = len(plan(corpus, strategy).batches.flat())
-    if not kept:
+    scored = len(plan(corpus, strategy).batches.flat())
+    if not scored:
         raise WorkbenchError(f"{corpus.name} has no items to evaluate")
-    if kept < len(whole):
-        warn(f"the config's limits leave {len(whole) - kept:,} items of {corpus.name} unscored")
+    if scored < len(whole):
+        warn(f"the config's limits leave {len(whole) - scored:,} items of {corpus.name} unscored")
     wanted = preprocessor.config.model.input_size
-    if (width := _input_size(preprocessor.task, corpus, data)) not in (None, wanted):
+    width = _input_size(preprocessor.task, corpus, data)
+    if width not in (None, wanted):
         raise WorkbenchError(
             f"{corpus.name} has {width} features a step after LFR, but the model reads "
             f"{wanted}; compute them as for the training data"
@@ -216,13 +244,13 @@ def _augment(task: Task) -> Augment | None:
     return Augment(**keys) if keys and task.input_kind == "features" else None
 
 
-def _planned_as(seen: Corpus, corpus: Corpus) -> Corpus:
+def _with_previewed_lengths(corpus: Corpus, as_read: Corpus) -> Corpus:
     """Plan by the characters that a preview counted. Tokens are fewer, so every cap still holds."""
-    if corpus.unit != "frames" or len(seen) != len(corpus) or seen.target_lengths is None:
+    if corpus.unit != "frames" or len(as_read) != len(corpus) or as_read.target_lengths is None:
         return corpus
     assert corpus.target_lengths is not None
-    lengths = np.maximum(seen.target_lengths, corpus.target_lengths)
-    return dataclasses.replace(corpus, target_lengths=lengths, target_unit=seen.target_unit)
+    lengths = np.maximum(as_read.target_lengths, corpus.target_lengths)
+    return dataclasses.replace(corpus, target_lengths=lengths, target_unit=as_read.target_unit)
 
 
 def _input_size(task: Task, corpus: Corpus, data: Data) -> int | None:

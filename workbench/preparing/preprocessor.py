@@ -114,7 +114,8 @@ class Preprocessor:
         return corpus.with_filterbank(features.bands, features.kind)
 
     def loader_options(self, data: Data, gpu: bool) -> dict[str, Any]:
-        features, usual = self.config.features, workers_beside_a_gpu() if gpu else 0
+        features = self.config.features
+        usual = workers_beside_a_gpu() if gpu else 0
         options = {
             "collation": self.collator,
             "num_workers": usual if data.workers is None else data.workers,
@@ -144,7 +145,8 @@ def _needs_cmvn(task: Task) -> bool:
 def _as_texts(task: Task, corpus: Corpus) -> Corpus:
     """The corpus with the texts that this model reads and writes, in the case that it wants."""
     name, (sentences, texts) = task.config.name, task.sides(corpus.sentences, corpus.texts)
-    if (other := model_of(corpus)) and not task.is_pretrained:
+    other = model_of(corpus)
+    if other and not task.is_pretrained:
         raise WorkbenchError(
             f"{corpus.name} was counted for {other.name}, not {name}; pass it as it was read"
         )

@@ -14,7 +14,8 @@ def learning_rate_at(schedule: Schedule, step: int, progress: float) -> float:
     """
 
     def need(key: str) -> Any:
-        if (value := getattr(schedule, key)) is None:
+        value = getattr(schedule, key)
+        if value is None:
             raise WorkbenchError(f"the {schedule.kind} schedule needs schedule.{key}")
         return value
 

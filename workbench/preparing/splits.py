@@ -87,7 +87,9 @@ def evaluation_sets(config: Config, mode: str) -> dict[str, Data]:
         data = evaluation_data(config, keys, role)
         if data.layout:
             splits = data.split or mode_splits(mode, config.data.layout, data.layout)[1]
-            for split in [splits] if isinstance(splits, str) else splits:
+            if isinstance(splits, str):
+                splits = [splits]
+            for split in splits:
                 label = split if len(named) == 1 else f"{name}-{split}"
                 sets[label] = msgspec.structs.replace(data, split=split)
         elif data.path or data.mix or (data.dataset and (keys or not trains(mode))):
@@ -214,3 +216,8 @@ def _text_split(path: Path, split: str) -> Corpus:
     corpus = read(path)
     part = np.select([np.arange(len(corpus)) % 100 == k for k in (0, 1)], ["val", "test"], "train")
     return dataclasses.replace(corpus.select(part == split), name=f"{corpus.name}, {split}")
+
+
+def section_of(config: Config, role: str) -> Data:
+    keys = {key: value for key, value in getattr(config, role).items() if key != "sets"}
+    return evaluation_data(config, keys, role)

@@ -71,9 +71,10 @@ class RunIdentity(NamedTuple):
     descriptions: dict[str, Any]
     #: In padded input. Evaluation's batches are no larger, so they fit too.
     largest_batch: int
-    #: For a new run; and those that a resumed one writes too.
+    #: Only a new run writes these.
     files: dict[Path, bytes | CMVN | CostModel]
-    kept: dict[Path, bytes]
+    #: Those that the folder still lacks. A resumed run writes them too.
+    corpus_files: dict[Path, bytes]
     launch: Launch
     #: Whether a stored run's items are its own under corrected labels, which change their digest.
     relabelled: bool = False
@@ -100,7 +101,8 @@ class RunFolder:
     def short_path(self) -> str:
         """From the working folder, if it lies inside that."""
         with contextlib.suppress(ValueError, OSError):
-            if (inside := self.path.relative_to(Path.cwd())).parts:
+            inside = self.path.relative_to(Path.cwd())
+            if inside.parts:
                 return inside.as_posix()
         return str(self.path)
 
@@ -139,6 +141,15 @@ class RunFolder:
             f"{some(names)}; remove the whole folder, or choose another ",
             Option("out"),
             _FROM_WEIGHTS if self.results() else "",
+        )
+
+    def different_run(self, difference: str, needed: object) -> WorkbenchError:
+        """For a job that cannot resume the stored run, unless it is given what is `needed`."""
+        return WorkbenchError(
+            f"{self.path} holds a different run: {difference}. Resume it with ",
+            needed,
+            ", or choose another ",
+            Option("out"),
         )
 
     @property
@@ -197,8 +208,8 @@ class RunFolder:
     def state(self) -> str:
         if self.in_use:
             return "running"
-        said = str(self.read_status().get("state", "stopped"))
-        return "failed" if said == "running" else said
+        state = str(self.read_status().get("state", "stopped"))
+        return "failed" if state == "running" else state  # it was killed before it could say so
 
     def read_crash(self) -> Crash | None:
         fields = self.read_status().get("crash")
@@ -283,12 +294,13 @@ class RunFolder:
     def require_room_for(self, identity: RunIdentity) -> None:
         """Refuse a folder that holds a different run, or someone's own files under our names."""
         if not self.record.is_file():
-            ours = self.config, self.tokenizer, self.metrics, self.status, self.stop, self.cmvn
-            taken = [*ours, self.source_tokenizer, self.cost, self.warnings, self.best]
-            taken += [self.bad_items, self.items, self.labels, self.pretrained]
-            taken += [self.launch, self.prints]
-            taken += self.checkpoints().values()
-            if names := [path.name for path in taken if path.exists()]:
+            overwritten = (
+                *(self.config, self.tokenizer, self.metrics, self.status, self.stop, self.cmvn),
+                *(self.source_tokenizer, self.cost, self.warnings, self.best, self.bad_items),
+                *(self.items, self.labels, self.pretrained, self.launch, self.prints),
+                *self.checkpoints().values(),
+            )
+            if names := [path.name for path in overwritten if path.exists()]:
                 raise WorkbenchError(
                     f"{self.path} is not a run folder, and training would overwrite its "
                     f"{some(names)}; choose another ",
@@ -320,9 +332,7 @@ class RunFolder:
         same_model = not any(key.startswith("model.") for key in changed)
         more = f" (and {len(changes) - 3} more changes)" if len(changes) > 3 else ""
         raise WorkbenchError(
-            f"{self.path} holds a different run: {'; '.join(changes[:3])}{more}. "
-            "Resume it with the same settings, or choose another ",
-            Option("out"),
+            self.different_run("; ".join(changes[:3]) + more, "the same settings"),
             _LOST if changed == [CORPUS] else "",
             _FROM_WEIGHTS if same_model else "",
             _LONGER if "epochs" in changed else "",
@@ -364,7 +374,7 @@ class RunFolder:
             files = identity.files
         record |= identity.descriptions
         write_whole(self.record, json.dumps(record, indent=1, ensure_ascii=False))
-        for path, content in (files | identity.kept).items():
+        for path, content in (files | identity.corpus_files).items():
             if isinstance(content, bytes):
                 write_whole(path, content)
             else:
