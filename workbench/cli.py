@@ -27,11 +27,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         say(f"{level}: {text}", sys.stderr)
 
     try:
-        given = _parser().parse_args(arguments)
-        flags.update(vars(given))
-        module = importlib.import_module(f"workbench.commands.{given.module}")
+        args = _parser().parse_args(arguments)
+        flags.update(vars(args))
+        module = importlib.import_module(f"workbench.commands.{args.module}")
         with warnings_to(functools.partial(tell, "warning")):
-            return int(getattr(module, given.command)(given) or 0)
+            return int(getattr(module, args.command)(args) or 0)
     except WorkbenchError as error:
         tell("error", error)
         return 1 if isinstance(error, RankError) else 2

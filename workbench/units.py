@@ -28,6 +28,13 @@ def format_bytes(size: float) -> str:
     return f"{size / 1024**power:.{min(power, 1)}f} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
 
 
+def time_unit(seconds: float) -> tuple[int, str]:
+    """The unit that suits this long a time: its length in seconds, and its symbol."""
+    if seconds >= 5400:
+        return 3600, "h"
+    return (60, "min") if seconds >= 120 else (1, "s")
+
+
 def format_seconds(seconds: float) -> str:
-    scale, unit = (3600, "h") if seconds >= 5400 else (60, "min") if seconds >= 120 else (1, "s")
+    scale, unit = time_unit(seconds)
     return f"{seconds / scale:,.1f} {unit}"

@@ -18,70 +18,71 @@ from workbench.scoring.evaluation import Evaluation, items_of
 from workbench.scoring.items import require_column
 
 
-def evaluate(given: Namespace) -> int:
-    overrides = overrides_of(given)
-    require_writable(given.out, given.data, given.target)
-    require_writable(given.html, given.data, given.target, what="the report")
-    if not given.against and (given.resample_by or given.normalize):
+def evaluate(args: Namespace) -> int:
+    overrides = overrides_of(args)
+    require_writable(args.out, args.data, args.target)
+    require_writable(args.html, args.data, args.target, what="the report")
+    if not args.against and (args.resample_by or args.normalize):
         raise WorkbenchError("--resample-by and --normalize are for a comparison; add --against")
-    if given.against and under_torchrun():
+    if args.against and under_torchrun():
         raise WorkbenchError("--against does not work under torchrun; use --nproc instead")
 
     def job(source: Any, checkpoint: str | None, keys: dict[str, Any]) -> EvalJob:
-        made = prepare_evaluation(source, given.data, given.target, given.mode, checkpoint, keys)
-        for one in made.sets.values():  # better said before the decoding than after it
-            for column in {*given.by} - {"length"} | {given.resample_by} - {None}:
+        made = prepare_evaluation(source, args.data, args.target, args.mode, checkpoint, keys)
+        for one in made.sets.values():  # before any decoding
+            for column in {*args.by} - {"length"} | {args.resample_by} - {None}:
                 require_column(column, one.corpus.columns)
         return made
 
     baseline = None
-    if given.against:  # it decodes as its own config says, but reads the same items
+    if args.against:  # it decodes as its own config says, but reads the same items
         reading = {k: v for k, v in overrides.items() if k.startswith(("test.", "valid."))}
-        baseline = job(given.against, None, reading)
+        baseline = job(args.against, None, reading)
 
     def own_job() -> EvalJob:
-        made = job(named(given, given.dir), given.checkpoint, overrides)
-        return dataclasses.replace(made, blend=given.blend)
+        made = job(named(args, args.dir), args.checkpoint, overrides)
+        return dataclasses.replace(made, blend=args.blend)
 
-    results = scored(given, own_job)
-    if given.out and results:
-        write_hypotheses(results, given.out)
+    results = scored(args, own_job)
+    if args.out and results:
+        write_hypotheses(results, args.out)
     for result in results:
-        _print_errors(given, result, len(results) > 1)
+        _print_errors(args, result, len(results) > 1)
     comparisons = []
     if baseline:
-        if [*baseline.sets] != (names := [one.name for one in results]):
+        names = [one.name for one in results]
+        if [*baseline.sets] != names:
             raise WorkbenchError(
-                f"{given.against} has the sets {', '.join(baseline.sets)}, not "
+                f"{args.against} has the sets {', '.join(baseline.sets)}, not "
                 f"{', '.join(names)}; pass --data"
             )
-        for first, second in zip(run_evaluation(baseline, given.nproc), results, strict=True):
-            found = first.compare(second, by=given.resample_by, normalize=given.normalize)
+        for first, second in zip(run_evaluation(baseline, args.nproc), results, strict=True):
+            found = first.compare(second, by=args.resample_by, normalize=args.normalize)
             if items_of(first).label == items_of(second).label:
                 found = dataclasses.replace(found, labels=("baseline", "this run"))
             comparisons.append(found)
             print(printable(f"\n{second.name}: {found}"))
-    if given.html and results:
+    if args.html and results:
         from workbench.views.report import write_evaluation_report
 
-        write_evaluation_report(given.html, results, given.by, comparisons)
-        print(f"\nWrote {given.html}")
+        write_evaluation_report(args.html, results, args.by, comparisons)
+        print(f"\nWrote {args.html}")
     return 0
 
 
-def versus(given: Namespace) -> None:
-    others = {Path(path).name: path for path in given.other}
-    if len(others) < len(given.other) or others.keys() & {"clips", "joined"}:
-        others = {str(Path(path).absolute()): path for path in given.other}
-    options = given.blend, given.nproc, given.checkpoint, overrides_of(given)
-    table = versus_original(given.dir, given.data, others, *options).reset_index()
+def versus(args: Namespace) -> None:
+    others = {Path(path).name: path for path in args.other}
+    if len(others) < len(args.other) or others.keys() & {"clips", "joined"}:
+        others = {str(Path(path).absolute()): path for path in args.other}
+    options = args.blend, args.nproc, args.checkpoint, overrides_of(args)
+    table = versus_original(args.dir, args.data, others, *options).reset_index()
     print(printable(table.to_string(index=False, float_format="{:.2f}".format)))
 
 
-def scored(given: Namespace, job: Callable[[], EvalJob]) -> list[Evaluation]:
+def scored(args: Namespace, job: Callable[[], EvalJob]) -> list[Evaluation]:
     """Evaluate, and print the scores. Under torchrun, only the first rank gets any results."""
     results, first = (
-        join_torchrun(job) if under_torchrun() else (run_evaluation(job(), given.nproc), True)
+        join_torchrun(job) if under_torchrun() else (run_evaluation(job(), args.nproc), True)
     )
     if not first:
         return []
@@ -89,28 +90,29 @@ def scored(given: Namespace, job: Callable[[], EvalJob]) -> list[Evaluation]:
     return list(results)
 
 
-def named(given: Namespace, name: str) -> Any:
+def named(args: Namespace, name: str) -> Any:
     """Under --pretrained, the config of the model of that name."""
-    return {"model": {"pretrained": name}} if given.pretrained else name
+    return {"model": {"pretrained": name}} if args.pretrained else name
 
 
-def overrides_of(given: Namespace) -> dict[str, Any]:
-    if require_int("--nproc", getattr(given, "nproc", 1)) > 1 and under_torchrun():
+def overrides_of(args: Namespace) -> dict[str, Any]:
+    if require_int("--nproc", getattr(args, "nproc", 1)) > 1 and under_torchrun():
         raise WorkbenchError("torchrun starts the ranks itself; use its --nproc-per-node")
     sys.path.append(str(Path.cwd()))  # for a dataset class in the working folder
-    return parse_overrides(given.set)
+    return parse_overrides(args.set)
 
 
-def _print_errors(given: Namespace, result: Evaluation, with_name: bool) -> None:
+def _print_errors(args: Namespace, result: Evaluation, with_name: bool) -> None:
     def show(title: str, text: object) -> None:
         print(printable(f"\n{title}{f' ({result.name})' if with_name else ''}:\n{text}"))
 
-    if given.errors:
-        show("The worst items", worst := result.worst(5))
+    if args.errors:
+        worst = result.worst(5)
+        show("The worst items", worst)
         if worst.chosen and "perplexity" not in result.scores:
             show("The commonest errors", result.confusions(10).to_string(index=False))
         for note in worst.analysis.notes():
             print(f"note: {note}")
-    for column in dict.fromkeys(["length", *given.by] if given.errors else given.by):
+    for column in dict.fromkeys(["length", *args.by] if args.errors else args.by):
         table = result.by(column).reset_index(allow_duplicates=True)
         show(f"By {column}", table.to_string(index=False, float_format="{:.2f}".format, na_rep="–"))

@@ -34,26 +34,26 @@ _COLUMNS = {
 }
 
 
-def inspect(given: Namespace) -> None:
-    path = [given.path, *given.more] if given.more else given.path
-    options = {key: getattr(given, key) for key in _READ_OPTIONS}
-    corpus, model = read(path, given.target, **options), _model(given)
+def inspect(args: Namespace) -> None:
+    path = [args.path, *args.more] if args.more else args.path
+    options = {key: getattr(args, key) for key in _READ_OPTIONS}
+    corpus, model = read(path, args.target, **options), _model(args)
     corpus, packs = as_model_sees(corpus, model)
-    world_size = require_int("--world-size", given.world_size)
-    budget = usual_budget(corpus) if given.budget is None else require_int("--budget", given.budget)
-    files = not given.no_files
-    found = find_problems(corpus, tuple(given.lfr), given.subsampling, files, given.decode)
+    world_size = require_int("--world-size", args.world_size)
+    budget = usual_budget(corpus) if args.budget is None else require_int("--budget", args.budget)
+    files = not args.no_files
+    found = find_problems(corpus, tuple(args.lfr), args.subsampling, files, args.decode)
     problems = problem_table(corpus, [f._replace(detail=_worded(f.detail)) for f in found])
     strategies = usual_strategies(corpus, budget)
     table = compare(corpus, strategies, world_size=world_size)
     advice = advise(corpus, budget, world_size, packs=packs)
     if corpus.unit == "frames" and not model_of(corpus):  # as a loader aligns packed rows
-        advice = advice._replace(strategy=advice.strategy.for_stride(given.lfr[1]))
+        advice = advice._replace(strategy=advice.strategy.for_stride(args.lfr[1]))
     recommended, usual = (
         plan(corpus, one, world_size=world_size)
         for one in (advice.strategy, strategies["Balanced"])
     )
-    more: dict[str, Strategy] = {} if given.model else {"Packed": usual_packed(corpus, budget)}
+    more: dict[str, Strategy] = {} if args.model else {"Packed": usual_packed(corpus, budget)}
     added = more | {"recommended": advice.strategy}
     more_rows = compare(corpus, added, world_size=world_size)
     table, notes = pd.concat([table, more_rows]), []
@@ -61,56 +61,57 @@ def inspect(given: Namespace) -> None:
         notes.append(f"Against the Balanced row: {change[0].lower()}{change[1:]}")
     if more:
         notes.append("Packed needs a model that takes packed rows; name yours with --model.")
-    if given.html:
+    if args.html:
         from workbench.views.report import Inspected, write_report
 
         used = Inspected(
             budget=budget,
-            reading=_reading_code(path, {"target": given.target, **options}, model),
+            reading=_reading_code(path, {"target": args.target, **options}, model),
             strategies=strategies | added,
-            lfr=tuple(given.lfr),
-            subsampling=given.subsampling,
-            model=given.model,
+            lfr=tuple(args.lfr),
+            subsampling=args.subsampling,
+            model=args.model,
             files=files,
-            decode=given.decode,
+            decode=args.decode,
             worded=_worded,
         )
         reasons = [advice.reason, *notes]
-        write_report(given.html, corpus, problems, table, recommended, used, reasons)
-    if given.json:
+        write_report(args.html, corpus, problems, table, recommended, used, reasons)
+    if args.json:
         data = _as_data(corpus, problems, table, recommended)
         data["recommended"] |= {"reason": advice.reason, "notes": notes}
         data["settings"] = {"budget": budget, "world_size": world_size}
-        data["settings"] |= {"lfr": list(given.lfr), "subsampling": given.subsampling}
+        data["settings"] |= {"lfr": list(args.lfr), "subsampling": args.subsampling}
         print(json.dumps(data, indent=1))
         return
-    lines = _problem_lines(problems, corpus, given.decode)
+    lines = _problem_lines(problems, corpus, args.decode)
     print(printable(_worded(corpus.summary())), "", *lines, sep="\n")
     ranks = plural(world_size, "rank")
     print(f"\nStrategies, each set for about {budget:,} padded {corpus.unit} a batch, on {ranks}:")
     print(comparison_text(table))
-    if len(over := table.index[table["max_padded"] > budget]):
+    over = table.index[table["max_padded"] > budget]
+    if len(over):
         print(f"The largest batch passes the budget under {', '.join(over)}.")
     print(f"\nRecommended: wb.{recommended.strategy!r}")
     print(f"  {advice.reason}", repr(recommended).partition("\n")[2], *notes, sep="\n")
-    if given.html:
-        print(f"\nWrote {given.html}")
+    if args.html:
+        print(f"\nWrote {args.html}")
 
 
-def _model(given: Namespace) -> Config | None:
+def _model(args: Namespace) -> Config | None:
     """A preset, a config file, or else the name or folder of a pretrained model."""
-    overrides = parse_overrides(given.set)
-    if other := [key for key in overrides if not (given.model and key.startswith("model."))]:
+    overrides = parse_overrides(args.set)
+    if other := [key for key in overrides if not (args.model and key.startswith("model."))]:
         raise WorkbenchError(
             f"--set takes the options of --model, as in model.task; got {other[0]}"
         )
-    if given.model is None:
+    if args.model is None:
         return None
-    if given.tokenizer:
-        overrides["tokenizer.path"] = given.tokenizer
-    path = Path(given.model)
-    ours = path.is_file() or (given.model in preset_names() and not path.is_dir())
-    return load_config(given.model if ours else {"model": {"pretrained": given.model}}, overrides)
+    if args.tokenizer:
+        overrides["tokenizer.path"] = args.tokenizer
+    path = Path(args.model)
+    ours = path.is_file() or (args.model in preset_names() and not path.is_dir())
+    return load_config(args.model if ours else {"model": {"pretrained": args.model}}, overrides)
 
 
 def _reading_code(path: object, options: dict[str, Any], config: Config | None) -> str:
@@ -159,6 +160,7 @@ def _as_data(
         ends = {"min": int(lengths.min()), "max": int(lengths.max()), "total": int(lengths.sum())}
         return ends | {"median": float(np.median(lengths))}
 
+    model = model_of(corpus)
     return {
         "version": _VERSION,
         "corpus": {
@@ -172,7 +174,7 @@ def _as_data(
             "columns": list(corpus.columns),
             "frame_shift": corpus.frame_shift if corpus.unit == "frames" else None,
             "parts": [part._asdict() for part in parts_of(corpus)[1:]],
-            "counted_for": str(inputs) if (inputs := model_of(corpus)) else None,
+            "counted_for": str(model) if model else None,
             "notes": [_worded(note) for note in notes_of(corpus)],
         },
         "problems": json.loads(problems.to_json(orient="records")),
@@ -186,5 +188,5 @@ def _as_data(
     }
 
 
-def _worded(said: str) -> str:
-    return for_command(said, _READ_OPTIONS)
+def _worded(message: str) -> str:
+    return for_command(message, _READ_OPTIONS)

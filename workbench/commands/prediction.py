@@ -13,23 +13,23 @@ from workbench.text.subtitles import Segments
 _FORMATS = ("txt", "srt", "vtt")
 
 
-def predict(given: Namespace) -> None:
-    out = given.out and Path(given.out).expanduser()
+def predict(args: Namespace) -> None:
+    out = args.out and Path(args.out).expanduser()
     ending = out.suffix[1:].lower() if out and not out.is_dir() else ""
-    kind = given.format or (ending if ending in _FORMATS else "txt")
+    kind = args.format or (ending if ending in _FORMATS else "txt")
     if ending and ending != kind:
-        raise WorkbenchError(f"--out {given.out} is no .{kind} file, and no folder")
-    paths = _paths(out, [*map(Path, given.inputs)], bool(ending), kind) if out else None
-    if kind != "txt" and not paths and len(given.inputs) > 1:
+        raise WorkbenchError(f"--out {args.out} is no .{kind} file, and no folder")
+    paths = _paths(out, [*map(Path, args.inputs)], bool(ending), kind) if out else None
+    if kind != "txt" and not paths and len(args.inputs) > 1:
         raise WorkbenchError("each recording has its own subtitles; name a folder with --out")
     results = predicted(
-        named(given, given.dir),
-        given.inputs,
-        timestamps=given.timestamps or kind != "txt",
-        language=given.language,
-        blend=given.blend,
-        checkpoint=given.checkpoint,
-        set=overrides_of(given),
+        named(args, args.dir),
+        args.inputs,
+        timestamps=args.timestamps or kind != "txt",
+        language=args.language,
+        blend=args.blend,
+        checkpoint=args.checkpoint,
+        set=overrides_of(args),
     )
     for number, result in enumerate(results):
         text = _written(result, kind)
@@ -37,7 +37,7 @@ def predict(given: Namespace) -> None:
             write_whole(paths[number], text)
             print(printable(f"wrote {paths[number]}"))
             continue
-        name = f"{given.inputs[number]}\t" if len(results) > 1 else ""
+        name = f"{args.inputs[number]}\t" if len(results) > 1 else ""
         for line in text.splitlines():
             print("\t".join(map(printable, (name + line).split("\t"))))
 

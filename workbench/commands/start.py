@@ -13,14 +13,14 @@ from workbench.storage import cache_folder
 from workbench.units import format_bytes
 
 
-def demo(given: Namespace) -> int:
+def demo(args: Namespace) -> int:
     import workbench as wb
     from workbench.commands.inspection import comparison_text
     from workbench.commands.training import train_here
     from workbench.preparing.prepare import prepare
     from workbench.runs.folder import RunFolder
 
-    out, corpus, budget, ranks = Path(given.out), wb.demo.speech(), 5000, 4
+    out, corpus, budget, ranks = Path(args.out), wb.demo.speech(), 5000, 4
     strategies = wb.usual_strategies(corpus, budget)
     print(corpus, f"\nAbout {budget:,} padded frames a batch, on {ranks} ranks:", sep="\n")
     print(comparison_text(wb.compare(corpus, strategies, world_size=ranks)))
@@ -30,14 +30,16 @@ def demo(given: Namespace) -> int:
     if code := train_here(lambda: prepare("tiny-ctc", RunFolder(out / "run")), 1):
         return code
     result = wb.evaluate(out / "run", wb.demo.speech("test"), out=out / "hypotheses.tsv")
-    for said, heard in zip((result.references or [])[:3], result.hypotheses, strict=False):
-        print(f"\n said: {said}\nheard: {heard}")
+    for reference, hypothesis in zip(
+        (result.references or [])[:3], result.hypotheses, strict=False
+    ):
+        print(f"\n said: {reference}\nheard: {hypothesis}")
     print(f"\nWER on held-out voices: {result.scores['wer']:.2f}%")
     return 0
 
 
-def lab(given: Namespace) -> int:
-    folder, notebooks = Path(given.dir).absolute(), sorted(bundled("notebooks").glob("*.ipynb"))
+def lab(args: Namespace) -> int:
+    folder, notebooks = Path(args.dir).absolute(), sorted(bundled("notebooks").glob("*.ipynb"))
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for notebook in notebooks:
@@ -47,10 +49,10 @@ def lab(given: Namespace) -> int:
         raise WorkbenchError(f"cannot copy the notebooks to {folder}: {error.strerror}") from error
     command = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={folder}"]
     command.append(f"--LabApp.default_url=/lab/tree/{notebooks[0].name}")
-    if given.no_browser:
+    if args.no_browser:
         command.append("--no-browser")
-    if given.port:
-        command.append(f"--port={given.port}")
+    if args.port:
+        command.append(f"--port={args.port}")
     if os.name != "posix":
         return subprocess.call(command)
     if os.geteuid() == 0:  # as in most containers
@@ -58,9 +60,9 @@ def lab(given: Namespace) -> int:
     return os.execv(sys.executable, command)
 
 
-def cache(given: Namespace) -> None:
+def cache(args: Namespace) -> None:
     print(cache_folder.folder())
-    if given.clear:
+    if args.clear:
         print(f"freed {format_bytes(cache_folder.clear())}")
         return
     entries = cache_folder.entries()

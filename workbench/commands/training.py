@@ -22,37 +22,35 @@ from workbench.progress import say
 from workbench.runs.folder import RunFolder
 
 
-def train(given: Namespace) -> int:
-    overrides = overrides_of(given)
-    if not trains(given.mode):  # as the recipes have it, one command runs every mode
-        data = given.valid or (
-            given.train if Path(given.train or "", "dev-clean").is_dir() else None
-        )
+def train(args: Namespace) -> int:
+    overrides = overrides_of(args)
+    if not trains(args.mode):  # as the recipes have it, one command runs every mode
+        data = args.valid or (args.train if Path(args.train or "", "dev-clean").is_dir() else None)
         ours = {
-            k: v for k, v in overrides.items() if k.startswith((role_of(given.mode), "decoding."))
+            k: v for k, v in overrides.items() if k.startswith((role_of(args.mode), "decoding."))
         }
-        target = given.valid_target
-        scored(given, lambda: prepare_evaluation(given.out, data, target, given.mode, None, ours))
+        target = args.valid_target
+        scored(args, lambda: prepare_evaluation(args.out, data, target, args.mode, None, ours))
         return 0
-    if given.max_steps is not None:
-        overrides["max_steps"] = given.max_steps
+    if args.max_steps is not None:
+        overrides["max_steps"] = args.max_steps
 
     def job() -> Job:
         return prepare(
-            named(given, given.config),
-            RunFolder(given.out),
-            train=given.train,
-            train_target=given.train_target,
-            valid=given.valid,
-            valid_target=given.valid_target,
-            mode=given.mode,
+            named(args, args.config),
+            RunFolder(args.out),
+            train=args.train,
+            train_target=args.train_target,
+            valid=args.valid,
+            valid_target=args.valid_target,
+            mode=args.mode,
             overrides=overrides,
         )
 
     if under_torchrun():
         finished, _ = join_torchrun(job)
         return 0 if finished else 128 + signal.SIGTERM
-    return train_here(job, given.nproc)
+    return train_here(job, args.nproc)
 
 
 def train_here(prepared: Callable[[], Job], nproc: int) -> int:
@@ -65,33 +63,32 @@ def train_here(prepared: Callable[[], Job], nproc: int) -> int:
     return 0 if finished else 128 + (received or [signal.SIGTERM])[0]
 
 
-def runs(given: Namespace) -> None:
-    if (table := Run.list(given.dir)).empty:
-        print(f"there are no runs in {given.dir}")
+def runs(args: Namespace) -> None:
+    table = Run.list(args.dir)
+    if table.empty:
+        print(f"there are no runs in {args.dir}")
         return
     shown = table.dropna(axis="columns", how="all").reset_index().fillna(math.nan)
     print(printable(shown.to_string(index=False, float_format="{:.4g}".format, na_rep="–")))
 
 
-def average(given: Namespace) -> None:
+def average(args: Namespace) -> None:
     from workbench.training.average import last_epochs
 
     epochs = None
-    if given.epochs is not None:
-        spans = [
-            re.fullmatch(r"\s*(\d{1,6})(?:-(\d{1,6}))?\s*", s) for s in given.epochs.split(",")
-        ]
+    if args.epochs is not None:
+        spans = [re.fullmatch(r"\s*(\d{1,6})(?:-(\d{1,6}))?\s*", s) for s in args.epochs.split(",")]
         if not all(spans):
-            raise WorkbenchError(f"--epochs must be as in 76-80 or 70,75,80, got {given.epochs!r}")
+            raise WorkbenchError(f"--epochs must be as in 76-80 or 70,75,80, got {args.epochs!r}")
         epochs = [e for s in spans if s for e in range(int(s[1]), int(s[2] or s[1]) + 1)]
-    path = Run(given.dir).average(epochs, exponential=given.exponential, set=overrides_of(given))
-    used = sorted(set(epochs or last_epochs(RunFolder(given.dir))))
+    path = Run(args.dir).average(epochs, exponential=args.exponential, set=overrides_of(args))
+    used = sorted(set(epochs or last_epochs(RunFolder(args.dir))))
     print(f"wrote {path} from epochs {used}; evaluate it with --checkpoint average")
 
 
-def export(given: Namespace) -> None:
-    overrides = overrides_of(given)
-    if given.trust_remote_code:
+def export(args: Namespace) -> None:
+    overrides = overrides_of(args)
+    if args.trust_remote_code:
         overrides["model.trust_remote_code"] = True
-    options = {"checkpoint": given.checkpoint, "merge": not given.adapter, "set": overrides}
-    print(f"wrote {Run(given.dir).export(given.out, blend=given.blend, **options)}")
+    options = {"checkpoint": args.checkpoint, "merge": not args.adapter, "set": overrides}
+    print(f"wrote {Run(args.dir).export(args.out, blend=args.blend, **options)}")

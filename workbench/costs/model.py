@@ -294,10 +294,10 @@ def _table(shapes: ArrayLike, seconds: ArrayLike, peak_bytes: ArrayLike) -> fitt
             f"a cost model needs at least {FEWEST_SHAPES} shapes (n, T, U), "
             f"got an array of {np.shape(shapes)}"
         )
-    sound = (np.isfinite(table) & (table >= [1, 1, 0, 0, 0])).all(axis=1)
-    if not sound.all():
+    valid = (np.isfinite(table) & (table >= [1, 1, 0, 0, 0])).all(axis=1)
+    if not valid.all():
         raise WorkbenchError(
-            f"measurement {sound.argmin()} is {table[sound.argmin()].tolist()}; n and T must be at "
+            f"measurement {valid.argmin()} is {table[valid.argmin()].tolist()}; n and T must be at "
             "least 1, and U, seconds and bytes at least 0"
         )
     return table

@@ -75,8 +75,9 @@ def batches_of(
         corpus = one.corpus.select(items) if one.parts else one.corpus
         collect = bad.collector and functools.partial(_among, items, bad.collector)
         loader = Loader(corpus, one.strategy, on_bad_item=collect, **options)
+        batches = loader if group.rank else progress(loader, "evaluating", len(loader))
         with advising(one.data):
-            for batch in loader if group.rank else progress(loader, "evaluating", len(loader)):
+            for batch in batches:
                 group.pulse.advance()
                 if one.parts:
                     batch = dataclasses.replace(batch, indices=items[batch.indices])
@@ -104,7 +105,9 @@ def score(
     groups = job.task.score_groups(one.corpus, model.decodes)
     scorer = SCORERS[groups[0].scoring]
     listing = job.folder.bad_items if isinstance(job, Job) and not group.rank else None
-    corpus, group = one.corpus, group if one.data.shard else Group(pulse=group.pulse)
+    corpus = one.corpus
+    if not one.data.shard:  # each rank scores the whole set
+        group = Group(pulse=group.pulse)
     bad, cut = BadItems(corpus, one.data, group, name, listing), False
     blank = blank_texts(corpus, inputs=True)  # a blank line stays blank
     texts: dict[int, str] = {}
@@ -112,25 +115,28 @@ def score(
     counts: dict[int, int] = {}  # of the tokens that a language model predicts
     segments: dict[int, Segments] = {}
     for batch in batches_of(model, job, name, group, bad, stop is not None):
-        if cut := bool(stop and stop.is_set()):
+        if stop and stop.is_set():
+            cut = True
             break
         with autocast(job.config, batch.inputs.device):
             if isinstance(scorer, LossScorer):
                 losses[int(batch.indices[0])] = [float(value) for value in model.loss(batch)]
-                found = model.item_results(batch)
+                outputs = model.item_results(batch)
                 counts.update(zip(batch.indices.tolist(), model.item_counts(batch), strict=False))
             elif timed:
-                heard = model.decode_timed(batch, options)
-                for item, own in zip(batch.indices.tolist(), heard, strict=True):
+                decoded = model.decode_timed(batch, options)
+                for item, own in zip(batch.indices.tolist(), decoded, strict=True):
                     spoken = (Segment(x.start, x.end, tokenizer.decode(x.tokens)) for x in own)
                     segments[item] = Segments(one for one in spoken if one.text)
-                found = [tokenizer.decode([i for x in own for i in x.tokens]) for own in heard]
+                outputs = [tokenizer.decode([i for x in own for i in x.tokens]) for own in decoded]
             else:
                 # A model can have ids beyond the tokenizer's, such as a BOS that it added.
                 rows = model.decode(batch, options, fusion)
-                found = [tokenizer.decode([i for i in ids if i < len(tokenizer)]) for ids in rows]
-                found = ["" if blank[i] else x for i, x in zip(batch.indices, found, strict=False)]
-        texts.update(zip(batch.indices.tolist(), found, strict=False))
+                outputs = [tokenizer.decode([i for i in ids if i < len(tokenizer)]) for ids in rows]
+                outputs = [
+                    "" if blank[i] else x for i, x in zip(batch.indices, outputs, strict=False)
+                ]
+        texts.update(zip(batch.indices.tolist(), outputs, strict=False))
     if group.total([cut])[0]:
         return None
     bad.gather(model.updates)
@@ -168,10 +174,10 @@ def _scored(
     corpus, items = job.sets[name].corpus, np.array(list(texts), np.int64)
     column = corpus.texts if job.task.has_targets else corpus.sentences
     references = None if column is None else column[items].tolist()
-    found = Evaluation(name, {}, corpus.ids[items].tolist(), list(texts.values()), references)
+    result = Evaluation(name, {}, corpus.ids[items].tolist(), list(texts.values()), references)
     if not isinstance(SCORERS[groups[0].scoring], LossScorer):
-        found = _normalized(found, items, groups, job.preprocessor.target)
-    references, hypotheses = found.normalized or (found.references, found.hypotheses)
+        result = _normalized(result, items, groups, job.preprocessor.target)
+    references, hypotheses = result.normalized or (result.references, result.hypotheses)
     parts = {f"{part}/": own for part, own in job.sets[name].named_parts(groups).items()}
     applies = {
         scoring: np.isin(items, np.concatenate([x.items for x in groups if x.scoring == scoring]))
@@ -182,7 +188,8 @@ def _scored(
         for scoring, alike in applies.items():
             places = np.flatnonzero(in_part & alike).tolist()
             scores: Scores = {}
-            if isinstance(scorer := SCORERS[scoring], LossScorer):
+            scorer = SCORERS[scoring]
+            if isinstance(scorer, LossScorer):
                 pairs = [losses[i] for i in items[places].tolist() if i in losses]
                 total, count = (math.fsum(pair[k] for pair in pairs) for k in (0, 1))
                 if not count and (places or not prefix):
@@ -191,28 +198,31 @@ def _scored(
             elif references is not None and places:
                 wanted, written = ([side[k] for k in places] for side in (references, hypotheses))
                 scores = scorer.score(wanted, written, options)
-            found.scores.update({prefix + key: value for key, value in scores.items()})
-    return found
+            result.scores.update({prefix + key: value for key, value in scores.items()})
+    return result
 
 
 def _normalized(
-    found: Evaluation, items: Ints, groups: list[ScoreGroup], tokenizer: Tokenizer
+    result: Evaluation, items: Ints, groups: list[ScoreGroup], tokenizer: Tokenizer
 ) -> Evaluation:
     """Under a model's own normalisation, the texts also stay as they were written."""
-    references, scorer = found.references, SCORERS[groups[0].scoring]
-    if not (name := normalization_of(groups)):
+    references, scorer = result.references, SCORERS[groups[0].scoring]
+    name = normalization_of(groups)
+    if not name:
         if references is not None:
             references = joined_subwords(references, tokenizer)
             if isinstance(scorer, TextScorer) and scorer.normalizes:
                 references = [tokenizer.normalize(text) for text in references]
-        hypotheses = joined_subwords(found.hypotheses, tokenizer)
-        return dataclasses.replace(found, hypotheses=hypotheses, references=references)
-    found = dataclasses.replace(found, hypotheses=[" ".join(x.split()) for x in found.hypotheses])
+        hypotheses = joined_subwords(result.hypotheses, tokenizer)
+        return dataclasses.replace(result, hypotheses=hypotheses, references=references)
+    result = dataclasses.replace(
+        result, hypotheses=[" ".join(x.split()) for x in result.hypotheses]
+    )
     if references is None:
-        return found
+        return result
     how = {i: x.normalization.apply for x in groups if x.normalization for i in x.items.tolist()}
     first, second = (
         [" ".join(how[i](text).split()) for i, text in zip(items.tolist(), side, strict=True)]
-        for side in (references, found.hypotheses)
+        for side in (references, result.hypotheses)
     )
-    return dataclasses.replace(found, normalization=name, normalized=(first, second))
+    return dataclasses.replace(result, normalization=name, normalized=(first, second))

@@ -54,7 +54,8 @@ def _fusion(job: EvalJob, device: torch.device) -> Fusion | None:
             "give the run folder of a trained language model"
         )
     lm = load_trained(folder, folder.read_task()).to(device)
-    if (fusion := lm.fusion(options.lm_weight, options.lm_temperature)) is None:
+    fusion = lm.fusion(options.lm_weight, options.lm_temperature)
+    if fusion is None:
         raise WorkbenchError(f"decoding.lm: {folder.path} holds no language model")
     ours = job.preprocessor.target
     _, theirs = stored_pair(folder, [ours])

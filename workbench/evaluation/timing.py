@@ -54,6 +54,7 @@ def _work(model: Model, batch: Batch, part: str) -> Work:
     """A decoder is stepped over the reference labels."""
     if not part:
         return lambda: model.decode(batch)
-    if part not in (parts := model.timed_parts(batch)):
+    parts = model.timed_parts(batch)
+    if part not in parts:
         raise WorkbenchError(f"{model.config.name} has no {part} to time; use mode eval_time")
     return parts[part]

@@ -83,8 +83,11 @@ def with_origin(results: list[Evaluation], job: EvalJob) -> list[Evaluation]:
 
 
 def require_writable(out: PathLike | None, *inputs: object, what: str = "the hypotheses") -> None:
-    """Better said before the decoding than after it."""
-    if out is None or not (path := Path(out).expanduser().resolve()).exists():
+    """Refuse, before any decoding, to write over the data or a run's own file."""
+    if out is None:
+        return
+    path = Path(out).expanduser().resolve()
+    if not path.exists():
         return
     if path.is_dir():
         raise WorkbenchError(f"{out} is a folder; name a file for {what}")

@@ -24,7 +24,8 @@ def still_going(folder: RunFolder) -> list[RunFolder]:
 
 
 def still_going_warning(folder: RunFolder) -> str | None:
-    if not (paths := [other.short_path for other in still_going(folder)]):
+    paths = [other.short_path for other in still_going(folder)]
+    if not paths:
         return None
     which = "another run is" if len(paths) == 1 else f"{len(paths)} other runs are"
     return (
@@ -41,7 +42,8 @@ def new_run_warning(folder: RunFolder, identity: RunIdentity) -> Message | None:
             record = other.read_record()
             same = record["identity"].items() <= identity.settings.items()
             same = same and record["code"] == identity.descriptions.get("code", {})
-            if same and (saved := other.checkpoints()) and other.state in ("stopped", "failed"):
+            saved = other.checkpoints()
+            if same and saved and other.state in ("stopped", "failed"):
                 unfinished.append((max(saved), other.short_path, other.state))
     if not unfinished:
         return None

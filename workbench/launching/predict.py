@@ -60,7 +60,8 @@ def _corpus(inputs: Any, text: bool) -> Corpus:
         return inputs
     single = isinstance(inputs, str | os.PathLike | Mapping)
     single = single or (not text and getattr(inputs, "ndim", 0) == 1)
-    if not (items := [inputs] if single else list(inputs)):
+    items = [inputs] if single else list(inputs)
+    if not items:
         raise WorkbenchError("there are no inputs")
     if text:
         return Corpus.from_source(
@@ -74,7 +75,8 @@ def _clip(item: Any) -> Any:
         raise WorkbenchError("an input is a dict; pass its file, or its samples at 16 kHz")
     if not isinstance(item, str | os.PathLike):
         return item
-    if len(corpus := read(item)) != 1 or not corpus.has_audio:
+    corpus = read(item)
+    if len(corpus) != 1 or not corpus.has_audio:
         raise WorkbenchError(
             f"{item} is not one audio file; name each file, or in Python pass wb.read(path)"
         )
@@ -96,6 +98,7 @@ class Inputs(Source):
         return [one.audio(0) if isinstance(one, Corpus) else one for one in chosen]
 
     def header(self, row: int) -> Source.Header | None:
-        if isinstance(one := self.clips[row], Corpus):
+        one = self.clips[row]
+        if isinstance(one, Corpus):
             return self.Header(int(one.input_lengths[0]), SAMPLE_RATE)
         return super().header(row)

@@ -53,13 +53,13 @@ class Run:
     """
 
     def __init__(self, folder: PathLike) -> None:
-        self._place = RunFolder(folder)
-        self.folder = self._place.path
-        self.name = self._place.read_config().name
+        self._run_folder = RunFolder(folder)
+        self.folder = self._run_folder.path
+        self.name = self._run_folder.read_config().name
         self.plan: Plan | None = None
         # Only if this handle has launched the run.
         self._started: Started | None = None
-        self._warnings = RecordFile(self._place.warnings)
+        self._warnings = RecordFile(self._run_folder.warnings)
         # Whether `wait` is blocking the kernel, which then hears no button.
         self.waiting = False
         self._watchers: builtins.list[Callable[[], object]] = []
@@ -82,16 +82,16 @@ class Run:
     def _files(self) -> RunFolder:
         if absence := self.absence:
             raise WorkbenchError(absence)
-        return self._place
+        return self._run_folder
 
     @property
     def absence(self) -> str | None:
         # What to say of a run that is not in its folder any more.
-        if self._place.record.exists() and not self._lost_folder:
+        if self._run_folder.record.exists() and not self._lost_folder:
             return None
         return (
-            f"the run is no longer in {self._place.short_path}. Deleting or moving its folder ends "
-            "a run; if it was moved, open it there with wb.Run"
+            f"the run is no longer in {self._run_folder.short_path}. Deleting or moving its folder "
+            "ends a run; if it was moved, open it there with wb.Run"
         )
 
     @property
@@ -117,15 +117,15 @@ class Run:
         """One of "running", "finished", "stopped" and "failed"."""
         if self.absence:
             return "running" if self._own_launch_is_going else "failed"
-        return self._place.state
+        return self._run_folder.state
 
     @property
     def error(self) -> str | None:
         """Why the run failed. After an exception: that, your own line, then the traceback."""
         if self.state != "failed":
             return None
-        unsaid = "the run was killed, or its folder was moved; launch it again to resume"
-        return self.absence or str(self._place.read_status().get("error", unsaid))
+        killed = "the run was killed, or its folder was moved; launch it again to resume"
+        return self.absence or str(self._run_folder.read_status().get("error", killed))
 
     @property
     def progress(self) -> float:
@@ -163,7 +163,7 @@ class Run:
     @property
     def pids(self) -> builtins.list[int]:
         """The process ids of the ranks, while they run on this machine."""
-        return list(self._place.read_status().get("pids", [])) if self._in_use else []
+        return list(self._run_folder.read_status().get("pids", [])) if self._in_use else []
 
     @property
     def scores(self) -> dict[str, dict[str, float]]:
@@ -197,8 +197,8 @@ class Run:
             self.waiting = False
             self._notify()
         records = [] if self.absence else self._warnings.read_new()
-        unsaid = [record for record in records if record.level == "warning"]
-        for record in unsaid[:_MOST_WARNINGS]:
+        unreported = [record for record in records if record.level == "warning"]
+        for record in unreported[:_MOST_WARNINGS]:
             warn(record.message)
         if error := self.error:
             raise RankError(error)
@@ -215,11 +215,12 @@ class Run:
         """
         was_going = self._in_use
         if was_going:
-            self._place.ask_to_stop()
+            self._run_folder.ask_to_stop()
         if wait:
             self._poll(None, None)
             self._notify()
-            if was_going and not self.absence and (error := self.error):
+            error = self.error if was_going and not self.absence else None
+            if error:
                 raise RankError(error)
         return self
 
@@ -325,12 +326,12 @@ class Run:
         return versus_original(self.folder, test, others or {}, blends, nproc, checkpoint, set)
 
     def __repr__(self) -> str:
-        said = self.state
+        status = self.state
         if self.absence:
-            said += ", its folder is gone"
+            status += ", its folder is gone"
         elif skipped := self.skipped:
-            said += f", {skipped:,} of {self._files.read_metrics()[-1]['step']:,} updates skipped"
-        return f"<Run {self.name}: {said}>"
+            status += f", {skipped:,} of {self._files.read_metrics()[-1]['step']:,} updates skipped"
+        return f"<Run {self.name}: {status}>"
 
     def _repr_mimebundle_(self, **_: object) -> Any:
         return show(self, "widget")._repr_mimebundle_()
@@ -349,17 +350,20 @@ class Run:
 
     @property
     def _in_use(self) -> bool:
-        return not self._lost_folder and self._place.in_use
+        return not self._lost_folder and self._run_folder.in_use
 
     def _poll(self, timeout: float | None, step: int | None) -> None:
         began, polls = time.monotonic(), 0
         while self._in_use:
-            if step is not None and any(row["step"] >= step for row in self._place.read_metrics()):
+            if step is not None and any(
+                row["step"] >= step for row in self._run_folder.read_metrics()
+            ):
                 break
             if timeout is not None and time.monotonic() - began > timeout:
                 raise _TimeoutError(f"{self.name} is still running after {timeout:g} s")
             time.sleep(_POLL_SECONDS)
-            if (polls := polls + 1) % _POLLS_BETWEEN_REDRAWS == 0:
+            polls += 1
+            if polls % _POLLS_BETWEEN_REDRAWS == 0:
                 self._notify()
         else:
             if self.absence and not (self._own_launch_is_going or self._lost_folder):

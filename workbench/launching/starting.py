@@ -78,7 +78,8 @@ def start(
     warned: list[Warning | str] = []
     with _background(nproc, detach) as (process, scratch), copying_warnings(warned.append):
         job = prepare(resolved, folder, model=model, **options)
-        if out is None and (advice := new_run_warning(folder, job.identity)):
+        advice = new_run_warning(folder, job.identity) if out is None else None
+        if advice:
             warnings.warn(WorkbenchWarning(advice), stacklevel=4)  # at the call of `launch`
         records = RecordFile(folder.warnings)
         records.read_new()  # those of earlier launches
@@ -147,7 +148,7 @@ def _background(nproc: int, detach: bool) -> Iterator[tuple[Process, Scratch]]:
 
 def _await_ready(process: Process) -> None:
     assert process.stdout is not None
-    said = []
+    output = []
     try:
         with process.stdout:
             for line in process.stdout:
@@ -155,12 +156,12 @@ def _await_ready(process: Process) -> None:
                     return
                 if record := Record.from_line(line):
                     raise record.exception()
-                said.append(line.decode(errors="replace"))
+                output.append(line.decode(errors="replace"))
     except BaseException:
         process.terminate()
         raise
     process.wait()
-    raise WorkbenchError("".join(said).strip() or "the run ended before it could start")
+    raise WorkbenchError("".join(output).strip() or "the run ended before it could start")
 
 
 def _ended(process: Process) -> bool:

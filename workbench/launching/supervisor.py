@@ -150,7 +150,9 @@ class Supervisor:
 
     def _wake(self) -> None:
         """A suspended rank can then finish its step, as a shell lets a job that it signals."""
-        for process in self._ranks if os.name == "posix" else ():
+        if os.name != "posix":
+            return
+        for process in self._ranks:
             with contextlib.suppress(OSError):
                 os.killpg(process.pid, signal.SIGCONT)
 

@@ -63,8 +63,9 @@ def newest(folder: RunFolder, set_aside: bool = False) -> State | None:
             break
         except DamagedError as error:
             damaged[path] = error
-    for bad in damaged if set_aside else ():
-        bad.replace(bad.with_suffix(".damaged"))
+    if set_aside:
+        for bad in damaged:
+            bad.replace(bad.with_suffix(".damaged"))
     if damaged and state is None:
         raise WorkbenchError(
             f"{next(iter(damaged.values()))}, and no earlier checkpoint loads; "

@@ -38,7 +38,8 @@ _MOST_IN_A_LEGEND, _MOST_IN_THE_LIST = 4, 16
 def runs_under(path: Path, depth: int = _DEEPEST) -> Iterator[RunFolder]:
     """By name, with "run-2" before "run-10"."""
     with contextlib.suppress(OSError):  # a folder that may not be read
-        if (folder := RunFolder(path)).record.is_file():
+        folder = RunFolder(path)
+        if folder.record.is_file():
             yield folder
         elif depth:
             for inner in sorted(filter(Path.is_dir, path.iterdir()), key=_natural_order):
@@ -54,11 +55,13 @@ def _natural_order(path: Path) -> tuple[str, int]:
 def listing(path: PathLike) -> "pd.DataFrame":
     from workbench.runs.tables import RunTable
 
-    if not (root := Path(path).expanduser()).is_dir():
+    root = Path(path).expanduser()
+    if not root.is_dir():
         raise WorkbenchError(f"there is no folder {root.absolute()}; name one that holds runs")
     rows, readable = [], {}
     for folder in runs_under(root):
-        rows.append(row := {"folder": folder.short_path, "state": "unreadable"})
+        row = {"folder": folder.short_path, "state": "unreadable"}
+        rows.append(row)
         try:
             row |= _summary(folder)
             readable[folder] = row

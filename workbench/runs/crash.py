@@ -61,13 +61,15 @@ class Crash(msgspec.Struct, frozen=True):
     def of(cls, error: BaseException, rank: int) -> "Crash":
         exception = "".join(traceback.format_exception_only(error)).strip()
         frames = [frame for one in _chain(error) for frame in _frames(one)]
-        if inner := list(_FRAME.finditer(text := str(error).partition(_FROM_WORKER)[2])):
-            exception = text[inner[-1].end() :].strip()
+        worker_traceback = str(error).partition(_FROM_WORKER)[2]
+        if inner := list(_FRAME.finditer(worker_traceback)):
+            exception = worker_traceback[inner[-1].end() :].strip()
             frames = [traceback.FrameSummary(m[1], int(m[2]), m[3]) for m in inner[::-1]] + frames
         whole = "".join(traceback.format_exception(error))
         for file, name in _CELL_NAMES.items():
             whole = whole.replace(f'File "{file}"', name)
-        if (own := _users_frame(frames)) is None:
+        own = _users_frame(frames)
+        if own is None:
             return cls(rank, exception, "", "", whole)
         place = f"{_CELL_NAMES.get(own.filename, own.filename)}, line {own.lineno}, in {own.name}"
         return cls(rank, exception, place, _source(own), whole)

@@ -49,28 +49,11 @@ def load_trained(
 ) -> Model:
     blend = require_between("blend", blend, 0, 1)
     if checkpoint is None:
-        if (state := checkpoints.newest(folder)) is None:
-            if others := [path.name for path in folder.results()]:
-                raise WorkbenchError(
-                    f"{folder.path} has no checkpoint left; name one of {some(others)} as ",
-                    Option("checkpoint"),
-                )
-            raise WorkbenchError(f"{folder.path} has no checkpoint yet")
-    elif checkpoint == "average" and not folder.average.exists():
-        raise WorkbenchError(f"{folder.path} has no average yet; {_AVERAGE}")
+        state = _newest(folder)
     elif checkpoint == "average":
-        state = migrations.average(checkpoints.load(folder.average))
-        if (last := max(folder.epochs(), default=0)) > state["last_epoch"]:
-            warn(
-                f"the average is of epochs {state['epochs']}, and the run has since reached epoch "
-                f"{last}; to renew it, {_AVERAGE}"
-            )
-    elif checkpoint == "best" and not folder.best.exists():
-        raise WorkbenchError(
-            f"{folder.path} has no best checkpoint: no validation has given a score"
-        )
+        state = _average(folder)
     elif checkpoint == "best":
-        state = checkpoints.load(folder.best)
+        state = _best(folder)
     else:
         state = checkpoints.load(_find(folder, Path(checkpoint)))
     with torch.random.fork_rng([]):
@@ -99,6 +82,38 @@ def export(
     with replacing_folder(out) as unfinished:
         loaded.export(unfinished, merge)
     return out
+
+
+def _newest(folder: RunFolder) -> checkpoints.State:
+    if state := checkpoints.newest(folder):
+        return state
+    if others := [path.name for path in folder.results()]:
+        raise WorkbenchError(
+            f"{folder.path} has no checkpoint left; name one of {some(others)} as ",
+            Option("checkpoint"),
+        )
+    raise WorkbenchError(f"{folder.path} has no checkpoint yet")
+
+
+def _average(folder: RunFolder) -> checkpoints.State:
+    if not folder.average.exists():
+        raise WorkbenchError(f"{folder.path} has no average yet; {_AVERAGE}")
+    state = migrations.average(checkpoints.load(folder.average))
+    last = max(folder.epochs(), default=0)
+    if last > state["last_epoch"]:
+        warn(
+            f"the average is of epochs {state['epochs']}, and the run has since reached epoch "
+            f"{last}; to renew it, {_AVERAGE}"
+        )
+    return state
+
+
+def _best(folder: RunFolder) -> checkpoints.State:
+    if not folder.best.exists():
+        raise WorkbenchError(
+            f"{folder.path} has no best checkpoint: no validation has given a score"
+        )
+    return checkpoints.load(folder.best)
 
 
 def _find(folder: RunFolder, path: Path) -> Path:

@@ -127,7 +127,8 @@ def _matched(first: Analysis, second: Analysis) -> tuple[Ints, Ints]:
             f"{SCORE_NAMES[second.names[0]]}; compare two of one kind"
         )
     ids, other_ids = first.items.ids, second.items.ids
-    if (a := Counter(ids)) != (b := Counter(other_ids)):
+    a, b = Counter(ids), Counter(other_ids)
+    if a != b:
         only = {"first": list((a - b).elements()), "second": list((b - a).elements())}
         raise WorkbenchError(
             "the evaluations hold different items: ",
@@ -174,7 +175,8 @@ def _groups(first: Analysis, order: Ints, by: Any, resamples: int) -> tuple[Ints
             notes.append(f"Items that have no group, and are drawn singly: {alone:,}.")
     elif _FEW_GROUPS <= len(coded(first.items.columns.get("speaker", np.empty(0)))[0]) < len(order):
         notes.append("A speaker's errors go together: resampling by speaker allows for that.")
-    if (count := int(groups.max()) + 1) < 2:
+    count = int(groups.max()) + 1
+    if count < 2:
         raise WorkbenchError(f"a bootstrap needs at least two {drawn}, but there is only one")
     if count < _FEW_GROUPS:
         notes.append(f"With only {count} {drawn}, the interval is likely too narrow.")

@@ -34,7 +34,8 @@ class Examples(Displayed):
         """A row for each aligned pair: id, kind, reference and hypothesis."""
         rows = []
         for item, name in zip(self.chosen, self.ids, strict=True):
-            if (pairs := self.analysis.pairs(item, self.unit)) is None:
+            pairs = self.analysis.pairs(item, self.unit)
+            if pairs is None:
                 raise WorkbenchError(
                     "only transcripts are aligned; errors() has these items' texts and scores"
                 )
@@ -45,21 +46,22 @@ class Examples(Displayed):
         """As in "2.10 s, WER 40.00%: 1 substitution, 1 insertion"."""
         analysis, items = self.analysis, self.analysis.items
         name = analysis.item_score(self.unit)
-        measure, said = analysis.measures[name], []
+        measure, parts = analysis.measures[name], []
         if items.lengths is not None:
             length, speech = items.lengths[item], items.length_unit == "seconds"
-            said.append(f"{length:.2f} s" if speech else plural(int(length), "token"))
+            parts.append(f"{length:.2f} s" if speech else plural(int(length), "token"))
         score = measure.score(measure.counts[item])
-        said.append(score_text(name, score) if score == score else "nothing to score against")
+        parts.append(score_text(name, score) if score == score else "nothing to score against")
         kinds = [pair.kind for pair in analysis.pairs(item, self.unit) or ()]
         errors = ", ".join(plural(kinds.count(kind), kind) for kind in ERRORS if kind in kinds)
-        return ", ".join(said) + (f": {errors}" if errors else "")
+        return ", ".join(parts) + (f": {errors}" if errors else "")
 
     def __repr__(self) -> str:
         blocks = []
         for item, name in zip(self.chosen, self.ids, strict=True):
             lines = [f"{name}  {self.caption(item)}"]
-            if (pairs := self.analysis.pairs(item, self.unit)) is not None:
+            pairs = self.analysis.pairs(item, self.unit)
+            if pairs is not None:
                 lines += _aligned_lines(pairs, self.unit)
             else:
                 for side, texts in self.analysis.texts().items():
@@ -77,7 +79,8 @@ def cells_of(pair: Pair) -> tuple[str, str, str]:
 
 
 def _aligned_lines(pairs: list[Pair], unit: str) -> Iterator[str]:
-    starts, gap = ["REF: ", "HYP: ", "     "], 1 if unit == "word" else 0
+    starts = ["REF: ", "HYP: ", "     "]
+    gap = 1 if unit == "word" else 0
     blocks = [starts]
     for cells in map(cells_of, pairs):
         width = max(map(_width, cells))

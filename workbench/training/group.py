@@ -73,9 +73,10 @@ class Group:
 
     def share_buffers(self, model: nn.Module) -> None:
         """Each rank keeps its own running statistics in training, and rank 0's are saved."""
-        with self.waiting():
-            for buffer in model.buffers() if self.size > 1 else ():
-                dist.broadcast(buffer, 0)
+        if self.size > 1:
+            with self.waiting():
+                for buffer in model.buffers():
+                    dist.broadcast(buffer, 0)
 
     def connect(self, device: torch.device) -> None:
         """NCCL takes its share of a GPU's memory at the first exchange."""

@@ -134,6 +134,13 @@ def draw(chart: Chart, ax: AxesLike = None, size: Size = (8, 2.8)) -> Axes:
     return dress(axes, chart.title, chart.x.label, chart.y.label, grid=None if rows else "y")
 
 
+def draw_all(
+    charts: Sequence[Chart], ax: AxesLike, size: Size = (8, 2.8), *, stacked: bool = False
+) -> list[Axes]:
+    """A panel for each."""
+    return list(map(draw, charts, panels(ax, len(charts), size, stacked=stacked)))
+
+
 def _split(figure: Figure, rows: int, columns: int) -> list[Axes]:
     gaps = {"hspace": 0.03 * rows, "wspace": 0.04}
     return list(figure.subplots(rows, columns, squeeze=False, gridspec_kw=gaps).flat)

@@ -113,8 +113,10 @@ class Axis:
                 if share <= high and self.position(share) - self.position(kept[-1]) > 0.8 / most:
                     kept.append(share)
             return [(share, f"{share * 100:g}%") for share in kept]
-        if self.kind == "log" and len(kept := _log_ticks(low, high, most)) > 1:
-            return [(value, _short(value, value)) for value in kept]
+        if self.kind == "log":
+            kept = _log_ticks(low, high, most)
+            if len(kept) > 1:
+                return [(value, _short(value, value)) for value in kept]
         power = 10.0 ** math.floor(math.log10((high - low) / most))
         step = next(k * power for k in (1, 2, 5, 10) if (high - low) / (k * power) <= most)
         step = max(1, step) if self.kind == "count" else step
@@ -152,7 +154,8 @@ def _log_ticks(low: float, high: float, most: int) -> list[float]:
     powers = range(math.floor(math.log10(low)), math.floor(math.log10(high)) + 1)
     for digits in (1, 2, 3, 5, 7), (1, 2, 5), (1, 3), (1,):
         values = (float(f"{digit}e{power}") for power in powers for digit in digits)
-        if len(kept := [value for value in values if low <= value <= high]) <= most:
+        kept = [value for value in values if low <= value <= high]
+        if len(kept) <= most:
             break
     return kept[:: -(-len(kept) // most) or 1]
 

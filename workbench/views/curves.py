@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from workbench.errors import WorkbenchError, require_choice
+from workbench.models.scores import SCORE_NAMES
 from workbench.runs.history import SEEN
+from workbench.units import time_unit
 from workbench.views.chart import INK, SERIES, Axis, Chart, Line, Mark, Numbers, Point, column_means
-from workbench.views.headlines import SCORES
+from workbench.views.headlines import SCORE_UNITS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,7 +31,7 @@ class _Curve(NamedTuple):
     label: str
 
 
-class _Along(NamedTuple):
+class _XAxis(NamedTuple):
     """What an x axis shows: a column of the metrics, divided by `unit`."""
 
     column: str
@@ -41,31 +43,31 @@ class _Along(NamedTuple):
 
 def curve_charts(metrics: "pd.DataFrame", by: str = "update") -> list[Chart]:
     """From a run's metrics: the loss, then a chart for each kind of score, such as "valid/wer"."""
-    along = _along({"the table": metrics}, by)
+    x_by = _x_axis({"the table": metrics}, by)
     groups: dict[str, list[_Curve]] = {"loss": []}
     for column in _columns(metrics):
         data, _, score = column.rpartition("/")
         curves = groups.setdefault(score, [])
         colour = SERIES[(len(curves) + (score != "loss")) % len(SERIES)]
-        curves.append(_Curve(*_points(metrics, along, column), colour, data or "train"))
-    return [_chart(_name(score), score, curves, along) for score, curves in groups.items()]
+        curves.append(_Curve(*_points(metrics, x_by, column), colour, data or "train"))
+    return [_chart(_name(score), score, curves, x_by) for score, curves in groups.items()]
 
 
 def compared_charts(runs: Mapping[str, "pd.DataFrame"], by: str) -> list[Chart]:
     """A chart for the loss and for each set's scores, with a line for each run that has them."""
-    along, charts = _along(runs, by), []
+    x_by, charts = _x_axis(runs, by), []
     for column in dict.fromkeys(["loss", *(c for one in runs.values() for c in _columns(one))]):
         curves = [
-            _Curve(*_points(metrics, along, column), SERIES[i % len(SERIES)], name)
+            _Curve(*_points(metrics, x_by, column), SERIES[i % len(SERIES)], name)
             for i, (name, metrics) in enumerate(runs.items())
             if column in _columns(metrics)
         ]
         data, _, score = column.rpartition("/")
-        charts.append(_chart(f"{data} {_name(score)}".strip(), score, curves, along))
+        charts.append(_chart(f"{data} {_name(score)}".strip(), score, curves, x_by))
     return charts
 
 
-def figure(value: float) -> str:
+def format_score(value: float) -> str:
     """A loss or a score: 1,804 rather than 1.8e+03."""
     return f"{value:,.0f}" if 100 <= value < 1e6 else f"{value:.3g}"
 
@@ -77,12 +79,13 @@ def _columns(metrics: "pd.DataFrame") -> list[str]:
     return sorted(known, key=lambda column: column != "loss")
 
 
-def _along(runs: Mapping[str, "pd.DataFrame"], by: str) -> _Along:
+def _x_axis(runs: Mapping[str, "pd.DataFrame"], by: str) -> _XAxis:
     require_choice("by", by, ("update", "time", "data"))
     choices = {"update": ["step"], "time": ["seconds"], "data": [*SEEN.values()]}[by]
     found = set()
     for name, metrics in runs.items():
-        if not (own := [column for column in choices if column in metrics]):
+        own = [column for column in choices if column in metrics]
+        if not own:
             raise WorkbenchError(
                 f'by="{by}" needs the column {" or ".join(choices)}, which {name} lacks; pass the '
                 "run, its folder or the whole of run.metrics()"
@@ -95,23 +98,24 @@ def _along(runs: Mapping[str, "pd.DataFrame"], by: str) -> _Along:
     column = found.pop()
     most = max(np.nanmax(one[column].to_numpy(float), initial=0) for one in runs.values()) or 1
     if column == "seconds":
-        unit, word = (3600, "h") if most >= 5400 else (60, "min") if most >= 120 else (1, "s")
-        return _Along(column, unit, f"training time ({word})", most / unit)
+        unit, word = time_unit(most)
+        return _XAxis(column, unit, f"training time ({word})", most / unit)
     labels = {"step": "updates", SEEN["frames"]: "speech seen (h)", SEEN["tokens"]: "tokens seen"}
-    return _Along(column, 1, labels[column], most)
+    return _XAxis(column, 1, labels[column], most)
 
 
-def _points(metrics: "pd.DataFrame", along: _Along, column: str) -> tuple[Numbers, Numbers]:
-    x, y = metrics[[along.column, column]].to_numpy(float, na_value=np.nan).T
+def _points(metrics: "pd.DataFrame", x_by: _XAxis, column: str) -> tuple[Numbers, Numbers]:
+    x, y = metrics[[x_by.column, column]].to_numpy(float, na_value=np.nan).T
     known = np.isfinite(x) & np.isfinite(y)
-    return x[known] / along.unit, y[known]
+    return x[known] / x_by.unit, y[known]
 
 
 def _name(score: str) -> str:
-    return SCORES.get(score, (score.capitalize(), ""))[0]
+    name = SCORE_NAMES.get(score, score)
+    return name.capitalize() if name.islower() else name
 
 
-def _chart(title: str, score: str, curves: list[_Curve], along: _Along) -> Chart:
+def _chart(title: str, score: str, curves: list[_Curve], x_by: _XAxis) -> Chart:
     curves = [curve for curve in curves if len(curve.x)]
     spikes = [_spike_length(curve) if score in _UNBOUNDED else 0 for curve in curves]
     kept = [
@@ -131,24 +135,26 @@ def _chart(title: str, score: str, curves: list[_Curve], along: _Along) -> Chart
         top = min(before_y, y_axis.stop)
         edge = np.interp(top, [y[0], before_y], [x[0], before_x])
         marks.append(Line(np.r_[edge, x], np.r_[top, y], curve.colour, curve.label))
-    if peaks and (peak := max(peaks))[0] > y_axis.stop:
-        said = f"off the scale: {figure(peak[0])}"
-        marks.append(Point(peak[1], y_axis.stop, INK, said, hollow=True))
-    x_axis = Axis(along.label, 0, along.end, "count" if along.column == "step" else "number")
+    peak, peak_x = max(peaks, default=(-np.inf, 0))
+    if peak > y_axis.stop:
+        label = f"off the scale: {format_score(peak)}"
+        marks.append(Point(peak_x, y_axis.stop, INK, label, hollow=True))
+    x_axis = Axis(x_by.label, 0, x_by.end, "count" if x_by.column == "step" else "number")
     return Chart(title, x_axis, y_axis, marks)
 
 
 def _spike_length(curve: _Curve) -> int:
     """How many of the first points to leave out, so that they do not flatten the others."""
     first = max(1, int(np.searchsorted(curve.x, _BEGINNING * curve.x[-1], "right")))
-    if len(later := curve.y[first:]) < 3 or later.max() <= 0:
+    later = curve.y[first:]
+    if len(later) < 3 or later.max() <= 0:
         return 0
     high = np.flatnonzero(curve.y[:first] > 2 * later.max())
     return int(high[-1]) + 1 if len(high) else 0
 
 
 def _y_axis(score: str, low: float, high: float, headroom: bool) -> Axis:
-    name, unit = _name(score), SCORES.get(score, ("", ""))[1]
+    name, unit = _name(score), SCORE_UNITS.get(score)
     if score in _UNBOUNDED and low > 0 and high > _LOG_RATIO * low:
         room = (high / low) ** (0.2 if headroom else 0.04)
         return Axis(f"{name} (log scale)", low / 1.1, high * room, "log")

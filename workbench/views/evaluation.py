@@ -8,7 +8,6 @@ import io
 import itertools
 from collections.abc import Iterator, Sequence
 from html import escape
-from typing import TYPE_CHECKING
 
 import pandas as pd
 import soundfile
@@ -18,29 +17,26 @@ from workbench.models.scores import SCORE_NAMES, score_text
 from workbench.scoring.alignment import CORRECT, DELETION, ERRORS, INSERTION, SUBSTITUTION, Pair
 from workbench.scoring.analysis import EXTRA, MISSING, Analysis, Perplexities
 from workbench.scoring.comparison import Comparison
+from workbench.scoring.evaluation import Evaluation
 from workbench.scoring.examples import Examples, cells_of
 from workbench.scoring.items import ScoredItems
 from workbench.units import SAMPLE_RATE
 from workbench.views import html
-from workbench.views.headlines import Headline, count
-
-if TYPE_CHECKING:
-    from workbench.scoring.evaluation import Evaluation
+from workbench.views.chart import ACCENT, REAL, TARGET
+from workbench.views.headlines import SCORE_UNITS, Headline, count
 
 #: Of each item's audio, and of all the players of one view, which a saved notebook holds.
 MOST_SECONDS, MOST_AUDIO_BYTES = 30, 1_000_000
-_MEDIA_TYPES = {"MP3": "audio/mpeg", "FLAC": "audio/flac"}
 _MOST_PAIRS, _MOST_CHARACTERS = 400, 2000
 #: So many correct characters stay together, between which a line may break.
 _RUN = 6
-_ERROR_STYLES = {
-    SUBSTITUTION: "border:1px solid #d55e00;background-color:rgba(213,94,0,0.16)",
-    DELETION: "border:1px dashed #2a7fc1;background-color:rgba(42,127,193,0.16)",
-    INSERTION: "border:1px dotted #009e73;background-color:rgba(0,158,115,0.16)",
+_ERROR_FRAMES = {
+    SUBSTITUTION: ("solid", ACCENT),
+    DELETION: ("dashed", REAL),
+    INSERTION: ("dotted", TARGET),
 }
-_HEADINGS = SCORE_NAMES | {
-    "wer": "WER %",
-    "cer": "CER %",
+_HEADINGS = {
+    **{key: f"{name} {SCORE_UNITS.get(key, '')}".strip() for key, name in SCORE_NAMES.items()},
     "predicted_tokens": "predicted tokens",
     "log_probability": "log probability",
     "first_hypothesis": "first hypothesis",
@@ -57,15 +53,14 @@ _TWO_PLACES = "{:,.2f}".format
 _PER_CENT = "{:,.2f}%".format
 
 
-def evaluation_html(result: "Evaluation", rows: int = 5, columns: Sequence[str] = ()) -> str:
+def evaluation_html(result: Evaluation, rows: int = 5, columns: Sequence[str] = ()) -> str:
     """So many `rows` of the worst items, and twice as many of a table, but all by `columns`."""
     about = "; ".join(filter(None, (plural(len(result.ids), "item"), result.normalization)))
     parts = [html.heading(result.name, about)]
     try:
         worst = result.worst(rows)
-    except WorkbenchError as why:
-        said = str(why)
-        parts += [html.tiles(_scores(result)), html.note(f"{said[0].upper()}{said[1:]}.")]
+    except WorkbenchError as error:
+        parts += [html.tiles(_scores(result)), html.note(html.sentence(str(error)))]
         if any(result.hypotheses):
             parts.append(html.table(result.to_frame().head(2 * rows), index=False))
         return html.block(*parts)
@@ -106,7 +101,8 @@ def examples_html(examples: Examples) -> str:
         )
     players = _players(analysis.items, examples.chosen if examples.audio else [])
     for item, name in zip(examples.chosen, examples.ids, strict=True):
-        if (pairs := analysis.pairs(item, examples.unit)) is not None:
+        pairs = analysis.pairs(item, examples.unit)
+        if pairs is not None:
             body = _aligned(pairs, examples.unit)
         else:
             body = "".join(_line(side, texts[item]) for side, texts in analysis.texts().items())
@@ -136,11 +132,12 @@ def comparison_html(comparison: Comparison, rows: int = 3) -> str:
     gains = comparison.items.head(min(rows, comparison.better))
     losses = comparison.items.dropna()[::-1].head(min(rows, comparison.worse))
     sides = {"first_hypothesis": first, "second_hypothesis": second}
+    score = scores.index[-1]
     for word, items in ("gains", gains), ("loses", losses):
         if len(items):
             parts.append(_title(f"Where {second} {word} most"))
         for _, row in items.iterrows():
-            if (score := scores.index[-1]) == "cer":
+            if score == "cer":
                 change = f"{plural(row['first'], 'error')} → {row['second']:,}"
             else:
                 change = f"{score_text(score, row['first'])} → {row['second']:,.2f}"
@@ -150,8 +147,8 @@ def comparison_html(comparison: Comparison, rows: int = 3) -> str:
     return html.block(*parts)
 
 
-def _scores(result: "Evaluation") -> list[Headline]:
-    forms = dict.fromkeys(SCORE_NAMES, _TWO_PLACES) | {"wer": _PER_CENT, "cer": _PER_CENT}
+def _scores(result: Evaluation) -> list[Headline]:
+    forms = dict.fromkeys(SCORE_NAMES, _TWO_PLACES) | dict.fromkeys(SCORE_UNITS, _PER_CENT)
     names = SCORE_NAMES | {"rtf": "real-time factor"}
     return [
         Headline(names.get(key, key.replace("_", " ")), value, forms.get(key, "{:.4g}".format))
@@ -161,7 +158,8 @@ def _scores(result: "Evaluation") -> list[Headline]:
 
 
 def _totals(analysis: Analysis, unit: str) -> list[Headline]:
-    if f"{unit}s" not in (counts := analysis.counts(unit)):
+    counts = analysis.counts(unit)
+    if f"{unit}s" not in counts:
         return []
     return [
         Headline(f"reference {unit}s", counts[f"{unit}s"].sum(), count),
@@ -174,7 +172,8 @@ def _confusions(table: pd.DataFrame, rows: int) -> str:
     """A table for each kind, or short words that were left out would hide all the others."""
     tables = []
     for kind, heading in _CONFUSION_HEADINGS.items():
-        if len(own := table[table["kind"] == kind].head(rows)):
+        own = table[table["kind"] == kind].head(rows)
+        if len(own):
             sides = [side for side in ("reference", "hypothesis") if own[side].iloc[0]]
             headings = {sides[0]: heading} | ({"hypothesis": "by"} if len(sides) > 1 else {})
             tables.append(html.table(own[[*sides, "count"]], index=False, headings=headings))
@@ -213,13 +212,17 @@ def _line(side: str, text: str) -> str:
 
 
 def _aligned(pairs: list[Pair], unit: str) -> str:
-    shown, padding = pairs[:_MOST_PAIRS], 3 if unit == "word" else 0
+    shown = pairs[:_MOST_PAIRS]
+    padding = 3 if unit == "word" else 0
+    columns = shown if unit == "word" else _in_runs(shown)
     boxes = []
-    for pair in shown if unit == "word" else _in_runs(shown):
+    for pair in columns:
         reference, hypothesis, letter = map(escape, cells_of(pair))
         style = "display:inline-block;vertical-align:top;text-align:center;white-space:pre"
         if letter:
-            style += f";margin:2px 1px;padding:0 3px;border-radius:4px;{_ERROR_STYLES[pair.kind]}"
+            line, colour = _ERROR_FRAMES[pair.kind]
+            style += f";margin:2px 1px;padding:0 3px;border-radius:4px;border:1px {line} {colour}"
+            style += f";background-color:{html.tint(colour, 0.16)}"
             mark = f'<b style="display:block;font-size:10px;line-height:1.2">{letter}</b>'
             title = f' title="{pair.kind}"'
         else:
@@ -253,17 +256,18 @@ def _players(items: ScoredItems, chosen: list[int]) -> Iterator[str]:
             continue
         if samples is None:
             return
-        kind, buffer = "MP3" if "MP3" in soundfile.available_formats() else "FLAC", io.BytesIO()
+        buffer = io.BytesIO()
         start = samples[: MOST_SECONDS * SAMPLE_RATE].clip(-1, 1)
-        soundfile.write(buffer, start, SAMPLE_RATE, format=kind)
+        soundfile.write(buffer, start, SAMPLE_RATE, format="MP3")
         data = base64.b64encode(buffer.getvalue()).decode()
-        if (room := room - len(data)) < 0:
+        room -= len(data)
+        if room < 0:
             yield html.note(
                 "No audio from here on, to keep this small; aligned(id) plays any item."
             )
             return
         yield (
             '<audio controls style="height:28px;width:260px;vertical-align:middle;'
-            f'margin-right:10px" src="data:{_MEDIA_TYPES[kind]};base64,{data}"></audio>'
+            f'margin-right:10px" src="data:audio/mpeg;base64,{data}"></audio>'
             + (f"(its first {MOST_SECONDS} s) " if len(start) < len(samples) else "")
         )

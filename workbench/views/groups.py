@@ -28,7 +28,8 @@ def lengths_by(corpus: Corpus, column: str, side: str) -> Chart:
     else:
         x, hair = Axis(label, 0, end), end / 300
     least, low, median, high, most = spread.T
-    y, colour = np.arange(len(rows)), REAL if side == "input" else TARGET
+    y = np.arange(len(rows))
+    colour = REAL if side == "input" else TARGET
     return Chart(
         f"{side.capitalize()} lengths by {column}",
         x,
@@ -66,7 +67,8 @@ def _named(value: Any) -> str:
 
 def shares(table: Any, epochs: float | None = None) -> list[Chart]:
     """From `Corpus.shares`: each corpus's size, its shares, and how often it is seen."""
-    y, size = np.arange(len(table)), "hours" if "hours" in table else "tokens"
+    y = np.arange(len(table))
+    size = "hours" if "hours" in table else "tokens"
     names = [shorten(str(name), 20) for name in table.index]
     named, bare = (Axis("", len(y) - 0.4, -0.6, names=own) for own in (names, ()))
 

@@ -10,7 +10,7 @@ from workbench.batching.stages import unbatchable
 from workbench.corpus.corpus import Corpus, is_weighted, mixture_of, seconds_of, unweighted
 from workbench.errors import plural, some
 from workbench.units import format_seconds
-from workbench.views.pictures import batch_padding
+from workbench.views.pictures import padding_share
 
 MEANINGS = {
     "input_padding": "The share of input cells that are padding.",
@@ -32,8 +32,7 @@ MEANINGS = {
     "seen_per_epoch": "How many times an epoch goes through this corpus.",
     "seen_in_run": "How many times the whole run does.",
 }
-#: How the field writes each score, and its unit.
-SCORES = {"wer": ("WER", "%"), "cer": ("CER", "%"), "bleu": ("BLEU", ""), "chrf": ("chrF", "")}
+SCORE_UNITS = {"wer": "%", "cer": "%"}
 
 share = "{:.1%}".format
 ratio = "{:.2f}".format
@@ -53,7 +52,8 @@ class Headline(NamedTuple):
         """As in "▼ 1.2 pt", or "" where the figure shown is the same."""
         if self.show(self.value) == self.show(before):
             return ""
-        arrow, size = "▲" if self.value > before else "▼", abs(self.value - before)
+        arrow = "▲" if self.value > before else "▼"
+        size = abs(self.value - before)
         if self.show is share:
             return f"{arrow} {max(size * 100, 0.1):.1f} pt"
         return f"{arrow} {self.show(size)}"
@@ -97,31 +97,30 @@ def of_plan(plan: Plan, step: int = 1) -> list[Headline]:
         if metrics[key] is not None
     ]
     if step > 1:
-        padded, cells = batch_padding(plan, step=step)
-        after = padded.sum() / max(1, cells.sum())
+        after = padding_share(plan, step=step)
         figures.insert(1, Headline("after LFR", after, share, "", "Input padding, counting rows."))
     return figures
 
 
 def cautions(plan: Plan) -> list[str]:
     """What a plan does that its user may not expect."""
-    metrics, said = plan.metrics(), []
+    metrics, texts = plan.metrics(), []
     if (metrics["peak"] or 0) > 1:
-        said.append(f"The largest batch is {metrics['peak']:.2f} times the budget.")
+        texts.append(f"The largest batch is {metrics['peak']:.2f} times the budget.")
     corpus, mixture = plan.corpus, mixture_of(plan.corpus)
     if is_weighted(corpus):  # it leaves items to later epochs, and repeats others, on purpose
         items = plan.strategy.items(corpus, plan.stretch)
         if never := unbatchable(unweighted(corpus), plan.strategy, items):
-            said.append(f"Items that no epoch holds: {never:,}.")
+            texts.append(f"Items that no epoch holds: {never:,}.")
     else:
-        said += [f"Items {k}: {metrics[k]:,}." for k in ("dropped", "repeated") if metrics[k]]
+        texts += [f"Items {k}: {metrics[k]:,}." for k in ("dropped", "repeated") if metrics[k]]
     if mixture and not mixture.is_weighted:  # with shares, planning warns of this
         held = np.bincount(mixture.members[plan.batches.flat()], minlength=len(mixture.names))
         if gone := [mixture.names[k] for k in np.flatnonzero(held == 0)]:
-            said.append(f"No item of {some(gone)} is left.")
+            texts.append(f"No item of {some(gone)} is left.")
     if metrics["copies_together"]:
-        said.append(f"{metrics['copies_together']:.1%} of the batches hold an item twice.")
-    return said
+        texts.append(f"{metrics['copies_together']:.1%} of the batches hold an item twice.")
+    return texts
 
 
 def closed_by(plan: Plan) -> str:

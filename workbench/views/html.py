@@ -45,6 +45,11 @@ def block(*parts: str) -> str:
     )
 
 
+def sentence(message: str) -> str:
+    """An error's message with a capital and a full stop."""
+    return f"{message[0].upper()}{message[1:]}."
+
+
 def heading(title: str, detail: str = "") -> str:
     return f'<div><b>{escape(title)}</b> <span style="opacity:0.8">{escape(detail)}</span></div>'
 
@@ -158,7 +163,8 @@ def alignments(frame: "pd.DataFrame") -> list[str]:
 
 
 def _cell(column: str, value: object, side: str, alarmed: bool = False) -> str:
-    style, text = _CELL + side, "–" if value is None else str(value)
+    style = _CELL + side
+    text = "–" if value is None else str(value)
     if isinstance(value, numbers.Real) and not isinstance(value, bool):
         number = float(value)
         show = _FORMATS.get(column, count if number.is_integer() else "{:,.4g}".format)

@@ -83,10 +83,10 @@ class RunView(Panel):
         rows = self._files.read_metrics()
         last = rows[-1] if rows else {}
         progress, skipped, updates = (last.get(k, 0) for k in ("progress", "skipped", "step"))
-        said = f"{'stopping' if self._stopping else state}, {progress:.0%}"
-        said += f", {skipped:,} of {updates:,} updates skipped" if skipped else ""
-        said += f", restarts: {run.restarts}" if run.restarts else ""
-        self._heading = html.heading(run.name, said)
+        text = f"{'stopping' if self._stopping else state}, {progress:.0%}"
+        text += f", {skipped:,} of {updates:,} updates skipped" if skipped else ""
+        text += f", restarts: {run.restarts}" if run.restarts else ""
+        self._heading = html.heading(run.name, text)
         self._about = run_html.about(self._files)
         self._tiles = run_html.tiles(metrics, updates, last_scores(rows))
         self._curves = curve_charts(metrics)
@@ -123,7 +123,7 @@ class RunView(Panel):
         """The last curves stay."""
         self._was_running, self._others, self.others.children = False, {}, []
         self._heading = html.heading(self._run.name)
-        self._about = html.alert(f"{problem[0].upper()}{problem[1:]}.")
+        self._about = html.alert(html.sentence(problem))
         self.stop.disabled = self.resume.disabled = True
         self.bar.style.bar_color = _COLOURS["failed"]
         _fill(self.status, self._heading)
@@ -181,9 +181,9 @@ class RunView(Panel):
                 stopper.disabled, stopper.description = True, "Stopping"
             self.refresh()
 
-        said = html.block(html.alert(f"Another run is still going, in {other.short_path}."))
+        text = html.block(html.alert(f"Another run is still going, in {other.short_path}."))
         stopper = button("Stop that run", stop, "It saves a checkpoint first.")
-        parts = [widgets.HTML(said, layout={"flex": "1"}), stopper]
+        parts = [widgets.HTML(text, layout={"flex": "1"}), stopper]
         return widgets.HBox(parts, layout={"align_items": "center"})
 
 

@@ -1,17 +1,17 @@
 """An item as a spectrogram and as sound."""
 
 import io
-import wave
 
 import numpy as np
+import soundfile
 from matplotlib import colormaps
 from PIL import Image
 
+from workbench.units import SAMPLE_RATE
 from workbench.views.chart import Numbers
 
 #: A browser needs no more of a recording to judge it by.
 MOST_SECONDS = 60
-_RATE = 16_000
 _MOST_COLUMNS = 3000
 
 
@@ -29,11 +29,9 @@ def spectrogram(x: Numbers, like: Numbers | None = None) -> bytes:
     return buffer.getvalue()
 
 
-def sound(samples: Numbers) -> bytes:
-    """The first minute of mono samples at 16 kHz, as a WAV file."""
+def wav(samples: Numbers) -> bytes:
+    """The first minute of mono samples at 16 kHz."""
     buffer = io.BytesIO()
-    with wave.open(buffer, "wb") as file:
-        file.setparams((1, 2, _RATE, 0, "NONE", ""))
-        scaled = np.clip(samples[: MOST_SECONDS * _RATE], -1, 1) * 32767
-        file.writeframes(scaled.astype(np.int16).tobytes())
+    scaled = np.clip(samples[: MOST_SECONDS * SAMPLE_RATE], -1, 1) * 32767
+    soundfile.write(buffer, scaled.astype(np.int16), SAMPLE_RATE, format="WAV")
     return buffer.getvalue()

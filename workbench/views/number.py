@@ -100,7 +100,8 @@ class Number(widgets.HBox):  # type: ignore[misc]
             self.slider.max = max(last, self.slider.max)
             self.slider.value = int(abs(self._stops - value).argmin())
             self.slider.max, self.slider.disabled = last, len(self._stops) < 2
-        self.box.value, self.box.placeholder = text, "off" if self._optional else ""
+        self.box.value = text
+        self.box.placeholder = "off" if self._optional else ""
         self._showing = False
 
     def _slid(self, change: Any) -> None:

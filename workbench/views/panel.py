@@ -73,9 +73,9 @@ class Panel(widgets.VBox):  # type: ignore[misc]
         raise NotImplementedError
 
     def _saved_form(self) -> dict[str, str]:
-        said = html.note("A saved picture. Run the cell to get the controls.")
+        note = html.note("A saved picture. Run the cell to get the controls.")
         charts = "".join(html.picture(chart, 360, 200) for chart in self._charts())
-        body = html.block(self._saved(), f"<div>{charts}</div>", said)
+        body = html.block(self._saved(), f"<div>{charts}</div>", note)
         return {"text/html": f'<section class="wb-saved {self._key}">{_HIDE_ERROR}{body}</section>'}
 
     def _save_soon(self) -> None:
@@ -100,13 +100,12 @@ class Panel(widgets.VBox):  # type: ignore[misc]
 
     def _snapshot(self) -> bytes:
         """The panel as a PNG."""
-        from workbench.views.canvas import draw, new_figure, png
+        from workbench.views.canvas import draw_all, new_figure, png
 
         charts = self._charts()
         rows = 2 if len(charts) == 4 else 1
         figure, axes = new_figure(rows, len(charts) // rows, (9, 0.6 + 2 * rows))
-        for chart, ax in zip(charts, axes, strict=True):
-            draw(chart, ax)
+        draw_all(charts, axes)
         return png(figure)
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:

@@ -74,6 +74,12 @@ def batch_padding(plan: Plan, side: str = "input", step: int = 1) -> tuple[Ints,
     return cells - plan.batches.sums(lengths), cells
 
 
+def padding_share(plan: Plan, side: str = "input", step: int = 1) -> float:
+    """Of all the epoch's cells."""
+    padded, every = batch_padding(plan, side, step)
+    return float(padded.sum() / max(1, every.sum()))
+
+
 def cells(
     plan: Plan, side: str = "input", step: int = 1, count: int = 16, columns: int = _COLUMNS
 ) -> Chart:
@@ -201,7 +207,8 @@ def updates(plan: Plan, start: int = 0, count: int = 40) -> Chart:
     size = plan.world_size * plan.accumulate
     shown = np.arange(start, min(plan.updates, start + require_int("updates", count)))
     each = (lengths[plan.batches[u * size : (u + 1) * size].flat()] for u in shown.tolist())
-    low, first, third, high = np.array([np.quantile(x, [0, 0.25, 0.75, 1]) for x in each]).clip(1).T
+    quantiles = np.array([np.quantile(x, [0, 0.25, 0.75, 1]) for x in each])
+    low, first, third, high = quantiles.clip(1).T
     y = Axis(unit, max(1, lengths.min()) / 1.15, max(1, lengths.max()) * 1.15, "log")
     thick = (y.stop / y.start) ** 0.008  # so that an update of one length still shows
     left, right = shown - 0.4, shown + 0.4
@@ -278,10 +285,9 @@ def fit(cost: CostModel) -> list[Chart]:
         raise WorkbenchError(f"expected a cost model from wb.profile, got {type(cost).__name__}")
     table, charts = cost.to_frame(), []
     held_out = table["held_out"].to_numpy()
-    for key, name, (unit, scale) in (
-        ("seconds", "Time", ("s", 1) if table["seconds"].max() >= 2 else ("ms", 1e-3)),
-        ("bytes", "Memory", ("GiB", 2**30) if table["bytes"].max() >= 2**31 else ("MiB", 2**20)),
-    ):
+    time = ("s", 1) if table["seconds"].max() >= 2 else ("ms", 1e-3)
+    memory = ("GiB", 2**30) if table["bytes"].max() >= 2**31 else ("MiB", 2**20)
+    for key, name, (unit, scale) in ("seconds", "Time", time), ("bytes", "Memory", memory):
         x, y = table[[key, f"predicted_{key}"]].to_numpy(float).T / scale
         top = 1.05 * max(x.max(), y.max()) or 1
         marks = [
@@ -289,8 +295,9 @@ def fit(cost: CostModel) -> list[Chart]:
             Dots(x[~held_out], y[~held_out], REAL, "fitted"),
             Dots(x[held_out], y[held_out], ACCENT, "held out"),
         ]
-        axes = (Axis(f"{what} ({unit})", 0, top, "number") for what in ("measured", "predicted"))
-        charts.append(Chart(f"{name}: {cost.error[key]:.1%} off", next(axes), next(axes), marks))
+        measured = Axis(f"measured ({unit})", 0, top, "number")
+        predicted = Axis(f"predicted ({unit})", 0, top, "number")
+        charts.append(Chart(f"{name}: {cost.error[key]:.1%} off", measured, predicted, marks))
     return charts
 
 

@@ -48,5 +48,6 @@ def pieces(plan: Plan, batches: Ints, side: str, step: int) -> Pieces:
     row = np.concatenate([own.row_of(b) + first for b, first in enumerate(first_rows)])
     items = plan.strategy.items(plan.corpus, plan.stretch).take(own.flat())
     start, stop = plan.strategy.extents(items, row, target=target)
-    width, scale = np.repeat(own.shapes[:, 1 + target], own.sizes), 1 if target else step
+    width = np.repeat(own.shapes[:, 1 + target], own.sizes)
+    scale = 1 if target else step
     return Pieces(row, *(-(-edge // scale) for edge in (start, stop, width)))

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING
 
 from workbench.errors import plural
 from workbench.launching.background import what_is_saved
+from workbench.models.scores import SCORE_NAMES
 from workbench.runs.folder import RunFolder
 from workbench.runs.history import Row
 from workbench.runs.metrics_log import data_advice
 from workbench.units import format_seconds
 from workbench.views import html
-from workbench.views.curves import figure
-from workbench.views.headlines import SCORES, Headline, count, share
+from workbench.views.curves import format_score
+from workbench.views.headlines import SCORE_UNITS, Headline, count, share
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -52,17 +53,18 @@ def tiles(metrics: "pd.DataFrame", updates: int, scores: Row) -> str:
     speed = "real tokens" if "tokens_seen" in metrics else "real frames"
     for column, name, show, unit, rows in (
         ("seconds", "time", format_seconds, "", 1),
-        ("loss", "loss", figure, "", 1),
+        ("loss", "loss", format_score, "", 1),
         ("frames_per_second", speed, count, "a second", _RECENT),
         ("padding", "padding", share, "", _RECENT),
     ):
-        if len(known := metrics[column].dropna()):
+        known = metrics[column].dropna()
+        if len(known):
             figures.append(Headline(name, float(known.tail(rows).mean()), show, unit))
     for key, value in scores.items():
         data, _, score = key.rpartition("/")
-        name, unit = SCORES.get(score, (score, ""))
+        name, unit = SCORE_NAMES.get(score, score), SCORE_UNITS.get(score, "")
         value = math.nan if value is None else value
-        figures.append(Headline(f"{data} {name}", value, figure, unit))
+        figures.append(Headline(f"{data} {name}", value, format_score, unit))
     return html.tiles(figures)
 
 
@@ -73,14 +75,15 @@ def advice(metrics: "pd.DataFrame") -> str:
     if len(rows) < 2:
         return ""
     seconds = rows["seconds"].iloc[-1] - rows["seconds"].iloc[0]
-    said = data_advice(rows["wait_seconds"].iloc[1:].sum(), seconds)
-    return html.note(said) if said else ""
+    text = data_advice(rows["wait_seconds"].iloc[1:].sum(), seconds)
+    return html.note(text) if text else ""
 
 
 def failure(folder: RunFolder, error: str | None) -> str:
     if error is None:
         return ""
-    if (crash := folder.read_crash()) is None:
+    crash = folder.read_crash()
+    if crash is None:
         first, _, rest = _printable(error).partition("\n")
         return html.alert(f"The run failed: {first}") + (html.code(rest) if rest else "")
     parts = [html.alert(_cut(f"The run failed on rank {crash.rank}: {crash.exception}"))]

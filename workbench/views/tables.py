@@ -23,7 +23,7 @@ _RULE = "border-top:1px solid rgba(128,128,128,0.3)"
 
 def table_html(frame: pd.DataFrame) -> str | None:
     if frame.columns.nlevels > 1 or max(frame.shape) > _MOST_RICH_ROWS:
-        return pd.DataFrame._repr_html_(frame)  # type: ignore[operator,no-any-return]
+        return pd.DataFrame._repr_html_(frame)  # type: ignore[attr-defined,no-any-return]
     named = any(frame.index.names) or frame.index.dtype.kind != "i"
     return html.block(html.table(frame, index=named))
 

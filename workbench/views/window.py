@@ -28,7 +28,8 @@ def window_html(row: Row, example: Example, picked: int) -> str:
         for x in row.items
     ]
     about = f"{len(example.inputs) / SAMPLE_RATE:.1f} of {window / SAMPLE_RATE:g} s"
-    if (cut_off := _cut_off(row, example)) is not None:
+    cut_off = _cut_off(row, example)
+    if cut_off is not None:
         spans.append((cut_off, len(example.inputs), PADDING, "cut off"))
         about += ", with a last segment cut off"
     bars = "".join(
@@ -60,7 +61,8 @@ def _tokens(corpus: Corpus, example: Example) -> str:
     tokenizer = corpus.tokenizer
     assert isinstance(tokenizer, SideTokenizer)
     tokens, learnt = example.labels, example.labels != IGNORED
-    if (given := example.decoder_inputs) is not None and len(tokens):
+    given = example.decoder_inputs
+    if given is not None and len(tokens):
         tokens = np.append(given[0], np.where(learnt, tokens, np.roll(given, -1)))
         learnt = np.append(False, learnt)
     parts, pairs = [], zip(tokens.tolist(), learnt.tolist(), strict=True)

@@ -11,7 +11,7 @@ from workbench.corpus.corpus import Corpus, require_corpus
 from workbench.errors import WorkbenchError
 from workbench.features.lfr import lfr as stack_frames
 from workbench.views import groups, pictures
-from workbench.views.canvas import AxesLike, draw, dress, panels
+from workbench.views.canvas import AxesLike, draw_all, dress, panels
 from workbench.views.chart import INK, REAL
 from workbench.views.lengths import bin_edges, has_long_tail, histogram
 
@@ -29,19 +29,17 @@ def lengths(corpus: Corpus, *, by: str | None = None, ax: AxesLike = None) -> li
     sides = pictures.sides_of(corpus)
     if by is not None:
         charts = [groups.lengths_by(corpus, by, side) for side in sides]
-        axes = panels(ax, len(sides), (8, 1.1 + 0.24 * len(charts[0].y.names or ())))
-        return [draw(chart, one) for chart, one in zip(charts, axes, strict=True)]
-    axes = panels(ax, len(sides), (9, 3))
-    return [draw(histogram(corpus, s), a) for s, a in zip(sides, axes, strict=True)]
+        return draw_all(charts, ax, (8, 1.1 + 0.24 * len(charts[0].y.names or ())))
+    return draw_all([histogram(corpus, side) for side in sides], ax, (9, 3))
 
 
 def shares(mixture: Corpus | Plan, epochs: float = 1, *, ax: AxesLike = None) -> list[Axes]:
     """The table of `Corpus.shares` or `Plan.shares` as bars, for a run of so many epochs."""
     if not isinstance(mixture, Plan):
         require_corpus(mixture)
-    charts = groups.shares(table := mixture.shares(epochs), None if epochs == 1 else epochs)
-    axes = panels(ax, len(charts), (9, 1.1 + 0.4 * len(table)))
-    return [draw(chart, one) for chart, one in zip(charts, axes, strict=True)]
+    table = mixture.shares(epochs)
+    charts = groups.shares(table, None if epochs == 1 else epochs)
+    return draw_all(charts, ax, (9, 1.1 + 0.4 * len(table)))
 
 
 def joint(corpus: Corpus, *, ax: AxesLike = None) -> Axes:

@@ -84,7 +84,7 @@ class LfrSliders(Panel):
             return
         m, n, _ = self._shown
         rows, _ = pictures.lengths_of(self._plan.corpus, "input", n)
-        padded, cells = pictures.batch_padding(self._plan, step=n)
+        _, cells = pictures.batch_padding(self._plan, step=n)
         shift = 1000 * self._plan.corpus.frame_shift
         figures = [
             Headline("a row every", shift * n, count, "ms"),
@@ -92,7 +92,7 @@ class LfrSliders(Panel):
             Headline("median length", float(np.median(rows)), count, "rows"),
             Headline("longest", float(rows.max()), count, "rows"),
             Headline("largest batch", float(cells.max()), count, "rows"),
-            Headline("input padding", padded.sum() / max(1, cells.sum()), share),
+            Headline("input padding", pictures.padding_share(self._plan, step=n), share),
         ]
         self.figures = {figure.name: figure.value for figure in figures}
         skipped = f"With m below n, {n - m} of every {n} frames are never seen."

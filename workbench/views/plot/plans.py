@@ -13,7 +13,7 @@ from workbench.batching.strategy import Strategy
 from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError
 from workbench.views import pictures
-from workbench.views.canvas import AxesLike, draw, panels
+from workbench.views.canvas import AxesLike, draw, draw_all
 from workbench.views.chart import ACCENT, REAL, Chart, Point, shorten
 
 
@@ -33,8 +33,7 @@ def padding(
     """
 
     def share(one: Plan) -> str:
-        padded, cells = pictures.batch_padding(one, side)
-        return f"{padded.sum() / max(1, cells.sum()):.1%} {side} padding"
+        return f"{pictures.padding_share(one, side):.1%} {side} padding"
 
     return _each(plan, lambda one: pictures.cells(one, side, count=batches), share, ax)
 
@@ -68,11 +67,12 @@ def _each(
     plans = plan if isinstance(plan, Mapping) else {"": plan}
     if not plans:
         raise WorkbenchError('there are no plans to draw; pass a plan, or {"name": plan, ...}')
-    charts = {name: chart_of(one) for name, one in plans.items()}
-    axes = panels(ax, len(plans), (8, 0.9 + 1.6 * len(plans)), stacked=True)
-    for (name, chart), one in zip(charts.items(), axes, strict=True):
-        title = shorten(str(name), 36) or type(plans[name].strategy).__name__
-        draw(replace(chart, title=f"{title}: {figure_of(plans[name])}"), one)
+    charts = []
+    for name, one in plans.items():
+        chart = chart_of(one)
+        title = shorten(str(name), 36) or type(one.strategy).__name__
+        charts.append(replace(chart, title=f"{title}: {figure_of(one)}"))
+    axes = draw_all(charts, ax, (8, 0.9 + 1.6 * len(plans)), stacked=True)
     return axes if isinstance(plan, Mapping) else axes[0]
 
 

@@ -11,7 +11,7 @@ from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError, some
 from workbench.models.scores import SCORE_NAMES
 from workbench.views import pictures
-from workbench.views.canvas import AxesLike, draw, dress, legend, new_figure, panels, plain, png
+from workbench.views.canvas import AxesLike, draw_all, dress, legend, new_figure, panels, plain, png
 from workbench.views.chart import ACCENT, INK, REAL, SERIES, shorten
 
 _COMPARED = {
@@ -55,8 +55,7 @@ def compare(table: pd.DataFrame, *, ax: AxesLike = None) -> list[Axes]:
 
 def cost(cost: CostModel, *, ax: AxesLike = None) -> list[Axes]:
     """Predicted against measured time and memory. Titles have the mean error on held-out shapes."""
-    charts = pictures.fit(cost)
-    return [draw(chart, one) for chart, one in zip(charts, panels(ax, 2, (8, 3.2)), strict=True)]
+    return draw_all(pictures.fit(cost), ax, (8, 3.2))
 
 
 def race(frame: pd.DataFrame, *, label: str = "error", ax: AxesLike = None) -> list[Axes]:

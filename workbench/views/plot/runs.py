@@ -15,7 +15,7 @@ from workbench.files import PathLike
 from workbench.runs.comparing import differences
 from workbench.runs.folder import RunFolder
 from workbench.runs.history import metrics_table
-from workbench.views.canvas import AxesLike, draw, panels, plain
+from workbench.views.canvas import AxesLike, draw, draw_all, panels, plain
 from workbench.views.chart import INK, SERIES, Chart, Line
 from workbench.views.curves import compared_charts, curve_charts
 
@@ -46,11 +46,10 @@ def curves(
             the tokens that the run has seen.
     """
     if isinstance(metrics, pd.DataFrame | str) or not isinstance(metrics, Iterable):
-        if (table := _table(metrics)).empty:
+        table = _table(metrics)
+        if table.empty:
             raise WorkbenchError("the table from run.metrics() has no rows yet")
-        charts = curve_charts(table, by)
-        axes = panels(ax, len(charts), (8, 2.8))
-        return [draw(chart, one) for chart, one in zip(charts, axes, strict=True)]
+        return draw_all(curve_charts(table, by), ax)
     runs = _labelled(metrics)
     charts = compared_charts(runs, by)
     axes = _grid(len(charts), len(runs)) if ax is None else panels(ax, len(charts), (8, 2.8))
@@ -90,11 +89,8 @@ def _labelled(runs: Iterable[Any]) -> dict[str, pd.DataFrame]:
     tables = [_table(run) for run in (runs.values() if isinstance(runs, Mapping) else runs)]
     if all(table.empty for table in tables):
         raise WorkbenchError("there is no run with any rows of metrics yet")
-    folders = {
-        i: folder
-        for i, table in enumerate(tables)
-        if "folder" in table.attrs and (folder := RunFolder(table.attrs["folder"])).record.exists()
-    }
+    named = {i: RunFolder(x.attrs["folder"]) for i, x in enumerate(tables) if "folder" in x.attrs}
+    folders = {i: folder for i, folder in named.items() if folder.record.exists()}
     settings = dict(zip(folders, differences([*folders.values()]), strict=True))
     names = [str(name) for name in runs] if isinstance(runs, Mapping) else _names(tables)
     labelled: dict[str, pd.DataFrame] = {}

@@ -96,7 +96,8 @@ class Choice:
         knobs, corpus, new = self.knobs[kind], self._scope()[0], self._carried["size"]
         if width := require_int(WIDTHS[0], self._carried[WIDTHS[0]], 0):
             corpus = corpus.with_widths(corpus.widths._replace(fixed=(width, 0)))
-        if (usual := _usual(corpus, new).get(kind)) is None:
+        usual = _usual(corpus, new).get(kind)
+        if usual is None:
             return
         if self._is_worked_out(kind):
             knobs.write({name: getattr(usual, name) for name in self._worked_out[kind]})
@@ -107,7 +108,8 @@ class Choice:
             targets = self._values(kind, "target_budget", "target_length")
             following = [name for name, value in targets.items() if value == old]
             knobs.write(dict.fromkeys([*self._values(kind, *_BUDGETS), *following], new))
-        if usual.packs and (window := corpus.widths.fixed[0]):
+        window = corpus.widths.fixed[0]
+        if usual.packs and window:
             knobs.write({"row_length": window, "rows": max(1, new // window)})
         elif usual.packs:
             rows = require_int("rows", knobs.controls["rows"].value)

@@ -28,7 +28,8 @@ class Comparison:
     """`figures_of` gives a plan's row of the table, as it gives the tuner's tiles."""
 
     def __init__(self, unit: str, figures_of: Callable[[Plan], list[Headline]]) -> None:
-        self._figures_of, self._now = figures_of, list[Plan]()
+        self._figures_of = figures_of
+        self._now: Plan | None = None
         self._shown_above: list[str] = []
         self.toolkit, self.result = toolkit_buttons(unit), widgets.HTML()
         self.pasted = widgets.Textarea(continuous_update=False, rows=4, layout={"flex": "1"})
@@ -40,17 +41,17 @@ class Comparison:
 
     def show(self, now: Plan, shown_above: list[str]) -> None:
         """`shown_above` are the warnings that need not be repeated here."""
-        self._now, self._shown_above = [now], shown_above
+        self._now, self._shown_above = now, shown_above
         self._draw()
 
     def _draw(self) -> None:
         self.pasted.placeholder = _EXAMPLES[self.toolkit.value]
-        if not (self._now and self.pasted.value.strip()):
-            said = "Paste a config, a command line or a sampler's call, to compare its batches."
-            self.result.value = html.block(html.note(said))
+        if self._now is None or not self.pasted.value.strip():
+            hint = "Paste a config, a command line or a sampler's call, to compare its batches."
+            self.result.value = html.block(html.note(hint))
             return
         try:
-            self.result.value = self._compared(self._now[0])
+            self.result.value = self._compared(self._now)
         except WorkbenchError as error:
             self.result.value = html.block(html.alert(str(error)))
 

@@ -84,7 +84,8 @@ def tune(
     m, n, _ = checked_lfr(*lfr)
     if corpus.unit != "frames" and (m, n) != (1, 1):
         raise WorkbenchError(f"LFR stacks frames, but {corpus.name} holds tokens; leave lfr out")
-    if (inputs := model_of(corpus)) and (m, n) != (1, 1):
+    inputs = model_of(corpus)
+    if inputs and (m, n) != (1, 1):
         raise WorkbenchError(f"{inputs.name} makes its own features; leave lfr out")
     shared = {
         "m": Number("LFR stack m", m, 1, 10, "Frames stacked in a row."),
@@ -375,7 +376,8 @@ class Tuner(Panel):
 
     def _charts(self) -> list[Chart]:
         with self._lock:
-            if (now := self._shown) is None:
+            now = self._shown
+            if now is None:
                 return [self._limits.chart("input", 1, (0, 0))]
             cells, frontier, updates, by_batch, last = self._epoch_charts(now)
             title = f"{type(now.plan.strategy).__name__}: {self._figures[0].value:.1%} padding"

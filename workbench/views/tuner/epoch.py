@@ -41,7 +41,8 @@ class EpochTab:
         if corpus is not self._frontier.corpus:
             self._frontier = Frontier(corpus)
         with contextlib.suppress(WorkbenchError):
-            if isinstance(strategy := balanced(), Balanced):
+            strategy = balanced()
+            if isinstance(strategy, Balanced):
                 self._frontier.aim(strategy)
         if self._frontier.settled:
             return

@@ -90,8 +90,8 @@ class ExportTab:
                 parts = [html.alert(str(error))]
         parts.append(alerts(text for text in warned if text not in self._shown_above))
         if any(limits):
-            said = "The length limits are not part of this setting: drop those items there too."
-            parts.append(html.alert(said))
+            caution = "The length limits are not part of this setting: drop those items there too."
+            parts.append(html.alert(caution))
         self.snippet.value = html.block(*parts)
 
     def _save(self) -> None:

@@ -17,14 +17,15 @@ from workbench.views.chart import Chart, Point
 _RANDOMNESS = (0, 0.2, 0.4, 0.6, 0.8, 1)
 _REMEMBERED = 64
 
-Found = tuple[list[Metrics], list[Point]]
+#: Balanced's metrics at each randomness, and a point for each of the other strategies.
+_Measured = tuple[list[Metrics], list[Point]]
 
 
 class Frontier:
     def __init__(self, corpus: Corpus) -> None:
         self.corpus = corpus
-        self._known: dict[str, Found] = {}
-        self._shown: Found = [], []
+        self._known: dict[str, _Measured] = {}
+        self._shown: _Measured = [], []
         self._key = ""
         self._work: Iterator[bool] = iter(())
         self._working = threading.Lock()

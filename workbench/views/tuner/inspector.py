@@ -118,13 +118,14 @@ class Inspector:
                     if corpus.widths.window and model_of(corpus):
                         own, example = example_with(plan, b, i)
                         parts[1:] = [window_html(own, example, i)]
-                        sound = media.sound(example.inputs)
+                        sound = media.wav(example.inputs)
                     else:
                         picture = media.spectrogram(corpus.features(i))
-                        sound = media.sound(corpus.audio(i)) if corpus.has_audio else b""
+                        sound = media.wav(corpus.audio(i)) if corpus.has_audio else b""
                 except WorkbenchError as error:
                     parts.append(html.note(f"No spectrogram: {error}"))
             parts.append(alerts(warned))
         self.about.value = html.block(*parts)
         for widget, content in ((self.spectrogram, picture), (self.audio, sound)):
-            widget.value, widget.layout.display = content, None if content else "none"
+            widget.value = content
+            widget.layout.display = None if content else "none"

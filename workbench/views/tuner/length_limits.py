@@ -49,7 +49,8 @@ class LengthLimits:
 
     def select(self, corpus: Corpus) -> Corpus:
         """The same object for as long as the corpus and the limits are the same."""
-        if self._last[:2] != (corpus, limits := self.limits):
+        limits = self.limits
+        if self._last[:2] != (corpus, limits):
             kept, lengths = self._kept(), corpus.input_lengths
             if not kept.any():
                 raise WorkbenchError(

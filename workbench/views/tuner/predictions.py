@@ -15,10 +15,11 @@ class Predictions:
     def figures(self, plan: Plan, lfr: tuple[int, int]) -> list[Headline]:
         least, most = length_factors(self._measured, lfr)
         seconds, peak = self._predict(plan, (least * most) ** 0.5)
-        unit, said = "" if lfr == self._measured else "roughly", "As the cost model predicts."
+        unit = "" if lfr == self._measured else "roughly"
+        meaning = "As the cost model predicts."
         return [
-            Headline("epoch time", seconds, format_seconds, unit, said),
-            Headline("peak memory", peak, format_bytes, unit, said),
+            Headline("epoch time", seconds, format_seconds, unit, meaning),
+            Headline("peak memory", peak, format_bytes, unit, meaning),
         ]
 
     def caution(self, plan: Plan, lfr: tuple[int, int]) -> str:
@@ -26,12 +27,12 @@ class Predictions:
             return ""
         least, most = (self._predict(plan, k) for k in length_factors(self._measured, lfr))
         known = "were measured" if self._cost.lfr else "are taken to have been measured"
-        said = f"Time and memory {known} at LFR {self._measured}, and are scaled to {lfr}"
+        text = f"Time and memory {known} at LFR {self._measured}, and are scaled to {lfr}"
         if least != most:
-            said += f"; memory may be {format_bytes(least[1])} to {format_bytes(most[1])}"
+            text += f"; memory may be {format_bytes(least[1])} to {format_bytes(most[1])}"
         if getattr(plan.strategy, "memory", None) is not None:
-            said += ". The memory cap allows for the most"
-        return f"{said}. Profile the model at this LFR to be sure."
+            text += ". The memory cap allows for the most"
+        return f"{text}. Profile the model at this LFR to be sure."
 
     def _predict(self, plan: Plan, factor: float) -> tuple[float, int]:
         """Seconds and bytes, if inputs cost as though they were so many times as long."""

@@ -26,8 +26,8 @@ class Shares:
             )
             for name, weight in zip(mixture.names, first, strict=True)
         }
-        said = "1 keeps the corpora's own shares; higher evens them out."
-        self._temperature = Number("temperature", float(mixture.temperature or 1), 1, 11, said)
+        tooltip = "1 keeps the corpora's own shares; higher evens them out."
+        self._temperature = Number("temperature", float(mixture.temperature or 1), 1, 11, tooltip)
         self._by = widgets.Dropdown(
             options=[_ONCE, _TEMPERATURE, _WEIGHTS],
             value=mixture.setting.partition("=")[0] or _ONCE,
@@ -36,8 +36,9 @@ class Shares:
         )
         self.every = [self._by, self._temperature, *self._weights.values()]
         self._epochs = widgets.BoundedIntText(10, min=1, max=10**6, description="run's epochs")
-        self._shown, self._plan = widgets.HTML(), list[Plan]()
-        self._epochs.observe(lambda _: self.show(*self._plan), "value")
+        self._shown = widgets.HTML()
+        self._plan: Plan | None = None
+        self._epochs.observe(lambda _: self.show(self._plan), "value")
         self.box = widgets.VBox([self._epochs, self._shown])
 
     @property
@@ -56,12 +57,14 @@ class Shares:
             weights=weights if self._by.value == _WEIGHTS else None,
             temperature=self._temperature.value if self._by.value == _TEMPERATURE else None,
         )
-        if (setting := require_mixture(mixed).setting) != self._setting:
+        setting = require_mixture(mixed).setting
+        if setting != self._setting:
             self._corpus, self._setting = mixed, setting
         return self._corpus
 
-    def show(self, plan: Plan | None = None) -> None:
+    def show(self, plan: Plan | None) -> None:
         if plan is not None:
-            self._plan, table = [plan], plan.shares(epochs := self._epochs.value)
+            self._plan, epochs = plan, self._epochs.value
+            table = plan.shares(epochs)
             charts = [(chart, 200) for chart in groups.shares(table, epochs)]
             self._shown.value = row(charts, 85 + 30 * len(table)) + html.block(html.table(table))
