@@ -12,6 +12,7 @@ from toys import SMALL
 import workbench as wb
 from workbench.runs import checkpoints
 from workbench.runs.folder import RunFolder
+from workbench.runs.jsonl import Tail
 
 
 def contents(folder):
@@ -130,3 +131,15 @@ def test_a_stored_run_of_format_1_still_opens_and_resumes(tmp_path):
     assert wb.evaluate(folder, speech).scores["wer"] < 50
     resumed = toys.train(folder / "config.json", folder, {"max_steps": 22}, train=speech)
     assert resumed.model.updates == 22 and len(wb.Run(folder).metrics()) == 22
+
+
+def test_a_followed_file_gives_each_whole_line_once_and_starts_again_if_replaced(tmp_path):
+    path = tmp_path / "rows.jsonl"
+    tail = Tail(path)
+    assert tail.new_lines() == []
+    path.write_bytes(b"one\ntw")
+    assert tail.new_lines() == [b"one"]
+    path.write_bytes(b"one\ntwo\n")
+    assert tail.new_lines() == [b"two"] and tail.new_lines() == []
+    path.write_bytes(b"another\nfile\n")
+    assert tail.new_lines() == [b"another", b"file"]

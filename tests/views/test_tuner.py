@@ -279,7 +279,7 @@ def test_fifty_changes_leave_one_picture_and_no_figures(tuner):
 
 def test_a_large_corpus_gets_only_the_last_settings_frontier_once_controls_rest(monkeypatch):
     monkeypatch.setattr(epoch, "later", lambda _, action: not timers.append(action))
-    monkeypatch.setattr(epoch, "aside", lambda work, then: timers.extend([work, then]))
+    monkeypatch.setattr(epoch, "in_thread", lambda work, then: timers.extend([work, then]))
     timers = []
     tuner = wb.tune(wb.demo.lengths("ami", 6000), wb.Balanced(20_000))
     tuner.controls["budget"].value = 30_000

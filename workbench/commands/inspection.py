@@ -22,16 +22,15 @@ from workbench.corpus.summary import parts_of
 from workbench.errors import WorkbenchError, plural, require_int, some
 from workbench.messages import READING_KEYS, for_command
 from workbench.models.build import as_model_sees
+from workbench.views.headlines import FORMATS, applicable, count
 
 #: Of the layout of --json.
 _VERSION = 1
 _READ_OPTIONS = (*READING_KEYS, "tokenizer", "split", "allow_commands")
-_COLUMNS = {
-    **dict.fromkeys(("input_padding", "target_padding", "idle", "waste"), "{:.1%}"),
-    **dict.fromkeys(("repeat", "mixing"), "{:.2f}"),
-    "max_padded": "{:,.0f}",
-    "steps": "{:,.0f}",
-}
+_COLUMNS = (
+    *("input_padding", "target_padding", "idle", "waste"),
+    *("repeat", "mixing", "max_padded", "steps"),
+)
 
 
 def inspect(args: Namespace) -> None:
@@ -130,11 +129,10 @@ def _reading_code(path: object, options: dict[str, Any], config: Config | None) 
 
 
 def comparison_text(table: pd.DataFrame) -> str:
-    shown = {
-        key.replace("max_padded", "largest batch").replace("_", " "): table[key].map(form.format)
-        for key, form in _COLUMNS.items()
-        if table[key].notna().any() and (key != "idle" or table[key].any())
-    }
+    shown = {}
+    for key in applicable(table, _COLUMNS):
+        heading = key.replace("max_padded", "largest batch").replace("_", " ")
+        shown[heading] = table[key].map(FORMATS.get(key, count))
     return pd.DataFrame(shown).rename_axis(None).to_string()
 
 

@@ -64,11 +64,11 @@ def prepare_evaluation(
     model: "ModelLike | None" = None,
 ) -> EvalJob:
     return evaluation_of(
-        *opened(run_folder, overrides, model), data, target, mode, checkpoint, overrides
+        *open_task(run_folder, overrides, model), data, target, mode, checkpoint, overrides
     )
 
 
-def opened(
+def open_task(
     source: "PathLike | ModelLike | Mapping[str, Any]",
     overrides: Mapping[str, Any] | None,
     model: "ModelLike | None",

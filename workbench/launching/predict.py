@@ -11,7 +11,7 @@ from workbench.corpus.corpus import Corpus
 from workbench.corpus.read import read
 from workbench.corpus.sources import Source, TextSource, require_strings
 from workbench.errors import WorkbenchError
-from workbench.evaluation.job import evaluation_of, opened
+from workbench.evaluation.job import evaluation_of, open_task
 from workbench.files import PathLike
 from workbench.launching.evaluate import run_evaluation
 from workbench.units import SAMPLE_RATE
@@ -46,7 +46,7 @@ def predict(
     overrides = dict(set or {}) | {"test.bad_items": "error", "test.batching": None}
     if language is not None:
         overrides["model.language"] = language
-    folder, task = opened(run_folder, overrides, model)
+    folder, task = open_task(run_folder, overrides, model)
     if not task.has_targets:
         raise WorkbenchError(f"{task.config.name} is a language model; wb.evaluate scores text")
     corpus = _corpus(inputs, task.input_kind == "tokens")

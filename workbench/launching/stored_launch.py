@@ -33,7 +33,7 @@ def resume_arguments(
 
 
 def held_arguments(folder: RunFolder, started: Started | None) -> dict[str, Any]:
-    """Once the run was launched again from elsewhere, a handle only lends its objects."""
+    """The handle's own arguments; only its objects, if the run was since launched elsewhere."""
     if started is None:
         return {}
     if started.launch.time == folder.read_launch().time:

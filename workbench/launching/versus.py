@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from workbench.errors import WorkbenchError, require_between
-from workbench.evaluation.job import EvalJob, evaluation_of, opened
+from workbench.evaluation.job import EvalJob, evaluation_of, open_task
 from workbench.evaluation.joined import NEAR, end_errors, joined
 from workbench.files import PathLike
 from workbench.launching.evaluate import run_evaluation
@@ -35,7 +35,7 @@ def versus_original(
     shares = sorted({0.0, 1.0, *(require_between("blend", one, 0, 1) for one in blends)})
     if taken := {"clips", "joined"} & others.keys():
         raise WorkbenchError(f"{taken.pop()!r} stands for the test set; name the other corpus anew")
-    folder, task = opened(run_folder, overrides, None)
+    folder, task = open_task(run_folder, overrides, None)
 
     def job_for(data: DataLike, own: Task = task) -> EvalJob:
         job = evaluation_of(folder, own, data, None, None, checkpoint, overrides)

@@ -23,7 +23,7 @@ SKIPPING = Message("to go on without such items, pass ", Settings({"data.bad_ite
 
 
 def listing_of_unread(corpus: Corpus, items: Ints, data: Data, file: Path) -> dict[Path, bytes]:
-    """The first lines of a new run's list: those of these items, without input, that are bad."""
+    """A new run's bad_items.jsonl, if any of these items of length 0 cannot be read."""
     causes = {}
     for i in items.tolist():
         try:
@@ -43,7 +43,7 @@ def listing_of_unread(corpus: Corpus, items: Ints, data: Data, file: Path) -> di
 
 
 def report_lines(corpus: Corpus, name: str, causes: dict[int, str], step: int) -> list[str]:
-    """Each item is also warned of."""
+    """A line of bad_items.jsonl for each item, which also gets a warning."""
     lines = []
     for i, cause in causes.items():
         warn(f"skipped {corpus.ids[i]} of the {name} set: {cause}")
@@ -68,7 +68,7 @@ def require_few(corpus: Corpus, data: Data, count: int, latest: dict[int, str]) 
 
 @contextlib.contextmanager
 def advising(data: Data) -> Iterator[None]:
-    """An error in reading says what the other choice is."""
+    """Add to an error in reading the advice to skip bad items."""
     try:
         yield
     except Exception as error:

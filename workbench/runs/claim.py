@@ -15,7 +15,7 @@ class FolderLost(WorkbenchError):
 
 
 class Claim:
-    """Made while the folder is locked, and lost once that lock's file is not at its path.
+    """Made while the folder is locked. It is lost once the lock file is deleted or moved.
 
     The file stays open for as long as the run goes, so no other file can get its inode.
     """

@@ -6,6 +6,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from natsort import natsorted
+
 from workbench.errors import WorkbenchError, warn
 from workbench.files import PathLike, short_digest
 from workbench.runs.folder import RunFolder
@@ -42,14 +44,9 @@ def runs_under(path: Path, depth: int = _DEEPEST) -> Iterator[RunFolder]:
         if folder.record.is_file():
             yield folder
         elif depth:
-            for inner in sorted(filter(Path.is_dir, path.iterdir()), key=_natural_order):
+            for inner in natsorted(filter(Path.is_dir, path.iterdir()), key=str):
                 if not inner.name.startswith("."):
                     yield from runs_under(inner, depth - 1)
-
-
-def _natural_order(path: Path) -> tuple[str, int]:
-    stem = path.name.rstrip("0123456789")
-    return stem, int(path.name[len(stem) :] or -1)
 
 
 def listing(path: PathLike) -> "pd.DataFrame":

@@ -62,7 +62,7 @@ def average(
 
 
 def last_epochs(folder: RunFolder) -> list[int]:
-    """Those that are averaged by default. Far earlier ones may be left from a higher limit."""
+    """The epochs to average by default. Older ones may remain from a higher `keep_epochs`."""
     return list(folder.epochs())[-folder.read_config().keep_epochs :]
 
 

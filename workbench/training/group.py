@@ -1,4 +1,4 @@
-"""This process's device and its fellow ranks. Alone, every exchange is with itself."""
+"""This process's device, and its exchanges with the other ranks, if there are any."""
 
 import contextlib
 import datetime

@@ -44,21 +44,23 @@ def lengths_by(corpus: Corpus, column: str, side: str) -> Chart:
 
 def _rows(corpus: Corpus, column: str) -> tuple[list[str], list[Any]]:
     values, codes = corpus.columns.coded(column)
-    found = {_named(values[code]): items for code, items in groups(codes)}
-    if len(found) > _MOST_ROWS and values.dtype.kind == "f":
+    rows_by_name = {_named(values[code]): items for code, items in groups(codes)}
+    if len(rows_by_name) > _MOST_ROWS and values.dtype.kind == "f":
         numbers = values[codes]
         edges = np.unique(np.nanquantile(numbers, np.linspace(0, 1, _RANGES + 1)))
         ranges = np.where(np.isnan(numbers), -1, np.digitize(numbers, edges[1:-1]))
-        found = {
+        rows_by_name = {
             "(none)" if k < 0 else f"{edges[k]:.4g} to {edges[k + 1]:.4g}": items
             for k, items in groups(ranges)
         }
-    elif len(found) > _MOST_ROWS or values.dtype.kind == "T":
-        ranked = sorted(found.items(), key=lambda row: -corpus.input_lengths[row[1]].sum())
-        found = dict(ranked[: _MOST_ROWS - 1] if len(ranked) > _MOST_ROWS else ranked)
-        if rest := [items for _, items in ranked[len(found) :]]:
-            found[f"{len(rest):,} others"] = np.concatenate(rest)
-    return [f"{shorten(name, 20)} ({len(own):,})" for name, own in found.items()], [*found.values()]
+    elif len(rows_by_name) > _MOST_ROWS or values.dtype.kind == "T":
+        ranked = sorted(rows_by_name.items(), key=lambda row: -corpus.input_lengths[row[1]].sum())
+        rows_by_name = dict(ranked[: _MOST_ROWS - 1] if len(ranked) > _MOST_ROWS else ranked)
+        if rest := [items for _, items in ranked[len(rows_by_name) :]]:
+            rows_by_name[f"{len(rest):,} others"] = np.concatenate(rest)
+    return [f"{shorten(name, 20)} ({len(own):,})" for name, own in rows_by_name.items()], [
+        *rows_by_name.values()
+    ]
 
 
 def _named(value: Any) -> str:

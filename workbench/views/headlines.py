@@ -1,7 +1,7 @@
 """The few figures that head a view of a corpus or a plan, with their units and meanings."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -9,8 +9,12 @@ from workbench.batching.plan import Plan
 from workbench.batching.stages import unbatchable
 from workbench.corpus.corpus import Corpus, is_weighted, mixture_of, seconds_of, unweighted
 from workbench.errors import plural, some
+from workbench.models.scores import SCORE_NAMES
 from workbench.units import format_seconds
 from workbench.views.pictures import padding_share
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 MEANINGS = {
     "input_padding": "The share of input cells that are padding.",
@@ -32,11 +36,20 @@ MEANINGS = {
     "seen_per_epoch": "How many times an epoch goes through this corpus.",
     "seen_in_run": "How many times the whole run does.",
 }
+_ONLY_IF_ANY = ("idle", "dropped", "repeated", "copies_together")
 SCORE_UNITS = {"wer": "%", "cer": "%"}
 
 share = "{:.1%}".format
 ratio = "{:.2f}".format
 count = "{:,.0f}".format
+#: How a column of a table is written.
+FORMATS = {
+    **dict.fromkeys(("input_padding", "target_padding", "idle", "waste"), share),
+    **dict.fromkeys(("copies_together", "share_of_data", "share_of_epoch", "share_above"), share),
+    **dict.fromkeys(("seen_per_epoch", "seen_in_run"), ratio),
+    **dict.fromkeys(("peak", "repeat", "mixing", "randomness", "target_weight"), ratio),
+    **dict.fromkeys(SCORE_NAMES, "{:,.2f}".format),
+}
 
 
 class Headline(NamedTuple):
@@ -57,6 +70,12 @@ class Headline(NamedTuple):
         if self.show is share:
             return f"{arrow} {max(size * 100, 0.1):.1f} pt"
         return f"{arrow} {self.show(size)}"
+
+
+def applicable(table: "pd.DataFrame", columns: Iterable[str]) -> list[str]:
+    """Those that say something in a table of `wb.compare`: one rank is never idle, for example."""
+    known = [key for key in columns if key in table and table[key].notna().any()]
+    return [key for key in known if key not in _ONLY_IF_ANY or table[key].any()]
 
 
 def of_corpus(corpus: Corpus) -> list[Headline]:
@@ -84,15 +103,15 @@ def of_plan(plan: Plan, step: int = 1) -> list[Headline]:
     """An LFR `step` above 1 adds the padding after it."""
     metrics = plan.metrics()
     figures = [
-        Headline(name, metrics[key], show, unit, MEANINGS[key], better)
-        for key, name, show, unit, better in (
-            ("input_padding", "input padding", share, "", -1),
-            ("target_padding", "target padding", share, "", -1),
-            ("repeat", "repeat", ratio, "", -1),
-            ("mixing", "mixing", ratio, "", 1),
-            ("idle", "ranks idle", share, "", -1),
-            ("steps", "steps", count, "", 0),
-            ("max_padded", "largest batch", count, plan.corpus.unit, 0),
+        Headline(name, metrics[key], FORMATS.get(key, count), unit, MEANINGS[key], better)
+        for key, name, unit, better in (
+            ("input_padding", "input padding", "", -1),
+            ("target_padding", "target padding", "", -1),
+            ("repeat", "repeat", "", -1),
+            ("mixing", "mixing", "", 1),
+            ("idle", "ranks idle", "", -1),
+            ("steps", "steps", "", 0),
+            ("max_padded", "largest batch", plan.corpus.unit, 0),
         )
         if metrics[key] is not None
     ]

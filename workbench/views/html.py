@@ -10,22 +10,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import TYPE_CHECKING
 
-from workbench.models.scores import SCORE_NAMES
 from workbench.views import headlines
 from workbench.views.chart import ACCENT, PADDING, TARGET, Chart
-from workbench.views.headlines import Headline, count, ratio, share
+from workbench.views.headlines import Headline, count, share
 from workbench.views.svg import to_svg
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_FORMATS = {
-    **dict.fromkeys(("input_padding", "target_padding", "idle", "waste"), share),
-    **dict.fromkeys(("copies_together", "share_of_data", "share_of_epoch", "share_above"), share),
-    **dict.fromkeys(("seen_per_epoch", "seen_in_run"), ratio),
-    **dict.fromkeys(("peak", "repeat", "mixing", "randomness", "target_weight"), ratio),
-    **dict.fromkeys(SCORE_NAMES, "{:,.2f}".format),
-}
 _ALARM_ABOVE = {"peak": 1, "dropped": 0, "repeated": 0, "copies_together": 0}
 TABLE_STYLE = "border-collapse:collapse;font-size:12px;margin:6px 0;table-layout:auto"
 _CELL = "padding:2px 8px;line-height:1.8;border-bottom:1px solid rgba(128,128,128,0.2);text-align:"
@@ -167,7 +159,7 @@ def _cell(column: str, value: object, side: str, alarmed: bool = False) -> str:
     text = "–" if value is None else str(value)
     if isinstance(value, numbers.Real) and not isinstance(value, bool):
         number = float(value)
-        show = _FORMATS.get(column, count if number.is_integer() else "{:,.4g}".format)
+        show = headlines.FORMATS.get(column, count if number.is_integer() else "{:,.4g}".format)
         text = show(number) if number == number else "–"
         if show is share and number > 0:
             part = f"{min(number, 1):.0%}"

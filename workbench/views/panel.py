@@ -141,7 +141,7 @@ def later(seconds: float, action: Callable[[], object]) -> bool:
     return True
 
 
-def aside(work: Callable[[], object], then: Callable[[], object]) -> None:
+def in_thread(work: Callable[[], object], then: Callable[[], object]) -> None:
     """Run `work` on another thread, and `then` on this one's event loop unless `work` raised."""
 
     def done(future: "asyncio.Future[object]") -> None:

@@ -39,7 +39,6 @@ _STRATEGY_HEADINGS = {
     "repeated": "items repeated",
     "copies_together": "batches with copies",
 }
-_ONLY_IF_ANY = ("idle", "dropped", "repeated", "copies_together")
 _LARGEST_BY = {
     "n·T": "padded input (n·T)",
     "n·T²": "attention (n·T²)",
@@ -86,29 +85,29 @@ def write_report(
     problems: pd.DataFrame,
     table: pd.DataFrame,
     plan: Plan,
-    given: Inspected,
+    options: Inspected,
     reasons: Sequence[str] = (),
 ) -> Path:
     """`problems` is from `wb.check`, `table` from `wb.compare`, and `plan` the one to recommend."""
     sides = pictures.sides_of(corpus)
-    lfr = given.lfr if corpus.unit == "frames" and not model_of(corpus) else (1, 1)
+    lfr = options.lfr if corpus.unit == "frames" and not model_of(corpus) else (1, 1)
     code = ["import workbench as wb", f"strategy = wb.{plan.strategy!r}"]
     body = [
         html.tiles(headlines.of_corpus(corpus)),
         "<h2>Settings of this report</h2>",
-        html.table(_settings(corpus, plan, given), index=False),
+        html.table(_settings(corpus, plan, options), index=False),
         "<h2>Lengths</h2>",
         *(to_svg(histogram(corpus, side), 920 // len(sides), 230) for side in sides),
         summaries.percentiles(corpus),
         "<h2>How it was read</h2>" if parts_of(corpus) or notes_of(corpus) else "",
         summaries.what_was_read(corpus),
-        *(html.note(f"Note: {given.worded(text)}") for text in notes_of(corpus)),
+        *(html.note(f"Note: {options.worded(text)}") for text in notes_of(corpus)),
         "<h2>Problems</h2>",
         *_problems(problems),
         "<h2>Strategies side by side</h2>",
-        *_strategies(table, corpus, plan, given),
+        *_strategies(table, corpus, plan, options),
         "<h2>Recommended setting</h2>",
-        html.code("\n".join(code + plan_code(plan, lfr, given.reading))),
+        html.code("\n".join(code + plan_code(plan, lfr, options.reading))),
         *map(html.note, reasons),
         html.tiles(headlines.of_plan(plan, lfr[1])),
         *(html.alert(text) for text in headlines.cautions(plan)),
@@ -122,7 +121,7 @@ def write_report(
             to_svg(pictures.updates(plan), 460, 200),
             to_svg(pictures.timeline(plan), 920, 200) if plan.world_size > 1 else "",
             "<h2>The largest batches of this setting</h2>",
-            _largest_batches(plan, given.budget),
+            _largest_batches(plan, options.budget),
         ]
     write_whole(path, _PAGE.format(title=escape(corpus.name), sources="", body="".join(body)))
     return Path(path)
@@ -145,50 +144,46 @@ def write_evaluation_report(
     write_whole(Path(path).expanduser(), page)
 
 
-def _settings(corpus: Corpus, plan: Plan, given: Inspected) -> pd.DataFrame:
-    speech, (stack, step) = corpus.unit == "frames", given.lfr
-    budget = f"{given.budget:,} padded {corpus.unit} a batch, on each rank"
+def _settings(corpus: Corpus, plan: Plan, options: Inspected) -> pd.DataFrame:
+    speech, (stack, step) = corpus.unit == "frames", options.lfr
+    budget = f"{options.budget:,} padded {corpus.unit} a batch, on each rank"
     if speech:
-        budget += f" ({given.budget * corpus.frame_shift:,.10g} s"
+        budget += f" ({options.budget * corpus.frame_shift:,.10g} s"
         budget += ", counted before LFR)" if step > 1 and not model_of(corpus) else ")"
-    lfr = "none" if given.lfr == (1, 1) else f"stack {plural(stack, 'frame')}, advance by {step}"
-    subsampling = "none" if given.subsampling == 1 else f"by {given.subsampling}"
+    lfr = "none" if options.lfr == (1, 1) else f"stack {plural(stack, 'frame')}, advance by {step}"
+    subsampling = "none" if options.subsampling == 1 else f"by {options.subsampling}"
     if not speech or model_of(corpus):
         lfr = subsampling = "not used for " + ("a pretrained model" if speech else "text")
-    elif given.subsampling > 1:
+    elif options.subsampling > 1:
         subsampling += ", for the check of CTC lengths"
-    checked = "each one opened and decoded" if given.decode else "each one opened, not decoded"
+    checked = "each one opened and decoded" if options.decode else "each one opened, not decoded"
     rows = [
         ("Budget", budget, "--budget"),
         ("Ranks", f"{plan.world_size:,}", "--world-size"),
         ("LFR", lfr, "--lfr"),
         ("Subsampling", subsampling, "--subsampling"),
-        ("Model", given.model or "none", "--model"),
+        ("Model", options.model or "none", "--model"),
     ]
     if corpus.kind in ("audio", "features"):
-        rows.append(("Files", checked if given.files else "not opened", "--decode, --no-files"))
+        rows.append(("Files", checked if options.files else "not opened", "--decode, --no-files"))
     return pd.DataFrame(rows, columns=["setting", "value", "flag"])
 
 
-def _strategies(table: pd.DataFrame, corpus: Corpus, plan: Plan, given: Inspected) -> list[str]:
+def _strategies(table: pd.DataFrame, corpus: Corpus, plan: Plan, options: Inspected) -> list[str]:
     """Every row is held against the report's budget, also where its strategy has none."""
-    table = table.assign(peak=table["max_padded"] / given.budget)
-    columns = [
-        key
-        for key in _STRATEGY_HEADINGS
-        if table[key].notna().any() and (key not in _ONLY_IF_ANY or table[key].any())
-    ]
+    table = table.assign(peak=table["max_padded"] / options.budget)
+    columns = headlines.applicable(table, _STRATEGY_HEADINGS)
     headings = _STRATEGY_HEADINGS | {"max_padded": f"largest batch, {corpus.unit}"}
     meanings = headlines.MEANINGS | {
         "peak": "The largest batch divided by the budget. Above 1, it passes the budget.",
         "batches": "The batches of an epoch, on all ranks.",
     }
     listed = "".join(f"<dt>{headings[key]}</dt><dd>{meanings[key]}</dd>" for key in columns)
-    settings = "\n".join(f"{name}: wb.{one!r}" for name, one in given.strategies.items())
+    settings = "\n".join(f"{name}: wb.{one!r}" for name, one in options.strategies.items())
     passing = table["max_padded"][table["peak"] > 1]
     over = ", ".join(f"{name} ({size:,})" for name, size in passing.items())
     return [
-        f"<p>Each is set for about {given.budget:,} padded {corpus.unit} a batch, "
+        f"<p>Each is set for about {options.budget:,} padded {corpus.unit} a batch, "
         f"on {plural(plan.world_size, 'rank')}.</p>",
         html.table(table[columns], headings=headings, marked={"max_padded": table["peak"] > 1}),
         html.alert(f"The largest batch passes the budget under {over}.")

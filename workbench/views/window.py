@@ -22,7 +22,7 @@ def window_html(row: Row, example: Example, picked: int) -> str:
     """`picked` is the item to point out."""
     corpus = row.corpus
     window = max(corpus.widths.fixed[0] * HOP, len(example.inputs))
-    heard = Filterbank()(np.pad(example.inputs, (0, window - len(example.inputs))))
+    features = Filterbank()(np.pad(example.inputs, (0, window - len(example.inputs))))
     spans = [
         (x.start, x.stop, ACCENT if x.item == picked else REAL, corpus.ids[x.item])
         for x in row.items
@@ -41,7 +41,7 @@ def window_html(row: Row, example: Example, picked: int) -> str:
     )
     style = "display:block;width:100%;height:56px"
     picture = html.image(
-        media.spectrogram(heard, Filterbank()(example.inputs)), "png", "the window", style
+        media.spectrogram(features, Filterbank()(example.inputs)), "png", "the window", style
     )
     return html.block(
         html.heading("Its window", f"{about}; {len(example.labels):,} tokens"),
@@ -61,9 +61,9 @@ def _tokens(corpus: Corpus, example: Example) -> str:
     tokenizer = corpus.tokenizer
     assert isinstance(tokenizer, SideTokenizer)
     tokens, learnt = example.labels, example.labels != IGNORED
-    given = example.decoder_inputs
-    if given is not None and len(tokens):
-        tokens = np.append(given[0], np.where(learnt, tokens, np.roll(given, -1)))
+    decoder_inputs = example.decoder_inputs
+    if decoder_inputs is not None and len(tokens):
+        tokens = np.append(decoder_inputs[0], np.where(learnt, tokens, np.roll(decoder_inputs, -1)))
         learnt = np.append(False, learnt)
     parts, pairs = [], zip(tokens.tolist(), learnt.tolist(), strict=True)
     for is_learnt, run in itertools.groupby(pairs, lambda pair: pair[1]):

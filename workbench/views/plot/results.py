@@ -13,6 +13,7 @@ from workbench.models.scores import SCORE_NAMES
 from workbench.views import pictures
 from workbench.views.canvas import AxesLike, draw_all, dress, legend, new_figure, panels, plain, png
 from workbench.views.chart import ACCENT, INK, REAL, SERIES, shorten
+from workbench.views.headlines import FORMATS, applicable, count
 
 _COMPARED = {
     "input_padding": ("Input padding", "of input cells"),
@@ -27,8 +28,7 @@ _COMPARED = {
 def compared(table: pd.DataFrame) -> list[str]:
     """The columns that `compare` gives a panel: those that apply."""
     _require_columns(table, ["input_padding"], "wb.compare")
-    known = [key for key in _COMPARED if key in table and table[key].notna().any()]
-    return [key for key in known if key != "idle" or table[key].any()]
+    return applicable(table, _COMPARED)
 
 
 def compare(table: pd.DataFrame, *, ax: AxesLike = None) -> list[Axes]:
@@ -42,8 +42,8 @@ def compare(table: pd.DataFrame, *, ax: AxesLike = None) -> list[Axes]:
         values = table[key].to_numpy(float)
         over = table["peak"] > 1 if key == "max_padded" and "peak" in table else rows < 0
         bars = one.barh(rows, values, 0.68, color=np.where(over, ACCENT, REAL))
-        form = {"max_padded": "{:,.0f}", "repeat": "{:.2f}", "mixing": "{:.2f}"}.get(key, "{:.1%}")
-        one.bar_label(bars, [form.format(v) for v in values], padding=3, color=INK, fontsize=9)
+        labels = list(map(FORMATS.get(key, count), values))
+        one.bar_label(bars, labels, padding=3, color=INK, fontsize=9)
         names = [plain(shorten(str(name), 28)) if one is axes[0] else "" for name in table.index]
         one.set_yticks(rows, names)
         one.set(xticks=[], xlim=(0, np.nanmax(values) * 1.6 or 1), ylim=(len(rows) - 0.4, -0.6))

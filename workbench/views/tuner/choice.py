@@ -46,13 +46,14 @@ class Choice:
         self.every = [self.kind, *(c for own in self.knobs.values() for c in own.controls.values())]
         #: Whether controls are being set by a change of strategy, rather than by the user.
         self.carrying = False
-        # What is carried, and what that was when each strategy was last on show.
-        plain: dict[str, Any] = {"size": budget, **_COMMON}
-        self._carried = plain | self._values(given, *_COMMON)
-        self._had = dict.fromkeys(usual, plain)
-        self._on_entering = self._state(given)
-        # The sizes that were worked out from the budget. Others are the user's, and stay.
-        self._worked_out = {name: self._values(name, *_SIZES) for name in usual if name != given}
+        # The budget and common arguments that follow the choice, and their values when each
+        # strategy was last shown.
+        defaults: dict[str, Any] = {"size": budget, **_COMMON}
+        self._carried = defaults | self._values(given, *_COMMON)
+        self._carried_when_shown = dict.fromkeys(usual, defaults)
+        self._state_when_chosen = self._state(given)
+        # The sizes that were derived from the budget. Others are the user's, and stay.
+        self._derived_sizes = {name: self._values(name, *_SIZES) for name in usual if name != given}
         self.kind.observe(self._switch, "value")
 
     @property
@@ -65,7 +66,7 @@ class Choice:
     def remark(self, now: Plan) -> str:
         """For a strategy that has no budget of its own, the one that it was sized for."""
         name, budget = self.kind.value, self._carried["size"]
-        if not self._is_worked_out(name):
+        if not self._has_derived_sizes(name):
             return ""
         return (
             f"{name} has no budget, so it is sized for about {budget:,} {now.corpus.unit}; "
@@ -74,35 +75,36 @@ class Choice:
 
     def _switch(self, change: Any) -> None:
         state = self._state(change.old)
-        changed = {name: x for name, x in state.items() if x != self._on_entering[name]}
+        changed = {name: x for name, x in state.items() if x != self._state_when_chosen[name]}
         if changed.pop("size", None):
             with contextlib.suppress(WorkbenchError):  # an impossible setting has none to carry
                 changed["size"] = self._budget_of(self.knobs[change.old].read())
         self._carried |= {name: x for name, x in changed.items() if x is not None}
-        self._had[change.old] = dict(self._carried)
+        self._carried_when_shown[change.old] = dict(self._carried)
 
-        knobs, had = self.knobs[change.new], self._had[change.new]
-        due = {name: x for name, x in self._carried.items() if x != had[name]}
+        knobs, before = self.knobs[change.new], self._carried_when_shown[change.new]
+        updates = {name: x for name, x in self._carried.items() if x != before[name]}
         self.carrying = True
         try:
-            knobs.write({name: due[name] for name in due.keys() & knobs.controls.keys()})
+            knobs.write({name: updates[name] for name in updates.keys() & knobs.controls.keys()})
             with contextlib.suppress(WorkbenchError):  # the redraw will say what is wrong
-                self._resize(change.new, had["size"], bool(due.keys() & {"size", WIDTHS[0]}))
+                self._resize(change.new, before["size"], bool(updates.keys() & {"size", WIDTHS[0]}))
         finally:
             self.carrying = False
-        self._on_entering = self._state(change.new)
+        self._state_when_chosen = self._state(change.new)
 
-    def _resize(self, kind: str, old: int, due: bool) -> None:
+    def _resize(self, kind: str, old: int, size_changed: bool) -> None:
+        """Give a strategy the carried budget, in place of the `old` one."""
         knobs, corpus, new = self.knobs[kind], self._scope()[0], self._carried["size"]
         if width := require_int(WIDTHS[0], self._carried[WIDTHS[0]], 0):
             corpus = corpus.with_widths(corpus.widths._replace(fixed=(width, 0)))
         usual = _usual(corpus, new).get(kind)
         if usual is None:
             return
-        if self._is_worked_out(kind):
-            knobs.write({name: getattr(usual, name) for name in self._worked_out[kind]})
-            self._worked_out[kind] = self._values(kind, *_SIZES)
-        if not due:
+        if self._has_derived_sizes(kind):
+            knobs.write({name: getattr(usual, name) for name in self._derived_sizes[kind]})
+            self._derived_sizes[kind] = self._values(kind, *_SIZES)
+        if not size_changed:
             return
         if new != old:
             targets = self._values(kind, "target_budget", "target_length")
@@ -138,9 +140,9 @@ class Choice:
             return None
         return int(shapes[:, :2].prod(axis=1).max(initial=0)) or None
 
-    def _is_worked_out(self, kind: str) -> bool:
+    def _has_derived_sizes(self, kind: str) -> bool:
         sizes = self._values(kind, *_SIZES)
-        return bool(sizes) and sizes == self._worked_out.get(kind)
+        return bool(sizes) and sizes == self._derived_sizes.get(kind)
 
     def _values(self, kind: str, *names: str) -> dict[str, Any]:
         return {name: c.value for name, c in self.knobs[kind].controls.items() if name in names}

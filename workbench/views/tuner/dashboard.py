@@ -294,7 +294,7 @@ class Tuner(Panel):
                 self._show()
             except Exception as error:
                 # JupyterLab keeps a callback's traceback in its log console, where few look.
-                self._say(html.alert(cause_of(error)), stale=True)
+                self._show_notice(html.alert(cause_of(error)), stale=True)
                 if not isinstance(error, WorkbenchError):
                     raise
 
@@ -331,13 +331,13 @@ class Tuner(Panel):
         ]
         notice = html.alert(" ".join(filter(None, cautions))) if any(cautions) else ""
         notice += alerts(self._warnings)
-        self._say(notice + "".join(html.note(text) for text in remarks if text))
+        self._show_notice(notice + "".join(html.note(text) for text in remarks if text))
         balanced = self._choice.knobs["Balanced"]
         with caught_warnings():  # the frontier's plans are of other settings
             self._epoch.aim(now.corpus, lambda: self._at_lfr(balanced.read(), setting.lfr))
         self._draw_tab()
 
-    def _say(self, notice: str, *, stale: bool = False) -> None:
+    def _show_notice(self, notice: str, *, stale: bool = False) -> None:
         """`stale` fades the figures, which are then those of the last setting that worked."""
         self._notice.value = html.block(notice)
         self._pin.disabled = stale

@@ -14,7 +14,7 @@ from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError
 from workbench.views import pictures
 from workbench.views.chart import ACCENT, INK, Chart
-from workbench.views.panel import aside, later, row
+from workbench.views.panel import in_thread, later, row
 from workbench.views.tuner.frontier import Frontier
 
 #: Up to this many items, the frontier is quick enough to come with each redraw.
@@ -28,7 +28,8 @@ class EpochTab:
 
     def __init__(self, corpus: Corpus, lock: Any, measured: Callable[[], None]) -> None:
         self._frontier, self._lock, self._measured = Frontier(corpus), lock, measured
-        self._aims = 0
+        #: Counts the calls of `aim`, so that the measuring for an earlier one stops.
+        self._requests = 0
         self.box = widgets.HTML(layout={"margin": "2px 0"})
 
     @property
@@ -37,7 +38,7 @@ class EpochTab:
 
     def aim(self, corpus: Corpus, balanced: Callable[[], Strategy]) -> None:
         """The frontier is that of Balanced's controls, even while another strategy is on show."""
-        self._aims += 1
+        self._requests += 1
         if corpus is not self._frontier.corpus:
             self._frontier = Frontier(corpus)
         with contextlib.suppress(WorkbenchError):
@@ -46,7 +47,7 @@ class EpochTab:
                 self._frontier.aim(strategy)
         if self._frontier.settled:
             return
-        resume = functools.partial(self._advance, self._aims)
+        resume = functools.partial(self._advance, self._requests)
         if len(corpus) <= _SMALL or not later(_REST_SECONDS, resume):
             while self._frontier.advance():
                 pass
@@ -73,12 +74,12 @@ class EpochTab:
         top = row(list(zip(charts[:2], (300, 320), strict=True)), 205)
         self.box.value = top + row(list(zip(charts[2:], (195, 180, 235), strict=True)), 185)
 
-    def _advance(self, aims: int) -> None:
+    def _advance(self, request: int) -> None:
         with self._lock:
-            if aims != self._aims:
+            if request != self._requests:
                 return
             if self._frontier.settled:
                 self._measured()
             else:
                 # On another thread, so that a key press need not wait for the step to end.
-                aside(self._frontier.advance, functools.partial(self._advance, aims))
+                in_thread(self._frontier.advance, functools.partial(self._advance, request))

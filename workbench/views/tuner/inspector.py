@@ -52,8 +52,8 @@ class Inspector:
         self.audio = widgets.Audio(format="wav", autoplay=False, loop=False)
         self.audio.layout = {"width": "250px", "height": "36px", "align_self": "center"}
         top = widgets.HBox([self.batch, widgets.Label("Worst:"), *self.jumps.values()])
-        heard = widgets.HBox([self.spectrogram, self.audio])
-        self.box = widgets.VBox([top, self.cells, self.item, self.about, heard])
+        media_row = widgets.HBox([self.spectrogram, self.audio])
+        self.box = widgets.VBox([top, self.cells, self.item, self.about, media_row])
         self.batch.observe(lambda _: self._show_batch(), "value")
         self.item.observe(lambda _: self._show_item(), "value")
 
