@@ -133,9 +133,8 @@ def score(
                 # A model can have ids beyond the tokenizer's, such as a BOS that it added.
                 rows = model.decode(batch, options, fusion)
                 outputs = [tokenizer.decode([i for i in ids if i < len(tokenizer)]) for ids in rows]
-                outputs = [
-                    "" if blank[i] else x for i, x in zip(batch.indices, outputs, strict=False)
-                ]
+                pairs = zip(batch.indices, outputs, strict=False)
+                outputs = ["" if blank[item] else text for item, text in pairs]
         texts.update(zip(batch.indices.tolist(), outputs, strict=False))
     if group.total([cut])[0]:
         return None
@@ -215,9 +214,8 @@ def _normalized(
                 references = [tokenizer.normalize(text) for text in references]
         hypotheses = joined_subwords(result.hypotheses, tokenizer)
         return dataclasses.replace(result, hypotheses=hypotheses, references=references)
-    result = dataclasses.replace(
-        result, hypotheses=[" ".join(x.split()) for x in result.hypotheses]
-    )
+    hypotheses = [" ".join(text.split()) for text in result.hypotheses]
+    result = dataclasses.replace(result, hypotheses=hypotheses)
     if references is None:
         return result
     how = {i: x.normalization.apply for x in groups if x.normalization for i in x.items.tolist()}

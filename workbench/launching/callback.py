@@ -26,7 +26,7 @@ class Follower:
     def __init__(self, folder: RunFolder, callback: Callback) -> None:
         self._folder, self._callback = folder, callback
         self._tail = Tail(folder.metrics)
-        old_rows = self._new_rows()
+        old_rows = decoded(self._tail.new_lines())
         if not folder.checkpoints():  # the run starts afresh, and logs those updates again
             old_rows = []
         self._passed_on = max(map(_order, old_rows), default=(0, False))

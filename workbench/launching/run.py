@@ -352,12 +352,13 @@ class Run:
     def _in_use(self) -> bool:
         return not self._lost_folder and self._run_folder.in_use
 
+    def _has_logged(self, step: int) -> bool:
+        return any(row["step"] >= step for row in self._run_folder.read_metrics())
+
     def _poll(self, timeout: float | None, step: int | None) -> None:
         began, polls = time.monotonic(), 0
         while self._in_use:
-            if step is not None and any(
-                row["step"] >= step for row in self._run_folder.read_metrics()
-            ):
+            if step is not None and self._has_logged(step):
                 break
             if timeout is not None and time.monotonic() - began > timeout:
                 raise _TimeoutError(f"{self.name} is still running after {timeout:g} s")

@@ -43,27 +43,27 @@ class _XAxis(NamedTuple):
 
 def curve_charts(metrics: "pd.DataFrame", by: str = "update") -> list[Chart]:
     """From a run's metrics: the loss, then a chart for each kind of score, such as "valid/wer"."""
-    x_by = _x_axis({"the table": metrics}, by)
+    along = _x_axis({"the table": metrics}, by)
     groups: dict[str, list[_Curve]] = {"loss": []}
     for column in _columns(metrics):
         data, _, score = column.rpartition("/")
         curves = groups.setdefault(score, [])
         colour = SERIES[(len(curves) + (score != "loss")) % len(SERIES)]
-        curves.append(_Curve(*_points(metrics, x_by, column), colour, data or "train"))
-    return [_chart(_name(score), score, curves, x_by) for score, curves in groups.items()]
+        curves.append(_Curve(*_points(metrics, along, column), colour, data or "train"))
+    return [_chart(_name(score), score, curves, along) for score, curves in groups.items()]
 
 
 def compared_charts(runs: Mapping[str, "pd.DataFrame"], by: str) -> list[Chart]:
     """A chart for the loss and for each set's scores, with a line for each run that has them."""
-    x_by, charts = _x_axis(runs, by), []
+    along, charts = _x_axis(runs, by), []
     for column in dict.fromkeys(["loss", *(c for one in runs.values() for c in _columns(one))]):
         curves = [
-            _Curve(*_points(metrics, x_by, column), SERIES[i % len(SERIES)], name)
+            _Curve(*_points(metrics, along, column), SERIES[i % len(SERIES)], name)
             for i, (name, metrics) in enumerate(runs.items())
             if column in _columns(metrics)
         ]
         data, _, score = column.rpartition("/")
-        charts.append(_chart(f"{data} {_name(score)}".strip(), score, curves, x_by))
+        charts.append(_chart(f"{data} {_name(score)}".strip(), score, curves, along))
     return charts
 
 
@@ -104,10 +104,10 @@ def _x_axis(runs: Mapping[str, "pd.DataFrame"], by: str) -> _XAxis:
     return _XAxis(column, 1, labels[column], most)
 
 
-def _points(metrics: "pd.DataFrame", x_by: _XAxis, column: str) -> tuple[Numbers, Numbers]:
-    x, y = metrics[[x_by.column, column]].to_numpy(float, na_value=np.nan).T
+def _points(metrics: "pd.DataFrame", along: _XAxis, column: str) -> tuple[Numbers, Numbers]:
+    x, y = metrics[[along.column, column]].to_numpy(float, na_value=np.nan).T
     known = np.isfinite(x) & np.isfinite(y)
-    return x[known] / x_by.unit, y[known]
+    return x[known] / along.unit, y[known]
 
 
 def _name(score: str) -> str:
@@ -115,7 +115,7 @@ def _name(score: str) -> str:
     return name.capitalize() if name.islower() else name
 
 
-def _chart(title: str, score: str, curves: list[_Curve], x_by: _XAxis) -> Chart:
+def _chart(title: str, score: str, curves: list[_Curve], along: _XAxis) -> Chart:
     curves = [curve for curve in curves if len(curve.x)]
     spikes = [_spike_length(curve) if score in _UNBOUNDED else 0 for curve in curves]
     kept = [
@@ -139,7 +139,7 @@ def _chart(title: str, score: str, curves: list[_Curve], x_by: _XAxis) -> Chart:
     if peak > y_axis.stop:
         label = f"off the scale: {format_score(peak)}"
         marks.append(Point(peak_x, y_axis.stop, INK, label, hollow=True))
-    x_axis = Axis(x_by.label, 0, x_by.end, "count" if x_by.column == "step" else "number")
+    x_axis = Axis(along.label, 0, along.end, "count" if along.column == "step" else "number")
     return Chart(title, x_axis, y_axis, marks)
 
 

@@ -58,9 +58,8 @@ def _rows(corpus: Corpus, column: str) -> tuple[list[str], list[Any]]:
         rows_by_name = dict(ranked[: _MOST_ROWS - 1] if len(ranked) > _MOST_ROWS else ranked)
         if rest := [items for _, items in ranked[len(rows_by_name) :]]:
             rows_by_name[f"{len(rest):,} others"] = np.concatenate(rest)
-    return [f"{shorten(name, 20)} ({len(own):,})" for name, own in rows_by_name.items()], [
-        *rows_by_name.values()
-    ]
+    labels = [f"{shorten(name, 20)} ({len(own):,})" for name, own in rows_by_name.items()]
+    return labels, [*rows_by_name.values()]
 
 
 def _named(value: Any) -> str:
