@@ -8,4 +8,4 @@ dependencies:
   - pip
   - pip:
       - torch==2.13.0
-      - .[pretrained,parquet,lilcom,flac,audio,tensorboard]
+      - .[pretrained,lilcom,tensorboard]

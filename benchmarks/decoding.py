@@ -14,7 +14,7 @@ import soundfile
 import soxr
 
 import workbench as wb
-from workbench.corpus.threads import cores
+from workbench.threads import cores
 
 #: Each format at the sample rate that corpora usually have it in.
 FORMATS = {"wav": 16_000, "flac": 16_000, "opus": 16_000, "mp3": 48_000}

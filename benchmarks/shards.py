@@ -159,7 +159,7 @@ def loading(root: Path, folder: Path, kind: str, runs: int, cold: bool) -> None:
         print(f"  {name:36} {seconds:6.2f} s  {best['loose files'] / seconds:5.2f} × loose files")
 
 
-def opening(root: Path, lines: int) -> None:
+def write_manifests(root: Path, lines: int) -> None:
     lengths, texts = (
         wb.demo.lengths("librispeech", lines).input_lengths,
         wb.demo.translation().texts,
@@ -171,6 +171,10 @@ def opening(root: Path, lines: int) -> None:
             row |= {"speaker": f"s{i // 120}", "text": texts[i % len(texts)].replace('"', "")}
             jsonl.write(json.dumps(row) + "\n")
             tsv.write("\t".join(map(str, row.values())) + "\n")
+
+
+def opening(root: Path, lines: int) -> None:
+    write_manifests(root, lines)
     print("\nopening: first, again, ratio")
     for name in ("flac/tar", "flac/shar", "flac/parquet", "wav/loose", "large.jsonl", "large.tsv"):
         firsts, laters = [], []

@@ -11,7 +11,7 @@ import pytest
 
 import workbench as wb
 from workbench.batching.configured import STRATEGIES
-from workbench.corpus.read import FORMATS
+from workbench.formats.read import FORMATS
 from workbench.models.build import MODELS
 
 ROOT = Path(__file__).parents[1]

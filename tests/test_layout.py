@@ -14,7 +14,7 @@ from workbench.models.build import MODELS
 
 PACKAGE = Path(wb.__file__).parent
 ORDER = [
-    *("messages", "errors", "files", "progress", "display", "table", "arrays", "lazy", "units"),
+    *("messages", "errors", "files", "progress", "display", "table", "arrays", "units", "threads"),
     *("safe_yaml", "config"),
     *(
         "migrations",
@@ -22,6 +22,7 @@ ORDER = [
         "text",
         "features",
         "corpus",
+        "formats",
         "costs",
         "batching",
         "toolkits",

@@ -8,17 +8,17 @@ from workbench.batching.compare import compare, frontier, usual_budget, usual_st
 from workbench.batching.packed import Packed
 from workbench.batching.plan import Plan, plan
 from workbench.corpus import demo
-from workbench.corpus.cache import cache_features
-from workbench.corpus.check import check, clean
+from workbench.corpus.checks.check import check, clean
 from workbench.corpus.corpus import Corpus
 from workbench.corpus.joining import mix
-from workbench.corpus.read import read
 from workbench.corpus.sources import Source
 from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError, WorkbenchWarning
 from workbench.features.augment import Augment
 from workbench.features.cmvn import CMVN
 from workbench.features.lfr import lfr
+from workbench.formats.feature_cache import cache_features
+from workbench.formats.read import read
 from workbench.integrations.sampler import Sampler
 from workbench.integrations.trainer import use_batches
 from workbench.launching.evaluate import evaluate

@@ -39,13 +39,6 @@ class Ragged:
             sizes += map(len, chunk)
         return cls(np.concatenate(values), np.cumsum(sizes))
 
-    @classmethod
-    def joined(cls, parts: Sequence["Ragged"], counts: Sequence[int]) -> "Ragged":
-        """End to end, each filled up to its count with empty rows."""
-        sizes = [np.pad(p.lengths, (0, n))[:n] for p, n in zip(parts, counts, strict=True)]
-        values = [part.values[: own.sum()] for part, own in zip(parts, sizes, strict=True)]
-        return cls(np.concatenate(values), np.cumsum(np.concatenate([[0], *sizes])))
-
     @property
     def lengths(self) -> Ints:
         return np.diff(self.offsets)

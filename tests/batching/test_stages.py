@@ -22,7 +22,7 @@ def test_a_corpus_chooses_each_epoch_s_items():
         def draw(self, seed, epoch, among=None):
             return np.repeat(np.arange(epoch % 3, len(self), 3), 2)
 
-    corpus = Thirds(input_lengths=CORPUS.input_lengths)
+    corpus = Thirds(table=CORPUS.table)
     plan = wb.plan(corpus, wb.Balanced(1000, oversize="skip"), epoch=1, world_size=2)
     wanted = [i for i in corpus.draw(0, 1) if corpus.input_lengths[i] <= 1000]
     assert sorted(plan.batches.flat()) == wanted

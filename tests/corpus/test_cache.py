@@ -184,7 +184,7 @@ def test_a_damaged_archive_is_not_taken_for_the_features(tmp_path, many):
 def test_a_rank_takes_the_cache_that_another_has_just_finished(tmp_path, many, monkeypatch):
     wb.cache_features(many, tmp_path / "first")
     monkeypatch.setattr(
-        "workbench.corpus.cache.make_private",
+        "workbench.formats.feature_cache.make_private",
         lambda _: (tmp_path / "first").rename(tmp_path / "cache"),
     )
     assert len(wb.cache_features(many, tmp_path / "cache")) == 20

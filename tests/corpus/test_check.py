@@ -4,7 +4,6 @@ import pytest
 import torch
 
 import workbench as wb
-from workbench.corpus.corpus import changed
 from workbench.corpus.labels import ctc_frames_needed
 
 
@@ -139,12 +138,12 @@ def test_the_rule_agrees_with_torch(kind):
 
 def test_hours_and_pace_follow_the_frame_shift():
     table = pd.DataFrame({"frames": [500] * 4, "text": ["ab" * 10] * 3 + ["ab" * 100]})
-    found = wb.check(changed(wb.read(table), frame_shift=0.02))
+    found = wb.check(wb.read(table).changed(frame_shift=0.02))
     assert found.hours.tolist() == [10 / 3600]
     assert found.detail.tolist() == ["20 characters a second; the median is 2"]
 
 
 def test_what_a_reader_noted_follows_its_rows_through_a_selection():
-    faults = (("cut supervision", np.array([2]), "a sentence runs past its end"),)
-    corpus = changed(wb.Corpus.from_lengths([5, 6, 7]), _faults=faults).select([2, 0])
+    faults = [None, None, "cut supervision"]
+    corpus = wb.Corpus.from_lengths([5, 6, 7]).with_table(fault=faults).select([2, 0])
     assert problems(corpus) == [["2", "cut supervision"]]

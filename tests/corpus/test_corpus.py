@@ -68,11 +68,11 @@ def test_a_corpus_survives_pickling_and_a_change_of_folder(tmp_path, archive, mo
     assert np.array_equal(pickle.loads(pickle.dumps(corpus)).features(0), x)
 
 
-def test_reading_imports_neither_torch_nor_pandas(put, clip):
+def test_reading_imports_neither_torch_nor_matplotlib(put, clip):
     clip("a.wav")
     script = (
         "import sys, workbench as wb; wb.read(sys.argv[1]).features(0);"
-        "print({'torch', 'pandas', 'matplotlib', 'kaldiio'} & set(sys.modules))"
+        "print({'torch', 'matplotlib', 'kaldiio'} & set(sys.modules))"
     )
     command = [sys.executable, "-c", script, manifest(put, "a.json", "a.wav")]
     assert subprocess.check_output(command, text=True).strip() == "set()"

@@ -2,7 +2,6 @@
 
 import io
 import json
-import sys
 import threading
 
 import containers
@@ -13,7 +12,7 @@ from recordings import RATE, made, signal, without_xing
 
 import workbench as wb
 from workbench.cli import main
-from workbench.corpus.threads import each_on_threads
+from workbench.threads import each_on_threads
 
 pytestmark = pytest.mark.filterwarnings("ignore::workbench.WorkbenchWarning")
 SOUND = ["a.wav", "a.flac", "a.mp3", "bare-vbr.mp3", "a.opus", "a.m4a", "a.sph"]
@@ -184,15 +183,6 @@ def test_commands_run_only_if_they_are_allowed(put, tmp_path):
     with pytest.raises(wb.WorkbenchError, match=r"no item .* would be left.*allow_commands=True"):
         wb.clean(wb.read(tmp_path), decode=True)
     assert wb.clean(wb.read(tmp_path, allow_commands=True), decode=True).ids.tolist() == ["a"]
-
-
-def test_a_file_that_needs_pyav_is_not_called_damaged(put, monkeypatch):
-    put("a.m4a", made("a.m4a"))
-    corpus = wb.read(put("m.jsonl", [{"id": "a", "audio_filepath": "a.m4a", "duration": 3}]))
-    monkeypatch.setitem(sys.modules, "av", None)
-    assert problems(corpus) == {"a": "cannot be loaded"}
-    with pytest.raises(wb.WorkbenchError, match=r"pip install .*audio"):
-        wb.clean(corpus)
 
 
 def test_a_request_that_cannot_decode_anything_says_so():

@@ -9,7 +9,7 @@ import torch
 from toys import Tones
 
 import workbench as wb
-from workbench.corpus.threads import read_on_threads
+from workbench.threads import read_on_threads
 
 
 class Listed(wb.Source):

@@ -29,12 +29,12 @@ class Child(Mine):
 
 @dataclasses.dataclass
 class Beeps(wb.Source):
-    kind = "text"
+    kind = "features"
     size: int = 2
     def __len__(self):
         return self.size
     def read(self, rows):
-        return ["15" for _ in rows]
+        return [[[15.0]] for _ in rows]
 
 class Letters(wb.Tokenizer):
     def encode(self, text):
@@ -71,7 +71,11 @@ def outdated(definitions):
         ("functools.partial(Mine, 1)", "14", ["Mine"]),
         *(("Mine()", number, ["Block"]) for number in ("11", "12", "13")),
         ("wb.Corpus.from_source(Beeps())", "15", ["Beeps"]),
-        ("wb.Corpus.from_source(Beeps()).with_tokenizer(Letters('ab'))", "16", ["Letters"]),
+        (
+            "wb.Corpus.from_source(Beeps(), texts='ab').with_tokenizer(Letters('ab'))",
+            "16",
+            ["Letters"],
+        ),
         ("factory(3)", "17", ["factory"]),
         ("wb.Balanced(9, cost=cost, max_cost=1)", "18", ["cost"]),
         ("Mine", "13", []),  # it looks Block up when it is built

@@ -1,13 +1,11 @@
 """Corpora that can be loaded, of any lengths, with features that tell their item."""
 
-import dataclasses
 from dataclasses import dataclass, field
 
 import numpy as np
 
 import workbench as wb
-from workbench.arrays import Ragged, strings
-from workbench.corpus.sources import TextSource
+from workbench.arrays import Ragged
 
 
 @dataclass(eq=False)
@@ -42,13 +40,14 @@ class Given(wb.Source):
 
 def loadable(corpus):
     """A corpus of these lengths with features or sentences, and labels where it has targets."""
-    parts = {"_source": Numbered(corpus.input_lengths)}
     if corpus.unit == "tokens":
-        parts["_source"] = TextSource(strings("w " * n for n in corpus.input_lengths.tolist()))
+        corpus = corpus.with_table(sentence=["w " * n for n in corpus.input_lengths.tolist()])
+    else:
+        corpus = corpus.changed(source=Numbered(corpus.input_lengths))
     if corpus.target_lengths is not None:
         token = "w " if corpus.unit == "tokens" else "w"
-        parts["texts"] = strings(token * n for n in corpus.target_lengths.tolist())
-    return dataclasses.replace(corpus, **parts)
+        corpus = corpus.with_table(text=[token * n for n in corpus.target_lengths.tolist()])
+    return corpus
 
 
 def speech(count=60):
@@ -58,13 +57,9 @@ def speech(count=60):
 
 
 def of_matrices(matrices, labels):
-    return wb.Corpus(
-        input_lengths=np.array([len(x) for x in matrices]),
-        target_lengths=np.array([len(y) for y in labels]),
-        texts=strings(map(str, labels)),
-        _source=Given(matrices),
-        _target_ids=Ragged.of(labels),
-    )
+    corpus = wb.Corpus.from_lengths([len(x) for x in matrices], [len(y) for y in labels])
+    corpus = corpus.with_table(text=[str(y) for y in labels], target_ids=Ragged.of(labels))
+    return corpus.changed(source=Given(matrices))
 
 
 def indices(batches):

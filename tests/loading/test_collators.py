@@ -7,7 +7,7 @@ import pytest
 from loading.made import loadable, speech
 
 import workbench as wb
-from workbench.corpus.widths import Widths
+from workbench.corpus.counting import Widths
 from workbench.loading import collators
 from workbench.loading.collate import NO_MINIMUM, Batch, Collator, padded
 from workbench.text.tokenizer import SpecialIds

@@ -116,9 +116,9 @@ def test_restoring_late_in_a_large_epoch_reads_only_the_next_batch():
     loader = wb.Loader(corpus, strategy, rank=1, world_size=8)
     done = int(0.9 * len(loader))
     loader.load_state_dict(loader.state_dict() | {"done": [[8, done]]})
-    assert corpus._source.reads == []
+    assert corpus.source.reads == []
     batch = next(iter(loader))
-    assert sorted(corpus._source.reads) == sorted(batch.indices)
+    assert sorted(corpus.source.reads) == sorted(batch.indices)
     assert sorted(batch.indices) == sorted(loader.plan.batches[8 * done + 1])
 
 

@@ -56,7 +56,7 @@ def test_a_wav_segment_has_libsndfile_s_samples(subtype, put):
     expected = soundfile.read(io.BytesIO(plain), dtype="float32")[0][4000:, 1]
     junk = b"JUNK" + struct.pack("<I", 20_001) + bytes(20_002)
     sound = Sound(str(put("a.wav", plain[:12] + junk + plain[12:] + b"LIST\4\0\0\0INFO")))
-    assert read_header(sound) == (9000, 16_000, False)
+    assert read_header(sound) == (9000, 16_000, False, 2)
     assert np.array_equal(read_audio(sound, 0.25, channel=1), expected)
 
 
@@ -65,7 +65,7 @@ def test_a_wav_segment_has_libsndfile_s_samples(subtype, put):
 def test_a_placeholder_size_gives_way_to_the_real_one(size, subtype):
     whole = encoded(tone(1000, 16_000), subtype=subtype)
     sound = Sound("piped", whole[:40] + struct.pack("<I", size) + whole[44:])
-    assert read_header(sound) == (1000, 16_000, True)
+    assert read_header(sound) == (1000, 16_000, True, 1)
     assert np.array_equal(read_audio(sound), read_audio(Sound("whole", whole)))
 
 

@@ -170,7 +170,7 @@ def test_a_well_formed_mp3_has_its_exact_length_without_being_decoded(monkeypatc
     content = made("a.mp3", 1.234, 44_100)
     monkeypatch.delattr(audio_av.Ffmpeg, "_blocks")
     monkeypatch.delattr(audio_av.Ffmpeg, "_rewound")
-    assert read_header(Sound("clip", content)) == (54_419, 44_100, False)
+    assert read_header(Sound("clip", content)) == (54_419, 44_100, False, 1)
 
 
 @pytest.mark.parametrize("name", sorted({*NAMES} - {"bare-cbr.mp3", "bare-vbr.mp3", "a.flac"}))

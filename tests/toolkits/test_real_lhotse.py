@@ -6,7 +6,6 @@ import soundfile
 import yaml
 
 import workbench as wb
-from workbench.corpus.corpus import changed
 
 lhotse = pytest.importorskip("lhotse", reason="Lhotse is not installed; run `make peers`")
 samplers = pytest.importorskip("lhotse.dataset.sampling")
@@ -147,7 +146,7 @@ def test_the_last_step_passes_the_cap_by_no_more_than_the_export_says(shapes, mo
 
 
 def test_seconds_are_those_of_the_corpus_s_frame_shift(speech, preview, monkeypatch):
-    corpus = changed(speech.select(np.arange(200)), frame_shift=0.02)
+    corpus = speech.select(np.arange(200)).changed(frame_shift=0.02)
     cuts = cuts_of(corpus, corpus.input_lengths / 50)
     sampler = samplers.DynamicBucketingSampler(cuts, max_duration=100)
     assert preview(corpus, "lhotse", {"max_duration": 100}) == [drawn(sampler)]

@@ -1,6 +1,5 @@
 """Whatever ends a run, its finished updates are saved; and items that cannot be read."""
 
-import dataclasses
 import json
 import shutil
 import threading
@@ -162,7 +161,7 @@ def test_a_lost_validation_clip_does_not_cost_the_best_checkpoint(tmp_path, clip
 def test_a_corpus_with_new_or_many_missing_items_is_another_run(tmp_path, speech):
     corpus = wb.read(speech)
     toys.train(SMALL, tmp_path, {"max_steps": 1}, train=corpus.select(slice(39)))
-    swapped = dataclasses.replace(corpus, texts=np.strings.replace(corpus.texts, "red", "blue"))
+    swapped = corpus.with_table(text=np.strings.replace(corpus.texts, "red", "blue"))
     parts = slice(1, 40), slice(30), slice(37, None, -1)
     for other in (*map(corpus.select, parts), swapped.select(slice(38))):
         with pytest.raises(wb.WorkbenchError, match="holds a different run"):

@@ -1,8 +1,6 @@
 """The short cuts by which a large corpus starts sooner give what the long ways give."""
 
-import dataclasses
 import time
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -47,21 +45,9 @@ def test_a_column_is_encoded_as_each_text_is(texts, one, last):
     assert [ids[row].tolist() for row in range(len(texts))] == [*map(one.encode, texts)]
 
 
-@given(TEXTS, TEXTS, st.booleans())
-def test_counted_words_serve_the_same_texts_and_no_others(counted, other, same):
-    texts, one = list(counted if same else other), TOKENIZERS[0]
-    spy = mock.patch.object(wordwise, "_numbered_words", wraps=wordwise._numbered_words)
-    with spy as finding, wordwise.finding_words_once():
-        wordwise.count_words(counted)
-        ids = wordwise.encode_by_word(texts, one.encode_all)
-    assert [ids[row].tolist() for row in range(len(texts))] == [*map(one.encode, texts)]
-    assert finding.call_count == (1 if texts == counted else 2)
-
-
-def test_bpe_from_word_counts_has_the_same_tokens():
-    assert tokenizer.train_bpe(SENTENCES, 90).fingerprint == TOKENIZERS[0].fingerprint
+def test_bpe_needs_some_text_and_goes_by_word():
     with pytest.raises(wb.WorkbenchError, match="every text is empty"):
-        tokenizer.train_bpe(["", " \t"], 90)
+        wb.Tokenizer.train(["", " \t"], 90)
     assert TOKENIZERS[0]._goes_by_word(SENTENCES) and not TOKENIZERS[1]._goes_by_word(SENTENCES)
 
 
@@ -71,10 +57,10 @@ def test_a_resume_takes_the_stored_labels_unless_they_are_stale(tmp_path, speech
     corpus = wb.read(speech)
     with pytest.raises(wb.WorkbenchError, match="holds a different run"):
         swapped = np.strings.replace(corpus.texts, "red", "blue")
-        toys.training(SMALL, out, train=dataclasses.replace(corpus, texts=swapped))
+        toys.training(SMALL, out, train=corpus.with_table(text=swapped))
     (out / "labels.npz").write_bytes((out / "labels.npz").read_bytes()[:99])
     toys.train(SMALL, out, {"max_steps": 6}, train=speech)
-    monkeypatch.delattr(wb.Corpus, "_encode")
+    monkeypatch.delattr("workbench.corpus.corpus.encoded")
     toys.train(SMALL, out, train=speech)
     toys.assert_same_weights(tmp_path / "whole", out)
 

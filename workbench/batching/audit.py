@@ -12,7 +12,7 @@ from workbench.batching.metrics import Metrics, measure, work_shapes
 from workbench.batching.packed import Packed
 from workbench.batching.plan import Plan
 from workbench.batching.strategy import Strategy, default_cost, items_of
-from workbench.corpus.corpus import Corpus, is_weighted, require_corpus
+from workbench.corpus.corpus import Corpus, require_corpus
 from workbench.errors import WorkbenchError, require_int, some
 
 
@@ -70,7 +70,7 @@ def audit(
     seen = np.bincount(batches.order, minlength=len(corpus))
     for what, which in (("are lost (never appear)", seen == 0), ("are repeated", seen > 1)):
         count = int(which.sum())
-        if count and not is_weighted(corpus):
+        if count and not corpus.is_weighted:
             ids = some(corpus.ids[which][:5].tolist(), count)
             problems.append(f"{count:,} items {what}: {ids}")
     if metrics["copies_together"]:

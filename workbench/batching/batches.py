@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from workbench.arrays import Ints
 from workbench.batching.timeline import Timeline
-from workbench.corpus.widths import Window
+from workbench.corpus.counting import Window
 
 
 @dataclass(frozen=True, eq=False)

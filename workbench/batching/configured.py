@@ -6,8 +6,6 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import replace
-
 from workbench.batching.balanced import Balanced
 from workbench.batching.classic import Adaptive, Bucketed, FixedSize, FrameSum, TokenBudget
 from workbench.batching.compare import usual_budget
@@ -16,9 +14,8 @@ from workbench.batching.strategy import Strategy, require_strategy
 from workbench.config.schema import Config
 from workbench.corpus.corpus import Corpus
 from workbench.costs.model import CostModel
-from workbench.errors import WorkbenchError, require_choice, warn
+from workbench.errors import WorkbenchError, require_choice
 from workbench.features.lfr import checked_lfr
-from workbench.models.tasks import Task, cannot_pack
 
 PLAN_KEYS = ("shuffle", "tail", "num_batches")
 #: In an epoch of packed windows, unless there are fewer windows.
@@ -62,23 +59,6 @@ def packed_windows(corpus: Corpus) -> Packed:
     window = corpus.widths.fixed[0]
     budget = min(usual_budget(corpus), int(corpus.input_lengths.sum()) // _FEWEST_UPDATES)
     return Packed(window, max(1, budget // window))
-
-
-def settled(strategy: Strategy, config: Config, task: Task) -> tuple[Strategy, Config]:
-    """The strategy as the model's tensors need it, and the config with its accumulation."""
-    if strategy.packs and (obstacle := task.packing_obstacle()):
-        name = config.name if task.follows_config or task.is_pretrained else "your model"
-        raise cannot_pack(name, obstacle, strategy.input_cap)
-    stride = config.features.lfr[1] if task.input_kind == "features" else 1
-    aligned = strategy.for_stride(stride)
-    if aligned != strategy:
-        warn(f"under LFR, items begin at multiples of {stride} frames; preview that as {aligned!r}")
-    if isinstance(strategy, Balanced) and strategy.mix_updates:
-        steps = strategy.mix_updates
-        if config.accumulate not in (1, steps):
-            warn(f"mix_updates={steps} replaces the config's accumulate={config.accumulate}")
-        config = replace(config, accumulate=steps)
-    return aligned, config
 
 
 def require_memory_cap_holds(strategy: Strategy, config: Config) -> None:

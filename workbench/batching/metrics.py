@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from workbench.arrays import Ints, Reals, by_update
 from workbench.batching.batches import Batches
 from workbench.batching.strategy import ATTENTION_LENGTH
-from workbench.corpus.corpus import Corpus, originals_of
+from workbench.corpus.corpus import Corpus
 
 Metrics = dict[str, Any]
 
@@ -84,7 +84,7 @@ def measure(
     slowest = by_update(costs, accumulate).max(axis=1, initial=0).sum()
     distinct = int(np.count_nonzero(seen))
     originals, repeated = members, len(members) - distinct
-    if (rows := originals_of(corpus)) is not None:  # a corpus may list one item several times
+    if (rows := corpus.selected_rows) is not None:  # a corpus may list one item several times
         originals = rows[members]
         repeated = len(members) - int(np.count_nonzero(np.bincount(rows[seen > 0])))
     examples = lengths = inputs[members]

@@ -18,7 +18,7 @@ from workbench.batching.sorting import EpochRng, round_up, sort_keys
 from workbench.batching.strategy import MODEL_LIMIT, OVERLAP, Strategy, default_cost, items_of
 from workbench.batching.timeline import Timeline, timeline_of
 from workbench.batching.windows import cut_stretches, fill_windows
-from workbench.corpus.corpus import Corpus, is_weighted
+from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, require_int, suggest
 from workbench.features.fbank import HOP
 
@@ -104,7 +104,7 @@ class Packed(Strategy):
         if not self.consecutive:
             return None
         line = timeline_of(corpus, self._groups(corpus), self.max_pause)
-        if is_weighted(corpus) and line.overlaps.any():
+        if corpus.is_weighted and line.overlaps.any():
             raise WorkbenchError(
                 f"{corpus.name} has segments that overlap in time, which its weights would draw "
                 "apart; mix it without weights, or leave consecutive out"

@@ -18,7 +18,7 @@ from workbench.batching.sorting import EpochRng
 from workbench.batching.stages import draw, form
 from workbench.batching.strategy import Strategy, default_cost, items_of, require_strategy
 from workbench.batching.strips import cut_strips
-from workbench.corpus.corpus import Corpus, is_weighted, require_corpus, shares_of
+from workbench.corpus.corpus import Corpus, require_corpus
 from workbench.costs.model import CostModel
 from workbench.display import Displayed
 from workbench.errors import WorkbenchError, plural, require_between, require_choice, require_int
@@ -251,7 +251,7 @@ class Plan(Displayed):
         if not len(self):
             return 0
         members = self.batches.flat()
-        if not is_weighted(self.corpus):
+        if not self.corpus.is_weighted:
             members = np.flatnonzero(np.bincount(members))
         budget = budget or self.strategy.for_corpus(self.corpus).input_cap
         budget = budget or int(self.shapes[:, :2].prod(axis=1).max())
@@ -267,7 +267,7 @@ class Plan(Displayed):
 
     def shares(self, epochs: float = 1) -> "pd.DataFrame":
         """As `Corpus.shares`, but measured on this epoch of a mixture."""
-        return shares_of(self.corpus, self.batches.flat(), epochs)
+        return self.corpus.shares_of(self.batches.flat(), epochs)
 
     def closed_by(self) -> dict[str, float]:
         """The share of batches that each limit closed, largest first.
@@ -351,7 +351,7 @@ class Plan(Displayed):
             "closed by: " + ", ".join(f"{k} {v:.1%}" for k, v in self.closed_by().items()),
         ]
         if m["dropped"] or m["repeated"]:
-            absent = "not in this epoch" if is_weighted(self.corpus) else "dropped"
+            absent = "not in this epoch" if self.corpus.is_weighted else "dropped"
             lines.append(f"items {absent}: {m['dropped']:,}, repeated: {m['repeated']:,}")
         if m["copies_together"]:
             lines.append(f"{m['copies_together']:.1%} of the batches hold an item twice")

@@ -16,7 +16,7 @@ from workbench.batching.batches import Batches, Items
 from workbench.batching.sorting import EpochRng, round_up
 from workbench.batching.timeline import Timeline
 from workbench.corpus.corpus import Corpus
-from workbench.corpus.widths import Widths
+from workbench.corpus.counting import Widths
 from workbench.errors import WorkbenchError, require_choice, require_int
 
 Mask = NDArray[np.bool_]

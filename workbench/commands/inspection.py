@@ -15,11 +15,11 @@ from workbench.batching.strategy import Strategy
 from workbench.commands.terminal import printable
 from workbench.config.load import load_config, parse_overrides, preset_names
 from workbench.config.schema import PRETRAINED_OPTIONS, Config, Model
-from workbench.corpus.check import find_problems, problem_table
-from workbench.corpus.corpus import Corpus, model_of, notes_of
-from workbench.corpus.read import read
+from workbench.corpus.checks.check import find_problems, problem_table
+from workbench.corpus.corpus import Corpus
 from workbench.corpus.summary import parts_of
 from workbench.errors import WorkbenchError, plural, require_int, some
+from workbench.formats.read import read
 from workbench.messages import READING_KEYS, for_command
 from workbench.models.build import as_model_sees
 from workbench.views.headlines import FORMATS, applicable, count
@@ -46,7 +46,7 @@ def inspect(args: Namespace) -> None:
     strategies = usual_strategies(corpus, budget)
     table = compare(corpus, strategies, world_size=world_size)
     advice = advise(corpus, budget, world_size, packs=packs)
-    if corpus.unit == "frames" and not model_of(corpus):  # as a loader aligns packed rows
+    if corpus.unit == "frames" and not corpus.model:  # as a loader aligns packed rows
         advice = advice._replace(strategy=advice.strategy.for_stride(args.lfr[1]))
     recommended, usual = (
         plan(corpus, one, world_size=world_size)
@@ -158,7 +158,7 @@ def _as_data(
         ends = {"min": int(lengths.min()), "max": int(lengths.max()), "total": int(lengths.sum())}
         return ends | {"median": float(np.median(lengths))}
 
-    model = model_of(corpus)
+    model = corpus.model
     return {
         "version": _VERSION,
         "corpus": {
@@ -173,7 +173,7 @@ def _as_data(
             "frame_shift": corpus.frame_shift if corpus.unit == "frames" else None,
             "parts": [part._asdict() for part in parts_of(corpus)[1:]],
             "counted_for": str(model) if model else None,
-            "notes": [_worded(note) for note in notes_of(corpus)],
+            "notes": [_worded(note) for note in corpus.all_notes],
         },
         "problems": json.loads(problems.to_json(orient="records")),
         "strategies": json.loads(table.to_json(orient="index")),

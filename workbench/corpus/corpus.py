@@ -1,4 +1,4 @@
-"""A corpus: lengths, ids and texts as columns, and a way to fetch any item's input."""
+"""A corpus: a table with a row for each item, and a source for the items' audio or features."""
 
 import dataclasses
 import functools
@@ -6,38 +6,44 @@ import hashlib
 import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any, Self, get_args
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
 from workbench.arrays import Floats, Ints, Ragged, Reals, Strings, groups, strings
-from workbench.corpus.columns import Columns
-from workbench.corpus.counting import Template, template_of
-from workbench.corpus.durations import Timing, timing_of
-from workbench.corpus.held_inputs import held_clips, held_filterbanks, held_matrices
-from workbench.corpus.holding_out import held_out_items
-from workbench.corpus.lengths import (
-    checked_lengths,
-    copied,
-    source_lengths,
-    word_counts,
+from workbench.corpus import tables
+from workbench.corpus.columns import Columns, for_table
+from workbench.corpus.counting import (
+    SPEECH_WIDTHS,
+    TEXT_WIDTHS,
+    Counting,
+    Template,
+    Widths,
+    template_of,
 )
+from workbench.corpus.durations import Origin, Timing, timing_of
+from workbench.corpus.holding_out import held_out_items
+from workbench.corpus.loaded import Features, InputChecker
 from workbench.corpus.mixture import Mask, Mixture
-from workbench.corpus.origin import Origin
-from workbench.corpus.percentiles import USUAL_PERCENTILES, percentiles_of
-from workbench.corpus.sources import Kind, Source, TextSource, read_checked, require_strings
-from workbench.corpus.summary import summary_of
-from workbench.corpus.token_ids import Spelt, tokenizer_of_numbers
+from workbench.corpus.sources import (
+    Kind,
+    Source,
+    checked_lengths,
+    read_checked,
+    require_strings,
+    speech_lengths,
+)
+from workbench.corpus.summary import USUAL_PERCENTILES, frame_of, percentiles_of, summary_of
+from workbench.corpus.texts import INPUT, SIDES, TARGET, Side, Texts, encoded, tokenizer_of_numbers
 from workbench.corpus.tolerance import Tolerance
-from workbench.corpus.widths import SPEECH_WIDTHS, TEXT_WIDTHS, Widths
 from workbench.display import Displayed
-from workbench.errors import WorkbenchError, require_between, require_choice, require_int, warn
+from workbench.errors import WorkbenchError, require_between, require_choice, require_int
 from workbench.features.fbank import Filterbank
 from workbench.files import PathLike
-from workbench.lazy import AnyStrings, DecodedOnUse, as_array, in_chunks, picked
 from workbench.messages import Message
-from workbench.storage.kaldi_fast import UnreadMatrix, loaded
+from workbench.storage.kaldi_fast import loaded
 from workbench.storage.shards import unpack_all
 from workbench.text.tokenizer import Tokenizer, pair_of
 from workbench.units import USUAL_SHIFT
@@ -45,16 +51,9 @@ from workbench.units import USUAL_SHIFT
 if TYPE_CHECKING:
     import pandas as pd
 
-Features = NDArray[Any] | UnreadMatrix
 TokenizerLike = Tokenizer | PathLike
 #: One tokenizer, or a (source, target) pair for translation. Hugging Face objects are taken too.
 Tokenizers = TokenizerLike | tuple[TokenizerLike, TokenizerLike]
-
-#: What a reader found wrong, for `check`: each a problem, the rows that have it, and its detail.
-Faults = tuple[tuple[str, Ints, str], ...]
-
-#: `with_tokenizer` warns if more than this share of a side's tokens is unknown.
-_MOST_UNKNOWN = 0.1
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -64,55 +63,25 @@ class Corpus(Displayed):
     It never changes.
 
     Attributes:
-        input_lengths: frames of 10 ms before LFR, or source tokens without BOS or EOS.
-        target_lengths: tokens, characters or words, as `target_unit` says; None if unknown.
         unit: "frames" or "tokens".
-        texts: transcripts or target sentences; None if unknown.
-        columns: arrays of small fields by name, such as "speaker" and "language".
+        target_unit: "tokens", "characters" or "words".
         notes: what was assumed while reading, and how to override it.
         frame_shift: the seconds of one frame. Only stored features can have other than 0.01.
     """
 
-    input_lengths: Ints
-    target_lengths: Ints | None = None
-    unit: str = "frames"
-    target_unit: str = "tokens"
+    # `corpus/tables.py` lists its columns.
+    table: pa.Table
+    # It keeps every row that was read, and the table's `row` says which is an item's.
+    source: Source | None = None
     name: str = "corpus"
     notes: tuple[str, ...] = ()
-    texts: DecodedOnUse = DecodedOnUse()  # noqa: RUF009 (a descriptor)
-    columns: Columns = dataclasses.field(default_factory=Columns)
+    unit: str = "frames"
+    target_unit: str = "tokens"
     frame_shift: float = USUAL_SHIFT
-    _origin: Origin = Origin()  # noqa: RUF009 (frozen)
-    _ids: AnyStrings | None = None
-    _source: Source | None = None
-    _filterbank: Filterbank = Filterbank()  # noqa: RUF009 (frozen)
-    _tokenizers: tuple[Tokenizer, Tokenizer] | None = None
-    # The source and both token columns keep every row that was read; `_rows` selects from them.
-    _rows: Ints | None = None
-    _input_ids: Ragged | None = None
-    _target_ids: Ragged | None = None
-    # Whether those ids are the data itself, and its texts only spell them.
-    _given_ids: bool = False
-    # Rows whose declared duration was a placeholder, and is taken as 0.
-    _placeholders: Ints | None = None
-    _faults: Faults | None = None
-    _widths: Widths | None = None
-    _model: Template | None = None
-    # What that model does to its texts, for its summary.
-    _model_notes: tuple[str, ...] = ()
-    _mixture: Mixture | None = None
-
-    def __post_init__(self) -> None:
-        require_choice("unit", self.unit, ("frames", "tokens"))
-        for column in ("input_lengths", "target_lengths"):
-            if (values := getattr(self, column)) is not None:
-                object.__setattr__(self, column, checked_lengths(column, values))
-        for column in ("_texts", "target_lengths", "_ids"):
-            if (values := getattr(self, column)) is not None and len(values) != len(self):
-                raise WorkbenchError(
-                    f"{len(self):,} input lengths but {len(values):,} {column.strip('_')}; "
-                    "give one for each item"
-                )
+    origin: Origin = Origin()  # noqa: RUF009 (frozen)
+    filterbank: Filterbank = Filterbank()  # noqa: RUF009 (frozen)
+    counting: Counting = Counting()  # noqa: RUF009 (frozen)
+    mixture: Mixture | None = None
 
     @classmethod
     def from_lengths(
@@ -124,15 +93,11 @@ class Corpus(Displayed):
         ids: Iterable[str] | None = None,
     ) -> "Corpus":
         """A corpus that can be planned and plotted, but not loaded. Ids default to "0", "1"…"""
-        return cls(
-            input_lengths=copied("input_lengths", input_lengths),
-            target_lengths=None
-            if target_lengths is None
-            else copied("target_lengths", target_lengths),
-            unit=unit,
-            name="lengths",
-            _ids=None if ids is None else strings(ids),
-        )
+        require_choice("unit", unit, ("frames", "tokens"))
+        if target_lengths is not None:
+            target_lengths = checked_lengths("target_lengths", target_lengths)
+        lengths = checked_lengths("input_lengths", input_lengths)
+        return cls(table=users_table(lengths, ids, target_lengths), unit=unit, name="lengths")
 
     @classmethod
     def from_source(
@@ -148,49 +113,129 @@ class Corpus(Displayed):
 
         Args:
             input_lengths: for speech, each row's frames of 10 ms. Without them, each row's header
-                is asked, or the row is read. Text is always counted.
+                is asked, or the row is read. Text is read once, kept and counted.
             texts: transcripts or target sentences.
         """
         if not isinstance(source, Source):
             raise WorkbenchError(f"expected an instance of a wb.Source, got {source!r:.60}")
         name = name or type(source).__name__
         require_choice(f"kind of {name}", getattr(source, "kind", None), get_args(Kind))
-        text = source.kind == "text"
-        targets = None if texts is None else require_strings("texts", texts)
-        count = word_counts if text else np.strings.str_len
-        return cls(
-            input_lengths=source_lengths(source, input_lengths, name),
-            target_lengths=None if targets is None else count(targets),
-            unit="tokens" if text else "frames",
-            target_unit="words" if text else "characters",
-            name=name,
-            texts=targets,
-            _ids=None if ids is None else strings(ids),
-            _source=source,
-        )
+        targets = None if texts is None else tables.column_of(require_strings("texts", texts))
+        if source.kind != "text":
+            counts = None if targets is None else tables.character_counts(targets)
+            table = users_table(speech_lengths(source, input_lengths, name), ids, counts, targets)
+            return cls(table=table, source=source, name=name, target_unit="characters")
+        if input_lengths is not None:
+            raise WorkbenchError("the lengths of text are counted; leave input_lengths out")
+        rows = np.arange(len(source))
+        sentences = read_checked(source, rows, lambda row: f"row {row} of {name}")
+        return text_corpus(name, tables.column_of(sentences), targets, ids)
 
     def __len__(self) -> int:
-        return len(self.input_lengths)
+        return int(self.table.num_rows)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the arrays that were made of its table."""
+        names = {field.name for field in dataclasses.fields(self)} | {"digest", "_tokenizer_pair"}
+        return {name: value for name, value in vars(self).items() if name in names}
+
+    # Its columns
+
+    @functools.cached_property
+    def input_lengths(self) -> Ints:
+        """Frames of 10 ms before LFR, or source tokens without BOS or EOS."""
+        return np.asarray(tables.whole(self.table[INPUT.length]))
+
+    @functools.cached_property
+    def target_lengths(self) -> Ints | None:
+        """Tokens, characters or words, as `target_unit` says; None if unknown."""
+        column = tables.get(self.table, TARGET.length)
+        return None if column is None else np.asarray(tables.whole(column))
 
     @functools.cached_property
     def ids(self) -> Strings:
         """Each item's name."""
-        return strings(self._row_numbers) if self._ids is None else as_array(self._ids)
+        return self.id_texts.array()
+
+    @functools.cached_property
+    def texts(self) -> Strings | None:
+        """Transcripts or target sentences; None if unknown."""
+        return self.target_texts.array() if self.target_texts else None
+
+    @functools.cached_property
+    def sentences(self) -> Strings | None:
+        """The input sentences of a text corpus; None for any other."""
+        return self.input_texts.array() if self.input_texts else None
+
+    @functools.cached_property
+    def columns(self) -> Columns:
+        """Arrays of small fields by name, such as "speaker" and "language"."""
+        return Columns(self.table)
+
+    @property
+    def rows(self) -> Ints:
+        """Each item's row as it was read, which its copies from `select` share."""
+        return np.arange(len(self)) if self.selected_rows is None else self.selected_rows
+
+    @functools.cached_property
+    def selected_rows(self) -> Ints | None:
+        column = tables.get(self.table, "row")
+        return None if column is None else np.asarray(tables.whole(column))
+
+    @functools.cached_property
+    def id_texts(self) -> Texts:
+        column = tables.get(self.table, "id")
+        return Texts(tables.column_of(self.rows) if column is None else column)
+
+    @functools.cached_property
+    def input_texts(self) -> Texts | None:
+        return self._texts_of(INPUT, self.counting.tokenizers and self.counting.tokenizers[0])
+
+    @functools.cached_property
+    def target_texts(self) -> Texts | None:
+        return self._texts_of(TARGET, self.counting.tokenizers and self.counting.tokenizers[1])
+
+    def _texts_of(self, side: Side, tokenizer: Tokenizer | None) -> Texts | None:
+        if self.counting.given_ids and side.ids in self.table.column_names:
+            return Texts(self.table[side.ids], True, tokenizer)
+        column = tables.get(self.table, side.text)
+        return None if column is None else Texts(column)
+
+    @functools.cached_property
+    def token_ids(self) -> dict[Side, Ragged]:
+        """Of the sides that have been tokenized."""
+        held = (side for side in SIDES if side.ids in self.table.column_names)
+        return {side: tables.to_ragged(self.table[side.ids]) for side in held}
+
+    # What it holds
 
     @property
     def hours(self) -> float | None:
         """Hours of speech, with the end of each clip that fills no frame; None for text."""
-        return float(self._seconds().sum()) / 3600 if self.unit == "frames" else None
+        return float(self.seconds().sum()) / 3600 if self.unit == "frames" else None
+
+    def seconds(self, items: Ints | Mask | slice = slice(None)) -> Reals:
+        lengths, timings = self.input_lengths[items], self.timings
+        seconds: Reals = timings[0].seconds(lengths)
+        if self.mixture and len(set(timings)) > 1:
+            for member, own in groups(self.mixture.members[items]):
+                seconds[own] = timings[member].seconds(lengths[own])
+        return seconds
+
+    @property
+    def timings(self) -> tuple[Timing, ...]:
+        """One for each corpus of a mixture, or one for all items."""
+        if self.mixture and self.mixture.timings:
+            return self.mixture.timings
+        timing = timing_of(self.origin, self.kind, self.frame_shift)
+        return (timing.with_extra_frames(self.filterbank.extra_frames * self.has_audio),)
 
     @property
     def kind(self) -> Kind | None:
         """What it loads: "audio", "features" or "text"; None if it holds lengths only."""
-        return None if self._source is None else self._source.kind
-
-    @property
-    def widths(self) -> Widths:
-        """By default, text gets one BOS or EOS token on each side, and speech nothing."""
-        return self._widths or (TEXT_WIDTHS if self.unit == "tokens" else SPEECH_WIDTHS)
+        if self.source is not None:
+            return self.source.kind
+        return "text" if self.input_texts else None
 
     @property
     def has_audio(self) -> bool:
@@ -199,13 +244,25 @@ class Corpus(Displayed):
 
     @property
     def has_texts(self) -> bool:
-        """Whether there are `texts`. Unlike asking for them, this decodes none."""
-        return self._texts is not None
+        """Unlike asking for `texts`, this makes no array."""
+        return self.target_texts is not None
 
-    @functools.cached_property
-    def sentences(self) -> Strings | None:
-        """The input sentences of a text corpus; None for any other."""
-        return self._read(np.arange(len(self))) if self.kind == "text" else None
+    @property
+    def is_weighted(self) -> bool:
+        """Whether it is a mixture whose epochs leave out and repeat items on purpose."""
+        return bool(self.mixture and self.mixture.is_weighted)
+
+    @property
+    def model(self) -> Template | None:
+        return self.counting.model
+
+    @property
+    def all_notes(self) -> tuple[str, ...]:
+        return *self.notes, *self.counting.notes
+
+    @property
+    def widths(self) -> Widths:
+        return self.counting.widths or (TEXT_WIDTHS if self.unit == "tokens" else SPEECH_WIDTHS)
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -217,63 +274,137 @@ class Corpus(Displayed):
         """The tokenizer of a text corpus's inputs."""
         return self._tokenizer_pair[0]
 
+    @functools.cached_property
+    def _tokenizer_pair(self) -> tuple[Tokenizer, Tokenizer]:
+        if self.counting.tokenizers:
+            return self.counting.tokenizers
+        sides = [texts for texts in (self.input_texts, self.target_texts) if texts]
+        if not sides:
+            raise WorkbenchError(f"{self.name} has no text to take a vocabulary from")
+        if self.counting.given_ids:
+            highest = max(ids.values.max(initial=0) for ids in self.token_ids.values())
+            own = tokenizer_of_numbers(int(highest))
+        else:
+            texts = itertools.chain.from_iterable(
+                chunk for side in sides for chunk in side.chunks()
+            )
+            own = Tokenizer.train(texts, kind="char" if self.unit == "frames" else "word")
+        return own, own
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """It changes with the items, their order, lengths or texts, but not with where they lie.
+
+        Stored runs and loader states hold it, so it must stay as it is.
+        """
+        digest = hashlib.sha256(self.unit.encode())
+        for numbers in (self.input_lengths, self.target_lengths):
+            if numbers is not None:
+                digest.update(np.ascontiguousarray(numbers, "<i8").data)
+        ids = self.id_texts if "id" in self.table.column_names else None
+        for texts in filter(None, (ids, self.target_texts)):
+            for number, chunk in enumerate(texts.chunks()):
+                digest.update(b"\n" if number % 50 else b"")
+                digest.update("\n".join(chunk).encode())
+        if self.mixture and self.is_weighted:
+            digest.update(repr((self.mixture.names, self.mixture.setting)).encode())
+            digest.update(self.mixture.members.astype("<u4").data)
+        if self.input_texts is None:
+            return digest.hexdigest()[:16]
+        inputs = hashlib.sha256()
+        if self.input_texts.are_ids:  # whichever tokenizer spells them
+            inputs.update(self.token_ids[INPUT].values.astype("<u4").data)
+        else:
+            for chunk in self.input_texts.chunks():
+                inputs.update(("\n".join(chunk) + "\n").encode())
+        return digest.hexdigest()[:16] + inputs.hexdigest()[:8]
+
+    # Loading
+
     def features(self, i: int) -> NDArray[Any]:
         """Item `i`'s input: frames × features for speech, token ids for text."""
-        return loaded(self.read_features(self._item(i))[0])
+        return loaded(self.read_features(np.array([self._position(i)]))[0])
 
     def audio(self, i: int) -> Floats:
         """Item `i`'s samples: mono, 16 kHz, between −1 and 1."""
-        if self.kind in ("features", "text"):
-            raise WorkbenchError(f"{self.name} holds features or text, not audio")
-        samples: Floats = self._read(self._item(i))[0]
-        return samples
+        return self._clips(np.array([self._position(i)]))[0]
+
+    def labels(self, i: int) -> NDArray[np.int64]:
+        """Item `i`'s target ids, without BOS or EOS. Empty where the corpus has no targets."""
+        item = self._position(i)
+        if TARGET in self.token_ids:
+            return self.token_ids[TARGET][item].astype(np.int64)
+        if self.target_texts is None:
+            return np.empty(0, np.int64)
+        return self.tokenizer.encode_array(self.target_texts[item])
 
     def read_features(self, items: Ints) -> list[Features]:
         """As `features`, for a batch. An uncompressed Kaldi matrix may be left to be read later."""
-        if self.kind == "text":
-            if self._input_ids is None:
-                return [*map(self.source_tokenizer.encode_array, self._read(items))]
-            return [self._input_ids[self._row(i)].astype(np.int64) for i in items.tolist()]
-        if self.has_audio:
-            return held_filterbanks(self, items, self._read(items), self._filterbank)
-        return held_matrices(self, items, self._read(items))
+        if INPUT in self.token_ids:
+            return [self.token_ids[INPUT][i].astype(np.int64) for i in items.tolist()]
+        if self.input_texts:
+            return [self.source_tokenizer.encode_array(self.input_texts[i]) for i in items.tolist()]
+        inputs = self._read(items)
+        if not self.has_audio:
+            return self.checker.matrices(items, inputs)
+        clips = zip(self.checker.clips(items, inputs), self.input_lengths[items], strict=True)
+        return [self.filterbank(samples)[:most] for samples, most in clips]
 
     def read_audio(self, items: Ints) -> list[Floats]:
-        """As `audio`, for a batch, and held to the items' declared lengths."""
+        """As `audio`, for a batch, and cut to the items' declared lengths."""
+        clips = self._clips(items)
+        return self.checker.clips(items, clips)
+
+    def unpack(self) -> None:
+        """Whichever of its shards cannot be read by offset."""
+        if self.source is not None:
+            unpack_all(self.source._shards(self.selected_rows))
+
+    @functools.cached_property
+    def checker(self) -> InputChecker:
+        assert self.source is not None
+        extra = self.filterbank.extra_frames if self.has_audio else 0
+        members = self.mixture.members if self.mixture else None
+        tolerance = Tolerance(
+            self.source, self.selected_rows, self.input_lengths, self.frame_shift, extra, members
+        )
+        return InputChecker(self.name, self.id_texts.__getitem__, tolerance)
+
+    def row_of(self, i: int) -> int:
+        item = self._position(i)
+        return item if self.selected_rows is None else int(self.selected_rows[item])
+
+    def _position(self, i: int) -> int:
+        size = len(self.input_lengths)
+        if not -size <= i < size:
+            raise WorkbenchError(f"there is no item {i}: {self.name} has {size:,} items")
+        return int(i % size)
+
+    def _clips(self, items: Ints) -> list[Floats]:
         if self.kind in ("features", "text"):
             raise WorkbenchError(f"{self.name} holds features or text, not audio")
-        return held_clips(self, items, self._read(items))
+        return self._read(items)
+
+    def _read(self, items: Ints) -> list[Any]:
+        if self.source is None:
+            raise WorkbenchError(
+                f"{self.name} holds lengths only, so it can be planned but not loaded; "
+                "read a manifest that names audio, features or text"
+            )
+        rows = items if self.selected_rows is None else self.selected_rows[items]
+        inputs: list[Any] = read_checked(
+            self.source, rows, lambda k: f"item {self.id_texts[items[k]]} of {self.name}"
+        )
+        return inputs
 
     def draw(self, seed: int, epoch: int, among: Mask | None = None) -> Ints | None:
         """The items of an epoch, which may repeat; None for each item once.
 
         `among` marks those that the strategy can batch, if it cannot batch all.
         """
-        return self._mixture.draw(self.input_lengths, among, seed, epoch) if self._mixture else None
+        return self.mixture.draw(self.input_lengths, among, seed, epoch) if self.mixture else None
 
-    def shares(self, epochs: float = 1) -> "pd.DataFrame":
-        """A row for each corpus of a mixture: its size, its shares, and how often it is seen.
-
-        `seen_in_run` is for a run of so many `epochs`. `Plan.shares` measures one epoch instead.
-        """
-        return shares_of(self, None, epochs)
-
-    def percentiles(self, at: ArrayLike = USUAL_PERCENTILES) -> "pd.DataFrame":
-        """A row for each percentile from 0 to 100, with the length that so many items stay within.
-
-        The columns are `input_length`, `seconds` for speech, `share_above` and `target_length`.
-        `share_above` is the share of all hours, or input tokens, that lies in longer items.
-        """
-        return percentiles_of(self, at)
-
-    def labels(self, i: int) -> NDArray[np.int64]:
-        """Item `i`'s target ids, without BOS or EOS. Empty where the corpus has no targets."""
-        row = self._row(i)
-        if self._target_ids is not None:
-            return self._target_ids[row].astype(np.int64)
-        if self._texts is None:
-            return np.empty(0, np.int64)
-        return self.tokenizer.encode_array(self._texts[int(i) % len(self)])
+    # Other corpora from this one
 
     def select(self, indices: ArrayLike | slice) -> "Corpus":
         """The items at these positions, in that order. A boolean mask or a slice also works."""
@@ -284,17 +415,15 @@ class Corpus(Displayed):
             items = np.arange(len(self))[chosen]
         except IndexError as error:
             raise WorkbenchError(f"cannot select from {len(self):,} items: {error}") from error
-        columns: dict[str, Any] = {
-            column.replace("_texts", "texts"): picked(values, items)
-            for column in ("input_lengths", "target_lengths", "_texts", "_ids")
-            if (values := getattr(self, column)) is not None
-        }
-        columns["columns"] = self.columns.take(items)
-        columns["_mixture"] = self._mixture and self._mixture.take(items)
-        # A part keeps the ids that the whole gives its characters or words.
-        if self.has_texts or self.kind == "text":
-            columns["_tokenizers"] = self._tokenizer_pair
-        return changed(self, _rows=self._row_numbers[items], **columns)
+        selected = self.with_table(row=self.rows)
+        counting = self.counting
+        if self.input_texts or self.target_texts:
+            # A part keeps the ids that the whole gives its characters or words.
+            counting = counting._replace(tokenizers=self._tokenizer_pair)
+        mixture = self.mixture and self.mixture.take(items)
+        return self.changed(
+            table=tables.taken(selected.table, items), counting=counting, mixture=mixture
+        )
 
     def hold_out(
         self, share: float = 0.05, *, by: str = "speaker", seed: int = 0
@@ -305,9 +434,9 @@ class Corpus(Displayed):
         mixture, it holds that much of each corpus, and each of its items once.
         """
         share, seed = require_between("share", share, 1e-9, 1), require_int("seed", seed, 0)
-        parts = self._mixture.parts() if self._mixture else {self.name: np.arange(len(self))}
+        parts = self.mixture.parts() if self.mixture else {self.name: np.arange(len(self))}
         held = held_out_items(self.columns, by, self.input_lengths, parts, share, seed)
-        valid = changed(unweighted(self).select(held), name=f"{self.name}, held out")
+        valid = self.unweighted().select(held).changed(name=f"{self.name}, held out")
         return self.select(~held), valid
 
     def with_columns(self, **columns: ArrayLike) -> "Corpus":
@@ -320,28 +449,43 @@ class Corpus(Displayed):
                     f"got shape {values.shape}"
                 )
             arrays[name] = values if values.dtype.kind in "biuf" else strings(values)
-        new = changed(self, columns=self.columns.updated(arrays))
-        if self._model and self._model.reads_columns:
-            new = self._model.count(with_model(new, None))
+        new = self.with_table(**for_table(arrays))
+        if self.model and self.model.reads_columns:
+            new = self.model.count(new.with_model(None))
         return new
 
     def with_tokenizer(self, tokenizer: Tokenizers) -> "Corpus":
         """The same items, with lengths that count this tokenizer's tokens."""
-        source, target = pair_of(tokenizer)
-        if not all(hasattr(one, "blank") for one in (source, target)):
+        pair = pair_of(tokenizer)
+        if not all(hasattr(one, "blank") for one in pair):
             raise WorkbenchError("a tokenizer's __init__ has to call super().__init__(tokens)")
-        if self._model:
-            return with_model(self, None).with_tokenizer((source, target))
-        if self._given_ids:
-            return changed(self, _tokenizers=(source, target), **self._spelt_by(source, target))
-        changes: dict[str, Any] = {}
-        if self.sentences is not None:
-            changes["_input_ids"], changes["input_lengths"] = self._encode(source, self.sentences)
-        if self.texts is not None:
-            changes["_target_ids"], changes["target_lengths"] = self._encode(target, self.texts)
-        if not changes:  # it has no text, but a model's output can be decoded with it
-            return changed(self, _tokenizers=(source, target))
-        return changed(self, target_unit="tokens", _tokenizers=(source, target), **changes)
+        plain = self.with_model(None) if self.model else self
+        ids = {}
+        for side, texts, own in zip(
+            SIDES, (self.input_texts, self.target_texts), pair, strict=True
+        ):
+            if texts and texts.are_ids:
+                self._require_tokens(self.token_ids[side], own)
+            elif texts:
+                ids[side] = encoded(texts, own, self.name, lambda i: self.id_texts[i])
+        return plain.with_token_ids(ids, pair)
+
+    def with_token_ids(self, ids: dict[Side, Ragged], pair: tuple[Tokenizer, Tokenizer]) -> Self:
+        """Without any ids, the tokenizers still decode a model's output."""
+        columns: dict[str, Any] = {side.ids: own for side, own in ids.items()}
+        columns |= {side.length: own.lengths for side, own in ids.items()}
+        return self.with_table(**columns).changed(
+            target_unit="tokens" if ids else self.target_unit,
+            counting=self.counting._replace(tokenizers=pair),
+        )
+
+    def _require_tokens(self, ids: Ragged, tokenizer: Tokenizer) -> None:
+        highest = ids.values.max(initial=0)
+        if highest >= len(tokenizer):
+            raise WorkbenchError(
+                f"{self.name} holds the token id {highest:,}, but the tokenizer has only "
+                f"{len(tokenizer):,} tokens; read all your data with the tokenizer that made it"
+            )
 
     def for_model(self, model: Any) -> "Corpus":
         """The same items, with lengths and widths as this model from `pretrained` will get them.
@@ -359,35 +503,72 @@ class Corpus(Displayed):
         bank = Filterbank(bands, kind)
         if not self.has_audio:
             return self
-        extra = bank.extra_frames - self._filterbank.extra_frames
+        extra = bank.extra_frames - self.filterbank.extra_frames
         lengths = self.input_lengths + extra * (self.input_lengths > 0)
-        mixture = self._mixture and self._mixture.with_extra_frames(extra)
-        return changed(self, _filterbank=bank, input_lengths=lengths, _mixture=mixture)
+        mixture = self.mixture and self.mixture.with_extra_frames(extra)
+        return self.with_table(input_length=lengths).changed(filterbank=bank, mixture=mixture)
 
     def with_widths(self, widths: Widths) -> "Corpus":
-        """The same items, planned for a collator that widens them in this way."""
-        return self if widths == self.widths else changed(self, _widths=widths)
+        """For a collator that widens its items in this way."""
+        if widths == self.widths:
+            return self
+        return self.changed(counting=self.counting._replace(widths=widths))
+
+    def with_model(self, model: Template | None, notes: Iterable[str] = ()) -> Self:
+        widths = model.collator().widths if model else None
+        counting = self.counting._replace(model=model, widths=widths, notes=tuple(notes))
+        return self.changed(counting=counting)
+
+    def unweighted(self) -> Self:
+        """With each item once an epoch, as evaluation needs."""
+        if self.mixture is None or not self.is_weighted:
+            return self
+        return self.changed(mixture=self.mixture.weighted(None, None))
+
+    def with_columns_of(self, other: "Corpus") -> Self:
+        """In place of its own. The other has the same items."""
+        own = dict.fromkeys(self.columns.table.column_names)
+        theirs = other.columns.table
+        return self.with_table(**own).with_table(**{x: theirs[x] for x in theirs.column_names})
+
+    def with_notes(self, *notes: str) -> Self:
+        return self.changed(notes=(*self.notes, *notes)) if notes else self
+
+    def with_table(self, **columns: Any) -> Self:
+        return self.changed(table=tables.updated(self.table, columns))
+
+    def changed(self, **fields: Any) -> Self:
+        return dataclasses.replace(self, **fields)
+
+    # Describing it
+
+    def shares(self, epochs: float = 1) -> "pd.DataFrame":
+        """A row for each corpus of a mixture: its size, its shares, and how often it is seen.
+
+        `seen_in_run` is for a run of so many `epochs`. `Plan.shares` measures one epoch instead.
+        """
+        return self.shares_of(None, epochs)
+
+    def shares_of(self, drawn: Ints | None, epochs: float) -> "pd.DataFrame":
+        seconds = self.seconds() if self.unit == "frames" else None
+        return self.require_mixture().table(self.input_lengths, seconds, drawn, epochs)
+
+    def require_mixture(self) -> Mixture:
+        if self.mixture is None:
+            raise WorkbenchError(f"{self.name} is no mixture; make one with wb.mix")
+        return self.mixture
+
+    def percentiles(self, at: ArrayLike = USUAL_PERCENTILES) -> "pd.DataFrame":
+        """A row for each percentile from 0 to 100, with the length that so many items stay within.
+
+        The columns are `input_length`, `seconds` for speech, `share_above` and `target_length`.
+        `share_above` is the share of all hours, or input tokens, that lies in longer items.
+        """
+        return percentiles_of(self, at)
 
     def to_frame(self) -> "pd.DataFrame":
         """A row an item: id, input_length, then target_length, source, text and its `columns`."""
-        import pandas as pd
-
-        columns: dict[str, NDArray[Any] | None] = {
-            "id": self.ids,
-            "input_length": self.input_lengths,
-            "target_length": self.target_lengths,
-            "source": self.sentences,
-            "text": self.texts,
-        }
-        for name, values in self.columns.items():
-            columns[name if columns.get(name) is None else f"{name}_column"] = values
-        return pd.DataFrame(
-            {
-                name: values.tolist() if values.dtype.kind == "T" else values
-                for name, values in columns.items()
-                if values is not None
-            }
-        )
+        return frame_of(self)
 
     def __repr__(self) -> str:
         return str(self.summary())
@@ -395,231 +576,33 @@ class Corpus(Displayed):
     def summary(self) -> Message:
         return summary_of(self)
 
-    @functools.cached_property
-    def digest(self) -> str:
-        """Changes with the items, their order, lengths or texts, but not with where they lie."""
-        digest = hashlib.sha256(self.unit.encode())
-        for numbers in (self.input_lengths, self.target_lengths):
-            if numbers is not None:
-                digest.update(numbers.astype("<i8").data)
-        for column in (self._ids, self._texts):
-            for number, chunk in enumerate(() if column is None else in_chunks(column)):
-                digest.update(b"\n" if number % 50 else b"")  # as stored digests have it
-                digest.update("\n".join(chunk).encode())
-        if self._mixture and self._mixture.is_weighted:
-            digest.update(repr((self._mixture.names, self._mixture.setting)).encode())
-            digest.update(self._mixture.members.astype("<u4").data)
-        return digest.hexdigest()[:16] + (self._digest_of_inputs() if self.kind == "text" else "")
 
-    def _digest_of_inputs(self) -> str:
-        digest = hashlib.sha256()
-        if self._given_ids and self._input_ids:  # whichever tokenizer spells them
-            for row in self._row_numbers.tolist():
-                digest.update(self._input_ids[row].astype("<u4").data)
-        else:
-            for start in range(0, len(self), 2000):
-                sentences = self._read(np.arange(start, min(start + 2000, len(self))))
-                digest.update(("\n".join(sentences.tolist()) + "\n").encode())
-        return digest.hexdigest()[:8]
-
-    @functools.cached_property
-    def _tokenizer_pair(self) -> tuple[Tokenizer, Tokenizer]:
-        if self._tokenizers:
-            return self._tokenizers
-        if self._given_ids:
-            return (numbers := tokenizer_of_numbers(self._input_ids, self._target_ids)), numbers
-        columns = [column for column in (self.sentences, self._texts) if column is not None]
-        if not columns:
-            raise WorkbenchError(f"{self.name} has no text to take a vocabulary from")
-        kind = "char" if self.unit == "frames" else "word"
-        chunks = (chunk for column in columns for chunk in in_chunks(column))
-        own = Tokenizer.train(itertools.chain.from_iterable(chunks), kind=kind)
-        return own, own
-
-    @property
-    def _texts(self) -> AnyStrings | None:
-        column: AnyStrings | None = vars(self)["_texts"]
-        return column
-
-    @property
-    def _timings(self) -> tuple[Timing, ...]:
-        """One for each corpus of a mixture, or one for all items."""
-        if self._mixture and self._mixture.timings:
-            return self._mixture.timings
-        timing = timing_of(self._origin, self.kind, self.frame_shift)
-        return (timing.with_extra_frames(self._filterbank.extra_frames * self.has_audio),)
-
-    def _seconds(self, items: Ints | Mask | slice = slice(None)) -> Reals:
-        lengths, timings = self.input_lengths[items], self._timings
-        seconds: Reals = timings[0].seconds(lengths)
-        if self._mixture and len(set(timings)) > 1:
-            for member, own in groups(self._mixture.members[items]):
-                seconds[own] = timings[member].seconds(lengths[own])
-        return seconds
-
-    @property
-    def _row_numbers(self) -> Ints:
-        return np.arange(len(self)) if self._rows is None else self._rows
-
-    def _row(self, i: int) -> int:
-        size = len(self.input_lengths)
-        if not -size <= i < size:
-            raise WorkbenchError(f"there is no item {i}: {self.name} has {size:,} items")
-        return int(i % size if self._rows is None else self._rows[i])
-
-    def _item(self, i: int) -> Ints:
-        self._row(i)
-        return np.array([i % len(self)])
-
-    def _read(self, items: Ints) -> Any:
-        if self._source is None:
+def users_table(
+    lengths: Ints,
+    ids: Iterable[str] | tables.Column | None,
+    target_lengths: ArrayLike | None,
+    texts: tables.Column | None = None,
+) -> pa.Table:
+    if ids is not None and not isinstance(ids, pa.Array | pa.ChunkedArray):
+        ids = strings(ids)
+    given: dict[str, Any] = {"texts": texts, "target_lengths": target_lengths, "ids": ids}
+    for name, values in given.items():
+        if values is not None and len(values) != len(lengths):
             raise WorkbenchError(
-                f"{self.name} holds lengths only, so it can be planned but not loaded; "
-                "read a manifest that names audio, features or text"
+                f"{len(lengths):,} input lengths but {len(values):,} {name}; give one for each item"
             )
-        rows = items if self._rows is None else self._rows[items]
-        return read_checked(
-            self._source, rows, lambda k: f"item {self.ids[items[k]]} of {self.name}"
-        )
-
-    @functools.cached_property
-    def _tolerance(self) -> Tolerance:
-        assert self._source is not None
-        extra = self._filterbank.extra_frames if self.has_audio else 0
-        members = self._mixture.members if self._mixture else None
-        return Tolerance(
-            self._source, self._rows, self.input_lengths, self.frame_shift, extra, members
-        )
-
-    def _spelt_by(self, source: Tokenizer, target: Tokenizer) -> dict[str, Any]:
-        """The fields that give a corpus of token ids the texts that these tokenizers write."""
-        for ids, tokenizer in ((self._input_ids, source), (self._target_ids, target)):
-            if ids and (highest := ids.values.max(initial=0)) >= len(tokenizer):
-                raise WorkbenchError(
-                    f"{self.name} holds the token id {highest:,}, but the tokenizer has only "
-                    f"{len(tokenizer):,} tokens; read all your data with the tokenizer that made it"
-                )
-        fields: dict[str, Any] = {}
-        if self._input_ids:
-            fields["_source"] = TextSource(Spelt(self._input_ids, source))
-        if self._target_ids:
-            fields["texts"] = picked(Spelt(self._target_ids, target), self._row_numbers)
-        return fields
-
-    def _encode(self, tokenizer: Tokenizer, texts: Strings) -> tuple[Ragged, Ints]:
-        """Token ids by row, with the rows that are not selected left empty; and lengths by item."""
-        rows = self._row_numbers
-        by_row = texts
-        if self._rows is not None:
-            by_row = np.zeros(rows.max(initial=-1) + 1, texts.dtype)
-            by_row[rows] = texts
-        ids = tokenizer.encode_column(by_row.tolist())
-        if ids.values.min(initial=0) < 0 or ids.values.max(initial=-1) >= len(tokenizer):
-            at = ((ids.values < 0) | (ids.values >= len(tokenizer))).argmax()
-            item = (rows == np.searchsorted(ids.offsets, at, side="right") - 1).argmax()
-            raise WorkbenchError(
-                f"{type(tokenizer).__name__} gives id {ids.values[at]} for item {self.ids[item]} "
-                f"of {self.name}, but the ids of its tokens run from 0 to {len(tokenizer) - 1}"
-            )
-        share = np.count_nonzero(ids.values == tokenizer.unknown) / max(1, len(ids.values))
-        if share > _MOST_UNKNOWN:
-            warn(
-                f"{share:.0%} of the tokens of {self.name} are unknown to its tokenizer, which may "
-                "be for another language, case or kind of token; wb.check lists the items"
-            )
-        return ids, ids.lengths[rows]
+    columns = {"id": ids, "input_length": lengths, "target_length": target_lengths, "text": texts}
+    return tables.updated(None, columns)
 
 
-def changed(corpus: Corpus, **changes: Any) -> Corpus:
-    """As `dataclasses.replace`, which would decode all its texts."""
-    changes.setdefault("texts", corpus._texts)
-    return dataclasses.replace(corpus, **changes)
-
-
-def seconds_of(corpus: Corpus, items: Ints | Mask | slice = slice(None)) -> Reals:
-    """How long each of these items of speech lasts."""
-    return corpus._seconds(items)
-
-
-def timings_of(corpus: Corpus) -> tuple[Timing, ...]:
-    return corpus._timings
-
-
-def origin_of(corpus: Corpus) -> Origin:
-    return corpus._origin
-
-
-def mixture_of(corpus: Corpus) -> Mixture | None:
-    return corpus._mixture
-
-
-def require_mixture(corpus: Corpus) -> Mixture:
-    if corpus._mixture is None:
-        raise WorkbenchError(f"{corpus.name} is no mixture; make one with wb.mix")
-    return corpus._mixture
-
-
-def shares_of(corpus: Corpus, drawn: Ints | None, epochs: float) -> "pd.DataFrame":
-    seconds = seconds_of(corpus) if corpus.unit == "frames" else None
-    return require_mixture(corpus).table(corpus.input_lengths, seconds, drawn, epochs)
-
-
-def is_weighted(corpus: Corpus) -> bool:
-    """Whether it is a mixture whose epochs leave out and repeat items on purpose."""
-    return bool(corpus._mixture and corpus._mixture.is_weighted)
-
-
-def unweighted(corpus: Corpus) -> Corpus:
-    """With each item once an epoch, as evaluation needs."""
-    if not is_weighted(corpus):
-        return corpus
-    return changed(corpus, _mixture=require_mixture(corpus).weighted(None, None))
-
-
-def originals_of(corpus: Corpus) -> Ints | None:
-    """A number for each item that its copies from `select` share; None if none was selected."""
-    return corpus._rows
-
-
-def unpack(corpus: Corpus) -> None:
-    """Unpack now whichever of its shards cannot be read by offset."""
-    if corpus._source is not None:
-        unpack_all(corpus._source._shards(corpus._rows))
-
-
-def as_written(corpus: Corpus, tokenizer: Tokenizer) -> Corpus:
-    """With the texts that its token ids spell, for a model that adds a prompt of its own."""
-    return (
-        changed(corpus.with_tokenizer(tokenizer), _given_ids=False) if corpus._given_ids else corpus
-    )
-
-
-def model_of(corpus: Corpus) -> Template | None:
-    """What `for_model` counted it for."""
-    return corpus._model
-
-
-def with_model(corpus: Corpus, model: Template | None, notes: Iterable[str] = ()) -> Corpus:
-    widths = model.collator().widths if model else None
-    return changed(corpus, _model=model, _widths=widths, _model_notes=tuple(notes))
-
-
-def notes_of(corpus: Corpus) -> tuple[str, ...]:
-    """What was assumed while reading it, and then what its model does to it."""
-    return *corpus.notes, *corpus._model_notes
-
-
-def with_sentences(corpus: Corpus, sentences: Strings, texts: Strings | None, name: str) -> Corpus:
-    """The same ids and columns, as a corpus of text."""
-    if corpus._given_ids and texts is None and corpus._target_ids:
-        ids, lengths = corpus._target_ids, corpus.target_lengths
-        inputs = {"_input_ids": ids, "input_lengths": lengths, "_source": TextSource(Spelt(ids))}
-        targets = dict.fromkeys(("_target_ids", "target_lengths", "texts", "_tokenizers"))
-        return changed(with_model(corpus, None), name=name, unit="tokens", **inputs, **targets)
-    if corpus._given_ids:
-        return corpus
-    made = Corpus.from_source(TextSource(sentences), texts=texts, ids=corpus.ids, name=name)
-    return changed(made, columns=corpus.columns, _mixture=corpus._mixture)
+def text_corpus(
+    name: str, sentences: tables.Column, texts: tables.Column | None, ids: Any = None
+) -> Corpus:
+    """Sentences, or pairs of them, whose lengths count words."""
+    counts = None if texts is None else tables.word_counts(texts)
+    table = users_table(tables.word_counts(sentences), ids, counts, texts)
+    corpus = Corpus(table=table, name=name, unit="tokens", target_unit="words")
+    return corpus.with_table(sentence=sentences)
 
 
 def counted_for(corpus: Corpus, model: Any) -> Corpus:

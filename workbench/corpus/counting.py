@@ -1,11 +1,39 @@
-"""What corpora, plans and loaders ask of the model that a corpus was counted for."""
+"""What a corpus's lengths were counted for: its tokenizers, its collator's widths, its model."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from workbench.errors import WorkbenchError
+from workbench.text.tokenizer import Tokenizer
 
 TOO_LONG, TOO_SHORT = "too long for the model", "too short for CTC"
+#: The values of the column `fault`.
+CUT_SUPERVISION, PLACEHOLDER = "cut supervision", "placeholder duration"
+
+
+class Window(NamedTuple):
+    """How a model with a fixed window joins several items into one example."""
+
+    #: The frames by which a clip's samples may outlast its length.
+    overhang: int
+    #: The tokens that each further transcript adds to its own: a space, less the prompt and EOS.
+    joint: int
+    most_tokens: int | None
+    #: The most tokens of previous text that a stretch of a recording may be given.
+    context: int = 0
+
+
+class Widths(NamedTuple):
+    """How collation widens an item's (input, target), which a plan has to allow for."""
+
+    #: The most tokens that are added, such as BOS, EOS or timestamps.
+    added: tuple[int, int] = (0, 0)
+    #: The width that every row is padded to; 0 for the longest item's.
+    fixed: tuple[int, int] = (0, 0)
+    window: Window | None = None
+
+
+SPEECH_WIDTHS, TEXT_WIDTHS = Widths(), Widths(added=(1, 1))
 
 
 class Finding(NamedTuple):
@@ -39,6 +67,17 @@ class Template(Protocol):
     def packing_obstacle(self) -> str | None: ...
 
     def shared_with(self, others: Sequence[Any]) -> "Template | None": ...
+
+
+class Counting(NamedTuple):
+    #: Of the inputs and the targets. Without them, a corpus goes by its own characters or words.
+    tokenizers: tuple[Tokenizer, Tokenizer] | None = None
+    #: Whether token ids are the data itself, so that a tokenizer only spells them.
+    given_ids: bool = False
+    widths: Widths | None = None
+    model: Template | None = None
+    #: What that model does to the texts, for the corpus's summary.
+    notes: tuple[str, ...] = ()
 
 
 def template_of(model: Any) -> Template:

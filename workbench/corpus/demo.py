@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from workbench.arrays import Floats, Ints, Strings, strings
-from workbench.corpus.columns import Columns
+from workbench.corpus import tables
+from workbench.corpus.columns import for_table
 from workbench.corpus.corpus import Corpus
 from workbench.corpus.sources import Source, TextSource
 from workbench.errors import require_choice, require_int
@@ -28,18 +29,20 @@ def speech(split: str = "train") -> Corpus:
     lines = (bundled("data") / "speech" / f"{split}.tsv").read_text("utf-8").splitlines()
     ids, voices, texts = zip(*(line.split("\t") for line in lines[1:]), strict=True)
     samples = [
-        _PAUSE + sum(_spans()[voice][word][1] + _PAUSE for word in said.split())
-        for voice, said in zip(voices, texts, strict=True)
+        _PAUSE + sum(_spans()[voice][word][1] + _PAUSE for word in text.split())
+        for voice, text in zip(voices, texts, strict=True)
     ]
+    columns = {
+        "id": ids,
+        "input_length": frames_of_samples(samples),
+        "target_length": np.array([len(text) for text in texts]),
+        "text": texts,
+    }
     return Corpus(
+        table=tables.updated(None, columns | for_table({"speaker": voices})),
+        source=_JoinedWords(strings(voices), strings(texts)),
         name=f"demo speech, {split} (synthetic)",
-        input_lengths=frames_of_samples(samples),
-        target_lengths=np.array([len(said) for said in texts]),
         target_unit="characters",
-        texts=strings(texts),
-        columns=Columns().updated({"speaker": strings(voices)}),
-        _ids=strings(ids),
-        _source=_JoinedWords(strings(voices), strings(texts)),
     )
 
 

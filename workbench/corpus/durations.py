@@ -1,13 +1,49 @@
-"""How long an item of so many frames lasts: the one rule from frames to seconds."""
+"""What a corpus's lengths were counted from, and so how long an item of so many frames lasts."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.corpus.origin import Origin
 from workbench.corpus.sources import Kind
+from workbench.errors import some
 from workbench.features.fbank import HOP, WINDOW
 from workbench.units import SAMPLE_RATE, USUAL_SHIFT
+
+
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    """The field or file that gave each part of an item, as it is written there; "" if none did.
+
+    Attributes:
+        unit: that of the lengths as they were written, such as "samples" or "seconds".
+        sample_rate: in Hz, where lengths were in samples and all had the same rate; else 0.
+    """
+
+    input: str = ""
+    channel: str = ""
+    length: str = ""
+    unit: str = ""
+    sample_rate: int = 0
+    target: str = ""
+    #: The fields that did not become columns, for their size.
+    large_fields: tuple[str, ...] = ()
+
+    @classmethod
+    def joined(cls, parts: Sequence["Origin"]) -> "Origin":
+        """Where the parts differ, it lists what they had."""
+        if cls() in parts:
+            return cls()
+
+        def listed(name: str) -> str:
+            return some([*dict.fromkeys(filter(None, (getattr(x, name) for x in parts)))], most=3)
+
+        rates = {part.sample_rate for part in parts}
+        fields: dict[str, Any] = {
+            x: listed(x) for x in ("input", "channel", "length", "unit", "target")
+        }
+        return cls(sample_rate=rates.pop() if len(rates) == 1 else 0, **fields)
 
 
 class Timing(NamedTuple):

@@ -1,89 +1,103 @@
 """What checking and training need to know of a corpus's token ids."""
 
-import copy
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.arrays import Ints, Ragged
-from workbench.corpus.corpus import Corpus, changed
-from workbench.corpus.counting import TOO_SHORT, Finding
+from workbench.arrays import Ints, Ragged, Strings
+from workbench.corpus import tables
+from workbench.corpus.corpus import Corpus, text_corpus
+from workbench.corpus.counting import TOO_SHORT, Counting, Finding
+from workbench.corpus.texts import INPUT, TARGET
 from workbench.text.tokenizer import Tokenizer
 
 
 def tokenizers_of(corpus: Corpus) -> tuple[Tokenizer, ...]:
     """The (source, target) tokenizers that it was given; none if it was given none."""
-    return corpus._tokenizers or ()
+    return corpus.counting.tokenizers or ()
 
 
 def counted_by(corpus: Corpus) -> tuple[Tokenizer, Tokenizer] | None:
     """The (source, target) tokenizers whose tokens the lengths count, if they count any."""
-    if corpus._given_ids:
-        return corpus._tokenizer_pair
-    return corpus._tokenizers if corpus.target_unit == "tokens" else None
+    if corpus.counting.given_ids:
+        return corpus.source_tokenizer, corpus.tokenizer
+    return corpus.counting.tokenizers if corpus.target_unit == "tokens" else None
 
 
 def is_encoded_by(corpus: Corpus, source: Tokenizer, target: Tokenizer) -> bool:
     """Whether it holds the labels of these very tokenizers already."""
-    return corpus._target_ids is not None and corpus._tokenizers == (source, target)
+    return TARGET in corpus.token_ids and corpus.counting.tokenizers == (source, target)
 
 
 def with_labels(
     corpus: Corpus, tokenizer: Tokenizer, encode: Callable[[Ints], Iterable[list[int]]]
 ) -> Corpus:
     """For labels that depend on more than an item's text. `encode` gives those of some items."""
-    rows, items = np.unique(corpus._row_numbers, return_index=True)
-    chunks = np.array_split(items, 1 + len(items) // 2000)
-    own = Ragged.of(ids for chunk in chunks for ids in encode(chunk))
-    sizes = np.zeros(rows.max(initial=-1) + 1, np.int64)
-    sizes[rows] = own.lengths
-    return changed(
-        corpus,
-        target_lengths=sizes[corpus._row_numbers],
-        target_unit="tokens",
-        _target_ids=Ragged(own.values, np.append(0, np.cumsum(sizes))),
-        _tokenizers=(tokenizer, tokenizer),
-    )
+    chunks = np.array_split(np.arange(len(corpus)), 1 + len(corpus) // tables.CHUNK_ROWS)
+    labels = Ragged.of(ids for chunk in chunks for ids in encode(chunk))
+    return corpus.with_token_ids({TARGET: labels}, (tokenizer, tokenizer))
+
+
+def as_written(corpus: Corpus, tokenizer: Tokenizer) -> Corpus:
+    """With the texts that its token ids spell, for a model that adds a prompt of its own."""
+    if not corpus.counting.given_ids:
+        return corpus
+    corpus = corpus.with_tokenizer(tokenizer)
+    written = corpus.with_table(sentence=corpus.sentences, text=corpus.texts)
+    return written.changed(counting=corpus.counting._replace(given_ids=False))
+
+
+def with_sentences(corpus: Corpus, sentences: Strings, texts: Strings | None, name: str) -> Corpus:
+    """The same ids and columns, as a corpus of text."""
+    if not corpus.counting.given_ids:
+        targets = None if texts is None else tables.column_of(texts)
+        made = text_corpus(name, tables.column_of(sentences), targets, corpus.ids)
+        return made.with_columns_of(corpus).changed(mixture=corpus.mixture)
+    if texts is not None or TARGET not in corpus.token_ids:
+        return corpus
+    inputs = {INPUT.ids: corpus.table[TARGET.ids], INPUT.length: corpus.target_lengths}
+    made = corpus.with_table(**inputs, **dict.fromkeys(TARGET))
+    return made.changed(name=name, unit="tokens", source=None, counting=Counting(given_ids=True))
 
 
 def without_texts(corpus: Corpus) -> Corpus:
     """The same digest and labels, without the targets' texts, which are slow to send."""
-    if corpus._target_ids is None:
+    if TARGET not in corpus.token_ids:
         return corpus
-    bare = copy.copy(corpus)
-    vars(bare).update(digest=corpus.digest, _texts=None)
+    bare = corpus.with_table(text=None)
+    vars(bare)["digest"] = corpus.digest
     return bare
 
 
 def label_lengths(corpus: Corpus) -> Ints | None:
     """The labels' own lengths, which are below `target_lengths` where those count characters."""
-    ids = corpus._target_ids
-    return corpus.target_lengths if ids is None else ids.lengths[corpus._row_numbers]
+    ids = corpus.token_ids.get(TARGET)
+    return corpus.target_lengths if ids is None else ids.lengths
 
 
 def blank_texts(corpus: Corpus, *, inputs: bool = False) -> NDArray[np.bool_]:
     """The items whose target, or input, is empty, whatever tokens a model adds to it."""
     lengths, texts = corpus.target_lengths, corpus.texts
     if inputs:
-        lengths, texts = corpus.input_lengths, corpus.sentences if corpus._model else None
+        lengths, texts = corpus.input_lengths, corpus.sentences if corpus.model else None
     blank = np.zeros(len(corpus), bool) if lengths is None else lengths == 0
     return blank if texts is None else blank | (texts == "") | np.strings.isspace(texts)
 
 
 def highest_label(corpus: Corpus) -> int:
     """The highest id in its targets, or in its inputs if it has none; −1 if it has no ids."""
-    ids = corpus._input_ids if corpus._target_ids is None else corpus._target_ids
+    ids = corpus.token_ids.get(TARGET) or corpus.token_ids.get(INPUT)
     return -1 if ids is None else int(ids.values.max(initial=-1))
 
 
 def count_token(corpus: Corpus, token: int | None, *, inputs: bool = False) -> Ints:
     """How often each item's target, or its input, holds this id. Unencoded text holds none."""
-    ids = corpus._input_ids if inputs else corpus._target_ids
+    ids = corpus.token_ids.get(INPUT if inputs else TARGET)
     if ids is None or token is None:
         return np.zeros(len(corpus), np.int64)
     rows = np.searchsorted(ids.offsets, np.flatnonzero(ids.values == token), side="right") - 1
-    return np.bincount(rows, minlength=len(ids.offsets) - 1)[corpus._row_numbers]
+    return np.bincount(rows, minlength=len(ids.offsets) - 1)
 
 
 def ctc_frames_needed(corpus: Corpus) -> Ints:
@@ -93,20 +107,19 @@ def ctc_frames_needed(corpus: Corpus) -> Ints:
     """
     if corpus.target_lengths is None:
         return np.zeros(len(corpus), np.int64)
-    if corpus._target_ids is not None:
-        ids = corpus._target_ids
-        return corpus.target_lengths + _repeats(ids.values, ids.offsets)[corpus._row_numbers]
-    needed = corpus.target_lengths.copy()
-    for start in range(0, 0 if corpus.texts is None else len(corpus), 50_000):
-        assert corpus.texts is not None
-        texts = corpus.texts[start : start + 50_000].tolist()
+    if TARGET in corpus.token_ids:
+        return corpus.target_lengths + _repeats(corpus.token_ids[TARGET])
+    if corpus.target_texts is None or not len(corpus):
+        return corpus.target_lengths.copy()
+    repeats = []
+    for texts in corpus.target_texts.chunks():
         if corpus.target_unit == "characters":
             values = np.frombuffer("".join(texts).encode("utf-32-le"), np.int32)
             ids = Ragged(values, np.cumsum([0, *map(len, texts)]))
         else:
             ids = Ragged.of(corpus.tokenizer.encode_all(texts))
-        needed[start : start + len(texts)] += _repeats(ids.values, ids.offsets)
-    return needed
+        repeats.append(_repeats(ids))
+    return corpus.target_lengths + np.concatenate(repeats)
 
 
 def too_short_for_ctc(corpus: Corpus, left: Ints) -> Iterator[Finding]:
@@ -117,8 +130,9 @@ def too_short_for_ctc(corpus: Corpus, left: Ints) -> Iterator[Finding]:
         yield Finding(i, TOO_SHORT, detail)
 
 
-def _repeats(values: NDArray[np.int32], offsets: Ints) -> Ints:
+def _repeats(ids: Ragged) -> Ints:
     """How many tokens of each row equal the one before them."""
+    values, offsets = ids.values, ids.offsets
     places = np.flatnonzero(values[1:] == values[:-1]) + 1
     rows = np.searchsorted(offsets, places, side="right") - 1
     return np.bincount(rows[offsets[rows] != places], minlength=len(offsets) - 1)

@@ -1,46 +1,34 @@
 """Where a corpus gets its items' inputs from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from workbench.arrays import Floats, Ints, Strings, strings
-from workbench.corpus.threads import read_on_threads
+from workbench.arrays import Ints, Strings, strings
+from workbench.corpus.location import Location
 from workbench.errors import WorkbenchError
 from workbench.features.fbank import frames_of_samples
-from workbench.lazy import AnyStrings, as_array
+from workbench.progress import progress
 from workbench.storage.audio import LOUDEST, is_finite, not_finite
 from workbench.storage.checksums import Checksums, checksum
 from workbench.storage.kaldi_fast import UnreadMatrix, loaded
 from workbench.storage.shards import Shard
+from workbench.threads import read_on_threads
 from workbench.units import SAMPLE_RATE
 
+MAX_LENGTH = 2**31 - 1
+#: Frames by which an item may outrun its declared length and be cut to it, as rounding explains.
+LENGTH_TOLERANCE = 10
 Kind = Literal["audio", "features", "text"]
 #: For each kind of array: its axes, NumPy's kinds of number that it may have, and that in words.
 _ARRAYS = {
     "audio": (1, "f", "a flat array of floats between −1 and 1"),
     "features": (2, "fiub", "a matrix of frames × features"),
 }
-
-
-class Whereabouts(NamedTuple):
-    """Where a row lies, as far as can be told without opening anything."""
-
-    name: str
-    start: float = 0
-    #: −1 is the mean of all.
-    channel: int = -1
-
-
-class Interval(NamedTuple):
-    """A row's part of a longer recording, in samples at 16 kHz. `stop` is None for all the rest."""
-
-    recording: Hashable
-    start: int
-    stop: int | None
 
 
 class Source(ABC):
@@ -86,20 +74,9 @@ class Source(ABC):
         """A row's length, for `from_source` and `check`. By default the row is read for it."""
         return measured(self, row)
 
-    def _whereabouts(self, row: int) -> Whereabouts:
-        return Whereabouts(f"row {row}")
-
-    def _interval(self, row: int) -> Interval | None:
-        """None unless the row is a segment of a recording. Nothing is opened for it."""
+    def _location(self, row: int) -> Location | None:
+        """Where a row is stored; None for a user's own source. Nothing is opened for it."""
         return None
-
-    def _read_around(self, row: int, start: int, stop: int) -> Floats:
-        """Other samples of the recording of a row that has an `_interval`."""
-        raise NotImplementedError
-
-    def _address(self, row: int) -> Hashable:
-        """Rows with the same one have the same input. Nothing is opened for it."""
-        return row
 
     def _checksum(self, row: int, checksums: Checksums) -> str:
         """Rows of any source with the same one have the same input. Stored audio is not decoded."""
@@ -113,17 +90,16 @@ class Source(ABC):
 
 @dataclass(frozen=True, eq=False)
 class TextSource(Source):
-    """Source sentences of a translation corpus, or the sentences of a language model's."""
+    """Sentences that are at hand."""
 
     kind = "text"
-    sentences: AnyStrings
+    sentences: Strings
 
     def __len__(self) -> int:
         return len(self.sentences)
 
     def read(self, rows: Ints) -> Strings:
-        whole = len(rows) == len(self) and np.array_equal(rows, np.arange(len(rows)))
-        return as_array(self.sentences) if whole else self.sentences[rows]
+        return self.sentences[rows]
 
 
 def read_checked(source: Source, rows: Ints, name_of: Callable[[int], str]) -> Any:
@@ -149,22 +125,25 @@ def read_checked(source: Source, rows: Ints, name_of: Callable[[int], str]) -> A
         )
     if source.kind == "text":
         return require_strings(f"the rows of {type(source).__name__}", found)
+    return [
+        x if isinstance(x, UnreadMatrix) else _checked_array(source, x, k, name_of)
+        for k, x in enumerate(found)
+    ]
+
+
+def _checked_array(source: Source, given: Any, k: int, name_of: Callable[[int], str]) -> Any:
     axes, kinds, wanted = _ARRAYS[source.kind]
-    arrays = []
-    for k, x in enumerate(found):
-        if not isinstance(x, UnreadMatrix):
-            if isinstance(x, tuple):
-                raise WorkbenchError(f"{name_of(k)} is a tuple, but {source.kind} must be {wanted}")
-            if (x := np.asarray(x)).ndim != axes or x.dtype.kind not in kinds:
-                raise WorkbenchError(
-                    f"{name_of(k)} is {x.dtype} of shape {x.shape}, but {source.kind} must be "
-                    + wanted
-                )
-            x = x.astype(np.float32, copy=False)
-            if source.kind == "audio" and not source._finite and not is_finite(x):
-                raise not_finite(x, name_of(k))
-        arrays.append(x)
-    return arrays
+    if isinstance(given, tuple):
+        raise WorkbenchError(f"{name_of(k)} is a tuple, but {source.kind} must be {wanted}")
+    x = np.asarray(given)
+    if x.ndim != axes or x.dtype.kind not in kinds:
+        raise WorkbenchError(
+            f"{name_of(k)} is {x.dtype} of shape {x.shape}, but {source.kind} must be {wanted}"
+        )
+    x = x.astype(np.float32, copy=False)
+    if source.kind == "audio" and not source._finite and not is_finite(x):
+        raise not_finite(x, name_of(k))
+    return x
 
 
 def measured(source: Source, row: int) -> Source.Header:
@@ -175,15 +154,64 @@ def measured(source: Source, row: int) -> Source.Header:
         raise WorkbenchError(f"{name} holds NaN or infinity")
     if source.kind == "features":
         return Source.Header(len(x), width=x.shape[1])
-    if (peak := np.abs(x).max(initial=0)) > LOUDEST:
+    peak = np.abs(x).max(initial=0)
+    if peak > LOUDEST:
         raise WorkbenchError(f"{name} reaches {peak:g}; scale audio to between −1 and 1")
     return Source.Header(int(frames_of_samples(len(x))), SAMPLE_RATE)
+
+
+def checksum_of(source: Source, row: int, checksums: Checksums) -> str:
+    return source._checksum(row, checksums)
 
 
 def require_strings(name: str, values: Any) -> Strings:
     """So that a missing value does not become the sentence "None"."""
     if not (isinstance(values, np.ndarray) and values.dtype.kind in "TU"):
         values = list(values)
-        if wrong := [value for value in values if not isinstance(value, str)]:
+        wrong = [value for value in values if not isinstance(value, str)]
+        if wrong:
             raise WorkbenchError(f"{name} must be strings, got {wrong[0]!r:.60}")
     return strings(values)
+
+
+def speech_lengths(source: Source, given: ArrayLike | None, name: str) -> Ints:
+    """Lengths are held against the first row, to catch another unit or sample rate."""
+    rows = range(len(source))
+    asked = progress(rows, "Reading lengths") if given is None else rows[:1]
+    headers = [source.header(row) for row in asked]
+    if not all(isinstance(header, Source.Header) for header in headers):
+        raise WorkbenchError(f"{name}.header(row) must return a wb.Source.Header(frames)")
+    if given is None:
+        given = [header.frames for header in headers if header]
+    lengths = checked_lengths("input_lengths", given)
+    if len(lengths) != len(rows):
+        raise WorkbenchError(f"{len(lengths):,} input lengths for the {len(rows):,} rows of {name}")
+    frames = measured(source, 0).frames if rows else 0
+    if rows and abs(frames - lengths[0]) > LENGTH_TOLERANCE:
+        raise WorkbenchError(
+            f"the first row of {name} has {frames:,} frames, but its length is given as "
+            f"{lengths[0]:,}; lengths count frames, which for audio are 160 samples at 16 kHz"
+        )
+    return lengths
+
+
+def checked_lengths(name: str, values: ArrayLike) -> Ints:
+    """A copy of the lengths that a user gave."""
+    try:
+        array = np.array(values)
+    except ValueError as error:
+        raise WorkbenchError(f"{name} must be a flat list of numbers: {error}") from error
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "iuf"):
+        raise WorkbenchError(
+            f"{name} must be a flat list of numbers, got shape {array.shape} of {array.dtype}"
+        )
+    wrong = ~((array >= 0) & (array <= MAX_LENGTH))
+    if array.dtype.kind == "f":
+        wrong |= array != np.floor(array)
+    if wrong.any():
+        at = int(wrong.argmax())
+        raise WorkbenchError(
+            f"{name}[{at}] is {array[at]}; lengths are whole numbers of frames or tokens, "
+            f"from 0 to {MAX_LENGTH:,} (a second is 100 frames)"
+        )
+    return array.astype(np.int64, copy=False)

@@ -1,13 +1,18 @@
-"""A corpus in a few lines: its size, and what was taken for what."""
+"""Describing a corpus: in a few lines, by percentiles, or as a DataFrame."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from workbench.corpus.sources import Whereabouts
-from workbench.errors import plural
+from workbench.corpus.location import Location
+from workbench.errors import WorkbenchError, plural, require_between
 from workbench.messages import Message
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+USUAL_PERCENTILES = (0, 10, 50, 90, 99, 99.9, 100)
 _MOST_CHARACTERS = 60
 
 
@@ -20,8 +25,8 @@ class Part(NamedTuple):
 
 
 def summary_of(corpus: Any) -> Message:
-    size = f"{corpus.input_lengths.sum():,} tokens"
-    if (hours := corpus.hours) is not None:
+    hours, size = corpus.hours, f"{corpus.input_lengths.sum():,} tokens"
+    if hours is not None:
         size = f"{hours:,.2f} h" if hours >= 0.1 else f"{hours * 3600:.0f} s"
     lines = [f"{corpus.name}: {len(corpus):,} items, {size}"]
     for side, lengths, unit in (
@@ -35,63 +40,105 @@ def summary_of(corpus: Any) -> Message:
             )
     if corpus.columns:
         lines.append(f"  columns: {', '.join(corpus.columns)}")
-    if (mixture := corpus._mixture) and mixture.is_weighted:
+    if corpus.is_weighted:
+        mixture = corpus.mixture
         shares = mixture.shares(mixture.totals(corpus.input_lengths))
         named = (f"{x:.1%} {name}" for name, x in zip(mixture.names, shares, strict=True))
         lines.append(f"  an epoch: {', '.join(named)}")
-    if corpus._model:
-        lines.append(f"  counted for {corpus._model}")
-    if parts := parts_of(corpus):
+    if corpus.model:
+        lines.append(f"  counted for {corpus.model}")
+    parts = parts_of(corpus)
+    if parts:
         first, second = (max(len(part[k]) for part in parts) for k in (0, 1))
         lines += (f"  {a:{first}}  {b:{second}}  {c}".rstrip() for a, b, c in parts)
-    notes = (Message("\n  note: ", note) for note in (*corpus.notes, *corpus._model_notes))
+    notes = (Message("\n  note: ", note) for note in corpus.all_notes)
     return Message("\n".join(lines), *notes)
 
 
 def parts_of(corpus: Any) -> list[Part]:
     """A heading, and then a row for each part. Empty unless the corpus was read from files."""
-    if not len(corpus) or not (origin := corpus._origin).length:
+    origin = corpus.origin
+    if not len(corpus) or not origin.length:
         return []
-    row, source, speech = corpus._row(0), corpus._source, corpus.unit == "frames"
-    name = row if corpus._ids is None else corpus._ids[0]
-    parts = [Part("part", "taken from", f"in item {_short(str(name))}")]
-    if corpus.kind == "text":
-        parts.append(Part("input", origin.input, _short(source.read(np.array([row]))[0])))
-    elif source is not None:
-        where = source._whereabouts(row)
-        parts.append(Part(corpus.kind, origin.input, _place(where)))
-        if corpus.has_audio:
-            channel = (
-                "the mean of all" if where.channel < 0 else f"{where.channel}, counting from 0"
-            )
-            parts.append(Part("channel", origin.channel or "nothing names one", channel))
-    length = int(corpus.input_lengths[0])
-    example = plural(length, corpus.unit[:-1])
-    if speech:
-        example += f", {corpus._seconds(slice(1))[0]:.2f} s"
-    unit = origin.unit
-    if unit == "frames":
-        unit += f" of {corpus.frame_shift * 1000:.4g} ms"
-    elif origin.sample_rate:
-        unit += f" at {origin.sample_rate:,} Hz"
-    parts.append(Part("length", origin.length + (f", in {unit}" if unit else ""), example))
-    target = ""
-    if corpus.has_texts:
-        target = _short(corpus._texts[0])
+    parts = [Part("part", "taken from", f"in item {_short(corpus.id_texts[0])}")]
+    location = corpus.source and corpus.source._location(corpus.row_of(0))
+    if corpus.input_texts:
+        parts.append(Part("input", origin.input, _short(corpus.input_texts[0])))
+    elif location:
+        parts.append(Part(corpus.kind, origin.input, _place(location)))
+    if location and corpus.has_audio:
+        channel = (
+            f"{location.channel}, counting from 0" if location.channel >= 0 else "the mean of all"
+        )
+        parts.append(Part("channel", origin.channel or "nothing names one", channel))
+    parts.append(_length_part(corpus))
+    if corpus.target_texts:
+        parts.append(Part("target", origin.target or "nothing", _short(corpus.target_texts[0])))
     elif corpus.target_lengths is not None:
-        target = plural(int(corpus.target_lengths[0]), corpus.target_unit[:-1])
-    if speech or corpus.target_lengths is not None:
-        parts.append(Part("target", origin.target or "nothing", target))
+        count = plural(int(corpus.target_lengths[0]), corpus.target_unit[:-1])
+        parts.append(Part("target", origin.target or "nothing", count))
+    elif corpus.unit == "frames":
+        parts.append(Part("target", origin.target or "nothing", ""))
     return parts
 
 
-def _place(where: Whereabouts) -> str:
+def _length_part(corpus: Any) -> Part:
+    origin = corpus.origin
+    example = plural(int(corpus.input_lengths[0]), corpus.unit[:-1])
+    if corpus.unit == "frames":
+        example += f", {corpus.seconds(slice(1))[0]:.2f} s"
+    taken_from = f"{origin.length}, in {origin.unit}" if origin.unit else origin.length
+    if origin.unit == "frames":
+        taken_from += f" of {corpus.frame_shift * 1000:.4g} ms"
+    elif origin.sample_rate:
+        taken_from += f" at {origin.sample_rate:,} Hz"
+    return Part("length", taken_from, example)
+
+
+def _place(location: Location) -> str:
     """The last two parts of its path, or the start of its command."""
-    name = where.name if where.name.endswith("|") else "/".join(where.name.split("/")[-2:])
-    return _short(name) + (f", from {where.start:g} s" if where.start else "")
+    name = location.name
+    name = name if name.endswith("|") else "/".join(name.split("/")[-2:])
+    return _short(name) + (f", from {location.start:g} s" if location.start else "")
 
 
 def _short(text: str) -> str:
     """On one line, and without the codes that a terminal would act on."""
     shown = "".join(x if x.isprintable() else " " for x in text[:_MOST_CHARACTERS])
     return shown + ("…" if len(text) > _MOST_CHARACTERS else "")
+
+
+def percentiles_of(corpus: Any, at: ArrayLike) -> "pd.DataFrame":
+    from workbench.table import Table
+
+    if not len(corpus):
+        raise WorkbenchError(f"{corpus.name} has no items, so it has no percentiles")
+    wanted = [require_between("a percentile", x, 0, 100) for x in np.ravel(at).tolist()]
+    lengths = amounts = corpus.input_lengths
+    inputs = np.percentile(lengths, wanted, method="inverted_cdf")
+    columns: dict[str, Any] = {"percentile": wanted, "input_length": inputs}
+    if corpus.unit == "frames":
+        amounts = corpus.seconds()
+        columns["seconds"] = np.percentile(amounts, wanted, method="inverted_cdf")
+    total = amounts.sum() or 1
+    columns["share_above"] = [amounts[lengths > length].sum() / total for length in inputs]
+    targets = corpus.target_lengths
+    if targets is not None:
+        columns["target_length"] = np.percentile(targets, wanted, method="inverted_cdf")
+    return Table(columns).set_index("percentile")
+
+
+def frame_of(corpus: Any) -> "pd.DataFrame":
+    import pandas as pd
+
+    standard = {
+        "id": corpus.ids,
+        "input_length": corpus.input_lengths,
+        "target_length": corpus.target_lengths,
+        "source": corpus.sentences,
+        "text": corpus.texts,
+    }
+    arrays = {name: values for name, values in standard.items() if values is not None}
+    for name, values in corpus.columns.items():
+        arrays[f"{name}_column" if name in arrays else name] = values
+    return pd.DataFrame({k: x.tolist() if x.dtype.kind == "T" else x for k, x in arrays.items()})

@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.arrays import Ints
-from workbench.corpus.lengths import LENGTH_TOLERANCE
-from workbench.corpus.sources import Source
+from workbench.corpus.sources import LENGTH_TOLERANCE, Source
 
 #: An item may always be this many frames short: 0.1 s of rounding, and the last window.
 USUAL_SHORTFALL = 12
@@ -41,7 +40,8 @@ class Tolerance:
 
     def allows(self, i: int, frames: int) -> bool:
         """Whether item `i` can be loaded with so many frames. Any beyond its length are cut off."""
-        short = (declared := int(self.declared[i])) - self.counted(frames)
+        declared = int(self.declared[i])
+        short = declared - self.counted(frames)
         if short <= USUAL_SHORTFALL:
             return short >= -LENGTH_TOLERANCE
         return self._explains(i, declared, short)
@@ -51,7 +51,8 @@ class Tolerance:
         if 2 * short < declared:
             if seconds <= _PADDING_SECONDS or short <= _ESTIMATE_SHARE * declared:
                 return True
-            if seconds <= _OVERSHOOT_SECONDS and (header := self._header(i)) and header.segment:
+            header = self._header(i) if seconds <= _OVERSHOOT_SECONDS else None
+            if header and header.segment:
                 return True
         whole = (declared - self.extra_frames) % self._second == 0
         return whole and short < declared and short <= self._second + 1 and self._is_rounded_for(i)
@@ -81,6 +82,9 @@ class Tolerance:
         found = {}
         for i in items[:: len(items) // _WITNESSES + 1].tolist():
             header = self._header(i)
-            if header and abs(short := int(lengths[i]) - header.frames) <= self._second + 1:
+            if header is None:
+                continue
+            short = int(lengths[i]) - header.frames
+            if abs(short) <= self._second + 1:
                 found[i] = not -LENGTH_TOLERANCE <= short <= USUAL_SHORTFALL
         return found

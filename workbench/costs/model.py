@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from workbench.arrays import Ints, by_step, by_update
-from workbench.corpus.corpus import Corpus, model_of
+from workbench.corpus.corpus import Corpus
 from workbench.corpus.counting import Template
 from workbench.costs import fitting
 from workbench.display import Displayed, show
@@ -256,7 +256,7 @@ class CostModel(Displayed):
                 f"{self!r} was measured on {self.unit}, but {corpus.name} counts {corpus.unit}; "
                 "profile with a corpus of that kind"
             )
-        if self.counted_for and not model_of(corpus):
+        if self.counted_for and not corpus.model:
             raise WorkbenchError(
                 f"{self!r} goes by the shapes that {self.counted_for} is given, and {corpus.name} "
                 "was not counted for it; plan corpus.for_model(model)"
@@ -265,7 +265,7 @@ class CostModel(Displayed):
     def counted(self, corpus: Corpus) -> Corpus:
         """The corpus as the profiled model counts it, unless this was loaded from a file."""
         model: Template | None = vars(self).get("_model")
-        return corpus if model is None or model_of(corpus) else model.count(corpus)
+        return corpus if model is None or corpus.model else model.count(corpus)
 
     def of_model(self, model: Template) -> "CostModel":
         own = dataclasses.replace(self, counted_for=model.name)

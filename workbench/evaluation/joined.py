@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from workbench.arrays import Floats, Ints, Reals, strings
-from workbench.corpus.corpus import Corpus, seconds_of
+from workbench.corpus.corpus import Corpus
 from workbench.corpus.sources import Source
 from workbench.features.fbank import frames_of_samples
 from workbench.models.scores import ScoreGroup
@@ -43,7 +43,7 @@ def joined(clips: Corpus, groups: list[ScoreGroup]) -> tuple[Corpus, list[Reals]
     """
     seconds, members = _WINDOWS * clips.widths.fixed[0] * clips.frame_shift, list[Ints]()
     for group in groups:
-        count = math.ceil(seconds_of(clips, group.items).sum() / seconds)
+        count = math.ceil(clips.seconds(group.items).sum() / seconds)
         members += np.array_split(group.items, min(max(1, count), len(group.items)))
     samples = [np.cumsum([len(x) for x in clips.read_audio(own)]) for own in members]
     columns = clips.columns.take(np.array([own[0] for own in members]))

@@ -5,7 +5,6 @@ import time
 import numpy as np
 import torch
 
-from workbench.corpus.corpus import seconds_of
 from workbench.errors import WorkbenchError
 from workbench.evaluation.decoding import batches_of
 from workbench.evaluation.job import EvalJob
@@ -36,7 +35,7 @@ def time_set(model: Model, job: EvalJob, name: str, group: Group) -> Evaluation:
     bad.gather(0)
     items = sorted(item for part in group.gather(items) for item in part)
     (seconds,), length = group.total([seconds]), max(1, int(corpus.input_lengths[items].sum()))
-    speech = float(seconds_of(corpus, np.array(items, np.int64)).sum())
+    speech = float(corpus.seconds(np.array(items, np.int64)).sum())
     scores = {"rtf": seconds / max(speech, corpus.frame_shift)}
     if corpus.unit == "tokens":
         scores = {"tokens_per_second": length / seconds}

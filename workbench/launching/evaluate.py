@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from workbench.corpus.formats.kaldi import LISTS
 from workbench.errors import WorkbenchError, require_int
 from workbench.evaluation.job import EvalJob, prepare_evaluation
 from workbench.files import PathLike, write_whole
+from workbench.formats.kaldi import LISTS
 from workbench.launching.supervisor import Supervisor
 from workbench.preparing.data_paths import DataLike
 from workbench.runs.folder import RunFolder

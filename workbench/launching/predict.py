@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from workbench.arrays import Floats, Ints
 from workbench.corpus.corpus import Corpus
-from workbench.corpus.read import read
 from workbench.corpus.sources import Source, TextSource, require_strings
 from workbench.errors import WorkbenchError
 from workbench.evaluation.job import evaluation_of, open_task
 from workbench.files import PathLike
+from workbench.formats.read import read
 from workbench.launching.evaluate import run_evaluation
 from workbench.units import SAMPLE_RATE
 

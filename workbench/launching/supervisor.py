@@ -13,7 +13,6 @@ import time
 from collections.abc import Callable
 from typing import Any, Self
 
-from workbench.corpus.threads import cores
 from workbench.errors import RankError, WorkbenchError, warn
 from workbench.launching.scratch import GIVE_UP, GO, STOP, Scratch
 from workbench.launching.watchdog import STOP_SECONDS
@@ -22,6 +21,7 @@ from workbench.progress import say
 from workbench.runs.crash import Crash
 from workbench.runs.pulse import SLOW_SECONDS, Watch
 from workbench.runs.records import Record
+from workbench.threads import cores
 
 _POLL_SECONDS = 0.05
 RANK_ENVIRONMENT = {

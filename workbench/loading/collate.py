@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from workbench.arrays import Ints
 from workbench.corpus.corpus import Corpus
-from workbench.corpus.widths import SPEECH_WIDTHS, Widths
+from workbench.corpus.counting import SPEECH_WIDTHS, Widths
 
 if TYPE_CHECKING:
     from torch import Tensor, device

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from workbench.arrays import Floats, Ints
-from workbench.corpus.corpus import Corpus, Features
-from workbench.corpus.widths import TEXT_WIDTHS
+from workbench.corpus.corpus import Corpus
+from workbench.corpus.counting import TEXT_WIDTHS
+from workbench.corpus.loaded import Features
 from workbench.errors import WorkbenchError
 from workbench.features.fbank import HOP, frames_of_samples, most_samples
 from workbench.features.lfr import lfr_into

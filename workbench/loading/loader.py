@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 from workbench.arrays import Floats
 from workbench.batching.plan import Plan
 from workbench.batching.strategy import Strategy, require_strategy
-from workbench.corpus.corpus import Corpus, is_weighted, model_of, require_corpus, unpack
+from workbench.corpus.corpus import Corpus, require_corpus
 from workbench.errors import WorkbenchError, require_choice, require_int, some, warn
 from workbench.features.augment import Augment
 from workbench.features.cmvn import normalize_utterance
@@ -104,11 +104,11 @@ class Loader(Epochs):
             raise WorkbenchError(
                 f"lfr, normalize and augment need features, not batches of {collator.input_kind}"
             )
-        unpack(corpus)
+        corpus.unpack()
         if corpus.has_texts and len(corpus):
             corpus.labels(0)  # it may have a vocabulary to learn, which workers then inherit
         seed = self._plan.seed
-        has_template = collator.takes_examples and model_of(corpus)
+        has_template = collator.takes_examples and corpus.model
         rows = RowReader(corpus, strategy, seed) if has_template else None
         self._reader = BatchReader(
             corpus, collator, normalize, augment, seed, cache_bytes, bool(on_bad_item), rows
@@ -232,7 +232,7 @@ class _Requests:
             n, t, u = plan.shapes[min(b, len(plan) - 1)].tolist()
             size = MinShape(n * fixed_rows, t * fixed_inputs, u * fixed_targets)
             request = BatchRequest(plan.epoch, indices, size)
-            if is_weighted(corpus) and len(indices):
+            if corpus.is_weighted and len(indices):
                 request = request._replace(draws=plan.batches.starts[b] + np.arange(len(indices)))
             if plan.strategy.packs:
                 row_of = plan.batches.row_of(b) if len(indices) else indices
@@ -265,7 +265,7 @@ def _normalizer(choice: str | Normalize | None) -> Normalize | None:
 
 
 def _usual_collation(corpus: Corpus) -> str | Collator:
-    if model := model_of(corpus):
+    if model := corpus.model:
         collator: Collator = model.collator()
         return collator
     if corpus.unit != "tokens":

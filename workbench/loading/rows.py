@@ -13,7 +13,7 @@ from workbench.arrays import Floats, Ints
 from workbench.batching.plan import Plan
 from workbench.batching.strategy import Strategy
 from workbench.batching.timeline import Timeline
-from workbench.corpus.corpus import Corpus, model_of
+from workbench.corpus.corpus import Corpus
 from workbench.corpus.recordings import read_around
 from workbench.errors import WorkbenchError
 from workbench.features.fbank import HOP
@@ -92,7 +92,7 @@ class RowReader:
         return [self._joined(epoch, items, [next(inputs) for _ in items]) for items in rows]
 
     def example(self, row: Row) -> Example:
-        model = model_of(self.corpus)
+        model = self.corpus.model
         assert model is not None
         example: Example = model.render(row)
         return example

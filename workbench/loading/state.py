@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from workbench.batching.plan import EpochPart, Plan
-from workbench.corpus.corpus import Corpus, model_of
+from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError
 from workbench.files import require_version
 from workbench.migrations.digests import is_same_corpus
@@ -91,7 +91,7 @@ def position_in(
 def under_corrected_labels(state: Any, plan: Plan) -> dict[str, Any] | None:
     """A state as one of this corpus, if it is of its items under a model's earlier labels."""
     then = state.get("corpus") if isinstance(state, Mapping) else None
-    model = model_of(plan.corpus)
+    model = plan.corpus.model
     if not (model and isinstance(then, str)) or is_same_corpus(then, _corpus(plan.corpus)):
         return None
     former = model.formerly_counted(plan.corpus)

@@ -11,8 +11,8 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 
-from workbench.corpus.threads import cores
 from workbench.errors import WorkerLost
+from workbench.threads import cores
 
 #: Each takes memory, and more seldom help one GPU.
 _MOST_WORKERS = 8

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from workbench.config.load import ConfigLike, load_config
 from workbench.config.schema import PRETRAINED_OPTIONS, Config
 from workbench.config.schema import Model as ModelKeys
-from workbench.corpus.corpus import Corpus, model_of, require_corpus
+from workbench.corpus.corpus import Corpus, require_corpus
 from workbench.errors import WorkbenchError, require_choice
 from workbench.models.pretrained.model import adopted, pretrained_task
 from workbench.models.pretrained.task import Pretrained
@@ -71,7 +71,7 @@ def as_model_sees(corpus: Corpus, model: Any) -> tuple[Corpus, bool]:
     """The corpus as a model, preset or config counts it, and whether that takes packed rows."""
     require_corpus(corpus)
     if model is None:
-        counted_for = model_of(corpus)
+        counted_for = corpus.model
         return corpus, bool(counted_for and not counted_for.packing_obstacle())
     task = model if isinstance(model, Pretrained) else task_of(*config_and_model(model, None))
     return task.count(corpus), not task.packing_obstacle()

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.batching.stages import unbatchable
-from workbench.corpus.corpus import Corpus, is_weighted, mixture_of, unweighted
+from workbench.corpus.corpus import Corpus
 from workbench.corpus.labels import count_token
 from workbench.errors import WorkbenchError, some, warn
 from workbench.features.augment import Augment
@@ -25,7 +25,7 @@ _TRAINING = re.compile(r"train.*|subset_.*", re.IGNORECASE)
 
 def require_no_held_out(corpus: Corpus) -> None:
     """A corpus of a mixture may be a held-out split as a whole, since the user has named it."""
-    mixture = mixture_of(corpus)
+    mixture = corpus.mixture
     parts = list(mixture.parts().values()) if mixture else [np.arange(len(corpus))]
     for splits in _labellings(corpus):
         for items in parts:
@@ -120,9 +120,9 @@ def require_batches(job: Job, previewed: Corpus | None) -> None:
             f"{job.corpus.name}; lower its batch size or loosen its filter"
         )
     left = len(job.corpus) - len(first.batches.flat())
-    if is_weighted(job.corpus):  # it leaves items to later epochs on purpose
+    if job.corpus.is_weighted:  # it leaves items to later epochs on purpose
         items = job.strategy.items(job.corpus, first.stretch)
-        left = unbatchable(unweighted(job.corpus), job.strategy, items)
+        left = unbatchable(job.corpus.unweighted(), job.strategy, items)
     if left:
         warn(f"{job.strategy!r} leaves {left:,} of {len(job.corpus):,} items out of an epoch")
     if previewed is None:

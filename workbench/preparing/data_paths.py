@@ -9,8 +9,8 @@ import msgspec
 
 from workbench.config.schema import Config, Data, convert
 from workbench.corpus.corpus import Corpus
-from workbench.corpus.read import has_splits, read
 from workbench.files import PathLike
+from workbench.formats.read import has_splits, read
 
 DataLike = Corpus | PathLike
 _SPLIT = re.compile(r"(train|dev|test)-(clean|other)")

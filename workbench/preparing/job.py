@@ -14,9 +14,8 @@ from workbench.batching.configured import plan_options
 from workbench.batching.plan import Plan, plan
 from workbench.batching.strategy import Strategy
 from workbench.config.schema import Config, Data
-from workbench.corpus.corpus import Corpus, mixture_of, notes_of
+from workbench.corpus.corpus import Corpus
 from workbench.corpus.labels import without_texts
-from workbench.corpus.samples import Sample
 from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError, plural
 from workbench.features.augment import Augment
@@ -25,6 +24,7 @@ from workbench.models.scores import ScoreGroup, normalization_of
 from workbench.models.tasks import Task
 from workbench.preparing.origin import Origin
 from workbench.preparing.preprocessor import Preprocessor
+from workbench.preparing.stored_items import Sample
 from workbench.preparing.tokenizers import FINGERPRINTS
 from workbench.runs.folder import CORPUS, Launch, RunFolder, RunIdentity
 from workbench.runs.own_code import CODE, description_for_ranks
@@ -50,7 +50,7 @@ class EvaluationSet:
     @property
     def parts(self) -> dict[str, Ints]:
         """The items of each corpus of a mixture, which is scored by name too."""
-        mixture = mixture_of(self.corpus)
+        mixture = self.corpus.mixture
         return mixture.parts() if mixture else {}
 
     def named_parts(self, groups: list[ScoreGroup]) -> dict[str, Ints]:
@@ -188,10 +188,10 @@ class Job(BaseJob):
             f"batching: {self.strategy!r}",
             f"vocabulary: {sizes}",
         ]
-        if mixture_of(self.corpus):
+        if self.corpus.mixture:
             lines += self._shares(first)
         if self.task.is_pretrained:
-            lines += [f"fine-tuning {self.task}", *notes_of(self.corpus)[len(self.corpus.notes) :]]
+            lines += [f"fine-tuning {self.task}", *self.corpus.all_notes[len(self.corpus.notes) :]]
         groups = [x for one in self.sets.values() for x in self.task.score_groups(one.corpus)]
         if normalization := normalization_of(groups):
             lines.append(f"scores: {normalization}")

@@ -16,19 +16,13 @@ from workbench.batching.configured import (
     packed_windows,
     plan_options,
     require_memory_cap_holds,
-    settled,
     strategy_of,
 )
 from workbench.batching.plan import plan
 from workbench.batching.strategy import Strategy, require_strategy
 from workbench.config.load import ConfigLike
 from workbench.config.schema import Config, Data
-from workbench.corpus.corpus import (
-    Corpus,
-    require_mixture,
-    unpack,
-    unweighted,
-)
+from workbench.corpus.corpus import Corpus
 from workbench.corpus.joining import mix
 from workbench.errors import WorkbenchError, require_choice, warn
 from workbench.features.augment import Augment
@@ -37,7 +31,7 @@ from workbench.files import PathLike
 from workbench.loading.rows import require_window_for_stretches
 from workbench.messages import Option
 from workbench.models.build import config_and_model, task_of
-from workbench.models.tasks import Task
+from workbench.models.tasks import Task, cannot_pack
 from workbench.preparing.bad_items import readable_features
 from workbench.preparing.checks import (
     learnable,
@@ -62,7 +56,6 @@ from workbench.preparing.splits import (
 from workbench.runs.folder import Launch, RunFolder
 from workbench.runs.own_code import require_resumable
 from workbench.runs.tensorboard import require_tensorboard
-from workbench.text.wordwise import finding_words_once
 
 if TYPE_CHECKING:
     from workbench.models.custom import ModelLike
@@ -97,9 +90,8 @@ def prepare(
 
     stored = StoredRun(folder)
     stored.check_unmeasured(as_read, data)
-    with finding_words_once():
-        preprocessor = Preprocessor.learn(task, as_read, folder)
-        corpus = preprocessor.limited(stored.tokenized(preprocessor, as_read), data)
+    preprocessor = Preprocessor.learn(task, as_read, folder)
+    corpus = preprocessor.limited(stored.tokenized(preprocessor, as_read), data)
     task = task.for_training(corpus, folder.read_model_keys() if folder.started else None)
     # That may have settled a default, such as Whisper's language, on which the labels depend.
     corpus = stored.under_corrected_labels(task.count(corpus), task)
@@ -163,7 +155,7 @@ def _training_corpus(train: object, data: Data, task: Task, folder: RunFolder) -
     if not isinstance(train, Corpus):
         train = read_set(data, "train")
     elif data.weights or data.temperature:
-        require_mixture(train)
+        train.require_mixture()
         train = mix(train, weights=data.weights, temperature=data.temperature)
     corpus = chosen(train, data)
     if not len(corpus):
@@ -171,7 +163,7 @@ def _training_corpus(train: object, data: Data, task: Task, folder: RunFolder) -
     require_targets(task, corpus, "train on", Option("train_target"))
     if not (folder.started or data.split or "split" in data.where):
         require_no_held_out(corpus)
-    unpack(corpus)
+    corpus.unpack()
     return corpus
 
 
@@ -189,7 +181,7 @@ def _batching(
         require_strategy(strategy)
         batching = keys_of(strategy, folder.cost) | plan_options(config.batching)
         config = msgspec.structs.replace(config, batching=batching)
-    strategy, config = settled(strategy, config, task)
+    strategy, config = _fitted_to_model(strategy, config, task)
     require_window_for_stretches(corpus, strategy)
     if not folder.started:
         require_memory_cap_holds(strategy, config)
@@ -213,9 +205,9 @@ def evaluation_set(
 ) -> EvaluationSet:
     """Unless the section says otherwise, no item is left out, however long."""
     preprocessor.target.decode([])  # a tokenizer without its code says so now, not on a rank
-    whole = preprocessor.tokenized(chosen(unweighted(corpus), data))
+    whole = preprocessor.tokenized(chosen(corpus.unweighted(), data))
     corpus = preprocessor.task.for_decoding(preprocessor.limited(whole, data))
-    unpack(corpus)
+    corpus.unpack()
     budget = budget or usual_budget(corpus)
     strategy: Strategy = Balanced(budget, randomness=0, target_weight=0, oversize="alone")
     if data.batching:
@@ -250,7 +242,7 @@ def _with_previewed_lengths(corpus: Corpus, as_read: Corpus) -> Corpus:
         return corpus
     assert corpus.target_lengths is not None
     lengths = np.maximum(as_read.target_lengths, corpus.target_lengths)
-    return dataclasses.replace(corpus, target_lengths=lengths, target_unit=as_read.target_unit)
+    return corpus.with_table(target_length=lengths).changed(target_unit=as_read.target_unit)
 
 
 def _input_size(task: Task, corpus: Corpus, data: Data) -> int | None:
@@ -260,3 +252,21 @@ def _input_size(task: Task, corpus: Corpus, data: Data) -> int | None:
     some_frames = corpus.input_lengths.any()
     first = next(readable_features(corpus, data)) if some_frames else corpus.features(0)
     return int(first.shape[1]) * task.config.features.lfr[0]
+
+
+def _fitted_to_model(strategy: Strategy, config: Config, task: Task) -> tuple[Strategy, Config]:
+    """The strategy as the model's tensors need it, and the config with its accumulation."""
+    obstacle = task.packing_obstacle() if strategy.packs else None
+    if obstacle:
+        name = config.name if task.follows_config or task.is_pretrained else "your model"
+        raise cannot_pack(name, obstacle, strategy.input_cap)
+    stride = config.features.lfr[1] if task.input_kind == "features" else 1
+    aligned = strategy.for_stride(stride)
+    if aligned != strategy:
+        warn(f"under LFR, items begin at multiples of {stride} frames; preview that as {aligned!r}")
+    if isinstance(strategy, Balanced) and strategy.mix_updates:
+        steps = strategy.mix_updates
+        if config.accumulate not in (1, steps):
+            warn(f"mix_updates={steps} replaces the config's accumulate={config.accumulate}")
+        config = msgspec.structs.replace(config, accumulate=steps)
+    return aligned, config

@@ -1,6 +1,5 @@
 """How a run turns any corpus into its model's inputs: tokenizers, filterbank and normalisation."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,8 +10,8 @@ import numpy as np
 
 from workbench.arrays import Floats
 from workbench.config.schema import Config, Data
-from workbench.corpus.corpus import Corpus, model_of, with_model, with_sentences
-from workbench.corpus.labels import is_encoded_by, tokenizers_of
+from workbench.corpus.corpus import Corpus
+from workbench.corpus.labels import is_encoded_by, tokenizers_of, with_sentences
 from workbench.errors import WorkbenchError
 from workbench.features.cmvn import CMVN
 from workbench.loading.collate import Collator
@@ -145,7 +144,7 @@ def _needs_cmvn(task: Task) -> bool:
 def _as_texts(task: Task, corpus: Corpus) -> Corpus:
     """The corpus with the texts that this model reads and writes, in the case that it wants."""
     name, (sentences, texts) = task.config.name, task.sides(corpus.sentences, corpus.texts)
-    other = model_of(corpus)
+    other = corpus.model
     if other and not task.is_pretrained:
         raise WorkbenchError(
             f"{corpus.name} was counted for {other.name}, not {name}; pass it as it was read"
@@ -165,5 +164,5 @@ def _as_texts(task: Task, corpus: Corpus) -> Corpus:
     if sentences is corpus.sentences and texts is corpus.texts:
         return corpus
     if sentences is None:
-        return dataclasses.replace(with_model(corpus, None), texts=texts)
+        return corpus.with_model(None).with_table(text=texts)
     return with_sentences(corpus, sentences, texts, corpus.name)

@@ -9,21 +9,23 @@ from msgspec.structs import replace
 
 from workbench.config.schema import Config, Data
 from workbench.corpus.corpus import Corpus
-from workbench.corpus.samples import Sample, samples_of, sounds_different
-from workbench.corpus.stored import (
-    StoredLabels,
-    WithGaps,
-    formerly_labelled,
-    has_other_tokens,
-    items_to_bytes,
-    unread_ids,
-)
 from workbench.errors import WorkbenchError, plural, some, warn
 from workbench.messages import Option
 from workbench.migrations.digests import is_same_corpus
 from workbench.models.tasks import Task
 from workbench.preparing.bad_items import SKIPPING, listing_of_unread
 from workbench.preparing.preprocessor import Preprocessor
+from workbench.preparing.stored_items import (
+    Sample,
+    StoredLabels,
+    WithGaps,
+    has_other_tokens,
+    items_to_bytes,
+    samples_of,
+    sounds_different,
+    stored_places,
+    unread_ids,
+)
 from workbench.preparing.tokenizers import Pair
 from workbench.runs.folder import CORPUS, RunFolder
 
@@ -60,14 +62,15 @@ class StoredRun:
         folder = self.folder
         if not folder.started or folder.read_record()["labels_version"] == task.labels_version:
             return corpus
-        former = formerly_labelled(corpus, folder.items)
-        if former is None or not is_same_corpus(self._digest(), former[1]):
+        places = stored_places(corpus, folder.items)
+        former = None if places is None else task.formerly_counted(corpus.select(places))
+        if places is None or former is None or not is_same_corpus(self._digest(), former.digest):
             return corpus
         self.relabelled = True
-        self._never_learnt = np.delete(corpus.ids, former[0]).tolist()
+        self._never_learnt = np.delete(corpus.ids, places).tolist()
         configs = {name: one for name, one in task.files().items() if name.endswith("config.json")}
         self.files |= {folder.pretrained / name: one for name, one in configs.items()}
-        return corpus.select(former[0])
+        return corpus.select(places)
 
     def with_divisor(self, config: Config, task: Task) -> Config:
         """With `divide_by` settled. A stored run goes on as it began."""

@@ -12,11 +12,11 @@ from workbench.config.rights import require_confirmed
 from workbench.config.schema import Config, Data, convert
 from workbench.corpus.conditions import matching
 from workbench.corpus.corpus import Corpus
-from workbench.corpus.formats.audio_folder import read_split
-from workbench.corpus.formats.dataset import read_dataset
 from workbench.corpus.joining import join_shards, mix
-from workbench.corpus.read import has_splits, read
 from workbench.errors import WorkbenchError, require_choice
+from workbench.formats.audio_folder import read_split
+from workbench.formats.dataset import read_dataset
+from workbench.formats.read import has_splits, read
 from workbench.messages import READING_KEYS, Option, Settings, parts_of
 
 _TRAINING = {"training": "train", "training-clean": "train-clean"}

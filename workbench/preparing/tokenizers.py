@@ -11,7 +11,7 @@ from workbench.errors import WorkbenchError
 from workbench.migrations import tokenizers as migrations
 from workbench.preparing.splits import under_root
 from workbench.runs.folder import RunFolder
-from workbench.text.tokenizer import Tokenizer, train_bpe
+from workbench.text.tokenizer import Tokenizer
 
 Pair = tuple[Tokenizer, Tokenizer]
 #: For each of a run's tokenizer files, the key of its fingerprint in the run's identity.
@@ -60,8 +60,6 @@ def _asked_for(config: Config, corpus: Corpus, stored: Pair | None) -> Pair | No
 def train_on(corpus: Corpus, config: Config) -> Tokenizer:
     sides = [side.tolist() for side in (corpus.sentences, corpus.texts) if side is not None]
     texts, keys = list(itertools.chain(*sides)), config.tokenizer
-    if keys.kind == "bpe":
-        return train_bpe(texts, keys.size)
     return Tokenizer.train(texts, keys.size, kind=keys.kind)
 
 

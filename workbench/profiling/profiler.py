@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from workbench.config.load import ConfigLike, load_config
-from workbench.corpus.corpus import Corpus, model_of
+from workbench.corpus.corpus import Corpus
 from workbench.costs.model import FEWEST_SHAPES, CostModel
 from workbench.errors import WorkbenchError, require_int, warn
 from workbench.features.lfr import checked_lfr
@@ -79,7 +79,7 @@ def profile(
             lfr = checked_lfr(*task.config.features.lfr)[:2]
             if task.is_pretrained:
                 corpus = task.count(corpus)
-                counted_for = model_of(corpus)
+                counted_for = corpus.model
                 fit = np.setdiff1d(range(len(corpus)), [one.item for one in task.misfits(corpus)])
                 corpus = corpus.select(fit) if len(fit) else corpus
             trial = Trial(stack.enter_context(_training_step(task, device)))

@@ -23,7 +23,7 @@ from workbench.batching.compare import usual_budget
 from workbench.batching.packed import Packed
 from workbench.batching.plan import Plan, plan
 from workbench.batching.strategy import Strategy, items_of, require_strategy
-from workbench.corpus.corpus import Corpus, is_weighted
+from workbench.corpus.corpus import Corpus
 from workbench.costs.model import CostModel
 from workbench.errors import (
     WorkbenchError,
@@ -233,7 +233,7 @@ def _set_aside(cost: CostModel, world_size: int) -> str:
 
 def _differences(present: Plan, best: Plan) -> Iterator[str]:
     missing = len(present.corpus) - len(np.unique(present.batches.flat()))
-    if missing and not is_weighted(present.corpus):
+    if missing and not present.corpus.is_weighted:
         yield f"the present setting leaves out {plural(missing, 'item')}"
     if change := resized(update_size(present), update_size(best)):
         yield change

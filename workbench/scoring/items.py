@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.arrays import Floats, Ints
-from workbench.corpus.corpus import Corpus, seconds_of
+from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, suggest
 
 
@@ -38,7 +38,7 @@ class ScoredItems:
         lengths: NDArray[Any]
         if corpus.unit == "frames":
             # Rounded, so that an item of 3 s is not 3.0000000000000004 s beside a range's edge.
-            lengths, length_unit = seconds_of(corpus, positions).round(6), "seconds"
+            lengths, length_unit = corpus.seconds(positions).round(6), "seconds"
         else:
             lengths, length_unit = corpus.input_lengths[positions], "tokens"
         sentences = corpus.sentences

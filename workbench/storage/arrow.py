@@ -1,4 +1,4 @@
-"""Audio in Parquet and Arrow files. pyarrow is imported only to open or unpack one."""
+"""Opening Parquet and Arrow files, and getting at the audio in a column."""
 
 import contextlib
 import functools
@@ -8,23 +8,23 @@ from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from workbench.arrays import Ints
-from workbench.errors import WorkbenchError, from_extra
+from workbench.errors import WorkbenchError
 from workbench.progress import progress
-from workbench.storage.audio import as_wav
-from workbench.storage.reading import Span, StoredFile
+from workbench.storage.audio import Sound, as_wav
+from workbench.storage.reading import Span, StoredFile, mapped, open_binary
 from workbench.storage.shards import DamagedShardError, PackedShard
 
-#: An unpacked copy begins with a row's (offset, size) for each row. For a row that was lost,
+#: The fields of a struct that hold its audio: an encoded file, or samples.
+CONTENT_FIELDS = ("bytes", "array")
+#: An unpacked copy begins with an (offset, size) for each row. For a row that was lost,
 #: they are those of the reason, with the offset negated.
 _PLACE = struct.Struct("<qq")
 _PAGE_BYTES = 4096
 _ROWS_AT_ONCE = 32
-
-
-def pyarrow(module: str = "") -> Any:
-    return from_extra(f"pyarrow.{module}".rstrip("."), "parquet")
 
 
 def is_parquet(path: str) -> bool:
@@ -36,86 +36,108 @@ def is_parquet(path: str) -> bool:
 def reading(what: str) -> Iterator[None]:
     try:
         yield
-    except (pyarrow().ArrowException, OSError, UnicodeError) as error:
+    except (pa.ArrowException, OSError, ValueError) as error:
         reason = " ".join(str(error).split())
         raise DamagedShardError(
             f"{what} is truncated or damaged ({reason:.200}); copy or write it again"
         ) from error
 
 
-def open_parquet(path: str) -> Any:
-    with reading(path):
-        return pyarrow("parquet").ParquetFile(path, page_checksum_verification=True)
+@contextlib.contextmanager
+def open_parquet(path: str) -> Iterator[pq.ParquetFile]:
+    with open_binary(path) as file:
+        with reading(path):
+            parquet = pq.ParquetFile(file, page_checksum_verification=True, pre_buffer=False)
+        yield parquet
 
 
-def row_groups(path: str, file: Any) -> Iterator[tuple[int, range, str]]:
+def row_groups(path: str, file: pq.ParquetFile) -> Iterator[tuple[int, range, str]]:
     """Each one's number, its rows, and its name for a message."""
-    start, about = 0, file.metadata
-    for group in range(about.num_row_groups):
-        rows = range(start, start := start + about.row_group(group).num_rows)
-        yield group, rows, f"row group {group} (rows {rows.start} to {rows.stop - 1}) of {path}"
+    start = 0
+    for group in range(file.num_row_groups):
+        stop = start + file.metadata.row_group(group).num_rows
+        yield group, range(start, stop), f"row group {group} (rows {start} to {stop - 1}) of {path}"
+        start = stop
 
 
-def open_arrow(path: str) -> tuple[Any, Any]:
+def open_arrow(path: str) -> tuple[pa.Table, pa.Buffer]:
     """The table of a stream or a Feather file, and the mapped file that its columns lie in."""
-    arrow, batches = pyarrow(), []
-    with reading(path), arrow.memory_map(path) as file:
-        mapped = file.read_buffer()
-        if mapped[:6].to_pybytes() == b"ARROW1":
-            return arrow.ipc.open_file(mapped).read_all(), mapped
-        stream = arrow.ipc.open_stream(mapped)
-    rows = 0
-    while True:
-        with reading(f"{path}, from row {rows} on,"):
-            if (batch := next(iter(stream), None)) is None:
-                break
-            batch.validate()
-        batches.append(batch)
-        rows += len(batch)
-    if mapped[-4:].to_pybytes() != bytes(4):
-        raise DamagedShardError(f"{path} is truncated after row {rows - 1}; copy it again")
-    return arrow.Table.from_batches(batches, stream.schema), mapped
+    with reading(path):
+        content = pa.py_buffer(mapped(path))
+        if content[:6].to_pybytes() == b"ARROW1":
+            return pa.ipc.open_file(content).read_all(), content
+        table = pa.ipc.open_stream(content).read_all()
+        table.validate()
+    if content[-4:].to_pybytes() != bytes(4):  # a stream may be cut between two batches
+        raise DamagedShardError(f"{path} is truncated after row {len(table) - 1}; copy it again")
+    return table, content
 
 
-def field_of(cells: Any, *names: str) -> Any:
+def field_of(column: Any, *names: str) -> Any:
     """The first of these fields that a column of structs has; None if it has none."""
-    held = [field.name for field in cells.type] if pyarrow().types.is_struct(cells.type) else []
-    return next((cells.flatten()[held.index(name)] for name in names if name in held), None)
+    held = column.type.names if pa.types.is_struct(column.type) else []
+    return next((column.flatten()[held.index(name)] for name in names if name in held), None)
 
 
-def content_of(cells: Any) -> Any:
+def content_of(column: Any) -> Any:
     """The encoded bytes or the samples of a column of audio, and not its paths or rates."""
-    return cells if (inner := field_of(cells, "bytes", "array")) is None else inner
+    content = field_of(column, *CONTENT_FIELDS)
+    return column if content is None else content
 
 
-def clips_in(cells: Any, rate: int) -> Iterator[bytes | None]:
+def clips_in(column: Any, rate: int) -> Iterator[bytes | None]:
     """Each row as an audio file. `rate` is for samples that state none."""
-    rates = field_of(cells, "sampling_rate")
-    for row, cell in enumerate(content_of(cells)):
-        if not cell.is_valid:
-            yield None
-        elif hasattr(cell, "values"):
-            own = rates[row].as_py() if rates is not None else None
-            yield as_wav(cell.values.to_numpy(zero_copy_only=False), int(own or rate))
+    rates = field_of(column, "sampling_rate")
+    for row, cell in enumerate(content_of(column)):
+        if cell.is_valid and isinstance(cell, pa.ListScalar):
+            own_rate = None if rates is None else rates[row].as_py()
+            yield as_wav(cell.values.to_numpy(zero_copy_only=False), int(own_rate or rate))
         else:
             yield cell.as_py()
 
 
-def places_in(cells: Any, mapped: Any) -> tuple[Ints, Ints] | None:
+def places_in(column: pa.ChunkedArray, file: pa.Buffer) -> tuple[Ints, Ints] | None:
     """Each row's offset and size (−1 for none) in a file; None unless its bytes lie there as is."""
-    arrow, offsets, sizes = pyarrow(), [np.empty(0, np.int64)], [np.empty(0, np.int64)]
-    content = content_of(cells)
-    if (kind := {arrow.binary(): "<i4", arrow.large_binary(): "<i8"}.get(content.type)) is None:
+    content = content_of(column)
+    offset_type = {pa.binary(): "<i4", pa.large_binary(): "<i8"}.get(content.type)
+    if offset_type is None:
         return None
+    offsets, sizes = [], []
     for chunk in filter(len, content.chunks):
         _, index, data = chunk.buffers()
-        start = data.address - mapped.address if data is not None and data.size else 0
-        if not 0 <= start < mapped.size:
+        start = data.address - file.address if data is not None and data.size else 0
+        if not 0 <= start < file.size:
             return None
-        edges = np.frombuffer(index, kind)[chunk.offset :][: len(chunk) + 1].astype(np.int64)
-        offsets.append(start + edges[:-1])
+        edges = np.frombuffer(index, offset_type)[chunk.offset :][: len(chunk) + 1]
+        offsets.append(start + edges[:-1].astype(np.int64))
         sizes.append(np.where(np.asarray(chunk.is_null()), -1, np.diff(edges)))
     return np.concatenate(offsets), np.concatenate(sizes)
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnInMemory:
+    """The audio of a pyarrow table, or of a dataset's, which ranks get as its files' names."""
+
+    table: Any
+    column: str
+    rate: int
+
+    def __reduce__(self) -> tuple[type, tuple[Any, str, int]]:
+        return type(self), (self.table, self.column, self.rate)
+
+    @functools.cached_property
+    def _cells(self) -> pa.ChunkedArray:
+        return self.table.column(self.column)
+
+    def name_of(self, place: int) -> str:
+        return f"{self.column} in row {place}"
+
+    def member(self, place: int, size: int) -> Sound | None:
+        clip = next(clips_in(self._cells.slice(place, 1), self.rate))
+        return None if clip is None else Sound(self.name_of(place), clip)
+
+    def first_member(self, place: int, size: int) -> Sound | None:
+        return self.member(place, size)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -144,18 +166,25 @@ class ColumnShard(PackedShard):
     def name_of(self, place: int) -> str:
         return f"row {place} of {self.path}"
 
-    def span(self, place: int, size: int) -> Span | None:
+    def member(self, place: int, size: int) -> Sound | None:
         page, at = divmod(place * _PLACE.size, _PAGE_BYTES)
         offset, size = _PLACE.unpack_from(_page(self, page), at)
         if offset < 0:
             with self.open() as file:
                 raise DamagedShardError(file.read(-offset, size).decode())
-        return Span(self.open, offset, size) if size >= 0 else None
+        return Sound(self.name_of(place), span=Span(self.open, offset, size)) if size >= 0 else None
+
+    def first_member(self, place: int, size: int) -> Sound | None:
+        """Without unpacking the others."""
+        for _, clips in self._groups():
+            clip = next(clips, None)
+            return None if clip is None else Sound(self.name_of(0), clip)
+        return None
 
     def unpack_into(self, file: BinaryIO) -> None:
         places = np.zeros((self.rows, 2), "<i8")
         file.seek(places.nbytes)
-        for rows, clips in progress(list(self._groups()), "Unpacking row groups"):
+        for rows, clips in progress(self._groups(), "Unpacking row groups"):
             try:
                 for row, clip in zip(rows, clips, strict=True):
                     places[row] = file.tell(), -1 if clip is None else file.write(clip)
@@ -169,13 +198,12 @@ class ColumnShard(PackedShard):
         if not is_parquet(self.path):
             yield range(self.rows), clips_in(open_arrow(self.path)[0][self.column], self.rate)
             return
-        file = open_parquet(self.path)
-        for group, rows, name in row_groups(self.path, file):
-            yield rows, self._clips(file, group, name)
+        with open_parquet(self.path) as file:
+            for group, rows, name in row_groups(self.path, file):
+                yield rows, self._clips(file, group, name)
 
-    def _clips(self, file: Any, group: int, name: str) -> Iterator[bytes | None]:
+    def _clips(self, file: pq.ParquetFile, group: int, name: str) -> Iterator[bytes | None]:
         with reading(name):
-            for batch in file.iter_batches(
-                _ROWS_AT_ONCE, [group], [self.column], use_threads=False
-            ):
+            batches = file.iter_batches(_ROWS_AT_ONCE, [group], [self.column], use_threads=False)
+            for batch in batches:
                 yield from clips_in(batch[self.column], self.rate)

@@ -50,6 +50,7 @@ class AudioHeader(NamedTuple):
     rate: int
     #: The header has no true length, so `samples` comes from the size of the file.
     placeholder: bool = False
+    channels: int = 1
 
 
 def embedded(path: str, offset: int, size: int | None) -> Sound:
@@ -105,7 +106,8 @@ def read_header(sound: Sound, until: float = math.inf) -> AudioHeader:
         length = decoder.length()
         if length < first + round(min(most, until * decoder.rate)):
             _require_whole(decoder, file, length)
-        return AudioHeader(max(0, min(most, length - first)), decoder.rate, decoder.placeholder)
+        samples = max(0, min(most, length - first))
+        return AudioHeader(samples, decoder.rate, decoder.placeholder, decoder.channels)
 
 
 def read_audio(

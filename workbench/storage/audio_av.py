@@ -16,7 +16,7 @@ from workbench.storage.audio_containers import require_whole_container
 
 #: Samples to decode and discard before a segment. An MP3 frame may keep its bits in those before
 #: it: at the lowest bit rate, in 85 frames of 576 samples.
-_PRE_ROLL = 52_000
+PRE_ROLL = 52_000
 #: The samples that may follow an MP3's declared end: padding, and a tag that is taken for a frame.
 _MOST_PADDING = 4 * 1152
 #: Encoders differ in whether they count an MP3's first frame and its padding.
@@ -71,7 +71,7 @@ class Ffmpeg(Decoder):
         return self._unpadded(self._index().end)
 
     def read(self, first: int, count: int, channel: int) -> Floats:
-        position, frames = self._frames_from(first - _PRE_ROLL)
+        position, frames = self._frames_from(first - PRE_ROLL)
         # Decoding a little further shows whether the last samples are padding.
         wanted = first + count - position + _MOST_PADDING + 1
         samples = mono(self._blocks(frames, wanted), channel)

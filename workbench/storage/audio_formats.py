@@ -1,7 +1,8 @@
 """The table of audio formats: how a file of each one begins, and which decoder reads it.
 
 libsndfile opens a file sooner than FFmpeg, so it reads all that it can be trusted with. That leaves
-out MP3, whose length it may guess, and then silently return a third of the audio.
+out an MP3 that does not state its length, which it would guess, and then silently return
+a third of the audio.
 """
 
 import re
@@ -11,6 +12,7 @@ from functools import partial
 from workbench.storage import audio_av, audio_sndfile
 from workbench.storage.audio_bytes import AudioBytes, Decoder
 from workbench.storage.audio_flac import open_flac
+from workbench.storage.audio_mp3 import open_mp3
 from workbench.storage.audio_wav import open_wav
 
 #: The first pattern that matches the start of a file, after any ID3 tags, chooses its decoder.
@@ -26,7 +28,7 @@ FORMATS: dict[bytes, Callable[[AudioBytes], Decoder]] = {
     rb"\x1a\x45\xdf\xa3": partial(audio_av.Ffmpeg, demuxer="matroska"),
     rb"\x30\x26\xb2\x75": partial(audio_av.Ffmpeg, demuxer="asf"),
     rb"\xff[\xf0\xf1\xf8\xf9]": partial(audio_av.Bare, demuxer="aac"),
-    rb"\xff[\xe0-\xff]": audio_av.Mp3,
+    rb"\xff[\xe0-\xff]": open_mp3,
 }
 _COMPILED = [(re.compile(pattern, re.DOTALL), decoder) for pattern, decoder in FORMATS.items()]
 

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from workbench.arrays import Floats
 from workbench.errors import WorkbenchError
+from workbench.storage.reading import open_descriptor
 
 _HEADER = struct.Struct("<6sIbI")
 _VALUE = np.dtype("<f4")
@@ -71,12 +72,11 @@ class OpenArchives:
             if path not in self._open:
                 if len(self._open) == _MOST_OPEN:
                     return None
-                descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-                self._open[path] = descriptor, 0  # closed even if it cannot be measured
-                self._open[path] = descriptor, os.lseek(descriptor, 0, os.SEEK_END)
+                descriptor, status = open_descriptor(path)
+                self._open[path] = descriptor, status.st_size
             descriptor, size = self._open[path]
             mark, rows, width, columns = _HEADER.unpack(os.pread(descriptor, _HEADER.size, offset))
-        except (OSError, OverflowError, struct.error):
+        except (WorkbenchError, OSError, OverflowError, struct.error):
             return None
         start = offset + _HEADER.size
         fits = 0 < 4 * rows * columns <= min(size - start, _MOST_BYTES)

@@ -1,14 +1,20 @@
-"""Bytes from files that may be gzipped, truncated or hostile, with no file position to share."""
+"""The one place where a corpus's files are opened, and its folders listed.
+
+Files may be gzipped or truncated. They are read by offset, so forked workers share no position.
+"""
 
 import functools
 import gzip
+import io
+import mmap
 import os
 import stat
 import tempfile
 import weakref
 import zlib
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, Self
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike
@@ -35,7 +41,7 @@ class Span(NamedTuple):
     size: int
 
 
-def _open(path: PathLike) -> tuple[int, os.stat_result]:
+def open_descriptor(path: PathLike) -> tuple[int, os.stat_result]:
     rely_on(path)
     try:
         # Without O_NONBLOCK, opening a named pipe would wait for a writer.
@@ -52,9 +58,52 @@ def _open(path: PathLike) -> tuple[int, os.stat_result]:
     return descriptor, status
 
 
+def open_binary(path: PathLike) -> io.BufferedReader:
+    return open(open_descriptor(path)[0], "rb")
+
+
+def mapped(path: PathLike) -> mmap.mmap:
+    with open_binary(path) as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def is_gzipped(path: PathLike) -> bool:
+    with open_binary(path) as file:
+        return file.read(2) == GZIP_MAGIC
+
+
+def names_in(folder: PathLike) -> list[str]:
+    """Of its files and folders, sorted."""
+    rely_on(folder)
+    return sorted(os.listdir(folder))
+
+
+def present(folder: Path, *names: str) -> Path | None:
+    """The first of these files that `folder` holds, gzipped or not."""
+    for path in (f"{folder}/{name}{ending}" for name in names for ending in ("", ".gz")):
+        rely_on(path)
+        if os.path.isfile(path):
+            return Path(path)
+    return None
+
+
+def walk(folder: Path) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder with its files, in sorted order, through links but never in a circle."""
+    seen = set()
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        real = os.path.realpath(parent)
+        if real in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        rely_on(parent)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        yield Path(parent), sorted(name for name in files if not name.startswith("."))
+
+
 def chunks(path: PathLike) -> Iterator[bytes]:
     """A file's content from start to end, inflated if it is gzipped."""
-    with open(_open(path)[0], "rb") as file:
+    with open_binary(path) as file:
         if not file.peek(2).startswith(GZIP_MAGIC):
             yield from iter(lambda: file.read(_CHUNK_BYTES), b"")
             return
@@ -102,7 +151,7 @@ class StoredFile:
 
     def __init__(self, path: str) -> None:
         self.path = path
-        self._descriptor, status = _open(path)
+        self._descriptor, status = open_descriptor(path)
         self.size = status.st_size
         self.stamp = status.st_size, status.st_mtime_ns, status.st_ctime_ns
         if path.endswith(".gz") and os.pread(self._descriptor, 2, 0) == GZIP_MAGIC:
@@ -118,6 +167,10 @@ class StoredFile:
 
     def close(self) -> None:
         os.close(self._descriptor)
+
+    def stream(self) -> Any:
+        """As a file object with a position of its own, for a library."""
+        return _Stream(self)
 
     def peek(self, offset: int, most: int) -> bytes:
         """Up to `most` bytes; fewer at the end of the file."""
@@ -149,3 +202,21 @@ class StoredFile:
             f"{self.path} is truncated or corrupt at offset {offset}: {reason}; "
             "copy or write it again"
         )
+
+
+class _Stream(io.RawIOBase):
+    def __init__(self, file: StoredFile) -> None:
+        self._file, self._position = file, 0
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._file.size)[whence]
+        return self._position
+
+    def tell(self) -> int:
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        left = self._file.size - self._position
+        content = self._file.peek(self._position, left if size < 0 else min(size, left))
+        self._position += len(content)
+        return content

@@ -13,6 +13,7 @@ from typing import BinaryIO
 from workbench.errors import WorkbenchError, plural
 from workbench.progress import progress
 from workbench.storage import cache, unpacked
+from workbench.storage.audio import Sound
 from workbench.storage.reading import MissingFileError, Span, StoredFile
 from workbench.storage.watching import ABSENT, Stamp, rely_on, stamp_of
 from workbench.units import format_bytes
@@ -34,9 +35,13 @@ class Shard:
     #: As it was when it was indexed.
     stamp: Stamp
 
-    def span(self, place: int, size: int) -> Span | None:
-        """Where an item's bytes can be read; None if it has none."""
-        return Span(self.open, place, size) if size >= 0 else None
+    def member(self, place: int, size: int) -> Sound | None:
+        """An item's bytes; None if it has none."""
+        return Sound(self.name_of(place), span=Span(self.open, place, size)) if size >= 0 else None
+
+    def first_member(self, place: int, size: int) -> Sound | None:
+        """As `member`, for the first item, which some shards can give at less cost."""
+        return self.member(place, size)
 
     def name_of(self, place: int) -> str:
         return f"{self.path} at offset {place}"
@@ -124,12 +129,15 @@ def unpack_all(shards: Iterable[Shard]) -> None:
     """With one progress bar, and only if there is room for all of them."""
     packed = dict.fromkeys(shard for shard in shards if isinstance(shard, PackedShard))
     # One that is gone or changed is reported with its items, when they are read.
-    if due := [x for x in packed if not x.is_unpacked and stamp_of(x.path)[:2] == x.stamp[:2]]:
-        with cache.locked(cache.entry("00", "space")):  # or ranks would count each other's copies
-            if due := [shard for shard in due if not shard.is_unpacked]:
-                _require_space(due)
-            for shard in progress(due, "Unpacking shards"):
-                shard.open().close()
+    due = [x for x in packed if not x.is_unpacked and stamp_of(x.path)[:2] == x.stamp[:2]]
+    if not due:
+        return
+    with cache.locked(cache.entry("00", "space")):  # or ranks would count each other's copies
+        due = [shard for shard in due if not shard.is_unpacked]
+        if due:
+            _require_space(due)
+        for shard in progress(due, "Unpacking shards"):
+            shard.open().close()
 
 
 def _require_space(shards: list[PackedShard]) -> None:

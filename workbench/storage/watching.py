@@ -1,4 +1,4 @@
-"""What the reading of a corpus relied on, so that its index is known to be out of date."""
+"""The files that the reading of a corpus depends on, which tell when its index is out of date."""
 
 import contextlib
 import os
@@ -16,40 +16,43 @@ ABSENT = (-1, 0, 0)
 
 
 @dataclass
-class Reliance:
+class Dependencies:
     stamps: dict[str, Stamp] = field(default_factory=dict)
     #: Each `Locator` that found no file for a path, with that path.
-    unfound: list[tuple[Any, str]] = field(default_factory=list)
+    missing: list[tuple[Any, str]] = field(default_factory=list)
     #: The working folder, if paths may start there.
     workdir: str | None = None
+    #: To give again whenever the index is opened.
     warnings: list[str] = field(default_factory=list)
     #: What a command writes may differ each time.
     ran_commands: bool = False
 
-    def add(self, other: "Reliance") -> None:
+    def add(self, other: "Dependencies") -> None:
         self.stamps.update(other.stamps)
-        self.unfound += other.unfound
+        self.missing += other.missing
         self.warnings += other.warnings
         self.workdir = self.workdir or other.workdir
         self.ran_commands |= other.ran_commands
 
 
-_CURRENT = ContextVar[Reliance | None]("reliance", default=None)
+_CURRENT = ContextVar[Dependencies | None]("dependencies", default=None)
 
 
-def reliance() -> Reliance:
-    """That of the reading under way. Outside one, what it is told is forgotten."""
-    return _CURRENT.get() or Reliance()
+def dependencies() -> Dependencies:
+    """Those of the current `read`. Outside a `read`, nothing is recorded."""
+    return _CURRENT.get() or Dependencies()
 
 
 @contextlib.contextmanager
-def watching() -> Iterator[Reliance]:
-    token = _CURRENT.set(own := Reliance())
+def watching() -> Iterator[Dependencies]:
+    """Record the dependencies of a block. They count for any enclosing block too."""
+    own = Dependencies()
+    token = _CURRENT.set(own)
     try:
         yield own
     finally:
         _CURRENT.reset(token)
-        reliance().add(own)
+        dependencies().add(own)
 
 
 def stamp_of(path: PathLike) -> Stamp:
@@ -61,7 +64,8 @@ def stamp_of(path: PathLike) -> Stamp:
 
 
 def rely_on(path: PathLike) -> None:
-    """Call it before looking at a file or folder, which need not exist. A copy is no source."""
+    """Call it before looking at a file or folder, which need not exist."""
     current, name = _CURRENT.get(), os.fspath(path)
-    if current and name not in current.stamps and not name.endswith(f".{UNPACKED}"):
+    is_copy = name.endswith(f".{UNPACKED}")  # which may be made again at any time
+    if current and name not in current.stamps and not is_copy:
         current.stamps[name] = stamp_of(name)

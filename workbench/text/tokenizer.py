@@ -410,7 +410,3 @@ class _SentencePiece(Tokenizer):
 
     def to_bytes(self) -> bytes:
         return self._model
-
-
-def train_bpe(texts: Sequence[str], size: int | None) -> Tokenizer:
-    return Tokenizer.train(texts, size or None)

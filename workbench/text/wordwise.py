@@ -4,7 +4,6 @@ Tokenizing sentence by sentence takes several times as long.
 """
 
 import collections
-import contextlib
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -74,6 +73,3 @@ def _numbered_words(texts: Sequence[str]) -> tuple[list[str], list[_Chunk]]:
     unified = pa.chunked_array(coded).unify_dictionaries().chunks
     numbers = (chunk.indices.to_numpy() for chunk in unified)
     return unified[0].dictionary.to_pylist(), list(map(_Chunk, numbers, offsets))
-
-
-finding_words_once = contextlib.nullcontext

@@ -19,7 +19,7 @@ from workbench.batching.limits import (
 from workbench.batching.plan import Plan
 from workbench.batching.stages import draw
 from workbench.batching.strategy import items_of
-from workbench.corpus.corpus import Corpus, unweighted
+from workbench.corpus.corpus import Corpus
 from workbench.toolkits.counting import SLACK_FRAMES, Units
 from workbench.toolkits.imported import Imported
 
@@ -44,7 +44,7 @@ class Caps:
     def of(cls, plan: Plan, world_size: int, num_buckets: int | None) -> "Caps":
         strategy, corpus = plan.strategy, plan.corpus
         # What a rule or a mixture only leaves out of this epoch may well be in the next.
-        chosen, alone, _ = draw(unweighted(corpus), strategy, strategy.items(corpus), 0, 0)
+        chosen, alone, _ = draw(corpus.unweighted(), strategy, strategy.items(corpus), 0, 0)
         corpus = corpus if chosen is None else corpus.select(np.union1d(chosen, alone))
         items = items_of(corpus)
         stated = _stated_limits(plan)

@@ -8,7 +8,7 @@ import numpy as np
 
 from workbench.arrays import Ints, Reals
 from workbench.batching.batches import Items
-from workbench.corpus.corpus import Corpus, origin_of, timings_of
+from workbench.corpus.corpus import Corpus
 from workbench.corpus.durations import Timing
 from workbench.units import FRAMES_A_SECOND, SAMPLE_RATE
 
@@ -26,9 +26,9 @@ class Units(NamedTuple):
 
     @classmethod
     def of(cls, corpus: Corpus) -> "Units":
-        origin, units = origin_of(corpus), cls(1 / corpus.frame_shift)
-        if set(timings_of(corpus)) != {Timing(corpus.frame_shift)}:
-            units = units._replace(timings=timings_of(corpus))
+        origin, units = corpus.origin, cls(1 / corpus.frame_shift)
+        if set(corpus.timings) != {Timing(corpus.frame_shift)}:
+            units = units._replace(timings=corpus.timings)
         if origin.unit != "samples":
             return units
         rate = origin.sample_rate or SAMPLE_RATE

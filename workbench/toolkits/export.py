@@ -13,7 +13,7 @@ from workbench.batching.balanced import Balanced
 from workbench.batching.metrics import input_padding, largest_shape
 from workbench.batching.plan import Plan, plan
 from workbench.batching.strategy import Strategy, require_strategy
-from workbench.corpus.corpus import Corpus, is_weighted, require_corpus, unweighted
+from workbench.corpus.corpus import Corpus, require_corpus
 from workbench.errors import WorkbenchError, plural, require_int, some
 from workbench.toolkits.caps import Caps
 from workbench.toolkits.imported import Imported
@@ -128,9 +128,9 @@ def to_toolkit(
     if not len(predicted):
         raise WorkbenchError(f"{name} would leave out every item under {setting}; raise the limits")
     comparison = _comparison(source, predicted)
-    if is_weighted(corpus):
+    if corpus.is_weighted:
         once = plan(
-            unweighted(caps.corpus), imported, world_size=world_size, seed=seed, epoch=epoch
+            caps.corpus.unweighted(), imported, world_size=world_size, seed=seed, epoch=epoch
         )
         comparison += (
             " That is for the items that the mixture draws, and its shares do not carry over: "

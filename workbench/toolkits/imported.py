@@ -22,7 +22,7 @@ from workbench.batching.limits import Limit, budget_limit, count_limit
 from workbench.batching.metrics import largest_shape
 from workbench.batching.plan import plan
 from workbench.batching.strategy import Strategy
-from workbench.corpus.corpus import Corpus, seconds_of
+from workbench.corpus.corpus import Corpus
 from workbench.display import show
 from workbench.errors import WorkbenchError, plural
 from workbench.toolkits.counting import ItemsWithUnits, Units, durations_of
@@ -127,7 +127,7 @@ class Imported(Strategy):
 
     def items(self, corpus: Corpus, stretch: float = 1.0) -> Items:
         units = self._units_of(corpus)
-        seconds = seconds_of(corpus) * stretch if units.timings else None
+        seconds = corpus.seconds() * stretch if units.timings else None
         return ItemsWithUnits(**vars(super().items(corpus, stretch)), units=units, seconds=seconds)
 
     def _units_of(self, corpus: Corpus) -> Units:

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.corpus.corpus import seconds_of
 from workbench.loading.collate import Batch
 from workbench.models.base import Model
 from workbench.models.tasks import cannot_pack
@@ -168,7 +167,7 @@ class Training:
         items = np.array([i for batch in batches for i in batch.indices.tolist()], np.int64)
         # By the corpus's lengths, so that LFR, stretching and padding make no difference.
         if corpus.unit == "frames":
-            data_seen = float(seconds_of(corpus, items).sum()) / 3600
+            data_seen = float(corpus.seconds(items).sum()) / 3600
         else:
             data_seen = float(corpus.input_lengths[items].sum())
         return Statistics(

@@ -7,7 +7,7 @@ import numpy as np
 
 from workbench.batching.plan import Plan
 from workbench.batching.stages import unbatchable
-from workbench.corpus.corpus import Corpus, is_weighted, mixture_of, seconds_of, unweighted
+from workbench.corpus.corpus import Corpus
 from workbench.errors import plural, some
 from workbench.models.scores import SCORE_NAMES
 from workbench.units import format_seconds
@@ -82,7 +82,7 @@ def of_corpus(corpus: Corpus) -> list[Headline]:
     inputs, targets = corpus.input_lengths, corpus.target_lengths
     figures = [Headline("items", len(corpus), count)]
     if corpus.unit == "frames":
-        durations = seconds_of(corpus)
+        durations = corpus.seconds()
         figures.append(Headline("speech", float(durations.sum()), format_seconds))
     else:
         figures.append(Headline("input", float(inputs.sum()), count, "tokens"))
@@ -126,10 +126,10 @@ def cautions(plan: Plan) -> list[str]:
     metrics, texts = plan.metrics(), []
     if (metrics["peak"] or 0) > 1:
         texts.append(f"The largest batch is {metrics['peak']:.2f} times the budget.")
-    corpus, mixture = plan.corpus, mixture_of(plan.corpus)
-    if is_weighted(corpus):  # it leaves items to later epochs, and repeats others, on purpose
+    corpus, mixture = plan.corpus, plan.corpus.mixture
+    if corpus.is_weighted:  # it leaves items to later epochs, and repeats others, on purpose
         items = plan.strategy.items(corpus, plan.stretch)
-        if never := unbatchable(unweighted(corpus), plan.strategy, items):
+        if never := unbatchable(corpus.unweighted(), plan.strategy, items):
             texts.append(f"Items that no epoch holds: {never:,}.")
     else:
         texts += [f"Items {k}: {metrics[k]:,}." for k in ("dropped", "repeated") if metrics[k]]

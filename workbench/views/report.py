@@ -10,7 +10,7 @@ import pandas as pd
 
 from workbench.batching.plan import Plan
 from workbench.batching.strategy import Strategy
-from workbench.corpus.corpus import Corpus, model_of, notes_of
+from workbench.corpus.corpus import Corpus
 from workbench.corpus.summary import parts_of
 from workbench.errors import plural
 from workbench.files import PathLike, write_whole
@@ -90,7 +90,7 @@ def write_report(
 ) -> Path:
     """`problems` is from `wb.check`, `table` from `wb.compare`, and `plan` the one to recommend."""
     sides = pictures.sides_of(corpus)
-    lfr = options.lfr if corpus.unit == "frames" and not model_of(corpus) else (1, 1)
+    lfr = options.lfr if corpus.unit == "frames" and not corpus.model else (1, 1)
     code = ["import workbench as wb", f"strategy = wb.{plan.strategy!r}"]
     body = [
         html.tiles(headlines.of_corpus(corpus)),
@@ -99,9 +99,9 @@ def write_report(
         "<h2>Lengths</h2>",
         *(to_svg(histogram(corpus, side), 920 // len(sides), 230) for side in sides),
         summaries.percentiles(corpus),
-        "<h2>How it was read</h2>" if parts_of(corpus) or notes_of(corpus) else "",
+        "<h2>How it was read</h2>" if parts_of(corpus) or corpus.all_notes else "",
         summaries.what_was_read(corpus),
-        *(html.note(f"Note: {options.worded(text)}") for text in notes_of(corpus)),
+        *(html.note(f"Note: {options.worded(text)}") for text in corpus.all_notes),
         "<h2>Problems</h2>",
         *_problems(problems),
         "<h2>Strategies side by side</h2>",
@@ -149,10 +149,10 @@ def _settings(corpus: Corpus, plan: Plan, options: Inspected) -> pd.DataFrame:
     budget = f"{options.budget:,} padded {corpus.unit} a batch, on each rank"
     if speech:
         budget += f" ({options.budget * corpus.frame_shift:,.10g} s"
-        budget += ", counted before LFR)" if step > 1 and not model_of(corpus) else ")"
+        budget += ", counted before LFR)" if step > 1 and not corpus.model else ")"
     lfr = "none" if options.lfr == (1, 1) else f"stack {plural(stack, 'frame')}, advance by {step}"
     subsampling = "none" if options.subsampling == 1 else f"by {options.subsampling}"
-    if not speech or model_of(corpus):
+    if not speech or corpus.model:
         lfr = subsampling = "not used for " + ("a pretrained model" if speech else "text")
     elif options.subsampling > 1:
         subsampling += ", for the check of CTC lengths"

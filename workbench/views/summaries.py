@@ -1,7 +1,7 @@
 """What a notebook shows of a corpus, a plan and a cost model."""
 
 from workbench.batching.plan import Plan
-from workbench.corpus.corpus import Corpus, mixture_of, model_of, notes_of
+from workbench.corpus.corpus import Corpus
 from workbench.corpus.summary import parts_of
 from workbench.costs.model import CostModel
 from workbench.errors import plural, some
@@ -43,13 +43,13 @@ def corpus_html(corpus: Corpus) -> str:
         parts.append(f"<div>{''.join(picture(chart, 360, 190) for chart in charts)}</div>")
         parts.append(percentiles(corpus))
     parts.append(what_was_read(corpus))
-    if mixture_of(corpus):
+    if corpus.mixture:
         parts.append(table(corpus.shares().drop(columns="seen_in_run")))
     if corpus.columns:
         parts.append(note(f"Columns: {', '.join(corpus.columns)}."))
-    if inputs := model_of(corpus):
+    if inputs := corpus.model:
         parts.append(note(f"Counted for {inputs}."))
-    return block(*parts, *(note(f"Note: {text}") for text in notes_of(corpus)))
+    return block(*parts, *(note(f"Note: {text}") for text in corpus.all_notes))
 
 
 def plan_html(plan: Plan) -> str:

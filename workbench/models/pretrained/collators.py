@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from workbench.arrays import Floats, Ints
-from workbench.corpus.widths import Widths, Window
+from workbench.corpus.counting import Widths, Window
 from workbench.errors import warn
 from workbench.features.fbank import HOP, WINDOW, frames_of_samples, most_samples
 from workbench.loading.collate import (

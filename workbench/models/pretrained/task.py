@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from workbench.config import schema
 from workbench.config.load import load_config, preset_names
 from workbench.config.schema import PRETRAINED_OPTIONS, Config
-from workbench.corpus.corpus import Corpus, as_written, model_of, with_model, with_sentences
+from workbench.corpus.corpus import Corpus
 from workbench.corpus.counting import TOO_LONG, Finding
-from workbench.corpus.labels import blank_texts, highest_label
+from workbench.corpus.labels import as_written, blank_texts, highest_label, with_sentences
 from workbench.errors import WorkbenchError, plural, some, warn
 from workbench.loading.collate import Batch, Collator, InputKind, Shape
 from workbench.messages import Message, Settings
@@ -106,7 +106,7 @@ class Pretrained(Task):
         return getattr(other, "target", None) is self.target
 
     def _counted(self, corpus: Corpus) -> Corpus:
-        return with_model(corpus.with_tokenizer((self.source, self.target)), self._weightless())
+        return corpus.with_tokenizer((self.source, self.target)).with_model(self._weightless())
 
     def _usual_normalization(self) -> Normalization:
         return basic_normalization()
@@ -204,7 +204,7 @@ class Pretrained(Task):
         return light
 
     def count(self, corpus: Corpus) -> Corpus:
-        if self._counts_like(model_of(corpus)):
+        if self._counts_like(corpus.model):
             return corpus
         text = self.input_kind == "tokens"
         if text and corpus.sentences is None:

@@ -15,7 +15,7 @@ from workbench.batching.balanced import Balanced
 from workbench.batching.compare import usual_budget
 from workbench.batching.plan import Plan, measured_plan
 from workbench.batching.strategy import Strategy, require_strategy
-from workbench.corpus.corpus import Corpus, mixture_of, model_of
+from workbench.corpus.corpus import Corpus
 from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError, cause_of, plural, require_int
 from workbench.features.lfr import checked_lfr
@@ -84,7 +84,7 @@ def tune(
     m, n, _ = checked_lfr(*lfr)
     if corpus.unit != "frames" and (m, n) != (1, 1):
         raise WorkbenchError(f"LFR stacks frames, but {corpus.name} holds tokens; leave lfr out")
-    inputs = model_of(corpus)
+    inputs = corpus.model
     if inputs and (m, n) != (1, 1):
         raise WorkbenchError(f"{inputs.name} makes its own features; leave lfr out")
     shared = {
@@ -108,7 +108,7 @@ tune.given = given_to_tune  # type: ignore[attr-defined]
 
 
 def _usual_lfr(corpus: Corpus, model: Any, cost: CostModel | None) -> tuple[int, int]:
-    if corpus.unit != "frames" or model_of(corpus):
+    if corpus.unit != "frames" or corpus.model:
         return 1, 1
     if model is not None:
         return checked_lfr(*config_and_model(model, None)[0].features.lfr)[:2]
@@ -130,7 +130,7 @@ class Tuner(Panel):
         # JupyterLab may deliver the controls' messages on another thread than cells and timers.
         self._lock = threading.RLock()
         self._limits = LengthLimits(corpus)
-        self._shares = Shares(corpus) if mixture_of(corpus) else None
+        self._shares = Shares(corpus) if corpus.mixture else None
         self._choice = Choice(given.strategy, given.cost, self._scope)
         self._predictions = Predictions(given.cost, given.lfr) if given.cost else None
         #: The last setting that was possible.
@@ -262,7 +262,7 @@ class Tuner(Panel):
         )
 
         size = plural(len(self._corpus), "item")
-        if inputs := model_of(self._corpus):
+        if inputs := self._corpus.model:
             size += f", counted for {inputs}"
         self._title = html.heading(shorten(self._corpus.name, 70), size)
         shared = [*self._limits.controls.values(), *self._shared.values()]
@@ -308,7 +308,7 @@ class Tuner(Panel):
             setting = self._setting()
             now = setting.plan
             is_new = self._shown is None or now is not self._shown.plan
-            inputs = model_of(now.corpus)
+            inputs = now.corpus.model
             if is_new and inputs:
                 inputs.warn_of(now.corpus)
         pictures.require_plan(now)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.batching.strategy import Strategy
-from workbench.corpus.corpus import Corpus, model_of
+from workbench.corpus.corpus import Corpus
 from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError
 from workbench.files import short_digest
@@ -32,7 +32,7 @@ def label_of(given: Given) -> str:
     """A digest that a new kernel arrives at again, and a number if it has been used before."""
     corpus = given.corpus
     model = getattr(given.model, "__name__", given.model)
-    counted = corpus.name, corpus.digest, corpus.widths, str(model_of(corpus))
+    counted = corpus.name, corpus.digest, corpus.widths, str(corpus.model)
     about = counted, model, given.cost, _beyond_the_code(given)
     digest = short_digest(repr(about))[:8]
     alike = _OPENED.setdefault(digest, [])

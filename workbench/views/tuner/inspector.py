@@ -6,7 +6,6 @@ import functools
 import ipywidgets as widgets
 
 from workbench.batching.plan import Plan
-from workbench.corpus.corpus import model_of
 from workbench.errors import WorkbenchError
 from workbench.loading.rows import example_with
 from workbench.views import html, media, pictures
@@ -115,7 +114,7 @@ class Inspector:
         if corpus.unit == "frames":
             with caught_warnings() as warned:
                 try:
-                    if corpus.widths.window and model_of(corpus):
+                    if corpus.widths.window and corpus.model:
                         own, example = example_with(plan, b, i)
                         parts[1:] = [window_html(own, example, i)]
                         sound = media.wav(example.inputs)

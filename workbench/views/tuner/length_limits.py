@@ -6,7 +6,7 @@ import functools
 import ipywidgets as widgets
 import numpy as np
 
-from workbench.corpus.corpus import Corpus, seconds_of
+from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, plural, require_int
 from workbench.units import format_seconds
 from workbench.views import html, pictures, summaries
@@ -66,7 +66,7 @@ class LengthLimits:
             return ""
         corpus, dropped = self._corpus, ~self._kept()
         speech = corpus.unit == "frames"
-        sizes = seconds_of(corpus) if speech else corpus.input_lengths
+        sizes = corpus.seconds() if speech else corpus.input_lengths
         lost = float(sizes[dropped].sum())
         amount = f"{format_seconds(lost)} of speech" if speech else plural(int(lost), "token")
         return (

@@ -5,7 +5,7 @@ from typing import Any
 import ipywidgets as widgets
 
 from workbench.batching.plan import Plan
-from workbench.corpus.corpus import Corpus, require_mixture
+from workbench.corpus.corpus import Corpus
 from workbench.corpus.joining import mix
 from workbench.views import groups, html
 from workbench.views.chart import shorten
@@ -17,7 +17,7 @@ _ONCE, _TEMPERATURE, _WEIGHTS = "each item once", "temperature", "weights"
 
 class Shares:
     def __init__(self, corpus: Corpus) -> None:
-        self._corpus, mixture = corpus, require_mixture(corpus)
+        self._corpus, mixture = corpus, corpus.require_mixture()
         self._setting = mixture.setting
         first = mixture.weights or [float(f"{x:.3g}") for x in corpus.shares()["share_of_epoch"]]
         self._weights = {
@@ -57,7 +57,7 @@ class Shares:
             weights=weights if self._by.value == _WEIGHTS else None,
             temperature=self._temperature.value if self._by.value == _TEMPERATURE else None,
         )
-        setting = require_mixture(mixed).setting
+        setting = mixed.require_mixture().setting
         if setting != self._setting:
             self._corpus, self._setting = mixed, setting
         return self._corpus

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from workbench.batching.balanced import Balanced
 from workbench.batching.plan import Plan
 from workbench.batching.strategy import Strategy
-from workbench.corpus.corpus import mixture_of, model_of
 from workbench.costs.model import CostModel
 from workbench.views.tuner.given import Given, label_of
 
@@ -38,9 +37,9 @@ def launch_options(setting: Setting) -> dict[str, Any]:
     """The arguments of `launch` beside the data and the strategy. They overrule a config's."""
     plan = setting.plan
     options: dict[str, Any] = {"nproc": plan.world_size, "seed": plan.seed}
-    if plan.corpus.unit == "frames" and not model_of(plan.corpus):
+    if plan.corpus.unit == "frames" and not plan.corpus.model:
         options["lfr"] = setting.lfr
-    if mixture_of(plan.corpus):
+    if plan.corpus.mixture:
         options["set"] = {"data.weights": None, "data.temperature": None}
     return options
 
@@ -60,7 +59,7 @@ class Snippets:
         elif self._given.model is not None:
             model = "given.model"
         else:
-            if inputs := model_of(corpus):
+            if inputs := corpus.model:
                 model = f"wb.pretrained({inputs.name!r})"
             elif corpus.unit == "frames":
                 model = '"tiny-ctc"'
@@ -93,7 +92,7 @@ class Snippets:
 
     def _corpus(self, setting: Setting) -> str:
         code = "given.corpus.select(kept)" if any(setting.limits) else "given.corpus"
-        if mixture := mixture_of(setting.plan.corpus):
+        if mixture := setting.plan.corpus.mixture:
             return f"wb.mix({code}, {mixture.setting})" if mixture.setting else f"wb.mix({code})"
         return code
 

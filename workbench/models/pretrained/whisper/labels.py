@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.arrays import Ints
-from workbench.corpus.corpus import Corpus, mixture_of
+from workbench.corpus.corpus import Corpus
 from workbench.corpus.labels import with_labels
 from workbench.errors import WorkbenchError
 from workbench.features.fbank import HOP
@@ -27,7 +27,7 @@ from workbench.units import SAMPLE_RATE
 def in_capitals(corpus: Corpus) -> NDArray[np.bool_]:
     """The items of each corpus of a mixture, and of each language, that is all in capitals."""
     assert corpus.texts is not None
-    mixture, parts = mixture_of(corpus), defaultdict[object, list[int]](list)
+    mixture, parts = corpus.mixture, defaultdict[object, list[int]](list)
     members = mixture.members.tolist() if mixture else [0] * len(corpus)
     for item, key in enumerate(zip(members, prompts_in(corpus), strict=True)):
         parts[key].append(item)

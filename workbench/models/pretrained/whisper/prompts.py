@@ -9,9 +9,8 @@ import numpy as np
 
 from workbench.arrays import Ints, strings
 from workbench.corpus.corpus import Corpus
-from workbench.corpus.manifests.manifest import column_key
+from workbench.corpus.resolver.names import key_of
 from workbench.errors import WorkbenchError, require_choice, suggest
-from workbench.lazy import Picked
 from workbench.models.pretrained.hub import library, option
 from workbench.models.pretrained.whisper.vocabulary import TASKS, TRANSCRIBE, TRANSLATE
 from workbench.text.languages import language_code
@@ -76,16 +75,16 @@ class Prompts:
             require_choice("task", task, TASKS)
         return code, task
 
-    def columns(self, corpus: Corpus) -> dict[str, Picked]:
+    def columns(self, corpus: Corpus) -> dict[str, list[str]]:
         """`language` and `task` in Whisper's spelling, unless nothing says what they are."""
         spoken, named = _first_values(corpus, _SPOKEN), _first_values(corpus, _TASK)
         languages = _resolved(corpus, spoken, lambda one: self._language(*one))
         written = _first_values(corpus, _WRITTEN)
         cells = list(zip(spoken, named, written, strict=True))
         tasks = _resolved(corpus, cells, lambda one: self._task(*one))
-        columns = {"language": Picked.of(languages)} if any(languages) else {}
+        columns = {"language": languages} if any(languages) else {}
         if any(tasks):
-            columns["task"] = Picked.of([task or TRANSCRIBE for task in tasks])
+            columns["task"] = [task or TRANSCRIBE for task in tasks]
         return columns
 
     def assumed(self, corpus: Corpus) -> dict[str, int]:
@@ -156,7 +155,7 @@ class Prompts:
 def _first_values(corpus: Corpus, keys: tuple[str, ...]) -> list[Cell]:
     cells, codes = [("", "")], np.zeros(len(corpus), np.int64)
     for key in reversed(keys):
-        for name in (name for name in corpus.columns if column_key(name) == key):
+        for name in (name for name in corpus.columns if key_of(name) == key):
             values, own = corpus.columns.coded(name)
             texts = ["" if value != value else str(value).strip() for value in values.tolist()]
             codes = np.where(strings(texts)[own] != "", len(cells) + own, codes)

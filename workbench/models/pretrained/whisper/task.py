@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from workbench.config import schema
-from workbench.corpus.corpus import Corpus, changed, model_of, with_model
+from workbench.corpus.columns import for_table
+from workbench.corpus.corpus import Corpus
 from workbench.corpus.labels import blank_texts
 from workbench.errors import WorkbenchError, plural, some, warn
 from workbench.loading.collate import Collator
@@ -95,8 +96,7 @@ class Whisper(Pretrained):
 
     def _counted(self, corpus: Corpus) -> Corpus:
         assumed = self.prompts.assumed(corpus)
-        columns = corpus.columns.updated(self.prompts.columns(corpus))
-        corpus = changed(with_model(corpus, None), columns=columns)
+        corpus = corpus.with_model(None).with_table(**for_table(self.prompts.columns(corpus)))
         if corpus.texts is None:
             return super()._counted(corpus)
         notes, usual = [], {"language": self.prompts.language, "task": self.prompts.task}
@@ -115,15 +115,15 @@ class Whisper(Pretrained):
             )
         template = self._weightless()
         template._assumes_language = "language" in assumed
-        return with_model(
-            labels.labelled(corpus, self.special, self.target, lower), template, notes
-        )
+        return labels.labelled(corpus, self.special, self.target, lower).with_model(template, notes)
 
     def formerly_counted(self, corpus: Corpus) -> Corpus | None:
         if corpus.texts is None:
             return None
         as_written = self.target.plain.encode_all(corpus.texts.tolist())
-        return changed(corpus, target_lengths=[len(ids) + self.target.added for ids in as_written])
+        return corpus.with_table(
+            target_length=np.array([len(ids) + self.target.added for ids in as_written])
+        )
 
     def warn_of(self, corpus: Corpus) -> None:
         super().warn_of(corpus)
@@ -194,7 +194,7 @@ class Whisper(Pretrained):
         return listen(self, corpus, items[:: -(-len(items) // _LISTENED_TO)])
 
     def _require_assumed_language(self, corpus: Corpus) -> None:
-        if not getattr(model_of(corpus), "_assumes_language", False):
+        if not getattr(corpus.model, "_assumes_language", False):
             return
         usual = self.prompts.language
         assumed = np.array([language == usual for language, _ in prompts_in(corpus)], bool)
@@ -239,7 +239,7 @@ class Whisper(Pretrained):
     def for_decoding(self, corpus: Corpus) -> Corpus:
         decoding = self._weightless()
         decoding._is_decoding = True
-        return with_model(corpus, decoding)
+        return corpus.with_model(decoding)
 
     def score_groups(self, corpus: Corpus, decodes: bool = True) -> list[ScoreGroup]:
         members = defaultdict[tuple[str, str], list[int]](list)

@@ -1,0 +1,244 @@
+"""The same rows make the same corpus in every container, and nested fields follow one rule."""
+
+import json
+import os
+import tarfile
+import tempfile
+import warnings
+from pathlib import Path
+
+import containers
+import datasets
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import soundfile
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import workbench as wb
+from workbench.corpus.resolver import layouts
+
+SECONDS = (1.0, 1.5, 2.0)
+
+
+def in_each_container(rows, folder, *, flat=True):
+    """Where a container has no folder of its own, the rows must name their files in full."""
+    table = pa.Table.from_pylist(rows)
+    (folder / "m.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    (folder / "m.json").write_text(json.dumps(rows))
+    pq.write_table(table, folder / "m.parquet")
+    sources = {name: folder / f"m.{name}" for name in ("jsonl", "json", "parquet")}
+    if flat:
+        pd.DataFrame(rows).to_csv(folder / "m.csv", index=False)
+        sources["csv"] = folder / "m.csv"
+    return sources | {
+        "table": table,
+        "frame": pd.DataFrame(rows),
+        "dataset": datasets.Dataset(table),
+    }
+
+
+def outcome(source, **options):
+    """All that a user gets from it, or that it is refused."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        try:
+            corpus = wb.read(source, **options)
+        except wb.WorkbenchError:
+            return "refused"
+    inputs = corpus.source and [corpus.source.location(row)[2:] for row in range(len(corpus))]
+    ours = [one for one in caught if one.category is wb.WorkbenchWarning]
+    return corpus.kind, corpus.unit, corpus.to_frame().to_json(), corpus.digest, inputs, len(ours)
+
+
+@pytest.fixture(scope="module")
+def clips(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("clips")
+    for k, seconds in enumerate(SECONDS):
+        soundfile.write(folder / f"{k}.wav", np.zeros((int(16_000 * seconds), 2)), 16_000)
+    return [str(folder / f"{k}.wav") for k in range(len(SECONDS))]
+
+
+def values(*choices):
+    return st.lists(st.sampled_from(choices), min_size=3, max_size=3)
+
+
+SENTENCES = values("good day to you", "NA", 'né, "oui"', "你好", "a b")
+FIELDS = {
+    **dict.fromkeys(("id", "utt_id"), values("007", "u1", "u2", "2020-01-01")),
+    **dict.fromkeys(("text", "sentence", "transcript", "target", "translation", "src"), SENTENCES),
+    "source": SENTENCES | values("wiki", "books"),
+    "duration": st.just(SECONDS) | values(1, 2, 4000),
+    "length": values(3, 15) | values(150, 400) | values(1.5, 2.5) | values(24_000, 32_000),
+    "n_frames": values(98, 148) | values(16_000, 24_000),
+    "target_len": values(3, 9),
+    "start": values(0.0, 0.25),
+    "end": values(0.5, 0.75),
+    "channel": values("A", "B") | values(0, 1, 2),
+    "lang": values("de", "en"),
+    "speaker": values("007", "x"),
+    "snr": values(3.5, 12.25),
+}
+
+
+@settings(max_examples=60, deadline=None)
+@given(data=st.data())
+def test_a_table_reads_the_same_from_any_container(clips, data):
+    names = data.draw(st.lists(st.sampled_from([*FIELDS]), min_size=1, max_size=4, unique=True))
+    columns = {name: data.draw(FIELDS[name], name) for name in names}
+    audio = data.draw(st.sampled_from([None, "wav", "path", "recording_uri"]))
+    columns |= {audio: clips} if audio else {}
+    rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    with tempfile.TemporaryDirectory() as folder:
+        outcomes = {k: outcome(x) for k, x in in_each_container(rows, Path(folder)).items()}
+    assert outcomes == dict.fromkeys(outcomes, outcomes["parquet"])
+
+
+@pytest.mark.parametrize(
+    ("other", "columns"),
+    [
+        ({"source": "wiki"}, ["source"]),
+        ({"length": 9}, ["length"]),
+        ({"lang": "en"}, ["language"]),
+    ],
+)
+def test_a_text_beside_a_small_field_is_plain_text(other, columns, tmp_path):
+    rows = [{"text": text} | other for text in ("red lamp on", "a blue door")]
+    for source in in_each_container(rows, tmp_path).values():
+        corpus = wb.read(source)
+        assert (corpus.sentences.tolist(), corpus.texts) == (["red lamp on", "a blue door"], None)
+        assert list(corpus.columns) == columns
+
+
+def test_sentences_under_source_beside_text_need_a_choice(tmp_path):
+    rows = [{"source": "good day", "text": "guten Tag"}, {"source": "see you", "text": "bis bald"}]
+    for source in in_each_container(rows, tmp_path).values():
+        with pytest.raises(wb.WorkbenchError, match=r'input_column="source".*unit="tokens"'):
+            wb.read(source)
+        assert wb.read(source, input_column="source").texts.tolist() == ["guten Tag", "bis bald"]
+        assert wb.read(source, unit="tokens").sentences.tolist() == ["guten Tag", "bis bald"]
+
+
+def test_three_languages_need_a_choice(tmp_path):
+    rows = [{"translation": {"de": "ja", "en": "yes", "fr": "oui"}}]
+    for source in in_each_container(rows, tmp_path, flat=False).values():
+        with pytest.raises(wb.WorkbenchError, match="de, en, fr; name two"):
+            wb.read(source)
+        corpus = wb.read(source, input_column="fr", text_column="en")
+        assert (corpus.sentences[0], corpus.texts[0]) == ("oui", "yes")
+
+
+SEGMENTS = {"start": [0.1, 1.1], "end": [0.9, 1.9], "text": ["red lamp", "blue door"]}
+
+
+@pytest.mark.parametrize("parts", [SEGMENTS, pd.DataFrame(SEGMENTS).to_dict("records")])
+def test_parallel_lists_and_lists_of_structs_are_the_same_segments(parts, clip, tmp_path):
+    path = clip("talk.wav", 2)
+    rows = [{"id": "talk", "audio": {"path": str(path)}, "duration": 2.0, "utterances": parts}]
+    embedded = [rows[0] | {"audio": {"bytes": path.read_bytes(), "path": None}}]
+    pq.write_table(pa.Table.from_pylist(embedded), tmp_path / "embedded.parquet")
+    sources = in_each_container(rows, tmp_path, flat=False).values()
+    for source in (*sources, tmp_path / "embedded.parquet", pd.DataFrame(embedded)):
+        for corpus in wb.read(source), wb.read(source, input_column="utterances"):
+            assert corpus.texts.tolist() == SEGMENTS["text"]
+            assert corpus.input_lengths.tolist() == [80, 80]
+            assert np.array_equal(corpus.audio(1), wb.read(path).audio(0)[17_600:30_400])
+
+
+def test_parallel_lists_of_unequal_lengths_are_refused(put):
+    path = put("m.jsonl", [{"wav": "a.wav", "parts": SEGMENTS | {"text": ["one"]}}])
+    with pytest.raises(wb.WorkbenchError, match="line 1: the lists in parts differ in length"):
+        wb.read(path)
+
+
+def test_only_the_audio_s_own_struct_cuts_it(clip, tmp_path):
+    noise = {"path": str(clip("noise.wav")), "start": 0.5, "end": 0.75, "snr": 3}
+    rows = [{"wav": str(clip("a.wav", 2)), "noise": noise, "about": {"transcript": "yes", "id": 4}}]
+    for source in in_each_container(rows, tmp_path, flat=False).values():
+        corpus = wb.read(source)
+        assert (len(corpus.audio(0)), corpus.texts[0]) == (32_000, "yes")
+        assert {"snr", "noise.start", "about.id"} <= set(corpus.columns)
+
+
+def test_people_s_speech(put, clip):
+    clip("c0.flac", 0.8), clip("c1.flac", 0.8)
+    clips = {"duration_ms": [800, 800], "label": ["red", "blue"], "name": ["c0.flac", "c1.flac"]}
+    corpus = wb.read(put("train.json", [{"audio_document_id": "t.mp3", "training_data": clips}]))
+    assert (corpus.texts.tolist(), corpus.input_lengths.tolist()) == (["red", "blue"], [80, 80])
+    assert len(corpus.audio(1)) == 12_800
+
+
+def test_a_new_layout_is_a_row(put):
+    path = put("m.jsonl", [{"dauer": 1500, "satz": "ja"}])
+    arguments = {"length_column": "dauer", "unit": "milliseconds", "text_column": "satz"}
+    layouts.LAYOUTS.append(layouts.Layout("ours", ("dauer", "satz"), arguments))
+    try:
+        assert wb.read(path).to_frame().values.tolist() == [["0", 150, 2, "ja"]]
+    finally:
+        layouts.LAYOUTS.pop()
+
+
+def test_large_fields_are_skipped_without_losing_a_late_one(put):
+    words = [{"word": "yes", "start": 0.0, "end": 0.5}] * 20
+    rows = [{"duration": 1.5, "text": "yes", "words": words, "n": k} for k in range(4000)]
+    corpus = wb.read(put("m.jsonl", [*rows, rows[0] | {"room": "A"}]))
+    assert corpus.columns["n"][3999] == 3999 and corpus.columns["room"][-1] == "A"
+    assert len(wb.read(put("m.jsonl", rows), input_column="words", text_column="word")) == 80_000
+
+
+INPUT_CFG = """
+- type: nemo
+  manifest_filepath: a.json
+  weight: 0.8
+  tags: {source_lang: no}
+- type: group
+  weight: 0.2
+  input_cfg:
+    - {type: nemo_tarred, weight: 3, manifest_filepath: tarred/tarred_audio_manifest.json,
+       tarred_audio_filepaths: tarred/audio__OP_0..2_CL_.tar}
+    - {type: nemo, weight: 1, manifest_filepath: [b.json]}
+"""
+
+
+def test_nemo_s_input_cfg_is_a_mixture(put, clip, tmp_path):
+    containers.nemo(tmp_path / "tarred")
+    for name in "ab":
+        clip(f"{name}.wav")
+        put(f"{name}.json", [{"audio_filepath": f"{name}.wav", "duration": 1.0, "text": name}])
+    corpus = wb.read(put("input_cfg.yaml", INPUT_CFG))
+    assert corpus.shares()["share_of_epoch"].tolist() == pytest.approx([0.8, 0.15, 0.05])
+    assert corpus.columns["language"][0] == "no" and wb.check(corpus, decode=True).empty
+    containers.assert_whole(corpus.select(slice(1, 10)))
+    for old, new, message in (
+        ("  weight: 0.8\n", "", "only some entries have a weight"),
+        ("type: nemo\n", "type: webdataset\n", "webdataset is not read"),
+        ("weight: 0.8", "weight: high", "a weight must be a number"),
+        ("a.json", "absent/a.json", r"cannot find absent/a\.json"),
+        ("a.json", "input_cfg.yaml", "names another YAML file"),
+    ):
+        with pytest.raises(wb.WorkbenchError, match=message):
+            wb.read(put("input_cfg.yaml", INPUT_CFG.replace(old, new)))
+
+
+@pytest.mark.parametrize("link", [os.symlink, os.link])
+def test_a_link_in_a_tar_is_the_file_that_it_names(link, clip, put, tmp_path):
+    clip("d/a.wav"), put("d/a.txt", "one"), put("d/b.txt", "two")
+    link("a.wav" if link is os.symlink else tmp_path / "d/a.wav", tmp_path / "d/b.wav")
+    with tarfile.open(tmp_path / "t.tar", "w") as archive:
+        archive.add(tmp_path / "d", "d")
+    corpus = wb.read(tmp_path / "t.tar")
+    assert corpus.texts.tolist() == ["one", "two"]
+    assert np.array_equal(corpus.audio(0), corpus.audio(1))
+
+
+@pytest.mark.parametrize("kind", [tarfile.SYMTYPE, tarfile.GNUTYPE_SPARSE])
+def test_a_member_without_its_bytes_is_named(kind, tmp_path):
+    path = containers.write_tar(tmp_path / "t.tar", {"a.txt": "one"})
+    member = tarfile.TarInfo("a.wav")
+    member.type, member.linkname = kind, "/elsewhere/a.wav"
+    with tarfile.open(path, "a", format=tarfile.GNU_FORMAT) as archive:
+        archive.addfile(member)
+    with pytest.raises(wb.WorkbenchError, match=r"the member a\.wav is sparse, or a link"):
+        wb.read(path)

@@ -1,0 +1,1 @@
+"""Finding the items that would spoil a run."""

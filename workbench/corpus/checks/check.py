@@ -1,0 +1,249 @@
+"""Finding the items that would spoil a training run, and dropping them."""
+
+import collections
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from workbench.corpus import tables
+from workbench.corpus.checks.duplicates import repeated_ids
+from workbench.corpus.checks.files import (
+    MISMATCH,
+    MISSING,
+    UNLOADABLE,
+    UNREADABLE,
+    problems_in_files,
+)
+from workbench.corpus.corpus import Corpus, counted_for
+from workbench.corpus.counting import CUT_SUPERVISION, PLACEHOLDER, TOO_LONG, TOO_SHORT, Finding
+from workbench.corpus.labels import (
+    blank_texts,
+    count_token,
+    counted_by,
+    label_lengths,
+    too_short_for_ctc,
+)
+from workbench.errors import WorkbenchError, require_choice, require_int, warn
+from workbench.features.lfr import checked_lfr
+from workbench.messages import Option
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+PROBLEMS = (
+    "duplicate id",
+    MISSING,
+    UNREADABLE,
+    UNLOADABLE,
+    "empty transcript",
+    "empty sentence",
+    "zero duration",
+    PLACEHOLDER,
+    MISMATCH,
+    CUT_SUPERVISION,
+    "mixed sample rate",
+    "mixed feature width",
+    "token rate outlier",
+    "length ratio outlier",
+    TOO_SHORT,
+    TOO_LONG,
+    "unknown tokens",
+)
+#: An outlier has this many times more or fewer targets than the corpus's median pace predicts…
+_OUTLIER_FACTOR = 4
+#: …once both counts are raised by this, since one short word in silence is no fault.
+_OUTLIER_ALLOWANCE = 4
+#: An item is listed if more than this share of its tokens is unknown.
+_MOST_UNKNOWN = 0.2
+_ONLY_THE_ID = "has the same id, but is another item"
+
+
+def check(
+    corpus: Corpus,
+    *,
+    lfr: tuple[int, int] = (1, 1),
+    subsampling: int = 1,
+    files: bool = True,
+    model: Any = None,
+    decode: bool = False,
+) -> "pd.DataFrame":
+    """A row for each problem of each item: id, problem, detail, hours and index.
+
+    Args:
+        lfr: the (m, n) that training will use.
+        subsampling: the factor by which the encoder shortens its input, rounding up.
+        files: also read every file's header, to compare it with the manifest.
+        model: from `pretrained`, in place of `lfr` and `subsampling`. It also finds what is too
+            long for that model. A corpus from `for_model` brings its own.
+        decode: also decode every item as a loader would, in parallel. A later `check` or `clean`
+            of this corpus, or of one made from it, decodes just the items that failed.
+    """
+    corpus = counted_for(corpus, model)
+    return problem_table(corpus, find_problems(corpus, lfr, subsampling, files, decode))
+
+
+def problem_table(corpus: Corpus, found: list[Finding]) -> "pd.DataFrame":
+    import pandas as pd
+
+    from workbench.table import Table
+
+    items = np.array([finding.item for finding in found], np.int64)
+    hours = corpus.seconds(items) / 3600
+    return Table(
+        {
+            "id": pd.Series(corpus.ids[items].tolist(), dtype=str),
+            "problem": pd.Series([finding.problem for finding in found], dtype=str),
+            "detail": pd.Series([str(finding.detail) for finding in found], dtype=str),
+            "hours": hours if corpus.unit == "frames" else np.zeros(len(items)),
+            "index": items,
+        }
+    )
+
+
+def clean(
+    corpus: Corpus,
+    *,
+    lfr: tuple[int, int] = (1, 1),
+    subsampling: int = 1,
+    files: bool = True,
+    keep: Iterable[str] = (),
+    model: Any = None,
+    decode: bool = False,
+) -> Corpus:
+    """The corpus without the items that `check` lists. A warning and its notes say how many went.
+
+    `keep` names problems to put up with, such as "mixed sample rate". Items with "unknown tokens"
+    always stay, since it is their tokenizer that needs mending. So does one with a "duplicate id",
+    unless its input and target are the same too. With `decode`, or after a `check` with it, every
+    item that is left can be loaded. If none would be left, that is an error.
+    """
+    corpus = counted_for(corpus, model)
+    kept = [keep] if isinstance(keep, str) else list(keep)
+    kept.append("unknown tokens")
+    for problem in kept:
+        require_choice("problem", problem, PROBLEMS)
+    found = find_problems(corpus, lfr, subsampling, files, decode)
+    found = [f for f in found if f.problem not in kept and not f.detail.endswith(_ONLY_THE_ID)]
+    if not found:
+        return corpus
+    sound = np.ones(len(corpus), bool)
+    sound[[finding.item for finding in found]] = False
+    if not sound.any():
+        first = next((f for f in found if f.problem == UNLOADABLE), found[0])
+        raise WorkbenchError(
+            f"no item of {corpus.name} would be left; {corpus.ids[first.item]}: ",
+            first.detail,
+            f" ({first.problem})",
+        )
+    counts = collections.Counter(finding.problem for finding in found)
+    hours = corpus.seconds(~sound).sum() / 3600
+    note = (
+        f"dropped {np.count_nonzero(~sound):,} of {len(corpus):,} items"
+        + (f" ({hours:.3g} h): " if corpus.unit == "frames" else ": ")
+        + ", ".join(f"{problem} ({count:,})" for problem, count in counts.most_common())
+    )
+    warn(f"{corpus.name}: {note}")
+    return corpus.select(sound).with_notes(note)
+
+
+def find_problems(
+    corpus: Corpus, lfr: Any, subsampling: int, files: bool, decode: bool = False
+) -> list[Finding]:
+    if not isinstance(lfr, tuple | list) or len(lfr) != 2:
+        raise WorkbenchError(f"lfr must be a pair (m, n), got {lfr!r}")
+    stride = checked_lfr(lfr[0], lfr[1])[1] * require_int("subsampling", subsampling)
+    if decode and not files:
+        raise WorkbenchError(
+            "decoding opens every file; leave out ", Option("decode"), " to open none"
+        )
+    if decode and corpus.kind is None:
+        warn(f"{corpus.name} holds lengths only, so there is nothing to decode")
+    found = list(problems_in_files(corpus, decode)) if files else []
+    # An item without a readable file has no length either, which is not a second problem.
+    unread = {f.item for f in found if f.problem in (MISSING, UNREADABLE, UNLOADABLE)}
+    found += (f for f in _empty(corpus) if f.problem != "zero duration" or f.item not in unread)
+    found += (*_duplicates(corpus, files), *_noted(corpus), *_outliers(corpus), *_unknown(corpus))
+    if corpus.model:
+        found += corpus.model.misfits(corpus)
+    elif corpus.unit == "frames":
+        found += too_short_for_ctc(corpus, -(-corpus.input_lengths // stride))
+    return sorted(found, key=lambda finding: (finding.item, PROBLEMS.index(finding.problem)))
+
+
+def _where(mask: NDArray[np.bool_]) -> list[int]:
+    return [int(i) for i in np.flatnonzero(mask)]
+
+
+def _duplicates(corpus: Corpus, files: bool) -> Iterator[Finding]:
+    for i, earlier, is_copy in repeated_ids(corpus, files):
+        if is_copy:
+            yield Finding(i, "duplicate id", f"it is a copy of item {earlier}")
+        else:
+            yield Finding(i, "duplicate id", f"item {earlier} {_ONLY_THE_ID}")
+
+
+def _noted(corpus: Corpus) -> Iterator[Finding]:
+    """What the reader found in the manifest."""
+    for i in _where(_has_fault(corpus, CUT_SUPERVISION)):
+        detail = "the cut holds only a part of a supervision, so its text and audio differ"
+        yield Finding(i, CUT_SUPERVISION, detail)
+
+
+def _has_fault(corpus: Corpus, fault: str) -> NDArray[np.bool_]:
+    faults = tables.get(corpus.table, "fault")
+    return (
+        np.zeros(len(corpus), bool) if faults is None else tables.mask_of(pc.equal(faults, fault))
+    )
+
+
+def _empty(corpus: Corpus) -> Iterator[Finding]:
+    placeholder = _has_fault(corpus, PLACEHOLDER)
+    for i in _where(blank_texts(corpus, inputs=True)):
+        if corpus.unit == "tokens":
+            yield Finding(i, "empty sentence", "the input has no tokens")
+        elif placeholder[i]:
+            yield Finding(i, PLACEHOLDER, "it came from the header of a piped WAV")
+        else:
+            yield Finding(i, "zero duration", "the input has no frames")
+    problem = "empty transcript" if corpus.unit == "frames" else "empty sentence"
+    for i in _where(blank_texts(corpus)):
+        yield Finding(i, problem, "the target has no tokens")
+
+
+def _outliers(corpus: Corpus) -> Iterator[Finding]:
+    """Each corpus of a mixture has its own pace, as languages do."""
+    for items in corpus.mixture.parts().values() if corpus.mixture else [slice(None)]:
+        among = np.zeros(len(corpus), bool)
+        among[items] = True
+        yield from _outliers_among(corpus, among)
+
+
+def _outliers_among(corpus: Corpus, among: NDArray[np.bool_]) -> Iterator[Finding]:
+    inputs, targets = corpus.input_lengths, corpus.target_lengths
+    if targets is None:
+        return
+    usable = among & (inputs > 0) & (targets > 0)
+    if not usable.any():
+        return
+    pace = float(np.median(targets[usable] / inputs[usable]))
+    ratio = (targets + _OUTLIER_ALLOWANCE) / (inputs * pace + _OUTLIER_ALLOWANCE)
+    problem, scale, per = "token rate outlier", 1 / corpus.frame_shift, "a second"
+    if corpus.unit == "tokens":
+        problem, scale, per = "length ratio outlier", 1, "for each input token"
+    for i in _where(usable & (np.maximum(ratio, 1 / ratio) > _OUTLIER_FACTOR)):
+        rate = f"{scale * targets[i] / inputs[i]:.3g} {corpus.target_unit} {per}"
+        yield Finding(i, problem, f"{rate}; the median is {scale * pace:.3g}")
+
+
+def _unknown(corpus: Corpus) -> Iterator[Finding]:
+    sides = zip(("input", "target"), (corpus.input_lengths, label_lengths(corpus)), strict=True)
+    for (side, lengths), tokenizer in zip(sides, counted_by(corpus) or (), strict=False):
+        unknown = count_token(corpus, tokenizer.unknown, inputs=side == "input")
+        if lengths is not None and unknown.any():
+            overall = f"{unknown.sum() / lengths.sum():.1%} in the whole corpus"
+            for i in _where(unknown > _MOST_UNKNOWN * lengths):
+                detail = f"the tokenizer lacks {unknown[i]} of its {lengths[i]} {side} tokens"
+                yield Finding(i, "unknown tokens", f"{detail}, and {overall}")

@@ -1,1 +1,0 @@
-"""Every heuristic: which format, which header, which column and which unit."""
