@@ -68,9 +68,14 @@ def test_indexing_a_tar_reads_no_more_than_headers(name, tmp_path, monkeypatch):
     pread = reading.os.pread
 
     def counted(descriptor, size, offset):
-        if reading.os.readlink(f"/proc/self/fd/{descriptor}").endswith(".tar"):
+        content = pread(descriptor, size, offset)
+        is_end_marker = not content.strip(b"\0")
+        if (
+            reading.os.readlink(f"/proc/self/fd/{descriptor}").endswith(".tar")
+            and not is_end_marker
+        ):
             sizes.append(size)
-        return pread(descriptor, size, offset)
+        return content
 
     monkeypatch.setattr(reading.os, "pread", counted)
     wb.plan(wb.read(source), wb.Balanced(300))

@@ -7,8 +7,8 @@ import soundfile
 from recordings import BY_FFMPEG, BY_LIBSNDFILE, RATE, id3, made, signal, without_xing
 
 import workbench as wb
-from workbench.storage import audio_av, audio_sndfile
-from workbench.storage.audio import Sound, read_audio, read_header
+from workbench.storage import audio_av, audio_mp3, audio_sndfile
+from workbench.storage.audio import AudioFile, read_audio, read_header
 
 NAMES = [*BY_FFMPEG, *BY_LIBSNDFILE]
 #: These do not say where the encoder's delay ends or its padding begins.
@@ -19,6 +19,7 @@ ID3V1 = b"TAG" + b"title".ljust(125)
 @pytest.fixture
 def early_seeks(monkeypatch):
     """Short recordings are read as long ones are."""
+    monkeypatch.setattr(audio_mp3, "_INDEX_FROM_SECONDS", 1)
     monkeypatch.setattr(audio_av, "_SEEK_FROM_SECONDS", 1)
     monkeypatch.setattr(audio_av, "_SECONDS_BETWEEN_MARKS", 0.5)
 
@@ -32,12 +33,12 @@ def with_comment(name, seconds, comment):
 
 
 def heard(content, *arguments, **options):
-    return read_audio(Sound("clip", content), *arguments, **options)
+    return read_audio(AudioFile("clip", content), *arguments, **options)
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_length_is_what_decodes_whatever_the_file_is_called(name, put):
-    sound = Sound(str(put("misnamed.flac", made(name))))
+    sound = AudioFile(str(put("misnamed.flac", made(name))))
     header, samples = read_header(sound), read_audio(sound)
     assert header.samples * RATE / header.rate == len(samples)
     assert np.array_equal(samples, heard(made(name)))
@@ -122,18 +123,18 @@ def test_an_offset_into_an_mp3_is_exact(put):
 @pytest.mark.parametrize("name", ["a.mp3", "bare-cbr.mp3"])
 def test_tags_and_cover_art_change_nothing(name):
     plain = heard(made(name))
-    tagged = Sound("tagged", id3(100_000) + made(name) + ID3V1)
+    tagged = AudioFile("tagged", id3(100_000) + made(name) + ID3V1)
     assert read_header(tagged).samples == len(plain)
     np.testing.assert_allclose(read_audio(tagged), plain, atol=1e-5)
 
 
 def test_joined_mp3s_are_read_to_the_end():
-    joined = Sound("joined", made("cbr.mp3") + ID3V1 + made("cbr.mp3"))
+    joined = AudioFile("joined", made("cbr.mp3") + ID3V1 + made("cbr.mp3"))
     assert 6 * RATE <= read_header(joined).samples == len(read_audio(joined)) < 6.2 * RATE
 
 
 def test_joined_mp3s_may_differ_in_channels_but_not_in_rate():
-    joined = Sound("joined", made("cbr.mp3") + made("cbr.mp3", channels=2))
+    joined = AudioFile("joined", made("cbr.mp3") + made("cbr.mp3", channels=2))
     assert 6 * RATE <= read_header(joined).samples == len(read_audio(joined)) < 6.2 * RATE
     with pytest.raises(wb.WorkbenchError, match="sample rate changes"):
         heard(made("cbr.mp3") + made("cbr.mp3", rate=48_000))
@@ -144,7 +145,9 @@ def test_an_mp3_whose_length_is_guessed_too_long_is_not_called_truncated():
     soundfile.write(file := io.BytesIO(), quiet, RATE, format="MP3")
     content = without_xing(file.getvalue())
     assert av.open(io.BytesIO(content)).duration > 7e6
-    assert 6 * RATE < read_header(Sound("clip", content)).samples == len(heard(content)) < 7 * RATE
+    assert (
+        6 * RATE < read_header(AudioFile("clip", content)).samples == len(heard(content)) < 7 * RATE
+    )
 
 
 def test_an_mp3_may_begin_with_padding_or_in_the_middle_of_a_frame():
@@ -170,12 +173,12 @@ def test_a_well_formed_mp3_has_its_exact_length_without_being_decoded(monkeypatc
     content = made("a.mp3", 1.234, 44_100)
     monkeypatch.delattr(audio_av.Ffmpeg, "_blocks")
     monkeypatch.delattr(audio_av.Ffmpeg, "_rewound")
-    assert read_header(Sound("clip", content)) == (54_419, 44_100, False, 1)
+    assert read_header(AudioFile("clip", content)) == (54_419, 44_100, False, 1)
 
 
 @pytest.mark.parametrize("name", sorted({*NAMES} - {"bare-cbr.mp3", "bare-vbr.mp3", "a.flac"}))
 def test_a_file_that_was_cut_short_is_known_by_its_header(name):
-    cut = Sound("half", made(name)[: len(made(name)) * 3 // 4 + 1])
+    cut = AudioFile("half", made(name)[: len(made(name)) * 3 // 4 + 1])
     for read in (read_header, read_audio):
         with pytest.raises(wb.WorkbenchError, match=r"half is truncated|cannot decode half"):
             read(cut)
@@ -183,12 +186,12 @@ def test_a_file_that_was_cut_short_is_known_by_its_header(name):
 
 def test_a_cut_mp3_gives_the_length_that_its_header_claims():
     with pytest.raises(wb.WorkbenchError, match=r"truncated: its header claims 3\.00 s"):
-        read_header(Sound("half", made("a.mp3")[:4000]))
+        read_header(AudioFile("half", made("a.mp3")[:4000]))
 
 
 @pytest.mark.parametrize("name", ["a.mp3", "a.opus", "a.sph", "a.aiff"])
 def test_what_comes_before_the_cut_can_be_read(name):
-    cut = Sound("most", made(name)[:-1000])
+    cut = AudioFile("most", made(name)[:-1000])
     assert read_header(cut, until=1).rate == RATE
     np.testing.assert_allclose(read_audio(cut, 0.5, 0.5), heard(made(name), 0.5, 0.5), atol=1e-5)
     with pytest.raises(wb.WorkbenchError, match="truncated"):
@@ -206,7 +209,7 @@ def test_a_size_that_a_pipe_left_is_no_truncation(name, at, size):
 def test_a_playlist_is_never_followed(put, clip):
     playlist = put("a.m4a", f"ffconcat version 1.0\nfile {clip('b.wav').name}\n")
     with pytest.raises(wb.WorkbenchError, match="cannot decode"):
-        read_audio(Sound(str(playlist)))
+        read_audio(AudioFile(str(playlist)))
 
 
 def test_damage_gives_no_other_kind_of_error():

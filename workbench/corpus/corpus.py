@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from workbench.arrays import Floats, Ints, Ragged, Reals, Strings, groups, strings
 from workbench.corpus import tables
+from workbench.corpus.choosing import held_out_items
 from workbench.corpus.columns import Columns, for_table
 from workbench.corpus.counting import (
     SPEECH_WIDTHS,
@@ -24,8 +25,6 @@ from workbench.corpus.counting import (
     template_of,
 )
 from workbench.corpus.durations import Origin, Timing, timing_of
-from workbench.corpus.holding_out import held_out_items
-from workbench.corpus.loaded import Features, InputChecker
 from workbench.corpus.mixture import Mask, Mixture
 from workbench.corpus.sources import (
     Kind,
@@ -37,7 +36,7 @@ from workbench.corpus.sources import (
 )
 from workbench.corpus.summary import USUAL_PERCENTILES, frame_of, percentiles_of, summary_of
 from workbench.corpus.texts import INPUT, SIDES, TARGET, Side, Texts, encoded, tokenizer_of_numbers
-from workbench.corpus.tolerance import Tolerance
+from workbench.corpus.tolerance import Features, InputChecker, Tolerance
 from workbench.display import Displayed
 from workbench.errors import WorkbenchError, require_between, require_choice, require_int
 from workbench.features.fbank import Filterbank

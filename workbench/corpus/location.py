@@ -11,7 +11,7 @@ import numpy as np
 
 from workbench.arrays import Floats
 from workbench.storage.arrow import ColumnInMemory
-from workbench.storage.audio import AudioHeader, Sound, embedded, read_audio, read_header
+from workbench.storage.audio import AudioFile, AudioHeader, embedded, read_audio, read_header
 from workbench.storage.kaldi import Place, matrix_in, shape_in
 from workbench.storage.lilcom import CHUNK_FRAMES, read_lilcom
 from workbench.storage.paths import Locator, NotAllowedError, is_command
@@ -70,15 +70,17 @@ class Location(NamedTuple):
         """The samples to add before and after it."""
         return round(self.silence_before * SAMPLE_RATE), round(self.silence_after * SAMPLE_RATE)
 
-    def audio_file(self) -> Sound:
+    def audio_file(self) -> AudioFile:
         member = self._member()
         if member is not None:
             return member
         if is_command(self.path):
-            return Sound(f"the output of `{self.path}`", self._locator.run(self.path))
+            return AudioFile(f"the output of `{self.path}`", self._locator.run(self.path))
         place = Place(self.path) if self.path.endswith("]") else Place.parse(self.path)
         path = self._locator.find(place.path)
-        return Sound(path) if place.path == self.path else embedded(path, place.offset, place.size)
+        return (
+            AudioFile(path) if place.path == self.path else embedded(path, place.offset, place.size)
+        )
 
     def audio(self) -> Floats:
         samples = self.recording(self.start, self.seconds)
@@ -139,7 +141,7 @@ class Location(NamedTuple):
         name = f"{file.path} at offset {edges[0] if edges else place.offset}"
         return read_lilcom(file, edges, name)[first:][: self.frames]
 
-    def _member(self) -> Sound | None:
+    def _member(self) -> AudioFile | None:
         """Its bytes in the shard; None if it is a file of its own."""
         if self.refusal:
             raise NotAllowedError(self.refusal)

@@ -15,8 +15,8 @@ from workbench.formats.feature_cache_match import difference, input_checksums, r
 from workbench.formats.read import read
 from workbench.migrations.feature_cache import VERSION, upgraded
 from workbench.progress import progress
+from workbench.storage.cache import make_private
 from workbench.storage.kaldi import write_matrix
-from workbench.storage.privacy import make_private
 
 
 def cache_features(

@@ -10,7 +10,7 @@ import functools
 import json
 import os
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -39,7 +39,7 @@ from workbench.text.tokenizer import from_saved
 FEWEST_ITEMS = 1000
 #: Beyond so many files that were not found, looking for them again is the whole reading.
 _MOST_MISSING = 1000
-_ROWS_A_BATCH = 1 << 20
+_ROWS_A_STREAM = 1 << 20
 _SHARDS = {kind.__name__: kind for kind in (Shard, GzippedTar, ColumnShard)}
 
 
@@ -63,6 +63,9 @@ class _Description(msgspec.Struct):
     missing: list[tuple[Locator, str]]
     workdir: str | None
     warnings: list[tuple[Part, ...]]
+
+
+_DECODER = msgspec.json.Decoder(_Description)
 
 
 def indexed(
@@ -140,8 +143,12 @@ def _store(path: str, source: str, recipe: str, corpus: Corpus, depends: Depende
     try:
         with cache.writing(path) as file:
             items = corpus.table.drop_columns(["id"] if ids_are_paths else [])
-            parts = [_write_table(file, items), _write_table(file, where)]
-            parts.append(_Summing(file).whole(msgspec.json.encode(description)))
+            described = msgspec.json.encode(description)
+            parts = {
+                "items": [_write(file, stream) for stream in _streams(items)],
+                "where": [_write(file, stream) for stream in _streams(where)],
+                "about": [_write(file, described)],
+            }
             cache.seal(file, source, recipe=recipe, parts=parts)
     except UnicodeError:  # a file's name is not UTF-8
         return
@@ -149,33 +156,22 @@ def _store(path: str, source: str, recipe: str, corpus: Corpus, depends: Depende
         warn(f"cannot keep indexes in {cache.root()}, so reading stays slow; {cache.ELSEWHERE}")
 
 
-def _write_table(file: BinaryIO, table: pa.Table) -> tuple[int, int]:
-    """Its size and its checksum."""
-    sink = _Summing(file)
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        for start in range(0, len(table), _ROWS_A_BATCH):
-            writer.write_table(table.slice(start, _ROWS_A_BATCH).combine_chunks())
-    return sink.size, sink.sum
+def _streams(table: pa.Table) -> Iterator[Any]:
+    """A million rows at a time, so that the table is never in memory twice."""
+    for start in range(0, len(table) or 1, _ROWS_A_STREAM):
+        stream = pa.BufferOutputStream()
+        with pa.ipc.new_stream(stream, table.schema) as writer:
+            writer.write_table(table.slice(start, _ROWS_A_STREAM).combine_chunks())
+        yield stream.getvalue()
 
 
-class _Summing:
-    """A file that adds up what is written to it. Arrow pads each write to whole words."""
+def _table_of(streams: list[Any]) -> pa.Table:
+    return pa.concat_tables(pa.ipc.open_stream(pa.py_buffer(x)).read_all() for x in streams)
 
-    closed = False
 
-    def __init__(self, file: BinaryIO) -> None:
-        self._file, self.size, self.sum = file, 0, 0
-
-    def write(self, content: Any) -> None:
-        view, spare = memoryview(content).cast("B"), -self.size % 8
-        # Its first bytes are the high ones of a word that has begun.
-        first = int.from_bytes(view[:spare], "little") << 8 * (self.size % 8)
-        self.sum = (self.sum + first + _sum_of(view[spare:])) % 2**64
-        self.size += self._file.write(view)
-
-    def whole(self, content: bytes) -> tuple[int, int]:
-        self.write(content)
-        return self.size, self.sum
+def _write(file: BinaryIO, content: Any) -> tuple[int, int]:
+    """Returns its size and its checksum."""
+    return file.write(content), _sum_of(content)
 
 
 def _sum_of(content: Any) -> int:
@@ -187,14 +183,12 @@ def _sum_of(content: Any) -> int:
 
 def _load(path: str, recipe: str, allow_commands: bool) -> Corpus | None:
     try:
-        items, where, described = _read_parts(path, recipe)
-        about = _DECODER.decode(described)
+        parts = _read_parts(path, recipe)
+        about = _DECODER.decode(parts["about"][0])
     except (OSError, WorkbenchError, ValueError, LookupError):
         return None
-    if (
-        any(locator and locator.allow_commands for locator, _, _ in about.containers)
-        > allow_commands
-    ):
+    runs_commands = any(locator and locator.allow_commands for locator, _, _ in about.containers)
+    if runs_commands and not allow_commands:
         return None
     if about.workdir not in (None, os.getcwd()):
         return None
@@ -206,27 +200,24 @@ def _load(path: str, recipe: str, allow_commands: bool) -> Corpus | None:
     dependencies().add(Dependencies(about.stamps, [], about.workdir, warnings))
     for message in warnings:
         warn(message)
-    return _corpus(
-        path, about, *(pa.ipc.open_stream(pa.py_buffer(x)).read_all() for x in (items, where))
-    )
+    return _corpus(path, about, _table_of(parts["items"]), _table_of(parts["where"]))
 
 
-_DECODER = msgspec.json.Decoder(_Description)
-
-
-def _read_parts(path: str, recipe: str) -> list[Any]:
+def _read_parts(path: str, recipe: str) -> dict[str, list[memoryview]]:
     """They are read, as a mapped file kills the process if another machine removes it."""
     with open(path, "rb") as file:
         sealed = cache.description_of(file)
         if sealed["recipe"] != recipe:
             raise LookupError(recipe)
         file.seek(0)
-        parts = []
-        for size, checksum in sealed["parts"]:
-            parts.append(np.empty(size, np.uint8).data)
-            if file.readinto(parts[-1]) != size or _sum_of(parts[-1]) != checksum:
-                raise ValueError(f"{path} is damaged")
-    return [part.toreadonly() for part in parts]
+        return {name: [_read(file, *x) for x in own] for name, own in sealed["parts"].items()}
+
+
+def _read(file: BinaryIO, size: int, checksum: int) -> memoryview:
+    content = np.empty(size, np.uint8).data
+    if file.readinto(content) != size or _sum_of(content) != checksum:  # type: ignore[attr-defined]
+        raise ValueError(f"{file.name} is damaged")
+    return content.toreadonly()
 
 
 def _corpus(path: str, about: _Description, items: pa.Table, where: pa.Table) -> Corpus:

@@ -49,10 +49,8 @@ def _cells(line: str, separator: str, count: int) -> list[str]:
     """Lists with bars or tabs never quote, and their sentences may open with a quotation mark."""
     if separator == " ":
         return line.split(None, count - 1)
-    return [
-        x.strip()
-        for x in (line.split(separator) if separator in "|\t" else cells_of(line, separator))
-    ]
+    cells = line.split(separator) if separator in "|\t" else cells_of(line, separator)
+    return [cell.strip(' "') for cell in cells]
 
 
 def _fits(layout: Lines, separator: str, sample: list[str]) -> bool:
@@ -80,12 +78,14 @@ def _rows(layout: Lines, separator: str, lines: list[str], options: Options) -> 
     if "stem" in header and options.describes_items(first):
         return None
     skipped = int("stem" in header and names.key_of(first[0]) in names.IDS)
-    return Rows(header, lines[skipped:], separator, skipped, may_quote=separator not in "| ")
+    if separator == "|":  # such lists quote as seldom as those with tabs
+        lines, separator = [line.replace("\t", " ").replace("|", "\t") for line in lines], "\t"
+    return Rows(header, lines[skipped:], separator, skipped, may_quote=separator != " ")
 
 
 def _require_no_list(path: Path, sample: list[str]) -> None:
     """A list of files or numbers in an unknown layout must not pass for sentences."""
-    rows = [re.split(r"\s*[\t|;,]\s*", line) for line in sample]
+    rows = [re.split(r"\s*[\t|;,]\s*", line.replace('"', "")) for line in sample]
     has_files = any(all(len(row) > 1 and FILE.fullmatch(row[at]) for row in rows) for at in (0, 1))
     if has_files or all(re.fullmatch(r"[\d.]+[\s,;]+[\d.]+", line) for line in sample):
         example = "path,start,end,text" if has_files else "input_len,target_len or id,duration"

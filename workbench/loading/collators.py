@@ -13,7 +13,7 @@ import numpy as np
 from workbench.arrays import Floats, Ints
 from workbench.corpus.corpus import Corpus
 from workbench.corpus.counting import TEXT_WIDTHS
-from workbench.corpus.loaded import Features
+from workbench.corpus.tolerance import Features
 from workbench.errors import WorkbenchError
 from workbench.features.fbank import HOP, frames_of_samples, most_samples
 from workbench.features.lfr import lfr_into

@@ -10,7 +10,7 @@ import numpy as np
 
 from workbench.config.rights import require_confirmed
 from workbench.config.schema import Config, Data, convert
-from workbench.corpus.conditions import matching
+from workbench.corpus.choosing import matching
 from workbench.corpus.corpus import Corpus
 from workbench.corpus.joining import join_shards, mix
 from workbench.errors import WorkbenchError, require_choice

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from workbench.arrays import Floats, Ints, Ragged
 from workbench.corpus import tables
 from workbench.corpus.corpus import Corpus
-from workbench.corpus.loaded import Features
 from workbench.corpus.texts import SIDES
+from workbench.corpus.tolerance import Features
 from workbench.errors import WorkbenchError
 from workbench.files import require_version
 from workbench.text.tokenizer import Tokenizer

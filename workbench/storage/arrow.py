@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from workbench.arrays import Ints
 from workbench.errors import WorkbenchError
 from workbench.progress import progress
-from workbench.storage.audio import Sound, as_wav
+from workbench.storage.audio import AudioFile, as_wav
 from workbench.storage.reading import Span, StoredFile, mapped, open_binary
 from workbench.storage.shards import DamagedShardError, PackedShard
 
@@ -132,11 +132,11 @@ class ColumnInMemory:
     def name_of(self, place: int) -> str:
         return f"{self.column} in row {place}"
 
-    def member(self, place: int, size: int) -> Sound | None:
+    def member(self, place: int, size: int) -> AudioFile | None:
         clip = next(clips_in(self._cells.slice(place, 1), self.rate))
-        return None if clip is None else Sound(self.name_of(place), clip)
+        return None if clip is None else AudioFile(self.name_of(place), clip)
 
-    def first_member(self, place: int, size: int) -> Sound | None:
+    def first_member(self, place: int, size: int) -> AudioFile | None:
         return self.member(place, size)
 
 
@@ -166,19 +166,23 @@ class ColumnShard(PackedShard):
     def name_of(self, place: int) -> str:
         return f"row {place} of {self.path}"
 
-    def member(self, place: int, size: int) -> Sound | None:
+    def member(self, place: int, size: int) -> AudioFile | None:
         page, at = divmod(place * _PLACE.size, _PAGE_BYTES)
         offset, size = _PLACE.unpack_from(_page(self, page), at)
         if offset < 0:
             with self.open() as file:
                 raise DamagedShardError(file.read(-offset, size).decode())
-        return Sound(self.name_of(place), span=Span(self.open, offset, size)) if size >= 0 else None
+        return (
+            AudioFile(self.name_of(place), span=Span(self.open, offset, size))
+            if size >= 0
+            else None
+        )
 
-    def first_member(self, place: int, size: int) -> Sound | None:
+    def first_member(self, place: int, size: int) -> AudioFile | None:
         """Without unpacking the others."""
         for _, clips in self._groups():
             clip = next(clips, None)
-            return None if clip is None else Sound(self.name_of(0), clip)
+            return None if clip is None else AudioFile(self.name_of(0), clip)
         return None
 
     def unpack_into(self, file: BinaryIO) -> None:

@@ -34,7 +34,7 @@ _ALL = 1 << 60
 _MOST_FETCHED_BYTES = 64 << 20
 
 
-class Sound(NamedTuple):
+class AudioFile(NamedTuple):
     """A file, or its content in memory, under the name that messages give it."""
 
     name: str
@@ -53,13 +53,13 @@ class AudioHeader(NamedTuple):
     channels: int = 1
 
 
-def embedded(path: str, offset: int, size: int | None) -> Sound:
+def embedded(path: str, offset: int, size: int | None) -> AudioFile:
     """Audio inside a Kaldi archive, or inside an uncompressed zip file as fairseq writes it.
 
     Within an audio file, as in ``talk.wav:16000:48000``, the two numbers count samples.
     """
     if size is not None and path.lower().endswith(SUFFIXES):
-        return Sound(path, part=(offset, size))
+        return AudioFile(path, part=(offset, size))
     name = f"{path}:{offset}"
     with StoredFile(path) as file:
         head = file.peek(offset, 16)
@@ -70,7 +70,7 @@ def embedded(path: str, offset: int, size: int | None) -> Sound:
             offset += 6 + head[5]
         elif size is None:
             raise file.corrupt(offset, f"expected audio, found {head[:8]!r}")
-        return Sound(name, file.read(offset, size))
+        return AudioFile(name, file.read(offset, size))
 
 
 def run_command(command: str, folder: str) -> bytes:
@@ -99,10 +99,10 @@ def as_wav(samples: NDArray[Any], rate: int) -> bytes:
     return file.getvalue()
 
 
-def read_header(sound: Sound, until: float = math.inf) -> AudioHeader:
+def read_header(audio: AudioFile, until: float = math.inf) -> AudioHeader:
     """A truncated file is an error, unless it holds the seconds up to `until`."""
-    with _opened(sound) as (decoder, file):
-        first, most = sound.part or (0, _ALL)
+    with _opened(audio) as (decoder, file):
+        first, most = audio.part or (0, _ALL)
         length = decoder.length()
         if length < first + round(min(most, until * decoder.rate)):
             _require_whole(decoder, file, length)
@@ -111,7 +111,7 @@ def read_header(sound: Sound, until: float = math.inf) -> AudioHeader:
 
 
 def read_audio(
-    sound: Sound,
+    audio: AudioFile,
     start: float = 0.0,
     seconds: float = math.inf,
     *,
@@ -124,16 +124,16 @@ def read_audio(
     Times refer to the audio once it is played at `speed`. With `or_mono`, a mono file stands for
     any channel.
     """
-    if not (start or sound.part):
-        sound = _fetched(sound, seconds)
-        clip = plain_clip(sound.content) if sound.content and channel <= 0 and speed == 1 else None
+    if not (start or audio.part):
+        audio = _fetched(audio, seconds)
+        clip = plain_clip(audio.content) if audio.content and channel <= 0 and speed == 1 else None
         if clip is not None:
             return clip[: round(min(len(clip), seconds * SAMPLE_RATE))]
-    with _opened(sound) as (decoder, file):
+    with _opened(audio) as (decoder, file):
         if channel >= decoder.channels and not (or_mono and decoder.channels == 1):
-            raise WorkbenchError(f"{sound.name} has no channel {channel}; channels count from 0")
+            raise WorkbenchError(f"{audio.name} has no channel {channel}; channels count from 0")
         rate = decoder.rate * speed
-        first, most = sound.part or (0, _ALL)
+        first, most = audio.part or (0, _ALL)
         skipped = round(start * rate)
         first += skipped
         count = round(max(0, min(most - skipped, seconds * rate)))
@@ -143,11 +143,11 @@ def read_audio(
             _require_whole(decoder, file, length)
         if first and not len(samples) and (skipped >= most or first >= decoder.length()):
             raise WorkbenchError(
-                f"{sound.name} ends at {decoder.length() / rate:.2f} s, before the item's start "
+                f"{audio.name} ends at {decoder.length() / rate:.2f} s, before the item's start "
                 f"at {start:g} s; correct the start"
             )
     if decoder.holds_floats and not is_finite(samples):
-        raise not_finite(samples, sound.name)
+        raise not_finite(samples, audio.name)
     return samples if rate == SAMPLE_RATE else soxr.resample(samples, rate, SAMPLE_RATE)
 
 
@@ -169,20 +169,20 @@ def _require_whole(decoder: Decoder, file: AudioBytes, length: int) -> None:
         raise file.truncated(truncation)
 
 
-def _fetched(sound: Sound, seconds: float) -> Sound:
+def _fetched(audio: AudioFile, seconds: float) -> AudioFile:
     """A clip in memory, by one read instead of many. A long recording stays in its file."""
-    if sound.content is not None:
-        return sound
-    with sound.span.open() if sound.span else StoredFile(sound.name) as stored:
-        start, size = sound.span[1:] if sound.span else (0, stored.size)
+    if audio.content is not None:
+        return audio
+    with audio.span.open() if audio.span else StoredFile(audio.name) as stored:
+        start, size = audio.span[1:] if audio.span else (0, stored.size)
         if size > min(_MOST_FETCHED_BYTES, 4 * SAMPLE_RATE * seconds):
-            return sound
-        return Sound(sound.name, stored.read(start, size))
+            return audio
+        return AudioFile(audio.name, stored.read(start, size))
 
 
 @contextlib.contextmanager
-def _opened(sound: Sound) -> Iterator[tuple[Decoder, AudioBytes]]:
-    with _bytes_of(sound) as file:
+def _opened(audio: AudioFile) -> Iterator[tuple[Decoder, AudioBytes]]:
+    with _bytes_of(audio) as file:
         try:
             with contextlib.closing(open_decoder(file)) as decoder:
                 if not MIN_RATE <= decoder.rate <= MAX_RATE:
@@ -195,15 +195,15 @@ def _opened(sound: Sound) -> Iterator[tuple[Decoder, AudioBytes]]:
 
 
 @contextlib.contextmanager
-def _bytes_of(sound: Sound) -> Iterator[AudioBytes]:
-    if sound.content is not None:
-        yield AudioBytes(sound.name, len(sound.content), sound.content)
+def _bytes_of(audio: AudioFile) -> Iterator[AudioBytes]:
+    if audio.content is not None:
+        yield AudioBytes(audio.name, len(audio.content), audio.content)
         return
-    with sound.span.open() if sound.span else StoredFile(sound.name) as stored:
-        start, size = sound.span[1:] if sound.span else (0, stored.size)
+    with audio.span.open() if audio.span else StoredFile(audio.name) as stored:
+        start, size = audio.span[1:] if audio.span else (0, stored.size)
 
         def fetch(offset: int, most: int) -> bytes:
             return stored.peek(start + offset, most)
 
         head = fetch(0, min(size, HEAD_BYTES))
-        yield AudioBytes(sound.name, size, head, fetch, (start, stored.stamp))
+        yield AudioBytes(audio.name, size, head, fetch, (start, stored.stamp))

@@ -21,8 +21,7 @@ from typing import Any, BinaryIO
 from filelock import FileLock
 
 from workbench.errors import WorkbenchError
-from workbench.files import replacing
-from workbench.storage.privacy import FILE_MODE, FOLDER_MODE, is_own, is_private, make_private
+from workbench.files import PathLike, replacing
 
 #: Each version has a folder of its own, so that releases share a cache without harm.
 VERSION = 2
@@ -32,6 +31,7 @@ VARIABLE = "WORKBENCH_CACHE"
 ELSEWHERE = f"choose another folder with wb.cache.set_folder or {VARIABLE}"
 #: The sizes of the content and of the description, and the description's checksum.
 _SEAL = struct.Struct("<QQI")
+FOLDER_MODE, FILE_MODE = 0o700, 0o600
 
 
 def root() -> str:
@@ -145,3 +145,22 @@ def source_of(path: str | Path) -> str | None:
     with contextlib.suppress(OSError, WorkbenchError), open(path, "rb") as file:
         return str(description_of(file)["source"])
     return None
+
+
+def is_own(status: os.stat_result) -> bool:
+    return status.st_uid == os.geteuid()
+
+
+def is_private(status: os.stat_result) -> bool:
+    return is_own(status) and not status.st_mode & (stat.S_IRWXG | stat.S_IRWXO)
+
+
+def make_private(folder: PathLike) -> None:
+    """Close to others the folder, and whatever this user owns in it. No link is followed."""
+    if os.path.islink(folder):
+        return
+    for path in (Path(folder), *Path(folder).rglob("*")):
+        with contextlib.suppress(OSError):  # it may have just been removed
+            status = path.lstat()
+            if is_own(status) and not stat.S_ISLNK(status.st_mode):
+                path.chmod(status.st_mode & stat.S_IRWXU)

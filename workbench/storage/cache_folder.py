@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike
 from workbench.storage import cache
-from workbench.storage.privacy import is_own
+from workbench.storage.cache import is_own
 from workbench.storage.watching import stamp_of
 
 if TYPE_CHECKING:

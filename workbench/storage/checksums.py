@@ -2,7 +2,7 @@
 
 import hashlib
 
-from workbench.storage.audio import Sound
+from workbench.storage.audio import AudioFile
 from workbench.storage.reading import StoredFile
 
 _CHUNK_BYTES = 1 << 20
@@ -22,13 +22,13 @@ class Checksums:
         with StoredFile(path) as file:
             return self._of_bytes(file, 0, file.size)
 
-    def of_sound(self, sound: Sound) -> str:
-        if sound.content is not None:
-            return checksum(sound.content)
-        if sound.span is None:
-            return self.of_file(sound.name)
-        with sound.span.open() as file:
-            return self._of_bytes(file, sound.span.offset, sound.span.size)
+    def of_audio(self, audio: AudioFile) -> str:
+        if audio.content is not None:
+            return checksum(audio.content)
+        if audio.span is None:
+            return self.of_file(audio.name)
+        with audio.span.open() as file:
+            return self._of_bytes(file, audio.span.offset, audio.span.size)
 
     def _of_bytes(self, file: StoredFile, offset: int, size: int) -> str:
         place = file.path, offset, size

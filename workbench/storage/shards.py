@@ -13,7 +13,7 @@ from typing import BinaryIO
 from workbench.errors import WorkbenchError, plural
 from workbench.progress import progress
 from workbench.storage import cache, unpacked
-from workbench.storage.audio import Sound
+from workbench.storage.audio import AudioFile
 from workbench.storage.reading import MissingFileError, Span, StoredFile
 from workbench.storage.watching import ABSENT, Stamp, rely_on, stamp_of
 from workbench.units import format_bytes
@@ -35,11 +35,13 @@ class Shard:
     #: As it was when it was indexed.
     stamp: Stamp
 
-    def member(self, place: int, size: int) -> Sound | None:
+    def member(self, place: int, size: int) -> AudioFile | None:
         """An item's bytes; None if it has none."""
-        return Sound(self.name_of(place), span=Span(self.open, place, size)) if size >= 0 else None
+        return (
+            AudioFile(self.name_of(place), span=Span(self.open, place, size)) if size >= 0 else None
+        )
 
-    def first_member(self, place: int, size: int) -> Sound | None:
+    def first_member(self, place: int, size: int) -> AudioFile | None:
         """As `member`, for the first item, which some shards can give at less cost."""
         return self.member(place, size)
 

@@ -12,8 +12,8 @@ import numpy as np
 from workbench.arrays import Ints
 from workbench.corpus.corpus import Corpus
 from workbench.corpus.counting import PLACEHOLDER, Finding
-from workbench.corpus.loaded import frames_in
 from workbench.corpus.sources import Source, read_checked
+from workbench.corpus.tolerance import frames_in
 from workbench.errors import WorkbenchError, cause_of
 from workbench.messages import Message
 from workbench.progress import progress

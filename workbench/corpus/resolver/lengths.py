@@ -18,6 +18,8 @@ from workbench.storage.audio import MAX_RATE, MIN_RATE
 from workbench.units import SAMPLE_RATE, USUAL_SHIFT
 
 _WAV_HEADER_BYTES = 44
+#: In seconds.
+_LONGEST_FRAME = 0.05
 #: Sentences have about as many tokens as their translations, and rarely more than this.
 _LONGEST_MEDIAN_SENTENCE = 60
 #: With a median beyond these, a duration (in whole numbers, or with decimals) may not be seconds.
@@ -66,33 +68,25 @@ def take_lengths(
     whole = None if suggested == "length" else suggested not in ("seconds", "minutes")
     values = manifest.numbers(name, whole=whole)
 
+    # What the items are known to last, to hold the values against.
     durations = _durations(manifest) if suggested in ("frames", "samples") else None
     seconds, evidence = durations, "the durations"
     if unit is None and seconds is None and draft.inputs and not (in_shard or are_parts):
         seconds, evidence = units.sampled_seconds(draft.inputs, values > 0), "the files' headers"
-    if (
-        unit is None
-        and suggested == "frames"
-        and seconds is not None
-        and draft.audio
-        and not options.length_column
-    ):
-        shift = units.shift_between(values, seconds)
-        if shift != USUAL_SHIFT and shift < 0.05:  # another front end's frames are not the audio's
-            note = f"{name} counts frames of {shift * 1000:g} ms, so it was not used"
-            draft.notes.append(assumed(note, "length_column"))
-            duration = manifest.first(names.DURATIONS)
-            if duration is None:
-                return Lengths()
-            options = options.changed(length_column=duration)
-            return take_lengths(draft, manifest, options, in_shard=in_shard, are_parts=are_parts)
+
+    may_be_other_frames = unit is None and suggested == "frames" and not options.length_column
+    if may_be_other_frames and _counts_other_frames(draft, name, values, seconds):
+        duration = manifest.first(names.DURATIONS)
+        if duration is None:
+            return Lengths()
+        options = options.changed(length_column=duration)
+        return take_lengths(draft, manifest, options, in_shard=in_shard, are_parts=are_parts)
 
     scale = None if seconds is None else units.scale_between(values, seconds)
-    told_rate = units.usual_rate(scale) if durations is not None else None
-    may_be_samples = unit == "samples" or (
-        unit is None and values.max(initial=0, where=values > 0) > MIN_RATE
-    )
-    rate = sample_rates(draft, manifest, options, told_rate) if may_be_samples else SAMPLE_RATE
+    rate: float | Reals = SAMPLE_RATE
+    if unit == "samples" or (unit is None and (values > MIN_RATE).any()):
+        told = None if durations is None else units.usual_rate(scale)
+        rate = sample_rates(draft, manifest, options, told)
     why = ""
     if unit is None:
         unit = units.unit_at(scale, float(np.median(rate)))
@@ -102,6 +96,18 @@ def take_lengths(
     if unit == "frames":
         draft.seconds = _durations(manifest)
     return _taken(draft, manifest, options, name, values, unit, rate, why)
+
+
+def _counts_other_frames(draft: Draft, name: str, values: Reals, seconds: Reals | None) -> bool:
+    """Whether they are another front end's frames, which are not the audio's. It is noted."""
+    if seconds is None or not draft.audio:
+        return False
+    shift = units.shift_between(values, seconds)
+    if shift == USUAL_SHIFT or shift >= _LONGEST_FRAME:
+        return False
+    note = f"{name} counts frames of {shift * 1000:g} ms, so it was not used"
+    draft.notes.append(assumed(note, "length_column"))
+    return True
 
 
 def _unchecked_unit(draft: Draft, manifest: Manifest, name: str, values: Reals) -> tuple[str, str]:
