@@ -11,6 +11,7 @@ import pytest
 
 import workbench as wb
 from workbench.batching.configured import STRATEGIES
+from workbench.corpus.resolver import layouts, resolve
 from workbench.formats.read import FORMATS
 from workbench.models.build import MODELS
 
@@ -33,6 +34,8 @@ def test_a_pages_examples_run_in_order(path, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     names, printed = {"__name__": "__main__"}, None
+    monkeypatch.setattr(resolve, "LAYOUTS", [*layouts.LAYOUTS])
+    monkeypatch.setattr(layouts, "LAYOUTS", resolve.LAYOUTS)
     with mock.patch.dict(FORMATS), mock.patch.dict(STRATEGIES), mock.patch.dict(MODELS):
         for language, block in BLOCK.findall(path.read_text("utf-8")):
             if language == "text" and printed is not None and path in HOW_TO:

@@ -74,6 +74,12 @@ def test_a_part_imports_only_from_those_before_it():
     assert upward == []
 
 
+def test_the_core_imports_no_adapter():
+    adapters = {"toolkits", "integrations"}
+    users = {part(x) for x, others in GRAPH.items() if adapters & {*map(part, others)}}
+    assert users <= {*adapters, "views", "commands", "cli", "_public"}
+
+
 def test_no_modules_import_each_other_in_a_circle():
     assert set(graphlib.TopologicalSorter(GRAPH).static_order()) == set(TREES)
 
