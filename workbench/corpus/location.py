@@ -78,15 +78,15 @@ class Location(NamedTuple):
             return AudioFile(f"the output of `{self.path}`", self._locator.run(self.path))
         place = Place(self.path) if self.path.endswith("]") else Place.parse(self.path)
         path = self._locator.find(place.path)
-        return (
-            AudioFile(path) if place.path == self.path else embedded(path, place.offset, place.size)
-        )
+        if place.path == self.path:
+            return AudioFile(path)
+        return embedded(path, place.offset, place.size)
 
     def audio(self) -> Floats:
         samples = self.recording(self.start, self.seconds)
-        return (
-            np.pad(samples, self.silence) if self.silence_before or self.silence_after else samples
-        )
+        if self.silence_before or self.silence_after:
+            return np.pad(samples, self.silence)
+        return samples
 
     def recording(self, start: float, seconds: float) -> Floats:
         """Any part of its recording, on its channel and at its speed."""

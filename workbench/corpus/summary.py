@@ -67,9 +67,10 @@ def parts_of(corpus: Any) -> list[Part]:
     elif location:
         parts.append(Part(corpus.kind, origin.input, _place(location)))
     if location and corpus.has_audio:
-        channel = (
-            f"{location.channel}, counting from 0" if location.channel >= 0 else "the mean of all"
-        )
+        if location.channel >= 0:
+            channel = f"{location.channel}, counting from 0"
+        else:
+            channel = "the mean of all"
         parts.append(Part("channel", origin.channel or "nothing names one", channel))
     parts.append(_length_part(corpus))
     if corpus.target_texts:

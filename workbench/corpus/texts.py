@@ -25,10 +25,8 @@ class Side(NamedTuple):
     length: str
 
 
-INPUT, TARGET = (
-    Side("sentence", "input_ids", "input_length"),
-    Side("text", "target_ids", "target_length"),
-)
+INPUT = Side("sentence", "input_ids", "input_length")
+TARGET = Side("text", "target_ids", "target_length")
 SIDES = INPUT, TARGET
 
 

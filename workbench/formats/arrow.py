@@ -167,10 +167,8 @@ def _of_parquet(path: Path, file: pq.ParquetFile, options: Options) -> Manifest:
         nulls = [chunk.statistics.null_count if chunk.is_stats_set else None for chunk in content]
         if content and nulls == [chunk.num_values for chunk in content]:
             return None
-        rows, shard = (
-            np.arange(about.num_rows),
-            ColumnShard(*stamp, name, about.num_rows, 0, size(name)),
-        )
+        rows = np.arange(about.num_rows)
+        shard = ColumnShard(*stamp, name, about.num_rows, 0, size(name))
         return Embedded((shard,), rows, 0 * rows, may_be_absent=any(count != 0 for count in nulls))
 
     return _manifest(path, schema, about.num_rows, column, embedded, options)
@@ -178,11 +176,9 @@ def _of_parquet(path: Path, file: pq.ParquetFile, options: Options) -> Manifest:
 
 def _embedded(shard: Any, places: Any, sizes: Any, absent: int) -> Embedded | None:
     """None if no row holds its audio."""
-    return (
-        Embedded((shard,), places, sizes, may_be_absent=absent > 0)
-        if absent < len(places)
-        else None
-    )
+    if absent < len(places):
+        return Embedded((shard,), places, sizes, may_be_absent=absent > 0)
+    return None
 
 
 def _manifest(

@@ -94,11 +94,9 @@ def read_utterances(
     if cache.get("filterbank") == "centred":
         draft.record(unit=CENTRED_FRAMES)
     corpus = draft.finish()
-    return (
-        corpus.changed(target_unit="characters")
-        if cache.get("target_unit") == "characters"
-        else corpus
-    )
+    if cache.get("target_unit") == "characters":
+        return corpus.changed(target_unit="characters")
+    return corpus
 
 
 def _texts(values: list[Any]) -> Column:
@@ -111,9 +109,8 @@ def _take_inputs(
 ) -> None:
     unit, rate = "frames", 0
     if "feat" in manifest.fields:
-        is_sound = str(first.get("filetype")).startswith("sound") or str(
-            first.get("feat")
-        ).lower().endswith(SUFFIXES)
+        has_audio_type = str(first.get("filetype")).startswith("sound")
+        is_sound = has_audio_type or str(first.get("feat")).lower().endswith(SUFFIXES)
         draft.inputs = files_at(manifest.texts("feat"), locator, None if is_sound else "features")
         if is_sound:
             unit = units.unit_of_shapes(draft.lengths, np.array([_width(first.get("shape"))]))
@@ -141,17 +138,11 @@ def _take_targets(draft: Draft, manifest: Manifest, saved_tokenizer: Path | None
 
 def _columns(utterances: list[tuple[str, Any]]) -> dict[str, Column | None]:
     """The fields beside "input" and "output". A feature cache keeps its own in one object."""
-    records = [record.get(CACHE_KEY, record) for _, record in utterances]
-    records = [
-        {
-            _COLUMN_NAMES.get(key, key): value
-            for key, value in record.items()
-            if key not in _NOT_COLUMNS
-        }
-        if isinstance(record, dict)
-        else {}
-        for record in records
-    ]
+    records: list[dict[Any, Any]] = []
+    for _, utterance in utterances:
+        record = utterance.get(CACHE_KEY, utterance)
+        fields = record.items() if isinstance(record, dict) else ()
+        records.append({_COLUMN_NAMES.get(k, k): x for k, x in fields if k not in _NOT_COLUMNS})
     return small_fields.all_kept(fields_of(records, levels=1))
 
 

@@ -101,12 +101,8 @@ def indexed(
         )
         is_worthwhile = sharded or in_shards or len(corpus) >= FEWEST_ITEMS
         is_storable = isinstance(corpus.source, Files | None) and corpus.mixture is None
-        if (
-            is_worthwhile
-            and is_storable
-            and not depends.ran_commands
-            and len(depends.missing) <= _MOST_MISSING
-        ):
+        is_checkable = not depends.ran_commands and len(depends.missing) <= _MOST_MISSING
+        if is_worthwhile and is_storable and is_checkable:
             _store(path, source, recipe, corpus, depends)
         return corpus
 

@@ -38,9 +38,9 @@ def column_from(values: list[Any], levels: int = _MOST_LEVELS) -> Column:
         # SpeechBrain writes a whole file as its path, and a part of one as an object.
         records = [x if isinstance(x, dict) else {} if x is None else {"file": x} for x in values]
         fields = fields_of(records, levels - 1)
-        return (
-            pa.StructArray.from_arrays(fields.values(), fields) if fields else pa.nulls(len(values))
-        )
+        if fields:
+            return pa.StructArray.from_arrays(fields.values(), fields)
+        return pa.nulls(len(values))
     if list in kinds:
         lists = [x if isinstance(x, list) else [] if x is None else [x] for x in values]
         offsets = [0, *itertools.accumulate(map(len, lists))]

@@ -278,18 +278,16 @@ def read_archive(path: Path, _options: Options) -> Corpus:
 
 def read_shapes(path: Path, options: Options) -> Corpus:
     """ESPnet2's statistics: ``id length`` or ``id length,width`` on each line."""
-    listing = (
-        path if path.is_file() else next(filter(None, (_shape_file(path, x) for x in SHAPES)), None)
-    )
+    in_folder = filter(None, (_shape_file(path, name) for name in SHAPES))
+    listing = path if path.is_file() else next(in_folder, None)
     if listing is None:
         raise WorkbenchError(f"{path} has no shape file, such as {SHAPES[0]}")
     shapes = _split(read_keyed(listing), ("length", "width"), ",")
     ids, lengths = shapes.texts("id"), shapes.numbers("length")
-    unit = (
-        "tokens"
-        if "text" in listing.name
-        else units.unit_of_shapes(lengths, shapes.numbers("width"))
-    )
+    if "text" in listing.name:
+        unit = "tokens"
+    else:
+        unit = units.unit_of_shapes(lengths, shapes.numbers("width"))
     unit = options.unit or unit
     rate = (options.sample_rate or SAMPLE_RATE) if unit == "samples" else 0
     draft = Draft(
@@ -307,9 +305,10 @@ def read_shapes(path: Path, options: Options) -> Corpus:
         )
     elif options.unit is None:
         draft.notes.append(assumed(f"{listing.name} was read as {unit}", "unit"))
-    text = (
-        None if listing.name.startswith("text_shape") else _shape_file(listing.parent, "text_shape")
-    )
+    if listing.name.startswith("text_shape"):
+        text = None
+    else:
+        text = _shape_file(listing.parent, "text_shape")
     if text:
         targets = _split(read_keyed(text), ("length",), ",")
         draft.target_lengths = np.nan_to_num(

@@ -112,9 +112,10 @@ def item_of(record: Record, recordings: dict[object, Record], text: str | None) 
         else:
             spoken, item.overlapped = own.supervisions, own.overlapped
             item.cut_through = own.cut_through and not own.trimmed
-        item.text = (
-            spoken[0].text if len(spoken) == 1 else _joined((s.start, s.text) for s in spoken)
-        )
+        if len(spoken) == 1:
+            item.text = spoken[0].text
+        else:
+            item.text = _joined((s.start, s.text) for s in spoken)
         first = (spoken or record.supervisions)[0]
         if not spoken and first.text is not None:
             item.text = ""
@@ -152,9 +153,10 @@ def _add_features(item: Item, features: _Features) -> None:
     item.frames = min(int(item.duration / shift + 0.5), features.num_frames - item.first)
     if kind == "lilcom_chunky" and not _CHUNKS.fullmatch(key):
         raise ValueError(f"its storage_key is {key!r:.40}")
-    item.matrix, item.key = (
-        (folder, key) if kind == "lilcom_chunky" else (os.path.join(folder, key), "")
-    )
+    if kind == "lilcom_chunky":
+        item.matrix, item.key = (folder, key)
+    else:
+        item.matrix, item.key = (os.path.join(folder, key), "")
 
 
 def _add_audio(item: Item, recording: Record, channel: int | list[int] | None) -> None:

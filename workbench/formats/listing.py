@@ -32,9 +32,10 @@ def _expand(pattern: Path) -> list[Path]:
     files = []
     for tail in _written_out(_NEMO_RANGE.sub(r"{\1}", str(pattern.relative_to(folder)))):
         name = os.path.join(folder, tail)
-        matches = (
-            [tail] if os.path.exists(name) else glob.glob(tail, root_dir=folder, recursive=True)
-        )
+        if os.path.exists(name):
+            matches = [tail]
+        else:
+            matches = glob.glob(tail, root_dir=folder, recursive=True)
         if not matches:
             which = "" if name == str(pattern) else f", which {pattern} names,"
             what = "matches no file" if glob.has_magic(tail) else "does not exist"

@@ -123,11 +123,10 @@ def read_input_cfg(
     for entry, weight in _corpora_in(path, entries, 1.0, {}):
         keys = _FILE_KEYS.get(str(entry["type"]))
         if keys is None or not all(entry.get(key) for key in keys):
-            needed = (
-                f"needs {some(keys)}"
-                if keys
-                else f"is not read; choose from group, {some([*_FILE_KEYS], most=9)}"
-            )
+            if keys:
+                needed = f"needs {some(keys)}"
+            else:
+                needed = f"is not read; choose from group, {some([*_FILE_KEYS], most=9)}"
             raise WorkbenchError(f"{path}: an entry of the type {entry['type']} {needed}")
         own, tars = options, entry.get("tarred_audio_filepaths")
         if tars:
@@ -172,11 +171,9 @@ def _corpora_in(
 
 def _weight(path: Path, written: Any) -> float | None:
     try:
-        return (
-            None
-            if written is None
-            else require_between(f"{path}: a weight", float(written), 0, 1e300)
-        )
+        if written is None:
+            return None
+        return require_between(f"{path}: a weight", float(written), 0, 1e300)
     except (TypeError, ValueError):
         raise WorkbenchError(f"{path}: a weight must be a number, got {written!r:.40}") from None
 

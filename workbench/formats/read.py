@@ -80,9 +80,9 @@ def _read_yaml(path: Path, options: Options) -> Corpus:
     def read_entry(own: Options, files: list[str], targets: list[str] | None = None) -> Corpus:
         if any(name.lower().endswith(FORMATS["yaml"].suffixes) for name in files):
             raise WorkbenchError(f"{path} names another YAML file; write its entries as a group")
-        return (
-            _read_parallel(files, targets, None, own) if targets else _read(files, None, None, own)
-        )
+        if targets:
+            return _read_parallel(files, targets, None, own)
+        return _read(files, None, None, own)
 
     return nemo.read_input_cfg(path, document, options, read_entry).changed(name=short_name(path))
 
@@ -352,10 +352,8 @@ def _read_file(
 
 
 def _read_parallel(source: object, target: object, format: str | None, options: Options) -> Corpus:
-    (name, sources), (_, targets) = (
-        listing.named_files("path", source),
-        listing.named_files("target", target),
-    )
+    (name, sources) = listing.named_files("path", source)
+    (_, targets) = listing.named_files("target", target)
     read_pair = text.read_text if format else text.read_unknown
     if format in (None, "idx") and fairseq.is_binarized(sources[0]):
         read_pair = fairseq.read_index

@@ -157,11 +157,10 @@ def _record(
             if size > (MAX_LINE_CHARACTERS if is_text else _MOST_FIELD_BYTES):
                 raise ValueError(f"it has {size:,} bytes")
             content = file.read(offset, size)
-            value = (
-                json.loads(content)
-                if field.endswith("json")
-                else content.decode("utf-8-sig").strip()
-            )
+            if field.endswith("json"):
+                value = json.loads(content)
+            else:
+                value = content.decode("utf-8-sig").strip()
         except (ValueError, RecursionError) as error:
             if is_text:
                 raise DamagedShardError(

@@ -172,11 +172,9 @@ class ColumnShard(PackedShard):
         if offset < 0:
             with self.open() as file:
                 raise DamagedShardError(file.read(-offset, size).decode())
-        return (
-            AudioFile(self.name_of(place), span=Span(self.open, offset, size))
-            if size >= 0
-            else None
-        )
+        if size >= 0:
+            return AudioFile(self.name_of(place), span=Span(self.open, offset, size))
+        return None
 
     def first_member(self, place: int, size: int) -> AudioFile | None:
         """Without unpacking the others."""

@@ -37,9 +37,9 @@ class Shard:
 
     def member(self, place: int, size: int) -> AudioFile | None:
         """An item's bytes; None if it has none."""
-        return (
-            AudioFile(self.name_of(place), span=Span(self.open, place, size)) if size >= 0 else None
-        )
+        if size >= 0:
+            return AudioFile(self.name_of(place), span=Span(self.open, place, size))
+        return None
 
     def first_member(self, place: int, size: int) -> AudioFile | None:
         """As `member`, for the first item, which some shards can give at less cost."""

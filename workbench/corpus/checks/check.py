@@ -194,9 +194,9 @@ def _noted(corpus: Corpus) -> Iterator[Finding]:
 
 def _has_fault(corpus: Corpus, fault: str) -> NDArray[np.bool_]:
     faults = tables.get(corpus.table, "fault")
-    return (
-        np.zeros(len(corpus), bool) if faults is None else tables.mask_of(pc.equal(faults, fault))
-    )
+    if faults is None:
+        return np.zeros(len(corpus), bool)
+    return tables.mask_of(pc.equal(faults, fault))
 
 
 def _empty(corpus: Corpus) -> Iterator[Finding]:

@@ -55,11 +55,9 @@ def channel_field(manifest: Manifest) -> ChannelField | None:
         for name in manifest.fields
         if _OTHER_FIELD.search(key_of(name)) and manifest.sample(name)
     ]
-    return (
-        ChannelField(fields[0], manifest.texts(fields[0]), manifest.first_channel)
-        if fields
-        else None
-    )
+    if fields:
+        return ChannelField(fields[0], manifest.texts(fields[0]), manifest.first_channel)
+    return None
 
 
 def take_channels(draft: Draft, options: Options, field: ChannelField | None = None) -> None:

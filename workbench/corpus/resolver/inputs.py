@@ -133,12 +133,8 @@ def take_inputs(draft: Draft, manifest: Manifest, name: str | None, options: Opt
 def _loose(paths: Column, locator: Locator) -> Files:
     files = files_at(paths, locator)
     first = next(filter(None, paths[:100].to_pylist()), "").strip()
-    if (
-        files.kind != "audio"
-        or is_command(first)
-        or re.search(r":\d+$|://", first)
-        or locator.holds(first)
-    ):
+    is_plain_path = not (is_command(first) or re.search(r":\d+$|://", first))
+    if files.kind != "audio" or not is_plain_path or locator.holds(first):
         return files
     completed = with_endings(paths, locator)
     return files if completed is None else files.with_where(path=completed)

@@ -90,9 +90,10 @@ def _has_text(column: Column) -> bool:
 def is_audio(column: Column) -> bool:
     """Whether its first value names an audio file."""
     kind = column.type.value_type if tables.is_list(column.type) else column.type
-    first = (
-        tables.as_text(column.slice(0, _SAMPLED).drop_null()[:1]) if tables.is_text(kind) else []
-    )
+    if tables.is_text(kind):
+        first = tables.as_text(column.slice(0, _SAMPLED).drop_null()[:1])
+    else:
+        first = []
     return any(cell.as_py().strip().lower().endswith(SUFFIXES) for cell in first)
 
 

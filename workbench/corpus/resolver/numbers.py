@@ -77,10 +77,8 @@ def typed(cells: Column) -> Column:
     if _any_match(cells, _DECIMAL_COMMA) and not _any_match(cells, r"\."):
         numbers = pc.replace_substring(cells, ",", ".")
     blank = pc.equal(numbers, "")
-    if (
-        pc.all(blank).as_py()
-        or not pc.all(pc.match_substring_regex(numbers, _PLAIN_NUMBER)).as_py()
-    ):
+    are_plain = pc.all(pc.match_substring_regex(numbers, _PLAIN_NUMBER)).as_py()
+    if pc.all(blank).as_py() or not are_plain:
         return cells
     kind = pa.float64() if _any_match(numbers, r"\.") else pa.int64()
     return pc.if_else(blank, pa.scalar(None, numbers.type), numbers).cast(kind)

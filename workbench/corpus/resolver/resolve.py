@@ -50,13 +50,11 @@ def with_layout(manifest: Manifest, options: Options) -> tuple[Manifest, Options
     for layout in LAYOUTS:
         if {*layout.fields} <= {*manifest.fields} and file.startswith(layout.file):
             missing = {k: x for k, x in layout.arguments.items() if getattr(options, k) is None}
-            written = " and ".join(str(Option(*argument)) for argument in missing.items())
-            notes = (
-                [assumed(f"it was read as {layout.name}, with {written}", *missing)]
-                if missing
-                else []
-            )
-            return manifest.with_notes(*notes), options.changed(**missing)
+            if missing:
+                written = " and ".join(str(Option(*argument)) for argument in missing.items())
+                note = assumed(f"it was read as {layout.name}, with {written}", *missing)
+                manifest = manifest.with_notes(note)
+            return manifest, options.changed(**missing)
     return manifest, options
 
 

@@ -17,11 +17,8 @@ _SAMPLED = 1000
 
 
 def is_small(column: Column) -> bool:
-    if (
-        pa.types.is_nested(column.type)
-        or pa.types.is_null(column.type)
-        or tables.is_opaque(column.type)
-    ):
+    kind = column.type
+    if pa.types.is_nested(kind) or pa.types.is_null(kind) or tables.is_opaque(kind):
         return False
     if not tables.is_text(column.type):
         return True

@@ -99,10 +99,8 @@ def _spans(
     """Where each item starts, and how long it lasts, in seconds."""
     stated = unit_in(key_of(start)) or unit_in(key_of(end))
     whole = stated in ("frames", "samples", "milliseconds")
-    starts, ends = (
-        manifest.numbers(start, whole=whole),
-        manifest.numbers(end, whole=whole, least=-1),
-    )
+    starts = manifest.numbers(start, whole=whole)
+    ends = manifest.numbers(end, whole=whole, least=-1)
     blank = np.isnan(starts) & (ends >= 0)
     if blank.any():
         place = manifest.where(int(blank.argmax()))

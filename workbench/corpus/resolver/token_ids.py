@@ -46,10 +46,8 @@ def corpus_of_ids(manifest: Manifest, options: Options) -> Corpus | None:
     labels = ids_field(manifest, names.TARGET_IDS, options.text_column)
     if name is None or (options.text_column and labels is None):
         return None
-    padded, inputs = (
-        _flat(manifest, name),
-        _ids_in(manifest, name, ids_field(manifest, ("attention_mask",))),
-    )
+    padded = _flat(manifest, name)
+    inputs = _ids_in(manifest, name, ids_field(manifest, ("attention_mask",)))
     columns = {"input_length": inputs.lengths, "input_ids": inputs}
     notes, note = [], f"the text is the token ids in {name}"
     if labels and _repeats(padded, _flat(manifest, labels)):

@@ -57,10 +57,8 @@ def usual_unit(manifest: Manifest, name: str, values: Reals, suggested: str) -> 
         return "frames" if suggested == "frames" else "seconds"
     median, whole = float(np.median(usable)), is_whole(values)
     for usual in USUAL_UNITS:
-        if (usual.suggested, usual.whole) == (
-            suggested,
-            whole,
-        ) and usual.low <= median <= usual.high:
+        is_its_row = usual.suggested == suggested and usual.whole == whole
+        if is_its_row and usual.low <= median <= usual.high:
             return usual.unit
     raise unknown_unit(manifest, name, values)
 
