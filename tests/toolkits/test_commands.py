@@ -52,7 +52,7 @@ def test_a_switch_takes_no_value_and_the_last_of_two_names_wins():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("./train.py --max-duration $MOST", "'$MOST': the setting does not give that a value"),
+        ("./train.py --max-duration $MOST", "cannot be '$MOST'"),
         ("most=9\n./train.py --max-duration '$most'", "pass max_duration="),
         ("a=1\nif big; then a=2; fi\n./train.py --max-duration $a", "cannot be '$a'"),
         ("a=1\nif b; then a=2; else a=1; fi\n./train.py --max-duration $a", "cannot be '$a'"),
@@ -61,6 +61,9 @@ def test_a_switch_takes_no_value_and_the_last_of_two_names_wins():
         ("for a in 1 2; do ./train.py --max-duration $a; done", "cannot be '$a'"),
         ("./train.py --max-duration $((2 * 50))", "cannot be '$((2 * 50))'"),
         ("./train.py --num-buckets $N", "pass num_buckets="),
+        ("./train.py --max-duration 9\n --num-buckets 5", "end the command before --num-buckets"),
+        ("./train.py --lr 9 \\\n# --seed 1 \\\n --num-buckets 5", "remove any comment between"),
+        ("most = 50\nSimpleCutSampler(cuts, max_duration=most)", "pass max_duration="),
         ("./train.py --max-duration 1\n./train.py --max-duration 2", "2 commands"),
         ("./train.py --max-duration 1 \\\n --name 'open", "the ' on line 2 is not closed"),
     ],
@@ -74,17 +77,9 @@ def test_a_keyword_settles_a_variable():
     assert wb.from_toolkit("lhotse", "--max-duration $MOST", max_duration=9).max_duration == 9
 
 
-@pytest.mark.parametrize(
-    ("text", "message", "buckets"),
-    [
-        ("./train.py --max-duration 9 $EXTRA", "does not set $EXTRA", 30),
-        ("./train.py --max-duration 9\n --num-buckets 5", "no backslash leads on to --num-b", 5),
-        ("./train.py --max-duration 9 \\\n# --lr 1 \\\n --num-buckets 5", "a comment ends", 30),
-    ],
-)
-def test_flags_that_may_or_may_not_count_get_a_warning(text, message, buckets):
-    with pytest.warns(wb.WorkbenchWarning, match=re.escape(message)):
-        assert wb.from_toolkit("lhotse", text).num_buckets == buckets
+def test_a_variable_that_may_hold_flags_gets_a_warning():
+    with pytest.warns(wb.WorkbenchWarning, match=r"does not set \$EXTRA"):
+        assert wb.from_toolkit("lhotse", "./train.py --max-duration 9 $EXTRA").num_buckets == 30
 
 
 FLAGS = {
@@ -154,6 +149,6 @@ def test_visible_gpus_without_a_launcher_are_the_trainer_s_data_parallel():
 
 
 def test_a_call_gives_its_own_arguments_and_not_those_of_calls_within_it():
-    text = "most = 50\nSimpleCutSampler(cuts.truncate(max_duration=5), most, shuffle=True)"
+    text = "SimpleCutSampler(cuts.truncate(max_duration=5), 50, shuffle=True)"
     with pytest.warns(wb.WorkbenchWarning, match=r"not of cuts\.truncate"):
         assert wb.from_toolkit("lhotse", text).max_duration == 50

@@ -89,7 +89,6 @@ def test_a_global_batch_translates_to_each_rank_s_share(speech):
 def test_the_text_has_the_snippet_the_worst_batch_and_the_notes():
     corpus = wb.Corpus.from_lengths([100] * 20)
     export = wb.to_toolkit(wb.Balanced(750), corpus, "fairseq")
-    assert export.worst == (7, 100, 0)
     for form in (repr(export), export._repr_html_()):
         assert export.snippet in form
         assert "7 × 100 = 700 padded frames a rank, within" in form

@@ -111,7 +111,7 @@ def test_nothing_in_a_setting_is_executed(tmp_path):
         ("nemo", {"batch_duration": 9, "use_lhotse": False}, "set use_lhotse to true"),
         ("nemo", {"batch_duration": 9, "perturb_speed": True}, "cannot be previewed"),
         ("nemo", {"batch_duration": 9, "bucket_duration_bins": [[1, 2]]}, "with bucket_batch_size"),
-        ("espnet2", {"batch_type": "bins"}, "choose from folded, length"),
+        ("espnet2", {"batch_type": "bins"}, "the preview takes folded, length"),
         ("espnet2", {"batch_type": "numel", "vocab_size": 9}, 'pass feats_type="raw"'),
         ("espnet2", {"batch_type": "numel", "input_size": 80}, "pass vocab_size"),
         ("speechbrain", {"max_batch_length": 9}, "with num_buckets or bucket_boundaries"),
@@ -128,7 +128,7 @@ def test_a_bad_setting_is_refused_with_the_fix(toolkit, setting, message):
 def test_a_batch_key_that_is_not_the_toolkit_s_is_pointed_out():
     with pytest.warns(wb.WorkbenchWarning, match="my_bucket_trick"):
         strategy = wb.from_toolkit("lhotse", {"max_duration": 9, "my_bucket_trick": 3, "lr": 1})
-    assert explained(strategy)["Not read"] == "my_bucket_trick"
+    assert explained(strategy)["Warning"].startswith("my_bucket_trick is not in the preview")
 
 
 def explained(strategy, corpus=None):

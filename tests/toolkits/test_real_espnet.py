@@ -101,7 +101,7 @@ def test_an_exported_snippet_keeps_the_caps(small, real, shapes, capped, world_s
     n, t, u = shapes(small, real(small, yaml.safe_load(export.snippet), world_size))
     assert export.fits
     assert np.less_equal([(n * t).max(), (n * u).max(), n.max()], caps).all()
-    assert (n * t).max() == export.worst[0] * export.worst[1]
+    assert (n * t).max() == export.plan.metrics()["max_padded"]
 
 
 @pytest.mark.parametrize("world_size", range(1, 9))

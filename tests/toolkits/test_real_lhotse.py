@@ -159,7 +159,7 @@ def test_an_export_of_ami_keeps_the_cap_and_predicts_the_worst_batch(ami, shapes
     export = wb.to_toolkit(wb.Balanced(20_000), ami, "lhotse")
     n, t, _ = shapes(ami, run_snippet(export.snippet, cuts_of(ami), 1, monkeypatch))
     assert (n * t).max() <= 20_000
-    assert (n * t).max() == pytest.approx(export.worst[0] * export.worst[1], rel=0.01)
+    assert (n * t).max() == pytest.approx(export.plan.metrics()["max_padded"], rel=0.01)
 
 
 def test_an_export_as_max_duration_runs_and_says_that_it_is_no_cap(speech, monkeypatch):

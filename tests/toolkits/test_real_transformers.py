@@ -127,8 +127,11 @@ def test_an_object_is_read_with_its_gpus_and_keywords_override_it(tmp_path):
 @pytest.mark.parametrize(
     ("setting", "words"),
     [
-        ({"train_sampling_strategy": "batch_rebalance"}, "batch_rebalance cannot be previewed"),
-        ({"train_sampling_strategy": "sorted"}, "choose from random, sequential, group_by_length"),
+        ({"train_sampling_strategy": "batch_rebalance"}, "cannot be 'batch_rebalance'"),
+        (
+            {"train_sampling_strategy": "sorted"},
+            "the preview takes random, sequential, group_by_length",
+        ),
         ({"auto_find_batch_size": True}, "cannot be previewed from lengths"),
         ({"accelerator_config": {"dispatch_batches": True}}, "cannot be previewed from lengths"),
         ({"accelerator_config": "accelerate.json"}, "cannot see into accelerator_config"),

@@ -154,13 +154,16 @@ def test_mt_sh_counts_both_vocabularies(files):
     [
         ("espnet2", "backend: pytorch\nbatch-size: 32\nmaxlen-in: 512", "ESPnet1"),
         ("espnet2", "batch-bins: 15000000\nsortagrad: 0\naccum-grad: 4", "ESPnet1"),
-        ("espnet2", "accum_grad: 4\ndataset_conf: {filter_conf: {max_length: 9}}", "WeNet"),
         (
             "espnet2",
-            "accum_grad: 4\ndataset_conf: {batch_conf: {batch_size: 9}}",
+            "accum_grad: 4\ndataset_conf: {filter_conf: {max_length: 9}}",
             "WeNet or FunASR",
         ),
-        ("espnet2", "dataset_conf: {batch_sampler: BatchSampler, batch_size: 9}", "FunASR"),
+        (
+            "espnet2",
+            "dataset_conf: {batch_sampler: BatchSampler, batch_size: 9}",
+            "WeNet or FunASR",
+        ),
         ("lhotse", {"batch_duration": 600, "max_duration": 20}, "nemo"),
         ("fairseq", NUMEL + "batch_size: 20", "espnet2"),
     ],
@@ -221,7 +224,7 @@ def test_fairseq_s_tasks_count_as_their_datasets_do(task, unit, expected):
 
 def test_wav2vec_leaves_out_short_audio_and_counts_long_audio_as_cropped():
     text = "--task audio_pretraining --max-tokens 64000 --min-sample-size 8000"
-    with pytest.warns(wb.WorkbenchWarning, match="shows them whole"):
+    with pytest.warns(wb.WorkbenchWarning, match="shows it whole"):
         strategy = wb.from_toolkit("fairseq", text, max_sample_size=32_000)
     assert sizes(wb.Corpus.from_lengths([900, 900, 100, 100, 100, 49]), strategy) == [2, 3]
 
@@ -342,7 +345,7 @@ def train_ds(**keys):
         ("nemo", train_ds(use_lhotse=True, input_cfg="mix.yaml"), "input_cfg"),
         ("nemo", train_ds(batch_duration=400), "no use_lhotse"),
         ("nemo", train_ds() | {"max_duration": 9}, "outside train_ds"),
-        ("nemo", train_ds() | {"trainer": {"devices": -1}}, "devices=-1"),
+        ("nemo", train_ds() | {"trainer": {"devices": -1}}, "-1 is no number of ranks"),
         ("nemo", train_ds() | {"defaults": ["base"]}, "cannot find base.yaml"),
         ("nemo", train_ds(sampler={"batch_size": 9}), "train_ds.sampler.batch_size"),
         ("nemo", "python a.py model.train_ds.batch_size=4", "the config that a.py loads"),
@@ -356,7 +359,6 @@ def train_ds(**keys):
         ("espnet2", {"train_shape_file": ["speech_mix", "speech_ref1"]}, "speech_ref1"),
         ("espnet2", "tts: vits\nbatch_size: 8", "pass fs="),
         ("espnet2", "separator: rnn\nfs: 8k\nbatch_type: length", "each reference signal"),
-        ("espnet2", "frontend: default\noptim: adam", "gives no batch_size"),
         ("espnet2", "--batch_size 8 --train_shape_file gone/speech_shape", "pass feats_type="),
         ("espnet2", "if a; then o='--fs 8k'; fi\n./asr.sh --ngpu 1 $o", "$o"),
         ("nemo", train_ds(audio_duration=4.0), "cuts its audio"),
@@ -371,8 +373,8 @@ def train_ds(**keys):
         ("icefall", "./pretrain.py --accum-grad 4", "an update has so many"),
         ("icefall", "./decode.py --max-duration 600", "does not train"),
         ("speechbrain", {"batch_size": 8, "dynamic_mixing": True}, "dynamic_mixing"),
-        ("fairseq", "--task mine --max-tokens 9", "'mine' is not known"),
-        ("fairseq", "--task multilingual_translation --max-tokens 9", "each language pair"),
+        ("fairseq", "--task mine --max-tokens 9", "'mine' is previewed as translation"),
+        ("fairseq", "--task multilingual_translation --max-tokens 9", "batches may differ"),
         ("fairseq", "--max-tokens 9 --update-freq 1 4", "changes by epoch"),
         ("speechbrain", "batch_size: 8\ndataloader_opts: !include:a.yaml", "dataloader_opts"),
         ("speechbrain", {"batch_size": 8, "sentence_len": 3}, "sentence_len"),
@@ -388,7 +390,7 @@ def test_what_the_preview_does_not_follow_is_named(toolkit, setting, message):
 @pytest.mark.parametrize(
     ("toolkit", "setting"),
     [
-        ("espnet2", "if a; then o='--audio_format wav'; fi\n./tts.sh --fs 24000 $o"),
+        ("espnet2", "frontend: default\noptim: adam"),
         ("espnet2", "if a; then n=9; else n=8; fi\n./asr.sh --nbpe $n"),
         ("espnet2", "tts: vits\ntts_conf: {sampling_rate: 22050}\nbatch_size: 8"),
         ("nemo", train_ds(bucketing_weights="")),
@@ -403,11 +405,15 @@ def test_ordinary_settings_raise_no_alarm(toolkit, setting):
 @pytest.mark.parametrize(
     ("toolkit", "setting", "message"),
     [
-        ("espnet2", "iterator_type: chunk", 'pass iterator_type="sequence"'),
-        ("espnet2", NUMEL + "feats_type: extracted", "so pass input_size"),
-        ("nemo", {"train_ds": {"shuffle": True, "tokens_in_batch": 9}}, "has train_ds.tokens_in"),
+        ("espnet2", "iterator_type: chunk", "takes sequence); pass iterator_type="),
+        ("espnet2", NUMEL + "feats_type: extracted", "or else input_size"),
+        (
+            "nemo",
+            {"train_ds": {"shuffle": True, "tokens_in_batch": 9}},
+            "NeMo needs batch_duration",
+        ),
         ("lhotse", "SimpleCutSampler(cuts, max_duration=args.most)", "pass max_duration="),
-        ("wenet", "batch_size: 8", "WeNet batches by rules of its own"),
+        ("wenet", "batch_size: 8", "unknown toolkit 'wenet'"),
     ],
 )
 def test_a_refusal_names_its_cause(toolkit, setting, message):

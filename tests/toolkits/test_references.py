@@ -47,7 +47,7 @@ def test_a_large_recipe_s_references_are_within_the_limit():
 @pytest.mark.parametrize("value", ["${oc.env:SIZE}", "${oc.decode:'8'}", "${SIZE}", "${other}"])
 def test_no_resolver_is_called(value, monkeypatch):
     monkeypatch.setenv("SIZE", "8")
-    with pytest.raises(wb.WorkbenchError, match="does not give that a value"):
+    with pytest.raises(wb.WorkbenchError, match="pass batch_size= with its value"):
         wb.from_toolkit("nemo", {"other": "${oc.env:SIZE}", "batch_size": value})
 
 

@@ -1,6 +1,9 @@
-"""The limits that an export has to keep, and the buckets and budgets that keep them."""
+"""What the exporters share: the limits to keep, the buckets that keep them, and their result."""
 
+import json
+import textwrap
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +23,7 @@ from workbench.batching.plan import Plan
 from workbench.batching.stages import draw
 from workbench.batching.strategy import items_of
 from workbench.corpus.corpus import Corpus
+from workbench.errors import WorkbenchError
 from workbench.toolkits.counting import SLACK_FRAMES, Units
 from workbench.toolkits.imported import Imported
 
@@ -137,3 +141,38 @@ def least_padding_edges(widths: Ints, most: int) -> Ints:
     for choice in reversed(choices):
         chosen.append(choice[chosen[-1]])
     return edges[chosen[::-1]]
+
+
+class ExportedSetting(NamedTuple):
+    setting: dict[str, Any]
+    snippet: str
+    notes: list[str]
+    #: Where the toolkit can pass the limits in an epoch other than the predicted one.
+    exception: str = ""
+
+
+def require_speech(caps: Caps, title: str) -> None:
+    if caps.corpus.unit != "frames":
+        raise WorkbenchError(
+            f"{title} batches by seconds of audio, but {caps.corpus.name} is text; "
+            "export to fairseq, espnet2 or speechbrain"
+        )
+
+
+def edges_in_seconds(caps: Caps) -> list[Any]:
+    """The last has room to spare, since a toolkit refuses or drops what lies beyond it."""
+    units, (*inner, last) = caps.units, caps.edges.tolist()
+    rate = min((1 / timing.shift for timing in units.timings), default=units.frames_a_second)
+    return [*map(units.edge_above, inner), (last + SLACK_FRAMES) / rate]
+
+
+def wrapped(line: str, indent: int) -> str:
+    margin = " " * indent
+    return textwrap.fill(line, 75, initial_indent=margin, subsequent_indent=margin + "    ")
+
+
+def yaml_lines(keys: dict[str, Any], indent: int) -> list[str]:
+    return [
+        wrapped(f"{key}: {value if isinstance(value, str) else json.dumps(value)}", indent)
+        for key, value in keys.items()
+    ]

@@ -1,6 +1,7 @@
 """ESPnet2's batch types. Each makes one global batch a step, of which a rank takes a slice."""
 
 import dataclasses
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -12,10 +13,9 @@ from workbench.batching.limits import Limit, count_limit
 from workbench.batching.sorting import EpochRng
 from workbench.batching.strategy import Mask
 from workbench.errors import WorkbenchError, plural
-from workbench.toolkits.caps import Caps
+from workbench.toolkits.caps import Caps, ExportedSetting, yaml_lines
 from workbench.toolkits.counting import Units, scaled_lengths, units_of
-from workbench.toolkits.imported import Count, Imported, Meaning, Positive
-from workbench.toolkits.snippets import ExportedSetting, yaml_lines
+from workbench.toolkits.imported import MADE_ONCE, Count, Imported, Meaning, Positive
 
 Order = Literal["ascending", "descending"]
 #: The samples of a frame in tts.sh, which multiplies its speech_fold_length by them.
@@ -70,14 +70,9 @@ class Espnet(Imported):
             return
         alone = self.sort_by if self.streams == 1 else None
         if self.feats_type != "raw" and not self.input_size and alone != "target":
-            if self.feats_type:
-                raise WorkbenchError(
-                    "numel multiplies each input row by its width, so pass input_size: 80 or the "
-                    "like for stored features, or the vocabulary of a source that is text"
-                )
             raise WorkbenchError(
-                'numel counts elements, so pass feats_type="raw" for audio (the default of asr.sh) '
-                "or input_size=80 or the like for stored features; and vocab_size"
+                'numel counts elements, so pass feats_type="raw" for audio (as in asr.sh), or else '
+                "input_size: the width of stored features, or the vocabulary of a text source"
             )
         if not self.vocab_size and alone != "input":
             raise WorkbenchError(
@@ -245,19 +240,6 @@ class Espnet(Imported):
     def _meaning(self) -> Meaning:
         world, raw = self.world_size, self._is_raw(self._units)
         scope = "global: all ranks share one batch, so more ranks make each one's part smaller"
-        remarks = [
-            "batches are made once; epochs only reorder them",
-            "to preview another number of ranks, import it again with that world_size",
-        ]
-        if not (self._by_count or self.feats_type or self.input_size or raw):
-            remarks.append(
-                'lengths are taken as frames or tokens; pass feats_type="raw" if the recipe reads '
-                "audio, as asr.sh does by default"
-            )
-        if self.sort_by == "target":
-            remarks.append("items are sorted by their text, since its shape file comes first")
-        if given := sorted((self._ignored() - {"fs", "vocab_size"}) & set(self.setting)):
-            remarks.append(f"ESPnet2 ignores {', '.join(given)} here")
         if not self._by_bins:
             counts = f"batch_size={self.batch_size} is items"
             cap = "no: leftovers join full batches"
@@ -267,7 +249,7 @@ class Espnet(Imported):
                     f"fold_length={list(self._folds(self._units))}"
                 )
                 cap = "no: the batch's longer items are not looked at, and nor is padding"
-            return Meaning(counts, scope, cap, self.batch_size / world, "items", remarks)
+            return Meaning(counts, scope, cap, self.batch_size / world, "items")
         each = "samples" if raw else "input length"
         if self.batch_type == "numel" and not raw:
             each += f" × {self._widths[0]:,}"
@@ -275,17 +257,24 @@ class Espnet(Imported):
             each += " + target length"
             if self.batch_type == "numel":
                 each += f" × {self._widths[1]:,}"
-        remarks.append(
-            f"without targets, a rank's part is {self.input_cap:,} padded frames or tokens"
-        )
         return Meaning(
             f"batch_bins={self.batch_bins:,} is padded bins: items × ({each}) of the newest item",
             scope,
             "no: a batch closes only once it is over, so every full one exceeds it",
             self.batch_bins / world,
             "padded bins",
-            remarks,
         )
+
+    def _remarks(self) -> Iterator[str]:
+        yield MADE_ONCE
+        yield "to preview another number of ranks, import it again with that world_size"
+        if not (self._by_count or self.feats_type or self.input_size or self._is_raw(self._units)):
+            yield (
+                'lengths are taken as frames or tokens; pass feats_type="raw" if the recipe reads '
+                "audio, as asr.sh does by default"
+            )
+        if self._by_bins:
+            yield f"without targets, a rank's part is {self.input_cap:,} padded frames or tokens"
 
 
 def write(caps: Caps, *, feats_type: str | None = None, fs: int = 16_000) -> ExportedSetting:

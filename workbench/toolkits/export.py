@@ -4,6 +4,7 @@ import dataclasses
 import html
 import inspect
 import textwrap
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,13 +44,8 @@ class Export:
     _exception: str = ""
 
     @property
-    def worst(self) -> tuple[int, int, int]:
-        """The (n, T, U) of the predicted batch with the most padded input on one rank."""
-        return largest_shape(self.plan.shapes)
-
-    @property
     def summary(self) -> str:
-        n, t, _ = self.worst
+        n, t, _ = largest_shape(self.plan.shapes)
         return (
             f"Predicted worst batch: {n:,} × {t:,} = {n * t:,} padded {self.plan.corpus.unit} a "
             f"rank, {'within' if self.fits else 'OVER'} the strategy's limits"
@@ -98,7 +94,7 @@ def to_toolkit(
     '--max-tokens 512 --required-batch-size-multiple 1'
     """
     name = name_of(toolkit)
-    writer = TOOLKITS[name].write
+    _, writer = TOOLKITS[name]
     allowed = list(inspect.signature(writer).parameters)[1:]
     if unknown := [key for key in options if key not in allowed]:
         raise WorkbenchError(
@@ -127,7 +123,7 @@ def to_toolkit(
     predicted = once = plan(caps.corpus, imported, world_size=world_size, seed=seed, epoch=epoch)
     if not len(predicted):
         raise WorkbenchError(f"{name} would leave out every item under {setting}; raise the limits")
-    comparison = _comparison(source, predicted)
+    comparison = f"An epoch there takes {_figures(predicted)}, against {_figures(source)} here."
     if corpus.is_weighted:
         once = plan(
             caps.corpus.unweighted(), imported, world_size=world_size, seed=seed, epoch=epoch
@@ -142,44 +138,34 @@ def to_toolkit(
     return Export(name, snippet, setting, tuple(notes), predicted, fits, exception)
 
 
-def _comparison(source: Plan, predicted: Plan) -> str:
-    def figures(one: Plan) -> str:
-        padding = input_padding(one.corpus, one.batches)
-        return f"{one.steps:,} steps with {padding:.1%} input padding"
-
-    return f"An epoch there takes {figures(predicted)}, against {figures(source)} here."
+def _figures(epoch: Plan) -> str:
+    padding = input_padding(epoch.corpus, epoch.batches)
+    return f"{epoch.steps:,} steps with {padding:.1%} input padding"
 
 
-def _losses(source: Plan, predicted: Plan, caps: Caps) -> list[str]:
+def _losses(source: Plan, predicted: Plan, caps: Caps) -> Iterator[str]:
     """What the strategy does that the setting does not. `predicted` was offered each item once."""
-    strategy, notes = source.strategy, []
+    strategy = source.strategy
     if caps.inferred:
-        notes.append(
-            f"The strategy has no padded budget, so its largest batch, {caps.cap('budget'):,} "
-            f"padded {caps.corpus.unit}, serves as one."
-        )
+        yield "The strategy has no padded budget, so its largest batch serves as one."
     if isinstance(strategy, Balanced):
-        notes.append("randomness, target_weight and the balancing of ranks do not carry over.")
+        yield "randomness, target_weight and the balancing of ranks do not carry over."
     for name in ("mix_updates", "shortest_first"):
         if getattr(strategy, name, None):
-            notes.append(f"{name} does not carry over: the toolkit orders batches in its own way.")
-    names = [limit.name for limit in caps.limits.limits]
-    if indirect := [name for name in names if name not in ("budget", "max_items", "bucket size")]:
-        notes.append(f"The sizes allow for {' and '.join(indirect)} on this corpus only.")
+            yield f"{name} does not carry over: the toolkit orders batches in its own way."
+    for limit in caps.limits.limits:
+        if limit.name not in ("budget", "max_items", "bucket size"):
+            yield f"The sizes allow for {limit.name} on this corpus only."
     if any(strategy.static_widths) or strategy.multiples != (1, 1, 1):
-        notes.append("Rounded and fixed shapes do not carry over: batches pad to their longest.")
+        yield "Rounded and fixed shapes do not carry over: batches pad to their longest."
     drops = getattr(strategy, "drop_last", False) or getattr(strategy, "drop_last_iter", False)
     if drops and not getattr(predicted.strategy, "drop_last", False):
-        notes.append("drop_last does not carry over: the setting keeps short batches.")
-    steps = strategy.usual_accumulation
-    if steps > 1:
-        notes.append(f"Accumulate {steps} batches for updates of the same size.")
+        yield "drop_last does not carry over: the setting keeps short batches."
+    if strategy.usual_accumulation > 1:
+        yield f"Accumulate {strategy.usual_accumulation} batches for updates of the same size."
     if skipped := len(source.corpus) - len(caps.corpus):
-        notes.append(
-            f"Remove from the data the {plural(skipped, 'item')} that the strategy leaves out."
-        )
+        yield f"Remove from the data the {plural(skipped, 'item')} that the strategy leaves out."
     lost = np.flatnonzero(np.bincount(predicted.batches.flat(), minlength=len(caps.corpus)) == 0)
     if len(lost):
         ids = some(caps.corpus.ids[lost[:5]].tolist(), len(lost))
-        notes.append(f"The toolkit would leave out {plural(len(lost), 'item')}: {ids}.")
-    return notes
+        yield f"The toolkit would leave out {plural(len(lost), 'item')}: {ids}."

@@ -1,39 +1,68 @@
 """fairseq's `max_tokens` and `batch_size`, for translation, speech-to-text and wav2vec."""
 
 import dataclasses
+import posixpath
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal, NamedTuple
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
-from workbench.arrays import Ints
+from workbench.arrays import Ints, Reals
 from workbench.batching.batches import Batches, Items
 from workbench.batching.sorting import EpochRng, greedy, round_up
 from workbench.batching.strategy import Mask
 from workbench.errors import WorkbenchError, warn
-from workbench.toolkits.caps import Caps
+from workbench.toolkits.caps import Caps, ExportedSetting
 from workbench.toolkits.counting import SLACK_FRAMES, Units, scaled_lengths, units_of
-from workbench.toolkits.fairseq_tasks import FRAMES, PAIRS, TASKS, Task
-from workbench.toolkits.imported import Count, Imported, Meaning
-from workbench.toolkits.snippets import ExportedSetting
+from workbench.toolkits.imported import MADE_ONCE, Count, Imported, Meaning
+from workbench.toolkits.reading.configs import read_config
+from workbench.toolkits.reading.reader import HydraReader
+from workbench.toolkits.reading.setting import Setting
+from workbench.toolkits.reading.shell import Syntax
 from workbench.units import SAMPLE_RATE
+
+
+class Task(NamedTuple):
+    """What the dataset of a task counts, and how it orders its items."""
+
+    counts: Literal["tokens", "frames", "samples"]
+    #: The defaults of `max_source_positions` and `max_target_positions`.
+    positions: tuple[float, float] = (1024, 1024)
+    sorts: bool = True
+
+
+_ANY = float("inf")
+_PAIRS, _FRAMES = Task("tokens"), Task("frames", (6000, 1024))
+_PAIR_TASKS = (
+    *("translation", "translation_lev", "translation_moe", "translation_from_pretrained_xlm"),
+    *("simul_text_to_text", "noisy_channel_translation"),
+)
+_SENTENCE_TASKS = ("sentence_prediction", "sentence_prediction_adapters", "sentence_ranking")
+#: Language models. With one sentence a row they batch as pairs do, and otherwise in blocks.
+_BLOCK_TASKS = (
+    *("language_modeling", "multilingual_language_modeling", "truncated_bptt_lm", "denoising"),
+    *("masked_lm", "legacy_masked_lm", "multilingual_masked_lm", "cross_lingual_lm"),
+    "multilingual_denoising",
+)
+_FRAME_TASKS = ("speech_to_text", "simul_speech_to_text", "speech_to_text_head_selection")
+_SAMPLE_TASKS = ("audio_finetuning", "audio_pretraining", "hubert_pretraining")
+_TASKS = {
+    **dict.fromkeys(_PAIR_TASKS + _BLOCK_TASKS, _PAIRS),
+    **dict.fromkeys(_SENTENCE_TASKS, Task("tokens", (_ANY, _ANY), sorts=False)),
+    **dict.fromkeys(_FRAME_TASKS, _FRAMES),
+    **dict.fromkeys(_SAMPLE_TASKS, Task("samples", (_ANY, _ANY))),
+    **dict.fromkeys(("text_to_speech", "frm_text_to_speech"), Task("frames", (1024, 1200))),
+    "speech_recognition": Task("frames", (_ANY, 1024)),
+}
+
 
 #: A number of samples, where 0 is no limit.
 Size = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 
 #: No model takes so many frames, which are over a quarter of an hour.
 _TOO_MANY_FRAMES = 100_000
-
-_COUNTS = {
-    None: "padded tokens or frames: items × the longest. A sentence pair is as long as its longer "
-    "side with its EOS token, not the sum of both; an utterance counts its input frames alone",
-    "tokens": "padded tokens: pairs × the longest side of any, source or target, with its EOS "
-    "token; not the sum of both",
-    "frames": "padded input frames: items × the longest; targets do not count",
-    "samples": "padded audio samples: items × the longest",
-}
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -81,7 +110,7 @@ class Fairseq(Imported):
 
     @property
     def _known(self) -> Task | None:
-        return TASKS.get(self.task or "")
+        return _TASKS.get(self.task or "")
 
     @property
     def _is_raw(self) -> bool:
@@ -93,7 +122,7 @@ class Fairseq(Imported):
         return self.task == "audio_finetuning" if self.pad_audio is None else self.pad_audio
 
     def _task_for(self, items: Items) -> Task:
-        task = self._known or (PAIRS if items.is_text else FRAMES)
+        task = self._known or (_PAIRS if items.is_text else _FRAMES)
         if items.is_text != (task.counts == "tokens"):
             raise WorkbenchError(
                 f"fairseq's task is {self.task}, but the corpus is "
@@ -126,7 +155,7 @@ class Fairseq(Imported):
         rebuilds = self.grouped_shuffling if given is None else given
         return rebuilds and self.update_ordered_indices_seed
 
-    def step_costs(self, shapes: Ints) -> NDArray[np.float64] | None:
+    def step_costs(self, shapes: Ints) -> Reals | None:
         return super().step_costs(shapes) if self.grouped_shuffling else None
 
     def part_shape(self, whole: Ints, own: tuple[int, int, int]) -> tuple[int, ...]:
@@ -201,43 +230,32 @@ class Fairseq(Imported):
         return [*full.tolist(), *last], [*reasons.tolist(), *["leftover"] * len(last)]
 
     def _meaning(self) -> Meaning:
-        multiple, padded = self.required_batch_size_multiple, self.required_seq_len_multiple
-        remarks = []
-        if self.max_tokens and self.batch_size:
-            remarks.append(
-                f"batch_size={self.batch_size} also caps the items, so raising max_tokens may "
-                "change little"
-            )
-        if multiple > 1:
-            remarks.append(f"item counts are rounded down to a multiple of {multiple}")
-        remarks.append(
-            "training leaves out items beyond max_tokens, max_source_positions or "
-            "max_target_positions; validation stops at them"
-        )
-        if self._is_raw and not self._pads:
-            remarks.append("a batch is cropped to its shortest item, where the preview pads it")
-        if not self._reorders:
-            remarks.append("batches are made once; epochs only reorder them")
-        if self.grouped_shuffling:
-            remarks.append("grouped_shuffling leaves out the last incomplete step")
-        elif self.world_size > 1:
-            remarks.append(
-                'ranks short of a last batch run a dummy; plan with tail="empty" to see that'
-            )
+        padded = self.required_seq_len_multiple
         scope = "per rank, for each of the update_freq batches of an update"
         if not self.max_tokens:
-            return Meaning.of_count("batch_size", self.batch_size, scope, remarks)
-        unit = self._known.counts if self._known else None
+            return Meaning.of_count("batch_size", self.batch_size, scope)
+        unit = self._known.counts if self._known else "tokens"
         if self._scale(self._units) > 1:
             unit = "samples"
         return Meaning(
-            f"max_tokens={self.max_tokens:,} is {_COUNTS[unit]}",
+            f"max_tokens={self.max_tokens:,} is items × the longest: for text the longest side of "
+            "any pair, with its EOS token, and for speech the input alone",
             scope,
             "yes" if padded == 1 else f"no: widths are rounded up to {padded} after it is applied",
             self.max_tokens,
-            f"padded {unit or 'tokens'}",
-            remarks,
+            f"padded {unit}",
         )
+
+    def _remarks(self) -> Iterator[str]:
+        if self.required_batch_size_multiple > 1:
+            yield f"batches are rounded down to a multiple of {self.required_batch_size_multiple}"
+        yield "items beyond max_tokens, max_source_positions or max_target_positions are left out"
+        if self._is_raw and not self._pads:
+            yield "a batch is cropped to its shortest item, where the preview pads it"
+        if not self._reorders:
+            yield MADE_ONCE
+        if self.world_size > 1 and not self.grouped_shuffling:
+            yield 'ranks short of a last batch run a dummy; plan with tail="empty" to see that'
 
 
 def _lists_samples(units: Units) -> bool:
@@ -267,10 +285,114 @@ def write(caps: Caps) -> ExportedSetting:
         setting["batch_size"] = most
     setting["required_batch_size_multiple"] = 1
     longest = int((inputs.max() + SLACK_FRAMES) * scale if samples else inputs.max())
-    if longest > (PAIRS if text else FRAMES).positions[0]:
+    if longest > (_PAIRS if text else _FRAMES).positions[0]:
         setting["max_source_positions"] = longest
     if caps.items.target_lengths.max() >= 1024:
         setting["max_target_positions"] = int(caps.items.target_lengths.max()) + 1
     notes.append("fairseq makes its batches once, so every epoch has the same ones.")
     flags = " ".join(f"--{key.replace('_', '-')} {value}" for key, value in setting.items())
     return ExportedSetting(setting, flags, notes)
+
+
+_SWITCHES = (
+    *("grouped_shuffling", "update_ordered_indices_seed", "truncate_source", "fp16"),
+    *("skip_remainder_batch", "enable_padding", "pad_audio"),
+)
+
+
+class FairseqReader(HydraReader):
+    strategy = Fairseq
+    sizes = ("max_tokens", "batch_size")
+    sections = ("common", "dataset", "task", "optimization", "distributed_training")
+    aliases: ClassVar = {
+        "max_sentences": "batch_size",
+        "distributed_world_size": "world_size",
+        "task._name": "task",
+        "enable_padding": "pad_audio",
+    }
+    harmless = (
+        *("seed", "data_buffer_size", "sentence_avg", "bucket_cap_mb", "fix_batches_to_gpus"),
+        *("max_update", "max_epoch"),
+    )
+    unsupported = (
+        *("num_batch_buckets", "tokens_per_sample", "truncate_source"),
+        *("skip_remainder_batch", "curriculum"),
+    )
+    approximate: ClassVar = {
+        "model_parallel_size": "so many GPUs share each batch; divide world_size by it",
+        "upsample_primary": "the first dataset is drawn so many times; see wb.mix",
+        "max_positions": "longer items are cut or left out; filter the corpus alike",
+        "virtual_epoch_size": "it makes an epoch so many items; the preview is of one pass",
+    }
+    off_at = dict.fromkeys(("model_parallel_size", "upsample_primary"), (1, -1))
+    gpus_key = "world_size"
+    syntax = Syntax(switches=_SWITCHES)
+
+    def interpret(self, setting: Setting) -> None:
+        _read_task(setting)
+        by_epoch = setting.get("update_freq")
+        if isinstance(by_epoch, str):
+            by_epoch = by_epoch.split(",")
+        if isinstance(by_epoch, list | tuple) and by_epoch:
+            setting.change("update_freq", by_epoch[-1])
+            if len(by_epoch) > 1:
+                setting.warnings.append(
+                    f"update_freq={by_epoch} changes by epoch, and the preview has the last; "
+                    "pass update_freq= for another"
+                )
+        setting.add_defaults("the preview's; fairseq takes every visible GPU", {"world_size": 1})
+
+
+def _read_task(setting: Setting) -> None:
+    name = setting.get("task")
+    task = _TASKS.get(str(name))
+    if str(name) in _BLOCK_TASKS:
+        if setting.take("sample_break_mode") != "eos":
+            raise WorkbenchError(
+                f"fairseq's {name} joins sentences into blocks of tokens_per_sample, which "
+                "from_toolkit does not preview; wb.Packed does so, or pass "
+                'sample_break_mode="eos" for one sentence a row'
+            )
+        setting.drop("tokens_per_sample", "longer sentences are cut or left out", warn=True)
+    elif name and not task:
+        setting.warnings.append(
+            f"the task {name!r} is previewed as translation on text and as speech_to_text on "
+            'speech, so its real batches may differ; pass length_unit="samples" if it counts those'
+        )
+    if task and task.counts == "samples":
+        _read_padding(setting, name)
+    else:
+        _read_data_config(setting)
+
+
+def _read_padding(setting: Setting, task: str) -> None:
+    if task in ("audio_pretraining", "audio_finetuning") and setting.get("labels"):
+        setting.drop("pad_audio", "audio with labels is always padded")
+        if task == "audio_pretraining":
+            setting.imply("pad_audio", True, f"labels={setting.take('labels')}")
+    if setting.get("max_sample_size") and not setting.get("pad_audio", task == "audio_finetuning"):
+        setting.warnings.append(
+            "fairseq crops this audio and the preview shows it whole, so its padding is too high"
+        )
+
+
+def _read_data_config(setting: Setting) -> None:
+    """A speech task's config.yaml lies in the data folder, and may ask for raw audio."""
+    name = setting.get("config_yaml")
+    if not name:
+        return
+    folders = [setting.get("data", ""), *setting.command.positional]
+    paths = (setting.locate(posixpath.join(str(folder), str(name))) for folder in folders)
+    path = next(filter(None, paths), None)
+    if path is None:
+        setting.drop("config_yaml", "it was not found, so the corpus tells frames from samples")
+        return
+    setting.take("config_yaml")
+    values = {key.name: key.value for key in read_config(path).values()}
+    if values.get("use_audio_input"):
+        setting.imply("length_unit", "samples", f"use_audio_input in {path.name}")
+    if values.get("sampling_alpha", 1) != 1:
+        setting.warnings.append(
+            f"sampling_alpha in {path.name} draws the training sets by weight, and the preview "
+            "takes each item once; see wb.mix"
+        )

@@ -4,19 +4,17 @@ import dataclasses
 import functools
 import itertools
 import math
-import re
 import textwrap
 import typing
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
-from workbench.arrays import Ints
+from workbench.arrays import Ints, Reals
 from workbench.batching.batches import Items
 from workbench.batching.limits import Limit, budget_limit, count_limit
 from workbench.batching.metrics import largest_shape
@@ -24,17 +22,34 @@ from workbench.batching.plan import plan
 from workbench.batching.strategy import Strategy
 from workbench.corpus.corpus import Corpus
 from workbench.display import show
-from workbench.errors import WorkbenchError, plural
+from workbench.errors import WorkbenchError, plural, some
 from workbench.toolkits.counting import ItemsWithUnits, Units, durations_of
-from workbench.toolkits.listing import ASIDE, DEFAULT, NOT_READ, USED, Row, in_words
 
 Count = Annotated[int, msgspec.Meta(ge=1, le=2**62)]
 Positive = Annotated[float, msgspec.Meta(gt=0, le=1e15)]
 
-#: A variable, an attribute, a reference or a blank that was left to fill in.
-_UNSET = re.compile(r"[$<`]|\?\?\?|!PLACEHOLDER|^[A-Za-z_]\w*\.[A-Za-z_]")
 #: How toolkits' flags spell a switch, in lower case.
 ON, OFF = ("t", "true", "y", "yes"), ("f", "false", "n", "no")
+# Remarks that several toolkits get.
+IN_ORDER = "the toolkit does not shuffle its batches; plan with shuffle=False to see their order"
+MADE_ONCE = "batches are made once; epochs only reorder them"
+
+USED, DEFAULT, ASIDE = "used", "default", "left aside"
+#: Why most keys of a whole config are left aside.
+UNRELATED = "no effect on training batches is known"
+_LONGEST_VALUE = 60
+
+
+class Row(NamedTuple):
+    """What became of one key."""
+
+    key: str
+    value: Any
+    status: str
+    #: Where it was written, or whose default it is.
+    source: str
+    #: Why it was left aside.
+    why: str = ""
 
 
 class Text(str):
@@ -54,13 +69,11 @@ class Meaning(NamedTuple):
     cap: str
     size: float
     unit: str
-    #: Empty ones are left out.
-    remarks: Sequence[str] = ()
 
     @classmethod
-    def of_count(cls, key: str, size: int | None, scope: str, remarks: Sequence[str] = ()) -> Self:
+    def of_count(cls, key: str, size: int | None, scope: str) -> Self:
         counts = f"{key}={size} is items, whatever their length"
-        return cls(counts, scope, "on items, not on memory", size or 0, "items", remarks)
+        return cls(counts, scope, "on items, not on memory", size or 0, "items")
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -97,11 +110,10 @@ class Imported(Strategy):
                 self._set(**{name: msgspec.convert(value, kind, strict=False)})
             except msgspec.ValidationError as error:
                 choices = [a for a in _leaves(kind) if isinstance(a, str)]
-                fix = f"choose from {', '.join(choices)}" if choices else str(error)
-                if isinstance(given, str) and _UNSET.search(given):
-                    fix = f"the setting does not give that a value, so pass {name}="
+                expected = f"the preview takes {', '.join(choices)}" if choices else error
                 raise WorkbenchError(
-                    f"{self.title}'s {name} cannot be {given!r}: {fix[0].lower()}{fix[1:]}"
+                    f"{self.title}'s {name} cannot be {given!r} ({expected}); "
+                    f"pass {name}= with its value"
                 ) from error
 
     def for_ranks(self, world_size: int) -> Strategy:
@@ -141,13 +153,12 @@ class Imported(Strategy):
         return ()
 
     @classmethod
+    @functools.cache
     def _keys(cls) -> dict[str, Any]:
         """Each key's type."""
-        return _types(cls)
-
-    @classmethod
-    def _allows_none(cls, name: str) -> bool:
-        return type(None) in typing.get_args(cls._keys()[name])
+        hints = typing.get_type_hints(cls, include_extras=True)
+        names = [field.name for field in dataclasses.fields(cls) if field.name[0] != "_"]
+        return {name: hints[name] for name in names if name not in ("pad_to", "shortest_first")}
 
     def _with_record(self, rows: Sequence[Row], cautions: Sequence[str]) -> Self:
         """With how it was read. Its own keys are recorded as they are after checking."""
@@ -191,10 +202,6 @@ class Imported(Strategy):
         return [row._asdict() for row in self._listed()]
 
     @property
-    def _unread(self) -> list[str]:
-        return [row.key for row in self._rows if row.why == NOT_READ]
-
-    @property
     def setting(self) -> dict[str, Any]:
         """The keys that differ from the toolkit's defaults."""
         return {
@@ -209,16 +216,12 @@ class Imported(Strategy):
         return f"wb.from_toolkit({self.toolkit!r}, {setting}{ranks})"
 
     def _repr_html_(self) -> str:
-        unread = [f"Not read: {', '.join(self._unread)}"] if self._unread else []
-        cautions = [*self._cautions, *unread]
-        return str(show(self, "html", rows=self._explanation(), cautions=cautions))
+        return str(show(self, "html", rows=self._explanation(), cautions=list(self._cautions)))
 
     def explain(self, corpus: Corpus | None = None) -> str:
         """What the setting means and where its keys came from; given a corpus, what it does."""
         own = self if corpus is None else self.for_corpus(corpus)
         rows = own._explanation() + [("Warning", caution) for caution in self._cautions]
-        if self._unread:
-            rows.append(("Not read", ", ".join(self._unread)))
         if corpus is not None:
             rows += own._effects(corpus)
         lines = [
@@ -240,8 +243,8 @@ class Imported(Strategy):
                 f"{number(meaning.size * world * batches)} {meaning.unit} "
                 f"({ranks} × {plural(batches, 'batch')})",
             ),
-            *(("Note", remark) for remark in meaning.remarks if remark),
-            *in_words(self._listed()),
+            *(("Note", remark) for remark in self._remarks()),
+            *_in_words(self._listed()),
         ]
 
     def _effects(self, corpus: Corpus) -> list[tuple[str, str]]:
@@ -268,6 +271,10 @@ class Imported(Strategy):
     @abstractmethod
     def _meaning(self) -> Meaning: ...
 
+    @abstractmethod
+    def _remarks(self) -> Iterator[str]:
+        """What the toolkit or the preview does that the names of the keys do not tell."""
+
     def _intended(self) -> list[Limit]:
         """The limits that the setting asks for, kept or not; none if it has no clear ones."""
         limits = [budget_limit(self.input_cap)] if self.input_cap else []
@@ -279,11 +286,11 @@ class Imported(Strategy):
     def usual_accumulation(self) -> int:
         return getattr(self, self._accumulation_key) if self._accumulation_key else 1
 
-    def step_costs(self, shapes: Ints) -> NDArray[np.float64] | None:
+    def step_costs(self, shapes: Ints) -> Reals | None:
         # `form` lists whole steps. Ranking batches by position keeps each step's together.
         return -np.arange(len(shapes), dtype=float)
 
-    def _seconds(self, items: Items) -> NDArray[np.float64]:
+    def _seconds(self, items: Items) -> Reals:
         if items.is_text:
             raise WorkbenchError(
                 f"this {self.title} setting counts seconds of audio, but the corpus is text; "
@@ -291,18 +298,32 @@ class Imported(Strategy):
             )
         return durations_of(items)
 
-    def _require_rising(self, name: str, edges: Sequence[Any], strictly: bool = False) -> None:
-        for low, high in itertools.pairwise(edges):
+    def _require_rising(self, name: str, strictly: bool = False) -> None:
+        for low, high in itertools.pairwise(getattr(self, name) or ()):
             if high < low or (strictly and high == low):
                 raise WorkbenchError(f"{self.title}'s {name} must rise, but {high} follows {low}")
 
 
-@functools.cache
-def _types(kind: type) -> dict[str, Any]:
-    hints = typing.get_type_hints(kind, include_extras=True)
-    names = [field.name for field in dataclasses.fields(kind)]
-    others = ("pad_to", "shortest_first", "_rows", "_cautions", "_units")
-    return {name: hints[name] for name in names if name not in others}
+def _in_words(rows: Sequence[Row]) -> list[tuple[str, str]]:
+    """A label and a line for each status and source, without the defaults that are off."""
+
+    def group(row: Row) -> tuple[int, bool, str]:
+        return (USED, DEFAULT, ASIDE).index(row.status), row.why == UNRELATED, row.why or row.source
+
+    shown = [r for r in rows if r.status != DEFAULT or r.value not in (None, [])]
+    lines = []
+    for (status, unrelated, reason), members in itertools.groupby(sorted(shown, key=group), group):
+        if unrelated:
+            keys = some(list(dict.fromkeys(row.key for row in members)), most=6)
+        else:
+            keys = ", ".join(f"{row.key}={_short(row.value)}" for row in members)
+        lines.append((("Used", "Default", "Left aside")[status], f"{keys} ({reason})"))
+    return lines
+
+
+def _short(value: Any) -> str:
+    text = " ".join(str(value).split())
+    return text if len(text) <= _LONGEST_VALUE else text[: _LONGEST_VALUE - 1] + "…"
 
 
 def _leaves(kind: Any) -> list[Any]:

@@ -1,36 +1,25 @@
 """The toolkits by name, and `from_toolkit`."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from workbench.errors import require_choice, require_int, warn
 from workbench.toolkits import espnet, fairseq, lhotse, nemo, speechbrain, transformers
+from workbench.toolkits.caps import ExportedSetting
+from workbench.toolkits.espnet_recipes import EspnetReader
 from workbench.toolkits.imported import Imported
-from workbench.toolkits.reading.espnet import EspnetReader
-from workbench.toolkits.reading.fairseq import FairseqReader
-from workbench.toolkits.reading.foreign import require_previewed
-from workbench.toolkits.reading.lhotse import LhotseReader
-from workbench.toolkits.reading.nemo import NemoReader
 from workbench.toolkits.reading.pasted import SettingLike, parse
 from workbench.toolkits.reading.reader import Reader
 from workbench.toolkits.reading.setting import Setting
-from workbench.toolkits.reading.speechbrain import SpeechBrainReader
-from workbench.toolkits.reading.transformers import TransformersReader
-from workbench.toolkits.snippets import ExportedSetting
 
-
-class Toolkit(NamedTuple):
-    reader: type[Reader]
-    write: Callable[..., ExportedSetting]
-
-
-TOOLKITS = {
-    "lhotse": Toolkit(LhotseReader, lhotse.write),
-    "nemo": Toolkit(NemoReader, nemo.write),
-    "espnet2": Toolkit(EspnetReader, espnet.write),
-    "speechbrain": Toolkit(SpeechBrainReader, speechbrain.write),
-    "fairseq": Toolkit(FairseqReader, fairseq.write),
-    "transformers": Toolkit(TransformersReader, transformers.write),
+#: Each one's reader and exporter.
+TOOLKITS: dict[str, tuple[type[Reader], Callable[..., ExportedSetting]]] = {
+    "lhotse": (lhotse.LhotseReader, lhotse.write),
+    "nemo": (nemo.NemoReader, nemo.write),
+    "espnet2": (EspnetReader, espnet.write),
+    "speechbrain": (speechbrain.SpeechBrainReader, speechbrain.write),
+    "fairseq": (fairseq.FairseqReader, fairseq.write),
+    "transformers": (transformers.TransformersReader, transformers.write),
 }
 
 
@@ -62,16 +51,12 @@ def from_toolkit(
     >>> wb.from_toolkit("fairseq", "--max-tokens 4096 --update-freq 2 --lr 5e-4")
     wb.from_toolkit('fairseq', {'max_tokens': 4096, 'update_freq': 2})
     """
-    require_previewed(str(toolkit).lower())
-    reader = TOOLKITS[name_of(toolkit)].reader()
+    reader_class, _ = TOOLKITS[name_of(toolkit)]
+    reader = reader_class()
     ranks = None if world_size is None else require_int("world_size", world_size)
     parsed = Setting(str(toolkit).lower(), keys)
     parse(reader.as_mapping(setting), parsed, reader)
     strategy = reader.read(parsed, ranks)
     for caution in strategy._cautions:
         warn(caution)
-    if unread := strategy._unread:
-        warn(
-            f"the preview leaves out keys that are not {strategy.title}'s own: {', '.join(unread)}"
-        )
     return strategy

@@ -1,29 +1,30 @@
-"""Lhotse's samplers."""
+"""Lhotse's samplers, by the names of their arguments or of icefall's flags."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.arrays import Ints
+from workbench.arrays import Reals
 from workbench.batching.batches import Batches, Items
-from workbench.batching.limits import Limit, bucket_limit, budget_limit, count_limit
 from workbench.batching.sorting import EpochRng, greedy
 from workbench.errors import WorkbenchError
-from workbench.toolkits import streaming
-from workbench.toolkits.caps import Caps
-from workbench.toolkits.counting import Units, units_of
-from workbench.toolkits.imported import Count, Imported, Meaning, Positive, number
-from workbench.toolkits.snippets import ExportedSetting, edges_in_seconds, require_speech, wrapped
-from workbench.toolkits.streaming import Drawn, Rule, or_endless, weigh
+from workbench.toolkits.caps import Caps, ExportedSetting, edges_in_seconds, require_speech, wrapped
+from workbench.toolkits.counting import units_of
+from workbench.toolkits.imported import OFF, ON, Count, Meaning, Positive
+from workbench.toolkits.reading.reader import CROPS, FOR_EVALUATION, Reader
+from workbench.toolkits.reading.setting import Setting, require_number
+from workbench.toolkits.reading.shell import Syntax
+from workbench.toolkits.streaming import Drawn, Streamed, last_step_exception
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class Lhotse(Imported):
+class Lhotse(Streamed):
     toolkit = "lhotse"
     title = "Lhotse"
+    _size_keys = ("max_duration", "max_cuts", "batch_sizes")
 
     sampler: Literal["DynamicBucketingSampler", "DynamicCutSampler", "SimpleCutSampler"] = (
         "DynamicBucketingSampler"
@@ -45,8 +46,8 @@ class Lhotse(Imported):
     def __post_init__(self) -> None:
         super().__post_init__()
         edges, sizes = self.max_seq_len_buckets or (), self.batch_sizes or ()
-        self._require_rising("duration_bins", self.duration_bins or ())
-        self._require_rising("max_seq_len_buckets", edges)
+        self._require_rising("duration_bins")
+        self._require_rising("max_seq_len_buckets")
         if len(edges) != len(sizes):
             raise WorkbenchError(
                 f"got {len(edges)} max_seq_len_buckets and {len(sizes)} batch_sizes; "
@@ -79,74 +80,35 @@ class Lhotse(Imported):
     def _edges(self) -> Sequence[float]:
         return self.max_seq_len_buckets or self.duration_bins or ()
 
-    @property
-    def input_cap(self) -> int | None:
-        return self._units.frames_of(self.max_duration) if self.max_duration else None
-
-    @property
-    def item_cap(self) -> int | None:
-        return self.max_cuts
-
-    def _intended(self) -> list[Limit]:
-        if self.max_seq_len_buckets and self.batch_sizes:
-            edges = [self._units.frames_within(edge) for edge in self.max_seq_len_buckets]
-            return [bucket_limit(edges, self.batch_sizes)]
-        return duration_limits(
-            self._units, self.max_duration, self.max_cuts, self.quadratic_duration
-        )
-
     def misfits(self, items: Items) -> Iterator[tuple[str, NDArray[Any], float]]:
         if self.max_seq_len_buckets:
             last = units_of(items).frames_within(self.max_seq_len_buckets[-1])
             yield "the last bucket's frames", items.input_lengths, last
 
-    def step_costs(self, shapes: Ints) -> NDArray[np.float64] | None:
-        if self.world_size == 1 and self._has_buckets and self.sync_buckets:
-            # Should it be planned for more ranks after all, they still share a bucket.
-            return shapes[:, 1].astype(float)
-        return super().step_costs(shapes)
-
     def form(self, items: Items, rng: EpochRng) -> Batches:
         seconds = self._seconds(items)
-        edges = self._inner_edges(seconds)
-        rule = Rule(
-            weigh(seconds, self.quadratic_duration).tolist(),
-            or_endless(self.max_duration),
-            self.batch_sizes or [or_endless(self.max_cuts)] * (len(edges) + 1),
-            ("max_duration", "batch_sizes" if self.batch_sizes else "max_cuts"),
-        )
         if self._has_buckets:
-            drawn = streaming.bucketed(
-                np.searchsorted(edges, seconds).tolist(),
-                rule,
-                rng,
-                buffer=self.buffer_size + (self.shuffle_buffer_size or 0),
-                shuffle=self.shuffle,
-                drop_last=self.drop_last,
-                synced=self.world_size if self.sync_buckets else None,
-            )
+            edges = self._inner_edges(seconds)
+            rule = self._rule(seconds, len(edges) + 1)
+            buffer = self.buffer_size + (self.shuffle_buffer_size or 0)
+            drawn = self._bucketed(rule, rng, buffer, np.searchsorted(edges, seconds))
         elif self.sampler == "DynamicCutSampler":
-            buffer = (self.shuffle_buffer_size or 20_000) if self.shuffle else 1
-            drawn = streaming.unbucketed(rule, rng, buffer=buffer, drop_last=self.drop_last)
+            drawn = self._unbucketed(self._rule(seconds), rng, self.shuffle_buffer_size or 20_000)
         else:
-            drawn = self._simple(items, rule, rng)
-        return streaming.in_steps(items, drawn, self.world_size, self.drop_last)
+            drawn = self._simple(seconds, rng)
+        return self._in_steps(items, drawn)
 
-    def _inner_edges(self, seconds: NDArray[np.float64]) -> Sequence[float]:
-        if not self._has_buckets:
-            return ()
+    def _inner_edges(self, seconds: Reals) -> Sequence[float]:
         if self.max_seq_len_buckets:
             return self.max_seq_len_buckets[:-1]
-        if self.duration_bins is not None:
-            return self.duration_bins
-        sample = seconds[: self.num_cuts_for_bins_estimate]
-        return streaming.estimate_edges(sample, self.num_buckets)
+        return self._estimated_edges(seconds) if self.duration_bins is None else self.duration_bins
 
-    def _simple(self, items: Items, rule: Rule, rng: EpochRng) -> Iterator[Drawn]:
+    def _simple(self, durations: Reals, rng: EpochRng) -> Iterator[Drawn]:
         """This sampler alone hands back the item that does not fit."""
-        order = rng.permutation(len(items)) if self.shuffle else np.arange(len(items))
+        rule = self._rule(durations)
+        order = rng.permutation(len(durations)) if self.shuffle else np.arange(len(durations))
         # `greedy` takes whole numbers, so each duration stands for its place among them all.
-        seconds, places = np.unique(self._seconds(items)[order], return_inverse=True)
+        seconds, places = np.unique(durations[order], return_inverse=True)
         most = rule.counts[0]
         sizes = greedy(
             places, places, lambda n, t, _: (n * seconds[t] <= rule.budget) & (n <= most)
@@ -159,109 +121,18 @@ class Lhotse(Imported):
             yield last, reason
 
     def _meaning(self) -> Meaning:
-        remarks = []
-        if self._has_buckets and self.duration_bins is None and not self.batch_sizes:
-            remarks.append(
+        if self.sampler != "SimpleCutSampler":
+            return super()._meaning()
+        cap = "yes, except that a longer cut is batched alone" + self._last_step
+        return super()._meaning()._replace(cap=cap)
+
+    def _remarks(self) -> Iterator[str]:
+        if "num_buckets" not in self._ignored():
+            yield (
                 f"{self.num_buckets} buckets of equal total duration, estimated from the first "
                 f"{self.num_cuts_for_bins_estimate:,} cuts"
             )
-        if self._has_buckets and not self.sync_buckets and not self.drop_last:
-            remarks.append("without sync_buckets, the epoch can end before every bucket is empty")
-        remarks += stream_remarks(self.shuffle, self.drop_last)
-        if self.max_seq_len_buckets and self.batch_sizes:
-            meaning = sized_meaning("batch_sizes", self.max_seq_len_buckets, self.batch_sizes)
-            return meaning._replace(
-                cap=meaning.cap + last_step(self.world_size, self.drop_last),
-                remarks=["a cut beyond the last edge is an error", *remarks],
-            )
-        meaning = duration_meaning(
-            ("max_duration", "max_cuts"), self.max_duration, self.max_cuts, self.quadratic_duration
-        )
-        if self.sampler == "SimpleCutSampler":
-            cap = "yes, except that a longer cut is batched alone"
-            meaning = meaning._replace(cap=cap + last_step(self.world_size, self.drop_last))
-        return meaning._replace(remarks=[*meaning.remarks, *remarks])
-
-
-def duration_limits(
-    units: Units, seconds: float | None, most: int | None, quadratic: float | None
-) -> list[Limit]:
-    limits = [count_limit(most)] if most else []
-    if seconds:
-        limits.append(budget_limit(units.frames_of(seconds)))
-    if seconds and quadratic:
-
-        def weighted_seconds(n: Any, t: Any, u: Any) -> Any:
-            return n * weigh(t / units.frames_a_second, quadratic)
-
-        limits.append(Limit("quadratic_duration", seconds, weighted_seconds, linear=False))
-    return limits
-
-
-_PER_RANK = "per rank: more ranks make a larger update and a shorter epoch"
-
-
-def duration_meaning(
-    names: tuple[str, str], seconds: float | None, most: int | None, quadratic: float | None
-) -> Meaning:
-    if seconds is None:
-        return Meaning.of_count(names[1], most, _PER_RANK)
-    return Meaning(
-        f"{names[0]}={number(seconds)} is padded seconds: items × the longest, not their sum",
-        _PER_RANK,
-        "no: the cut that fills a batch stays in it, even if it is much the longest",
-        seconds,
-        "padded seconds",
-        [
-            f"{names[1]}={most} also closes a batch, at that many items" if most else "",
-            f"a cut of d seconds counts as d + d²/{number(quadratic)}" if quadratic else "",
-        ],
-    )
-
-
-def sized_meaning(name: str, edges: Sequence[float], sizes: Sequence[int]) -> Meaning:
-    return Meaning(
-        f"{name} is items for each of {len(sizes)} buckets, from {max(sizes):,} down to "
-        f"{min(sizes):,}; the sizes below are those of the largest, padded to its edge",
-        _PER_RANK,
-        "yes",
-        max(edge * size for edge, size in zip(edges, sizes, strict=True)),
-        "padded seconds",
-    )
-
-
-def last_step(world_size: int, drop_last: bool) -> str:
-    """The exception to a cap, if there is one."""
-    if world_size <= 2 or drop_last:
-        return ""
-    return "; but an epoch's last step can pass it, when its few batches are pooled and shared out"
-
-
-def last_step_exception(caps: Caps, sizes: Sequence[int], title: str) -> tuple[str, list[str]]:
-    """For an export by buckets whose last step can pass the limits: that in short, and a note.
-
-    With fewer batches left than ranks, Lhotse pools them and gives each rank as many cuts, so many
-    short cuts can meet a long one.
-    """
-    world, items = caps.world_size, caps.items
-    share = min(-(-(world - 1) * max(sizes) // world), -(-len(items) // world))
-    longest = int(items.input_widths.max())
-    # On two ranks one batch is left, and is only halved.
-    if world <= 2 or caps.hold(np.array([[share, longest, items.target_widths.max()]])):
-        return "", []
-    return f"{title}'s last step of an epoch can pass them on {world} ranks", [
-        f"In the last step of an epoch, {title} pools the remaining batches and shares out their "
-        f"cuts, whatever the bucket. That step can pass the cap, up to {share:,} × {longest:,} "
-        "padded frames. Export with drop_last=True to leave out short batches instead, or give "
-        "the DataLoader a wb.Sampler."
-    ]
-
-
-def stream_remarks(shuffle: bool, drop_last: bool) -> list[str]:
-    return [
-        "" if shuffle else "shuffle is off (the default), so every epoch has the same batches",
-        "drop_last leaves out what does not fill a batch or a step" if drop_last else "",
-    ]
+        yield from super()._remarks()
 
 
 def write(caps: Caps, *, hard_cap: bool = True, drop_last: bool = False) -> ExportedSetting:
@@ -303,3 +174,73 @@ def write(caps: Caps, *, hard_cap: bool = True, drop_last: bool = False) -> Expo
     body += [wrapped(argument, 4) for argument in arguments.values()]
     snippet = "\n".join([*lines, "", f"sampler = {sampler}(", *body, ")"])
     return ExportedSetting(setting, snippet, notes, exception)
+
+
+_FLAGS = ("max_duration", "num_buckets", "bucketing_sampler", "drop_last", "world_size")
+_MIXES = "it mixes in other datasets, and the preview takes each item once; see wb.mix"
+_FILTERS = "the recipe leaves out cuts by it; do the same with corpus.select"
+_ACCUMULATES = "the batches are the same, but an update has so many of them"
+_ACCUMULATION = ("accum_grad", "accumulate_grad_steps")
+
+# The defaults of the data module in icefall's LibriSpeech recipe, which the others copy.
+_ICEFALL_BUDGET = {"max_duration": 200}
+_ICEFALL = {"sampler": "DynamicBucketingSampler", "shuffle": True}
+_ICEFALL_BUCKETS = {"num_buckets": 30, "drop_last": True}
+_ICEFALL_PER_BUCKET = {"buffer_size": 2000, "shuffle_buffer_size": 5000}
+
+
+class LhotseReader(Reader):
+    strategy = Lhotse
+    sizes = ("max_duration", "max_cuts", "batch_sizes")
+    sections = ("data", "train", "sampler", "constraint")
+    aliases: ClassVar = {"bucketing_sampler": "sampler"}
+    value_aliases: ClassVar = {
+        "sampler": {
+            **dict.fromkeys((*ON, "1"), "DynamicBucketingSampler"),
+            **dict.fromkeys((*OFF, "0", "singlecutsampler"), "SimpleCutSampler"),
+        }
+    }
+    harmless = (
+        *("seed", "rank", "consistent_ids", "concurrent", "duration_factor", "ref_duration"),
+        *("lr_batches", "start_batch", "batch_idx_train", "warmup_batches"),
+    )
+    unsupported = ("concatenate_cuts", "max_frames", "max_samples", "max_tokens", "constraint")
+    approximate: ClassVar = {
+        **dict.fromkeys(_ACCUMULATION, _ACCUMULATES),
+        **dict.fromkeys(("use_mux", "use_multidataset", "giga_prob", "datatang_prob"), _MIXES),
+        **dict.fromkeys(("filter_min_duration", "filter_max_duration", "max_keep_size"), _FILTERS),
+        "max_sample_size": CROPS,
+    }
+    off_at = dict.fromkeys(_ACCUMULATION, (1,))
+    syntax = Syntax(abbreviated=(*_FLAGS, "concatenate_cuts"))
+
+    def interpret(self, setting: Setting) -> None:
+        script = setting.command.script.name
+        if not (_is_of_icefall(setting) and (script or setting.keys.keys() & Lhotse._keys())):
+            return
+        if FOR_EVALUATION.search(script):
+            setting.warnings.append(
+                f"{script} does not train, and the preview has the defaults of training; "
+                "pass the command of train.py"
+            )
+        if not any(map(setting.is_given, self.sizes)):
+            setting.add_defaults("icefall's", _ICEFALL_BUDGET)
+        setting.add_defaults("icefall's", _ICEFALL)
+        if setting.get("sampler") == "DynamicBucketingSampler":
+            setting.add_defaults("icefall's", _ICEFALL_BUCKETS)
+            buckets = require_number("num_buckets", setting.get("num_buckets"))
+            if not setting.is_given("buffer_size"):
+                buffers = {name: each * buckets for name, each in _ICEFALL_PER_BUCKET.items()}
+                setting.add_defaults("icefall's", buffers)
+        elif setting.get("sampler") == "SimpleCutSampler" and setting.command.words:
+            for name in _ICEFALL_BUCKETS:
+                setting.drop(name, "icefall does not pass it to SimpleCutSampler")
+
+
+def _is_of_icefall(setting: Setting) -> bool:
+    """Lhotse has no training command of its own, so flags are icefall's."""
+    command, sampler = setting.command, setting.keys.get("sampler")
+    if command.script.name or any(word.startswith("--") for word in command.words):
+        return True
+    has_its_switch = sampler is not None and sampler.path[-1] == "bucketing_sampler"
+    return not setting.is_call and (has_its_switch or setting.toolkit_name == "icefall")

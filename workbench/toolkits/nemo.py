@@ -1,40 +1,43 @@
 """NeMo's `train_ds`: Lhotse's samplers under other names, with filters and 2D buckets."""
 
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from workbench.arrays import Ints
+from workbench.arrays import Ints, Reals
 from workbench.batching.batches import Batches, Items
 from workbench.batching.dealing import shard_items
-from workbench.batching.limits import Limit, bucket_limit
+from workbench.batching.limits import Limit
 from workbench.batching.sorting import EpochRng
 from workbench.batching.strategy import Mask
 from workbench.errors import WorkbenchError
-from workbench.toolkits import lhotse, streaming
-from workbench.toolkits.caps import Caps
-from workbench.toolkits.counting import SLACK_FRAMES
-from workbench.toolkits.imported import Count, Imported, Meaning, Positive, number
-from workbench.toolkits.snippets import (
+from workbench.toolkits.caps import (
+    Caps,
     ExportedSetting,
     edges_in_seconds,
     require_speech,
     yaml_lines,
 )
-from workbench.toolkits.streaming import Rule, or_endless, weigh
+from workbench.toolkits.counting import SLACK_FRAMES
+from workbench.toolkits.imported import UNRELATED, Count, Positive
+from workbench.toolkits.reading.configs import Key
+from workbench.toolkits.reading.reader import CROPS, HydraReader
+from workbench.toolkits.reading.setting import KEYWORD, Setting
+from workbench.toolkits.streaming import Streamed, last_step_exception
 
 _TOKEN_BINS = 4
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class Nemo(Imported):
+class Nemo(Streamed):
     toolkit = "nemo"
     title = "NeMo"
     _accumulation_key = "accumulate_grad_batches"
+    _size_keys = ("batch_duration", "batch_size", "bucket_batch_size")
 
     use_lhotse: bool | None = None
     use_bucketing: bool = False
@@ -77,7 +80,7 @@ class Nemo(Imported):
             )
         if isinstance(self.max_tps, tuple) and not (self._is_2d and len(self.max_tps) == len(bins)):
             raise WorkbenchError(f"max_tps={self.max_tps} needs one 2D bucket for each number")
-        self._require_rising("bucket_duration_bins", bins)
+        self._require_rising("bucket_duration_bins")
         if self.use_lhotse is False and (self.batch_duration or self._has_buckets):
             raise WorkbenchError(
                 "with use_lhotse=false NeMo ignores batch_duration and the bucket keys; "
@@ -120,31 +123,15 @@ class Nemo(Imported):
         return [e[0] if isinstance(e, tuple) else e for e in self.bucket_duration_bins or ()]
 
     @property
-    def input_cap(self) -> int | None:
-        seconds = None if self.bucket_batch_size else self.batch_duration
-        return self._units.frames_of(seconds) if seconds else None
-
-    @property
-    def item_cap(self) -> int | None:
-        return None if self.bucket_batch_size else self.batch_size
+    def _longest(self) -> float:
+        return math.inf if self.max_duration is None else self.max_duration
 
     def _intended(self) -> list[Limit]:
-        if not self.bucket_batch_size:
-            return lhotse.duration_limits(
-                self._units, self.batch_duration, self.batch_size, self.quadratic_duration
-            )
-        edges = [self._units.frames_within(edge) for edge in self._edges]
-        return [] if self._is_2d else [bucket_limit(edges, self.bucket_batch_size)]
-
-    def step_costs(self, shapes: Ints) -> NDArray[np.float64] | None:
-        if self.world_size == 1 and self._has_buckets:
-            return shapes[:, 1].astype(float)  # as for Lhotse
-        return super().step_costs(shapes)
+        return [] if self._is_2d else super()._intended()
 
     def keeps(self, items: Items) -> Mask:
         seconds = self._seconds(items)
-        kept: Mask = seconds >= (self.min_duration or 0)
-        kept &= seconds <= or_endless(self.max_duration)
+        kept: Mask = (seconds >= (self.min_duration or 0)) & (seconds <= self._longest)
         most = self.max_tps if isinstance(self.max_tps, float) else math.inf
         if (self.min_tps or 0) > 0 or most < math.inf:
             rate = self._tokens(items) / seconds.clip(1e-9)
@@ -173,81 +160,39 @@ class Nemo(Imported):
             bucket[tokens / seconds.clip(1e-9) > np.array(self.max_tps)[bucket]] = -1
         return bucket
 
-    def _inner_edges(self, seconds: NDArray[np.float64]) -> Sequence[float]:
+    def _inner_edges(self, seconds: Reals) -> Sequence[float]:
         if self.bucket_duration_bins:
             return self._edges
-        longest = or_endless(self.max_duration)
-        if math.isfinite(longest):
-            spaced = np.linspace(max(0, self.min_duration or 0), longest, self.num_buckets + 1)
-            return list(spaced[1:-1])
-        sample = seconds[: self.num_cuts_for_bins_estimate]
-        return streaming.estimate_edges(sample, self.num_buckets)
+        if not math.isfinite(self._longest):
+            return self._estimated_edges(seconds)
+        shortest = max(0, self.min_duration or 0)
+        return list(np.linspace(shortest, self._longest, self.num_buckets + 1)[1:-1])
 
     def form(self, items: Items, rng: EpochRng) -> Batches:
         seconds, count, world = self._seconds(items), len(items), self.world_size
         if not self._with_lhotse:
             order = rng.permutation(count) if self._shuffles else np.arange(count)
             return shard_items(order, items, world, self.batch_size or 1, self.drop_last, 0)
-        edges = self._inner_edges(seconds) if self._has_buckets else []
-        weights = weigh(seconds, self.quadratic_duration).tolist()
-        if self.bucket_batch_size:
-            # Lhotse makes one bucket more than there are bins, and NeMo leaves it empty.
-            rule = Rule(weights, math.inf, [*self.bucket_batch_size, 1], ("", "bucket_batch_size"))
-            bucket = self._sized_buckets(items)
-        else:
-            counts = [or_endless(self.batch_size)] * (len(edges) + 1)
-            names = ("batch_duration", "batch_size")
-            rule = Rule(weights, or_endless(self.batch_duration), counts, names)
-            bucket = np.searchsorted(edges, seconds)
         spare = self.shuffle_buffer_size or 0
-        if self._has_buckets:
-            drawn = streaming.bucketed(
-                bucket.tolist(),
-                rule,
-                rng,
-                buffer=self.bucket_buffer_size + spare,
-                shuffle=self.shuffle,
-                drop_last=self.drop_last,
-                synced=world,
-            )
-        else:
-            buffer = spare if self.shuffle and spare else 1
-            drawn = streaming.unbucketed(rule, rng, buffer=buffer, drop_last=self.drop_last)
-        return streaming.in_steps(items, drawn, world, self.drop_last)
+        if not self._has_buckets:
+            return self._in_steps(items, self._unbucketed(self._rule(seconds), rng, spare or 1))
+        edges = self._inner_edges(seconds)
+        buckets = self._sized_buckets(items) if self._sizes else np.searchsorted(edges, seconds)
+        rule, buffer = self._rule(seconds, len(edges) + 1), self.bucket_buffer_size + spare
+        return self._in_steps(items, self._bucketed(rule, rng, buffer, buckets))
 
-    def _meaning(self) -> Meaning:
+    def _remarks(self) -> Iterator[str]:
         if self.bucket_batch_size:
-            meaning = lhotse.sized_meaning("bucket_batch_size", self._edges, self.bucket_batch_size)
-            last = lhotse.last_step(self.world_size, self.drop_last or self.is_tarred)
-            meaning = meaning._replace(cap=meaning.cap + last)
-            unused = {"batch_duration", "batch_size", "quadratic_duration"} & set(self.setting)
-            remarks = [
-                "an utterance that fits no bucket is left out",
-                f"NeMo then ignores {', '.join(sorted(unused))}" if unused else "",
-            ]
-        else:
-            meaning = lhotse.duration_meaning(
-                ("batch_duration", "batch_size"),
-                self.batch_duration,
-                self.batch_size,
-                self.quadratic_duration,
-            )
-            remarks = list(meaning.remarks)
-            if not self._has_buckets:
-                remarks.append("use_bucketing is off, so long and short utterances share a batch")
-        if self.use_lhotse is None and (self.batch_duration or self._has_buckets):
-            remarks.append("use_lhotse=true is assumed; without it NeMo reads batch_size alone")
-        longest = or_endless(self.max_duration)
-        if math.isfinite(longest):
-            remarks.append(
-                f"max_duration={number(longest)} is no budget: it leaves out longer utterances"
-            )
+            yield "an utterance that fits no bucket is left out"
+        if self.use_lhotse is None and self._with_lhotse:
+            yield "use_lhotse=true is assumed; without it NeMo reads batch_size alone"
+        if math.isfinite(self._longest):
+            yield "max_duration is no budget: it leaves out longer utterances"
         if self.is_tarred:
-            remarks.append("tarred data is batched by each worker apart; the preview is of one")
+            yield "tarred data is batched by each worker apart; the preview is of one"
         if self._shuffles != self.shuffle:
-            remarks.append("on several ranks Lightning shuffles, whatever shuffle says")
-        remarks += lhotse.stream_remarks(self._shuffles, self.drop_last)
-        return meaning._replace(remarks=remarks)
+            yield "on several ranks Lightning shuffles, whatever shuffle says"
+        yield from super()._remarks()
 
 
 def write(caps: Caps, *, drop_last: bool = False) -> ExportedSetting:
@@ -269,7 +214,7 @@ def write(caps: Caps, *, drop_last: bool = False) -> ExportedSetting:
         setting |= {"bucket_duration_bins": bins, "bucket_batch_size": sizes}
         notes.append("NeMo leaves out, without an error, an utterance that fits no bucket.")
         if not drop_last:
-            exception, more = lhotse.last_step_exception(caps, sizes, "NeMo")
+            exception, more = last_step_exception(caps, sizes, "NeMo")
             notes += more
     lines = ["model:", "  train_ds:", *yaml_lines(setting, 4), "trainer:"]
     snippet = "\n".join([*lines, "  use_distributed_sampler: false"])
@@ -290,3 +235,121 @@ def _bins_2d(caps: Caps) -> tuple[list[Any], list[int]]:
         bins += [[seconds, int(most)] for most in tokens]
         sizes += caps.room(np.full(len(tokens), edge), tokens).tolist()
     return bins, sizes
+
+
+_LHOTSE_CHANGES = (
+    *("use_multimodal_sampling", "batch_tokens", "multi_config", "concatenate_samples"),
+    *("truncate_duration", "cut_into_windows_duration", "pad_min_duration", "perturb_speed"),
+)
+_LHOTSE_SIZES = ("batch_duration", "bucket_batch_size")
+_LHOTSE_ONLY = (
+    *("use_bucketing", "batch_duration", "quadratic_duration", "num_buckets", "min_tps", "max_tps"),
+    *("bucket_duration_bins", "bucket_batch_size", "bucket_buffer_size", "shuffle_buffer_size"),
+    *("bucketing_2d_strict_mode", "num_cuts_for_bins_estimate", *_LHOTSE_CHANGES),
+)
+_PLAIN_ONLY = ("bucketing_batch_size", "use_semi_sorted_batching", "max_utts")
+_OF_TRAINER = ("world_size", "accumulate_grad_batches")
+#: How often an augmentation that can lengthen an utterance is applied.
+_LENGTHENING = re.compile(r"train_ds\.(.+\.)?augmentor\.(.+\.)?(speed|time_stretch|silence)\.prob$")
+_WEIGHTED = "datasets are drawn by weight, and the preview takes each item once; see wb.mix"
+_BUCKETED = (
+    "a list of lists means length buckets, each batched apart, so real batches have less padding; "
+    "preview each bucket's manifest alone, or use wb.Bucketed"
+)
+
+
+class NemoReader(HydraReader):
+    strategy = Nemo
+    sizes = ("batch_size", *_LHOTSE_SIZES)
+    sections = ("model", "data", "train_ds", "dataset", "dataloader_params", "trainer")
+    aliases: ClassVar = {
+        "devices": "world_size",
+        "trainer.gpus": "world_size",
+        "replace_sampler_ddp": "use_distributed_sampler",
+    }
+    value_aliases: ClassVar = {"use_lhotse": {"false": False}}
+    harmless = (
+        *("seed", "shard_seed", "concurrent_bucketing", "use_distributed_sampler"),
+        *("shuffle_n", "bucketing_strategy", "sync_batchnorm", "limit_train_batches"),
+        *("fused_batch_size", "concatenate_duration_factor", "concat_shuffle"),
+        "replace_sampler_ddp",
+    )
+    unsupported = (*_LHOTSE_CHANGES, *_PLAIN_ONLY)
+    approximate: ClassVar = {
+        **dict.fromkeys(("input_cfg", "is_concat"), _WEIGHTED),
+        "min_tokens": "it leaves out utterances with fewer tokens; filter the corpus alike",
+        "max_tokens": "it leaves out utterances with more tokens; filter the corpus alike",
+        "ignore_file": "it lists utterances to leave out; filter the corpus alike",
+        "trim_silence": "it shortens utterances as they are loaded",
+        **dict.fromkeys(("audio_duration", "n_segments"), CROPS),
+    }
+    off_at: ClassVar = {"max_utts": (-1,)}
+
+    def config_name(self, setting: Setting) -> Any:
+        script = setting.command.script.name
+        return super().config_name(setting) or (script and f"the config that {script} loads")
+
+    def is_for_training(self, key: Key) -> bool:
+        # Text-to-speech models nest their keys, but other sections have a `dataset` too.
+        is_nested = {"dataset", "dataloader_params"} & set(key.path[:-1])
+        return super().is_for_training(key) and (not is_nested or "train_ds" in key.path)
+
+    def interpret(self, setting: Setting) -> None:
+        self._keep_to_train_ds(setting)
+        with_lhotse = _choose_loader(setting)
+        if not with_lhotse and setting.has_section("train_ds") and setting.get("batch_size"):
+            setting.add_defaults("NeMo's models'", {"shuffle": True})
+        for name in ("manifest_filepath", "shar_path"):
+            if _is_list_of_lists(setting.get(name)):
+                setting.drop(name, _WEIGHTED if with_lhotse else _BUCKETED, warn=True)
+        shards_itself = with_lhotse or setting.get("is_tarred")
+        if setting.get("use_distributed_sampler") is False and not shards_itself:
+            why = "with it off, ranks do not share out the items, and each reads them all"
+            setting.leave_aside(setting.keys["use_distributed_sampler"], why, warn=True)
+        for key in setting.written.values():
+            if _LENGTHENING.search(key.name) and key.value:
+                setting.leave_aside(key, "it changes lengths after the batches are made", warn=True)
+
+    def _keep_to_train_ds(self, setting: Setting) -> None:
+        """NeMo's loader sees nothing outside `train_ds`, unless that refers to it."""
+        if not any("train_ds" in key.path for n, key in setting.keys.items() if n in self.sizes):
+            return
+        referred_to = {path for key in setting.keys.values() for path in key.origins}
+        for name, key in list(setting.keys.items()):
+            if "train_ds" in key.path or key.source == KEYWORD or name in _OF_TRAINER:
+                continue
+            if self._matters(name):
+                setting.drop(name, "it is outside train_ds", warn=key.path not in referred_to)
+            elif "duration" in name:  # of a model's tokens, not of its utterances
+                setting.drop(name, UNRELATED)
+
+
+def _choose_loader(setting: Setting) -> bool:
+    """Whether NeMo loads with Lhotse. The other loader's keys are left aside."""
+    use_lhotse = setting.get("use_lhotse")
+    if use_lhotse is None:
+        has_its_keys = any(map(setting.get, ("use_bucketing", *_LHOTSE_SIZES)))
+        if has_its_keys and setting.get("batch_size") and setting.has_section("train_ds"):
+            setting.warnings.append(
+                "train_ds has no use_lhotse, without which most of NeMo's models read batch_size "
+                "alone; the preview takes it as on, so pass use_lhotse= to settle it"
+            )
+        return has_its_keys
+    if use_lhotse:
+        for name in _PLAIN_ONLY:
+            setting.drop(name, "use_lhotse is on")
+    elif setting.get("batch_size"):
+        if ignored := ", ".join(filter(setting.get, _LHOTSE_SIZES)):
+            setting.warnings.append(
+                f"use_lhotse is off, so NeMo ignores {ignored} and reads batch_size alone; "
+                "pass use_lhotse=True to preview the other way"
+            )
+        for name in _LHOTSE_ONLY:
+            setting.drop(name, "use_lhotse is off")
+    return bool(use_lhotse)
+
+
+def _is_list_of_lists(value: Any) -> bool:
+    if isinstance(value, str):  # on a command line, braces keep it from being YAML
+        return bool(re.search(r"\]\s*,\s*\[", value))
+    return isinstance(value, list) and len(value) > 1 and isinstance(value[0], list)

@@ -1,8 +1,9 @@
 """The batches of transformers' `Trainer`, as Accelerate shares them among ranks."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -10,9 +11,12 @@ from workbench.arrays import Ints
 from workbench.batching.batches import Batches, Items
 from workbench.batching.sorting import EpochRng, round_up, split_runs
 from workbench.errors import WorkbenchError
-from workbench.toolkits.caps import Caps
-from workbench.toolkits.imported import Count, Imported, Meaning
-from workbench.toolkits.snippets import ExportedSetting
+from workbench.toolkits.caps import Caps, ExportedSetting
+from workbench.toolkits.imported import IN_ORDER, Count, Imported, Meaning
+from workbench.toolkits.reading.configs import overridden, read_config
+from workbench.toolkits.reading.reader import Reader
+from workbench.toolkits.reading.setting import Setting
+from workbench.toolkits.reading.shell import Syntax
 
 #: The most updates' worth of one rank's items that grouping by length sorts together.
 _MOST_SORTED = 50
@@ -40,11 +44,6 @@ class Transformers(Imported):
     n_gpu: Count = 1
 
     def __post_init__(self) -> None:
-        if self.train_sampling_strategy == "batch_rebalance":  # type: ignore[comparison-overlap]
-            raise WorkbenchError(
-                "transformers' batch_rebalance cannot be previewed; "
-                'train_sampling_strategy="random" shows updates of as many items, with more padding'
-            )
         super().__post_init__()
         if self.split_batches and self.per_device_train_batch_size % self.world_size:
             raise WorkbenchError(
@@ -89,29 +88,25 @@ class Transformers(Imported):
         return order
 
     def _meaning(self) -> Meaning:
-        several, given = self.world_size > 1, self.per_device_train_batch_size
         scope = "global: split_batches shares each batch out" if self.split_batches else "per rank"
-        last = ""
-        if self.dataloader_drop_last:
-            last = "dataloader_drop_last leaves out the items that do not fill the last step"
-        elif several and self.even_batches:
-            last = "the last step is filled up with items from the epoch's start"
-        elif several:
-            last = (
-                "without even_batches a rank may lack a last batch, and training then hangs; "
-                'plan with tail="empty" to see it'
-            )
-        most = _MOST_SORTED * self._loader_size * self.gradient_accumulation_steps
-        order = {
-            "random": "",
-            "sequential": "every epoch is in the corpus's order; plan with shuffle=False to see it",
-            "group_by_length": f"shuffled items are sorted by input length in runs of up to "
-            f"{most:,}, longest first; plan with shuffle=False to see that order",
-        }[self.train_sampling_strategy]
-        parallel = f"a batch is padded as one, then cut up among {self.n_gpu} GPUs (DataParallel)"
-        remarks = [order, last, parallel if self._loader_size > given else ""]
-        meaning = Meaning.of_count("per_device_train_batch_size", given, scope, remarks)
+        meaning = Meaning.of_count(
+            "per_device_train_batch_size", self.per_device_train_batch_size, scope
+        )
         return meaning._replace(size=self.item_cap)
+
+    def _remarks(self) -> Iterator[str]:
+        if self.train_sampling_strategy == "group_by_length":
+            most = _MOST_SORTED * self._loader_size * self.gradient_accumulation_steps
+            yield f"shuffled items are sorted by input length in runs of up to {most:,}"
+        if self.train_sampling_strategy != "random":
+            yield IN_ORDER
+        if self.world_size > 1 and not self.dataloader_drop_last:
+            if self.even_batches:
+                yield "the last step is filled up with items from the epoch's start"
+            else:
+                yield 'a rank may lack a last batch, and training then hangs; see tail="empty"'
+        if self.world_size == 1 and self.n_gpu > 1:
+            yield f"a batch is padded as one, then cut up among {self.n_gpu} GPUs (DataParallel)"
 
 
 def write(caps: Caps) -> ExportedSetting:
@@ -131,3 +126,64 @@ def write(caps: Caps) -> ExportedSetting:
         notes.append("Accelerate repeats some items so that the last step is full on all ranks.")
     lines = [f"    {key}={json.dumps(value)}," for key, value in setting.items()]
     return ExportedSetting(setting, "\n".join(["TrainingArguments(", *lines, ")"]), notes)
+
+
+_CUTS = "the script cuts longer items, and the preview has them whole"
+
+
+class TransformersReader(Reader):
+    strategy = Transformers
+    sizes = ("per_device_train_batch_size",)
+    sections = ("training_args", "accelerator_config", "gradient_accumulation_kwargs")
+    aliases: ClassVar = {
+        "per_gpu_train_batch_size": "per_device_train_batch_size",
+        "group_by_length": "train_sampling_strategy",
+        "gradient_accumulation_kwargs.num_steps": "gradient_accumulation_steps",
+    }
+    value_aliases: ClassVar = {
+        "train_sampling_strategy": {
+            **dict.fromkeys(("true", "1"), "group_by_length"),
+            **dict.fromkeys(("false", "0"), "random"),
+        }
+    }
+    harmless = (
+        *("seed", "data_seed", "length_column_name", "use_seedable_sampler", "ddp_bucket_cap_mb"),
+        "sortish_sampler",  # Seq2SeqTrainer does not read it
+        "sync_each_batch",
+    )
+    unsupported = (
+        *("auto_find_batch_size", "dispatch_batches", "parallelism_config"),
+        *("packing", "padding_free", "pad_to_max_length"),
+    )
+    approximate: ClassVar = {
+        **dict.fromkeys(("max_source_length", "max_target_length", "max_seq_length"), _CUTS),
+        "block_size": "the script joins texts into blocks of this length; see wb.Packed",
+        "max_train_samples": "the script keeps only so many items; see corpus.select",
+        "streaming": "a streamed dataset is neither grouped by length nor shuffled as a whole",
+    }
+    config_suffixes = (".json", ".yaml")
+    gpus_key = "n_gpu"
+    syntax = Syntax(abbreviated=("per_device_train_batch_size", "gradient_accumulation_steps"))
+
+    def as_mapping(self, given: Any) -> Any:
+        if hasattr(given, "per_device_train_batch_size") and hasattr(given, "to_dict"):
+            return given.to_dict() | {"world_size": given.world_size, "n_gpu": max(1, given.n_gpu)}
+        return given
+
+    def add_configs(self, setting: Setting) -> None:
+        super().add_configs(setting)
+        section = ("accelerator_config",)
+        name = setting.top_level("accelerator_config")
+        if name and (path := setting.locate(name)):
+            setting.use(setting.written.pop(section))
+            setting.written = overridden(setting.written, read_config(path, section))
+
+    def interpret(self, setting: Setting) -> None:
+        if setting.take("training_arguments"):
+            size = Transformers.per_device_train_batch_size
+            setting.add_defaults("the Trainer's", {"per_device_train_batch_size": size})
+        if config := setting.take("accelerator_config"):
+            raise WorkbenchError(
+                f"cannot see into accelerator_config={config!r}; pass accelerator_config=None, "
+                "and its split_batches and even_batches as keywords"
+            )

@@ -1,5 +1,6 @@
 """A setting in any of its forms as keys: a mapping, a config, a command or a line of Python."""
 
+import ast
 import os
 import re
 import textwrap
@@ -10,12 +11,10 @@ from typing import Any
 from workbench.errors import WorkbenchError, some
 from workbench.files import PathLike
 from workbench.safe_yaml import TooLargeError
-from workbench.toolkits.reading.arguments import Command
-from workbench.toolkits.reading.calls import is_call, read_call
 from workbench.toolkits.reading.configs import flatten, parse_config, read_text
 from workbench.toolkits.reading.reader import FOR_EVALUATION, Reader
 from workbench.toolkits.reading.setting import Setting
-from workbench.toolkits.reading.shell import commands
+from workbench.toolkits.reading.shell import Command, commands
 
 SettingLike = Mapping[str, Any] | PathLike
 
@@ -24,6 +23,12 @@ _FILE_NAME = re.compile(r"[^\s=]+\.(ya?ml|json|sh|py|conf|txt)")
 _FENCE = re.compile(r"^[ \t]*```\w*[ \t\r]*$", re.M)
 _YAML_START = re.compile(r"(\s*#.*\n)*\s*[\w-]+:\s")
 _NOT_TRAINING = re.compile(rf"prep|infer|export|interactive|lm_train|{FOR_EVALUATION.pattern}")
+_CALL = re.compile(r"(TrainingArguments|Sampler)\(")
+#: The arguments that may follow the data without their names.
+_POSITIONAL = {
+    "SimpleCutSampler": ("max_duration", "max_cuts", "shuffle", "drop_last"),
+    "DynamicBatchSampler": ("max_batch_length", "num_buckets", "length_func", "shuffle"),
+}
 
 
 def parse(given: SettingLike, setting: Setting, reader: Reader) -> None:
@@ -57,15 +62,15 @@ def _parse_text(text: str, source: str, setting: Setting, reader: Reader) -> Non
     try:
         tree = parse_config(text)
         # A command with a colon in it is valid YAML too, but with spaces in its key.
-        if is_config or not any(" " in key or is_call(key) for key in map(str, tree)):
+        if is_config or not any(" " in key or _CALL.search(key) for key in map(str, tree)):
             setting.written = flatten(tree, source)
             return
     except ValueError as error:
         if is_config or _YAML_START.match(text) or isinstance(error, TooLargeError):
             raise
         failure = error
-    if is_call(text):
-        keys, setting.warnings = read_call(text)
+    if _CALL.search(text):
+        keys, setting.warnings = _read_call(text)
         setting.written, setting.is_call = flatten(keys, source), True
         return
     command = _training_command([one.parse(reader.syntax) for one in commands(text)], reader)
@@ -73,20 +78,6 @@ def _parse_text(text: str, source: str, setting: Setting, reader: Reader) -> Non
         raise failure
     setting.command = command
     setting.written = flatten(command.flags, "the command" if source == _PASTED else source)
-    setting.warnings += command.warnings
-    if unset := [word for word in command.unexpanded if not _is_harmless(word, text, reader)]:
-        setting.warnings.append(
-            f"the text does not set {some(unset)}, so any flags in there are not in the preview; "
-            "write them out"
-        )
-
-
-def _is_harmless(variable: str, text: str, reader: Reader) -> bool:
-    """Whether all that a script ever puts in a variable is flags that change no batch."""
-    name = re.escape(variable.lstrip("$"))
-    values = " ".join(re.findall(rf"\b{name}\+?=(.*)", text))
-    flags = {flag.replace("-", "_") for flag in re.findall(r"--([\w-]+)", values)}
-    return bool(flags) and flags <= set(reader.harmless) and not re.search("[$`]", values)
 
 
 def _training_command(candidates: list[Command], reader: Reader) -> Command:
@@ -115,3 +106,51 @@ def _training_command(candidates: list[Command], reader: Reader) -> Command:
             f"({some(settings, most=2)}); paste one of them"
         )
     return candidates[-1]
+
+
+def _read_call(text: str) -> tuple[dict[str, Any], list[str]]:
+    """Its arguments and its name, and warnings."""
+    is_sampler = "TrainingArguments(" not in text
+    ending = "Sampler" if is_sampler else "TrainingArguments"
+    nodes = ast.walk(ast.parse(text))
+    calls = [node for node in nodes if isinstance(node, ast.Call) and _name(node).endswith(ending)]
+    if len(calls) != 1:
+        what = "samplers" if is_sampler else ending
+        raise ValueError(f"it builds {len(calls)} {what}, so paste the training one alone")
+    call, warnings = calls[0], []
+    keys = {"sampler" if is_sampler else "training_arguments": _name(call)}
+    named = dict(zip(_POSITIONAL.get(_name(call), ()), call.args[1:], strict=False))
+    if any(isinstance(node, ast.Constant | ast.Starred) for node in call.args[1 + len(named) :]):
+        raise ValueError(f"the arguments of {_name(call)} need their names")
+    if is_sampler and call.args and isinstance(call.args[0], ast.Call):
+        warnings.append(
+            f"the preview is of the corpus as it is, not of {ast.unparse(call.args[0])}; "
+            "if that changes the items, change the corpus alike"
+        )
+    for name, node in (named | _keywords(call)).items():
+        if name in ("constraint", "accelerator_config") and isinstance(node, ast.Call):
+            if node.args:
+                raise ValueError(f"the {name}'s arguments need their names")
+            keys |= {key: _value(inner) for key, inner in _keywords(node).items()}
+        else:
+            keys[name] = _value(node)
+    return keys, warnings
+
+
+def _name(call: ast.Call) -> str:
+    return ast.unparse(call.func).rpartition(".")[2]
+
+
+def _keywords(call: ast.Call) -> dict[str, ast.expr]:
+    for node in call.keywords:
+        if node.arg is None:
+            raise ValueError(f"{ast.unparse(node)} hides its keys")
+    return {str(node.arg): node.value for node in call.keywords}
+
+
+def _value(node: ast.expr) -> Any:
+    """What is no literal stays as text, which is refused if its key matters."""
+    try:
+        return ast.literal_eval(node)
+    except (ValueError, TypeError):
+        return ast.unparse(node)

@@ -1,29 +1,59 @@
 """The steps of reading a setting that all toolkits share, so that no key is passed in silence."""
 
 import difflib
+import posixpath
 import re
+import typing
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from workbench.errors import WorkbenchError, some, suggest
-from workbench.toolkits.imported import OFF, Imported
-from workbench.toolkits.listing import NOT_READ, UNRELATED
-from workbench.toolkits.reading.arguments import Syntax
-from workbench.toolkits.reading.configs import Key, KeyPath, flatten, overridden, read_config
-from workbench.toolkits.reading.foreign import require_own_keys
-from workbench.toolkits.reading.ranks import count_ranks
-from workbench.toolkits.reading.references import resolved
-from workbench.toolkits.reading.setting import KEYWORD, Setting
+from workbench.toolkits.imported import OFF, UNRELATED, Imported
+from workbench.toolkits.reading.configs import (
+    Key,
+    KeyPath,
+    Keys,
+    flatten,
+    overridden,
+    read_config,
+    read_text,
+    resolved,
+)
+from workbench.toolkits.reading.setting import KEYWORD, Setting, count_ranks
+from workbench.toolkits.reading.shell import Syntax
 
 FOR_EVALUATION = re.compile(
     r"(^|[\W_])(val|valid|validation|test|dev|eval|inference|decode|decoding|generat\w+)([\W_]|$)"
 )
+_NOT_READ = "it may shape batches, and is not read"
 _ABOUT_BATCHES = re.compile(r"batch(?!_?norm)|bucket|sampler|duration|max_tokens|shuffl|drop_last")
 #: Narrower, for other sections: models have durations and buckets too.
 _SIZES_BATCHES = re.compile(r"batch_(size|type|bins|duration|len|sampler)|_in_batch|max_tokens$")
 # Effects that keys of several toolkits have.
 CROPS = "the recipe cuts its audio to this length, and the preview has whole items"
 FIXED_EPOCH = "it makes an epoch so many batches; the preview is of one pass"
+#: Configs that name each other would multiply at each level, or never end.
+_MOST_ENTRIES = 200
+
+#: Keys and sections that only one toolkit has.
+_MARKS = {
+    "nemo": ("train_ds", "batch_duration", "bucket_duration_bins"),
+    "espnet2": ("batch_bins", "fold_length", "train_shape_file", "asr_config", "asr_args"),
+    "speechbrain": ("max_batch_length", "train_dataloader_opts", "dataloader_options"),
+    "fairseq": ("required_batch_size_multiple", "max_sentences"),
+    "transformers": ("per_device_train_batch_size",),
+    "lhotse": ("max_cuts", "bucketing_sampler"),
+}
+#: The same for toolkits that are not previewed.
+_OF_WENET = (
+    *("dataset_conf", "collate_conf", "filter_conf", "sort_conf", "shuffle_conf"),
+    *("max_frames_in_batch", "train_data_set_list"),
+)
+_OF_ESPNET1 = (
+    *("maxlen_in", "maxlen_out", "sortagrad", "batch_count", "batch_sort_key", "backend"),
+    *("batch_frames_in", "batch_frames_out", "batch_frames_inout", "model_module"),
+    *("mtlalpha", "elayers", "n_iter_processes"),
+)
 
 
 class Reader:
@@ -98,7 +128,7 @@ class Reader:
     def read(self, setting: Setting, world_size: int | None) -> Imported:
         self.add_configs(setting)
         setting.written = resolved(setting.written)
-        require_own_keys(setting, self.strategy.toolkit)
+        _require_own_keys(setting, self.strategy.toolkit)
         self._name_keys(setting)
         sizes = set(filter(setting.is_given, self.sizes))
         if setting.missing_configs and not sizes:
@@ -108,6 +138,11 @@ class Reader:
             "pass config= with its path"
             for name in setting.missing_configs
         ]
+        if unset := setting.command.unexpanded:
+            setting.warnings.append(
+                f"the text does not set {some(unset)}, so any flags in there are not in the "
+                "preview; write them out"
+            )
         self.interpret(setting)
         count_ranks(setting, world_size, self.gpus_key)
         self._leave_the_rest(setting)
@@ -157,10 +192,12 @@ class Reader:
             setting.account_for(key)
         for key in training:
             if key.path not in setting.accounted or key.source == KEYWORD:
-                setting.leave_aside(key, self._why_unused(key, setting, is_for_training=True))
+                why = self._why_unused(key, setting, is_for_training=True)
+                setting.leave_aside(key, why, warn=why == _NOT_READ)
         for key in setting.written.values():
             if key.path not in setting.accounted:
-                setting.leave_aside(key, self._why_unused(key, setting, is_for_training=False))
+                why = self._why_unused(key, setting, is_for_training=False)
+                setting.leave_aside(key, why, warn=why == _NOT_READ)
 
     def _why_unused(self, key: Key, setting: Setting, is_for_training: bool) -> str:
         known, title, name = self.strategy._keys(), self.strategy.title, key.path[-1]
@@ -186,7 +223,7 @@ class Reader:
             is_under_a_batch_key = key.path[0] in known and key.path[0] not in self.sections
             may_shape = is_under_a_batch_key or bool(_SIZES_BATCHES.search(name))
         is_set = key.value is not None and str(key.value) != ""
-        return NOT_READ if is_set and may_shape else UNRELATED
+        return _NOT_READ if is_set and may_shape else UNRELATED
 
     def _build(self, setting: Setting) -> Imported:
         title, names = self.strategy.title, [*setting.keys, *setting.defaults]
@@ -202,20 +239,10 @@ class Reader:
                 setting.use(setting.keys[name], name)
             elif name in setting.defaults:
                 setting.rows.append(setting.defaults[name])
-            elif not self.strategy._allows_none(name):
+            elif type(None) not in typing.get_args(self.strategy._keys()[name]):
                 continue  # null stands for the toolkit's default
             values[name] = setting.get(name)
-        try:
-            strategy = self.strategy(**values)
-        except WorkbenchError as error:
-            unread = [row.key for row in setting.rows if row.why == NOT_READ]
-            if not unread or not str(error).startswith(f"{title} needs"):
-                raise
-            raise WorkbenchError(
-                f"{error}. The setting has {some(unread)}, which from_toolkit does not read; "
-                "pass the nearest of the keys above as a keyword"
-            ) from error
-        return strategy._with_record(setting.rows, setting.warnings)
+        return self.strategy(**values)._with_record(setting.rows, setting.warnings)
 
 
 def _config_needed(setting: Setting) -> WorkbenchError:
@@ -223,3 +250,80 @@ def _config_needed(setting: Setting) -> WorkbenchError:
         f"cannot find {setting.missing_configs[0]}, which the setting names and which decides its "
         "batches; pass config= with its path"
     )
+
+
+class HydraReader(Reader):
+    """With the config that a Hydra command names, and those in a config's `defaults` list."""
+
+    config_keys = ("config_name", "config_path", "config_dir")
+    _entries_read = 0
+
+    def config_name(self, setting: Setting) -> Any:
+        name, path, folder = map(setting.top_level, self.config_keys)
+        return name and posixpath.join(str(path or folder or ""), str(name))
+
+    def add_configs(self, setting: Setting) -> None:
+        super().add_configs(setting)
+        setting.written = self._with_defaults(setting.written, "", setting)
+
+    def _with_defaults(self, keys: Keys, group: str, setting: Setting) -> Keys:
+        defaults = keys.get((*_parts(group), "defaults"))
+        if defaults is None or not isinstance(defaults.value, list):
+            return keys
+        setting.use(defaults)
+        self._entries_read += len(defaults.value)
+        if self._entries_read > _MOST_ENTRIES:
+            raise WorkbenchError(
+                f"the defaults of {defaults.source} lead to over {_MOST_ENTRIES} configs; "
+                "pass the batch keys alone"
+            )
+        entries = defaults.value if "_self_" in defaults.value else [*defaults.value, "_self_"]
+        merged: Keys = {}
+        for entry in entries:
+            later = keys if entry == "_self_" else self._read_entry(entry, group, setting)
+            merged = overridden(merged, later)
+        return merged
+
+    def _read_entry(self, entry: Any, group: str, setting: Setting) -> Keys:
+        """An entry is "folder/option" or {folder: option}; "folder@package" moves its keys."""
+        if isinstance(entry, dict) and entry:
+            folder, option = next(iter(entry.items()))
+            folder = str(folder).rpartition(" ")[2]  # after "override" or "optional"
+            option = setting.top_level(folder) or option
+        else:
+            folder, _, option = str(entry).rpartition("/")
+        folder, _, package = posixpath.join(group, folder).strip("/").partition("@")
+        section = (package or folder).replace(".", "/")
+        outermost = section.partition("/")[0]
+        if not option or outermost not in ("", "_global_", *self.sections):
+            return {}  # other sections hold no batch keys, so their files are not looked for
+        name = posixpath.join(folder, str(option))
+        path = setting.locate(name, ".yaml")
+        if path is None:
+            setting.missing_configs.append(f"{name.removesuffix('.yaml')}.yaml")
+            return {}
+        if outermost == "_global_" or "@package _global_" in read_text(path):
+            section = ""
+        return self._with_defaults(read_config(path, _parts(section)), section, setting)
+
+
+def _parts(section: str) -> tuple[str, ...]:
+    return tuple(filter(None, section.split("/")))
+
+
+def _require_own_keys(setting: Setting, toolkit: str) -> None:
+    """Refuse a setting of another toolkit, whose keys of the same names mean something else."""
+    names = {path[0] for path in setting.written}
+    if setting.has_section("train_ds"):
+        names.add("train_ds")
+    suspects: dict[str, tuple[str, ...]] = {}
+    if toolkit == "espnet2":  # its relatives have its marks too
+        suspects |= {"WeNet or FunASR": _OF_WENET, "ESPnet1": _OF_ESPNET1}
+    if names.isdisjoint(_MARKS[toolkit]):
+        suspects |= {"WeNet or FunASR": _OF_WENET, **_MARKS}
+    for other, marks in suspects.items():
+        if found := names.intersection(marks):
+            fix = f"pass {other!r} as the toolkit" if other in _MARKS else "it cannot be previewed"
+            raise WorkbenchError(
+                f"{min(found)} shows this to be a setting of {other}, not of {toolkit}; {fix}"
+            )

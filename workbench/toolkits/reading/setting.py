@@ -1,15 +1,16 @@
-"""A setting while it is read, with a record of what became of each key."""
+"""A setting while it is read, with a record of what became of each key, and its ranks."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from workbench.errors import WorkbenchError
-from workbench.toolkits.listing import ASIDE, DEFAULT, USED, Row
-from workbench.toolkits.reading.arguments import Command
-from workbench.toolkits.reading.configs import Key, KeyPath, Keys
+from workbench.toolkits.imported import ASIDE, DEFAULT, USED, Row
+from workbench.toolkits.reading.configs import Key, KeyPath, Keys, read_config
+from workbench.toolkits.reading.shell import Command
 
 KEYWORD = "a keyword"
 
@@ -119,3 +120,74 @@ def require_number(name: str, value: Any) -> Any:
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise WorkbenchError(f"{name} cannot be {value!r}: pass {name}= with its number")
     return value
+
+
+_RANK_KEYS = ("nproc_per_node", "nnodes", "num_processes", "world_size", "num_nodes")
+#: Without their flags, these take the number of ranks from somewhere that a command does not show.
+_OPAQUE_LAUNCHERS = {"accelerate", "deepspeed", "srun", "mpirun", "mpiexec"}
+_LAUNCHERS = {*_OPAQUE_LAUNCHERS, "torchrun", "torch.distributed.run", "torch.distributed.launch"}
+_EVERY_GPU = ("gpu", "auto", "-1")
+_ONE_RANK = "so the preview is of 1 rank; pass world_size="
+
+
+def count_ranks(setting: Setting, given: int | None, gpus_key: str | None) -> None:
+    """Leave one whole number under "world_size", or none. A launcher overrides the config."""
+    launchers = _LAUNCHERS & {word.rpartition("/")[2] for word in setting.command.positional}
+    gpus = _visible_gpus(setting)
+    if gpus_key and gpus and not launchers:
+        setting.imply(gpus_key, gpus, "CUDA_VISIBLE_DEVICES")
+    if given is not None:
+        for name in _RANK_KEYS:
+            setting.drop(name, "world_size= overrides it")
+        setting.imply("world_size", given, KEYWORD)
+        return
+    if "accelerate" in launchers and (path := setting.locate(setting.get("config_file", ""))):
+        setting.take("config_file")
+        if key := read_config(path).get(("num_processes",)):
+            setting.imply("num_processes", key.value, key.source)
+    per_node, nodes = _deciding_keys(setting, launchers)
+    if not setting.is_given(per_node) and launchers & _OPAQUE_LAUNCHERS:
+        setting.warnings.append(f"the launcher decides the number of ranks, {_ONE_RANK}")
+
+    factors = {name: setting.keys.pop(name) for name in (per_node, nodes) if setting.is_given(name)}
+    for name in _RANK_KEYS:
+        setting.drop(name, f"{per_node} overrides it")
+    total = 1
+    for name, key in factors.items():
+        count = _count(key.value, gpus if name == per_node else None)
+        if count is None:
+            setting.leave_aside(key, f"{key.value} is no number of ranks, {_ONE_RANK}", warn=True)
+        total *= count or 0
+    if factors and total:
+        for key in factors.values():
+            setting.account_for(key)
+        source = " × ".join(f"{key.name}={key.value}" for key in factors.values())
+        setting.imply("world_size", total, source)
+
+
+def _deciding_keys(setting: Setting, launchers: set[str]) -> tuple[str, str]:
+    """The keys for the processes on a node, and for the nodes."""
+    if setting.is_given("num_processes"):  # Accelerate's counts those of all nodes
+        return "num_processes", ""
+    if setting.is_given("nproc_per_node"):
+        return "nproc_per_node", "nnodes"
+    if setting.is_given("num_gpus") and "deepspeed" in launchers:
+        return "num_gpus", "num_nodes"
+    return "world_size", "nnodes" if setting.is_given("nnodes") else "num_nodes"
+
+
+def _visible_gpus(setting: Setting) -> int | None:
+    listed = setting.command.variables.get("CUDA_VISIBLE_DEVICES", "")
+    return listed.count(",") + 1 if re.fullmatch(r"\d+(, ?\d+)*", listed) else None
+
+
+def _count(value: Any, visible_gpus: int | None) -> int | None:
+    """Of a number, a range of one number, or a list of devices."""
+    if str(value) in _EVERY_GPU:
+        return visible_gpus
+    if isinstance(value, list):
+        return len(value) or None
+    if re.fullmatch(r"(\d+, *)+\d*", str(value)):
+        return len(re.findall(r"\d+", value))
+    match = re.fullmatch(r"(\d+)(?:\.0|:\1)?", str(value).strip())
+    return max(1, int(match[1])) if match else None  # no GPU is one process

@@ -1,15 +1,125 @@
-"""Shell text as the commands that it would run. Nothing is executed, and no variable is guessed.
+"""Shell text as the commands that it would run, and their words as argparse and Hydra read them.
 
+Nothing is executed, and no variable is guessed.
 `shlex` removes quotes and splits words. It cannot find the statements: it takes `exp/#1` for a
 comment, cuts up `$(...)`, and forgets which quotes a variable was in.
 """
 
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+from typing import Any, NamedTuple
 
-from workbench.safe_yaml import TooLargeError, most_expanded
-from workbench.toolkits.reading.arguments import Command
+from workbench.errors import WorkbenchError
+from workbench.safe_yaml import TooLargeError, load_yaml, most_expanded
+
+_FLAG = re.compile(r"--(?P<name>[A-Za-z][\w.-]*)(?:=(?P<value>.*))?", re.DOTALL)
+_OVERRIDE = re.compile(
+    r"\+{0,2}(?P<name>[A-Za-z_][\w.]*)=(?P<value>.*)|~(?P<removed>[\w.]+)(?:=.*)?", re.DOTALL
+)
+_NUMBER = re.compile(r"\d[\d.]*")
+_UNEXPANDED = re.compile(r"\$\w+|\$[({].*|`.*", re.DOTALL)
+_SCRIPT = re.compile(r"(?!-|.*=)(\S+\.(py|sh)|(\S*/)?fairseq[-_][\w.-]+|espnet2?\.bin\.\w+)")
+_HYDRA_FLAGS = {"-cp": "--config-path", "-cd": "--config-dir", "-cn": "--config-name"}
+
+
+class Syntax(NamedTuple):
+    """The flags that do more or less than take one value, of which the last counts."""
+
+    appending: Collection[str] = ()
+    switches: Collection[str] = ()
+    #: Those that may be cut short, as `--max-dur`.
+    abbreviated: Collection[str] = ()
+
+
+@dataclass
+class Command:
+    words: list[str] = field(default_factory=list)
+    #: The shell variables that are set when it runs.
+    variables: dict[str, str] = field(default_factory=dict)
+    # `parse` fills in the rest.
+    flags: dict[str, Any] = field(default_factory=dict)
+    positional: list[str] = field(default_factory=list)
+    #: Positional words that are variables without a known value, and so may hold more flags.
+    unexpanded: list[str] = field(default_factory=list)
+
+    @property
+    def script(self) -> PurePosixPath:
+        """What it runs, behind any launcher; empty if it names none."""
+        for word in self.words:
+            if _SCRIPT.fullmatch(word) and not word.endswith("bin.launch"):
+                return PurePosixPath(word.lstrip("!"))  # as in a notebook's cell
+        return PurePosixPath()
+
+    def parse(self, syntax: Syntax) -> "Command":
+        rest = [_HYDRA_FLAGS.get(word, word) for word in reversed(self.words)]
+        while rest:
+            word = rest.pop()
+            if flag := _FLAG.fullmatch(word):
+                name = _in_full(flag["name"].replace("-", "_"), syntax.abbreviated)
+                texts = (
+                    _pop_values(name, rest, syntax) if flag["value"] is None else [flag["value"]]
+                )
+                self._add_flag(name, texts, syntax)
+            elif override := _OVERRIDE.fullmatch(word):
+                self._set(override["name"] or override["removed"], _value(override["value"] or ""))
+            else:
+                self.positional.append(word)
+                if self.flags and _UNEXPANDED.fullmatch(word):
+                    self.unexpanded.append(word)
+        return self
+
+    def _add_flag(self, name: str, texts: list[str], syntax: Syntax) -> None:
+        if name in syntax.appending:
+            self._set(name, [*self.flags.get(name, []), *map(_value, texts)])
+        elif not texts:
+            self._set(name, True)
+        elif name.endswith("_args"):  # ESPnet's, which hold flags for another command
+            self._set(name, texts[0])
+        elif name.endswith("_conf") and (inner := _OVERRIDE.fullmatch(texts[0])):
+            self._set(f"{name}.{inner['name']}", _value(inner["value"] or ""))
+        elif len(texts) == 1:
+            self._set(name, _value(texts[0]))
+        else:
+            self._set(name, [*map(_value, texts)])
+
+    def _set(self, name: str, value: Any) -> None:
+        self.flags.pop(name, None)  # so that the last of two names for one key wins as well
+        self.flags[name] = value
+
+
+def _pop_values(name: str, rest: list[str], syntax: Syntax) -> list[str]:
+    """Take a flag's word off the rest, or all the numbers that follow it."""
+    if not rest or name in syntax.switches:
+        return []
+    word = rest[-1]
+    is_flag = _FLAG.fullmatch(word) or _OVERRIDE.fullmatch(word) or re.fullmatch(r"-[-a-z]", word)
+    if is_flag and not name.endswith(("_args", "_opts", "_conf")):
+        return []
+    texts = [rest.pop()]
+    while rest and _NUMBER.fullmatch(word) and _NUMBER.fullmatch(rest[-1]):
+        texts.append(rest.pop())
+    return texts
+
+
+def _in_full(name: str, flags: Collection[str]) -> str:
+    # A single word, such as --train, is more likely a flag of the script's own.
+    longer = [flag for flag in flags if flag.startswith(name)]
+    return longer[0] if "_" in name and len(longer) == 1 else name
+
+
+def _value(word: str) -> Any:
+    if word.lower() == "none":
+        return None
+    if re.fullmatch(r"[\d:]+", word):  # YAML would read 010 as octal, and 1:4 as 64
+        return word if ":" in word else int(word)
+    try:
+        return load_yaml(word)
+    except ValueError:
+        return word
+
 
 _BRACED = r"\$\{(?:[^{}]|\{[^{}]*\})*\}"
 _COMPUTED = r"\$\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)|`[^`]*`"
@@ -17,8 +127,7 @@ _QUOTED = rf"""'[^']*'|"(?:\\.|{_COMPUTED}|[^"\\])*+\""""
 _IN_WORD = rf"""{_QUOTED}|\\\S|{_BRACED}|{_COMPUTED}|=\([^()]*\)|[^\s'"\\;&|()]"""
 _TOKEN = re.compile(
     rf"""
-    (?P<commented_out> \\[ \t]*\n[ \t]*\#[^\n]* )       # a continued line that is a comment
-    | \\[ \t]*(?:\#[^\n]*)?\n | \#[^\n]* | [^\S\n]+     # a continuation, a comment, spaces
+    \\[ \t]*(?:\#[^\n]*)?\n | \#[^\n]* | [^\S\n]+       # a continuation, a comment, spaces
     | (?P<placeholder> <[\w./-][\w ./-]*>\S* )          # as in a README
     | [\d&]?[<>]+&?[ \t]*(?:{_IN_WORD})*+               # a redirection
     | (?P<end> ;; | && | \|\| | [\n;&|()] )
@@ -57,7 +166,7 @@ def commands(text: str) -> list[Command]:
 
 
 def _statements(text: str) -> Iterator[tuple[list[str], str]]:
-    """Words as written, and what ended the statement before, which is "#" for a comment."""
+    """Words as written, and what ended the statement before."""
     words: list[str] = []
     separator = ""
     for token in _TOKEN.finditer(text + "\n\n"):
@@ -69,10 +178,10 @@ def _statements(text: str) -> Iterator[tuple[list[str], str]]:
             words.append(token[0].replace("\\\n", ""))
         elif kind == "placeholder":
             words.append(shlex.quote(token[0]))
-        elif kind and (words or token[0] != "\n"):
+        elif kind == "end" and (words or token[0] != "\n"):
             if words:
                 yield words, separator
-            words, separator = [], token[0] if kind == "end" else "#"
+            words, separator = [], token[0]
 
 
 class _Shell:
@@ -113,30 +222,20 @@ class _Shell:
             )
             return
         words = [part for word in words for part in self._expanded(word, self._variables)]
-        if words and _ARGUMENT.match(words[0]):
-            self._add_arguments(assignments + words, separator)
-        elif words:
+        if not words:
+            return
+        if not _ARGUMENT.match(words[0]):
             known = {name: value for name, value in variables.items() if value is not None}
             self.commands.append(Command(words, known))
-
-    def _add_arguments(self, words: list[str], separator: str) -> None:
-        """Arguments on a line of their own, as when a backslash was lost."""
-        if not self.commands:
-            self.commands.append(Command(words))
-            return
-        command = self.commands[-1]
-        if separator == "#":
-            command.warnings.append(
-                f"a comment ends the command before {' '.join(words)}, so that is left out, as a "
-                "shell leaves it out; remove the comment if it belongs"
+        elif not self.commands:
+            self.commands.append(Command(assignments + words))
+        elif _ARGUMENT.match(self.commands[-1].words[0]):  # a list of flags needs no backslashes
+            self.commands[-1].words += assignments + words
+        else:
+            raise WorkbenchError(
+                f"a shell would end the command before {words[0]}; end the line above it with a "
+                "backslash, and remove any comment between them"
             )
-            return
-        if not _ARGUMENT.match(command.words[0]):
-            command.warnings.append(
-                f"no backslash leads on to {words[0]}: it is read as part of the command, though a "
-                "shell would end the command before it"
-            )
-        command.words += words
 
     def _expanded(self, word: str, variables: Variables, split: bool = True) -> list[str]:
         """Without its quotes. A variable that the text does not set stays in it, as `$name`."""

@@ -1,17 +1,73 @@
-"""An ESPnet2 config, or a command of its trainer or of a recipe's script, such as asr.sh."""
+"""Reading an ESPnet2 config, or a command of its trainer or of a recipe's script, as asr.sh."""
 
 import posixpath
 import re
 import shlex
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple
 
 from workbench.errors import WorkbenchError
 from workbench.toolkits.espnet import TTS_HOP, Espnet
-from workbench.toolkits.reading.arguments import Command, Syntax
 from workbench.toolkits.reading.configs import Key, flatten, overridden
-from workbench.toolkits.reading.espnet_recipes import AUDIO_DEFAULTS, BY_MODEL, NBPE, RECIPES
 from workbench.toolkits.reading.reader import FIXED_EPOCH, Reader
 from workbench.toolkits.reading.setting import KEYWORD, Setting
+from workbench.toolkits.reading.shell import Command, Syntax
+
+
+class Recipe(NamedTuple):
+    #: Of the keys of `Espnet`.
+    defaults: Mapping[str, Any]
+    #: Its flags for `fold_length` in the order of its shape files, with their defaults.
+    folds: Mapping[str, int]
+    #: For a key that is the size of a vocabulary, how the flags for that vocabulary begin.
+    vocabularies: Mapping[str, str]
+    #: Flags by which it is recognised behind run.sh, as it is by those of `folds`.
+    marks: tuple[str, ...] = ()
+
+    @property
+    def is_text(self) -> bool:
+        """Whether it trains on tokens alone, whatever its feats_type says."""
+        return bool(self.defaults["feats_type"] == "extracted")
+
+
+_SPEECH = {"feats_type": "raw", "sort_by": "input"}
+_TEXT = {"feats_type": "extracted", "sort_by": "target"}
+_BOTH_SIDES = {"vocab_size": "tgt_", "input_size": "src_"}
+
+_RECIPES = {
+    "asr.sh": Recipe(
+        _SPEECH,
+        {"asr_speech_fold_length": 800, "asr_text_fold_length": 150},
+        {"vocab_size": ""},
+        ("asr_config", "asr_args"),
+    ),
+    "st.sh": Recipe(
+        _SPEECH,
+        {"st_speech_fold_length": 800, "st_text_fold_length": 150},
+        {"vocab_size": "tgt_"},
+        ("st_config", "st_args"),
+    ),
+    "mt.sh": Recipe(_TEXT, {"mt_text_fold_length": 150}, _BOTH_SIDES, ("mt_config", "mt_args")),
+    "tts.sh": Recipe(
+        _SPEECH | {"sort_by": "target"},
+        {"text_fold_length": 150, "speech_fold_length": 800},
+        {},
+        ("train_args",),
+    ),
+    "asr2.sh": Recipe(_TEXT | {"sort_by": "input"}, {"asr_text_fold_length": 150}, _BOTH_SIDES),
+    "lm.sh": Recipe(_TEXT | {"streams": 1}, {"lm_fold_length": 150}, {"vocab_size": ""}),
+}
+#: Of the first stages of a speech recipe, which prepare the audio.
+_AUDIO_DEFAULTS = {"fs": 16_000, "min_wav_duration": 0.1, "max_wav_duration": 20}
+_NBPE = 30
+#: For a config without its script, by the key of its model: the usual script, and its defaults.
+_BY_MODEL: dict[str, tuple[str, Mapping[str, Any]]] = {
+    "lm": ("lm.sh", _RECIPES["lm.sh"].defaults),
+    "tts": ("tts.sh", _RECIPES["tts.sh"].defaults),
+    "svs": ("tts.sh", _RECIPES["tts.sh"].defaults),
+    "separator": ("enh.sh", {"feats_type": "raw", "streams": 1}),
+}
+
 
 _TRAINER_FLAG = re.compile(
     r"(?!lm_|inference_|k2_|decode_|deepspeed_|scor|vocoder_)\w+_(config|args)"
@@ -57,7 +113,7 @@ class EspnetReader(Reader):
         if script.suffix == ".sh":
             flags += [key.name for key in _trainer_flags(setting, "_config")]
         name = next(filter(None, map(setting.top_level, flags)), None)
-        if not name and script.suffix == ".sh" and script.name not in RECIPES:
+        if not name and script.suffix == ".sh" and script.name not in _RECIPES:
             return f"the config that {script.name} passes on"
         return name
 
@@ -74,20 +130,10 @@ class EspnetReader(Reader):
                 raise WorkbenchError(f"cannot read {key.name}: {error}") from error
             setting.written = overridden(setting.written, flatten(inner.flags, key.name))
             setting.account_for(key)
-            if unset := [word for word in inner.positional if word.startswith("$")]:
-                setting.warnings.append(
-                    f"the text does not set {unset[0]}, so any flags in {key.name} that it "
-                    "holds are not in the preview; write them out"
-                )
+            setting.command.unexpanded += [w for w in inner.positional if w.startswith("$")]
         super().add_configs(setting)
 
     def interpret(self, setting: Setting) -> None:
-        iterator = setting.get("iterator_type", "sequence")
-        if iterator != "sequence":
-            raise WorkbenchError(
-                f"iterator_type={iterator!r} cuts or draws the items by a rule that is not "
-                'previewed; pass iterator_type="sequence" to preview batches of whole items'
-            )
         if kilohertz := re.fullmatch(r"(\d+(\.\d+)?)[kK]", str(setting.get("fs"))):
             setting.change("fs", round(float(kilohertz[1]) * 1000))
         if setting.is_given("fold_length"):
@@ -106,10 +152,6 @@ class EspnetReader(Reader):
                 setting.drop(name, "the corpus is cut in parts, each batched apart", key.value != 1)
         if setting.top_level("optim") and not setting.keys.keys() & {*self.sizes, "batch_type"}:
             setting.add_defaults("ESPnet2's", {"batch_size": Espnet.batch_size})
-            setting.warnings.append(
-                "the config gives no batch_size or batch_bins, so ESPnet2's default stands in; "
-                "pass batch_size= if the recipe sets one"
-            )
         if setting.get("dist_world_size"):
             setting.drop("world_size", "dist_world_size overrides it")
             setting.drop("num_nodes", "dist_world_size overrides it")
@@ -127,16 +169,16 @@ def _recipe_script(setting: Setting) -> str | None:
     """By its name, or else by its flags."""
     name = setting.command.script.name
     if name not in ("", "run.sh"):
-        return name if name in RECIPES else None
+        return name if name in _RECIPES else None
     flags = {path[0] for path in setting.written} | setting.keys.keys()
-    for script, recipe in RECIPES.items():
+    for script, recipe in _RECIPES.items():
         if recipe.marks and flags & {*recipe.marks, *recipe.folds}:
             return script
     return None
 
 
 def _follow_recipe(setting: Setting, script: str) -> None:
-    recipe, caller, source = RECIPES[script], setting.command.script.name, f"{script}'s"
+    recipe, caller, source = _RECIPES[script], setting.command.script.name, f"{script}'s"
     if caller not in ("", script):
         setting.warnings.append(
             f"{caller} passes flags of its own to {script}, which are not in the preview; "
@@ -145,7 +187,7 @@ def _follow_recipe(setting: Setting, script: str) -> None:
     if not recipe.is_text:
         _read_frontend(setting)
         if setting.command.words:  # its first stages ran too
-            setting.add_defaults(source, AUDIO_DEFAULTS)
+            setting.add_defaults(source, _AUDIO_DEFAULTS)
     elif "feats_type" in setting.keys and setting.keys["feats_type"].source != KEYWORD:
         setting.drop("feats_type", f"{script} trains on tokens")
     setting.add_defaults(source, {**recipe.defaults, "world_size": 1})
@@ -159,7 +201,7 @@ def _follow_recipe(setting: Setting, script: str) -> None:
 
 def _read_fold_lengths(setting: Setting, script: str) -> None:
     """A script's flags count frames, which it turns into samples for raw audio."""
-    recipe = RECIPES[script]
+    recipe = _RECIPES[script]
     hop = setting.take_number("n_shift", TTS_HOP) if script == "tts.sh" else 100
     is_raw = setting.get("feats_type") == "raw"
     given, folds = list(filter(setting.is_given, recipe.folds)), []
@@ -175,7 +217,7 @@ def _read_fold_lengths(setting: Setting, script: str) -> None:
 
 
 def _read_vocabularies(setting: Setting, script: str) -> None:
-    recipe = RECIPES[script]
+    recipe = _RECIPES[script]
     is_joint = setting.take("token_joint")
     for name, prefix in recipe.vocabularies.items():
         is_bpe = setting.get(f"{prefix}token_type", "bpe") == "bpe"
@@ -184,7 +226,7 @@ def _read_vocabularies(setting: Setting, script: str) -> None:
         if setting.is_given(f"{prefix}nbpe"):
             setting.keys[name] = setting.keys.pop(f"{prefix}nbpe")
         elif setting.get("batch_type") == "numel" and setting.command.script.name == script:
-            setting.add_defaults(f"{script}'s", {name: NBPE})
+            setting.add_defaults(f"{script}'s", {name: _NBPE})
     if recipe.is_text and is_joint and setting.get("vocab_size"):
         setting.imply("input_size", setting.get("vocab_size"), "token_joint")
 
@@ -192,27 +234,21 @@ def _read_vocabularies(setting: Setting, script: str) -> None:
 def _follow_config(setting: Setting) -> None:
     """Without a known script, the config's model has to tell what the shape files hold."""
     sections = {path[0] for path in setting.written}
-    model = next((m for m in BY_MODEL if setting.top_level(m) or f"{m}_conf" in sections), None)
+    model = next((m for m in _BY_MODEL if setting.top_level(m) or f"{m}_conf" in sections), None)
     if model == "separator" and setting.get("streams"):
         model = None
     if model != "lm":
         _read_frontend(setting)
     if model:
-        usual_script, defaults = BY_MODEL[model]
+        usual_script, defaults = _BY_MODEL[model]
         setting.add_defaults(f"{usual_script}'s", defaults)
         counts_samples = setting.get("feats_type") == "raw" and _counts_lengths(setting)
         if counts_samples and not setting.get("fs"):
-            setting.warnings.append(
-                "the batches count samples, and the config leaves their rate to run.sh, so 16,000 "
-                "a second is taken; pass fs= with the recipe's, such as 22050"
-            )
+            _warn_of_open_key(setting, "16,000 samples a second", "fs= with the recipe's rate")
         if model == "separator" and setting.get("batch_type") in ("length", "numel"):
             _warn_of_further_shape_file(setting, "each reference signal")
     elif setting.get("frontend") == "embed" and not setting.get("sort_by"):
-        setting.warnings.append(
-            "the config does not say which shape file comes first, so items are sorted by "
-            'their source; pass sort_by="target" if the recipe is mt.sh, or else "input"'
-        )
+        _warn_of_open_key(setting, "the source to sort by", 'sort_by="target" for mt.sh')
     script = setting.command.script
     if script.suffix == ".sh":
         if not setting.get("input_size"):
@@ -228,11 +264,14 @@ def _follow_config(setting: Setting) -> None:
     is_whole = has_model or "speech_shape" in str(setting.top_level("train_shape_file"))
     has_unit = setting.get("feats_type") or setting.get("input_size")
     if is_whole and not has_unit and setting.get("batch_type", "folded") in ("folded", "length"):
-        setting.warnings.append(
-            "the config does not say what its shape files count, so lengths are taken as "
-            'frames or tokens; pass feats_type="raw" if the recipe reads audio, as asr.sh does '
-            'by default, or else feats_type="extracted"'
-        )
+        _warn_of_open_key(setting, "frames or tokens", 'feats_type="raw" for audio, or "extracted"')
+
+
+def _warn_of_open_key(setting: Setting, assumed: str, fix: str) -> None:
+    setting.warnings.append(
+        f"the config leaves its shape files to the recipe, and the preview takes {assumed}; "
+        f"pass {fix}"
+    )
 
 
 def _read_frontend(setting: Setting) -> None:
