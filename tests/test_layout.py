@@ -132,7 +132,7 @@ def test_no_part_after_the_models_asks_which_model_it_has(name):
 
 def test_a_run_is_prepared_and_read_without_torch(tmp_path):
     script = (
-        "import sys, workbench as wb, workbench.launching.background, workbench.commands.training;"
+        "import sys, workbench as wb, workbench.launching.background, workbench.commands.models;"
         "from workbench.runs.folder import RunFolder;"
         "from workbench.preparing.prepare import prepare;"
         "prepare('tiny-lm', RunFolder('run')), wb.Run, wb.launch;"

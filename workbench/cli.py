@@ -5,13 +5,16 @@ import functools
 import importlib
 import io
 import sys
-from collections.abc import Sequence
-from typing import NoReturn
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
 
 from workbench import __version__
 from workbench.errors import RankError, WorkbenchError, warnings_to
 from workbench.messages import for_command
 from workbench.progress import say, silence
+
+#: Of a flag that takes several values, and may be repeated.
+_SEVERAL: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -55,32 +58,26 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"batch-workbench {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
 
-    def command(name: str, module: str, text: str) -> argparse.ArgumentParser:
+    def command(name: str, module: str, text: str) -> Callable[..., object]:
+        """Add a command that a function of its name carries out. Returns its `add_argument`."""
         one = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
         one.set_defaults(module=module)
-        return one
+        return one.add_argument
 
-    add = command("demo", "start", "compare, plot and train on the demo corpus").add_argument
+    add = command("demo", "start", "compare, plot and train on the demo corpus")
     add("--out", metavar="DIR", default="workbench-demo", help="default: %(default)s")
 
-    add = command("lab", "start", "open the notebooks in JupyterLab").add_argument
-    add(
-        "dir",
-        metavar="DIR",
-        nargs="?",
-        default="notebooks",
-        help="missing notebooks are copied here",
-    )
+    add = command("lab", "start", "open the notebooks in JupyterLab")
+    add("dir", metavar="DIR", nargs="?", default="notebooks", help="gets the missing notebooks")
     add("--no-browser", action="store_true", help="only print the address")
     add("--port", type=int, help="default: the first free one from 8888")
 
-    inspect = command("inspect", "inspection", "summarise, check and plan a corpus")
-    add = inspect.add_argument
+    add = inspect = command("inspect", "inspection", "summarise, check and plan a corpus")
     add("path", metavar="PATH", help="a folder, manifest, shard, glob, text file or demo:speech")
     add("more", metavar="PATH", nargs="*", default=[], help="further files of the same corpus")
     add("--split", metavar="NAME", help="of a folder of shards that has several")
     add("--target", metavar="PATH", help="the second file of parallel text")
-    add("--budget", metavar="N", type=_number, help="padded frames or tokens a batch, per rank")
+    add("--budget", metavar="N", type=number, help="padded frames or tokens a batch, per rank")
     add("--world-size", metavar="W", type=int, default=1, help="the number of ranks")
     add("--json", action="store_true", help="print the same as data")
     add("--html", metavar="FILE", help="also write a self-contained report")
@@ -97,22 +94,15 @@ def _parser() -> argparse.ArgumentParser:
     add("--time-columns", metavar="START,END", help='of segments, if unusual; or "none"')
     add("--frame-shift", metavar="SECONDS", type=float, help="of stored frames, if not 0.01")
     add("--lfr", metavar=("M", "N"), type=int, nargs=2, default=(1, 1), help="stack M, advance N")
-    add(
-        "--subsampling",
-        metavar="K",
-        type=int,
-        default=1,
-        help="the encoder's, to check CTC lengths",
-    )
+    add("--subsampling", metavar="K", type=int, default=1, help="the encoder's, to check CTC")
     add("--no-files", action="store_true", help="do not open each item's file")
     add("--decode", action="store_true", help="also decode every item, as a loader would")
     add("--allow-commands", action="store_true", help="run the 'command |' entries of a wav.scp")
 
-    add = command("cache", "start", "show the folder of indexes and unpacked shards").add_argument
+    add = command("cache", "start", "show the folder of indexes and unpacked shards")
     add("--clear", action="store_true", help="remove them; they are made again when needed")
 
-    train = command("train", "training", "train a model; the same command again resumes it")
-    add = train.add_argument
+    add = train = command("train", "models", "train a model; the same command again resumes it")
     add("config", metavar="CONFIG", help="a config file, or a preset such as tiny-ctc")
     add("--train", metavar="PATH", help="the training corpus, in place of the config's")
     add("--train-target", metavar="PATH", help="its second file, for parallel text")
@@ -122,8 +112,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--max-steps", metavar="N", type=int, help="the total number of updates of the run")
     add("--mode", default="training", help="training (default), training-clean, or one that scores")
 
-    evaluate = command("evaluate", "evaluation", "decode and score a corpus with a run's model")
-    add = evaluate.add_argument
+    add = evaluate = command("evaluate", "models", "decode and score a corpus with a run's model")
     add("dir", metavar="DIR", help="the run folder")
     add("--data", metavar="PATH", help="the corpus; by default the config's test or valid data")
     add("--target", metavar="PATH", help="reference translations")
@@ -136,8 +125,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--normalize", choices=["basic"], help="for --against: normalise both runs' texts alike")
     add("--html", metavar="FILE", help="also write a report of the errors, with audio")
 
-    predict = command("predict", "prediction", "transcribe or translate, or write subtitles")
-    add = predict.add_argument
+    add = predict = command("predict", "models", "transcribe or translate, or write subtitles")
     add("dir", metavar="DIR", help="the run folder")
     add("inputs", metavar="INPUT", nargs="+", help="audio files, or sentences for a text model")
     add("--timestamps", action="store_true", help="give start<TAB>end<TAB>text, a line a segment")
@@ -145,66 +133,39 @@ def _parser() -> argparse.ArgumentParser:
     add("--out", metavar="PATH", help="a new .txt, .srt or .vtt file, or a folder for one an input")
     add("--language", help="of the speech, for Whisper")
 
-    versus = command("versus", "evaluation", "score a fine-tuned run against its original model")
-    add = versus.add_argument
+    add = versus = command("versus", "models", "score a fine-tuned run against its original model")
     add("dir", metavar="DIR", help="the run folder")
     add("--data", metavar="PATH", required=True, help="the test set")
     add("--other", metavar="PATH", action="append", default=[], help="another corpus to score on")
-    add(
-        "--blend",
-        metavar="SHARE",
-        type=float,
-        nargs="+",
-        action="extend",
-        default=[],
-        help="also score these",
-    )
+    add("--blend", metavar="SHARE", type=float, help="also score these", **_SEVERAL)
 
-    for add in (train.add_argument, evaluate.add_argument, versus.add_argument):
-        add("--nproc", metavar="N", type=int, default=1, help="ranks on this machine")
-    for add in (train.add_argument, evaluate.add_argument, predict.add_argument):
-        add(
-            "--pretrained",
-            action="store_true",
-            help="the first argument is a model's name or folder",
-        )
-
-    add = command("runs", "training", "list the runs in a folder, with their scores").add_argument
+    add = command("runs", "models", "list the runs in a folder, with their scores")
     add("dir", metavar="DIR", nargs="?", default="runs", help="default: %(default)s")
 
-    export = command("export", "training", "write a fine-tuned model for transformers")
-    add = export.add_argument
+    add = export = command("export", "models", "write a fine-tuned model for transformers")
     add("dir", metavar="DIR", help="the run folder")
     add("--out", metavar="DIR", required=True, help="a new folder")
     add("--adapter", action="store_true", help="write a LoRA adapter alone, not merged weights")
     add("--trust-remote-code", action="store_true", help="run the code that comes with the model")
 
-    average = command("average", "training", "average the weights of a run's last epochs")
-    add = average.add_argument
+    add = average = command("average", "models", "average the weights of a run's last epochs")
     add("dir", metavar="DIR", help="the run folder")
     add("--epochs", metavar="LIST", help="as in 76-80 or 70,75,80; by default the last keep_epochs")
     add("--exponential", action="store_true", help="0.9 of each newer epoch, not equal shares")
 
-    for add in (one.add_argument for one in (evaluate, predict, versus, export)):
+    for add in train, evaluate, versus:
+        add("--nproc", metavar="N", type=int, default=1, help="ranks on this machine")
+    for add in train, evaluate, predict:
+        add("--pretrained", action="store_true", help="the first argument names such a model")
+    for add in evaluate, predict, versus, export:
         add("--checkpoint", metavar="FILE", help="or 'best' or 'average'; by default the newest")
-    for add in (one.add_argument for one in (evaluate, predict, export)):
+    for add in evaluate, predict, export:
         add("--blend", metavar="SHARE", type=float, default=1, help="of the way from the original")
-    for add in (
-        x.add_argument for x in (inspect, train, evaluate, predict, versus, export, average)
-    ):
-        add(
-            "--set",
-            metavar="KEY=VALUE",
-            nargs="+",
-            action="extend",
-            default=[],
-            help="override config keys, as in batching.budget=8000 or model.language=de",
-        )
+    for add in inspect, train, evaluate, predict, versus, export, average:
+        add("--set", metavar="KEY=VALUE", help="config keys, as in model.language=de", **_SEVERAL)
     return parser
 
 
-def _number(text: str) -> float:
+def number(text: str) -> float:
+    """argparse names this function in its error."""
     return float(text.replace(",", ""))
-
-
-_number.__name__ = "number"  # argparse names the type in its error

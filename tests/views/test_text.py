@@ -14,7 +14,7 @@ from views.shown import find, markup, open_tab, text, words
 import workbench as wb
 from workbench.views import pictures
 from workbench.views.canvas import png
-from workbench.views.report import Inspected, write_report
+from workbench.views.report import Inspection, write_report
 from workbench.views.svg import to_svg
 
 TAG = '<blink a="1">&'
@@ -62,8 +62,9 @@ def test_a_chart_is_well_formed_whatever_the_ids(tagged):
 
 def test_the_report_is_escaped_complete_and_self_contained(tagged, tmp_path):
     plan, table = wb.plan(tagged, wb.Balanced(300)), wb.compare(tagged, {TAG: wb.FixedSize(2)})
-    used = Inspected(300, f"wb.read({TAG!r})")
-    page = write_report(tmp_path / "r", tagged, wb.check(tagged), table, plan, used).read_text()
+    found = Inspection(plan, TAG, [TAG], wb.check(tagged), 300, {TAG: wb.FixedSize(2)}, table)
+    write_report(tmp_path / "r", found, {"model": TAG}, (1, 1), f"wb.read({TAG!r})")
+    page = (tmp_path / "r").read_text("utf-8")
     assert_escaped(page)
     assert "duplicate id" in page and "wb.Balanced(300)" in page and page.count("<svg") == 5
     assert f"input padding {plan.metrics()['input_padding']:.1%}" in words(page)

@@ -12,7 +12,7 @@ from workbench.batching.batches import Batches
 from workbench.batching.strategy import Strategy
 from workbench.preparing.prepare import prepare
 from workbench.runs.folder import RunFolder
-from workbench.views.tuner import given
+from workbench.views import snippets
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -77,14 +77,14 @@ def test_the_code_needs_none_of_the_user_s_variables_and_names_no_corpus(
 def test_corpora_that_look_alike_are_told_apart_and_found_again_after_a_restart(
     speech, monkeypatch
 ):
-    monkeypatch.setattr(given, "_OPENED", {})
+    monkeypatch.setattr(snippets, "_OPENED", {})
     corpora = [speech.with_filterbank(bands) for bands in (40, 60)]
     codes, names = [wb.tune(corpus).code for corpus in corpora], {"wb": wb}
     for code, corpus in zip(codes, corpora, strict=True):
         exec(code, names)
         assert names["plan"].corpus is corpus
 
-    given._OPENED.clear()
+    snippets._OPENED.clear()
     wb.tune(speech.select(slice(299)))
     with pytest.raises(wb.WorkbenchError, match=r"run its wb\.tune cell first"):
         exec(codes[1], names)

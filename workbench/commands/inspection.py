@@ -10,9 +10,8 @@ import pandas as pd
 
 from workbench.batching.advice import advise, resized, update_size, usual_packed
 from workbench.batching.compare import compare, usual_budget, usual_strategies
-from workbench.batching.plan import Plan, plan
-from workbench.batching.strategy import Strategy
-from workbench.commands.terminal import printable
+from workbench.batching.plan import plan
+from workbench.commands import printable
 from workbench.config.load import load_config, parse_overrides, preset_names
 from workbench.config.schema import PRETRAINED_OPTIONS, Config, Model
 from workbench.corpus.checks.check import find_problems, problem_table
@@ -23,6 +22,7 @@ from workbench.formats.read import read
 from workbench.messages import READING_KEYS, for_command
 from workbench.models.build import as_model_sees
 from workbench.views.headlines import FORMATS, applicable, count
+from workbench.views.report import Inspection, write_report
 
 #: Of the layout of --json.
 _VERSION = 1
@@ -40,48 +40,32 @@ def inspect(args: Namespace) -> None:
     corpus, packs = as_model_sees(corpus, model)
     world_size = require_int("--world-size", args.world_size)
     budget = usual_budget(corpus) if args.budget is None else require_int("--budget", args.budget)
-    files = not args.no_files
-    found = find_problems(corpus, tuple(args.lfr), args.subsampling, files, args.decode)
-    problems = problem_table(corpus, [f._replace(detail=_worded(f.detail)) for f in found])
-    strategies = usual_strategies(corpus, budget)
-    table = compare(corpus, strategies, world_size=world_size)
-    advice = advise(corpus, budget, world_size, packs=packs)
-    if corpus.unit == "frames" and not corpus.model:  # as a loader aligns packed rows
-        advice = advice._replace(strategy=advice.strategy.for_stride(args.lfr[1]))
-    recommended, usual = (
-        plan(corpus, one, world_size=world_size)
-        for one in (advice.strategy, strategies["Balanced"])
+    faults = find_problems(
+        corpus, tuple(args.lfr), args.subsampling, not args.no_files, args.decode
     )
-    more: dict[str, Strategy] = {} if args.model else {"Packed": usual_packed(corpus, budget)}
-    added = more | {"recommended": advice.strategy}
-    more_rows = compare(corpus, added, world_size=world_size)
-    table, notes = pd.concat([table, more_rows]), []
-    if change := resized(update_size(usual), update_size(recommended)):
-        notes.append(f"Against the Balanced row: {change[0].lower()}{change[1:]}")
-    if more:
+    problems = problem_table(corpus, [one._replace(detail=_worded(one.detail)) for one in faults])
+    strategy, reason = advise(corpus, budget, world_size, packs=packs)
+    lfr = tuple(args.lfr) if corpus.unit == "frames" and not corpus.model else (1, 1)
+    strategy = strategy.for_stride(lfr[1])  # as a loader aligns packed rows
+    strategies, notes = usual_strategies(corpus, budget), []
+    if not args.model:
+        strategies["Packed"] = usual_packed(corpus, budget)
         notes.append("Packed needs a model that takes packed rows; name yours with --model.")
+    strategies["recommended"] = strategy
+    table = compare(corpus, strategies, world_size=world_size)
+    recommended = plan(corpus, strategy, world_size=world_size)
+    usual = plan(corpus, strategies["Balanced"], world_size=world_size)
+    if change := resized(update_size(usual), update_size(recommended)):
+        notes.insert(0, f"Against the Balanced row: {change[0].lower()}{change[1:]}")
+    settings = {"budget": budget, "world_size": world_size}
+    settings |= {"lfr": args.lfr, "subsampling": args.subsampling}
+    found = Inspection(recommended, reason, notes, problems, budget, strategies, table)
     if args.html:
-        from workbench.views.report import Inspected, write_report
-
-        used = Inspected(
-            budget=budget,
-            reading=_reading_code(path, {"target": args.target, **options}, model),
-            strategies=strategies | added,
-            lfr=tuple(args.lfr),
-            subsampling=args.subsampling,
-            model=args.model,
-            files=files,
-            decode=args.decode,
-            worded=_worded,
-        )
-        reasons = [advice.reason, *notes]
-        write_report(args.html, corpus, problems, table, recommended, used, reasons)
+        reading = _reading_code(path, {"target": args.target, **options}, model)
+        used = settings | {"model": args.model, "decode": args.decode, "no_files": args.no_files}
+        write_report(args.html, found, used, lfr, reading, _worded)
     if args.json:
-        data = _as_data(corpus, problems, table, recommended)
-        data["recommended"] |= {"reason": advice.reason, "notes": notes}
-        data["settings"] = {"budget": budget, "world_size": world_size}
-        data["settings"] |= {"lfr": list(args.lfr), "subsampling": args.subsampling}
-        print(json.dumps(data, indent=1))
+        print(json.dumps(_as_data(found) | {"settings": settings}, indent=1))
         return
     lines = _problem_lines(problems, corpus, args.decode)
     print(printable(_worded(corpus.summary())), "", *lines, sep="\n")
@@ -92,7 +76,7 @@ def inspect(args: Namespace) -> None:
     if len(over):
         print(f"The largest batch passes the budget under {', '.join(over)}.")
     print(f"\nRecommended: wb.{recommended.strategy!r}")
-    print(f"  {advice.reason}", repr(recommended).partition("\n")[2], *notes, sep="\n")
+    print(f"  {reason}", repr(recommended).partition("\n")[2], *notes, sep="\n")
     if args.html:
         print(f"\nWrote {args.html}")
 
@@ -149,16 +133,14 @@ def _problem_lines(problems: pd.DataFrame, corpus: Corpus, decoded: bool) -> lis
     return [printable(line) for line in lines]
 
 
-def _as_data(
-    corpus: Corpus, problems: pd.DataFrame, table: pd.DataFrame, recommended: Plan
-) -> dict[str, Any]:
+def _as_data(found: Inspection) -> dict[str, Any]:
     def spread(lengths: Any) -> dict[str, float] | None:
         if lengths is None:
             return None
         ends = {"min": int(lengths.min()), "max": int(lengths.max()), "total": int(lengths.sum())}
         return ends | {"median": float(np.median(lengths))}
 
-    model = corpus.model
+    recommended, corpus = found.plan, found.plan.corpus
     return {
         "version": _VERSION,
         "corpus": {
@@ -172,16 +154,18 @@ def _as_data(
             "columns": list(corpus.columns),
             "frame_shift": corpus.frame_shift if corpus.unit == "frames" else None,
             "parts": [part._asdict() for part in parts_of(corpus)[1:]],
-            "counted_for": str(model) if model else None,
+            "counted_for": str(corpus.model) if corpus.model else None,
             "notes": [_worded(note) for note in corpus.all_notes],
         },
-        "problems": json.loads(problems.to_json(orient="records")),
-        "strategies": json.loads(table.to_json(orient="index")),
+        "problems": json.loads(found.problems.to_json(orient="records")),
+        "strategies": json.loads(found.table.to_json(orient="index")),
         "recommended": {
             "strategy": repr(recommended.strategy),
             "world_size": recommended.world_size,
             "metrics": recommended.metrics(),
             "closed_by": recommended.closed_by(),
+            "reason": found.reason,
+            "notes": found.notes,
         },
     }
 

@@ -1,4 +1,4 @@
-"""The demo and lab commands."""
+"""The demo, lab and cache commands."""
 
 import os
 import shutil
@@ -16,7 +16,7 @@ from workbench.units import format_bytes
 def demo(args: Namespace) -> int:
     import workbench as wb
     from workbench.commands.inspection import comparison_text
-    from workbench.commands.training import train_here
+    from workbench.commands.models import train_here
     from workbench.preparing.prepare import prepare
     from workbench.runs.folder import RunFolder
 
@@ -30,9 +30,7 @@ def demo(args: Namespace) -> int:
     if code := train_here(lambda: prepare("tiny-ctc", RunFolder(out / "run")), 1):
         return code
     result = wb.evaluate(out / "run", wb.demo.speech("test"), out=out / "hypotheses.tsv")
-    for reference, hypothesis in zip(
-        (result.references or [])[:3], result.hypotheses, strict=False
-    ):
+    for _, reference, hypothesis in result.to_frame().head(3).to_numpy():
         print(f"\n said: {reference}\nheard: {hypothesis}")
     print(f"\nWER on held-out voices: {result.scores['wer']:.2f}%")
     return 0

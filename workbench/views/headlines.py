@@ -16,6 +16,19 @@ from workbench.views.pictures import padding_share
 if TYPE_CHECKING:
     import pandas as pd
 
+#: A plan's metrics in words, in the order of a report's table.
+NAMES = {
+    "input_padding": "input padding",
+    "target_padding": "target padding",
+    "max_padded": "largest batch",
+    "peak": "× the budget",
+    "idle": "ranks idle",
+    "waste": "time wasted",
+    **{key: key for key in ("repeat", "mixing", "steps", "shapes")},
+    "dropped": "items dropped",
+    "repeated": "items repeated",
+    "copies_together": "batches with copies",
+}
 MEANINGS = {
     "input_padding": "The share of input cells that are padding.",
     "target_padding": "The share of target cells that are padding.",
@@ -102,19 +115,13 @@ def of_corpus(corpus: Corpus) -> list[Headline]:
 def of_plan(plan: Plan, step: int = 1) -> list[Headline]:
     """An LFR `step` above 1 adds the padding after it."""
     metrics = plan.metrics()
-    figures = [
-        Headline(name, metrics[key], FORMATS.get(key, count), unit, MEANINGS[key], better)
-        for key, name, unit, better in (
-            ("input_padding", "input padding", "", -1),
-            ("target_padding", "target padding", "", -1),
-            ("repeat", "repeat", "", -1),
-            ("mixing", "mixing", "", 1),
-            ("idle", "ranks idle", "", -1),
-            ("steps", "steps", "", 0),
-            ("max_padded", "largest batch", plan.corpus.unit, 0),
-        )
-        if metrics[key] is not None
-    ]
+    figures = []
+    for key in "input_padding", "target_padding", "repeat", "mixing", "idle", "steps", "max_padded":
+        if metrics[key] is not None:
+            unit = plan.corpus.unit if key == "max_padded" else ""
+            better = {"mixing": 1, "steps": 0, "max_padded": 0}.get(key, -1)
+            show = FORMATS.get(key, count)
+            figures.append(Headline(NAMES[key], metrics[key], show, unit, MEANINGS[key], better))
     if step > 1:
         after = padding_share(plan, step=step)
         figures.insert(1, Headline("after LFR", after, share, "", "Input padding, counting rows."))

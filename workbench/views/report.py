@@ -10,7 +10,6 @@ import pandas as pd
 
 from workbench.batching.plan import Plan
 from workbench.batching.strategy import Strategy
-from workbench.corpus.corpus import Corpus
 from workbench.corpus.summary import parts_of
 from workbench.errors import plural
 from workbench.files import PathLike, write_whole
@@ -18,27 +17,12 @@ from workbench.scoring.comparison import Comparison
 from workbench.scoring.evaluation import Evaluation, items_of
 from workbench.views import headlines, html, pictures, summaries
 from workbench.views.evaluation import comparison_html, evaluation_html
+from workbench.views.headlines import MEANINGS, NAMES
 from workbench.views.lengths import histogram
+from workbench.views.snippets import plan_code
 from workbench.views.svg import to_svg
-from workbench.views.tuner.snippets import plan_code
 
 _MOST_PROBLEMS, _REPORTED_ITEMS = 200, 10
-_STRATEGY_HEADINGS = {
-    "input_padding": "input padding",
-    "target_padding": "target padding",
-    "max_padded": "largest batch",
-    "peak": "× the budget",
-    "idle": "ranks idle",
-    "waste": "time wasted",
-    "repeat": "repeat",
-    "mixing": "mixing",
-    "batches": "batches",
-    "steps": "steps",
-    "shapes": "distinct shapes",
-    "dropped": "items dropped",
-    "repeated": "items repeated",
-    "copies_together": "batches with copies",
-}
 _LARGEST_BY = {
     "n·T": "padded input (n·T)",
     "n·T²": "attention (n·T²)",
@@ -62,55 +46,57 @@ svg {{ margin-top: 16px }} dt {{ font-weight: 600; float: left; width: 160px }}
 """
 
 
-class Inspected(NamedTuple):
-    """What a corpus was inspected with, beside what its plan says."""
+class Inspection(NamedTuple):
+    """What `workbench inspect` found."""
 
+    #: Of the recommended strategy, with the reason for it and further notes.
+    plan: Plan
+    reason: str
+    notes: Sequence[str]
+    #: As from `wb.check`.
+    problems: pd.DataFrame
+    #: The strategies are set for this budget, and `table` is their `wb.compare`.
     budget: int
-    #: The Python that reads the corpus, and counts it for the model.
-    reading: str
-    strategies: Mapping[str, Strategy] = {}
-    lfr: tuple[int, int] = (1, 1)
-    subsampling: int = 1
-    model: str | None = None
-    #: Whether each item's file was opened, and whether it was decoded too.
-    files: bool = True
-    decode: bool = False
-    #: Puts a note in the terms of the command line.
-    worded: Callable[[str], str] = str
+    strategies: Mapping[str, Strategy]
+    table: pd.DataFrame
 
 
 def write_report(
     path: PathLike,
-    corpus: Corpus,
-    problems: pd.DataFrame,
-    table: pd.DataFrame,
-    plan: Plan,
-    options: Inspected,
-    reasons: Sequence[str] = (),
-) -> Path:
-    """`problems` is from `wb.check`, `table` from `wb.compare`, and `plan` the one to recommend."""
+    found: Inspection,
+    settings: Mapping[str, object],
+    lfr: tuple[int, int],
+    reading: str,
+    worded: Callable[[str], str] = str,
+) -> None:
+    """`reading` is the corpus as Python. `worded` puts a note in the terms of the command line."""
+    plan, corpus = found.plan, found.plan.corpus
     sides = pictures.sides_of(corpus)
-    lfr = options.lfr if corpus.unit == "frames" and not corpus.model else (1, 1)
+    used = {f"--{name.replace('_', '-')}": [value] for name, value in settings.items()}
     code = ["import workbench as wb", f"strategy = wb.{plan.strategy!r}"]
     body = [
         html.tiles(headlines.of_corpus(corpus)),
         "<h2>Settings of this report</h2>",
-        html.table(_settings(corpus, plan, options), index=False),
+        html.table(pd.DataFrame(used), index=False),
+        html.note(
+            "The budget is for each rank, and counts frames before LFR. LFR and subsampling find "
+            "speech that is too short for CTC, and are not used for text or a pretrained model."
+        ),
         "<h2>Lengths</h2>",
         *(to_svg(histogram(corpus, side), 920 // len(sides), 230) for side in sides),
         summaries.percentiles(corpus),
         "<h2>How it was read</h2>" if parts_of(corpus) or corpus.all_notes else "",
         summaries.what_was_read(corpus),
-        *(html.note(f"Note: {options.worded(text)}") for text in corpus.all_notes),
+        *(html.note(f"Note: {worded(text)}") for text in corpus.all_notes),
         "<h2>Problems</h2>",
-        *_problems(problems),
+        *_problems(found.problems),
         "<h2>Strategies side by side</h2>",
-        *_strategies(table, corpus, plan, options),
+        *_strategies(found),
         "<h2>Recommended setting</h2>",
-        html.code("\n".join(code + plan_code(plan, lfr, options.reading))),
-        *map(html.note, reasons),
+        html.code("\n".join(code + plan_code(plan, lfr, reading))),
+        *map(html.note, [found.reason, *found.notes]),
         html.tiles(headlines.of_plan(plan, lfr[1])),
-        *(html.alert(text) for text in headlines.cautions(plan)),
+        *map(html.alert, headlines.cautions(plan)),
     ]
     if len(plan):
         by_batch = pictures.padding_by_batch(*pictures.batch_padding(plan))
@@ -121,10 +107,9 @@ def write_report(
             to_svg(pictures.updates(plan), 460, 200),
             to_svg(pictures.timeline(plan), 920, 200) if plan.world_size > 1 else "",
             "<h2>The largest batches of this setting</h2>",
-            _largest_batches(plan, options.budget),
+            _largest_batches(plan, found.budget),
         ]
     write_whole(path, _PAGE.format(title=escape(corpus.name), sources="", body="".join(body)))
-    return Path(path)
 
 
 def write_evaluation_report(
@@ -144,55 +129,19 @@ def write_evaluation_report(
     write_whole(Path(path).expanduser(), page)
 
 
-def _settings(corpus: Corpus, plan: Plan, options: Inspected) -> pd.DataFrame:
-    speech, (stack, step) = corpus.unit == "frames", options.lfr
-    budget = f"{options.budget:,} padded {corpus.unit} a batch, on each rank"
-    if speech:
-        budget += f" ({options.budget * corpus.frame_shift:,.10g} s"
-        budget += ", counted before LFR)" if step > 1 and not corpus.model else ")"
-    lfr = "none" if options.lfr == (1, 1) else f"stack {plural(stack, 'frame')}, advance by {step}"
-    subsampling = "none" if options.subsampling == 1 else f"by {options.subsampling}"
-    if not speech or corpus.model:
-        lfr = subsampling = "not used for " + ("a pretrained model" if speech else "text")
-    elif options.subsampling > 1:
-        subsampling += ", for the check of CTC lengths"
-    checked = "each one opened and decoded" if options.decode else "each one opened, not decoded"
-    rows = [
-        ("Budget", budget, "--budget"),
-        ("Ranks", f"{plan.world_size:,}", "--world-size"),
-        ("LFR", lfr, "--lfr"),
-        ("Subsampling", subsampling, "--subsampling"),
-        ("Model", options.model or "none", "--model"),
-    ]
-    if corpus.kind in ("audio", "features"):
-        rows.append(("Files", checked if options.files else "not opened", "--decode, --no-files"))
-    return pd.DataFrame(rows, columns=["setting", "value", "flag"])
-
-
-def _strategies(table: pd.DataFrame, corpus: Corpus, plan: Plan, options: Inspected) -> list[str]:
+def _strategies(found: Inspection) -> list[str]:
     """Every row is held against the report's budget, also where its strategy has none."""
-    table = table.assign(peak=table["max_padded"] / options.budget)
-    columns = headlines.applicable(table, _STRATEGY_HEADINGS)
-    headings = _STRATEGY_HEADINGS | {"max_padded": f"largest batch, {corpus.unit}"}
-    meanings = headlines.MEANINGS | {
-        "peak": "The largest batch divided by the budget. Above 1, it passes the budget.",
-        "batches": "The batches of an epoch, on all ranks.",
-    }
-    listed = "".join(f"<dt>{headings[key]}</dt><dd>{meanings[key]}</dd>" for key in columns)
-    settings = "\n".join(f"{name}: wb.{one!r}" for name, one in options.strategies.items())
-    passing = table["max_padded"][table["peak"] > 1]
-    over = ", ".join(f"{name} ({size:,})" for name, size in passing.items())
+    table = found.table.assign(peak=found.table["max_padded"] / found.budget)
+    unit, ranks = found.plan.corpus.unit, plural(found.plan.world_size, "rank")
+    columns = headlines.applicable(table, NAMES)
+    listed = "".join(f"<dt>{NAMES[key]}</dt><dd>{MEANINGS[key]}</dd>" for key in columns)
+    settings = "\n".join(f"{name}: wb.{one!r}" for name, one in found.strategies.items())
     return [
-        f"<p>Each is set for about {options.budget:,} padded {corpus.unit} a batch, "
-        f"on {plural(plan.world_size, 'rank')}.</p>",
-        html.table(table[columns], headings=headings, marked={"max_padded": table["peak"] > 1}),
-        html.alert(f"The largest batch passes the budget under {over}.")
-        if over
-        else html.note("No batch passes the budget."),
+        f"<p>Each is set for about {found.budget:,} padded {unit} a batch, on {ranks}. "
+        "A largest batch that passes this budget is marked.</p>",
+        html.table(table[columns], headings=NAMES, marked={"max_padded": table["peak"] > 1}),
         f"<details><summary>What the columns mean</summary><dl>{listed}</dl></details>",
-        f"<details><summary>How each was set</summary>{html.code(settings)}</details>"
-        if settings
-        else "",
+        f"<details><summary>How each was set</summary>{html.code(settings)}</details>",
     ]
 
 

@@ -27,16 +27,15 @@ from workbench.views.chart import Chart, shorten
 from workbench.views.headlines import Headline
 from workbench.views.number import Number
 from workbench.views.panel import Panel, button
+from workbench.views.snippets import Given, Setting, Snippets, given_to_tune, launch_options
 from workbench.views.tuner.choice import Choice
 from workbench.views.tuner.comparison import Comparison
 from workbench.views.tuner.epoch import EpochTab
 from workbench.views.tuner.export import ExportTab, write_csv
-from workbench.views.tuner.given import Given, given_to_tune
 from workbench.views.tuner.inspector import Inspector
 from workbench.views.tuner.length_limits import LengthLimits
 from workbench.views.tuner.predictions import Predictions
 from workbench.views.tuner.shares import Shares
-from workbench.views.tuner.snippets import Setting, Snippets, launch_options
 
 if TYPE_CHECKING:
     from workbench.launching.run import Run

@@ -16,7 +16,7 @@ from workbench.table import Table
 from workbench.views import html
 from workbench.views.caught import alerts, caught_warnings
 from workbench.views.panel import button
-from workbench.views.tuner.snippets import Setting, Snippets
+from workbench.views.snippets import Setting, Snippets
 
 _TOOLKITS = {
     "Lhotse": "lhotse",

@@ -1,18 +1,74 @@
 """A setting as Python: the code of its plan, and code that trains on it.
 
-The code reads none of the notebook's variables but `wb`, and gives no corpus a name.
+The code reads none of the notebook's variables but `wb`. It asks for what its tuner was opened with
+by a label, since the corpus may have no variable's name, and a name can come to mean another.
 """
 
 import dataclasses
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from workbench.batching.balanced import Balanced
 from workbench.batching.plan import Plan
 from workbench.batching.strategy import Strategy
+from workbench.corpus.corpus import Corpus
 from workbench.costs.model import CostModel
-from workbench.views.tuner.given import Given, label_of
+from workbench.errors import WorkbenchError
+from workbench.files import short_digest
 
 _WIDTH = 79
+#: By digest, in the order of opening. ipywidgets keeps every tuner alive too.
+_OPENED: dict[str, list["Given"]] = {}
+
+
+class Given(NamedTuple):
+    """The arguments of one call of `tune`. The corpus is as the model counts it."""
+
+    corpus: Corpus
+    strategy: Strategy
+    lfr: tuple[int, int]
+    cost: CostModel | None
+    model: Any
+
+
+def _label_of(given: Given) -> str:
+    """A digest that a new kernel arrives at again, and a number if it has been used before."""
+    corpus = given.corpus
+    model = getattr(given.model, "__name__", given.model)
+    counted = corpus.name, corpus.digest, corpus.widths, str(corpus.model)
+    # What pasted code takes from the strategy and LFR, because it cannot spell it out.
+    strategy = given.strategy
+    unspelt: list[object] = [
+        None if _is_ours(strategy) else repr(strategy),
+        given.cost and given.lfr,
+    ]
+    if getattr(strategy, "cost", None) is not None:
+        unspelt[1:] = given.lfr, strategy.step_costs(np.array([[3, 50, 7], [11, 700, 90]]))
+    digest = short_digest(repr((counted, model, given.cost, tuple(unspelt))))[:8]
+    alike = _OPENED.setdefault(digest, [])
+    if given not in alike:
+        alike.append(given)
+    number = alike.index(given) + 1
+    return digest if number == 1 else f"{digest}-{number}"
+
+
+def _is_ours(strategy: Strategy) -> bool:
+    return type(strategy).__module__.startswith("workbench.")
+
+
+def given_to_tune(label: str) -> Given:
+    """The `corpus`, `strategy`, `lfr`, `cost` and `model` of the tuner that shows this label."""
+    digest, _, number = str(label).partition("-")
+    if digest not in _OPENED:
+        raise WorkbenchError(
+            f"no tuner with the label {label!r} has been opened in this process; run its wb.tune "
+            "cell first. In a script, leave this line out, and write your own corpus in place of "
+            "given.corpus"
+        )
+    # After a restart, a cell that had been run several times has been run once.
+    numbered = {str(k): given for k, given in enumerate(_OPENED[digest], 1)}
+    return numbered.get(number or "1", _OPENED[digest][-1])
 
 
 class Setting(NamedTuple):
@@ -46,7 +102,7 @@ def launch_options(setting: Setting) -> dict[str, Any]:
 
 class Snippets:
     def __init__(self, given: Given) -> None:
-        self._given, self._label = given, label_of(given)
+        self._given, self._label = given, _label_of(given)
 
     def plan(self, setting: Setting) -> str:
         lines = plan_code(setting.plan, setting.lfr, self._corpus(setting))
@@ -54,13 +110,10 @@ class Snippets:
 
     def launch(self, setting: Setting) -> str:
         lines, corpus = self._opening(setting), setting.plan.corpus
-        if isinstance(self._given.model, str):
-            model = repr(self._given.model)
-        elif self._given.model is not None:
-            model = "given.model"
-        else:
-            if inputs := corpus.model:
-                model = f"wb.pretrained({inputs.name!r})"
+        model = repr(self._given.model) if isinstance(self._given.model, str) else "given.model"
+        if self._given.model is None:
+            if corpus.model:
+                model = f"wb.pretrained({corpus.model.name!r})"
             elif corpus.unit == "frames":
                 model = '"tiny-ctc"'
             else:
@@ -80,7 +133,7 @@ class Snippets:
             sign = "&=" if shortest else "="
             lines.append(f"kept {sign} given.corpus.input_lengths <= {longest}")
         strategy = setting.plan.strategy
-        if type(strategy).__module__.startswith("workbench."):
+        if _is_ours(strategy):
             code = "wb." + repr(strategy).removeprefix("wb.")
             if isinstance(strategy, Balanced) and strategy.cost is not None:
                 named = f"cost={strategy.arguments['cost']}"

@@ -1,8 +1,0 @@
-"""Users' text in a terminal."""
-
-import re
-
-
-def printable(text: str) -> str:
-    """An id cannot move the cursor or recolour the terminal."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda m: repr(m[0])[1:-1], text)
