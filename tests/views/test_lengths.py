@@ -12,7 +12,7 @@ from views.shown import words
 import workbench as wb
 from workbench.views import pictures
 from workbench.views.chart import INK, LETTER, LINE, Point
-from workbench.views.lengths import histogram
+from workbench.views.corpus_charts import histogram
 from workbench.views.names import place_names
 from workbench.views.svg import to_svg
 

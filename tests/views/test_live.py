@@ -137,7 +137,9 @@ def test_skipped_updates_warnings_and_prints_are_shown_as_text():
     view = view_of(folder)
     assert "finished, 100%, 8 of 20 updates skipped" in text(view)
     assert view.bar.style.bar_color == PADDING
-    assert "<i>twice ? second third All 4 warnings" in text(view) and "earlier" not in text(view)
+    assert "<i>twice ? second third The last 4 in full" in text(view) and "earlier" not in text(
+        view
+    )
     assert "rank 1: <u>12. rank 1: <u>13." in text(view) and "<u>11." not in text(view)
     assert "<i>" not in markup(view) and "<u>" not in markup(view)
     assert repr(wb.Run("run")) == "<Run ctc: finished, 8 of 20 updates skipped>"
@@ -190,11 +192,11 @@ def test_its_timer_sees_a_restart_and_a_deletion_and_ends_with_the_widget(going,
 
 
 def test_its_text_is_constant_and_its_picture_is_not(going):
-    run = wb.Run(going[0].path)
-    before = run._repr_mimebundle_()
+    view = view_of(going[0])
+    said, saved = repr(view), view._saved_form()
     log(going[0], 1, loss=4.0)
-    after = run._repr_mimebundle_()
-    assert before["text/plain"] == after["text/plain"] and before["image/png"] != after["image/png"]
+    view.refresh()
+    assert repr(view) == said and view._saved_form() != saved
 
 
 @pytest.mark.parametrize(("waited", "said"), [(1.6, True), (0.6, False)])

@@ -6,7 +6,7 @@ import pytest
 from matplotlib import pyplot
 
 import workbench as wb
-from workbench.views import groups
+from workbench.views import corpus_charts
 
 PARTS = {"<b>ami": wb.demo.lengths("ami", 400), "voice": wb.demo.lengths("commonvoice", 40)}
 
@@ -14,7 +14,7 @@ PARTS = {"<b>ami": wb.demo.lengths("ami", 400), "voice": wb.demo.lengths("common
 def test_lengths_by_a_column():
     corpus = wb.Corpus.from_lengths(np.arange(1, 101))
     corpus = corpus.with_columns(speaker=[f"${i // 5}" for i in range(100)], snr=np.arange(100.0))
-    chart = groups.lengths_by(corpus, "speaker", "input")
+    chart = corpus_charts.lengths_by(corpus, "speaker", "input")
     assert (chart.y.names[0], chart.y.names[-1]) == ("$19 (5)", "6 others (30)")
     assert chart.marks[1].sides[0, :2].tolist() == [97, 99]
     assert len(wb.plot.lengths(corpus, by="snr")[0].get_yticks()) == 8
@@ -24,7 +24,7 @@ def test_lengths_by_a_column():
 def test_the_plot_of_shares_is_the_table():
     mixed = wb.mix(PARTS, temperature=4)
     table = mixed.shares(5)
-    size, share, seen = groups.shares(table, 5)
+    size, share, seen = corpus_charts.shares(table, 5)
     for marks, key in (
         (size.marks[0], "hours"),
         (share.marks[1], "share_of_epoch"),

@@ -110,15 +110,15 @@ def test_each_lfr_slider_changes_the_view(speech):
         sliders.controls[name].value = value
         assert markup(sliders) != before
     assert f"After: {len(wb.lfr(speech.features(2), 7, 6))} × 560" in text(sliders)
-    assert sliders.figures["longest"] == np.ceil(speech.input_lengths.max() / 6)
+    assert f"longest {np.ceil(speech.input_lengths.max() / 6):.0f} rows" in text(sliders)
     sliders.controls["m"].value = 2
     assert "4 of every 6 frames are never seen" in text(sliders)
 
 
 def test_lfr_sliders_work_from_lengths_alone():
     sliders = wb.plot.lfr_sliders(wb.Corpus.from_lengths([30, 60, 91]))
-    assert sliders.figures["longest"] == 31 and len(charts(sliders)) == 2
-    assert "No spectrogram" in text(sliders) and sliders._repr_mimebundle_()["image/png"]
+    assert "longest 31 rows" in text(sliders) and len(charts(sliders)) == 2
+    assert "No spectrogram" in text(sliders)
 
 
 def test_curves_skip_gaps_and_infinite_losses():
@@ -177,7 +177,7 @@ def test_plots_widgets_and_the_report_do_not_import_torch():
 import sys, workbench as wb, workbench.views.report, workbench.views.live
 corpus = wb.demo.speech().select(slice(50))
 tuner = wb.tune(corpus)
-tuner._repr_mimebundle_(), corpus._repr_html_(), tuner.plan._repr_html_()
+tuner._saved_form(), corpus._repr_html_(), tuner.plan._repr_html_()
 for tab in 1, 2:
     tuner._tabs.selected_index = tab
 wb.plot.lfr_sliders(corpus), wb.plot.padding(tuner.plan)

@@ -8,6 +8,7 @@ from views.shown import charts, click, find, open_tab, text
 import workbench as wb
 from workbench.views import pictures
 from workbench.views.chart import PADDING
+from workbench.views.corpus_charts import lengths_of
 from workbench.views.number import Number
 
 CORPUS = wb.demo.speech("test")
@@ -20,7 +21,7 @@ def boxes(chart, padding=False):
 @pytest.mark.parametrize(("side", "step"), [("input", 1), ("input", 3), ("target", 1)])
 def test_each_item_is_drawn_in_its_row_and_the_rest_is_padding(side, step):
     plan = wb.plan(CORPUS, wb.Packed(3000, 3, gap=9, align=3))
-    lengths, chart = pictures.lengths_of(CORPUS, side, step)[0], pictures.batch(plan, 0, side, step)
+    lengths, chart = lengths_of(CORPUS, side, step)[0], pictures.batch(plan, 0, side, step)
     drawn = boxes(chart)
     drawn = drawn[np.lexsort((drawn[:, 0], drawn[:, 2]))]
     assert (drawn[:, 1] - drawn[:, 0]).tolist() == lengths[plan[0]].tolist()

@@ -2,6 +2,7 @@
 
 import csv
 import dataclasses
+import io
 import re
 import warnings
 from xml.etree import ElementTree
@@ -13,7 +14,6 @@ from views.shown import find, markup, open_tab, text, words
 
 import workbench as wb
 from workbench.views import pictures
-from workbench.views.canvas import png
 from workbench.views.report import Inspection, write_report
 from workbench.views.svg import to_svg
 
@@ -30,6 +30,11 @@ def corpus_of(names, title="table"):
 @pytest.fixture
 def tagged():
     return corpus_of([TAG, TAG], TAG)
+
+
+def png(figure):
+    figure.savefig(written := io.BytesIO(), format="png")
+    return written.getvalue()
 
 
 def assert_escaped(html):

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import wave
 from pathlib import Path
+from unittest import mock
 
 import ipywidgets as widgets
 import numpy as np
@@ -166,7 +167,7 @@ def test_an_impossible_setting_shows_its_reason_and_can_be_left(tuner, speech):
 
 def test_a_first_setting_that_is_impossible_still_opens(speech):
     tuner = wb.tune(speech, wb.Balanced(1000))
-    assert "cannot fit" in text(tuner) and tuner._repr_mimebundle_()["image/png"]
+    assert "cannot fit" in text(tuner) and "Input lengths" in tuner._saved_form()["text/html"]
     assert "Input lengths" in charts(tuner), "they show what would fit"
     tuner.controls["budget"].value = 4000
     assert_shows(tuner, wb.plan(speech, wb.Balanced(4000)))
@@ -272,23 +273,24 @@ def test_fifty_changes_leave_one_picture_and_no_figures(tuner):
     before = alive()
     for change in range(50):
         tuner.controls["seed"].value = 1 + change % 20
-    tuner._repr_mimebundle_()
+    tuner._saved_form()
     assert markup(tuner).count('aria-label="Batches as tensors"') == 1
     assert alive() == before and not pyplot.get_fignums()
 
 
 def test_a_large_corpus_gets_only_the_last_settings_frontier_once_controls_rest(monkeypatch):
     monkeypatch.setattr(epoch, "later", lambda _, action: not timers.append(action))
-    monkeypatch.setattr(epoch, "in_thread", lambda work, then: timers.extend([work, then]))
+    monkeypatch.setattr(epoch.EpochTab, "_in_thread", lambda _, measure: measure())
+    monkeypatch.setattr(epoch, "plan", planned := mock.Mock(wraps=wb.plan))
     timers = []
     tuner = wb.tune(wb.demo.lengths("ami", 6000), wb.Balanced(20_000))
     tuner.controls["budget"].value = 30_000
     timers.pop(0)()
-    assert len(timers) == 1, "the timer of a setting that is gone does nothing"
+    assert not planned.called, "the timer of a setting that is gone does nothing"
     assert "FixedSize" not in charts(tuner)["Padding against repeat"]
-    while timers:
-        timers.pop(0)()
-    assert "FixedSize" in charts(tuner)["Padding against repeat"]
+    timers.pop(0)()
+    tuner.controls["randomness"].value = 0.1
+    assert "FixedSize" in charts(tuner)["Padding against repeat"] and not timers
 
 
 def test_in_a_kernel_a_large_corpus_is_drawn_first_and_its_frontier_follows():
@@ -325,13 +327,10 @@ def test_an_error_planted_in_a_button_turns_the_suite_red(tmp_path):
     assert done.returncode == 1 and "a callback raised ZeroDivisionError" in done.stdout
 
 
-def test_it_is_a_widget_a_picture_and_a_constant_text(tuner):
-    bundle = tuner._repr_mimebundle_()
-    assert bundle["application/vnd.jupyter.widget-view+json"]["model_id"] == tuner.model_id
+def test_its_text_is_constant_and_its_saved_picture_is_not(tuner):
+    said, saved = repr(tuner), tuner._saved_form()
     tuner.controls["seed"].value = 1
-    changed = tuner._repr_mimebundle_()
-    assert changed["text/plain"] == bundle["text/plain"]
-    assert changed["image/png"] != bundle["image/png"]
+    assert repr(tuner) == said and tuner._saved_form() != saved
 
 
 @pytest.mark.parametrize(

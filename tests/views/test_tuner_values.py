@@ -158,7 +158,7 @@ def test_a_slider_gets_its_range_back_after_a_large_number():
     number = Number("budget", 3000, 0, 15_000)
     number.box.value, number.box.value = "3000000", "3000"
     number.slider.value += 1
-    assert number.value == 3000 + number.step == 3100
+    assert number.value == 3100
 
 
 @pytest.mark.parametrize("typed", ["0,5", "1,500"])

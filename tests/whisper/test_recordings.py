@@ -168,7 +168,7 @@ def test_the_tuner_shows_a_window_with_its_clips_and_tokens(tmp_path):
     corpus = w.recording(tmp_path, TIMES, text=[f"<b>{k}" for k in range(40)])
     tuner = wb.tune(corpus, model=w.model(language="en", timestamps=1, previous_text=1))
     tuner.controls["consecutive"].value = True
-    (inspector := tuner._inspector).show(tuner.plan, 1)
+    tuner._tabs.selected_index, inspector = 1, tuner._inspector
     shown, row = inspector.about.value, tuner.plan.rows(0)[0]
     assert tuner.strategy.consecutive and "&lt;|startoftranscript|&gt;" in shown
     assert all(f'title="talk{k}"' in shown and f"&lt;b&gt;{k}" in shown for k in row)

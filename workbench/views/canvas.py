@@ -2,7 +2,7 @@
 
 import functools
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,12 @@ from matplotlib.path import Path
 from matplotlib.text import Text
 
 from workbench.errors import WorkbenchError
-from workbench.views.chart import INK, Boxes, Chart, Dots, Line, Point, Rule
+from workbench.views.chart import INK, Boxes, Chart, Line, Point, Rule
 from workbench.views.names import place_names
 
 Size = tuple[float, float]
-#: One axes, or as many as the plot has panels.
-AxesLike = Axes | Sequence[Axes] | np.ndarray[Any, Any] | None
+#: One axes, or as many as the plot has panels; or an empty figure to put them in.
+AxesLike = Axes | Sequence[Axes] | np.ndarray[Any, Any] | Figure | None
 
 _FIGURE: dict[str, Any] = {"dpi": 100, "layout": "constrained", "facecolor": (1, 1, 1, 0)}
 #: Pixels of `place_names` to a point, at the font size of the names.
@@ -31,13 +31,16 @@ _LIGHTER_INK = "#7a818a"
 _CJK_FONTS = ("Noto Sans CJK SC", "PingFang SC", "Microsoft YaHei", "Arial Unicode MS")
 
 
-def panels(ax: AxesLike, count: int, size: Size, *, stacked: bool = False) -> list[Axes]:
-    """The axes given, or `count` new ones in a pyplot figure."""
+def panels(ax: AxesLike, count: int, size: Size, *, rows: int = 1) -> list[Axes]:
+    """The axes given, or `count` new ones."""
     if ax is None:
         from matplotlib import pyplot
 
-        shape = (count, 1) if stacked else (1, count)
-        return _split(pyplot.figure(figsize=size, **_FIGURE), *shape)
+        ax = pyplot.figure(figsize=size, **_FIGURE)
+    if isinstance(ax, Figure) and not ax.axes:
+        ax.set_size_inches(size)
+        grid = ax.add_gridspec(rows, -(-count // rows), hspace=0.03 * rows, wspace=0.04)
+        return [ax.add_subplot(grid[i]) for i in range(count)]
     given = list(np.ravel(np.array(ax, object)))
     if len(given) != count or not all(isinstance(one, Axes) for one in given):
         raise WorkbenchError(
@@ -47,14 +50,10 @@ def panels(ax: AxesLike, count: int, size: Size, *, stacked: bool = False) -> li
     return given
 
 
-def new_figure(rows: int, columns: int, size: Size) -> tuple[Figure, list[Axes]]:
-    """A figure that pyplot does not track, so that it is neither shown nor leaked."""
-    figure = Figure(figsize=size, **_FIGURE)
-    return figure, _split(figure, rows, columns)
-
-
-def png(figure: Figure, **options: Any) -> bytes:
-    buffer = io.BytesIO()
+def png(plot: Callable[..., object], **options: Any) -> bytes:
+    """What ``plot(ax=...)`` draws, in a figure that pyplot neither shows nor keeps."""
+    figure, buffer = Figure(**_FIGURE), io.BytesIO()
+    plot(ax=figure)
     figure.savefig(buffer, format="png", metadata={"Software": None}, **options)
     return buffer.getvalue()
 
@@ -124,7 +123,7 @@ def draw(chart: Chart, ax: AxesLike = None, size: Size = (8, 2.8)) -> Axes:
     _write_names(axes, chart, width * _PIXELS, height * _PIXELS)
     keys = [
         Patch(facecolor=mark.colour, alpha=mark.opacity, label=plain(label))
-        if isinstance(mark, Boxes | Dots)
+        if isinstance(mark, Boxes) or not mark.style
         else Line2D([], [], color=mark.colour, alpha=mark.opacity, label=plain(label))
         for label, mark in chart.legend.items()
     ]
@@ -135,15 +134,10 @@ def draw(chart: Chart, ax: AxesLike = None, size: Size = (8, 2.8)) -> Axes:
 
 
 def draw_all(
-    charts: Sequence[Chart], ax: AxesLike, size: Size = (8, 2.8), *, stacked: bool = False
+    charts: Sequence[Chart], ax: AxesLike, size: Size = (8, 2.8), *, rows: int = 1
 ) -> list[Axes]:
     """A panel for each."""
-    return list(map(draw, charts, panels(ax, len(charts), size, stacked=stacked)))
-
-
-def _split(figure: Figure, rows: int, columns: int) -> list[Axes]:
-    gaps = {"hspace": 0.03 * rows, "wspace": 0.04}
-    return list(figure.subplots(rows, columns, squeeze=False, gridspec_kw=gaps).flat)
+    return list(map(draw, charts, panels(ax, len(charts), size, rows=rows)))
 
 
 def _draw_mark(ax: Axes, mark: Boxes | Line | Point | Rule) -> None:
@@ -154,16 +148,10 @@ def _draw_mark(ax: Axes, mark: Boxes | Line | Point | Rule) -> None:
         patch = PathPatch(path, fc=mark.colour, alpha=mark.opacity, lw=0, label=mark.label)
         patch.set(snap=False, in_layout=False)
         ax.add_artist(patch)
-    elif isinstance(mark, Dots):
-        ax.plot(mark.x, mark.y, "o", color=mark.colour, ms=4.5, label=mark.label, clip_on=False)
     elif isinstance(mark, Line):
-        style: dict[str, Any] = {
-            "marker": "o" if mark.dots else "",
-            "ms": 3.5,
-            "lw": 1.6,
-            "clip_on": False,
-        }
-        ax.plot(mark.x, mark.y, color=mark.colour, alpha=mark.opacity, label=mark.label, **style)
+        (line,) = ax.plot(mark.x, mark.y, c=mark.colour, alpha=mark.opacity, ls=mark.style, lw=1.6)
+        line.set(marker="o" if mark.dots else "", markersize=3.5 if mark.style else 4.5)
+        line.set(label=plain(mark.label), clip_on=False)
     elif isinstance(mark, Point):
         fill = "none" if mark.hollow else mark.colour
         ax.plot(mark.x, mark.y, "o", color=mark.colour, mfc=fill, ms=7, clip_on=False)

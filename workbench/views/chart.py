@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -46,10 +46,8 @@ class Line:
     label: str = ""
     opacity: float = 1.0
     dots: bool = False
-
-
-class Dots(Line):
-    """Values that are not joined."""
+    #: A line style of matplotlib, or "" to draw only the dots. An SVG's lines are all solid.
+    style: str = "-"
 
 
 @dataclass(frozen=True)
@@ -137,6 +135,9 @@ class Chart:
     def legend(self) -> dict[str, Boxes | Line]:
         return {m.label: m for m in self.marks if isinstance(m, Boxes | Line) and m.label}
 
+    def with_marks(self, *more: Mark) -> "Chart":
+        return replace(self, marks=[*self.marks, *more])
+
 
 def column_means(values: Numbers, most: int) -> tuple[Numbers, Numbers]:
     """The edges of at most so many runs of values, and each run's mean."""
@@ -148,6 +149,11 @@ def column_means(values: Numbers, most: int) -> tuple[Numbers, Numbers]:
 def shorten(text: str, most: int) -> str:
     """The end of a long name, which is where ids and paths differ."""
     return text if len(text) <= most else "…" + text[1 - most :]
+
+
+def cut(text: str, most: int) -> str:
+    """The start of a long text."""
+    return text if len(text) <= most else f"{text[:most]}…"
 
 
 def _log_ticks(low: float, high: float, most: int) -> list[float]:

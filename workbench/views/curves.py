@@ -1,9 +1,11 @@
 """The charts of one training run, or of several together."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from workbench.errors import WorkbenchError, require_choice
 from workbench.models.scores import SCORE_NAMES
@@ -12,9 +14,6 @@ from workbench.units import time_unit
 from workbench.views.chart import INK, SERIES, Axis, Chart, Line, Mark, Numbers, Point, column_means
 from workbench.views.headlines import SCORE_UNITS
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 _MOST_POINTS = 300
 #: These can begin far above where they settle, and can fall through several powers of ten.
 _UNBOUNDED = ("loss", "perplexity")
@@ -22,13 +21,6 @@ _UNBOUNDED = ("loss", "perplexity")
 _BEGINNING = 0.05
 #: The largest value over the smallest, from which an axis is logarithmic.
 _LOG_RATIO = 20
-
-
-class _Curve(NamedTuple):
-    x: Numbers
-    y: Numbers
-    colour: str
-    label: str
 
 
 class _XAxis(NamedTuple):
@@ -41,24 +33,26 @@ class _XAxis(NamedTuple):
     end: float
 
 
-def curve_charts(metrics: "pd.DataFrame", by: str = "update") -> list[Chart]:
+def curve_charts(metrics: pd.DataFrame, by: str = "update") -> list[Chart]:
     """From a run's metrics: the loss, then a chart for each kind of score, such as "valid/wer"."""
     along = _x_axis({"the table": metrics}, by)
-    groups: dict[str, list[_Curve]] = {"loss": []}
+    groups: dict[str, list[Line]] = {"loss": []}
     for column in _columns(metrics):
         data, _, score = column.rpartition("/")
         curves = groups.setdefault(score, [])
         colour = SERIES[(len(curves) + (score != "loss")) % len(SERIES)]
-        curves.append(_Curve(*_points(metrics, along, column), colour, data or "train"))
+        curves.append(Line(*_points(metrics, along, column), colour, data or "train"))
     return [_chart(_name(score), score, curves, along) for score, curves in groups.items()]
 
 
-def compared_charts(runs: Mapping[str, "pd.DataFrame"], by: str) -> list[Chart]:
+def compared_charts(runs: Mapping[str, pd.DataFrame], by: str) -> list[Chart]:
     """A chart for the loss and for each set's scores, with a line for each run that has them."""
     along, charts = _x_axis(runs, by), []
     for column in dict.fromkeys(["loss", *(c for one in runs.values() for c in _columns(one))]):
         curves = [
-            _Curve(*_points(metrics, along, column), SERIES[i % len(SERIES)], name)
+            Line(
+                *_points(metrics, along, column), SERIES[i % len(SERIES)], name, style=line_style(i)
+            )
             for i, (name, metrics) in enumerate(runs.items())
             if column in _columns(metrics)
         ]
@@ -67,19 +61,24 @@ def compared_charts(runs: Mapping[str, "pd.DataFrame"], by: str) -> list[Chart]:
     return charts
 
 
+def line_style(run: int) -> str:
+    """Dashes tell runs apart once the colours are used up."""
+    return ("-", "--", ":", "-.")[run // len(SERIES) % 4]
+
+
 def format_score(value: float) -> str:
     """A loss or a score: 1,804 rather than 1.8e+03."""
     return f"{value:,.0f}" if 100 <= value < 1e6 else f"{value:.3g}"
 
 
-def _columns(metrics: "pd.DataFrame") -> list[str]:
+def _columns(metrics: pd.DataFrame) -> list[str]:
     """The loss and the scores, where they have any value."""
     named = [str(c) for c in metrics.columns if c == "loss" or "/" in str(c)]
     known = [c for c in named if np.isfinite(metrics[c].to_numpy(float, na_value=np.nan)).any()]
     return sorted(known, key=lambda column: column != "loss")
 
 
-def _x_axis(runs: Mapping[str, "pd.DataFrame"], by: str) -> _XAxis:
+def _x_axis(runs: Mapping[str, pd.DataFrame], by: str) -> _XAxis:
     require_choice("by", by, ("update", "time", "data"))
     choices = {"update": ["step"], "time": ["seconds"], "data": [*SEEN.values()]}[by]
     found = set()
@@ -104,7 +103,7 @@ def _x_axis(runs: Mapping[str, "pd.DataFrame"], by: str) -> _XAxis:
     return _XAxis(column, 1, labels[column], most)
 
 
-def _points(metrics: "pd.DataFrame", along: _XAxis, column: str) -> tuple[Numbers, Numbers]:
+def _points(metrics: pd.DataFrame, along: _XAxis, column: str) -> tuple[Numbers, Numbers]:
     x, y = metrics[[along.column, column]].to_numpy(float, na_value=np.nan).T
     known = np.isfinite(x) & np.isfinite(y)
     return x[known] / along.unit, y[known]
@@ -115,7 +114,7 @@ def _name(score: str) -> str:
     return name.capitalize() if name.islower() else name
 
 
-def _chart(title: str, score: str, curves: list[_Curve], along: _XAxis) -> Chart:
+def _chart(title: str, score: str, curves: list[Line], along: _XAxis) -> Chart:
     curves = [curve for curve in curves if len(curve.x)]
     spikes = [_spike_length(curve) if score in _UNBOUNDED else 0 for curve in curves]
     kept = [
@@ -127,14 +126,14 @@ def _chart(title: str, score: str, curves: list[_Curve], along: _XAxis) -> Chart
     marks, peaks = list[Mark](), []
     for curve, spike, (x, y) in zip(curves, spikes, kept, strict=True):
         if not spike:
-            marks.append(Line(x, y, curve.colour, curve.label, dots=len(x) < 30))
+            marks.append(replace(curve, x=x, y=y, dots=len(x) < 30))
             continue
         peaks.append((curve.y.max(), curve.x[curve.y.argmax()]))
         # The line comes in from the spike's last point, at the top edge if that lies above it.
         before_x, before_y = curve.x[spike - 1], curve.y[spike - 1]
         top = min(before_y, y_axis.stop)
         edge = np.interp(top, [y[0], before_y], [x[0], before_x])
-        marks.append(Line(np.r_[edge, x], np.r_[top, y], curve.colour, curve.label))
+        marks.append(replace(curve, x=np.r_[edge, x], y=np.r_[top, y]))
     peak, peak_x = max(peaks, default=(-np.inf, 0))
     if peak > y_axis.stop:
         label = f"off the scale: {format_score(peak)}"
@@ -143,7 +142,7 @@ def _chart(title: str, score: str, curves: list[_Curve], along: _XAxis) -> Chart
     return Chart(title, x_axis, y_axis, marks)
 
 
-def _spike_length(curve: _Curve) -> int:
+def _spike_length(curve: Line) -> int:
     """How many of the first points to leave out, so that they do not flatten the others."""
     first = max(1, int(np.searchsorted(curve.x, _BEGINNING * curve.x[-1], "right")))
     later = curve.y[first:]

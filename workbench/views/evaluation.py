@@ -22,7 +22,7 @@ from workbench.scoring.examples import Examples, cells_of
 from workbench.scoring.items import ScoredItems
 from workbench.units import SAMPLE_RATE
 from workbench.views import html
-from workbench.views.chart import ACCENT, REAL, TARGET
+from workbench.views.chart import ACCENT, REAL, TARGET, cut
 from workbench.views.headlines import SCORE_UNITS, Headline, count
 
 #: Of each item's audio, and of all the players of one view, which a saved notebook holds.
@@ -39,8 +39,6 @@ _HEADINGS = {
     **{key: f"{name} {SCORE_UNITS.get(key, '')}".strip() for key, name in SCORE_NAMES.items()},
     "predicted_tokens": "predicted tokens",
     "log_probability": "log probability",
-    "first_hypothesis": "first hypothesis",
-    "second_hypothesis": "second hypothesis",
 }
 _CONFUSION_HEADINGS = {
     SUBSTITUTION: "replaced",
@@ -203,11 +201,10 @@ def _item(name: str, caption: str, player: str, body: str) -> str:
 
 
 def _line(side: str, text: str) -> str:
-    shown = text if len(text) <= _MOST_CHARACTERS else f"{text[:_MOST_CHARACTERS]}…"
     return (
         '<div style="display:flex"><span style="opacity:0.8;width:110px;min-width:110px;'
         f'overflow-wrap:anywhere">{escape(side)}</span> '
-        f'<span dir="auto">{escape(shown) or "<i>(empty)</i>"}</span></div>'
+        f'<span dir="auto">{escape(cut(text, _MOST_CHARACTERS)) or "<i>(empty)</i>"}</span></div>'
     )
 
 

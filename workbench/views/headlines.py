@@ -1,9 +1,10 @@
 """The few figures that head a view of a corpus or a plan, with their units and meanings."""
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from workbench.batching.plan import Plan
 from workbench.batching.stages import unbatchable
@@ -12,9 +13,6 @@ from workbench.errors import plural, some
 from workbench.models.scores import SCORE_NAMES
 from workbench.units import format_seconds
 from workbench.views.pictures import padding_share
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 #: A plan's metrics in words, in the order of a report's table.
 NAMES = {
@@ -85,7 +83,7 @@ class Headline(NamedTuple):
         return f"{arrow} {self.show(size)}"
 
 
-def applicable(table: "pd.DataFrame", columns: Iterable[str]) -> list[str]:
+def applicable(table: pd.DataFrame, columns: Iterable[str]) -> list[str]:
     """Those that say something in a table of `wb.compare`: one rank is never idle, for example."""
     known = [key for key in columns if key in table and table[key].notna().any()]
     return [key for key in known if key not in _ONLY_IF_ANY or table[key].any()]

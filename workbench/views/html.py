@@ -8,15 +8,13 @@ import base64
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
-from typing import TYPE_CHECKING
+
+import pandas as pd
 
 from workbench.views import headlines
 from workbench.views.chart import ACCENT, PADDING, TARGET, Chart
 from workbench.views.headlines import Headline, count, share
 from workbench.views.svg import to_svg
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _ALARM_ABOVE = {"peak": 1, "dropped": 0, "repeated": 0, "copies_together": 0}
 TABLE_STYLE = "border-collapse:collapse;font-size:12px;margin:6px 0;table-layout:auto"
@@ -99,62 +97,45 @@ def picture(chart: Chart, width: int, height: int) -> str:
 
 
 def table(
-    frame: "pd.DataFrame",
+    frame: pd.DataFrame,
     *,
     index: bool = True,
     headings: Mapping[str, str] | None = None,
     marked: Mapping[str, Iterable[bool]] | None = None,
+    sides: Sequence[str] = (),
+    below: Sequence[str] = (),
 ) -> str:
     """Any flat table. Shares get a bar, and overshoot or lost items the alarm colour.
 
     Args:
         headings: what to show in place of these columns' names.
         marked: for these columns, which rows get the alarm colour too.
+        sides: "left" or "right" for each column. By default numbers go to the right.
+        below: for each row, a note on a line of its own.
     """
     shown = frame.reset_index(allow_duplicates=True) if index else frame
-    names, sides = [str(name) for name in shown.columns], alignments(shown)
+    names = [str(name) for name in shown.columns]
+    sides = sides or ["right" if dtype.kind in "iuf" else "left" for dtype in shown.dtypes]
     alarms = {name: list(flags) for name, flags in (marked or {}).items()}
-    rows = []
-    for number, values in enumerate(shown.itertuples(index=False, name=None)):
-        alarmed = [name in alarms and alarms[name][number] for name in names]
-        rows.append("".join(map(_cell, names, values, sides, alarmed)))
-    return _table(names, sides, rows, headings)
-
-
-def text_table(names: Sequence[str], rows: Iterable[Sequence[str]], sides: Sequence[str]) -> str:
-    """`sides` has "left" or "right" for each column."""
-    cells = ("".join(map(_cell, names, row, sides)) for row in rows)
-    return _table(names, sides, cells)
-
-
-def _table(
-    names: Sequence[str],
-    sides: Sequence[str],
-    rows: Iterable[str],
-    headings: Mapping[str, str] | None = None,
-) -> str:
     head = "".join(
         f'<th title="{escape(headlines.MEANINGS.get(name, ""))}" style="{_CELL}{side}">'
         f"{escape((headings or {}).get(name, name)).replace('_', '_<wbr>')}</th>"
         for name, side in zip(names, sides, strict=True)
     )
-    return scrolling_table(head, "".join(f"<tr>{row}</tr>" for row in rows))
-
-
-def scrolling_table(head: str, body: str) -> str:
-    """From the HTML of its heading's cells, and of its rows."""
+    rows = []
+    for i, values in enumerate(shown.itertuples(index=False, name=None)):
+        alarmed = [name in alarms and alarms[name][i] for name in names]
+        rows.append(f"<tr>{''.join(map(_cell, names, values, sides, alarmed))}</tr>")
+        if below:
+            cell = f'<td colspan="{len(names)}" style="{_CELL}left">{note(below[i])}</td>'
+            rows.append(f"<tr>{cell}</tr>")
     return (
         f'<div style="overflow-x:auto"><table style="{TABLE_STYLE}">'
-        f"<thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>"
+        f"<thead><tr>{head}</tr></thead><tbody>{''.join(rows)}</tbody></table></div>"
     )
 
 
-def alignments(frame: "pd.DataFrame") -> list[str]:
-    """Numbers go to the right of their cells."""
-    return ["right" if dtype.kind in "iuf" else "left" for dtype in frame.dtypes]
-
-
-def _cell(column: str, value: object, side: str, alarmed: bool = False) -> str:
+def _cell(column: str, value: object, side: str, alarmed: bool) -> str:
     style = _CELL + side
     text = "–" if value is None else str(value)
     if isinstance(value, numbers.Real) and not isinstance(value, bool):

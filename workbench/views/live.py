@@ -1,20 +1,29 @@
 """The live view of a training run."""
 
 import contextlib
+import math
+import re
 import threading
 from collections.abc import Sequence
+from html import escape
 from typing import Any
 
 import ipywidgets as widgets
+import pandas as pd
 
-from workbench.errors import WorkbenchError, cause_of, warnings_to
+from workbench.errors import WorkbenchError, cause_of, plural, warnings_to
+from workbench.launching.background import what_is_saved
 from workbench.launching.other_runs import still_going
 from workbench.launching.run import Run
+from workbench.models.scores import SCORE_NAMES
 from workbench.runs.folder import RunFolder
-from workbench.runs.history import last_scores
-from workbench.views import html, run_html
-from workbench.views.chart import ACCENT, INK, PADDING, REAL, TARGET, Chart
-from workbench.views.curves import curve_charts
+from workbench.runs.history import Row, last_scores
+from workbench.runs.metrics_log import data_advice
+from workbench.units import format_seconds
+from workbench.views import html
+from workbench.views.chart import ACCENT, INK, PADDING, REAL, TARGET, Chart, cut
+from workbench.views.curves import curve_charts, format_score
+from workbench.views.headlines import SCORE_UNITS, Headline, count, share
 from workbench.views.panel import Panel, button, later, row
 
 _POLL_SECONDS = 1.0
@@ -22,6 +31,12 @@ _COLOURS = {"running": REAL, "finished": TARGET, "stopped": INK, "failed": ACCEN
 #: With a larger share of skipped updates, the bar has a colour of warning.
 _FEW_SKIPPED = 0.01
 _MOST_OTHERS = 3
+
+#: Rates and shares are means over this many of the last rows, so that they hold still.
+_RECENT = 20
+_WARNINGS_SHOWN, _WARNINGS_FOLDED, _LINES_SHOWN = 3, 100, 8
+_LONGEST_ALERT = 400
+_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 class RunView(Panel):
@@ -37,7 +52,8 @@ class RunView(Panel):
         self._refusal = ""
         self._others: dict[RunFolder, Any] = {}
         self._status_shown: tuple[int, int] | None = None
-        self._heading = self._about = self._failure = self._tiles = ""
+        #: What a saved notebook shows beside the charts, without a kernel.
+        self._summary = ""
         self._curves: list[Chart] = []
         # Apart, since a browser closes a fold whenever the HTML around it changes.
         self.status, self.about, self.failure, self.view, self.warnings, self.prints = (
@@ -86,9 +102,10 @@ class RunView(Panel):
         text = f"{'stopping' if self._stopping else state}, {progress:.0%}"
         text += f", {skipped:,} of {updates:,} updates skipped" if skipped else ""
         text += f", restarts: {run.restarts}" if run.restarts else ""
-        self._heading = html.heading(run.name, text)
-        self._about = run_html.about(self._files)
-        self._tiles = run_html.tiles(metrics, updates, last_scores(rows))
+        heading, about = html.heading(run.name, text), _about(self._files)
+        failure = _failure(self._files, run.error)
+        tiles = _tiles(metrics, updates, last_scores(rows))
+        self._summary = html.block(heading, about, failure, tiles)
         self._curves = curve_charts(metrics)
         troubled = skipped > _FEW_SKIPPED * updates and state in ("running", "finished")
         self.bar.value = progress
@@ -103,31 +120,33 @@ class RunView(Panel):
         if obstacle:
             notes.append(html.note(f"Resume is off, since {obstacle}."))
         if running and waiting:
-            notes.append(run_html.waiting(any(one.stops_on_interrupt for one in waiting)))
+            what_to_do = "Interrupting the cell leaves the run going; Stop works after that."
+            if any(one.stops_on_interrupt for one in waiting):
+                what_to_do = "To stop the run, interrupt the cell."
+            notes.append(html.note(f"A cell is waiting for this run. {what_to_do}"))
 
-        parts = [self._tiles]
+        parts = [tiles]
         if len(metrics):
             lines = (self._curves[i : i + 3] for i in range(0, len(self._curves), 3))
             parts += [row([(c, 250) for c in line], 200) for line in lines]
         elif running:
             parts.append(html.note("Waiting for the first update."))
-        self._failure = run_html.failure(self._files, run.error)
-        _fill(self.status, self._heading)
-        _fill(self.about, self._about, *notes)
-        _fill(self.failure, self._failure)
-        _fill(self.view, *parts, run_html.advice(metrics))
-        _fill(self.warnings, run_html.warnings(run.warnings))
-        _fill(self.prints, run_html.prints(run.prints))
+        _fill(self.status, heading)
+        _fill(self.about, about, *notes)
+        _fill(self.failure, failure)
+        _fill(self.view, *parts, _advice(metrics))
+        _fill(self.warnings, _warnings(run.warnings))
+        _fill(self.prints, _prints(run.prints))
 
     def _show_problem(self, problem: str) -> None:
         """The last curves stay."""
         self._was_running, self._others, self.others.children = False, {}, []
-        self._heading = html.heading(self._run.name)
-        self._about = html.alert(html.sentence(problem))
+        heading, alert = html.heading(self._run.name), html.alert(html.sentence(problem))
+        self._summary = html.block(heading, alert)
         self.stop.disabled = self.resume.disabled = True
         self.bar.style.bar_color = _COLOURS["failed"]
-        _fill(self.status, self._heading)
-        _fill(self.about, self._about)
+        _fill(self.status, heading)
+        _fill(self.about, alert)
 
     def _status_stamp(self) -> tuple[int, int] | None:
         """It changes whenever a run starts or ends in the folder."""
@@ -140,8 +159,7 @@ class RunView(Panel):
         return self._curves
 
     def _saved(self) -> str:
-        """What a saved notebook shows beside the charts, without a kernel."""
-        return html.block(self._heading, self._about, self._failure, self._tiles)
+        return self._summary
 
     def _tick(self) -> None:
         if self.comm is None:  # the widget was closed
@@ -190,3 +208,95 @@ class RunView(Panel):
 def _fill(widget: Any, *content: str) -> None:
     widget.value = html.block(*content)
     widget.layout.display = None if any(content) else "none"
+
+
+def _about(folder: RunFolder) -> str:
+    ranks, launch = folder.read_ranks(), folder.read_launch()
+    resumed_from = launch.resumed_from
+    parts = [folder.short_path, f"model {folder.read_model_name()}"]
+    if ranks:
+        parts.append(plural(ranks, "rank"))
+    if launch.detached:
+        parts.append("detached")
+    if resumed_from is not None:
+        parts.append(f"resumed from update {resumed_from:,}" if resumed_from else "new run")
+    text = escape(_printable(" · ".join(parts)))
+    return f'<div style="font-size:12px;overflow-wrap:anywhere">{text}</div>'
+
+
+def _tiles(metrics: pd.DataFrame, updates: int, scores: Row) -> str:
+    figures = [Headline("updates", updates, count)] if updates else []
+    speed = "real tokens" if "tokens_seen" in metrics else "real frames"
+    for column, name, show, unit, rows in (
+        ("seconds", "time", format_seconds, "", 1),
+        ("loss", "loss", format_score, "", 1),
+        ("frames_per_second", speed, count, "a second", _RECENT),
+        ("padding", "padding", share, "", _RECENT),
+    ):
+        known = metrics[column].dropna()
+        if len(known):
+            figures.append(Headline(name, float(known.tail(rows).mean()), show, unit))
+    for key, value in scores.items():
+        data, _, score = key.rpartition("/")
+        name, unit = SCORE_NAMES.get(score, score), SCORE_UNITS.get(score, "")
+        value = math.nan if value is None else value
+        figures.append(Headline(f"{data} {name}", value, format_score, unit))
+    return html.tiles(figures)
+
+
+def _advice(metrics: pd.DataFrame) -> str:
+    """From the later half of the run so far, so that it goes once a resume has mended it."""
+    rows = metrics[["seconds", "wait_seconds"]].dropna()
+    rows = rows.iloc[len(rows) // 2 :].tail(10 * _RECENT)
+    if len(rows) < 2:
+        return ""
+    seconds = rows["seconds"].iloc[-1] - rows["seconds"].iloc[0]
+    text = data_advice(rows["wait_seconds"].iloc[1:].sum(), seconds)
+    return html.note(text) if text else ""
+
+
+def _failure(folder: RunFolder, error: str | None) -> str:
+    if error is None:
+        return ""
+    crash = folder.read_crash()
+    if crash is None:
+        first, _, rest = _printable(error).partition("\n")
+        return html.alert(f"The run failed: {first}") + (html.code(rest) if rest else "")
+    parts = [_alert(f"The run failed on rank {crash.rank}: {crash.exception}")]
+    if crash.place:
+        parts.append(html.code(_printable(f"{crash.place}\n{crash.source}")))
+    if saved := what_is_saved(folder):
+        parts.append(html.note(saved))
+    return _spaced([*parts, _folded("Full traceback", crash.traceback)])
+
+
+def _warnings(texts: Sequence[str]) -> str:
+    """The first few, which usually name the cause; and the latest in full, folded."""
+    parts = [_alert(text) for text in texts[:_WARNINGS_SHOWN]]
+    if len(texts) > _WARNINGS_SHOWN or any(len(text) > _LONGEST_ALERT for text in texts):
+        title = f"The last {min(len(texts), _WARNINGS_FOLDED)} in full (run.warnings has all)"
+        parts.append(_folded(title, "\n".join(texts[-_WARNINGS_FOLDED:])))
+    return _spaced(parts)
+
+
+def _prints(lines: Sequence[str]) -> str:
+    title = html.note("Printed by the model (the last lines; run.log has all)")
+    return title + html.code(_printable("\n".join(lines[-_LINES_SHOWN:]))) if lines else ""
+
+
+def _folded(title: str, text: str) -> str:
+    summary = f'<summary style="cursor:pointer;font-size:12px">{escape(title)}</summary>'
+    return f"<details>{summary}{html.code(_printable(text))}</details>"
+
+
+def _spaced(parts: Sequence[str]) -> str:
+    return "".join(f'<div style="margin:3px 0">{part}</div>' for part in parts)
+
+
+def _alert(text: str) -> str:
+    return html.alert(_printable(cut(text, _LONGEST_ALERT)))
+
+
+def _printable(text: str) -> str:
+    """Without a terminal's colour codes, or bytes of a file name that are not Unicode."""
+    return _TERMINAL_CODES.sub("", text).encode(errors="replace").decode()

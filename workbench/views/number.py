@@ -6,7 +6,6 @@ slider here only points into a list of round values, and the number itself lives
 
 import math
 import re
-from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -31,7 +30,7 @@ class Number(widgets.HBox):  # type: ignore[misc]
     Args:
         high: where the slider ends, unless a larger number is typed and it is not `bounded`.
         optional: 0 means no limit, and reads "off".
-        suffixes: what a typed number may end in besides "k", and the factor that each stands for.
+        frame_shift: if it counts frames, their seconds, so that "30s" can be typed.
     """
 
     value = traitlets.Any()
@@ -46,37 +45,24 @@ class Number(widgets.HBox):  # type: ignore[misc]
         *,
         optional: bool = False,
         bounded: bool = False,
-        suffixes: Mapping[str, float] | None = None,
+        frame_shift: float | None = None,
     ) -> None:
         self.description, self._low, self._optional, self._bounded = name, low, optional, bounded
         self._whole, self._showing, self._sliding = not isinstance(value, float), False, False
-        self._suffixes = {"": 1, "k": 1000, **(suffixes or {})}
+        self._suffixes = {"": 1, "k": 1000} | ({"s": 1 / frame_shift} if frame_shift else {})
         self.slider = widgets.IntSlider(description=name, tooltip=tooltip, readout=False)
         self.box = widgets.Text(continuous_update=False, tooltip=f"Type any {name}.")
         super().__init__([self.slider, self.box], value=value)
         self.add_class("wb-number")
         self._stops = self._stops_up_to(high)
-        self.max = high
+        self.end_at(high)
         self.slider.observe(self._slid, "value")
         self.box.observe(self._typed, "value")
         self.observe(lambda _: self._show(), "value")
 
-    @property
-    def min(self) -> float:
-        return self._low
-
-    @property
-    def max(self) -> float:
-        return self._high
-
-    @max.setter
-    def max(self, high: float) -> None:
+    def end_at(self, high: float) -> None:
         self._high = high
         self._show()
-
-    @property
-    def step(self) -> Any:
-        return np.diff(self._stops).max(initial=0).item()
 
     def _stops_up_to(self, high: float) -> Numbers:
         step = (high - self._low) / 20

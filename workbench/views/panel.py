@@ -1,16 +1,18 @@
-"""What the widgets share: a picture for readers without a kernel, compact controls and a timer."""
+"""What the widgets share: a picture for readers without a kernel, warnings, and timers."""
 
 import asyncio
-import base64
 import contextlib
+import threading
 import time
 import uuid
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import ipywidgets as widgets
 from IPython.display import display, update_display
 
+from workbench.errors import WorkbenchError, WorkbenchWarning, warn, warnings_to
 from workbench.views import html
 from workbench.views.chart import Chart
 from workbench.views.svg import to_svg
@@ -98,24 +100,6 @@ class Panel(widgets.VBox):  # type: ignore[misc]
         display(widget | {"text/plain": self._text, "text/html": "<span></span>"}, raw=True)
         self._displayed = True
 
-    def _snapshot(self) -> bytes:
-        """The panel as a PNG."""
-        from workbench.views.canvas import draw_all, new_figure, png
-
-        charts = self._charts()
-        rows = 2 if len(charts) == 4 else 1
-        figure, axes = new_figure(rows, len(charts) // rows, (9, 0.6 + 2 * rows))
-        draw_all(charts, axes)
-        return png(figure)
-
-    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
-        picture = base64.b64encode(self._snapshot()).decode()
-        return {
-            **super()._repr_mimebundle_(**options),
-            "text/plain": self._text,
-            "image/png": picture,
-        }
-
 
 def button(name: str, action: Callable[[], object], tooltip: str = "") -> Any:
     made = widgets.Button(description=name, tooltip=tooltip, layout={"width": "auto"})
@@ -141,13 +125,37 @@ def later(seconds: float, action: Callable[[], object]) -> bool:
     return True
 
 
-def in_thread(work: Callable[[], object], then: Callable[[], object]) -> None:
-    """Run `work` on another thread, and `then` on this one's event loop unless `work` raised."""
+@contextlib.contextmanager
+def caught_warnings() -> Iterator[list[str]]:
+    """A list that gets the different warnings of this thread, even those that were shown before.
 
-    def done(future: "asyncio.Future[object]") -> None:
-        future.result()
-        then()
+    JupyterLab would put those of a callback in its log console.
+    """
+    thread = threading.get_ident()
+    caught: list[str] = []
+    of_other_threads: list[str] = []
 
-    loop = asyncio.get_running_loop()
-    with contextlib.suppress(RuntimeError):  # the loop is shutting down
-        loop.run_in_executor(None, work).add_done_callback(done)
+    def keep(warning: Warning) -> None:
+        texts = caught if threading.get_ident() == thread else of_other_threads
+        if str(warning) not in texts:
+            texts.append(str(warning))
+
+    with warnings.catch_warnings(action="always", category=WorkbenchWarning), warnings_to(keep):
+        yield caught
+    for text in of_other_threads:
+        if text not in caught:
+            warn(text)
+
+
+def alerts(texts: Iterable[str]) -> str:
+    return "".join(html.alert(f"Warning: {text}") for text in texts)
+
+
+def attempted(make: Callable[[], Iterable[str]], shown_above: Sequence[str] = ()) -> str:
+    """The HTML that `make` gives, or else its error; and its warnings that are not shown above."""
+    with caught_warnings() as warned:
+        try:
+            parts = list(make())
+        except WorkbenchError as error:
+            parts = [html.alert(str(error))]
+    return html.block(*parts, alerts(text for text in warned if text not in shown_above))

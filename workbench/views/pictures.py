@@ -1,61 +1,40 @@
-"""The charts of a corpus and of a plan.
+"""The charts of a plan and of a cost model.
 
 Nothing is sampled. Where there are more values than pixels, a column stands for all that it covers.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from workbench.arrays import Ints, by_update
 from workbench.batching.metrics import bare_shapes, cells_of
+from workbench.batching.packed import Packed
 from workbench.batching.plan import Plan
-from workbench.corpus.corpus import Corpus
 from workbench.costs.model import CostModel
-from workbench.errors import WorkbenchError, plural, require_choice, require_int
+from workbench.errors import WorkbenchError, plural, require_int
 from workbench.views.chart import (
     ACCENT,
     INK,
     PADDING,
     REAL,
-    TARGET,
     Axis,
     Boxes,
     Chart,
-    Dots,
     Line,
-    Mark,
     Numbers,
     Point,
     column_means,
     shorten,
 )
-from workbench.views.rows import pieces
+from workbench.views.corpus_charts import COLOURS, bars, lengths_of
 
-COLOURS = {"input": REAL, "target": TARGET}
 #: The most rectangles across a chart.
 _COLUMNS = 600
-
-
-def sides_of(corpus: Corpus) -> list[str]:
-    """The sides that a corpus has lengths for. It must have items."""
-    if not isinstance(corpus, Corpus):
-        raise WorkbenchError(f"expected a corpus from wb.read, got {type(corpus).__name__}")
-    if not len(corpus):
-        raise WorkbenchError(f"{corpus.name} has no items, so there is nothing to show")
-    return ["input"] if corpus.target_lengths is None else ["input", "target"]
-
-
-def lengths_of(corpus: Corpus, side: str, step: int = 1) -> tuple[Ints, str]:
-    """One side's lengths and their unit. Inputs count rows after an LFR of this `step`."""
-    require_choice(f"side of {corpus.name}", side, sides_of(corpus))
-    if side == "target":
-        assert corpus.target_lengths is not None
-        return corpus.target_lengths, corpus.target_unit
-    if step > 1:
-        return -(-corpus.input_lengths // step), "rows after LFR"
-    return corpus.input_lengths, corpus.unit
+#: The opacity of every other item in a packed row, so that neighbours can be told apart.
+_PALER = 0.62
 
 
 def require_plan(plan: object) -> None:
@@ -88,83 +67,67 @@ def cells(
     shown = np.arange(min(require_int("batches", count), plan.steps)) * plan.world_size
     count, rows = len(shown), plan.shapes[shown, 0]
     gap = rows.sum() * 0.1 / max(count, 10)
-    lefts = np.cumsum(rows + gap) - rows - gap
     which = f"first {count} batches" if count < plan.steps else "all batches"
     which += " of rank 0" if plan.world_size > 1 else ""
     if plan.strategy.packs:
-        placed = pieces(plan, shown, side, step)
-        low = placed.row + np.repeat(np.arange(count) * gap, rows)[placed.row]
+        pieces = _pieces(plan, shown, side, step)
+        row, _, _, width = pieces
+        low = row + np.repeat(np.arange(count) * gap, rows)[row]
         inset = 0.05 * (rows.sum() <= columns / 3)
-        return Chart(
-            "Batches as tensors",
-            Axis(f"{which}, rows upright", 0, low[-1] + 1, names=()),
-            Axis(unit, 0, max(1, placed.width.max()) * 1.03),
-            placed.boxes(low + inset, low + 1 - inset, COLOURS[side], upright=True),
-        )
-    parts = []
-    for b, left in zip(shown.tolist(), lefts, strict=True):
-        own = _tensor_rows(plan, b, lengths)
-        edges, heights = column_means(own, max(1, int(columns * len(own) / rows.sum())))
-        parts.append([left + edges[:-1], left + edges[1:], heights, heights * 0 + widths[b]])
-    left, right, real, top = np.concatenate(parts, axis=1)
-    return Chart(
-        "Batches as tensors",
-        Axis(f"{which}, an item a column", 0, right[-1], names=()),
-        Axis(unit, 0, max(1, top.max()) * 1.03),
-        [
+        flat = _packed_boxes(pieces, low + inset, low + 1 - inset, COLOURS[side])
+        marks = [replace(x, left=x.low, right=x.high, low=x.left, high=x.right) for x in flat]
+        x_axis = Axis(f"{which}, rows upright", 0, low[-1] + 1, names=())
+    else:
+        parts = []
+        for b, left in zip(shown.tolist(), np.cumsum(rows + gap) - rows - gap, strict=True):
+            own = _with_filler_rows(plan, b, np.sort(lengths[plan[b]])[::-1])
+            edges, heights = column_means(own, max(1, int(columns * len(own) / rows.sum())))
+            parts.append([left + edges[:-1], left + edges[1:], heights, heights * 0 + widths[b]])
+        left, right, real, width = np.concatenate(parts, axis=1)
+        marks = [
             Boxes(left, right, 0, real, COLOURS[side], "real"),
-            Boxes(left, right, real, top, PADDING, "padding"),
-        ],
-    )
+            Boxes(left, right, real, width, PADDING, "padding"),
+        ]
+        x_axis = Axis(f"{which}, an item a column", 0, right[-1], names=())
+    return Chart("Batches as tensors", x_axis, Axis(unit, 0, max(1, width.max()) * 1.03), marks)
 
 
 def batch(plan: Plan, b: int, side: str = "input", step: int = 1, named: int = 24) -> Chart:
     """One batch's tensor, an item a row, longest input first. Up to `named` rows show their ids."""
     lengths, widths, unit = _side(plan, side, step)
     members = as_drawn(plan, b)
-    if plan.strategy.packs:
-        return _packed_batch(plan, b, side, step)
-    rows, width = int(plan.shapes[b, 0]), int(widths[b])
-    own = np.pad(lengths[members], (0, rows - len(members)))
-    edges, real = column_means(own, _COLUMNS)
+    rows = int(plan.shapes[b, 0])
     gap = 0.08 * (rows <= 48)
-    low, high = edges[:-1] - 0.5 + gap, edges[1:] - 0.5 - gap
-    names = [shorten(name, 22) for name in plan.corpus.ids[members[:named]].tolist()]
-    share = 1 - own.sum() / (rows * width) if width else 0
-    return Chart(
-        f"Batch {b}: {rows:,} × {width:,}, {share:.1%} padding",
-        Axis(f"{side} length ({unit})", 0, max(1, width)),
-        Axis(
-            "items" if rows > named else "",
-            rows - 0.5,
-            -0.5,
-            names=names if rows <= named else None,
-        ),
-        [
+    y_axis = Axis("rows" if plan.strategy.packs else "items", rows - 0.5, -0.5)
+    if plan.strategy.packs:
+        pieces = _pieces(plan, np.array([b]), side, step)
+        row, _, _, widths = pieces
+        low, high = row - 0.5 + gap, row + 0.5 - gap
+        marks = _packed_boxes(pieces, low, high, COLOURS[side])
+        (padded, every), width = batch_padding(plan, side, step), int(widths[0])
+        share = max(0, padded[b]) / max(1, every[b])
+    else:
+        own, width = _with_filler_rows(plan, b, lengths[members]), int(widths[b])
+        edges, real = column_means(own, _COLUMNS)
+        low, high = edges[:-1] - 0.5 + gap, edges[1:] - 0.5 - gap
+        marks = [
             Boxes(0, real, low, high, COLOURS[side], "real"),
             Boxes(real, width, low, high, PADDING, "padding"),
-        ],
-    )
-
-
-def _packed_batch(plan: Plan, b: int, side: str, step: int) -> Chart:
-    placed, rows = pieces(plan, np.array([b]), side, step), int(plan.shapes[b, 0])
-    (padded, every), width = batch_padding(plan, side, step), int(placed.width[0])
-    half = 0.42 if rows <= 48 else 0.5
-    return Chart(
-        f"Batch {b}: {plural(len(placed.row), 'item')} in {rows:,} × {width:,}, "
-        f"{max(0, padded[b]) / max(1, every[b]):.1%} padding",
-        Axis(f"{side} length ({lengths_of(plan.corpus, side, step)[1]})", 0, max(1, width)),
-        Axis("rows", rows - 0.5, -0.5),
-        placed.boxes(placed.row - half, placed.row + half, COLOURS[side], upright=False),
-    )
+        ]
+        share = 1 - own.sum() / (rows * width) if width else 0
+        if rows <= named:
+            names = [shorten(name, 22) for name in plan.corpus.ids[members].tolist()]
+            y_axis = replace(y_axis, label="", names=names)
+    items = f"{plural(len(members), 'item')} in " if plan.strategy.packs else ""
+    title = f"Batch {b}: {items}{rows:,} × {width:,}, {share:.1%} padding"
+    return Chart(title, Axis(f"{side} length ({unit})", 0, max(1, width)), y_axis, marks)
 
 
 def pointer(plan: Plan, b: int, place: int, side: str, step: int) -> Point:
     """At the item in this place of `as_drawn`, in the chart of `batch`."""
     if not plan.strategy.packs:
         return Point(max(1, _side(plan, side, step)[1][b]), place, ACCENT)
-    row, start, stop, _ = (part[place] for part in pieces(plan, np.array([b]), side, step))
+    row, start, stop, _ = (part[place] for part in _pieces(plan, np.array([b]), side, step))
     return Point((start + stop) / 2, row, ACCENT)
 
 
@@ -187,14 +150,13 @@ def spread(plan: Plan, side: str = "input") -> Chart:
     edges, mean = column_means((np.add.reduceat(members, starts) / sizes)[order], _COLUMNS)
     low = np.minimum.reduceat(shortest[order], edges[:-1])
     high = np.maximum.reduceat(longest[order], edges[:-1])
-    colour = COLOURS[side]
     return Chart(
         "Lengths in each batch",
         Axis("batches, by their longest item", 0, len(plan)),
         Axis(f"{side} length ({unit})", 0, max(1, high.max()) * 1.03),
         [
             Boxes(edges[:-1], edges[1:], low, high, PADDING, "shortest to longest", 0.7),
-            Line(edges[:-1] + np.diff(edges) / 2, mean, colour, "mean"),
+            Line(edges[:-1] + np.diff(edges) / 2, mean, COLOURS[side], "mean"),
         ],
     )
 
@@ -266,12 +228,11 @@ def frontier(
 ) -> Chart:
     """`curve` is the metrics of `Balanced` as its randomness rises."""
     x, y = (np.array([row[key] for row in curve]) for key in ("repeat", "input_padding"))
-    marks: list[Mark] = [Line(x, y, REAL, "Balanced", opacity, dots=True), *points]
     return Chart(
         "Padding against repeat",
         Axis("batch-mates repeated next epoch", 0, 1, "root"),
         Axis("input padding", 0, 1.15 * max(0.01, *y, *(point.y for point in points)), "root"),
-        marks,
+        [Line(x, y, REAL, "Balanced", opacity, dots=True), *points],
     )
 
 
@@ -292,8 +253,8 @@ def fit(cost: CostModel) -> list[Chart]:
         top = 1.05 * max(x.max(), y.max()) or 1
         marks = [
             Line(np.array([0, top]), np.array([0, top]), INK, opacity=0.4),
-            Dots(x[~held_out], y[~held_out], REAL, "fitted"),
-            Dots(x[held_out], y[held_out], ACCENT, "held out"),
+            Line(x[~held_out], y[~held_out], REAL, "fitted", dots=True, style=""),
+            Line(x[held_out], y[held_out], ACCENT, "held out", dots=True, style=""),
         ]
         measured = Axis(f"measured ({unit})", 0, top, "number")
         predicted = Axis(f"predicted ({unit})", 0, top, "number")
@@ -309,13 +270,35 @@ def _side(plan: Plan, side: str, step: int) -> tuple[Ints, Ints, str]:
     return lengths, u if side == "target" else -(-t // step), unit
 
 
-def _tensor_rows(plan: Plan, b: int, lengths: Ints) -> Ints:
-    """A batch's lengths, falling, with 0 for each filler row."""
-    return np.pad(np.sort(lengths[plan[b]])[::-1], (0, plan.shapes[b, 0] - len(plan[b])))
+def _with_filler_rows(plan: Plan, b: int, lengths: Ints) -> Ints:
+    return np.pad(lengths, (0, plan.shapes[b, 0] - len(lengths)))
 
 
-def bars(
-    edges: Numbers, heights: Numbers, colour: str, label: str = "", opacity: float = 1.0
-) -> Boxes:
-    gap = np.diff(edges) * 0.07 * (len(heights) <= 64)
-    return Boxes(edges[:-1] + gap, edges[1:] - gap, 0, heights, colour, label, opacity)
+def _pieces(plan: Plan, batches: Ints, side: str, step: int) -> list[Numbers]:
+    """For each item of these packed batches: its row, its start and stop, and the row's width.
+
+    The batches' rows are numbered on from each other. Inputs are after LFR.
+    """
+    assert isinstance(plan.strategy, Packed)
+    own, target = plan.batches.take(batches), side == "target"
+    first_rows = np.cumsum(own.shapes[:, 0]) - own.shapes[:, 0]
+    row = np.concatenate([own.row_of(b) + first for b, first in enumerate(first_rows)])
+    items = plan.strategy.items(plan.corpus, plan.stretch).take(own.flat())
+    start, stop = plan.strategy.extents(items, row, target=target)
+    width = np.repeat(own.shapes[:, 1 + target], own.sizes)
+    scale = 1 if target else step
+    return [row, *(-(-edge // scale) for edge in (start, stop, width))]
+
+
+def _packed_boxes(pieces: list[Numbers], low: Numbers, high: Numbers, colour: str) -> list[Boxes]:
+    """`low` and `high` are the edges of each item's row."""
+    row, start, stop, width = pieces
+    odd = (np.arange(len(row)) - np.searchsorted(row, row)) % 2 == 1
+    is_last = np.append(row[1:] != row[:-1], True)
+    until = np.where(is_last, width, np.roll(start, -1))
+    gap = until >= stop
+    return [
+        Boxes(start[~odd], stop[~odd], low[~odd], high[~odd], colour, "real"),
+        Boxes(start[odd], stop[odd], low[odd], high[odd], colour, "", _PALER),
+        Boxes(stop[gap], until[gap], low[gap], high[gap], PADDING, "padding"),
+    ]

@@ -16,9 +16,9 @@ from workbench.files import PathLike, write_whole
 from workbench.scoring.comparison import Comparison
 from workbench.scoring.evaluation import Evaluation, items_of
 from workbench.views import headlines, html, pictures, summaries
+from workbench.views.corpus_charts import histogram, sides_of
 from workbench.views.evaluation import comparison_html, evaluation_html
 from workbench.views.headlines import MEANINGS, NAMES
-from workbench.views.lengths import histogram
 from workbench.views.snippets import plan_code
 from workbench.views.svg import to_svg
 
@@ -71,7 +71,7 @@ def write_report(
 ) -> None:
     """`reading` is the corpus as Python. `worded` puts a note in the terms of the command line."""
     plan, corpus = found.plan, found.plan.corpus
-    sides = pictures.sides_of(corpus)
+    sides = sides_of(corpus)
     used = {f"--{name.replace('_', '-')}": [value] for name, value in settings.items()}
     code = ["import workbench as wb", f"strategy = wb.{plan.strategy!r}"]
     body = [

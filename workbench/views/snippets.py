@@ -5,6 +5,7 @@ by a label, since the corpus may have no variable's name, and a name can come to
 """
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,6 +77,8 @@ class Setting(NamedTuple):
     lfr: tuple[int, int]
     #: The shortest and the longest input that are kept; 0 is no limit.
     limits: tuple[int, int]
+    #: What planning it warned of.
+    warnings: Sequence[str] = ()
 
 
 def plan_code(plan: Plan, lfr: tuple[int, int], corpus: str) -> list[str]:

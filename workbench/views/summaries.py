@@ -1,4 +1,9 @@
-"""What a notebook shows of a corpus, a plan and a cost model."""
+"""What a notebook shows of a corpus, a plan, a cost model, a table and a toolkit's setting."""
+
+from html import escape
+from typing import TYPE_CHECKING
+
+import pandas as pd
 
 from workbench.batching.plan import Plan
 from workbench.corpus.corpus import Corpus
@@ -6,14 +11,35 @@ from workbench.corpus.summary import parts_of
 from workbench.costs.model import CostModel
 from workbench.errors import plural, some
 from workbench.views import headlines, pictures
+from workbench.views.corpus_charts import histogram, sides_of
 from workbench.views.headlines import Headline, count, ratio, share
-from workbench.views.html import alert, block, heading, note, picture, table, text_table, tiles
-from workbench.views.lengths import histogram
+from workbench.views.html import (
+    TABLE_STYLE,
+    alert,
+    block,
+    code,
+    heading,
+    note,
+    picture,
+    table,
+    tiles,
+)
+
+if TYPE_CHECKING:
+    from workbench.toolkits.imported import Imported
+
+_MOST_RICH_ROWS = 200
+_SETTING_CELL = (
+    "padding:2px 8px;text-align:left;vertical-align:top;"
+    "border-bottom:1px solid rgba(128,128,128,0.2)"
+)
 
 
 def what_was_read(corpus: Corpus) -> str:
     parts = parts_of(corpus)
-    return text_table(parts[0], parts[1:], ["left"] * 3) if parts else ""
+    if not parts:
+        return ""
+    return table(pd.DataFrame(parts[1:], columns=parts[0], dtype=object), index=False)
 
 
 def percentiles(corpus: Corpus) -> str:
@@ -33,13 +59,14 @@ def percentiles(corpus: Corpus) -> str:
     ]
     named = {0: "shortest", 100: "longest"}
     names = [named.get(at, f"{at:g}%") for at in lengths_at.index]
-    return text_table(["percentile of the items", *names], rows, ["left", *["right"] * len(names)])
+    frame = pd.DataFrame(rows, columns=["percentile of the items", *names])
+    return table(frame, index=False, sides=["left", *["right"] * len(names)])
 
 
 def corpus_html(corpus: Corpus) -> str:
     parts = [heading(corpus.name), tiles(headlines.of_corpus(corpus))]
     if len(corpus):
-        charts = (histogram(corpus, side) for side in pictures.sides_of(corpus))
+        charts = (histogram(corpus, side) for side in sides_of(corpus))
         parts.append(f"<div>{''.join(picture(chart, 360, 190) for chart in charts)}</div>")
         parts.append(percentiles(corpus))
     parts.append(what_was_read(corpus))
@@ -80,4 +107,39 @@ def cost_html(cost: CostModel) -> str:
         f"<div>{''.join(picture(chart, 340, 200) for chart in pictures.fit(cost))}</div>",
         note(f"Memory is from {cost.memory_source}."),
         alert(f"Out of memory at (n, T, U) = {failed}.") if failed else "",
+    )
+
+
+def table_html(frame: pd.DataFrame) -> str | None:
+    if frame.columns.nlevels > 1 or max(frame.shape) > _MOST_RICH_ROWS:
+        return pd.DataFrame._repr_html_(frame)  # type: ignore[attr-defined,no-any-return]
+    named = any(frame.index.names) or frame.index.dtype.kind != "i"
+    return block(table(frame, index=named))
+
+
+def runs_html(runs: pd.DataFrame) -> str | None:
+    """To fit a laptop's screen, each run's settings go below it, and empty columns are left out."""
+    if runs.empty or runs.columns.nlevels > 1 or "settings" not in runs.columns:
+        return table_html(runs)
+    runs = runs.dropna(axis="columns", how="all")
+    notes = runs.filter(["launched", "settings"]).fillna("").astype(str)
+    below = [" · ".join(filter(None, parts)) for parts in notes.to_numpy()]
+    headings = {str(name): str(name).replace("/", " ") for name in runs}  # so that they can wrap
+    return block(table(runs.drop(columns=notes.columns), headings=headings, below=below))
+
+
+def setting_html(setting: "Imported", rows: list[tuple[str, str]], cautions: list[str]) -> str:
+    """A label is shown on the first of its rows only."""
+    before = ["", *(label for label, _ in rows)]
+    body = "".join(
+        f'<tr style="background:none"><th style="{_SETTING_CELL};white-space:nowrap">'
+        f"{escape(label) if label != last else ''}</th>"
+        f'<td style="{_SETTING_CELL};overflow-wrap:anywhere">{escape(text)}</td></tr>'
+        for (label, text), last in zip(rows, before, strict=False)
+    )
+    return block(
+        heading(setting.title, f"on {plural(setting.world_size, 'rank')}"),
+        code(repr(setting)),
+        *map(alert, cautions),
+        f'<table style="{TABLE_STYLE}"><tbody>{body}</tbody></table>',
     )

@@ -4,18 +4,7 @@ from html import escape
 
 import numpy as np
 
-from workbench.views.chart import (
-    INK,
-    LETTER,
-    LINE,
-    Boxes,
-    Chart,
-    Dots,
-    Line,
-    Mark,
-    Numbers,
-    Point,
-)
+from workbench.views.chart import INK, LETTER, LINE, Boxes, Chart, Line, Mark, Numbers, Point
 from workbench.views.names import Name, place_names
 
 _RIGHT = 18
@@ -111,13 +100,12 @@ class _Area:
             return self._scaled(f'<path d="{d}" fill="{mark.colour}" opacity="{mark.opacity}"/>')
         if isinstance(mark, Line):
             spots = list(zip(self.x(mark.x).tolist(), self.y(mark.y).tolist(), strict=True))
-            joined = not isinstance(mark, Dots)
             parts = [
-                f'<circle cx="{self._at(x)}" cy="{y:.1f}" r="{2.2 if joined else 3}"/>'
+                f'<circle cx="{self._at(x)}" cy="{y:.1f}" r="{2.2 if mark.style else 3}"/>'
                 for x, y in spots
-                if mark.dots or not joined
+                if mark.dots
             ]
-            if joined:
+            if mark.style:
                 points = " ".join(f"{x:.1f},{y:.1f}" for x, y in spots)
                 line = (
                     f'<polyline points="{points}" fill="none" stroke="{colour}" stroke-width="1.6" '

@@ -4,12 +4,21 @@ Each takes its data first, draws on `ax` if given, and returns its axes: a list 
 several panels. Backgrounds are clear, so figures suit light and dark pages.
 """
 
-from workbench.views.plot.corpus import joint, lengths, lfr, shares
+from workbench.views.plot.batches import (
+    batch,
+    batch_lengths,
+    frontier,
+    joint,
+    lengths,
+    lfr,
+    padding,
+    save_all,
+    shares,
+    timeline,
+    updates,
+)
 from workbench.views.plot.lfr_sliders import lfr_sliders
-from workbench.views.plot.plans import batch, batch_lengths, frontier, padding, timeline, updates
-from workbench.views.plot.results import blends, compare, cost, race
-from workbench.views.plot.runs import curves
-from workbench.views.plot.saving import save_all
+from workbench.views.plot.results import blends, compare, cost, curves, race
 
 __all__ = [
     "batch",

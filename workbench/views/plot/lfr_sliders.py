@@ -1,7 +1,6 @@
 """Sliders that show what LFR does to one utterance and to a whole epoch."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import ipywidgets as widgets
 import numpy as np
@@ -14,13 +13,11 @@ from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, require_int
 from workbench.features.lfr import checked_lfr, lfr
 from workbench.views import html, media, pictures
-from workbench.views.canvas import new_figure, png
 from workbench.views.chart import Chart
+from workbench.views.corpus_charts import histogram, lengths_of, sides_of
 from workbench.views.headlines import Headline, count, share
-from workbench.views.lengths import histogram
 from workbench.views.number import Number
 from workbench.views.panel import Panel, row
-from workbench.views.plot.corpus import lfr as plot_lfr
 
 
 def lfr_sliders(
@@ -30,14 +27,14 @@ def lfr_sliders(
 
     Padding is that of `strategy`, by default `Balanced` at a usual budget.
     """
-    pictures.sides_of(corpus)
+    sides_of(corpus)
     if corpus.unit != "frames":
         raise WorkbenchError(f"LFR stacks frames, but {corpus.name} holds tokens; use speech")
     return LfrSliders(corpus, strategy or Balanced(usual_budget(corpus)), *checked_lfr(m, n)[:2])
 
 
 class LfrSliders(Panel):
-    """`controls` has the widgets "m", "n", "item" and "centred"; `figures`, the numbers on show."""
+    """`controls` has the widgets "m", "n", "item" and "centred"."""
 
     def __init__(self, corpus: Corpus, strategy: Strategy, m: int, n: int) -> None:
         self._plan = plan(corpus, strategy)
@@ -53,17 +50,10 @@ class LfrSliders(Panel):
             getattr(control, "slider", control).style.description_width = "52px"
             control.observe(lambda _: self._redraw(), "value")
         self.controls["centred"].layout = {"width": "90px"}
-        self.figures: dict[str, float] = {}
-        self._features: Any = None
         self._view = widgets.HTML(layout={"max_width": "860px"})
         top = widgets.HBox(list(self.controls.values()), layout={"max_width": "860px"})
         super().__init__(f"<LFR sliders of {corpus.name}>", [top, self._view])
         self._redraw()
-
-    @property
-    def _setting(self) -> tuple[int, int, int]:
-        m, n, _ = checked_lfr(self.controls["m"].value, self.controls["n"].value)
-        return m, n, (m - 1) // 2 * self.controls["centred"].value
 
     def _charts(self) -> Sequence[Chart]:
         n = self._shown[1]
@@ -71,19 +61,18 @@ class LfrSliders(Panel):
 
     def _saved(self) -> str:
         m, n, left = self._shown
-        return (
-            html.heading(self._plan.corpus.name, f"LFR with m={m}, n={n}, left={left}") + self._top
-        )
+        setting = f"LFR with m={m}, n={n}, left={left}"
+        return html.heading(self._plan.corpus.name, setting) + self._top
 
     def _redraw(self) -> None:
         try:
             require_int("item", self.controls["item"].value, 0)
-            self._shown = self._setting
+            m, n, _ = checked_lfr(self.controls["m"].value, self.controls["n"].value)
         except WorkbenchError as error:
             self._view.value = html.block(html.alert(str(error)))
             return
-        m, n, _ = self._shown
-        rows, _ = pictures.lengths_of(self._plan.corpus, "input", n)
+        self._shown = m, n, (m - 1) // 2 * self.controls["centred"].value
+        rows, _ = lengths_of(self._plan.corpus, "input", n)
         _, cells = pictures.batch_padding(self._plan, step=n)
         shift = 1000 * self._plan.corpus.frame_shift
         figures = [
@@ -94,7 +83,6 @@ class LfrSliders(Panel):
             Headline("largest batch", float(cells.max()), count, "rows"),
             Headline("input padding", pictures.padding_share(self._plan, step=n), share),
         ]
-        self.figures = {figure.name: figure.value for figure in figures}
         skipped = f"With m below n, {n - m} of every {n} frames are never seen."
         self._top = html.tiles(figures) + self._spectrograms()
         charts = row([(chart, 340) for chart in self._charts()], 190)
@@ -104,14 +92,13 @@ class LfrSliders(Panel):
     def _spectrograms(self) -> str:
         corpus, i = self._plan.corpus, self.controls["item"].value
         m, n, left = self._shown
-        self._features = None
         try:
             before = corpus.features(i)
         except WorkbenchError as error:
             return html.note(f"No spectrogram: {error}")
         if not before.size:
             return html.note(f"No spectrogram: {corpus.ids[i]} is empty")
-        self._features, parts = before, []
+        parts = []
         text = "" if corpus.texts is None else f": {corpus.texts[i][:80]}"
         for name, x, height, detail in (
             ("Before", before, 70, corpus.ids[i] + text),
@@ -121,11 +108,3 @@ class LfrSliders(Panel):
             parts.append(html.heading(f"{name}: {len(x):,} × {x.shape[1]:,}", detail))
             parts.append(html.image(media.spectrogram(x, before), "png", name, style))
         return "".join(parts)
-
-    def _snapshot(self) -> bytes:
-        if self._features is None:
-            return super()._snapshot()
-        m, n, left = self._shown
-        figure, axes = new_figure(2, 1, (7, 3.4))
-        plot_lfr(self._features, m, n, left=left, ax=axes)
-        return png(figure)

@@ -1,19 +1,32 @@
-"""Plots of comparisons, cost models, races and blends."""
+"""Plots of results: comparisons, cost models, races, blends and the curves of runs."""
 
 import itertools
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 
 from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError, some
+from workbench.files import PathLike
 from workbench.models.scores import SCORE_NAMES
+from workbench.runs.comparing import differences
+from workbench.runs.folder import RunFolder
+from workbench.runs.history import metrics_table
 from workbench.views import pictures
-from workbench.views.canvas import AxesLike, draw_all, dress, legend, new_figure, panels, plain, png
-from workbench.views.chart import ACCENT, INK, REAL, SERIES, shorten
+from workbench.views.canvas import AxesLike, draw_all, dress, legend, panels, plain, png
+from workbench.views.chart import ACCENT, INK, REAL, SERIES, cut, shorten
+from workbench.views.curves import compared_charts, curve_charts, line_style
 from workbench.views.headlines import FORMATS, applicable, count
+
+if TYPE_CHECKING:
+    from workbench.launching.run import Run
 
 _COMPARED = {
     "input_padding": ("Input padding", "of input cells"),
@@ -23,12 +36,9 @@ _COMPARED = {
     "mixing": ("Mixing", "longer is better"),
     "max_padded": ("Largest batch", "items × longest"),
 }
-
-
-def compared(table: pd.DataFrame) -> list[str]:
-    """The columns that `compare` gives a panel: those that apply."""
-    _require_columns(table, ["input_padding"], "wb.compare")
-    return applicable(table, _COMPARED)
+RunLike: TypeAlias = "Run | PathLike | pd.DataFrame"
+_MOST_IN_A_ROW = 3
+_LONGEST_LABEL = 120
 
 
 def compare(table: pd.DataFrame, *, ax: AxesLike = None) -> list[Axes]:
@@ -36,7 +46,8 @@ def compare(table: pd.DataFrame, *, ax: AxesLike = None) -> list[Axes]:
 
     A largest batch that is over its strategy's budget is marked in red.
     """
-    keys, rows = compared(table), np.arange(len(table))
+    _require_columns(table, ["input_padding"], "wb.compare")
+    keys, rows = applicable(table, _COMPARED), np.arange(len(table))
     axes = panels(ax, len(keys), (9, 0.9 + 0.3 * len(table)))
     for key, one in zip(keys, axes, strict=True):
         values = table[key].to_numpy(float)
@@ -86,10 +97,9 @@ def race(frame: pd.DataFrame, *, label: str = "error", ax: AxesLike = None) -> l
 
 def race_mimebundle(frame: pd.DataFrame) -> dict[str, object]:
     """What a notebook shows of the table of `wb.race`."""
-    figure, axes = new_figure(1, 2, (9, 3.2))
-    race(frame, label=frame.attrs.get("error", "error"), ax=axes)
+    picture = png(partial(race, frame, label=frame.attrs.get("error", "error")))
     runs = len(frame.groupby(["strategy", "seed"]))
-    return {"image/png": png(figure), "text/plain": f"<race of {runs} runs>"}
+    return {"image/png": picture, "text/plain": f"<race of {runs} runs>"}
 
 
 def blends(table: pd.DataFrame, *, ax: AxesLike = None) -> Axes:
@@ -121,3 +131,79 @@ def _require_columns(frame: object, columns: Sequence[str], source: str) -> None
         raise WorkbenchError(f"the table from {source} has no rows yet")
     if missing := [column for column in columns if column not in frame]:
         raise WorkbenchError(f"the table has no {some(missing)}; pass the one from {source}")
+
+
+def curves(
+    metrics: "RunLike | Iterable[RunLike] | Mapping[str, RunLike]",
+    *,
+    by: Literal["update", "time", "data"] = "update",
+    ax: AxesLike = None,
+) -> list[Axes]:
+    """The loss and the validation scores of one run or several, a panel for each.
+
+    A first loss that would flatten the curve is left off the scale, and the panel gives its value.
+
+    Args:
+        metrics: a run, its folder or its `metrics()`; or a list of those, or a dict by name.
+            Several runs are labelled with the settings in which they differ.
+        by: "update"; "time", of training without validation; or "data", the hours of speech or
+            the tokens that the run has seen.
+    """
+    if isinstance(metrics, pd.DataFrame | str) or not isinstance(metrics, Iterable):
+        table = _metrics(metrics)
+        if table.empty:
+            raise WorkbenchError("the table from run.metrics() has no rows yet")
+        return draw_all(curve_charts(table, by), ax)
+    runs = _labelled(metrics)
+    charts = compared_charts(runs, by)
+    rows = -(-len(charts) // _MOST_IN_A_ROW)
+    axes = draw_all(charts, ax, (9, 2.8 * rows + 0.2 * len(runs)), rows=rows)
+    for own_key in filter(None, (one.get_legend() for one in axes)):
+        own_key.remove()  # the labels are long, so all panels share one
+    keys = [Line2D([], [], c=SERIES[i % len(SERIES)], ls=line_style(i)) for i in range(len(runs))]
+    labels = [plain(cut(name, _LONGEST_LABEL)) for name in runs]
+    look: dict[str, Any] = {"frameon": False, "fontsize": 9, "labelcolor": INK}
+    if ax is None:
+        key = axes[0].figure.legend(keys, labels, loc="outside lower left", **look)
+    else:  # the rest of the figure is the caller's
+        key = axes[0].legend(keys, labels, **look)
+    for text in key.get_texts():
+        text.set_fontfamily(axes[0].xaxis.label.get_fontfamily())
+    return axes
+
+
+def _metrics(run: Any) -> pd.DataFrame:
+    source = run if isinstance(run, pd.DataFrame) else getattr(run, "folder", run)
+    if isinstance(source, str | os.PathLike):
+        return metrics_table(RunFolder(source))
+    if not isinstance(source, pd.DataFrame):
+        raise WorkbenchError(
+            f"expected a run, its folder or the table from run.metrics(), got {type(run).__name__}"
+        )
+    if missing := [column for column in ("step", "loss") if column not in source]:
+        raise WorkbenchError(f"the table has no {some(missing)}; pass the one from run.metrics()")
+    return source
+
+
+def _labelled(runs: Iterable[Any]) -> dict[str, pd.DataFrame]:
+    """By each run's name, and the settings in which it differs if its folder is still there."""
+    tables = [_metrics(run) for run in (runs.values() if isinstance(runs, Mapping) else runs)]
+    if all(table.empty for table in tables):
+        raise WorkbenchError("there is no run with any rows of metrics yet")
+    named = {i: RunFolder(x.attrs["folder"]) for i, x in enumerate(tables) if "folder" in x.attrs}
+    folders = {i: folder for i, folder in named.items() if folder.record.exists()}
+    settings = dict(zip(folders, differences([*folders.values()]), strict=True))
+    names = [str(name) for name in runs] if isinstance(runs, Mapping) else _names(tables)
+    labelled: dict[str, pd.DataFrame] = {}
+    for i, (name, table) in enumerate(zip(names, tables, strict=True)):
+        name += f" ({i + 1})" if names.count(name) > 1 else ""
+        name += f": {settings[i]}" if settings.get(i) else ""
+        labelled[name + (" (no updates yet)" if table.empty else "")] = table
+    return labelled
+
+
+def _names(tables: list[pd.DataFrame]) -> list[str]:
+    """Each folder's name, with its parent's if that is what tells them apart."""
+    paths = [Path(table.attrs.get("folder", f"run {i}")) for i, table in enumerate(tables, 1)]
+    depth = 1 if len({path.name for path in paths}) == len(set(paths)) else 2
+    return ["/".join(path.parts[-depth:]) for path in paths]

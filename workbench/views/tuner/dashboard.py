@@ -2,8 +2,8 @@
 
 import contextlib
 import dataclasses
+import math
 import threading
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,26 +16,24 @@ from workbench.batching.compare import usual_budget
 from workbench.batching.plan import Plan, measured_plan
 from workbench.batching.strategy import Strategy, require_strategy
 from workbench.corpus.corpus import Corpus
-from workbench.costs.model import CostModel
+from workbench.costs.model import CostModel, length_factors
 from workbench.errors import WorkbenchError, cause_of, plural, require_int
 from workbench.features.lfr import checked_lfr
 from workbench.files import PathLike
 from workbench.models.build import as_model_sees, config_and_model
+from workbench.units import format_bytes, format_seconds
 from workbench.views import headlines, html, pictures
-from workbench.views.caught import alerts, caught_warnings
 from workbench.views.chart import Chart, shorten
+from workbench.views.corpus_charts import sides_of
 from workbench.views.headlines import Headline
 from workbench.views.number import Number
-from workbench.views.panel import Panel, button
+from workbench.views.panel import Panel, alerts, button, caught_warnings
 from workbench.views.snippets import Given, Setting, Snippets, given_to_tune, launch_options
 from workbench.views.tuner.choice import Choice
-from workbench.views.tuner.comparison import Comparison
 from workbench.views.tuner.epoch import EpochTab
-from workbench.views.tuner.export import ExportTab, write_csv
+from workbench.views.tuner.export import CompareTab, ExportTab, write_csv
 from workbench.views.tuner.inspector import Inspector
-from workbench.views.tuner.length_limits import LengthLimits
-from workbench.views.tuner.predictions import Predictions
-from workbench.views.tuner.shares import Shares
+from workbench.views.tuner.selection import LengthLimits, Shares
 
 if TYPE_CHECKING:
     from workbench.launching.run import Run
@@ -65,7 +63,7 @@ def tune(
         model: from `wb.pretrained`, to show the tensors that it will get; or a preset or config.
             The tuner's `launch` trains it.
     """
-    pictures.sides_of(corpus)
+    sides_of(corpus)
     if cost is not None and not isinstance(cost, CostModel):
         raise WorkbenchError(f"cost must be a cost model from wb.profile, got {cost!r}")
     if cost is None and isinstance(strategy, Balanced) and isinstance(strategy.cost, CostModel):
@@ -131,11 +129,9 @@ class Tuner(Panel):
         self._limits = LengthLimits(corpus)
         self._shares = Shares(corpus) if corpus.mixture else None
         self._choice = Choice(given.strategy, given.cost, self._scope)
-        self._predictions = Predictions(given.cost, given.lfr) if given.cost else None
+        self._measured_lfr = (given.cost and given.cost.lfr) or given.lfr
         #: The last setting that was possible.
         self._shown: Setting | None = None
-        #: What planning it warned of.
-        self._warnings: list[str] = []
         self._figures: list[Headline] = []
         self._baseline: dict[str, float] = {}
 
@@ -143,8 +139,10 @@ class Tuner(Panel):
         every = [*self._choice.every, *self._limits.controls.values(), *shared.values()]
         for control in (*every, *(self._shares.every if self._shares else ())):
             control.observe(lambda _: self._redraw(), "value")
+        of_tabs = [self._export.toolkit, self._comparison.toolkit, self._comparison.pasted]
+        for control in (*of_tabs, *([self._shares.epochs] if self._shares else ())):
+            control.observe(lambda _: self._draw_tab(), "value")
         self._tabs.observe(lambda _: self._draw_tab(), "selected_index")
-        self._tabs.observe(lambda _: self._draw_lengths(), "selected_index")
         self._redraw()
         if self._shown is None:  # the lengths show what would fit
             self._tabs.selected_index = self._tabs.titles.index("Lengths")
@@ -240,25 +238,22 @@ class Tuner(Panel):
         self._tiles, self._notice, self._code, self._pinned = (
             widgets.HTML(layout={"margin": "2px 0"}) for _ in range(4)
         )
-        self._epoch = EpochTab(self._corpus, self._lock, self._frontier_measured)
+        self._epoch = EpochTab(self._limits, self._frontier_measured)
         self._inspector = Inspector(self._corpus.target_lengths is not None)
         self._export = ExportTab(self._corpus.unit, self.to_csv, self._snippets)
-        self._comparison = Comparison(self._corpus.unit, self._figures_of)
-        # Each tab's title, its widget, and what draws a setting in it.
-        tabs: dict[str, tuple[Any, Callable[[Setting], None]]] = {
-            "Epoch": (self._epoch.box, lambda now: self._epoch.show(self._epoch_charts(now))),
-            "Batch": (self._inspector.box, lambda now: self._inspector.show(now.plan, now.lfr[1])),
-            "Export": (self._export.box, lambda now: self._export.show(now, self._warnings)),
+        self._comparison = CompareTab(self._corpus.unit, self._figures_of)
+        #: By title. Each has a widget, `box`, and a method that draws in it, `show`.
+        self._parts: dict[str, Any] = {
+            "Epoch": self._epoch,
+            "Batch": self._inspector,
+            "Export": self._export,
+            **({"Mixture": self._shares} if self._shares else {}),
+            "Lengths": self._limits,
+            "Compare": self._comparison,
         }
-        if shares := self._shares:
-            tabs["Mixture"] = shares.box, lambda now: shares.show(now.plan)
-        tabs["Lengths"] = self._limits.box, lambda now: None
-        compare = self._comparison
-        tabs["Compare"] = compare.box, lambda now: compare.show(now.plan, self._warnings)
-        boxes, self._draw = zip(*tabs.values(), strict=True)
-        self._tabs = widgets.Tab(
-            boxes, titles=list(tabs), layout={"margin": "2px 0", "min_height": "380px"}
-        )
+        boxes = [tab.box for tab in self._parts.values()]
+        layout = {"margin": "2px 0", "min_height": "380px"}
+        self._tabs = widgets.Tab(boxes, titles=list(self._parts), layout=layout)
 
         size = plural(len(self._corpus), "item")
         if inputs := self._corpus.model:
@@ -297,31 +292,46 @@ class Tuner(Panel):
                 if not isinstance(error, WorkbenchError):
                     raise
 
-    def _figures_of(self, plan: Plan) -> list[Headline]:
-        lfr = self._shown.lfr if self._shown else self.lfr
-        predicted = self._predictions.figures(plan, lfr) if self._predictions else []
-        return [*headlines.of_plan(plan, lfr[1]), *predicted]
+    def _figures_of(self, now: Setting) -> list[Headline]:
+        """At another LFR than the profile's, a prediction is the geometric middle of its range."""
+        figures, cost = headlines.of_plan(now.plan, now.lfr[1]), self._given.cost
+        if cost is None:
+            return figures
+        cost = cost.scaled(math.prod(length_factors(self._measured_lfr, now.lfr)) ** 0.5)
+        about = "" if now.lfr == self._measured_lfr else "roughly", "As the cost model predicts."
+        time = Headline("epoch time", cost.seconds(now.plan), format_seconds, *about)
+        memory = Headline("peak memory", cost.peak_bytes(now.plan), format_bytes, *about)
+        return [*figures, time, memory]
+
+    def _scaling_caution(self, now: Setting) -> str:
+        cost, measured = self._given.cost, self._measured_lfr
+        if cost is None or now.lfr == measured:
+            return ""
+        factors = length_factors(measured, now.lfr)
+        least, most = (format_bytes(cost.scaled(k).peak_bytes(now.plan)) for k in factors)
+        memory = least if least == most else f"{least} to {most}, and a cap allows for the most"
+        return (
+            f"Time and memory count as measured at LFR {measured}, and are scaled to {now.lfr}; "
+            f"memory may be {memory}. Profile the model at this LFR to be sure."
+        )
 
     def _show(self) -> None:
         with caught_warnings() as warned:
             setting = self._setting()
             now = setting.plan
-            is_new = self._shown is None or now is not self._shown.plan
-            inputs = now.corpus.model
-            if is_new and inputs:
-                inputs.warn_of(now.corpus)
+            if self._shown and now is self._shown.plan:
+                warned.extend(self._shown.warnings)
+            elif now.corpus.model:
+                now.corpus.model.warn_of(now.corpus)
         pictures.require_plan(now)
-        self._shown = setting
-        if is_new:
-            self._warnings = warned
-        self._figures = self._figures_of(now)
+        self._shown = setting = setting._replace(warnings=list(dict.fromkeys(warned)))
+        self._figures = self._figures_of(setting)
         if not self._baseline:
             self._set_baseline(now)
         # Texts go first, so that the browser lays them out while the charts are made.
         self._tiles.value = html.tiles(self._figures, self._baseline)
         self._code.value = html.block(html.code(self._snippets.plan(setting)))
-        cautions = [*headlines.cautions(now), self._limits.remark()]
-        cautions.append(self._predictions.caution(now, setting.lfr) if self._predictions else "")
+        cautions = [*headlines.cautions(now), self._limits.remark(), self._scaling_caution(setting)]
         remarks = [
             "" if any(cautions) else headlines.closed_by(now),
             self._choice.remark(now),
@@ -329,11 +339,13 @@ class Tuner(Panel):
             resized(self._baseline_update, update_size(now)),
         ]
         notice = html.alert(" ".join(filter(None, cautions))) if any(cautions) else ""
-        notice += alerts(self._warnings)
+        notice += alerts(setting.warnings)
         self._show_notice(notice + "".join(html.note(text) for text in remarks if text))
-        balanced = self._choice.knobs["Balanced"]
-        with caught_warnings():  # the frontier's plans are of other settings
-            self._epoch.aim(now.corpus, lambda: self._at_lfr(balanced.read(), setting.lfr))
+        # The frontier is that of Balanced's controls, even while another strategy is on show.
+        with caught_warnings(), contextlib.suppress(WorkbenchError):
+            balanced = self._at_lfr(self._choice.knobs["Balanced"].read(), setting.lfr)
+            if isinstance(balanced, Balanced):
+                self._epoch.aim(now.corpus, balanced)
         self._draw_tab()
 
     def _show_notice(self, notice: str, *, stale: bool = False) -> None:
@@ -341,44 +353,42 @@ class Tuner(Panel):
         self._notice.value = html.block(notice)
         self._pin.disabled = stale
         faded = [self._tiles, self._code, self._epoch.box, self._inspector.box]
-        faded += [self._export.snippet, self._export.launch, self._comparison.result]
+        faded += [self._export.result, self._comparison.result]
         for part in (*faded, *([self._shares.box] if self._shares else ())):
             (part.add_class if stale else part.remove_class)("wb-stale")
-        self._draw_lengths()
+        if stale and self._open_tab is self._limits:
+            self._draw_tab()
         self._save_soon()
 
     def _set_baseline(self, now: Plan) -> None:
         self._baseline = {figure.name: figure.value for figure in self._figures}
-        self._baseline_metrics, self._baseline_update = now.metrics(), update_size(now)
+        self._epoch.baseline, self._baseline_update = now.metrics(), update_size(now)
         ranks = plural(now.world_size, "rank")
         self._pinned.value = html.block(html.note(f"Baseline: {now.strategy!r:.120} on {ranks}"))
 
+    @property
+    def _open_tab(self) -> Any:
+        return [*self._parts.values()][self._tabs.selected_index or 0]
+
     def _frontier_measured(self) -> None:
-        if self._tabs.selected_index == 0:
+        if self._open_tab is self._epoch:
             self._draw_tab()
         self._save_soon()
 
     def _draw_tab(self) -> None:
         with self._lock:
-            if self._shown and self._tabs.selected_index is not None:
-                self._draw[self._tabs.selected_index](self._shown)
-
-    def _draw_lengths(self) -> None:
-        """They need no plan, so they are there while the setting is impossible."""
-        if self._tabs.selected_index == self._tabs.titles.index("Lengths"):
-            with contextlib.suppress(WorkbenchError):
-                self._limits.show(self.lfr[1], self._limits.limits)
-
-    def _epoch_charts(self, now: Setting) -> list[Chart]:
-        lengths = self._limits.chart("input", now.lfr[1], now.limits)
-        return self._epoch.charts(now.plan, now.lfr[1], self._baseline_metrics, lengths)
+            if self._open_tab is self._limits:  # it needs no plan, nor a possible setting
+                with contextlib.suppress(WorkbenchError):
+                    self._limits.show(self.lfr[1])
+            elif self._shown:
+                self._open_tab.show(self._shown)
 
     def _charts(self) -> list[Chart]:
         with self._lock:
             now = self._shown
             if now is None:
                 return [self._limits.chart("input", 1, (0, 0))]
-            cells, frontier, updates, by_batch, last = self._epoch_charts(now)
+            cells, frontier, updates, by_batch, last = self._epoch.charts(now)
             title = f"{type(now.plan.strategy).__name__}: {self._figures[0].value:.1%} padding"
             second = frontier if self._epoch.has_frontier else by_batch
             return [dataclasses.replace(cells, title=title), second, updates, last]

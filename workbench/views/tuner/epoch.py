@@ -1,6 +1,8 @@
 """The tuner's first tab: charts of the whole epoch, and its frontier once that is measured."""
 
+import asyncio
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -8,78 +10,105 @@ from typing import Any
 import ipywidgets as widgets
 
 from workbench.batching.balanced import Balanced
-from workbench.batching.plan import Plan
-from workbench.batching.strategy import Strategy
+from workbench.batching.compare import usual_budget, usual_strategies
+from workbench.batching.metrics import Metrics
+from workbench.batching.plan import plan
 from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError
 from workbench.views import pictures
-from workbench.views.chart import ACCENT, INK, Chart
-from workbench.views.panel import in_thread, later, row
-from workbench.views.tuner.frontier import Frontier
+from workbench.views.chart import ACCENT, INK, Chart, Point
+from workbench.views.panel import later, row
+from workbench.views.snippets import Setting
+from workbench.views.tuner.selection import LengthLimits
 
 #: Up to this many items, the frontier is quick enough to come with each redraw.
 _SMALL = 5000
 #: How long the controls must rest before a larger corpus's frontier is measured.
 _REST_SECONDS = 0.8
+_RANDOMNESS = (0, 0.2, 0.4, 0.6, 0.8, 1)
+_REMEMBERED = 64
+
+_Key = tuple[Corpus | None, str]
+#: Balanced's metrics at each randomness, and a point for each of the other strategies.
+_Frontier = tuple[list[Metrics], list[Point]]
 
 
 class EpochTab:
     """`measured` is called when a frontier that came late is ready to be drawn."""
 
-    def __init__(self, corpus: Corpus, lock: Any, measured: Callable[[], None]) -> None:
-        self._frontier, self._lock, self._measured = Frontier(corpus), lock, measured
-        #: Counts the calls of `aim`, so that the measuring for an earlier one stops.
-        self._requests = 0
+    def __init__(self, limits: LengthLimits, measured: Callable[[], None]) -> None:
+        self._limits, self._measured = limits, measured
         self.box = widgets.HTML(layout={"margin": "2px 0"})
+        #: The metrics of the baseline.
+        self.baseline: Mapping[str, Any] = {}
+        #: The corpus and the setting whose frontier is wanted.
+        self._key: _Key = None, ""
+        self._known: dict[_Key, _Frontier] = {}
+        self._shown: _Frontier = [], []
 
     @property
     def has_frontier(self) -> bool:
-        return self._frontier.ready
+        return self._key in self._known
 
-    def aim(self, corpus: Corpus, balanced: Callable[[], Strategy]) -> None:
-        """The frontier is that of Balanced's controls, even while another strategy is on show."""
-        self._requests += 1
-        if corpus is not self._frontier.corpus:
-            self._frontier = Frontier(corpus)
-        with contextlib.suppress(WorkbenchError):
-            strategy = balanced()
-            if isinstance(strategy, Balanced):
-                self._frontier.aim(strategy)
-        if self._frontier.settled:
+    def aim(self, corpus: Corpus, strategy: Balanced) -> None:
+        """Turn to the frontier of this strategy's caps and target weight."""
+        if corpus is not self._key[0] or len(self._known) > _REMEMBERED:
+            self._known = {}
+        self._key = corpus, repr(dataclasses.replace(strategy, randomness=0))
+        if self.has_frontier:
             return
-        resume = functools.partial(self._advance, self._requests)
-        if len(corpus) <= _SMALL or not later(_REST_SECONDS, resume):
-            while self._frontier.advance():
-                pass
+        measure = functools.partial(self._measure, corpus, strategy, self._key)
+        if len(corpus) <= _SMALL or not later(_REST_SECONDS, lambda: self._in_thread(measure)):
+            measure()
 
-    def charts(
-        self, now: Plan, step: int, baseline: Mapping[str, Any], lengths: Chart
-    ) -> list[Chart]:
-        """With one rank, nothing waits, so the `lengths` take the place of the ranks."""
-        moved = any(now.metrics()[key] != baseline[key] for key in ("repeat", "waste"))
-        points = [
-            pictures.point("now", now.metrics(), ACCENT),
-            pictures.point("baseline" if moved else "", baseline, INK, hollow=True),
-        ]
-        by_batch = pictures.padding_by_batch(*pictures.batch_padding(now, step=step))
+    def charts(self, now: Setting) -> list[Chart]:
+        """With one rank, nothing waits, so the lengths take the place of the ranks."""
+        epoch, step = now.plan, now.lfr[1]
+        lengths = self._limits.chart("input", step, now.limits)
         return [
-            pictures.cells(now, step=step, count=14, columns=240),
-            self._frontier.chart(points),
-            pictures.updates(now, count=30),
-            by_batch,
-            pictures.timeline(now, steps=12) if now.world_size > 1 else lengths,
+            pictures.cells(epoch, step=step, count=14, columns=240),
+            self._frontier(epoch.metrics()),
+            pictures.updates(epoch, count=30),
+            pictures.padding_by_batch(*pictures.batch_padding(epoch, step=step)),
+            pictures.timeline(epoch, steps=12) if epoch.world_size > 1 else lengths,
         ]
 
-    def show(self, charts: list[Chart]) -> None:
-        top = row(list(zip(charts[:2], (300, 320), strict=True)), 205)
-        self.box.value = top + row(list(zip(charts[2:], (195, 180, 235), strict=True)), 185)
+    def show(self, now: Setting) -> None:
+        charts = list(zip(self.charts(now), (300, 320, 195, 180, 235), strict=True))
+        self.box.value = row(charts[:2], 205) + row(charts[2:], 185)
 
-    def _advance(self, request: int) -> None:
-        with self._lock:
-            if request != self._requests:
+    def _frontier(self, now: Mapping[str, Any]) -> Chart:
+        """Until the new frontier is ready, the last one stays, faded."""
+        curve, others = self._shown = self._known.get(self._key, self._shown)
+        moved = any(now[key] != self.baseline[key] for key in ("repeat", "waste"))
+        baseline = pictures.point("baseline" if moved else "", self.baseline, INK, hollow=True)
+        points = [*others, pictures.point("now", now, ACCENT), baseline]
+        return pictures.frontier(curve, points, 1 if self.has_frontier else 0.25)
+
+    def _measure(self, corpus: Corpus, strategy: Balanced, key: _Key) -> None:
+        """It gives up between two plans once a control has moved, which makes a new key."""
+        curve, others = [], []
+        for randomness in _RANDOMNESS:
+            if key is not self._key:
                 return
-            if self._frontier.settled:
+            with contextlib.suppress(WorkbenchError):  # an impossible setting is not drawn
+                one = dataclasses.replace(strategy, randomness=randomness)
+                curve.append(plan(corpus, one).metrics())
+        usual = usual_strategies(corpus, strategy.budget or usual_budget(corpus))
+        for name in sorted(usual.keys() - {"Balanced"}):
+            if key is not self._key:
+                return
+            with contextlib.suppress(WorkbenchError):
+                others.append(pictures.point(name, plan(corpus, usual[name]).metrics()))
+        self._known[key] = curve, others
+
+    def _in_thread(self, measure: Callable[[], None]) -> None:
+        """So that a key press need not wait for a plan to end."""
+
+        def done(future: "asyncio.Future[None]") -> None:
+            future.result()
+            if self.has_frontier:
                 self._measured()
-            else:
-                # On another thread, so that a key press need not wait for the step to end.
-                in_thread(self._frontier.advance, functools.partial(self._advance, request))
+
+        with contextlib.suppress(RuntimeError):  # the loop is shutting down
+            asyncio.get_running_loop().run_in_executor(None, measure).add_done_callback(done)

@@ -1,21 +1,23 @@
-"""The tuner's setting as another toolkit's configuration, and as a spreadsheet."""
+"""The tuner's tabs for other toolkits: its setting in their terms, and one of theirs beside it."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import ipywidgets as widgets
 import numpy as np
+import pandas as pd
 
 import workbench
-from workbench.batching.plan import Plan
-from workbench.errors import WorkbenchError
+from workbench.batching.plan import Plan, measured_plan
+from workbench.errors import WorkbenchError, plural
 from workbench.files import PathLike, write_whole
 from workbench.table import Table
-from workbench.views import html
-from workbench.views.caught import alerts, caught_warnings
-from workbench.views.panel import button
+from workbench.toolkits.keys import from_toolkit
+from workbench.views import headlines, html, pictures
+from workbench.views.headlines import Headline
+from workbench.views.panel import attempted, button, caught_warnings
 from workbench.views.snippets import Setting, Snippets
 
 _TOOLKITS = {
@@ -25,6 +27,14 @@ _TOOLKITS = {
     "SpeechBrain": "speechbrain",
     "fairseq": "fairseq",
     "transformers": "transformers",
+}
+_EXAMPLES = {
+    "lhotse": "DynamicBucketingSampler(cuts, max_duration=200, num_buckets=30)",
+    "nemo": "batch_duration: 200\nuse_bucketing: true\nnum_buckets: 30",
+    "espnet2": "batch_type: length\nbatch_bins: 20000",
+    "speechbrain": "max_batch_length: 200\nnum_buckets: 200",
+    "fairseq": "--max-tokens 4096 --update-freq 2",
+    "transformers": "--per_device_train_batch_size 16",
 }
 
 
@@ -44,14 +54,7 @@ def write_csv(plan: Plan, path: PathLike) -> Path:
     return Path(path)
 
 
-def _exported(plan: Plan, toolkit: str) -> list[str]:
-    epoch = {"world_size": plan.world_size, "seed": plan.seed, "epoch": plan.epoch}
-    export = workbench.to_toolkit(plan.strategy, plan.corpus, toolkit, **epoch)
-    summary = html.note(export.summary) if export.fits else html.alert(export.summary)
-    return [html.code(export.snippet), summary, *map(html.note, export.notes)]
-
-
-def toolkit_buttons(unit: str) -> Any:
+def _toolkit_buttons(unit: str) -> Any:
     usual = "lhotse" if unit == "frames" else "fairseq"
     return widgets.ToggleButtons(options=_TOOLKITS, value=usual, style={"button_width": "auto"})
 
@@ -60,44 +63,73 @@ class ExportTab:
     """`to_csv` is the tuner's, which refuses an impossible setting."""
 
     def __init__(self, unit: str, to_csv: Callable[[Path], Path], snippets: Snippets) -> None:
-        self._setting: Setting | None = None
-        self._shown_above: list[str] = []
-        self._snippets = snippets
-        self._to_csv, self.toolkit = to_csv, toolkit_buttons(unit)
-        self.save = button("Save as CSV", self._save, "Write every item's batch, step and rank.")
-        self.snippet, self.launch, self.saved = widgets.HTML(), widgets.HTML(), widgets.HTML()
-        top = widgets.HBox([self.toolkit, self.save], layout={"justify_content": "space-between"})
-        self.box = widgets.VBox([top, self.saved, self.snippet, self.launch])
-        self.toolkit.observe(lambda _: self._show_snippet(), "value")
+        self._to_csv, self._snippets, self.toolkit = to_csv, snippets, _toolkit_buttons(unit)
+        save = button("Save as CSV", self._save, "Write every item's batch, step and rank.")
+        self.result, self._saved = widgets.HTML(), widgets.HTML()
+        top = widgets.HBox([self.toolkit, save], layout={"justify_content": "space-between"})
+        self.box = widgets.VBox([top, self._saved, self.result])
 
-    def show(self, setting: Setting, shown_above: list[str]) -> None:
-        """`shown_above` are the warnings that need not be repeated here."""
-        self._setting, self._shown_above, self.saved.value = setting, shown_above, ""
-        code = html.code(self._snippets.launch(setting))
-        if setting.plan.corpus.kind is None:
+    def show(self, now: Setting) -> None:
+        code = html.code(self._snippets.launch(now))
+        if now.plan.corpus.kind is None:
             code = html.note("This corpus holds lengths only. To train, read its audio or text.")
-        self.launch.value = html.block(html.heading("Train here"), code)
-        self._show_snippet()
+        exported = attempted(lambda: self._exported(now), now.warnings)
+        self.result.value = exported + html.block(html.heading("Train here"), code)
+        self._saved.value = ""
 
-    def _show_snippet(self) -> None:
-        if self._setting is None:
-            return
-        plan, _, limits = self._setting
-        with caught_warnings() as warned:
-            try:
-                parts = _exported(plan, self.toolkit.value)
-            except WorkbenchError as error:
-                parts = [html.alert(str(error))]
-        parts.append(alerts(text for text in warned if text not in self._shown_above))
-        if any(limits):
+    def _exported(self, now: Setting) -> Iterator[str]:
+        plan, toolkit = now.plan, self.toolkit.value
+        export = workbench.to_toolkit(plan.strategy, plan.corpus, toolkit, **_epoch(plan))
+        yield html.code(export.snippet)
+        yield html.note(export.summary) if export.fits else html.alert(export.summary)
+        yield from map(html.note, export.notes)
+        if any(now.limits):
             caution = "The length limits are not part of this setting: drop those items there too."
-            parts.append(html.alert(caution))
-        self.snippet.value = html.block(*parts)
+            yield html.alert(caution)
 
     def _save(self) -> None:
         names = (Path(f"batches-{number}.csv") for number in itertools.count(1))
         try:
             path = self._to_csv(next(name for name in names if not name.exists()))
-            self.saved.value = html.block(html.note(f"Saved {path.resolve()}"))
+            self._saved.value = html.block(html.note(f"Saved {path.resolve()}"))
         except WorkbenchError as error:
-            self.saved.value = html.block(html.alert(f"Nothing was saved: {error}"))
+            self._saved.value = html.block(html.alert(f"Nothing was saved: {error}"))
+
+
+class CompareTab:
+    """`figures_of` gives a setting's row of the table, as it gives the tuner's tiles."""
+
+    def __init__(self, unit: str, figures_of: Callable[[Setting], list[Headline]]) -> None:
+        self._figures_of = figures_of
+        self.toolkit, self.result = _toolkit_buttons(unit), widgets.HTML()
+        self.pasted = widgets.Textarea(continuous_update=False, rows=4, layout={"flex": "1"})
+        # The box sends its text once it loses the focus, which a click on this brings about.
+        compare = button("Compare", lambda: None, "Plan the pasted setting on the same items.")
+        self.box = widgets.VBox([self.toolkit, widgets.HBox([self.pasted, compare]), self.result])
+
+    def show(self, now: Setting) -> None:
+        self.pasted.placeholder = _EXAMPLES[self.toolkit.value]
+        self.result.value = attempted(lambda: self._compared(now), now.warnings)
+
+    def _compared(self, now: Setting) -> list[str]:
+        if not self.pasted.value.strip():
+            return [html.note("Paste a config, a command line or a sampler's call, to compare it.")]
+        ranks = now.plan.world_size
+        with caught_warnings():  # the setting's own table has these
+            pasted = from_toolkit(self.toolkit.value, self.pasted.value, world_size=ranks)
+        theirs = measured_plan(now.plan.corpus, pasted, **_epoch(now.plan))
+        pictures.require_plan(theirs)
+        rows = [
+            {figure.name: figure.show(figure.value) for figure in self._figures_of(one)}
+            for one in (now, now._replace(plan=theirs))
+        ]
+        return [
+            html.table(pd.DataFrame(rows, pd.Index(["tuner", pasted.title], name="setting"))),
+            html.note(f"Both on the same items and {plural(ranks, 'rank')}."),
+            *(html.alert(f"{pasted.title}: {text}") for text in headlines.cautions(theirs)),
+            pasted._repr_html_(),
+        ]
+
+
+def _epoch(plan: Plan) -> dict[str, Any]:
+    return {"world_size": plan.world_size, "seed": plan.seed, "epoch": plan.epoch}

@@ -1,20 +1,23 @@
-"""The shortest and the longest item to train on, and the tab that shows what they drop."""
+"""Which items the tuner plans: limits on their length, and a mixture's shares. Each has a tab."""
 
-import dataclasses
 import functools
+from typing import Any
 
 import ipywidgets as widgets
 import numpy as np
 
 from workbench.corpus.corpus import Corpus
+from workbench.corpus.joining import mix
 from workbench.errors import WorkbenchError, plural, require_int
 from workbench.units import format_seconds
-from workbench.views import html, pictures, summaries
-from workbench.views.chart import INK, Boxes, Chart
-from workbench.views.lengths import histogram
+from workbench.views import corpus_charts, html, summaries
+from workbench.views.chart import INK, Boxes, Chart, shorten
+from workbench.views.corpus_charts import histogram, sides_of
 from workbench.views.number import Number
 from workbench.views.panel import row
-from workbench.views.tuner.knobs import seconds_in
+from workbench.views.snippets import Setting
+
+_ONCE, _TEMPERATURE, _WEIGHTS = "each item once", "temperature", "weights"
 
 
 class LengthLimits:
@@ -22,7 +25,8 @@ class LengthLimits:
         self._corpus, lengths = corpus, corpus.input_lengths
         self._histogram = functools.cache(functools.partial(histogram, corpus))
         self._percentiles = functools.cache(lambda: html.block(summaries.percentiles(corpus)))
-        typed = ", or seconds as in 30s" if corpus.unit == "frames" else ""
+        speech = corpus.unit == "frames"
+        typed = ", or seconds as in 30s" if speech else ""
         self.controls = {
             name: Number(
                 f"{name} item",
@@ -31,7 +35,7 @@ class LengthLimits:
                 max(1, int(high)),
                 f"Drop items whose input is {beyond}, in {corpus.unit}{typed}.",
                 optional=True,
-                suffixes=seconds_in(corpus),
+                frame_shift=corpus.frame_shift if speech else None,
             )
             for name, beyond, high in (
                 ("shortest", "shorter", np.median(lengths)),
@@ -80,17 +84,62 @@ class LengthLimits:
         if side != "input" or not (low or high):
             return chart
         start, stop = chart.x.start, chart.x.stop
-        low_edge, high_edge = np.clip(
-            [low / step - 0.5, (high or np.inf) / step + 0.5], start, stop
-        )
-        sides = np.array([start, high_edge]), np.array([low_edge, stop])
-        shade = Boxes(*sides, 0, chart.y.stop, INK, "dropped", 0.3)
-        return dataclasses.replace(chart, marks=[*chart.marks, shade])
+        lefts = np.clip([start, (high or np.inf) / step + 0.5], start, stop)
+        rights = np.clip([low / step - 0.5, stop], start, stop)
+        return chart.with_marks(Boxes(lefts, rights, 0, chart.y.stop, INK, "dropped", 0.3))
 
-    def show(self, step: int, limits: tuple[int, int]) -> None:
-        charts = [(self.chart(side, step, limits), 305) for side in pictures.sides_of(self._corpus)]
+    def show(self, step: int) -> None:
+        charts = [(self.chart(side, step, self.limits), 305) for side in sides_of(self._corpus)]
         self.box.value = row(charts, 250) + self._percentiles()
 
     def _kept(self) -> np.typing.NDArray[np.bool_]:
         (low, high), lengths = self.limits, self._corpus.input_lengths
         return np.asarray((lengths >= low) & (lengths <= (high or np.inf)))
+
+
+class Shares:
+    def __init__(self, corpus: Corpus) -> None:
+        self._corpus, mixture = corpus, corpus.require_mixture()
+        first = mixture.weights or [float(f"{x:.3g}") for x in corpus.shares()["share_of_epoch"]]
+        most = max(1, *first)
+        self._weights = {
+            name: Number(shorten(name, 14), float(weight), 0, most, f"The weight of {name}.")
+            for name, weight in zip(mixture.names, first, strict=True)
+        }
+        tooltip = "1 keeps the corpora's own shares; higher evens them out."
+        self._temperature = Number("temperature", float(mixture.temperature or 1), 1, 11, tooltip)
+        self._by = widgets.Dropdown(
+            options=[_ONCE, _TEMPERATURE, _WEIGHTS],
+            value=mixture.setting.partition("=")[0] or _ONCE,
+            description="mix by",
+            layout={"width": "auto"},
+        )
+        self.every = [self._by, self._temperature, *self._weights.values()]
+        self.epochs = widgets.BoundedIntText(10, min=1, max=10**6, description="run's epochs")
+        self._shown = widgets.HTML()
+        self.box = widgets.VBox([self.epochs, self._shown])
+
+    @property
+    def controls(self) -> dict[str, Any]:
+        own = {
+            _TEMPERATURE: {"temperature": self._temperature},
+            _WEIGHTS: {f"weight {name}": control for name, control in self._weights.items()},
+        }
+        return {"mix_by": self._by, **own.get(self._by.value, {})}
+
+    def read(self) -> Corpus:
+        """The same object for as long as the setting is the same."""
+        weights = {name: control.value for name, control in self._weights.items()}
+        mixed = mix(
+            self._corpus,
+            weights=weights if self._by.value == _WEIGHTS else None,
+            temperature=self._temperature.value if self._by.value == _TEMPERATURE else None,
+        )
+        if mixed.require_mixture().setting != self._corpus.require_mixture().setting:
+            self._corpus = mixed
+        return self._corpus
+
+    def show(self, now: Setting) -> None:
+        table = now.plan.shares(self.epochs.value)
+        charts = [(chart, 200) for chart in corpus_charts.shares(table, self.epochs.value)]
+        self._shown.value = row(charts, 85 + 30 * len(table)) + html.block(html.table(table))
