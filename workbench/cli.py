@@ -156,13 +156,15 @@ def _parser() -> argparse.ArgumentParser:
     for add in train, evaluate, versus:
         add("--nproc", metavar="N", type=int, default=1, help="ranks on this machine")
     for add in train, evaluate, predict:
-        add("--pretrained", action="store_true", help="the first argument names such a model")
+        meaning = "the first argument is a model's name or folder"
+        add("--pretrained", action="store_true", help=meaning)
     for add in evaluate, predict, versus, export:
         add("--checkpoint", metavar="FILE", help="or 'best' or 'average'; by default the newest")
     for add in evaluate, predict, export:
         add("--blend", metavar="SHARE", type=float, default=1, help="of the way from the original")
     for add in inspect, train, evaluate, predict, versus, export, average:
-        add("--set", metavar="KEY=VALUE", help="config keys, as in model.language=de", **_SEVERAL)
+        meaning = "override config keys, as in batching.budget=8000 or model.language=de"
+        add("--set", metavar="KEY=VALUE", help=meaning, **_SEVERAL)
     return parser
 
 

@@ -11,9 +11,8 @@ from views.shown import words
 
 import workbench as wb
 from workbench.views import pictures
-from workbench.views.chart import INK, LETTER, LINE, Point
+from workbench.views.chart import INK, LETTER, LINE, Point, place_names
 from workbench.views.corpus_charts import histogram
-from workbench.views.names import place_names
 from workbench.views.svg import to_svg
 
 

@@ -61,8 +61,8 @@ def test_it_names_its_folder_model_and_ranks_and_where_it_began(going):
     code = {"the model's code": "Mine with digest 0"}
     view = view_of(write_run("<b>", [2, 1], identity=code, resumed_from=1200))
     said = "<b> · model Mine · 1 rank · resumed from update 1,200"
-    assert said in text(view) and "&lt;b&gt; · model Mine" in view._saved()
-    assert "finished, 100%" in view._saved() and "wb-tile" in view._saved()
+    assert said in text(view) and "&lt;b&gt; · model Mine" in view._saved()[0]
+    assert "finished, 100%" in view._saved()[0] and "wb-tile" in view._saved()[0]
     released = text(live.RunView(wb.Run(RELEASED / "run-ctc")))
     assert "finished, 100%" in released and "new run" not in released
 

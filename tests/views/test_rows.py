@@ -9,7 +9,7 @@ import workbench as wb
 from workbench.views import pictures
 from workbench.views.chart import PADDING
 from workbench.views.corpus_charts import lengths_of
-from workbench.views.number import Number
+from workbench.views.panel import Number
 
 CORPUS = wb.demo.speech("test")
 

@@ -68,7 +68,7 @@ def test_a_chart_is_well_formed_whatever_the_ids(tagged):
 def test_the_report_is_escaped_complete_and_self_contained(tagged, tmp_path):
     plan, table = wb.plan(tagged, wb.Balanced(300)), wb.compare(tagged, {TAG: wb.FixedSize(2)})
     found = Inspection(plan, TAG, [TAG], wb.check(tagged), 300, {TAG: wb.FixedSize(2)}, table)
-    write_report(tmp_path / "r", found, {"model": TAG}, (1, 1), f"wb.read({TAG!r})")
+    write_report(tmp_path / "r", found, {"model": TAG}, (1, 1), f"wb.read({TAG!r})", str)
     page = (tmp_path / "r").read_text("utf-8")
     assert_escaped(page)
     assert "duplicate id" in page and "wb.Balanced(300)" in page and page.count("<svg") == 5

@@ -18,7 +18,7 @@ from views.shown import charts, click, find, markup, open_tab, text
 
 import workbench as wb
 from workbench.views import pictures
-from workbench.views.number import Number
+from workbench.views.panel import Number
 from workbench.views.tuner import epoch
 
 #: A strategy, one of its controls, a new value for it, and what the argument then is.

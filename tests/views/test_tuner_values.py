@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from views.shown import charts, click, find, markup, open_tab, text
 
 import workbench as wb
-from workbench.views.number import Number
+from workbench.views.panel import Number
 
 GIVEN = wb.Balanced(8192, randomness=0.33, max_items=256)
 

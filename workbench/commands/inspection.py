@@ -40,9 +40,8 @@ def inspect(args: Namespace) -> None:
     corpus, packs = as_model_sees(corpus, model)
     world_size = require_int("--world-size", args.world_size)
     budget = usual_budget(corpus) if args.budget is None else require_int("--budget", args.budget)
-    faults = find_problems(
-        corpus, tuple(args.lfr), args.subsampling, not args.no_files, args.decode
-    )
+    files = not args.no_files
+    faults = find_problems(corpus, tuple(args.lfr), args.subsampling, files, args.decode)
     problems = problem_table(corpus, [one._replace(detail=_worded(one.detail)) for one in faults])
     strategy, reason = advise(corpus, budget, world_size, packs=packs)
     lfr = tuple(args.lfr) if corpus.unit == "frames" and not corpus.model else (1, 1)

@@ -1,7 +1,9 @@
 """Each kind of score as counts by item. Any group's score is computed from its summed counts."""
 
 import functools
+import itertools
 import math
+import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable
@@ -12,12 +14,33 @@ from numpy.typing import NDArray
 
 from workbench.errors import WorkbenchError, require_choice
 from workbench.models.scores import perplexity_of, translation_metrics
-from workbench.scoring.alignment import CORRECT, ERRORS, RATES, Alignment, Pair, is_unspaced
 from workbench.scoring.items import ScoredItems
 
+CORRECT, SUBSTITUTION, DELETION, INSERTION = "correct", "substitution", "deletion", "insertion"
+ERRORS = (SUBSTITUTION, DELETION, INSERTION)
+#: The score that each unit's errors add up to.
+RATES = {"word": "wer", "character": "cer"}
+_KINDS = {"equal": CORRECT, "substitute": SUBSTITUTION, "delete": DELETION, "insert": INSERTION}
+#: Thai and Lao, Tibetan, Burmese, Khmer, kana and Chinese characters.
+_UNSPACED = re.compile(
+    "[\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff]"
+)
+_SAMPLED = 1000
 Column = NDArray[Any]
 #: A translation's errors: words that only the reference has, or only the hypothesis.
 MISSING, EXTRA = "missing", "extra"
+
+
+class Pair(NamedTuple):
+    """A word or a character of each text. The side that has none is empty."""
+
+    kind: str
+    reference: str
+    hypothesis: str
+
+    def visible(self) -> "Pair":
+        """With a sign for any space that is an error."""
+        return Pair(self.kind, self.reference.replace(" ", "␣"), self.hypothesis.replace(" ", "␣"))
 
 
 class Measure(NamedTuple):
@@ -50,13 +73,13 @@ class Analysis(ABC):
     def measures(self) -> dict[str, Measure]:
         """By the names of the scores."""
 
-    @abstractmethod
     def item_score(self, unit: str) -> str:
         """The name of the score that is given for single items."""
+        return self.names[-1]
 
-    @abstractmethod
     def badness(self, unit: str) -> Column:
         """For each item, higher if it is worse. 0 or NaN if nothing is wrong with it."""
+        return self.item_scores(unit)
 
     @abstractmethod
     def confusions(self, unit: str) -> Counter[Pair]: ...
@@ -74,7 +97,9 @@ class Analysis(ABC):
 
     def notes(self) -> list[str]:
         """What a reader of its scores should know."""
-        return []
+        both = zip(self.references, self.hypotheses, strict=True)
+        empty = sum(bool(reference.strip()) and not written.strip() for reference, written in both)
+        return [f"Items for which the model wrote nothing: {empty:,}."] if empty else []
 
     def unit(self, given: str | None) -> str:
         if given is None:
@@ -84,7 +109,10 @@ class Analysis(ABC):
 
     @functools.cached_property
     def unspaced(self) -> bool:
-        return is_unspaced(self.references)
+        """Whether the references are mostly in a script without spaces between its words."""
+        some = self.references[:: 1 + len(self.references) // _SAMPLED]
+        sample = "".join("".join(some).split())
+        return 2 * len(_UNSPACED.findall(sample)) > len(sample)
 
     def item_scores(self, unit: str) -> Column:
         measure = self.measures[self.item_score(unit)]
@@ -102,15 +130,19 @@ class ErrorRates(Analysis):
     names, kinds = ("wer", "cer"), ERRORS
 
     @functools.cached_property
-    def _alignments(self) -> dict[str, Alignment]:
-        return {unit: Alignment(self.references, self.hypotheses, unit) for unit in RATES}
+    def _aligned(self) -> dict[str, Any]:
+        import jiwer
+
+        ways = {"word": jiwer.process_words, "character": jiwer.process_characters}
+        return {unit: align(self.references, self.hypotheses) for unit, align in ways.items()}
 
     @functools.cached_property
     def measures(self) -> dict[str, Measure]:
-        return {
-            RATES[unit]: Measure(np.array(list(alignment.counts())), _error_rate)
-            for unit, alignment in self._alignments.items()
-        }
+        measures = {}
+        for unit, aligned in self._aligned.items():
+            counts = list(map(_error_counts, aligned.references, aligned.alignments))
+            measures[RATES[unit]] = Measure(np.array(counts), _error_rate)
+        return measures
 
     def item_score(self, unit: str) -> str:
         return RATES[unit]
@@ -124,7 +156,13 @@ class ErrorRates(Analysis):
         return errors
 
     def pairs(self, item: int, unit: str) -> list[Pair]:
-        return self._alignments[unit].pairs(item)
+        aligned, pairs = self._aligned[unit], []
+        for chunk in aligned.alignments[item]:
+            wanted = aligned.references[item][chunk.ref_start_idx : chunk.ref_end_idx]
+            written = aligned.hypotheses[item][chunk.hyp_start_idx : chunk.hyp_end_idx]
+            both = itertools.zip_longest(wanted, written, fillvalue="")
+            pairs += [Pair(_KINDS[chunk.type], *one) for one in both]
+        return pairs
 
     def confusions(self, unit: str) -> Counter[Pair]:
         wrong = np.flatnonzero(self.badness(unit)).tolist()
@@ -138,12 +176,13 @@ class ErrorRates(Analysis):
             notes.append(
                 f"Items with an empty reference: {empty:,}. Their hypotheses count as insertions."
             )
-        return notes + _empty_hypotheses(self)
+        return notes + super().notes()
 
 
 class Translations(Analysis):
     """Words may rightly come in another order, so nothing is aligned."""
 
+    #: An item is scored by chrF, since BLEU is 0 for many a good sentence.
     names, kinds = ("bleu", "chrf"), (MISSING, EXTRA)
 
     @functools.cached_property
@@ -160,9 +199,6 @@ class Translations(Analysis):
         metrics = translation_metrics(self.items.bleu_tokenize)
         return {name: measure(metric) for name, metric in metrics.items()}
 
-    def item_score(self, unit: str) -> str:
-        return "chrf"  # BLEU is 0 for many a good sentence
-
     def badness(self, unit: str) -> Column:
         differs = np.array([a != b for a, b in zip(self.references, self.hypotheses, strict=True)])
         return np.where(differs, 100 - self.item_scores(unit), 0)
@@ -176,10 +212,8 @@ class Translations(Analysis):
         confusions: Counter[Pair] = Counter()
         for reference, hypothesis in zip(self.references, self.hypotheses, strict=True):
             wanted, written = bag(reference), bag(hypothesis)
-            confusions.update(
-                {Pair(MISSING, word, ""): n for word, n in (wanted - written).items()}
-            )
-            confusions.update({Pair(EXTRA, "", word): n for word, n in (written - wanted).items()})
+            confusions.update(Pair(MISSING, word, "") for word in (wanted - written).elements())
+            confusions.update(Pair(EXTRA, "", word) for word in (written - wanted).elements())
         return confusions
 
     def texts(self) -> dict[str, list[str]]:
@@ -194,7 +228,7 @@ class Translations(Analysis):
                 "This script puts no spaces between words, so go by chrF, or set "
                 "decoding.bleu_tokenize to zh or char."
             )
-        return notes + _empty_hypotheses(self)
+        return notes + super().notes()
 
 
 class Perplexities(Analysis):
@@ -207,15 +241,9 @@ class Perplexities(Analysis):
         counts = np.column_stack([self.items.tokens or [], [float(x) for x in self.hypotheses]])
         return {"perplexity": Measure(counts, _perplexity)}
 
-    def item_score(self, unit: str) -> str:
-        return "perplexity"
-
     def counts(self, unit: str) -> dict[str, Column]:
         tokens, log_probability = self.measures["perplexity"].counts.T
         return {"predicted_tokens": tokens.astype(int), "log_probability": log_probability}
-
-    def badness(self, unit: str) -> Column:
-        return self.item_scores(unit)
 
     def confusions(self, unit: str) -> Counter[Pair]:
         raise WorkbenchError(
@@ -249,15 +277,18 @@ def analysis_of(
     raise WorkbenchError(f"this evaluation has no errors to show: {why}")
 
 
+def _error_counts(reference: list[str], chunks: list[Any]) -> list[int]:
+    """An item's length, substitutions, deletions and insertions, from jiwer's alignment."""
+    errors = dict.fromkeys(_KINDS.values(), 0)
+    for c in chunks:
+        size = max(c.ref_end_idx - c.ref_start_idx, c.hyp_end_idx - c.hyp_start_idx)
+        errors[_KINDS[c.type]] += size
+    return [len(reference), *(errors[kind] for kind in ERRORS)]
+
+
 def _error_rate(sums: Column) -> float:
     return 100 * (float(sums[1:].sum()) / float(sums[0])) if sums[0] else math.nan
 
 
 def _perplexity(sums: Column) -> float:
     return perplexity_of(-sums[1] / sums[0]) if sums[0] else math.nan
-
-
-def _empty_hypotheses(analysis: Analysis) -> list[str]:
-    both = zip(analysis.references, analysis.hypotheses, strict=True)
-    empty = sum(bool(reference.strip()) and not written.strip() for reference, written in both)
-    return [f"Items for which the model wrote nothing: {empty:,}."] if empty else []

@@ -13,7 +13,7 @@ from workbench.errors import WorkbenchError, plural, require_between, require_in
 from workbench.messages import Option
 from workbench.models.scores import SCORE_NAMES, score_text
 from workbench.scoring.analysis import Analysis, Column, ErrorRates, Measure
-from workbench.scoring.tables import coded, sums_by
+from workbench.scoring.groups import coded, sums_by
 from workbench.table import Table
 
 #: With fewer groups than this to draw from, a percentile interval is noticeably too narrow.

@@ -10,6 +10,7 @@ from workbench.display import Displayed
 from workbench.errors import WorkbenchError, require_choice, require_int, some
 from workbench.models.scores import basic_normalization, score_text
 from workbench.scoring.analysis import Analysis, Perplexities, analysis_of
+from workbench.scoring.examples import Examples, as_table
 from workbench.scoring.items import ScoredItems
 from workbench.text.subtitles import Segments
 
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from workbench.scoring.comparison import Comparison
-    from workbench.scoring.examples import Examples
 
 
 @dataclass(frozen=True, repr=False)
@@ -48,31 +48,28 @@ class Evaluation(Displayed):
 
     def to_frame(self) -> "pd.DataFrame":
         """A row an item: id, reference and hypothesis."""
-        from workbench.table import Table
-
         columns = {"id": self.ids, "reference": self.references, "hypothesis": self.hypotheses}
-        return Table({name: values for name, values in columns.items() if values is not None})
+        return as_table({name: values for name, values in columns.items() if values is not None})
 
     def errors(self, *, unit: str | None = None) -> "pd.DataFrame":
         """A row an item, in corpus order: its length, its errors, its score and its texts."""
-        from workbench.scoring.tables import item_table
+        analysis, unit = self._analysis, self._analysis.unit(unit)
+        columns: dict[str, Any] = {"id": self.ids}
+        if analysis.items.lengths is not None:
+            columns[analysis.items.length_unit] = analysis.items.lengths
+        columns |= analysis.counts(unit) | {analysis.item_score(unit): analysis.item_scores(unit)}
+        return as_table(columns | analysis.texts())
 
-        return item_table(self._analysis, self._analysis.unit(unit))
-
-    def worst(self, count: int = 10, *, unit: str | None = None, audio: bool = True) -> "Examples":
+    def worst(self, count: int = 10, *, unit: str | None = None, audio: bool = True) -> Examples:
         """The items with the most errors, the lowest chrF or the highest perplexity."""
-        from workbench.scoring.examples import Examples
-
         unit = self._analysis.unit(unit)
         chosen = self._analysis.worst_first(unit)[: require_int("count", count)]
         return Examples(self._analysis, chosen, unit, audio)
 
     def aligned(
         self, ids: str | Iterable[str], *, unit: str | None = None, audio: bool = True
-    ) -> "Examples":
+    ) -> Examples:
         """As `worst`, for the item or the items with these ids."""
-        from workbench.scoring.examples import Examples
-
         places: dict[str, list[int]] = {}
         for place, name in enumerate(self.ids):
             places.setdefault(name, []).append(place)
@@ -93,9 +90,12 @@ class Evaluation(Displayed):
             kind: only "substitution", "deletion" or "insertion"; in translations, "missing" or
                 "extra".
         """
-        from workbench.scoring.tables import confusion_table
-
-        table = confusion_table(self._analysis, kind, self._analysis.unit(unit))
+        counts = self._analysis.confusions(self._analysis.unit(unit))
+        if kind is not None:
+            require_choice("kind", kind, self._analysis.kinds)
+        commonest = sorted(counts, key=lambda pair: (-counts[pair], pair))
+        rows = [(*pair.visible(), counts[pair]) for pair in commonest if kind in (None, pair.kind)]
+        table = as_table(rows, columns=["kind", "reference", "hypothesis", "count"])
         return table if count is None else table.head(require_int("count", count))
 
     def by(
@@ -109,7 +109,7 @@ class Evaluation(Displayed):
             edges: where to cut lengths or other numbers into ranges, as in ``[2, 5, 10]``. Lengths
                 are in seconds, or in tokens for text.
         """
-        from workbench.scoring.tables import group_table
+        from workbench.scoring.groups import group_table
 
         return group_table(self._analysis, column, edges, self._analysis.unit(unit))
 
@@ -174,9 +174,7 @@ class Evaluation(Displayed):
             corpus, _, key = name.rpartition("/")
             by_corpus.setdefault(corpus, []).append(score_text(key, value))
         scores = by_corpus.pop("", [])
-        about = f"{len(self.ids):,} items" + (
-            f"; {self.normalization}" if self.normalization else ""
-        )
+        about = "; ".join(filter(None, (f"{len(self.ids):,} items", self.normalization)))
         lines = [f"{self.name}: {', '.join(scores) or 'no references'} ({about})"]
         return "\n".join([*lines, *(f"  {k}: {', '.join(own)}" for k, own in by_corpus.items())])
 

@@ -4,13 +4,15 @@ import textwrap
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from workbench.display import Displayed
 from workbench.errors import WorkbenchError, plural
 from workbench.models.scores import score_text
-from workbench.scoring.alignment import CORRECT, ERRORS, Pair, visible
-from workbench.scoring.analysis import Analysis
-from workbench.table import Table
+from workbench.scoring.analysis import CORRECT, ERRORS, Analysis, Pair
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _LINE = 79
 
@@ -30,7 +32,7 @@ class Examples(Displayed):
         """The items' ids, in the order shown."""
         return [self.analysis.items.ids[item] for item in self.chosen]
 
-    def to_frame(self) -> Table:
+    def to_frame(self) -> "pd.DataFrame":
         """A row for each aligned pair: id, kind, reference and hypothesis."""
         rows = []
         for item, name in zip(self.chosen, self.ids, strict=True):
@@ -40,7 +42,7 @@ class Examples(Displayed):
                     "only transcripts are aligned; errors() has these items' texts and scores"
                 )
             rows += [(name, *pair) for pair in pairs]
-        return Table(rows, columns=["id", "kind", "reference", "hypothesis"])
+        return as_table(rows, columns=["id", "kind", "reference", "hypothesis"])
 
     def caption(self, item: int) -> str:
         """As in "2.10 s, WER 40.00%: 1 substitution, 1 insertion"."""
@@ -71,11 +73,18 @@ class Examples(Displayed):
         return "\n\n".join(blocks) or "No item has an error."
 
 
+def as_table(data: Any, **options: Any) -> "pd.DataFrame":
+    from workbench.table import Table  # late, so that a rank need not import pandas
+
+    return Table(data, **options)
+
+
 def cells_of(pair: Pair) -> tuple[str, str, str]:
     """The reference, the hypothesis, and S, D, I or nothing. A star stands for no word."""
     if pair.kind == CORRECT:
         return pair.reference, pair.hypothesis, ""
-    return visible(pair.reference) or "*", visible(pair.hypothesis) or "*", pair.kind[0].upper()
+    kind, reference, hypothesis = pair.visible()
+    return reference or "*", hypothesis or "*", kind[0].upper()
 
 
 def _aligned_lines(pairs: list[Pair], unit: str) -> Iterator[str]:

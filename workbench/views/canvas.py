@@ -15,8 +15,7 @@ from matplotlib.path import Path
 from matplotlib.text import Text
 
 from workbench.errors import WorkbenchError
-from workbench.views.chart import INK, Boxes, Chart, Line, Point, Rule
-from workbench.views.names import place_names
+from workbench.views.chart import INK, Boxes, Chart, Line, Point, Rule, place_names
 
 Size = tuple[float, float]
 #: One axes, or as many as the plot has panels; or an empty figure to put them in.

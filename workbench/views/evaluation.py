@@ -14,8 +14,18 @@ import soundfile
 
 from workbench.errors import WorkbenchError, plural
 from workbench.models.scores import SCORE_NAMES, score_text
-from workbench.scoring.alignment import CORRECT, DELETION, ERRORS, INSERTION, SUBSTITUTION, Pair
-from workbench.scoring.analysis import EXTRA, MISSING, Analysis, Perplexities
+from workbench.scoring.analysis import (
+    CORRECT,
+    DELETION,
+    ERRORS,
+    EXTRA,
+    INSERTION,
+    MISSING,
+    SUBSTITUTION,
+    Analysis,
+    Pair,
+    Perplexities,
+)
 from workbench.scoring.comparison import Comparison
 from workbench.scoring.evaluation import Evaluation
 from workbench.scoring.examples import Examples, cells_of

@@ -60,6 +60,7 @@ FORMATS = {
     **dict.fromkeys(("seen_per_epoch", "seen_in_run"), ratio),
     **dict.fromkeys(("peak", "repeat", "mixing", "randomness", "target_weight"), ratio),
     **dict.fromkeys(SCORE_NAMES, "{:,.2f}".format),
+    "done": "{:.0%}".format,
 }
 
 
@@ -71,16 +72,6 @@ class Headline(NamedTuple):
     meaning: str = ""
     #: The sign of a change that is good news; one in steps, say, is neither good nor bad.
     better: int = -1
-
-    def change_from(self, before: float) -> str:
-        """As in "▼ 1.2 pt", or "" where the figure shown is the same."""
-        if self.show(self.value) == self.show(before):
-            return ""
-        arrow = "▲" if self.value > before else "▼"
-        size = abs(self.value - before)
-        if self.show is share:
-            return f"{arrow} {max(size * 100, 0.1):.1f} pt"
-        return f"{arrow} {self.show(size)}"
 
 
 def applicable(table: pd.DataFrame, columns: Iterable[str]) -> list[str]:

@@ -19,6 +19,9 @@ from workbench.views.svg import to_svg
 _ALARM_ABOVE = {"peak": 1, "dropped": 0, "repeated": 0, "copies_together": 0}
 TABLE_STYLE = "border-collapse:collapse;font-size:12px;margin:6px 0;table-layout:auto"
 _CELL = "padding:2px 8px;line-height:1.8;border-bottom:1px solid rgba(128,128,128,0.2);text-align:"
+#: In a table that has a note below each row.
+_TIGHT_CELL = "padding:3px 5px 0;line-height:1.3;text-align:"
+_NOTE_CELL = "padding:0 8px 4px 20px;text-align:left"
 
 
 def tint(colour: str, opacity: float) -> str:
@@ -80,11 +83,16 @@ def tiles(figures: Sequence[Headline], baseline: Mapping[str, float] | None = No
 
 
 def _change(figure: Headline, before: float | None) -> str:
-    text = "–" if before is None else figure.change_from(before)
-    colour = "inherit"
-    if before is not None and text and figure.better:
-        colour = TARGET if (figure.value - before) * figure.better > 0 else ACCENT
-    return f'<div style="font-size:11px;color:{colour}">{text or "as baseline"}</div>'
+    """As in "▼ 1.2 pt"."""
+    text, colour = "–" if before is None else "as baseline", "inherit"
+    if before is not None and figure.show(figure.value) != figure.show(before):
+        change = figure.value - before
+        points = f"{max(abs(change) * 100, 0.1):.1f} pt"
+        size = points if figure.show is share else figure.show(abs(change))
+        text = f"▲ {size}" if change > 0 else f"▼ {size}"
+        if figure.better:
+            colour = TARGET if change * figure.better > 0 else ACCENT
+    return f'<div style="font-size:11px;color:{colour}">{text}</div>'
 
 
 def image(content: bytes, kind: str, name: str, style: str = "max-width:100%") -> str:
@@ -92,8 +100,12 @@ def image(content: bytes, kind: str, name: str, style: str = "max-width:100%") -
     return f'<img alt="{escape(name)}" style="{style}" src="data:image/{kind};base64,{data}">'
 
 
-def picture(chart: Chart, width: int, height: int) -> str:
-    return image(to_svg(chart, width, height, image=True).encode(), "svg+xml", chart.title)
+def charts(every: Iterable[Chart], width: int, height: int) -> str:
+    images = (
+        image(to_svg(chart, width, height, image=True).encode(), "svg+xml", chart.title)
+        for chart in every
+    )
+    return f"<div>{''.join(images)}</div>"
 
 
 def table(
@@ -116,18 +128,19 @@ def table(
     shown = frame.reset_index(allow_duplicates=True) if index else frame
     names = [str(name) for name in shown.columns]
     sides = sides or ["right" if dtype.kind in "iuf" else "left" for dtype in shown.dtypes]
+    styles = [(_TIGHT_CELL if below else _CELL) + side for side in sides]
     alarms = {name: list(flags) for name, flags in (marked or {}).items()}
     head = "".join(
-        f'<th title="{escape(headlines.MEANINGS.get(name, ""))}" style="{_CELL}{side}">'
+        f'<th title="{escape(headlines.MEANINGS.get(name, ""))}" style="{style}">'
         f"{escape((headings or {}).get(name, name)).replace('_', '_<wbr>')}</th>"
-        for name, side in zip(names, sides, strict=True)
+        for name, style in zip(names, styles, strict=True)
     )
     rows = []
     for i, values in enumerate(shown.itertuples(index=False, name=None)):
         alarmed = [name in alarms and alarms[name][i] for name in names]
-        rows.append(f"<tr>{''.join(map(_cell, names, values, sides, alarmed))}</tr>")
+        rows.append(f"<tr>{''.join(map(_cell, names, values, styles, alarmed))}</tr>")
         if below:
-            cell = f'<td colspan="{len(names)}" style="{_CELL}left">{note(below[i])}</td>'
+            cell = f'<td colspan="{len(names)}" style="{_NOTE_CELL}">{note(below[i])}</td>'
             rows.append(f"<tr>{cell}</tr>")
     return (
         f'<div style="overflow-x:auto"><table style="{TABLE_STYLE}">'
@@ -135,8 +148,7 @@ def table(
     )
 
 
-def _cell(column: str, value: object, side: str, alarmed: bool) -> str:
-    style = _CELL + side
+def _cell(column: str, value: object, style: str, alarmed: bool) -> str:
     text = "–" if value is None else str(value)
     if isinstance(value, numbers.Real) and not isinstance(value, bool):
         number = float(value)

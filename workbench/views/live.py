@@ -155,11 +155,8 @@ class RunView(Panel):
             return status.st_ino, status.st_mtime_ns
         return None
 
-    def _charts(self) -> Sequence[Chart]:
-        return self._curves
-
-    def _saved(self) -> str:
-        return self._summary
+    def _saved(self) -> tuple[str, Sequence[Chart]]:
+        return self._summary, self._curves
 
     def _tick(self) -> None:
         if self.comm is None:  # the widget was closed

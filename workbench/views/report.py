@@ -23,12 +23,6 @@ from workbench.views.snippets import plan_code
 from workbench.views.svg import to_svg
 
 _MOST_PROBLEMS, _REPORTED_ITEMS = 200, 10
-_LARGEST_BY = {
-    "n·T": "padded input (n·T)",
-    "n·T²": "attention (n·T²)",
-    "n·T·U": "input × target (n·T·U)",
-    "n": "items",
-}
 _PAGE = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -67,7 +61,7 @@ def write_report(
     settings: Mapping[str, object],
     lfr: tuple[int, int],
     reading: str,
-    worded: Callable[[str], str] = str,
+    worded: Callable[[str], str],
 ) -> None:
     """`reading` is the corpus as Python. `worded` puts a note in the terms of the command line."""
     plan, corpus = found.plan, found.plan.corpus
@@ -107,7 +101,7 @@ def write_report(
             to_svg(pictures.updates(plan), 460, 200),
             to_svg(pictures.timeline(plan), 920, 200) if plan.world_size > 1 else "",
             "<h2>The largest batches of this setting</h2>",
-            _largest_batches(plan, found.budget),
+            _largest_batches(plan),
         ]
     write_whole(path, _PAGE.format(title=escape(corpus.name), sources="", body="".join(body)))
 
@@ -145,17 +139,10 @@ def _strategies(found: Inspection) -> list[str]:
     ]
 
 
-def _largest_batches(plan: Plan, budget: int) -> str:
-    worst = plan.worst().rename(index=_LARGEST_BY)
-    worst["items"] = plan.batches.sizes[worst["batch"]]
-    items = ["items"] if plan.strategy.packs else []
-    worst["size"], unit = worst["n"] * worst["T"], plan.corpus.unit
-    targets = ["U"] if plan.corpus.target_lengths is not None else []
+def _largest_batches(plan: Plan) -> str:
     headings = {"by": "largest by", "batch": "batch number", "n": "rows (n)"}
-    headings |= {"T": "input length (T)", "U": "target length (U)"}
-    headings |= {"size": f"padded {unit}", "longest": "longest item"}
-    shown = worst[["batch", *items, "n", "T", *targets, "size", "longest"]]
-    return html.table(shown, headings=headings, marked={"size": worst["size"] > budget})
+    headings |= {"T": "input length (T)", "U": "target length (U)", "longest": "longest item"}
+    return html.table(plan.worst().drop(columns=["size", "epoch"]), headings=headings)
 
 
 def _problems(problems: pd.DataFrame) -> list[str]:

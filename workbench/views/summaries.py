@@ -10,20 +10,9 @@ from workbench.corpus.corpus import Corpus
 from workbench.corpus.summary import parts_of
 from workbench.costs.model import CostModel
 from workbench.errors import plural, some
-from workbench.views import headlines, pictures
+from workbench.views import headlines, html, pictures
 from workbench.views.corpus_charts import histogram, sides_of
 from workbench.views.headlines import Headline, count, ratio, share
-from workbench.views.html import (
-    TABLE_STYLE,
-    alert,
-    block,
-    code,
-    heading,
-    note,
-    picture,
-    table,
-    tiles,
-)
 
 if TYPE_CHECKING:
     from workbench.toolkits.imported import Imported
@@ -39,7 +28,7 @@ def what_was_read(corpus: Corpus) -> str:
     parts = parts_of(corpus)
     if not parts:
         return ""
-    return table(pd.DataFrame(parts[1:], columns=parts[0], dtype=object), index=False)
+    return html.table(pd.DataFrame(parts[1:], columns=parts[0], dtype=object), index=False)
 
 
 def percentiles(corpus: Corpus) -> str:
@@ -60,37 +49,36 @@ def percentiles(corpus: Corpus) -> str:
     named = {0: "shortest", 100: "longest"}
     names = [named.get(at, f"{at:g}%") for at in lengths_at.index]
     frame = pd.DataFrame(rows, columns=["percentile of the items", *names])
-    return table(frame, index=False, sides=["left", *["right"] * len(names)])
+    return html.table(frame, index=False, sides=["left", *["right"] * len(names)])
 
 
 def corpus_html(corpus: Corpus) -> str:
-    parts = [heading(corpus.name), tiles(headlines.of_corpus(corpus))]
+    parts = [html.heading(corpus.name), html.tiles(headlines.of_corpus(corpus))]
     if len(corpus):
-        charts = (histogram(corpus, side) for side in sides_of(corpus))
-        parts.append(f"<div>{''.join(picture(chart, 360, 190) for chart in charts)}</div>")
-        parts.append(percentiles(corpus))
+        lengths = [histogram(corpus, side) for side in sides_of(corpus)]
+        parts += [html.charts(lengths, 360, 190), percentiles(corpus)]
     parts.append(what_was_read(corpus))
     if corpus.mixture:
-        parts.append(table(corpus.shares().drop(columns="seen_in_run")))
+        parts.append(html.table(corpus.shares().drop(columns="seen_in_run")))
     if corpus.columns:
-        parts.append(note(f"Columns: {', '.join(corpus.columns)}."))
+        parts.append(html.note(f"Columns: {', '.join(corpus.columns)}."))
     if inputs := corpus.model:
-        parts.append(note(f"Counted for {inputs}."))
-    return block(*parts, *(note(f"Note: {text}") for text in corpus.all_notes))
+        parts.append(html.note(f"Counted for {inputs}."))
+    return html.block(*parts, *(html.note(f"Note: {text}") for text in corpus.all_notes))
 
 
 def plan_html(plan: Plan) -> str:
     ranks = plural(plan.world_size, "rank")
     parts = [
-        heading(repr(plan.strategy), f"on {plan.corpus.name}, epoch {plan.epoch}, {ranks}"),
-        tiles(headlines.of_plan(plan)),
-        *(alert(text) for text in headlines.cautions(plan)),
+        html.heading(repr(plan.strategy), f"on {plan.corpus.name}, epoch {plan.epoch}, {ranks}"),
+        html.tiles(headlines.of_plan(plan)),
+        *map(html.alert, headlines.cautions(plan)),
     ]
     if len(plan):
         fewest = f"A cap of this size needs at least {plan.min_batches():,}."
-        parts.append(f"<div>{picture(pictures.cells(plan, count=12, columns=200), 680, 170)}</div>")
-        parts.append(note(f"{headlines.closed_by(plan)} {fewest}"))
-    return block(*parts)
+        parts.append(html.charts([pictures.cells(plan, count=12, columns=200)], 680, 170))
+        parts.append(html.note(f"{headlines.closed_by(plan)} {fewest}"))
+    return html.block(*parts)
 
 
 def cost_html(cost: CostModel) -> str:
@@ -101,12 +89,12 @@ def cost_html(cost: CostModel) -> str:
         worst = f"worst {share(cost.error[f'worst_{key}'])}"
         figures.append(Headline(f"{name} error", cost.error[key], share, worst, meaning))
     failed = some(cost.out_of_memory)
-    return block(
-        heading(f"Cost of {cost.name}", f"on {cost.device}"),
-        tiles(figures),
-        f"<div>{''.join(picture(chart, 340, 200) for chart in pictures.fit(cost))}</div>",
-        note(f"Memory is from {cost.memory_source}."),
-        alert(f"Out of memory at (n, T, U) = {failed}.") if failed else "",
+    return html.block(
+        html.heading(f"Cost of {cost.name}", f"on {cost.device}"),
+        html.tiles(figures),
+        html.charts(pictures.fit(cost), 340, 200),
+        html.note(f"Memory is from {cost.memory_source}."),
+        html.alert(f"Out of memory at (n, T, U) = {failed}.") if failed else "",
     )
 
 
@@ -114,7 +102,7 @@ def table_html(frame: pd.DataFrame) -> str | None:
     if frame.columns.nlevels > 1 or max(frame.shape) > _MOST_RICH_ROWS:
         return pd.DataFrame._repr_html_(frame)  # type: ignore[attr-defined,no-any-return]
     named = any(frame.index.names) or frame.index.dtype.kind != "i"
-    return block(table(frame, index=named))
+    return html.block(html.table(frame, index=named))
 
 
 def runs_html(runs: pd.DataFrame) -> str | None:
@@ -125,7 +113,7 @@ def runs_html(runs: pd.DataFrame) -> str | None:
     notes = runs.filter(["launched", "settings"]).fillna("").astype(str)
     below = [" · ".join(filter(None, parts)) for parts in notes.to_numpy()]
     headings = {str(name): str(name).replace("/", " ") for name in runs}  # so that they can wrap
-    return block(table(runs.drop(columns=notes.columns), headings=headings, below=below))
+    return html.block(html.table(runs.drop(columns=notes.columns), headings=headings, below=below))
 
 
 def setting_html(setting: "Imported", rows: list[tuple[str, str]], cautions: list[str]) -> str:
@@ -137,9 +125,9 @@ def setting_html(setting: "Imported", rows: list[tuple[str, str]], cautions: lis
         f'<td style="{_SETTING_CELL};overflow-wrap:anywhere">{escape(text)}</td></tr>'
         for (label, text), last in zip(rows, before, strict=False)
     )
-    return block(
-        heading(setting.title, f"on {plural(setting.world_size, 'rank')}"),
-        code(repr(setting)),
-        *map(alert, cautions),
-        f'<table style="{TABLE_STYLE}"><tbody>{body}</tbody></table>',
+    return html.block(
+        html.heading(setting.title, f"on {plural(setting.world_size, 'rank')}"),
+        html.code(repr(setting)),
+        *map(html.alert, cautions),
+        f'<table style="{html.TABLE_STYLE}"><tbody>{body}</tbody></table>',
     )

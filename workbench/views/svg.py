@@ -4,8 +4,19 @@ from html import escape
 
 import numpy as np
 
-from workbench.views.chart import INK, LETTER, LINE, Boxes, Chart, Line, Mark, Numbers, Point
-from workbench.views.names import Name, place_names
+from workbench.views.chart import (
+    INK,
+    LETTER,
+    LINE,
+    Boxes,
+    Chart,
+    Line,
+    Mark,
+    Name,
+    Numbers,
+    Point,
+    place_names,
+)
 
 _RIGHT = 18
 #: An image cannot inherit the page's text colour, but is told whether the page is dark. Both greys

@@ -16,8 +16,7 @@ from workbench.views import html, media, pictures
 from workbench.views.chart import Chart
 from workbench.views.corpus_charts import histogram, lengths_of, sides_of
 from workbench.views.headlines import Headline, count, share
-from workbench.views.number import Number
-from workbench.views.panel import Panel, row
+from workbench.views.panel import Number, Panel, row
 
 
 def lfr_sliders(
@@ -55,14 +54,8 @@ class LfrSliders(Panel):
         super().__init__(f"<LFR sliders of {corpus.name}>", [top, self._view])
         self._redraw()
 
-    def _charts(self) -> Sequence[Chart]:
-        n = self._shown[1]
-        return histogram(self._plan.corpus, step=n), pictures.cells(self._plan, step=n)
-
-    def _saved(self) -> str:
-        m, n, left = self._shown
-        setting = f"LFR with m={m}, n={n}, left={left}"
-        return html.heading(self._plan.corpus.name, setting) + self._top
+    def _saved(self) -> tuple[str, Sequence[Chart]]:
+        return self._shown
 
     def _redraw(self) -> None:
         try:
@@ -71,10 +64,10 @@ class LfrSliders(Panel):
         except WorkbenchError as error:
             self._view.value = html.block(html.alert(str(error)))
             return
-        self._shown = m, n, (m - 1) // 2 * self.controls["centred"].value
-        rows, _ = lengths_of(self._plan.corpus, "input", n)
+        corpus, left = self._plan.corpus, (m - 1) // 2 * self.controls["centred"].value
+        rows, _ = lengths_of(corpus, "input", n)
         _, cells = pictures.batch_padding(self._plan, step=n)
-        shift = 1000 * self._plan.corpus.frame_shift
+        shift = 1000 * corpus.frame_shift
         figures = [
             Headline("a row every", shift * n, count, "ms"),
             Headline("a row covers", shift * m, count, "ms"),
@@ -84,14 +77,15 @@ class LfrSliders(Panel):
             Headline("input padding", pictures.padding_share(self._plan, step=n), share),
         ]
         skipped = f"With m below n, {n - m} of every {n} frames are never seen."
-        self._top = html.tiles(figures) + self._spectrograms()
-        charts = row([(chart, 340) for chart in self._charts()], 190)
-        self._view.value = html.block(self._top, charts, html.alert(skipped) if m < n else "")
+        top = html.tiles(figures) + self._spectrograms(m, n, left)
+        charts = histogram(corpus, step=n), pictures.cells(self._plan, step=n)
+        drawn = row([(chart, 340) for chart in charts], 190)
+        self._view.value = html.block(top, drawn, html.alert(skipped) if m < n else "")
+        self._shown = html.heading(corpus.name, f"LFR with m={m}, n={n}, left={left}") + top, charts
         self._save_soon()
 
-    def _spectrograms(self) -> str:
+    def _spectrograms(self, m: int, n: int, left: int) -> str:
         corpus, i = self._plan.corpus, self.controls["item"].value
-        m, n, left = self._shown
         try:
             before = corpus.features(i)
         except WorkbenchError as error:

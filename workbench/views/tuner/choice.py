@@ -23,8 +23,7 @@ from workbench.corpus.recordings import intervals_of
 from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError, require_int
 from workbench.toolkits.imported import Imported
-from workbench.views.number import Number
-from workbench.views.panel import caught_warnings
+from workbench.views.panel import Number, caught_warnings
 
 _HELP = {
     "budget": "The most items × longest input, on one rank.",
@@ -97,10 +96,8 @@ class Knobs:
         made = {name: _control(name, start, corpus) for name in names}
         self.controls = {name: control for name, control in made.items() if control is not None}
         sides = corpus.input_lengths, corpus.target_lengths
-        widths = (None, None) if start.pad_to is None else start.pad_to
-        for name, lengths, width, fixed in zip(
-            _WIDTHS, sides, widths, corpus.widths.fixed, strict=True
-        ):
+        halves = zip(_WIDTHS, sides, start.pad_to or (None, None), corpus.widths.fixed, strict=True)
+        for name, lengths, width, fixed in halves:
             if lengths is not None and not isinstance(start, Imported) and (width or not fixed):
                 row = getattr(start, "row_length", 0) if name == _WIDTHS[0] else 0
                 high = row or 2 * int(lengths.max()) + 2
@@ -251,9 +248,7 @@ class Choice:
         try:
             knobs.write({name: updates[name] for name in updates.keys() & knobs.controls.keys()})
             with contextlib.suppress(WorkbenchError):  # the redraw will say what is wrong
-                self._resize(
-                    change.new, before["size"], bool(updates.keys() & {"size", _WIDTHS[0]})
-                )
+                self._resize(change.new, before["size"], "size" in updates or _WIDTHS[0] in updates)
         finally:
             self.carrying = False
         self._state_when_chosen = self._state(change.new)

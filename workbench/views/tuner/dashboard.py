@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import ipywidgets as widgets
 
 import workbench
-from workbench.batching.advice import Advice, advise, resized, update_size
+from workbench.batching.advice import advise, resized, update_size
 from workbench.batching.balanced import Balanced
 from workbench.batching.compare import usual_budget
 from workbench.batching.plan import Plan, measured_plan
@@ -26,8 +26,7 @@ from workbench.views import headlines, html, pictures
 from workbench.views.chart import Chart, shorten
 from workbench.views.corpus_charts import sides_of
 from workbench.views.headlines import Headline
-from workbench.views.number import Number
-from workbench.views.panel import Panel, alerts, button, caught_warnings
+from workbench.views.panel import Number, Panel, alerts, button, caught_warnings
 from workbench.views.snippets import Given, Setting, Snippets, given_to_tune, launch_options
 from workbench.views.tuner.choice import Choice
 from workbench.views.tuner.epoch import EpochTab
@@ -74,16 +73,17 @@ def tune(
     if world_size is None:
         world_size = getattr(strategy, "world_size", 1)
     world_size = require_int("world_size", world_size)
-    if lfr is None:
-        lfr = _usual_lfr(corpus, model, cost)
+    stacks = corpus.unit == "frames" and not corpus.model
+    if lfr is None and stacks and model is not None:
+        lfr = checked_lfr(*config_and_model(model, None)[0].features.lfr)[:2]
+    elif lfr is None:
+        lfr = cost.lfr if stacks and cost and cost.lfr else (1, 1)
     if not isinstance(lfr, tuple | list) or len(lfr) != 2:
         raise WorkbenchError(f"lfr must be (m, n), as in (4, 3), got {lfr!r}")
     m, n, _ = checked_lfr(*lfr)
-    if corpus.unit != "frames" and (m, n) != (1, 1):
-        raise WorkbenchError(f"LFR stacks frames, but {corpus.name} holds tokens; leave lfr out")
-    inputs = corpus.model
-    if inputs and (m, n) != (1, 1):
-        raise WorkbenchError(f"{inputs.name} makes its own features; leave lfr out")
+    if not stacks and (m, n) != (1, 1):
+        why = f"{corpus.model.name} makes its own inputs" if corpus.model else "these are tokens"
+        raise WorkbenchError(f"LFR stacks frames, but {why}; leave lfr out")
     shared = {
         "m": Number("LFR stack m", m, 1, 10, "Frames stacked in a row."),
         "n": Number("LFR step n", n, 1, 10, "Frames from one row to the next."),
@@ -91,25 +91,16 @@ def tune(
         "seed": Number("seed", require_int("seed", seed, 0), 0, 20),
         "epoch": Number("epoch", require_int("epoch", epoch, 0), 0, 20),
     }
-    if corpus.unit != "frames" or inputs:
+    if not stacks:
         del shared["m"], shared["n"]
+    reason = ""
     if strategy is None:
-        opening = advise(corpus, usual_budget(corpus), world_size, packs=packs)
-    else:
-        require_strategy(strategy)
-        opening = Advice(strategy, "")
-    return Tuner(Given(corpus, opening.strategy, (m, n), cost, model), opening.reason, shared)
+        strategy, reason = advise(corpus, usual_budget(corpus), world_size, packs=packs)
+    require_strategy(strategy)
+    return Tuner(Given(corpus, strategy, (m, n), cost, model), reason, shared)
 
 
 tune.given = given_to_tune  # type: ignore[attr-defined]
-
-
-def _usual_lfr(corpus: Corpus, model: Any, cost: CostModel | None) -> tuple[int, int]:
-    if corpus.unit != "frames" or corpus.model:
-        return 1, 1
-    if model is not None:
-        return checked_lfr(*config_and_model(model, None)[0].features.lfr)[:2]
-    return cost.lfr if cost and cost.lfr else (1, 1)
 
 
 class Tuner(Panel):
@@ -320,11 +311,11 @@ class Tuner(Panel):
             setting = self._setting()
             now = setting.plan
             if self._shown and now is self._shown.plan:
-                warned.extend(self._shown.warnings)
+                warned[:] = self._shown.warnings
             elif now.corpus.model:
                 now.corpus.model.warn_of(now.corpus)
         pictures.require_plan(now)
-        self._shown = setting = setting._replace(warnings=list(dict.fromkeys(warned)))
+        self._shown = setting = setting._replace(warnings=warned)
         self._figures = self._figures_of(setting)
         if not self._baseline:
             self._set_baseline(now)
@@ -383,15 +374,13 @@ class Tuner(Panel):
             elif self._shown:
                 self._open_tab.show(self._shown)
 
-    def _charts(self) -> list[Chart]:
+    def _saved(self) -> tuple[str, list[Chart]]:
         with self._lock:
+            top = f"{self._title}{html.tiles(self._figures)}{self._notice.value}{self._code.value}"
             now = self._shown
             if now is None:
-                return [self._limits.chart("input", 1, (0, 0))]
+                return top, [self._limits.chart("input", 1, (0, 0))]
             cells, frontier, updates, by_batch, last = self._epoch.charts(now)
             title = f"{type(now.plan.strategy).__name__}: {self._figures[0].value:.1%} padding"
             second = frontier if self._epoch.has_frontier else by_batch
-            return [dataclasses.replace(cells, title=title), second, updates, last]
-
-    def _saved(self) -> str:
-        return f"{self._title}{html.tiles(self._figures)}{self._notice.value}{self._code.value}"
+            return top, [dataclasses.replace(cells, title=title), second, updates, last]

@@ -43,6 +43,8 @@ class EpochTab:
         self.baseline: Mapping[str, Any] = {}
         #: The corpus and the setting whose frontier is wanted.
         self._key: _Key = None, ""
+        #: What has been measured of it, by Balanced's randomness or by another strategy's name.
+        self._so_far: dict[Any, Metrics] = {}
         self._known: dict[_Key, _Frontier] = {}
         self._shown: _Frontier = [], []
 
@@ -54,10 +56,13 @@ class EpochTab:
         """Turn to the frontier of this strategy's caps and target weight."""
         if corpus is not self._key[0] or len(self._known) > _REMEMBERED:
             self._known = {}
-        self._key = corpus, repr(dataclasses.replace(strategy, randomness=0))
+        key = corpus, repr(dataclasses.replace(strategy, randomness=0))
+        if key != self._key:
+            self._so_far = {}
+        self._key = key
         if self.has_frontier:
             return
-        measure = functools.partial(self._measure, corpus, strategy, self._key)
+        measure = functools.partial(self._measure, corpus, strategy, key, self._so_far)
         if len(corpus) <= _SMALL or not later(_REST_SECONDS, lambda: self._in_thread(measure)):
             measure()
 
@@ -85,22 +90,20 @@ class EpochTab:
         points = [*others, pictures.point("now", now, ACCENT), baseline]
         return pictures.frontier(curve, points, 1 if self.has_frontier else 0.25)
 
-    def _measure(self, corpus: Corpus, strategy: Balanced, key: _Key) -> None:
-        """It gives up between two plans once a control has moved, which makes a new key."""
-        curve, others = [], []
-        for randomness in _RANDOMNESS:
+    def _measure(self, corpus: Corpus, base: Balanced, key: _Key, found: dict[Any, Any]) -> None:
+        """It stops between two plans once a control has moved, which makes a new key object."""
+        if key is not self._key:
+            return
+        usual = usual_strategies(corpus, base.budget or usual_budget(corpus))
+        del usual["Balanced"]
+        ours = {x: dataclasses.replace(base, randomness=x) for x in _RANDOMNESS}
+        for name, strategy in [*ours.items(), *usual.items()]:
             if key is not self._key:
                 return
             with contextlib.suppress(WorkbenchError):  # an impossible setting is not drawn
-                one = dataclasses.replace(strategy, randomness=randomness)
-                curve.append(plan(corpus, one).metrics())
-        usual = usual_strategies(corpus, strategy.budget or usual_budget(corpus))
-        for name in sorted(usual.keys() - {"Balanced"}):
-            if key is not self._key:
-                return
-            with contextlib.suppress(WorkbenchError):
-                others.append(pictures.point(name, plan(corpus, usual[name]).metrics()))
-        self._known[key] = curve, others
+                found[name] = found.get(name) or plan(corpus, strategy).metrics()
+        others = [pictures.point(name, found[name]) for name in sorted(usual) if name in found]
+        self._known[key] = [found[x] for x in ours if x in found], others
 
     def _in_thread(self, measure: Callable[[], None]) -> None:
         """So that a key press need not wait for a plan to end."""

@@ -11,8 +11,7 @@ from workbench.loading.rows import example_with
 from workbench.views import html, media, pictures
 from workbench.views.chart import shorten
 from workbench.views.corpus_charts import sides_of
-from workbench.views.number import Number
-from workbench.views.panel import alerts, button, caught_warnings, row
+from workbench.views.panel import Number, alerts, button, caught_warnings, row
 from workbench.views.snippets import Setting
 
 _WORST = {

@@ -13,8 +13,7 @@ from workbench.units import format_seconds
 from workbench.views import corpus_charts, html, summaries
 from workbench.views.chart import INK, Boxes, Chart, shorten
 from workbench.views.corpus_charts import histogram, sides_of
-from workbench.views.number import Number
-from workbench.views.panel import row
+from workbench.views.panel import Number, row
 from workbench.views.snippets import Setting
 
 _ONCE, _TEMPERATURE, _WEIGHTS = "each item once", "temperature", "weights"
@@ -27,21 +26,14 @@ class LengthLimits:
         self._percentiles = functools.cache(lambda: html.block(summaries.percentiles(corpus)))
         speech = corpus.unit == "frames"
         typed = ", or seconds as in 30s" if speech else ""
-        self.controls = {
-            name: Number(
-                f"{name} item",
-                0,
-                0,
-                max(1, int(high)),
-                f"Drop items whose input is {beyond}, in {corpus.unit}{typed}.",
-                optional=True,
-                frame_shift=corpus.frame_shift if speech else None,
+        shift = corpus.frame_shift if speech else None
+        self.controls: dict[str, Number] = {}
+        ends = ("shortest", "shorter", np.median(lengths)), ("longest", "longer", lengths.max())
+        for name, beyond, high in ends:
+            tooltip = f"Drop items whose input is {beyond}, in {corpus.unit}{typed}."
+            self.controls[name] = Number(
+                f"{name} item", 0, 0, max(1, int(high)), tooltip, optional=True, frame_shift=shift
             )
-            for name, beyond, high in (
-                ("shortest", "shorter", np.median(lengths)),
-                ("longest", "longer", lengths.max()),
-            )
-        }
         self.box = widgets.HTML()
         self._last: tuple[Corpus, tuple[int, int], Corpus] = corpus, (0, 0), corpus
 

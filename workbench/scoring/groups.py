@@ -1,4 +1,4 @@
-"""An analysis as tables: by item, by confusion and by group."""
+"""Scored items in groups: by the values of a column, or by ranges of a number."""
 
 import itertools
 from collections.abc import Sequence
@@ -8,36 +8,13 @@ import numpy as np
 import pandas as pd
 
 from workbench.arrays import Ints
-from workbench.errors import WorkbenchError, require_choice
-from workbench.scoring.alignment import visible
+from workbench.errors import WorkbenchError
 from workbench.scoring.analysis import Analysis, Column
 from workbench.table import Table
 
 #: Without edges, lengths and other measured numbers are cut into this many ranges.
 _RANGES = 5
 _NO_VALUE = "(none)"
-
-
-def item_table(analysis: Analysis, unit: str) -> Table:
-    items = analysis.items
-    columns: dict[str, Any] = {"id": items.ids}
-    if items.lengths is not None:
-        columns[items.length_unit] = items.lengths
-    columns |= analysis.counts(unit) | {analysis.item_score(unit): analysis.item_scores(unit)}
-    return Table(columns | analysis.texts())
-
-
-def confusion_table(analysis: Analysis, kind: str | None, unit: str) -> Table:
-    counts = analysis.confusions(unit)
-    if kind is not None:
-        require_choice("kind", kind, analysis.kinds)
-    commonest_first = sorted(counts, key=lambda pair: (-counts[pair], pair))
-    rows = [
-        (pair.kind, visible(pair.reference), visible(pair.hypothesis), counts[pair])
-        for pair in commonest_first
-        if kind in (None, pair.kind)
-    ]
-    return Table(rows, columns=["kind", "reference", "hypothesis", "count"])
 
 
 def group_table(analysis: Analysis, column: Any, edges: Sequence[float] | None, unit: str) -> Table:
