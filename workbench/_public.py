@@ -21,17 +21,15 @@ from workbench.formats.feature_cache import cache_features
 from workbench.formats.read import read
 from workbench.integrations.sampler import Sampler
 from workbench.integrations.trainer import use_batches
-from workbench.launching.evaluate import evaluate
-from workbench.launching.launch import launch
-from workbench.launching.predict import predict
+from workbench.launching.evaluate import evaluate, predict
 from workbench.launching.race import race
-from workbench.launching.run import Run
+from workbench.launching.run import Run, launch
 from workbench.loading.loader import Loader
 from workbench.models.build import build_model
 from workbench.models.pretrained.model import pretrained
 from workbench.profiling.profiler import profile
 from workbench.profiling.recommend import recommend
-from workbench.runs.trained import load_model
+from workbench.runs.checkpoints import load_model
 from workbench.storage import cache_folder as cache
 from workbench.text.tokenizer import Tokenizer
 from workbench.toolkits.export import to_toolkit

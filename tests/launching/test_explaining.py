@@ -18,8 +18,7 @@ from run_folders import RELEASED, log, write_run
 from toys import SMALL, until
 
 import workbench as wb
-from workbench.launching.callback import Follower
-from workbench.launching.stored_launch import stored_arguments
+from workbench.launching.starting import Follower, stored_arguments
 from workbench.runs import output
 from workbench.runs.crash import Crash
 from workbench.runs.folder import Launch

@@ -12,7 +12,7 @@ from toys import SMALL
 import workbench as wb
 from workbench.runs import checkpoints
 from workbench.runs.folder import RunFolder
-from workbench.runs.jsonl import Tail
+from workbench.runs.records import Tail
 
 
 def contents(folder):

@@ -13,8 +13,8 @@ from whisper import windows as w
 
 import workbench as wb
 from workbench import cli
-from workbench.evaluation.joined import end_errors
-from workbench.launching.predict import Inputs
+from workbench.launching.evaluate import Inputs
+from workbench.launching.versus import end_errors
 from workbench.models.pretrained.whisper.module import WhisperModule
 from workbench.text.subtitles import Segment
 

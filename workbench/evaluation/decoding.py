@@ -1,9 +1,10 @@
-"""Decoding and scoring a set. Each item counts once, on any number of ranks."""
+"""One rank's part in scoring or timing a set. Each item counts once, on any number of ranks."""
 
 import dataclasses
 import functools
 import math
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -15,10 +16,12 @@ from workbench.arrays import Ints
 from workbench.config.schema import Decoding
 from workbench.corpus.labels import blank_texts
 from workbench.errors import WorkbenchError
+from workbench.evaluation.job import EvalJob
 from workbench.loading.collate import Batch
 from workbench.loading.loader import Loader
-from workbench.loading.workers import outlast_sigterm
-from workbench.models.base import Model
+from workbench.loading.workers import naming_lost_workers, outlast_sigterm
+from workbench.messages import Settings
+from workbench.models.base import Model, Work
 from workbench.models.scores import (
     SCORERS,
     LossScorer,
@@ -31,15 +34,66 @@ from workbench.models.scores import (
 from workbench.models.search.prefixes import Fusion
 from workbench.preparing.bad_items import advising
 from workbench.preparing.job import BaseJob, Job
+from workbench.preparing.preprocessor import stored_pair
 from workbench.progress import progress
+from workbench.runs.checkpoints import load_trained
+from workbench.runs.folder import RunFolder
 from workbench.runs.pulse import SLOW_SECONDS
 from workbench.scoring.evaluation import Evaluation, with_items
 from workbench.scoring.items import ScoredItems
 from workbench.text.subtitles import Segment, Segments
 from workbench.text.tokenizer import Tokenizer
-from workbench.training.bad_items import BadItems
-from workbench.training.devices import autocast
+from workbench.training.devices import autocast, gpu_kernels, visiting
+from workbench.training.feed import BadItems
 from workbench.training.group import Group
+
+
+def evaluate_on_rank(job: EvalJob, group: Group) -> list[Evaluation]:
+    device, config = group.device(job.config), job.config
+    group.pulse.at("the loading of the model", SLOW_SECONDS)
+    if job.folder:
+        model = load_trained(job.folder, job.task, job.checkpoint, job.blend)
+    else:
+        with torch.random.fork_rng([]):  # for weights that the model lacks
+            torch.default_generator.manual_seed(config.seed)
+            model = job.task.build().eval()
+    with naming_lost_workers(group.rank), gpu_kernels(config), visiting(model, device):
+        if job.mode.startswith("eval_time"):
+            return [time_set(model, job, name, group) for name in job.sets]
+        return _scores(model, job, group, device)
+
+
+def _scores(model: Model, job: EvalJob, group: Group, device: torch.device) -> list[Evaluation]:
+    fusion = _fusion(job, device)
+    options = job.config.decoding
+    results = (
+        score(model, job, name, group, options, fusion, timed=job.timed) for name in job.sets
+    )
+    return [result for result in results if result is not None]
+
+
+def _fusion(job: EvalJob, device: torch.device) -> Fusion | None:
+    options = job.config.decoding
+    if not (options.lm and options.lm_weight):
+        return None
+    folder = RunFolder(options.lm)
+    if folder.path.is_file():
+        raise WorkbenchError(
+            f"decoding.lm is the file {options.lm}, but n-gram files are not used; "
+            "give the run folder of a trained language model"
+        )
+    lm = load_trained(folder, folder.read_task()).to(device)
+    fusion = lm.fusion(options.lm_weight, options.lm_temperature)
+    if fusion is None:
+        raise WorkbenchError(f"decoding.lm: {folder.path} holds no language model")
+    ours = job.preprocessor.target
+    _, theirs = stored_pair(folder, [ours])
+    if (theirs.tokens, theirs.blank) != (ours.tokens, ours.blank):
+        raise WorkbenchError(
+            f"the language model in {folder.path} has another vocabulary; train it with ",
+            Settings({"tokenizer.path": str(job.folder.path) if job.folder else "VOCABULARY"}),
+        )
+    return fusion
 
 
 def validate(
@@ -224,3 +278,46 @@ def _normalized(
         for side in (references, result.hypotheses)
     )
     return dataclasses.replace(result, normalization=name, normalized=(first, second))
+
+
+@torch.no_grad()
+def time_set(model: Model, job: EvalJob, name: str, group: Group) -> Evaluation:
+    """Seconds of computing, added over ranks, without loading. The first batch also warms up."""
+    corpus, seconds = job.sets[name].corpus, 0.0
+    items: list[int] = []
+    bad = BadItems(corpus, job.sets[name].data, group, name)
+    for batch in batches_of(model, job, name, group, bad):
+        device = batch.inputs.device
+        with autocast(job.config, device):
+            work = _work(model, batch, job.mode.removeprefix("eval_time").strip("_"))
+            if not items:
+                work()
+            began = _now(device)
+            work()
+            seconds += _now(device) - began
+        items += batch.indices.tolist()
+    bad.gather(0)
+    items = sorted(item for part in group.gather(items) for item in part)
+    (seconds,), length = group.total([seconds]), max(1, int(corpus.input_lengths[items].sum()))
+    speech = float(corpus.seconds(np.array(items, np.int64)).sum())
+    scores = {"rtf": seconds / max(speech, corpus.frame_shift)}
+    if corpus.unit == "tokens":
+        scores = {"tokens_per_second": length / seconds}
+    ids = corpus.ids[items].tolist()
+    return Evaluation(name, scores | {"seconds": seconds}, ids, [""] * len(ids))
+
+
+def _now(device: torch.device) -> float:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+    return time.perf_counter()
+
+
+def _work(model: Model, batch: Batch, part: str) -> Work:
+    """A decoder is stepped over the reference labels."""
+    if not part:
+        return lambda: model.decode(batch)
+    parts = model.timed_parts(batch)
+    if part not in parts:
+        raise WorkbenchError(f"{model.config.name} has no {part} to time; use mode eval_time")
+    return parts[part]

@@ -15,16 +15,19 @@ from workbench.files import PathLike
 from workbench.messages import READING_KEYS, Option
 from workbench.models.build import config_and_model, task_of
 from workbench.models.tasks import Task
-from workbench.preparing.data_paths import DataLike, as_data, section_for, splits_in
 from workbench.preparing.job import BaseJob
 from workbench.preparing.prepare import evaluation_set
 from workbench.preparing.preprocessor import Preprocessor
 from workbench.preparing.splits import (
     CHOOSING_KEYS,
+    DataLike,
+    as_data,
     evaluation_sets,
     read_set,
     role_of,
+    section_for,
     section_of,
+    splits_in,
     trains,
 )
 from workbench.runs.folder import RunFolder

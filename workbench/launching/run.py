@@ -1,4 +1,4 @@
-"""The handle of a run. It needs only what the run folder says, so any process can have one."""
+"""`launch`, and a run's handle, which needs only the run folder, so any process can have one."""
 
 import builtins
 import contextlib
@@ -9,17 +9,25 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from workbench.batching.plan import Plan
+from workbench.batching.strategy import Strategy
+from workbench.config.load import ConfigLike
 from workbench.corpus.corpus import Corpus
 from workbench.display import show
 from workbench.errors import RankError, WorkbenchError, require_choice, warn
 from workbench.files import PathLike
 from workbench.launching.background import FOLDER_LOST
-from workbench.launching.other_runs import still_going_warning
-from workbench.launching.starting import CONFIG_KEYS, Started, start
-from workbench.launching.stored_launch import held_arguments, resume_arguments, resume_obstacle
-from workbench.runs.comparing import listing
+from workbench.launching.starting import (
+    CONFIG_KEYS,
+    Callback,
+    Started,
+    held_arguments,
+    resume_arguments,
+    resume_obstacle,
+    start,
+)
+from workbench.preparing.splits import DataLike
 from workbench.runs.folder import RunFolder
-from workbench.runs.history import last_scores, metrics_table
+from workbench.runs.history import last_scores, listing, metrics_table, still_going_warning
 from workbench.runs.output import read_prints
 from workbench.runs.records import RecordFile
 
@@ -27,7 +35,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from workbench.models.custom import ModelLike
-    from workbench.preparing.data_paths import DataLike
+    from workbench.preparing.splits import DataLike
 
 _POLL_SECONDS = 0.1
 _POLLS_BETWEEN_REDRAWS = 10
@@ -39,6 +47,52 @@ _RESUME_ARGUMENTS = (
     *("model", "detach", "callback", *CONFIG_KEYS),
 )
 _HANDLES: "weakref.WeakSet[Run]" = weakref.WeakSet()
+
+
+def launch(
+    config: "ConfigLike | ModelLike",
+    *,
+    nproc: int = 1,
+    train: DataLike | None = None,
+    train_target: PathLike | None = None,
+    valid: DataLike | None = None,
+    valid_target: PathLike | None = None,
+    out: PathLike | None = None,
+    max_steps: int | None = None,
+    mode: str = "training",
+    set: Mapping[str, Any] | None = None,
+    strategy: Strategy | None = None,
+    seed: int | None = None,
+    lfr: tuple[int, ...] | None = None,
+    model: "ModelLike | None" = None,
+    detach: bool = False,
+    tensorboard: bool | None = None,
+    callback: Callback | None = None,
+) -> "Run":
+    """Start or resume a training, and return its handle once the data is read and checked.
+
+    Args:
+        config: a preset's name, a config file or a dict. A model alone is trained under the
+            config that it was built from, or else under "tiny-ctc"; one from `pretrained`, under
+            the defaults for fine-tuning.
+        nproc: the number of ranks, each on a GPU of its own if there are any.
+        train, valid: a corpus or a path, in place of the config's.
+        out: the run folder. A run that is there resumes. Without it, each launch starts a new
+            run in a new folder under ``runs``.
+        max_steps: the total number of updates of the run.
+        set: dotted config keys to override, such as ``{"epochs": 20}``.
+        strategy, seed, lfr: in place of the config's `batching`, `seed` and `features.lfr`.
+        model: your own torch module, or a class or function of (input_size, vocab_size) that
+            builds one. The manual has a page on this.
+        detach: let the run outlive this process. `Run(folder)` finds it again.
+        tensorboard: also write the metrics as event files, in the run folder's ``tensorboard``.
+        callback: called with each row of metrics, as a dict of numbers: once, in order, on a
+            thread of this process. If it raises, the run gets a warning and goes on.
+    """
+    run = Run._launched(dict(locals()))
+    if advice := still_going_warning(run._files):
+        warn(advice)
+    return run
 
 
 class Run:
@@ -294,7 +348,7 @@ class Run:
             model: what was given to `launch`, if it has code of its own.
             set: dotted config keys to override, such as ``{"model.trust_remote_code": True}``.
         """
-        from workbench.runs.trained import export
+        from workbench.runs.checkpoints import export
 
         out = Path(folder).expanduser().absolute()
         return export(self._files, out, checkpoint, merge, model, set, blend)

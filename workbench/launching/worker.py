@@ -34,9 +34,8 @@ def work(job: BaseJob, group: "Group", watchdog: Watchdog, *, supervised: bool) 
     """Whether a training finished, or an evaluation's results."""
     import torch
 
-    from workbench.evaluation.decoding import validate
+    from workbench.evaluation.decoding import evaluate_on_rank, validate
     from workbench.evaluation.job import EvalJob
-    from workbench.evaluation.run import evaluate_on_rank
     from workbench.loading.workers import naming_lost_workers
     from workbench.training.loop import Training
 

@@ -23,9 +23,8 @@ from workbench.files import short_digest
 from workbench.models.scores import ScoreGroup, normalization_of
 from workbench.models.tasks import Task
 from workbench.preparing.origin import Origin
-from workbench.preparing.preprocessor import Preprocessor
-from workbench.preparing.stored_items import Sample
-from workbench.preparing.tokenizers import FINGERPRINTS
+from workbench.preparing.preprocessor import FINGERPRINTS, Preprocessor
+from workbench.preparing.resuming import Sample
 from workbench.runs.folder import CORPUS, Launch, RunFolder, RunIdentity
 from workbench.runs.own_code import CODE, description_for_ranks
 

@@ -83,7 +83,7 @@ def _on_resume(task: Pretrained, folder: RunFolder) -> Origin:
     if now.weights and now.weights == began.weights:
         return now
     if has_adapter:  # its checkpoints have a checksum of the frozen weights, which settles it
-        from workbench.runs.trained import load_trained
+        from workbench.runs.checkpoints import load_trained
 
         load_trained(folder, _pinned(task, now))
         return now

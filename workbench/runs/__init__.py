@@ -1,1 +1,1 @@
-"""Run folders: their files, metrics and weights. Only `checkpoints` and `trained` need torch."""
+"""Run folders: their files, metrics and weights. Only `checkpoints` needs torch."""

@@ -29,9 +29,8 @@ from workbench.migrations.digests import is_same_corpus
 from workbench.models.build import task_of
 from workbench.models.tasks import BUILT_IN, Task
 from workbench.runs.crash import Crash
-from workbench.runs.jsonl import Tail, decoded
 from workbench.runs.own_code import CODE, require_as_trained
-from workbench.runs.records import Record, RecordFile
+from workbench.runs.records import Record, RecordFile, Tail, decoded
 from workbench.text.tokenizer import Tokenizer
 
 #: Of the folder as a whole: its file names, run.json, status.json and metrics.jsonl.

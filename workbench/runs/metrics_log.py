@@ -1,21 +1,23 @@
-"""Rank 0's record of a run: rows of metrics.jsonl, and a line on the console now and then."""
+"""Rank 0's record of a run: metrics.jsonl, TensorBoard's copy, and lines on the console."""
 
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import msgspec
 
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, from_extra
 from workbench.runs.folder import RunFolder
 from workbench.runs.history import Row, metrics_rows
 from workbench.runs.output import log_line
-from workbench.runs.tensorboard import Events
 from workbench.units import format_seconds
 
 _SECONDS_BETWEEN_LINES = 5
 #: Workers start, and caches fill, in a run's first seconds.
 _FEWEST_SECONDS = 5
+_SUFFIX = ".workbench"
 
 
 def data_advice(waited: float, seconds: float) -> str | None:
@@ -121,3 +123,34 @@ class MetricsLog:
                 f"cannot write {self._path}: {error.strerror}; the checkpoints are intact"
             ) from error
         self.size += len(line)
+
+
+def require_tensorboard() -> None:
+    from_extra("tensorboard", "tensorboard")
+
+
+class Events:
+    """A resumed run writes its rows anew, so those that a failure undid are not shown twice."""
+
+    def __init__(self, folder: Path, rows: Sequence[Row]) -> None:
+        for earlier in folder.glob(f"events.out.tfevents.*{_SUFFIX}"):
+            earlier.unlink()
+        writers = from_extra("torch.utils.tensorboard", "tensorboard")
+        self._writer = writers.SummaryWriter(str(folder), filename_suffix=_SUFFIX)
+        # TensorBoard's relative time is then the training time, without the gaps between launches.
+        self._origin = time.time() - (rows[-1]["seconds"] if rows else 0)
+        self._written: dict[str, int] = {}
+        self.add(*rows)
+
+    def add(self, *rows: Row) -> None:
+        for row in rows:
+            for name, value in row.items():
+                # A row of scores repeats the place of the row before it.
+                if name != "step" and value is not None and self._written.get(name) != row["step"]:
+                    self._written[name] = row["step"]
+                    tag = name if "/" in name else f"train/{name}"
+                    self._writer.add_scalar(tag, value, row["step"], self._origin + row["seconds"])
+        self._writer.flush()
+
+    def close(self) -> None:
+        self._writer.close()

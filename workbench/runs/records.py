@@ -1,9 +1,11 @@
-"""Warnings, errors and printed lines as records, which pass from one process to another."""
+"""Warnings, errors and printed lines as JSON Lines, which pass from one process to another."""
 
+import contextlib
 import json
 import time
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -11,10 +13,42 @@ from workbench.errors import RankError, WorkbenchError
 from workbench.files import require_version
 from workbench.messages import Message, Part, parts_of
 from workbench.runs.crash import Crash
-from workbench.runs.jsonl import Tail
 
+_ENDING_BYTES = 1000
 VERSION = 1
 Level = Literal["print", "note", "warning", "error", "crash", "lost"]
+
+
+class Tail:
+    """A file that was cut back or replaced is read from its start again."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        #: How far the file has been read, and the bytes just before there.
+        self._position, self._ending = 0, b""
+
+    def new_lines(self) -> list[bytes]:
+        """Those added since the last call. A line that is still being written waits for its end."""
+        if not self._path.is_file():
+            return []
+        with self._path.open("rb") as file:
+            file.seek(self._position - len(self._ending))
+            if file.read(len(self._ending)) != self._ending:
+                self._position, self._ending = file.seek(0), b""
+            text = file.read()
+        whole = text[: text.rfind(b"\n") + 1]
+        self._position += len(whole)
+        self._ending = (self._ending + whole)[-_ENDING_BYTES:]
+        return whole.split(b"\n")[:-1]
+
+
+def decoded(lines: Iterable[bytes]) -> list[dict[str, Any]]:
+    """Without any line that a full disk or a kill has cut short."""
+    rows = []
+    for line in lines:
+        with contextlib.suppress(msgspec.DecodeError):
+            rows.append(msgspec.json.decode(line))
+    return rows
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True):

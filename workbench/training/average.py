@@ -18,10 +18,10 @@ from workbench.models.custom import ModelLike
 from workbench.preparing.preprocessor import Preprocessor
 from workbench.preparing.splits import chosen, read_set, training_set
 from workbench.runs import checkpoints
+from workbench.runs.checkpoints import load_trained
 from workbench.runs.folder import RunFolder
-from workbench.runs.trained import load_trained
-from workbench.training.bad_items import BadItems
 from workbench.training.devices import gpu_kernels, visiting
+from workbench.training.feed import BadItems
 from workbench.training.group import Group
 
 _REFRESH_BATCHES = 200
