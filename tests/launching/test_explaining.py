@@ -49,7 +49,7 @@ def test_the_same_launch_again_says_what_else_there_is_and_a_fresh_handle_resume
             new.resume()
 
         old = wb.Run("runs/toy-2")
-        with pytest.raises(wb.WorkbenchError, match=r"training corpus.*resume\(train=\.\.\.\)"):
+        with pytest.raises(wb.WorkbenchError, match=r"given objects.*resume\(train=\.\.\.\)"):
             old.resume()
         with pytest.raises(wb.WorkbenchError, match="did you mean 'max_steps'"):
             old.resume(steps=4)
@@ -157,18 +157,17 @@ def test_a_callback_gets_each_row_once_through_a_restart_a_failure_and_a_resume(
 
 def test_a_follower_skips_old_rows_waits_for_whole_ones_and_passes_only_numbers():
     folder, rows, code = write_run("run", [9, 9, 9]), [], [None]
-    follower = Follower(folder, rows.append)
-    follower.start(types.SimpleNamespace(poll=lambda: code[0]))
-    follower.catch_up()
+    follower = Follower(folder, rows.append, types.SimpleNamespace(poll=lambda: code[0]))
+    follower.start()
     folder.metrics.write_text("")  # with no checkpoint, the run starts afresh
     log(folder, 1, loss=None)
     with folder.metrics.open("a", buffering=1) as file:
         print('{"step": 2,', end="", file=file, flush=True)
-        follower.catch_up()
+        until(lambda: rows)
         assert len(rows) == 1 and math.isnan(rows[0]["loss"])
         print('"loss": 1}', file=file)
     code[0] = 0
-    follower.catch_up()
+    follower.join()
     assert rows[1:] == [{"step": 2, "loss": 1}]
     with pytest.raises(wb.WorkbenchError, match="callback must be a function"):
         wb.launch(SMALL, callback="wandb")
@@ -184,17 +183,6 @@ def test_a_model_that_prints_without_end_keeps_only_its_latest_lines(monkeypatch
         print("10%\r100%")
     assert wb.Run("run").prints[-2:] == ["line 99", "100%"] and folder.prints.stat().st_size <= 2000
     assert capsys.readouterr().out.count("\n") == 102
-
-
-def test_a_progress_bar_is_one_line_that_shows_before_it_ends(monkeypatch):
-    monkeypatch.setattr(output, "_SECONDS_BETWEEN_BARS", -1)
-    run = wb.Run((folder := write_run("run")).path)
-    with output.recording(folder, 0, supervised=True):
-        print("first\n\r10%", end="")
-        print("\r20%", end="")
-        assert run.prints == ["first", "20%"]
-        print("\r100%")
-    assert run.prints == ["first", "100%"]
 
 
 class Unreadable(torch.utils.data.Dataset):

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from workbench.errors import RankError, WorkbenchError, warn, warnings_to
+from workbench.errors import RankError, WorkbenchError, warnings_to
 from workbench.launching.scratch import Scratch
 from workbench.launching.supervisor import Supervisor
 from workbench.progress import say
@@ -25,48 +25,22 @@ def supervise(
     supervisor: Supervisor, folder: RunFolder, identity: RunIdentity, on_ready: Callable[[], None]
 ) -> bool:
     """Returns whether the run finished. `on_ready` is called once the folder is this run's."""
-
-    def counts() -> dict[str, int]:
-        return {"nproc": supervisor.nproc, "restarts": supervisor.restarts}
-
-    def pass_on(warning: Record) -> None:
-        if not claim.lost:
-            folder.add_warning(warning)
-            warn(warning.message)
-
-    def note_restart(reason: str) -> None:
-        claim.require()
-        folder.add_warning(Record.of("note", reason))
-        say(reason)
-
-    def look_at_folder() -> None:
-        claim.require()
-        if folder.stop.exists():
-            supervisor.stop.set()
-
-    supervisor.on_warning, supervisor.on_restart = pass_on, note_restart
-    config = identity.config
     with folder.locked():
-        claim = Claim(folder)
+        claim = supervisor.claim = Claim(folder, nproc=supervisor.nproc, restarts=0)
         folder.take(identity)
-        claim.report("running", **counts())
+        claim.report("running")
         on_ready()
         try:
-            finished = supervisor.run(
-                config.stall_seconds,
-                config.max_restarts,
-                lambda pids: claim.report("running", **counts(), pids=pids),
-                look_at_folder,
-            )
+            finished = supervisor.run(identity.config.stall_seconds, identity.config.max_restarts)
         except WorkbenchError as error:
             claim.require()  # any other error only follows from that
             crash, saved = supervisor.crash, what_is_saved(folder)
             failure = type(error)(error, f". {saved}" if saved else "")
             if crash:
                 failure = RankError(crash.report(saved))
-            claim.report_failure(str(failure), crash, **counts())
+            claim.report_failure(str(failure), crash)
             raise failure from None
-        claim.report("finished" if finished else "stopped", **counts())
+        claim.report("finished" if finished else "stopped")
         folder.stop.unlink(missing_ok=True)
         return bool(finished)
 

@@ -1,7 +1,8 @@
 """`launch`, and a run's handle, which needs only the run folder, so any process can have one."""
 
 import builtins
-import contextlib
+import inspect
+import threading
 import time
 import weakref
 from collections.abc import Callable, Iterable, Mapping
@@ -14,10 +15,9 @@ from workbench.config.load import ConfigLike
 from workbench.corpus.corpus import Corpus
 from workbench.display import show
 from workbench.errors import RankError, WorkbenchError, require_choice, warn
-from workbench.files import PathLike
+from workbench.files import PathLike, replacing_folder
 from workbench.launching.background import FOLDER_LOST
 from workbench.launching.starting import (
-    CONFIG_KEYS,
     Callback,
     Started,
     held_arguments,
@@ -27,9 +27,9 @@ from workbench.launching.starting import (
 )
 from workbench.preparing.splits import DataLike
 from workbench.runs.folder import RunFolder
-from workbench.runs.history import last_scores, listing, metrics_table, still_going_warning
+from workbench.runs.history import Row, last_scores, listing, metrics_table, still_going_warning
 from workbench.runs.output import read_prints
-from workbench.runs.records import RecordFile
+from workbench.runs.records import Record, RecordFile
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -42,10 +42,6 @@ _POLLS_BETWEEN_REDRAWS = 10
 _MOST_WARNINGS = 10
 #: How long a run may take to see that its folder is gone, and end its ranks.
 _ENDING_SECONDS = 1.0
-_RESUME_ARGUMENTS = (
-    *("nproc", "train", "train_target", "valid", "valid_target", "mode", "set", "strategy"),
-    *("model", "detach", "callback", *CONFIG_KEYS),
-)
 _HANDLES: "weakref.WeakSet[Run]" = weakref.WeakSet()
 
 
@@ -113,7 +109,7 @@ class Run:
         self.plan: Plan | None = None
         # Only if this handle has launched the run.
         self._started: Started | None = None
-        self._warnings = RecordFile(self._run_folder.warnings)
+        self._unreported = RecordFile(self._run_folder.warnings)
         # Whether `wait` is blocking the kernel, which then hears no button.
         self.waiting = False
         self._watchers: builtins.list[Callable[[], object]] = []
@@ -128,7 +124,7 @@ class Run:
         return cls(started.folder.path)._follow(started)
 
     def _follow(self, started: Started) -> "Run":
-        self._started, self.plan, self._warnings = started, started.plan, started.warnings
+        self._started, self.plan = started, started.plan
         self._notify()
         return self
 
@@ -184,8 +180,7 @@ class Run:
     @property
     def progress(self) -> float:
         """The share of the run that is done."""
-        rows = self._files.read_metrics()
-        return float(rows[-1]["progress"]) if rows else 0.0
+        return float(self._last_row.get("progress", 0))
 
     @property
     def resumed_from(self) -> int | None:
@@ -195,14 +190,13 @@ class Run:
     @property
     def skipped(self) -> int:
         """How many of the logged updates left the weights unchanged, as for a NaN loss."""
-        rows = self._files.read_metrics()
-        return int(rows[-1].get("skipped", 0)) if rows else 0
+        return int(self._last_row.get("skipped", 0))
 
     @property
     def warnings(self) -> builtins.list[str]:
         """The different warnings since the last launch, oldest first."""
-        began, records = self._files.read_launch().time, RecordFile(self._files.warnings).read_new()
-        return [*dict.fromkeys(str(one.message) for one in records if one.time >= began)]
+        records = self._since_launch(RecordFile(self._files.warnings))
+        return [*dict.fromkeys(str(one.message) for one in records)]
 
     @property
     def prints(self) -> builtins.list[str]:
@@ -250,9 +244,8 @@ class Run:
         finally:
             self.waiting = False
             self._notify()
-        records = [] if self.absence else self._warnings.read_new()
-        unreported = [record for record in records if record.level == "warning"]
-        for record in unreported[:_MOST_WARNINGS]:
+        records = [] if self.absence else self._since_launch(self._unreported)
+        for record in [one for one in records if one.level == "warning"][:_MOST_WARNINGS]:
             warn(record.message)
         if error := self.error:
             raise RankError(error)
@@ -271,7 +264,7 @@ class Run:
         if was_going:
             self._run_folder.ask_to_stop()
         if wait:
-            self._poll(None, None)
+            self._poll()
             self._notify()
             error = self.error if was_going and not self.absence else None
             if error:
@@ -290,11 +283,12 @@ class Run:
                 ``train=corpus``. The keys of `set` are added to the earlier ones, and
                 ``max_steps=None`` lifts an earlier limit.
         """
+        known = inspect.signature(launch).parameters.keys() - {"config", "out"}
         for name in changes:
-            require_choice("argument of resume", name, _RESUME_ARGUMENTS)
+            require_choice("argument of resume", name, sorted(known))
         if self._files.in_use:
             raise WorkbenchError(f"the run in {self.folder} is still going; stop() it first")
-        self._poll(None, None)
+        self._poll()
         if changes.get("max_steps", 0) is None:  # to `launch`, None means the config's
             changes["set"] = {"max_steps": None, **(changes.get("set") or {})}
         self._follow(start(**resume_arguments(self._files, self._started, changes), out=self))
@@ -348,10 +342,17 @@ class Run:
             model: what was given to `launch`, if it has code of its own.
             set: dotted config keys to override, such as ``{"model.trust_remote_code": True}``.
         """
-        from workbench.runs.checkpoints import export
+        from workbench.runs.checkpoints import load_trained
 
         out = Path(folder).expanduser().absolute()
-        return export(self._files, out, checkpoint, merge, model, set, blend)
+        if out.exists() and not (out.is_dir() and not any(out.iterdir())):
+            raise WorkbenchError(f"{out} exists already; remove it, or name a new folder")
+        if blend != 1 and not merge:
+            raise WorkbenchError("a blend is of whole weights, so it cannot be an adapter")
+        loaded = load_trained(self._files, self._files.read_task(model, set), checkpoint, blend)
+        with replacing_folder(out) as unfinished:
+            loaded.export(unfinished, merge)
+        return out
 
     def versus_original(
         self,
@@ -384,7 +385,7 @@ class Run:
         if self.absence:
             status += ", its folder is gone"
         elif skipped := self.skipped:
-            status += f", {skipped:,} of {self._files.read_metrics()[-1]['step']:,} updates skipped"
+            status += f", {skipped:,} of {self._last_row['step']:,} updates skipped"
         return f"<Run {self.name}: {status}>"
 
     def _repr_mimebundle_(self, **_: object) -> Any:
@@ -406,28 +407,33 @@ class Run:
     def _in_use(self) -> bool:
         return not self._lost_folder and self._run_folder.in_use
 
-    def _has_logged(self, step: int) -> bool:
-        return any(row["step"] >= step for row in self._run_folder.read_metrics())
+    @property
+    def _last_row(self) -> Row:
+        return (self._files.read_metrics() or [{}])[-1]
 
-    def _poll(self, timeout: float | None, step: int | None) -> None:
+    def _since_launch(self, file: RecordFile) -> builtins.list[Record]:
+        began = self._files.read_launch().time
+        return [record for record in file.read_new() if record.time >= began]
+
+    def _poll(self, timeout: float | None = None, step: int | None = None) -> None:
         began, polls = time.monotonic(), 0
         while self._in_use:
-            if step is not None and self._has_logged(step):
-                break
+            rows = [] if step is None else self._run_folder.read_metrics()
+            if any(row["step"] >= step for row in rows):
+                return
             if timeout is not None and time.monotonic() - began > timeout:
                 raise _TimeoutError(f"{self.name} is still running after {timeout:g} s")
             time.sleep(_POLL_SECONDS)
             polls += 1
             if polls % _POLLS_BETWEEN_REDRAWS == 0:
                 self._notify()
-        else:
-            if self.absence and not (self._own_launch_is_going or self._lost_folder):
-                time.sleep(_ENDING_SECONDS)  # there is neither a lock nor a process to wait for
-            if self._started:
-                with contextlib.suppress(OSError):
-                    self._started.process.wait()
-        if self._started and self._started.follower:
-            self._started.follower.catch_up()
+        if self.absence and not (self._own_launch_is_going or self._lost_folder):
+            time.sleep(_ENDING_SECONDS)  # there is neither a lock nor a process to wait for
+        if self._started:
+            self._started.process.wait()
+            follower = self._started.follower
+            if follower and follower is not threading.current_thread():  # it may stop its run
+                follower.join()
 
     def _notify(self) -> None:
         for handle in self.handles():

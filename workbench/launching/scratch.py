@@ -8,16 +8,14 @@ import tempfile
 import types
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import cloudpickle
 import msgspec
-import numpy as np
 
-from workbench.arrays import Strings, strings
 from workbench.errors import WorkbenchError
-from workbench.runs.crash import cells_among, remember_cells
-from workbench.runs.pulse import Heartbeats
+from workbench.runs.crash import notebook_cells, remember_cells
+from workbench.runs.pulse import Beat
 from workbench.runs.records import RecordFile
 
 #: Orders to a rank: the job is there; save and end after this step; save and end now.
@@ -37,24 +35,11 @@ def _needing_room() -> Iterator[None]:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: BinaryIO) -> None:
-        super().__init__(file)
-        #: Where the code that it has sent was written.
-        self.code_files: set[str] = set()
-
     def reducer_override(self, value: object) -> Any:
         if isinstance(value, types.CodeType):
             # cloudpickle would drop the name of its file, which a traceback needs.
-            self.code_files.add(value.co_filename)
             return marshal.loads, (marshal.dumps(value),)
-        # A column of text goes as one block, since pickle would keep track of every string.
-        if isinstance(value, np.ndarray) and value.dtype.kind == "T" and value.ndim == 1:
-            return _column, (msgspec.msgpack.encode(value.tolist()),)
         return super().reducer_override(value)
-
-
-def _column(packed: bytes) -> Strings:
-    return strings(msgspec.msgpack.decode(packed))
 
 
 class Scratch:
@@ -69,9 +54,7 @@ class Scratch:
     def write(self, name: str, value: object) -> None:
         with _needing_room(), (self.path / name).open("wb") as file:
             try:
-                pickler = _Pickler(file)
-                pickler.dump(value)
-                pickle.dump(cells_among(pickler.code_files), file)
+                _Pickler(file).dump((value, notebook_cells()))
             except (TypeError, pickle.PicklingError) as error:
                 raise WorkbenchError(
                     f"cannot send the job to its ranks: {error}. A model, source, tokenizer or "
@@ -80,8 +63,8 @@ class Scratch:
 
     def read(self, name: str) -> Any:
         with (self.path / name).open("rb") as file:
-            value = pickle.load(file)
-            remember_cells(pickle.load(file))  # so that a traceback can show their lines
+            value, cells = pickle.load(file)
+        remember_cells(cells)  # so that a traceback can show their lines
         return value
 
     def redirect_output(self) -> None:
@@ -96,8 +79,8 @@ class Scratch:
         attempt = Attempt(self.path / f"attempt-{number}", ranks)
         with _needing_room():
             attempt.path.mkdir()
-            for rank in range(ranks):
-                (attempt.path / str(rank)).write_bytes(b" " * _BEAT_BYTES)
+            for file in attempt.beat_files:
+                file.write_bytes(b" " * _BEAT_BYTES)
         return attempt
 
 
@@ -107,21 +90,15 @@ class Attempt:
     def __init__(self, path: Path, ranks: int) -> None:
         self.path, self.store, self.result = path, path / "store", path / "result"
         self.records = RecordFile(path / "records")
-        self.heartbeats = Heartbeats(_BeatFiles(path), ranks)
+        self.beat_files = [path / str(rank) for rank in range(ranks)]
 
+    def post(self, rank: int, beat: Beat) -> None:
+        """The file is written in place, so a full disk silences no rank."""
+        with contextlib.suppress(OSError), self.beat_files[rank].open("r+b") as file:
+            file.write(msgspec.json.encode(beat).ljust(_BEAT_BYTES))
 
-class _BeatFiles:
-    """A store that needs no torch. Files are written in place, so a full disk silences no rank."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-
-    def set(self, key: str, value: str) -> None:
-        with (self._folder / key).open("r+b") as file:
-            file.write(value.encode().ljust(_BEAT_BYTES))
-
-    def check(self, keys: list[str]) -> bool:
-        return True  # they were made with the attempt
-
-    def multi_get(self, keys: list[str]) -> list[bytes]:
-        return [(self._folder / key).read_bytes() for key in keys]
+    def beats(self) -> list[Beat | None]:
+        try:
+            return [Beat.decode(file.read_bytes()) for file in self.beat_files]
+        except OSError:  # which shows as silence
+            return [None] * len(self.beat_files)

@@ -26,14 +26,13 @@ from workbench.launching.background import READY
 from workbench.launching.redefined import Definition, definitions_in
 from workbench.launching.scratch import GO, Scratch
 from workbench.launching.supervisor import Process, child_environment
-from workbench.messages import Option
 from workbench.models.build import config_and_model
 from workbench.preparing.prepare import prepare
 from workbench.preparing.splits import absolute
 from workbench.runs.folder import Launch, RunFolder
 from workbench.runs.history import LAUNCHED, Row, new_run_warning
 from workbench.runs.output import copying_warnings, wording
-from workbench.runs.records import Record, RecordFile, Tail, decoded
+from workbench.runs.records import Record, Tail, decoded
 
 Callback = Callable[[dict[str, float]], object]
 _POLL_SECONDS = 0.1
@@ -46,57 +45,34 @@ CONFIG_KEYS = {
 }
 #: A background process stops its run when its stdin closes, so these must outlive the handles.
 _PROCESSES: list[Process] = []
-_OBJECTS = {
-    "train": "its training corpus",
-    "valid": "its validation corpus",
-    "model": "its model",
-    "strategy": "its strategy",
-}
 
 
-class Follower:
-    """A thread that follows metrics.jsonl, so that it needs no waiting cell and no view.
+class Follower(threading.Thread):
+    """Hands each row of metrics.jsonl to the user's function, without a waiting cell or a view.
 
     It is made before the run starts, to know which rows are old. After a restart the ranks cut
     the file back to their checkpoint and log some updates again, and those are not passed on.
     """
 
-    def __init__(self, folder: RunFolder, callback: Callback) -> None:
-        self._folder, self._callback = folder, callback
-        self._tail = Tail(folder.metrics)
+    def __init__(self, folder: RunFolder, callback: Callback, process: Process) -> None:
+        super().__init__(daemon=True)
+        self._folder, self._callback, self._process = folder, callback, process
+        self._tail, self._failures = Tail(folder.metrics), set[type]()
         old_rows = decoded(self._tail.new_lines())
         if not folder.checkpoints():  # the run starts afresh, and logs those updates again
             old_rows = []
         self._passed_on = max(map(_order, old_rows), default=(0, False))
-        self._rounds, self._failures = 0, set[type]()
 
-    def start(self, process: Process) -> None:
-        self._thread = threading.Thread(target=self._follow, args=(process,), daemon=True)
-        self._thread.start()
-
-    def catch_up(self) -> None:
-        """Block until the rows that are in the file now have been passed on."""
-        if threading.current_thread() is not self._thread:  # a callback may stop its run
-            goal = self._rounds + 2
-            while self._thread.is_alive() and self._rounds < goal:
-                time.sleep(_POLL_SECONDS / 10)
-
-    def _follow(self, process: Process) -> None:
+    def run(self) -> None:
         ended = False
         while not ended:
             time.sleep(_POLL_SECONDS)
-            ended = process.poll() is not None
-            for row in self._new_rows():
-                if _order(row) > self._passed_on:
-                    self._passed_on = _order(row)
-                    self._call(row)
-            self._rounds += 1
-
-    def _new_rows(self) -> list[Row]:
-        try:
-            return decoded(self._tail.new_lines())
-        except OSError:  # the next round tries again
-            return []
+            ended = self._process.poll() is not None
+            with contextlib.suppress(OSError):  # the next round tries again
+                for row in decoded(self._tail.new_lines()):
+                    if _order(row) > self._passed_on:
+                        self._passed_on = _order(row)
+                        self._call(row)
 
     def _call(self, row: Row) -> None:
         try:
@@ -125,8 +101,6 @@ class Started(NamedTuple):
     launch: Launch
     plan: Plan
     process: Process
-    #: Read up to where this launch's records begin.
-    warnings: RecordFile
     follower: Follower | None
 
 
@@ -155,24 +129,16 @@ def start(
         advice = new_run_warning(folder, job.identity) if out is None else None
         if advice:
             warnings.warn(WorkbenchWarning(advice), stacklevel=4)  # at the call of `launch`
-        records = RecordFile(folder.warnings)
-        records.read_new()  # those of earlier launches
-        follower = None if callback is None else Follower(folder, callback)
+        follower = None if callback is None else Follower(folder, callback, process)
         identity = job.identity._replace(launch=replace(job.identity.launch, detached=bool(detach)))
         scratch.write("identity", (folder, identity, job.summary(nproc)))
         scratch.write("job", job.for_ranks())
-    try:
-        _await_ready(process)
-    except WorkbenchError:
-        process.wait()
-        if folder.in_use:
-            raise _in_use(folder) from None
-        raise
+    _await_ready(process)
     LAUNCHED.append(folder.path)
     for warning in warned:
         folder.add_warning(Record.of("note", wording(warning)))
     if follower:
-        follower.start(process)
+        follower.start()
     again = {
         name: absolute(value) if name != "mode" and isinstance(value, str | os.PathLike) else value
         for name, value in options.items()
@@ -182,16 +148,7 @@ def start(
     again |= {"model": model, "nproc": nproc, "detach": detach, "callback": callback}
     definitions = {name: definitions_in(value) for name, value in again.items()}
     launch, plan = folder.read_launch(), job.plan(nproc)
-    return Started(folder, again, definitions, launch, plan, process, records, follower)
-
-
-def _in_use(folder: RunFolder) -> WorkbenchError:
-    handle = f"wb.Run({folder.short_path!r})"
-    return WorkbenchError(
-        f"{folder.path} is in use by another run, which is still going. To see it, show {handle}; "
-        f"to stop it, call {handle}.stop(); to train beside it, choose another ",
-        Option("out"),
-    )
+    return Started(folder, again, definitions, launch, plan, process, follower)
 
 
 @contextlib.contextmanager
@@ -215,7 +172,10 @@ def _background(nproc: int, detach: bool) -> Iterator[tuple[Process, Scratch]]:
         process.communicate()
         shutil.rmtree(scratch.path, ignore_errors=True)
         raise
-    _PROCESSES[:] = [*(other for other in _PROCESSES if not _ended(other)), process]
+    for ended in [other for other in _PROCESSES if other.poll() is not None]:
+        ended.stdin.close()  # type: ignore[union-attr]
+        _PROCESSES.remove(ended)
+    _PROCESSES.append(process)
     with contextlib.suppress(OSError):  # it has failed, and will say why
         os.write(process.stdin.fileno(), GO)
 
@@ -229,6 +189,7 @@ def _await_ready(process: Process) -> None:
                 if line.strip() == READY.encode():
                     return
                 if record := Record.from_line(line):
+                    process.wait()
                     raise record.exception()
                 output.append(line.decode(errors="replace"))
     except BaseException:
@@ -236,12 +197,6 @@ def _await_ready(process: Process) -> None:
         raise
     process.wait()
     raise WorkbenchError("".join(output).strip() or "the run ended before it could start")
-
-
-def _ended(process: Process) -> bool:
-    if process.poll() is not None and process.stdin:
-        process.stdin.close()
-    return process.returncode is not None
 
 
 def _new_folder(name: str) -> Path:
@@ -257,10 +212,7 @@ def resume_arguments(
     held = held_arguments(folder, started)
     given = {name: value for name, value in held.items() if name not in changes}
     if started:
-        _require_current_code(started, [*given])
-        for name, value in given.items():
-            versions = (one.latest for one in started.definitions[name] if one.value is value)
-            given[name] = next(versions, value)
+        given = {name: _latest(started, name) for name in given}
     given |= changes
     return given if "config" in held else stored_arguments(folder, given) | given
 
@@ -275,24 +227,19 @@ def held_arguments(folder: RunFolder, started: Started | None) -> dict[str, Any]
     return {name: started.arguments[name] for name in (*lent, "callback")}
 
 
-def _require_current_code(started: Started, arguments: list[str]) -> None:
-    names, call = [], []
-    for argument in arguments:
-        if outdated := [one for one in started.definitions[argument] if one.is_outdated]:
-            names += [one.name for one in outdated]
-            itself = [one for one in outdated if one.value is started.arguments[argument]]
-            named = itself and itself[0].module == "__main__"
-            call.append(f"{argument}={itself[0].name if named else '...'}")
-    if not call:
-        return
-    remake = "make again what is built from it, and " if "..." in "".join(call) else ""
-    if any(part.startswith("model=") for part in call) and started.folder.checkpoints():
-        call.append('set={"allow_changed_code": True}')
-    raise WorkbenchError(
-        f"the definition of {some(sorted(set(names)))} has changed since the launch, and the run's "
-        f"handle still has the old one. To go on with the new one, {remake}call "
-        f"run.resume({', '.join(call)}); to go on as before, run the old definition again"
-    )
+def _latest(started: Started, name: str) -> Any:
+    """An argument of the launch, as its cell has last defined it, unless that was with edits."""
+    value, definitions = started.arguments[name], started.definitions[name]
+    itself = next((one for one in definitions if one.value is value), None)
+    if outdated := sorted({one.name for one in definitions if one.is_outdated}):
+        allowing = ', set={"allow_changed_code": True}' if name == "model" else ""
+        raise WorkbenchError(
+            f"the definition of {some(outdated)} has changed since the launch, and the run's "
+            "handle still has the old one. To go on with the new one, make again whatever is built "
+            f"from it, and call run.resume({name}={itself.name if itself else '...'}{allowing}); "
+            "to go on as before, run the old definition again"
+        )
+    return itself.latest if itself else value
 
 
 def stored_arguments(folder: RunFolder, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -313,12 +260,9 @@ def stored_arguments(folder: RunFolder, given: Mapping[str, Any]) -> dict[str, A
 
 def resume_obstacle(folder: RunFolder, given: Mapping[str, Any]) -> str | None:
     if missing := [name for name in _objects(folder) if name not in given]:
-        *others, last = (_OBJECTS[name] for name in missing)
-        what = f"{', '.join(others)} and {last} as objects" if others else f"{last} as an object"
         return (
-            f"this run was given {what}, which a run folder does not store; to go on, pass "
-            f"{'them' if others else 'it'} again, as in wb.Run({folder.short_path!r}).resume("
-            f"{', '.join(f'{name}=...' for name in missing)})"
+            "this run was given objects, which a run folder does not store; to go on, pass them "
+            f"again, as in wb.Run({folder.short_path!r}).resume({'=..., '.join(missing)}=...)"
         )
     status = folder.read_status()
     if "nproc" in status and "restarts" not in status and "nproc" not in given:

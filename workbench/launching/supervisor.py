@@ -10,7 +10,6 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
 from typing import Any, Self
 
 from workbench.errors import RankError, WorkbenchError, warn
@@ -18,6 +17,7 @@ from workbench.launching.scratch import GIVE_UP, GO, STOP, Scratch
 from workbench.launching.watchdog import STOP_SECONDS
 from workbench.messages import Message, Settings
 from workbench.progress import say
+from workbench.runs.claim import Claim
 from workbench.runs.crash import Crash
 from workbench.runs.pulse import SLOW_SECONDS, Watch
 from workbench.runs.records import Record
@@ -31,7 +31,7 @@ RANK_ENVIRONMENT = {
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
     "MALLOC_TRIM_THRESHOLD_": str(2**28),
 }
-_LESS_MEMORY = "if the system killed it for memory, lower "
+_LESS_MEMORY = "if memory ran out, lower the batch budget, data.workers or features.cache_mb"
 _LONGER_WAIT = Message("if a step may take so long, pass ", Settings({"stall_seconds": 3600}))
 Process = subprocess.Popen[bytes]
 
@@ -41,12 +41,10 @@ class Supervisor:
 
     def __init__(self, nproc: int, scratch: Scratch | None = None) -> None:
         self.scratch, self.nproc = scratch or Scratch.new(), nproc
-        self.restarts = 0
         #: Set to ask the ranks for a checkpoint and an end, or to end them at once.
         self.stop, self.kill = threading.Event(), threading.Event()
-        #: Gets each warning of a rank. By default it is warned of again, in this process.
-        self.on_warning: Callable[[Record], None] = lambda record: warn(record.message)
-        self.on_restart: Callable[[str], None] = say
+        #: A training's, whose folder gets its status and warnings, and may ask it to stop.
+        self.claim: Claim | None = None
         #: The exception on a rank that `run` has raised, if any.
         self.crash: Crash | None = None
         self._ranks: list[Process] = []
@@ -54,7 +52,7 @@ class Supervisor:
 
     def __enter__(self) -> Self:
         try:
-            self._start()
+            self._start(0)
         except BaseException:
             self.__exit__()
             raise
@@ -64,21 +62,14 @@ class Supervisor:
         self._end()
         shutil.rmtree(self.scratch.path, ignore_errors=True)
 
-    def run(
-        self,
-        stall_seconds: float | None,
-        max_restarts: int = 0,
-        on_start: Callable[[list[int]], None] = lambda pids: None,
-        on_poll: Callable[[], None] = lambda: None,
-    ) -> Any:
-        """Rank 0's result of the job in `scratch`; None if the ranks were ended at once.
-
-        `on_poll` is called many times a second. If it raises, the ranks are ended at once.
-        """
+    def run(self, stall_seconds: float | None, max_restarts: int = 0) -> Any:
+        """Rank 0's result of the job in `scratch`; None if the ranks were ended at once."""
+        restarts = 0
         while True:
             try:
-                on_start([process.pid for process in self._ranks])
-                stall = self._follow(stall_seconds, on_poll)
+                if self.claim:
+                    self.claim.report("running", pids=[process.pid for process in self._ranks])
+                stall = self._follow(stall_seconds)
                 codes = [process.poll() for process in self._ranks]
             finally:
                 self._end()
@@ -87,43 +78,49 @@ class Supervisor:
                 return pickle.loads(self._attempt.result.read_bytes())
             if self.kill.is_set():
                 return None
-            cause, advice = (stall, _LONGER_WAIT) if stall else self._cause_of_end(codes)
+            cause = stall or self._cause_of_end(codes)
             if self.stop.is_set():
                 raise RankError(f"{cause}, so the run could not stop in good order")
-            if self.restarts >= max_restarts:
+            if restarts >= max_restarts or not self.claim:
                 used = f"{cause}, and all {max_restarts} restarts (max_restarts) are used; "
-                raise RankError(used, advice)
-            self.restarts += 1
-            self.on_restart(f"{cause}; restart {self.restarts} of {max_restarts}")
-            self._start()
+                raise RankError(used, _LONGER_WAIT if stall else _LESS_MEMORY)
+            self.claim.require()
+            restarts += 1
+            self.claim.counts["restarts"] = restarts
+            note = f"{cause}; restart {restarts} of {max_restarts}"
+            self.claim.folder.add_warning(Record.of("note", note))
+            say(note)
+            self._start(restarts)
 
-    def _cause_of_end(self, codes: list[int | None]) -> tuple[str, str]:
-        """What was killed, and the advice for it. An error of the run's own is raised."""
+    def _cause_of_end(self, codes: list[int | None]) -> str:
+        """What was killed. An error of the run's own is raised."""
         failed = {record.rank for record in self._errors}
         for rank, code in enumerate(codes):
             if code and rank not in failed:
-                return f"rank {rank} {_fate(code)}", _LESS_MEMORY + "the batch budget"
+                return f"rank {rank} {_fate(code)}"
         if not self._errors:
             raise WorkbenchError("rank 0 ended without a result; is the temporary folder full?")
         first = min(self._errors, key=lambda record: record.time)  # the others only lost touch
         if first.level != "lost":
             self.crash = first.crash
             raise first.exception()
-        return first.message, _LESS_MEMORY + "data.workers or features.cache_mb"
+        return first.message
 
-    def _follow(self, stall_seconds: float | None, on_poll: Callable[[], None]) -> str | None:
+    def _follow(self, stall_seconds: float | None) -> str | None:
         """Until rank 0 ends, since it alone has anything to save. Returns the stall, if any."""
         watch, stall = Watch(self.nproc), None
         stopping, gave_up_at = False, None
         patience = min(STOP_SECONDS, stall_seconds or STOP_SECONDS)
         self._order(GO)
         while self._ranks[0].poll() is None and not self.kill.is_set():
-            on_poll()
-            watch.see(self._attempt.heartbeats.read())
+            if self.claim:
+                self.claim.require()
+                if self.claim.folder.stop.exists():
+                    self.stop.set()
+            watch.see(self._attempt.beats())
             if not stopping and self.stop.is_set():
                 stopping = True
                 self._order(STOP)
-                self._wake()
             if gave_up_at is None:
                 stall = watch.stall(stall_seconds)
                 if stall or any(process.poll() for process in self._ranks):
@@ -148,23 +145,17 @@ class Supervisor:
             with contextlib.suppress(OSError):
                 os.write(process.stdin.fileno(), order)  # type: ignore[union-attr]
 
-    def _wake(self) -> None:
-        """A suspended rank can then finish its step, as a shell lets a job that it signals."""
-        if os.name != "posix":
-            return
-        for process in self._ranks:
-            with contextlib.suppress(OSError):
-                os.killpg(process.pid, signal.SIGCONT)
-
     def _collect(self) -> None:
         for record in self._attempt.records.read_new():
-            if record.level == "warning":
-                self.on_warning(record)
-            else:
+            if record.level != "warning":
                 self._errors.append(record)
+            elif not (self.claim and self.claim.lost):
+                if self.claim:
+                    self.claim.folder.add_warning(record)
+                warn(record.message)
 
-    def _start(self) -> None:
-        self._attempt, self._errors = self.scratch.attempt(self.restarts, self.nproc), []
+    def _start(self, restart: int) -> None:
+        self._attempt, self._errors = self.scratch.attempt(restart, self.nproc), []
         settings = (
             RANK_ENVIRONMENT
             | {"OMP_NUM_THREADS": str(threads_for(self.nproc))}

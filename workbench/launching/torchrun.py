@@ -11,6 +11,9 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
+import cloudpickle
+import msgspec
+
 from workbench.config.schema import Config
 from workbench.errors import RankError, WorkbenchError, cause_of, some
 from workbench.launching.watchdog import Watchdog
@@ -19,7 +22,7 @@ from workbench.loading.workers import end_workers
 from workbench.preparing.job import BaseJob, Job
 from workbench.runs.claim import Claim
 from workbench.runs.crash import Crash
-from workbench.runs.pulse import SLOW_SECONDS, Beat, Heartbeats, Watch
+from workbench.runs.pulse import SLOW_SECONDS, Beat, Watch
 
 if TYPE_CHECKING:
     from torch._C._distributed_c10d import Store
@@ -37,8 +40,6 @@ def join_torchrun(prepare: Callable[[], BaseJob]) -> tuple[Any, bool]:
     """Rank 0 prepares the job and holds its folder. Returns the result, and whether this is it."""
     peers = _Peers(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
     watchdog = peers.watchdog
-    import cloudpickle
-
     from workbench.training.group import joined
 
     with contextlib.ExitStack() as stack:
@@ -55,7 +56,7 @@ def join_torchrun(prepare: Callable[[], BaseJob]) -> tuple[Any, bool]:
                     summary = job.summary(group.size)
                     lock.enter_context(job.folder.locked(10))
                     job.folder.take(job.identity)
-                    peers.claim = Claim(job.folder)
+                    peers.claim = Claim(job.folder, nproc=group.size)
                     peers.report("running")
                     print(summary, flush=True)
                 payload = cloudpickle.dumps(job.for_ranks())
@@ -92,8 +93,8 @@ class _Peers:
         # A connection of its own, since the other blocks while the main thread waits on it.
         address = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
         own = TCPStore(*address, timeout=datetime.timedelta(seconds=10))
-        self._heartbeats = Heartbeats(PrefixStore(f"{prefix}/beats", own), self._size)
-        self._heartbeats.post(self._rank, Beat())
+        self._store = PrefixStore(f"{prefix}/beats", own)
+        self._publish(Beat())
         self.watchdog.start()
         return PrefixStore(prefix, base)
 
@@ -111,7 +112,7 @@ class _Peers:
             reason = f"rank {self._rank} failed: {cause_of(error)}"
             if isinstance(error, WorkbenchError):
                 self._fail(reason)
-            elif earlier := _first_end(self._heartbeats.read()):
+            elif earlier := _first_end(self._beats()):
                 self._fail(earlier)
                 raise RankError(earlier) from None
             else:
@@ -121,27 +122,35 @@ class _Peers:
 
     def report(self, state: str) -> None:
         if self.claim:
-            self.claim.report(state, nproc=self._size)
+            self.claim.report(state)
 
     def _fail(self, reason: str, crash: Crash | None = None) -> None:
         if self.claim:
-            self.claim.report_failure(crash.report() if crash else reason, crash, nproc=self._size)
-        self._post_end(reason)
+            self.claim.report_failure(crash.report() if crash else reason, crash)
+        self._publish(Beat(ended=reason.encode(errors="replace").decode()))
 
-    def _post_end(self, reason: str) -> None:
-        self._heartbeats.post(self._rank, Beat(ended=reason.encode(errors="replace").decode()))
+    def _publish(self, beat: Beat) -> None:
+        with contextlib.suppress(OSError, RuntimeError):  # which shows as silence
+            self._store.set(str(self._rank), msgspec.json.encode(beat).decode())
+
+    def _beats(self) -> list[Beat | None]:
+        keys = [str(rank) for rank in range(self._size)]
+        with contextlib.suppress(OSError, RuntimeError):
+            if self._store.check(keys):
+                return [Beat.decode(text) for text in self._store.multi_get(keys)]
+        return [None] * self._size
 
     def _conclude(self, reason: str | None) -> int:
         if reason is None:
             self.report("stopped")
-            self._post_end("rank 0 was stopped")
+            self._publish(Beat(ended="rank 0 was stopped"))
             return 128 + signal.SIGTERM
         print(f"error: {reason}", file=sys.stderr)
         self._fail(reason)
         return 1
 
     def _post(self, beat: Beat) -> str | None:
-        self._heartbeats.post(self._rank, beat)
+        self._publish(beat)
         if beat.steps == self._last.steps:
             self._still += 1
         else:
@@ -150,7 +159,7 @@ class _Peers:
         if self._still < _STILL_BEATS:
             self._watch = Watch(self._size)
             return None
-        beats = self._heartbeats.read()
+        beats = self._beats()
         beats[self._rank] = beat
         self._watch.see(beats)
         return _first_end(beats) or self._watch.stall(self.stall_seconds)

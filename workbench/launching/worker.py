@@ -6,13 +6,13 @@ It imports torch while its job is still being prepared, and takes its orders as 
 import contextlib
 import functools
 import gc
+import importlib
 import os
 import pickle
 import shutil
 import signal
 import sys
 import threading
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from workbench.training.group import Group
 
 _OTHER_FAILED = "another rank has failed"
+#: Any optimiser imports this, which takes as long as torch. An evaluation does without it.
+_FOR_OPTIMIZERS = "torch._dynamo"
 
 
 def work(job: BaseJob, group: "Group", watchdog: Watchdog, *, supervised: bool) -> Any:
@@ -55,21 +57,12 @@ def work(job: BaseJob, group: "Group", watchdog: Watchdog, *, supervised: bool) 
         return training.run()
 
 
-@contextlib.contextmanager
-def _importing() -> Iterator[None]:
+def _import_quickly(module: str) -> None:
     """Collecting garbage takes a fifth of the time of importing torch, and finds none."""
     gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
-
-
-def _import_for_optimizers() -> None:
-    """Any optimiser imports this, which takes as long as torch. An evaluation does without it."""
-    with _importing():
-        import torch._dynamo  # noqa: F401
+    importlib.import_module(module)
+    gc.freeze()
+    gc.enable()
 
 
 def _obey_supervisor(watchdog: Watchdog, go: threading.Event, scratch: Scratch) -> None:
@@ -104,21 +97,22 @@ def main(attempt: Attempt) -> None:
             return report(Record.of("error", reason, rank))
         return 0
 
-    watchdog = Watchdog(rank, functools.partial(attempt.heartbeats.post, rank), conclude)
+    watchdog = Watchdog(rank, functools.partial(attempt.post, rank), conclude)
     go = threading.Event()
     watchdog.start()
     threading.Thread(target=_obey_supervisor, args=(watchdog, go, scratch), daemon=True).start()
     try:
-        with _importing():
-            from workbench.training.group import joined
+        _import_quickly("torch")
+        from workbench.training.group import joined
+
         if not go.is_set():  # the data is still being read, so this time is free
-            _import_for_optimizers()
+            _import_quickly(_FOR_OPTIMIZERS)
         go.wait()
         scratch.redirect_output()
         with warnings_to(lambda warning: report(Record.of("warning", warning, rank))):
             job = scratch.read("job")
             if isinstance(job, Job):
-                _import_for_optimizers()
+                _import_quickly(_FOR_OPTIMIZERS)
             with joined(attempt.store.as_uri(), watchdog.pulse) as group:
                 result = work(job, group, watchdog, supervised=True)
                 if not rank:

@@ -28,7 +28,7 @@ from workbench.config.schema import Config, Data
 from workbench.corpus.corpus import Corpus
 from workbench.corpus.joining import mix
 from workbench.corpus.labels import count_token
-from workbench.errors import WorkbenchError, require_choice, some, warn
+from workbench.errors import WorkbenchError, from_extra, require_choice, some, warn
 from workbench.features.augment import Augment
 from workbench.features.lfr import checked_lfr
 from workbench.files import PathLike
@@ -54,7 +54,6 @@ from workbench.preparing.splits import (
     with_data,
 )
 from workbench.runs.folder import Launch, RunFolder
-from workbench.runs.metrics_log import require_tensorboard
 from workbench.runs.own_code import require_resumable
 
 if TYPE_CHECKING:
@@ -86,7 +85,7 @@ def prepare(
         raise WorkbenchError(f"mode {mode} does not train; pass it to evaluate")
     config, model = config_and_model(source, model, overrides)
     if config.tensorboard:
-        require_tensorboard()
+        from_extra("tensorboard", "tensorboard")
     train, valid = as_data(train), as_data(valid)
     launch = _launch(mode, train, valid, model, strategy)
     config = with_data(config, train, train_target, valid, valid_target)

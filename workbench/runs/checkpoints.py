@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from workbench.errors import WorkbenchError, require_between, some, warn
-from workbench.files import PathLike, replacing, replacing_folder, require_version
+from workbench.files import PathLike, replacing, require_version
 from workbench.messages import Option
 from workbench.migrations import runs as migrations
 from workbench.models.base import Model
@@ -120,14 +120,7 @@ def load_trained(
     folder: RunFolder, task: Task, checkpoint: PathLike | None = None, blend: float = 1
 ) -> Model:
     blend = require_between("blend", blend, 0, 1)
-    if checkpoint is None:
-        state = _newest(folder)
-    elif checkpoint == "average":
-        state = _average(folder)
-    elif checkpoint == "best":
-        state = _best(folder)
-    else:
-        state = load(_find(folder, Path(checkpoint)))
+    state = _chosen(folder, checkpoint)
     with torch.random.fork_rng([]):
         model = task.build()
         load_weights(model, state, folder.path)
@@ -136,35 +129,26 @@ def load_trained(
     return model.eval()
 
 
-def export(
-    folder: RunFolder,
-    out: Path,
-    checkpoint: PathLike | None,
-    merge: bool,
-    model: ModelLike | None,
-    overrides: Mapping[str, Any] | None = None,
-    blend: float = 1,
-) -> Path:
-    """The folder appears only once it is whole."""
-    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
-        raise WorkbenchError(f"{out} exists already; remove it, or name a new folder")
-    if blend != 1 and not merge:
-        raise WorkbenchError("a blend is of whole weights, so it cannot be exported as an adapter")
-    loaded = load_trained(folder, folder.read_task(model, overrides), checkpoint, blend)
-    with replacing_folder(out) as unfinished:
-        loaded.export(unfinished, merge)
-    return out
-
-
-def _newest(folder: RunFolder) -> State:
-    if state := newest(folder):
-        return state
-    if others := [path.name for path in folder.results()]:
-        raise WorkbenchError(
-            f"{folder.path} has no checkpoint left; name one of {some(others)} as ",
-            Option("checkpoint"),
-        )
-    raise WorkbenchError(f"{folder.path} has no checkpoint yet")
+def _chosen(folder: RunFolder, checkpoint: PathLike | None) -> State:
+    if checkpoint == "average":
+        return _average(folder)
+    if checkpoint == "best":
+        if not folder.best.exists():
+            raise WorkbenchError(f"{folder.path} has no best checkpoint: no score was recorded")
+        return load(folder.best)
+    kept = {path.name: path for path in (*folder.checkpoints().values(), *folder.results())}
+    if checkpoint is None:
+        if state := newest(folder):
+            return state
+        if not kept:
+            raise WorkbenchError(f"{folder.path} has no checkpoint yet")
+        left = f"{folder.path} has no checkpoint left; name one of {some([*kept])} as "
+        raise WorkbenchError(left, Option("checkpoint"))
+    for place in (Path(checkpoint), folder.path / checkpoint, kept.get(str(Path(checkpoint)))):
+        if place and place.exists():
+            return load(place)
+    names = some([*kept], most=14)
+    raise WorkbenchError(f"there is no checkpoint {checkpoint}; the run has {names}")
 
 
 def _average(folder: RunFolder) -> State:
@@ -178,19 +162,3 @@ def _average(folder: RunFolder) -> State:
             f"{last}; to renew it, {_AVERAGE}"
         )
     return state
-
-
-def _best(folder: RunFolder) -> State:
-    if not folder.best.exists():
-        raise WorkbenchError(
-            f"{folder.path} has no best checkpoint: no validation has given a score"
-        )
-    return load(folder.best)
-
-
-def _find(folder: RunFolder, path: Path) -> Path:
-    kept = {one.name: one for one in (*folder.checkpoints().values(), *folder.epochs().values())}
-    for place in (path, folder.path / path, kept.get(str(path))):
-        if place and place.exists():
-            return place
-    raise WorkbenchError(f"there is no checkpoint {path}; the run has {some(list(kept), most=12)}")

@@ -20,13 +20,14 @@ class Claim:
     The file stays open for as long as the run goes, so no other file can get its inode.
     """
 
-    def __init__(self, folder: RunFolder) -> None:
-        self._folder = folder
+    def __init__(self, folder: RunFolder, **counts: int) -> None:
+        #: The counts, of ranks and restarts, go into every report.
+        self.folder, self.counts = folder, counts
         self._inode = self._inode_of_lock()
 
     def _inode_of_lock(self) -> int | None:
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-            return self._folder._lock.stat().st_ino
+            return self.folder._lock.stat().st_ino
         return None
 
     @property
@@ -40,14 +41,14 @@ class Claim:
         """Call it before writing, which would make half a folder or spoil another run's."""
         if self.lost:
             raise FolderLost(
-                f"{self._folder.path} was deleted or moved, so its run has ended. A moved run "
+                f"{self.folder.path} was deleted or moved, so its run has ended. A moved run "
                 "resumes from its last checkpoint, in its new place"
             )
 
     def report(self, state: str, **status: Any) -> None:
         self.require()
-        self._folder.write_status(state=state, **status)
+        self.folder.write_status(state=state, **self.counts, **status)
 
-    def report_failure(self, error: str, crash: Crash | None, **status: Any) -> None:
+    def report_failure(self, error: str, crash: Crash | None) -> None:
         with contextlib.suppress(WorkbenchError):  # the error may be a full disk
-            self.report("failed", **status, error=error, crash=msgspec.to_builtins(crash))
+            self.report("failed", error=error, crash=msgspec.to_builtins(crash))

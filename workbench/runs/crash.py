@@ -7,9 +7,7 @@ import sys
 import sysconfig
 import textwrap
 import traceback
-from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 
@@ -21,29 +19,23 @@ _FROM_WORKER = "\nOriginal Traceback (most recent call last):\n"
 _FRAME = re.compile(r'^  File "(.*)", line (\d+), in (.*)\n(?:    .*\n)*', re.MULTILINE)
 #: By the file name that a notebook made up for a cell, what the user calls it.
 _CELL_NAMES: dict[str, str] = {}
+#: By that file name, the cell's name and lines.
+Cells = dict[str, tuple[str, list[str]]]
 
 
-class Cell(NamedTuple):
+def notebook_cells() -> Cells:
     """Code that is in no file, so that a rank has to be sent its text."""
-
-    file: str
-    name: str
-    lines: list[str]
-
-
-def cells_among(files: Iterable[str]) -> list[Cell]:
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    cells = []
-    for file in files:
-        entry = linecache.cache.get(file, ())
+    cells = {}
+    for file, entry in [*linecache.cache.items()]:
         if len(entry) == 4 and entry[1] is None:  # no time of change, so no file
             name = shell.compile.format_code_name(file) if shell else None
-            cells.append(Cell(file, " ".join(name) if name else file, entry[2]))
+            cells[file] = " ".join(name) if name else file, entry[2]
     return cells
 
 
-def remember_cells(cells: Iterable[Cell]) -> None:
-    for file, name, lines in cells:
+def remember_cells(cells: Cells) -> None:
+    for file, (name, lines) in cells.items():
         linecache.cache[file] = sum(map(len, lines)), None, lines, file
         _CELL_NAMES[file] = name
 
@@ -60,7 +52,7 @@ class Crash(msgspec.Struct, frozen=True):
     @classmethod
     def of(cls, error: BaseException, rank: int) -> "Crash":
         exception = "".join(traceback.format_exception_only(error)).strip()
-        frames = [frame for one in _chain(error) for frame in _frames(one)]
+        frames = traceback.extract_tb(error.__traceback__)[::-1]
         worker_traceback = str(error).partition(_FROM_WORKER)[2]
         if inner := list(_FRAME.finditer(worker_traceback)):
             exception = worker_traceback[inner[-1].end() :].strip()
@@ -78,19 +70,6 @@ class Crash(msgspec.Struct, frozen=True):
         """What matters comes first. `saved` is a sentence on what is left of the run."""
         first = [f"rank {self.rank} failed: {self.exception}", self.place, self.source, saved]
         return "\n".join(filter(None, first)) + f"\n\n{self.traceback}"
-
-
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    seen = set()
-    while error is not None and id(error) not in seen:
-        seen.add(id(error))
-        yield error
-        error = error.__cause__ or error.__context__
-
-
-def _frames(error: BaseException) -> list[traceback.FrameSummary]:
-    """The innermost first."""
-    return traceback.extract_tb(error.__traceback__)[::-1]
 
 
 def _users_frame(frames: list[traceback.FrameSummary]) -> traceback.FrameSummary | None:

@@ -2,15 +2,15 @@
 
 import math
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from workbench.errors import WorkbenchError, from_extra
 from workbench.runs.folder import RunFolder
-from workbench.runs.history import Row, metrics_rows
+from workbench.runs.history import Row, last_scores, metrics_rows
 from workbench.runs.output import log_line
 from workbench.units import format_seconds
 
@@ -30,18 +30,6 @@ def data_advice(waited: float, seconds: float) -> str | None:
     )
 
 
-@dataclass
-class _Sums:
-    """Over the updates since the last row."""
-
-    loss: float = 0.0
-    count: float = 0.0
-    frames: float = 0.0
-    cells: float = 0.0
-    wait: float = 0.0
-    seconds: float = 0.0
-
-
 class MetricsLog:
     """Rows after the first `size` bytes go, since a resumed run does those updates again."""
 
@@ -49,51 +37,39 @@ class MetricsLog:
         path = folder.metrics
         self._path, self._unit = path, unit
         self.size = min(size, path.stat().st_size) if path.exists() else 0
-        self._sums = _Sums()
+        #: Over all ranks, of the updates since the last row.
+        self._sums = defaultdict[str, float](float)
         self._printed = -math.inf
-        self._waited, self._seconds, self._advised = 0.0, 0.0, False
         self._append(b"")
-        self._events = None
+        self._events: Any = None
         if tensorboard:
-            self._events = Events(folder.tensorboard, metrics_rows(folder, unit))
+            self._open_events(folder.tensorboard, metrics_rows(folder, unit))
 
     def close(self) -> None:
         if self._events:
             self._events.close()
 
-    def add(self, frames: float, cells: float, wait: float, seconds: float) -> None:
-        """Count an update, over all ranks. `cells` are its frames with their padding."""
-        self._sums.frames += frames
-        self._sums.cells += cells
-        self._sums.wait += wait
-        self._sums.seconds += seconds
-        self._waited += wait
-        self._seconds += seconds
-        if not self._advised and self._seconds > 60:
-            self._advised = True
-            if advice := data_advice(self._waited, self._seconds):
-                log_line(advice)
-
-    def add_loss(self, total: float, count: float) -> None:
-        self._sums.loss += total
-        self._sums.count += count
+    def add(self, **amounts: float) -> None:
+        """Count an update's `Statistics`, its `seconds`, or its `loss` and that loss's `count`."""
+        for name, amount in amounts.items():
+            self._sums[name] += amount
 
     @property
     def has_loss(self) -> bool:
         """Whether any update since the last row had one."""
-        return bool(self._sums.count)
+        return bool(self._sums["count"])
 
     def write_updates(self, row: Row) -> None:
         """Complete the row with the means of the updates since the last one."""
         sums, text = self._sums, "skipped"
         if self.has_loss:
-            row = row | {"loss": sums.loss / sums.count}
+            row["loss"] = sums["loss"] / sums["count"]
             text = f"loss {row['loss']:.4g}"
-        speed, padding = sums.frames / sums.seconds, 1 - sums.frames / max(1, sums.cells)
-        self._sums = _Sums()
-        self._write(
-            row | {"frames_per_second": speed, "padding": padding, "wait_seconds": sums.wait}
-        )
+        row["frames_per_second"] = speed = sums["frames"] / sums["seconds"]
+        row["padding"] = padding = 1 - sums["frames"] / max(1, sums["cells"])
+        row["wait_seconds"] = sums["wait"]
+        sums.clear()
+        self._write(row)
         if time.monotonic() - self._printed > _SECONDS_BETWEEN_LINES:
             self._print(row, f"{text}, {speed:,.0f} {self._unit}/s, padding {padding:.1%}")
 
@@ -104,7 +80,7 @@ class MetricsLog:
     def _write(self, row: Row) -> None:
         self._append(msgspec.json.encode(row) + b"\n")
         if self._events:
-            self._events.add(row)
+            self._add_events([row])
 
     def _print(self, row: Row, text: str) -> None:
         self._printed = time.monotonic()
@@ -124,33 +100,20 @@ class MetricsLog:
             ) from error
         self.size += len(line)
 
-
-def require_tensorboard() -> None:
-    from_extra("tensorboard", "tensorboard")
-
-
-class Events:
-    """A resumed run writes its rows anew, so those that a failure undid are not shown twice."""
-
-    def __init__(self, folder: Path, rows: Sequence[Row]) -> None:
+    def _open_events(self, folder: Path, rows: list[Row]) -> None:
+        """A resumed run writes its rows anew, so those that a failure undid are not shown twice."""
         for earlier in folder.glob(f"events.out.tfevents.*{_SUFFIX}"):
             earlier.unlink()
         writers = from_extra("torch.utils.tensorboard", "tensorboard")
-        self._writer = writers.SummaryWriter(str(folder), filename_suffix=_SUFFIX)
+        self._events = writers.SummaryWriter(str(folder), filename_suffix=_SUFFIX)
         # TensorBoard's relative time is then the training time, without the gaps between launches.
         self._origin = time.time() - (rows[-1]["seconds"] if rows else 0)
-        self._written: dict[str, int] = {}
-        self.add(*rows)
+        self._add_events(rows)
 
-    def add(self, *rows: Row) -> None:
+    def _add_events(self, rows: list[Row]) -> None:
         for row in rows:
-            for name, value in row.items():
-                # A row of scores repeats the place of the row before it.
-                if name != "step" and value is not None and self._written.get(name) != row["step"]:
-                    self._written[name] = row["step"]
-                    tag = name if "/" in name else f"train/{name}"
-                    self._writer.add_scalar(tag, value, row["step"], self._origin + row["seconds"])
-        self._writer.flush()
-
-    def close(self) -> None:
-        self._writer.close()
+            figures = {f"train/{name}": value for name, value in row.items() if name != "step"}
+            for tag, value in (last_scores([row]) or figures).items():
+                if value is not None:
+                    self._events.add_scalar(tag, value, row["step"], self._origin + row["seconds"])
+        self._events.flush()

@@ -3,7 +3,6 @@
 import contextlib
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TextIO
@@ -17,7 +16,6 @@ from workbench.runs.records import Record, RecordFile
 #: A larger file of prints loses its older half. The run's log has them all.
 _MOST_BYTES = 2**18
 _LONGEST_LINE = 2000
-_SECONDS_BETWEEN_BARS = 1.0
 _THREAD = threading.local()
 
 
@@ -63,17 +61,8 @@ def recording(folder: RunFolder, rank: int, *, supervised: bool) -> Iterator[Non
 
 
 def read_prints(folder: RunFolder) -> list[str]:
-    """A line that ends in a carriage return is a progress bar, which gives way to the next."""
-    several, lines = (folder.read_ranks() or 1) > 1, []
-    bars: dict[int | None, str] = {}
-    for one in RecordFile(folder.prints).read_new():
-        line = f"rank {one.rank}: {one.message}" if several else str(one.message)
-        bars.pop(one.rank, None)
-        if line.endswith("\r"):
-            bars[one.rank] = line[:-1]
-        else:
-            lines.append(line)
-    return [*lines, *bars.values()]
+    several, records = (folder.read_ranks() or 1) > 1, RecordFile(folder.prints).read_new()
+    return [f"rank {one.rank}: {one.message}" if several else str(one.message) for one in records]
 
 
 @contextlib.contextmanager
@@ -90,7 +79,6 @@ class _Copy:
 
     def __init__(self, stream: TextIO, path: Path, rank: int) -> None:
         self._stream, self._path, self._rank, self._unfinished = stream, path, rank, ""
-        self._bar_due = 0.0
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
@@ -103,14 +91,11 @@ class _Copy:
             with contextlib.suppress(OSError, WorkbenchError):  # the disk is full
                 for line in lines:
                     self._keep(line)
-                if "\r" in rest and time.monotonic() > self._bar_due:  # a bar that is still going
-                    self._bar_due = time.monotonic() + _SECONDS_BETWEEN_BARS
-                    self._keep(rest, "\r")
         return written
 
-    def _keep(self, line: str, end: str = "") -> None:
+    def _keep(self, line: str) -> None:
         line = line.rstrip().rpartition("\r")[2][:_LONGEST_LINE]  # a bar writes over its line
         if line:
-            RecordFile(self._path).append(Record.of("print", line + end, self._rank))
+            RecordFile(self._path).append(Record.of("print", line, self._rank))
             if self._path.stat().st_size > _MOST_BYTES:
                 write_whole(self._path, self._path.read_bytes()[-_MOST_BYTES // 2 :])

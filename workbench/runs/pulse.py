@@ -8,7 +8,6 @@ import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import FrameType
-from typing import Protocol
 
 import msgspec
 
@@ -37,6 +36,13 @@ class Beat(msgspec.Struct, frozen=True):
     waiting: bool = False
     #: Why it has given up, if it has.
     ended: str = ""
+
+    @classmethod
+    def decode(cls, text: bytes) -> "Beat | None":
+        try:
+            return msgspec.json.decode(text, type=cls)
+        except msgspec.DecodeError:  # it is not there yet, or half written
+            return None
 
 
 class Pulse:
@@ -84,41 +90,6 @@ def _own_line(top: FrameType) -> str:
             code = frame.f_code
             return f"{Path(code.co_filename).name[-60:]}, line {number}, in {code.co_name[:60]}"
     return ""
-
-
-class Store(Protocol):
-    """A part of torch's `Store`. torchrun has one for all machines; a supervisor uses files."""
-
-    def set(self, key: str, value: str, /) -> None: ...
-
-    def check(self, keys: list[str], /) -> bool: ...
-
-    def multi_get(self, keys: list[str], /) -> list[bytes]: ...
-
-
-class Heartbeats:
-    """Each rank's latest beat. A store that fails raises nothing here, but shows as silence."""
-
-    def __init__(self, store: Store, ranks: int) -> None:
-        self._store, self._keys = store, [str(rank) for rank in range(ranks)]
-
-    def post(self, rank: int, beat: Beat) -> None:
-        with contextlib.suppress(OSError, RuntimeError):
-            self._store.set(self._keys[rank], msgspec.json.encode(beat).decode())
-
-    def read(self) -> list[Beat | None]:
-        """None stands for a beat that could not be read."""
-        with contextlib.suppress(OSError, RuntimeError):
-            if self._store.check(self._keys):
-                return [_decoded(value) for value in self._store.multi_get(self._keys)]
-        return [None] * len(self._keys)
-
-
-def _decoded(value: bytes) -> Beat | None:
-    try:
-        return msgspec.json.decode(value, type=Beat)
-    except msgspec.DecodeError:  # it is not there yet, or half written
-        return None
 
 
 class Watch:

@@ -135,9 +135,9 @@ class Training:
             state.advance(len(batches), seconds, statistics.data_seen)
             state.half_updated = False
             if log := state.metrics_log:
-                log.add(statistics.frames, statistics.cells, statistics.wait, seconds)
+                log.add(**statistics._asdict(), seconds=seconds)
                 if outcome.usable:
-                    log.add_loss(outcome.loss, outcome.count)
+                    log.add(loss=outcome.loss, count=outcome.count)
                 due = step == 1 or step % config.log_every == 0
                 # The last row is written even without a loss, for its count of skipped updates.
                 if (due and log.has_loss) or stopping or state.done:
