@@ -20,8 +20,8 @@ from toys import SMALL, until
 import workbench as wb
 from workbench.launching.starting import Follower, stored_arguments
 from workbench.runs import output
-from workbench.runs.crash import Crash
 from workbench.runs.folder import Launch
+from workbench.runs.records import Crash
 
 ENDLESS = {"epochs": 100_000, "keep_epochs": 0, "dry_run": False}
 

@@ -117,5 +117,5 @@ def test_a_new_run_divides_by_the_mean_and_a_stored_one_goes_on_as_it_began(spee
     out = shutil.copytree(pins.STORED / "run-ctc", tmp_path / "stored")
     config, data = pins.STORED / "run-ctc/config.json", pins.stored_corpus("cache")
     assert toys.training(config, out, train=data).config.divide_by == "update"
-    with pytest.raises(wb.WorkbenchError, match="divide_by was update, now mean"):
+    with pytest.raises(wb.WorkbenchError, match='divide_by was "update", now "mean"'):
         toys.training(config, out, {"divide_by": "mean"}, train=data)

@@ -10,8 +10,7 @@ from views.shown import charts, click, markup, text
 
 import workbench as wb
 from workbench.launching.background import what_is_saved
-from workbench.runs.crash import Crash
-from workbench.runs.records import Record, RecordFile
+from workbench.runs.records import Crash, Record, RecordFile
 from workbench.views import live
 from workbench.views.chart import PADDING
 

@@ -60,16 +60,9 @@ def evaluate_on_rank(job: EvalJob, group: Group) -> list[Evaluation]:
     with naming_lost_workers(group.rank), gpu_kernels(config), visiting(model, device):
         if job.mode.startswith("eval_time"):
             return [time_set(model, job, name, group) for name in job.sets]
-        return _scores(model, job, group, device)
-
-
-def _scores(model: Model, job: EvalJob, group: Group, device: torch.device) -> list[Evaluation]:
-    fusion = _fusion(job, device)
-    options = job.config.decoding
-    results = (
-        score(model, job, name, group, options, fusion, timed=job.timed) for name in job.sets
-    )
-    return [result for result in results if result is not None]
+        fusion = _fusion(job, device)
+        results = [score(model, job, name, group, config.decoding, fusion) for name in job.sets]
+        return [result for result in results if result is not None]
 
 
 def _fusion(job: EvalJob, device: torch.device) -> Fusion | None:
@@ -77,11 +70,6 @@ def _fusion(job: EvalJob, device: torch.device) -> Fusion | None:
     if not (options.lm and options.lm_weight):
         return None
     folder = RunFolder(options.lm)
-    if folder.path.is_file():
-        raise WorkbenchError(
-            f"decoding.lm is the file {options.lm}, but n-gram files are not used; "
-            "give the run folder of a trained language model"
-        )
     lm = load_trained(folder, folder.read_task()).to(device)
     fusion = lm.fusion(options.lm_weight, options.lm_temperature)
     if fusion is None:
@@ -152,10 +140,10 @@ def score(
     options: Decoding,
     fusion: Fusion | None,
     stop: threading.Event | None = None,
-    timed: bool = False,
 ) -> Evaluation | None:
     """None if `stop` cut it short. A training lists bad items in its folder."""
     one, tokenizer = job.sets[name], job.preprocessor.target
+    timed = isinstance(job, EvalJob) and job.timed
     groups = job.task.score_groups(one.corpus, model.decodes)
     scorer = SCORERS[groups[0].scoring]
     listing = job.folder.bad_items if isinstance(job, Job) and not group.rank else None

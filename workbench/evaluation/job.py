@@ -9,24 +9,21 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from workbench.config.load import AS_PRETRAINED
-from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, require_between, warn
 from workbench.files import PathLike
 from workbench.messages import READING_KEYS, Option
 from workbench.models.build import config_and_model, task_of
 from workbench.models.tasks import Task
 from workbench.preparing.job import BaseJob
-from workbench.preparing.prepare import evaluation_set
+from workbench.preparing.prepare import sets_to_score
 from workbench.preparing.preprocessor import Preprocessor
 from workbench.preparing.splits import (
     CHOOSING_KEYS,
     DataLike,
     as_data,
     evaluation_sets,
-    read_set,
     role_of,
     section_for,
-    section_of,
     splits_in,
     trains,
 )
@@ -127,25 +124,15 @@ def evaluation_of(
         keys |= section_for(data, target, keys.get("layout", config.data.layout), bool(mode))
         unset = dict.fromkeys(READING_KEYS)
         config = msgspec.structs.replace(config, **{role: unset | keys})
-    sections = evaluation_sets(config, mode or "test-clean")
-    if isinstance(data, Corpus):
-        sections = {role: section_of(config, role)}
-    if not sections:
+    mode, task = mode or "test-clean", task.with_config(config)
+    preprocessor = Preprocessor.load(folder, task, data)
+    budget = folder.read_record()["largest_batch"] if folder else None
+    sets = sets_to_score(preprocessor, mode, data, budget)
+    if not sets:
         owner = folder.path if folder else config.name
         raise WorkbenchError(f"the config of {owner} has no {role} data; pass ", Option("data"))
-    task, sets = task.with_config(config), {}
-    preprocessor = Preprocessor.load(folder, task, data) if folder else Preprocessor.of_model(task)
-    budget = folder.read_record()["largest_batch"] if folder else None
-    for name, section in sections.items():
-        corpus = data if isinstance(data, Corpus) else read_set(section, role)
-        sets[name] = evaluation_set(preprocessor, corpus, section, budget)
-    return EvalJob(
-        folder=folder,
-        preprocessor=preprocessor,
-        sets=sets,
-        mode=mode or "test-clean",
-        checkpoint=None if checkpoint is None else os.fspath(checkpoint),
-    )
+    name = None if checkpoint is None else os.fspath(checkpoint)
+    return EvalJob(folder=folder, preprocessor=preprocessor, sets=sets, mode=mode, checkpoint=name)
 
 
 def _check_splits(path: str) -> None:

@@ -70,11 +70,7 @@ def run_evaluation(job: EvalJob, nproc: int) -> list[Evaluation]:
         from workbench.training.group import Group
 
         results = evaluate_on_rank(job, Group())
-    return with_origin(results, job)
-
-
-def with_origin(results: list[Evaluation], job: EvalJob) -> list[Evaluation]:
-    """With the name of their run, and with their corpus, which a rank does not send back."""
+    # The results get the name of their run, and their corpus, which a rank does not send back.
     label = job.folder.path.absolute().name if job.folder else job.config.name
     if job.checkpoint:
         label += f" ({Path(job.checkpoint).stem})"

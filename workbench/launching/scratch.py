@@ -14,9 +14,8 @@ import cloudpickle
 import msgspec
 
 from workbench.errors import WorkbenchError
-from workbench.runs.crash import notebook_cells, remember_cells
 from workbench.runs.pulse import Beat
-from workbench.runs.records import RecordFile
+from workbench.runs.records import RecordFile, notebook_cells, remember_cells
 
 #: Orders to a rank: the job is there; save and end after this step; save and end now.
 GO, STOP, GIVE_UP = b"g", b"s", b"e"

@@ -18,9 +18,8 @@ from workbench.launching.watchdog import STOP_SECONDS
 from workbench.messages import Message, Settings
 from workbench.progress import say
 from workbench.runs.claim import Claim
-from workbench.runs.crash import Crash
 from workbench.runs.pulse import SLOW_SECONDS, Watch
-from workbench.runs.records import Record
+from workbench.runs.records import Crash, Record
 from workbench.threads import cores
 
 _POLL_SECONDS = 0.05

@@ -21,8 +21,8 @@ from workbench.launching.worker import work
 from workbench.loading.workers import end_workers
 from workbench.preparing.job import BaseJob, Job
 from workbench.runs.claim import Claim
-from workbench.runs.crash import Crash
 from workbench.runs.pulse import SLOW_SECONDS, Beat, Watch
+from workbench.runs.records import Crash
 
 if TYPE_CHECKING:
     from torch._C._distributed_c10d import Store

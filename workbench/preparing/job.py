@@ -96,6 +96,7 @@ class Job(BaseJob):
     samples: list[Sample]
     #: Whether it goes on with a stored run whose labels have since been corrected.
     relabelled: bool = False
+    _plans: dict[int, Plan] = dataclasses.field(default_factory=dict, init=False)
 
     @property
     def options(self) -> dict[str, Any]:
@@ -108,10 +109,6 @@ class Job(BaseJob):
             made = plan(self.corpus, self.strategy, world_size=world_size, **self.options)
             self._plans[world_size] = made
         return self._plans[world_size]
-
-    @functools.cached_property
-    def _plans(self) -> dict[int, Plan]:
-        return {}
 
     def for_ranks(self) -> Self:
         return dataclasses.replace(self, corpus=without_texts(self.corpus), corpus_files={})

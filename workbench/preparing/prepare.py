@@ -48,6 +48,7 @@ from workbench.preparing.splits import (
     chosen,
     evaluation_sets,
     read_set,
+    role_of,
     section_of,
     training_set,
     trains,
@@ -101,7 +102,7 @@ def prepare(
     task = task.for_training(corpus, folder.read_model_keys() if folder.started else None)
     # That may have settled a default, such as Whisper's language, on which the labels depend.
     corpus = stored.under_corrected_labels(task.count(corpus), task)
-    corpus = learnable(task, corpus, augment, is_new=not folder.started)
+    corpus = _learnable(task, corpus, augment, is_new=not folder.started)
     previewed = isinstance(train, Corpus) and strategy is not None
     if previewed and not (stored.began_without() or task.is_pretrained):
         corpus = _with_previewed_lengths(corpus, as_read)
@@ -123,8 +124,11 @@ def prepare(
         samples=stored.samples(corpus),
         relabelled=stored.relabelled,
     )
-    require_batches(job, as_read if previewed else None)
-    _add_validation_sets(job, valid, mode)
+    _require_batches(job, as_read if previewed else None)
+    # Their batches are no larger than the training's, so they fit too.
+    job.sets.update(sets_to_score(job.preprocessor, mode, valid, job.identity.largest_batch))
+    for one in job.sets.values():
+        _require_targets(task, one.corpus, "score", Option("valid_target"))
     folder.require_room_for(job.identity)
     if folder.started:
         stored.require_same_inputs(corpus)
@@ -166,9 +170,9 @@ def _training_corpus(train: object, data: Data, task: Task, folder: RunFolder) -
     corpus = chosen(train, data)
     if not len(corpus):
         raise WorkbenchError(f"{corpus.name} has no items to train on")
-    require_targets(task, corpus, "train on", Option("train_target"))
+    _require_targets(task, corpus, "train on", Option("train_target"))
     if not (folder.started or data.split or "split" in data.where):
-        require_no_held_out(corpus)
+        _require_no_held_out(corpus)
     corpus.unpack()
     return corpus
 
@@ -194,19 +198,20 @@ def _batching(
     return strategy, config
 
 
-def _add_validation_sets(job: Job, valid: object, mode: str) -> None:
-    """Their batches are no larger than the training's, so they fit too."""
-    sections = evaluation_sets(job.config, mode)
-    if isinstance(valid, Corpus):
-        sections = {"valid": section_of(job.config, "valid")}
-    for name, section in sections.items():
-        corpus = valid if isinstance(valid, Corpus) else read_set(section, "valid")
-        budget = job.identity.largest_batch
-        job.sets[name] = evaluation_set(job.preprocessor, corpus, section, budget)
-        require_targets(job.task, corpus, "score", Option("valid_target"))
+def sets_to_score(
+    preprocessor: Preprocessor, mode: str, given: object, budget: int | None
+) -> dict[str, EvaluationSet]:
+    """Unless a corpus is `given`, they are those that the config has for the mode."""
+    config, role = preprocessor.config, role_of(mode)
+    if isinstance(given, Corpus):
+        return {role: _evaluation_set(preprocessor, given, section_of(config, role), budget)}
+    return {
+        name: _evaluation_set(preprocessor, read_set(section, role), section, budget)
+        for name, section in evaluation_sets(config, mode).items()
+    }
 
 
-def evaluation_set(
+def _evaluation_set(
     preprocessor: Preprocessor, corpus: Corpus, data: Data, budget: int | None
 ) -> EvaluationSet:
     """Unless the section says otherwise, no item is left out, however long."""
@@ -278,7 +283,7 @@ def _fitted_to_model(strategy: Strategy, config: Config, task: Task) -> tuple[St
     return aligned, config
 
 
-def require_no_held_out(corpus: Corpus) -> None:
+def _require_no_held_out(corpus: Corpus) -> None:
     """A corpus of a mixture may be a held-out split as a whole, since the user has named it."""
     mixture = corpus.mixture
     parts = list(mixture.parts().values()) if mixture else [np.arange(len(corpus))]
@@ -312,13 +317,13 @@ def _by_value(values: NDArray[np.generic]) -> Splits:
     return {name: values == name for name in known}
 
 
-def require_targets(task: Task, corpus: Corpus, use: str, second_file: Option) -> None:
+def _require_targets(task: Task, corpus: Corpus, use: str, second_file: Option) -> None:
     if task.has_targets and corpus.texts is None:
         fix = ("pass ", second_file) if corpus.kind == "text" else ("it needs transcripts",)
         raise WorkbenchError(f"{corpus.name} has no targets to {use}; ", *fix)
 
 
-def learnable(task: Task, corpus: Corpus, augment: Augment | None, *, is_new: bool) -> Corpus:
+def _learnable(task: Task, corpus: Corpus, augment: Augment | None, *, is_new: bool) -> Corpus:
     """Without the items that have nothing to learn from, or whose loss would be infinite.
 
     A stored run goes on with what it began with, however few those were.
@@ -367,7 +372,7 @@ def _check_blank(corpus: Corpus, is_new: bool) -> None:
         warn(problem)
 
 
-def require_batches(job: Job, previewed: Corpus | None) -> None:
+def _require_batches(job: Job, previewed: Corpus | None) -> None:
     first = job.plan(1)
     if not len(first):
         raise WorkbenchError(

@@ -42,28 +42,23 @@ class Preprocessor:
     cmvn: CMVN | None = None
 
     @classmethod
-    def load(cls, folder: RunFolder, task: Task, data: object = None) -> "Preprocessor":
+    def load(cls, folder: RunFolder | None, task: Task, data: object = None) -> "Preprocessor":
         """A user's own tokenizer is not in the folder, and has to come with the `data`."""
-        if task.is_pretrained:
-            return cls.of_model(task)
+        if task.is_pretrained or folder is None:
+            assert task.tokenizers is not None
+            return cls(task, *task.tokenizers)
         offered = tokenizers_of(data) if isinstance(data, Corpus) else ()
         cmvn = CMVN.load(folder.cmvn) if _needs_cmvn(task) else None
         return cls(task, *stored_pair(folder, offered), cmvn)
 
     @classmethod
-    def of_model(cls, task: Task) -> "Preprocessor":
-        """For a model that brings its own tokenizers."""
-        assert task.tokenizers is not None
-        return cls(task, *task.tokenizers)
-
-    @classmethod
     def learn(cls, task: Task, corpus: Corpus, folder: RunFolder) -> "Preprocessor":
         """What neither the config, the corpus nor the run's folder has is made from the corpus."""
         if task.is_pretrained:
-            return cls.of_model(task)
+            return cls.load(None, task)
         config, features, cmvn = task.config, task.config.features, None
-        pair = choose_pair(config, corpus, folder)
-        source, target = pair or [train_on(_as_texts(task, corpus), config)] * 2
+        pair = _choose_pair(config, corpus, folder)
+        source, target = pair or [_train_on(_as_texts(task, corpus), config)] * 2
         if _needs_cmvn(task):
             if folder.started and folder.cmvn.exists():
                 cmvn = CMVN.load(folder.cmvn)
@@ -182,7 +177,7 @@ def stored_pair(folder: RunFolder, offered: Sequence[Tokenizer] = ()) -> Pair:
     return source, _open(folder.tokenizer, offered[::-1])
 
 
-def choose_pair(config: Config, corpus: Corpus, folder: RunFolder) -> Pair | None:
+def _choose_pair(config: Config, corpus: Corpus, folder: RunFolder) -> Pair | None:
     """The config's files, else the corpus's own, else the run's. None if there are none yet."""
     keys = config.tokenizer
     if keys.source_path and not keys.path:
@@ -211,7 +206,7 @@ def _asked_for(config: Config, corpus: Corpus, stored: Pair | None) -> Pair | No
     return source if keys.source_path else target, target
 
 
-def train_on(corpus: Corpus, config: Config) -> Tokenizer:
+def _train_on(corpus: Corpus, config: Config) -> Tokenizer:
     sides = [side.tolist() for side in (corpus.sentences, corpus.texts) if side is not None]
     texts, keys = list(itertools.chain(*sides)), config.tokenizer
     return Tokenizer.train(texts, keys.size, kind=keys.kind)

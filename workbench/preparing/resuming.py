@@ -47,6 +47,8 @@ class StoredRun:
 
     def __init__(self, folder: RunFolder) -> None:
         self.folder = folder
+        self._record = folder.read_record() if folder.started else {}
+        self._items = _unpacked(folder.items) if self._record else None
         #: The files about the corpus that the folder still lacks.
         self.files: dict[Path, bytes] = {}
         #: Whether the run began with labels that have since been corrected.
@@ -69,9 +71,9 @@ class StoredRun:
     def under_corrected_labels(self, corpus: Corpus, task: Task) -> Corpus:
         """The items that a run with earlier labels began with. Other data is left to be refused."""
         folder = self.folder
-        if not folder.started or folder.read_record()["labels_version"] == task.labels_version:
+        if not self._items or self._record["labels_version"] == task.labels_version:
             return corpus
-        places = stored_places(corpus, folder.items)
+        places = _places(corpus, self._items)
         former = None if places is None else task.formerly_counted(corpus.select(places))
         if places is None or former is None or not is_same_corpus(self._digest(), former.digest):
             return corpus
@@ -83,49 +85,53 @@ class StoredRun:
 
     def with_divisor(self, config: Config, task: Task) -> Config:
         """With `divide_by` settled. A stored run goes on as it began."""
-        folder = self.folder
-        if not folder.started:
-            known = task.follows_config or task.is_pretrained  # not what a user's own loss counts
-            return replace(config, divide_by=config.divide_by or ("mean" if known else "update"))
-        began = msgspec.json.decode(folder.read_record()["identity"]["divide_by"])
-        if config.divide_by not in (None, began):
-            raise folder.different_run(
-                f"divide_by was {began}, now {config.divide_by}", "the same settings"
-            )
-        return replace(config, divide_by=began)
+        usual = "update"
+        if self._record:
+            usual = msgspec.json.decode(self._record["identity"]["divide_by"])
+        elif task.follows_config or task.is_pretrained:  # not what a user's own loss counts
+            usual = "mean"
+        return replace(config, divide_by=config.divide_by or usual)
 
     def began_unpacked(self) -> bool:
-        identity = self.folder.read_record()["identity"] if self.folder.started else {}
-        return not identity.get("the strategy", "Packed").startswith("Packed")
+        strategy = self._record["identity"]["the strategy"] if self._record else "Packed"
+        return not strategy.startswith("Packed")
 
     def began_without(self) -> set[str]:
         """The ids of the items that had no input when the run began."""
-        return set(unread_ids(self.folder.items)) if self.folder.started else set()
+        return set(_ids(self._items["unread"])) if self._items else set()
 
     def check_unmeasured(self, as_read: Corpus, data: Data) -> None:
         """A file that could not be measured has length 0. To a new run, it is a bad item."""
-        if not self.folder.started and as_read.unit == "frames":
+        if not self._record and as_read.unit == "frames":
             unread = np.flatnonzero(as_read.input_lengths == 0)
             self.files |= listing_of_unread(as_read, unread, data, self.folder.bad_items)
 
     def samples(self, corpus: Corpus) -> list[Sample]:
-        recorded = self.folder.read_record()["samples"] if self.folder.started else []
-        return recorded or samples_of(corpus)
+        """By which a run tells its corpus from, say, a noisy copy with equal lists.
+
+        There are none of text, which its digest covers, or of a source that varies between reads.
+        """
+        if self._record.get("samples") or corpus.unit != "frames":
+            return list(self._record.get("samples", []))
+        items = range(0, len(corpus), -(-len(corpus) // _ITEMS))
+        first, second = ([_measure(corpus, item) for item in items] for _ in range(2))
+        return [sample for sample in first if sample] if first == second else []
 
     def require_same_inputs(self, corpus: Corpus) -> None:
         """Beyond what the digest in the run's record covers."""
-        folder = self.folder
-        comparable = not (isinstance(corpus, WithGaps) or self.relabelled)
-        other_tokens = comparable and has_other_tokens(corpus, folder.items)
-        if other_tokens or sounds_different(corpus, folder.read_record()["samples"]):
-            raise folder.different_run(
+        same_tokens = True
+        if self._items and not (isinstance(corpus, WithGaps) or self.relabelled):
+            then, now = self._items, _marks(corpus)
+            same_tokens = all(np.array_equal(now[name], then[name]) for name in now.keys() & then)
+        if not same_tokens or _sounds_different(corpus, self._record.get("samples", [])):
+            raise self.folder.different_run(
                 "the corpus has the ids, lengths and targets that it had, but other inputs or "
                 "token ids",
                 "the same data and tokenizer",
             )
 
     def _digest(self) -> str:
-        return str(self.folder.read_record()["identity"][CORPUS]).rpartition(" ")[2]
+        return str(self._record["identity"][CORPUS]).rpartition(" ")[2]
 
     def as_planned(self, corpus: Corpus, as_read: Corpus, data: Data) -> Corpus:
         """The items that the run began with, with a gap for each that has been lost since.
@@ -134,12 +140,12 @@ class StoredRun:
         """
         folder = self.folder
         if self.relabelled:
-            self.files[folder.items] = items_to_bytes(corpus, self._never_learnt)
+            self.files[folder.items] = _items_to_bytes(corpus, self._never_learnt)
             return corpus
-        if not folder.started or is_same_corpus(self._digest(), corpus.digest):
-            if not (folder.started and folder.items.exists()):
+        if not self._record or is_same_corpus(self._digest(), corpus.digest):
+            if not self._items:
                 unread = as_read.ids[as_read.input_lengths == 0].tolist()
-                self.files[folder.items] = items_to_bytes(corpus, unread)
+                self.files[folder.items] = _items_to_bytes(corpus, unread)
             return corpus
         absent = self.began_without()
         mended = np.array([name in absent for name in corpus.ids.tolist()])
@@ -149,7 +155,7 @@ class StoredRun:
             corpus = corpus.select(~mended)
             if is_same_corpus(self._digest(), corpus.digest):
                 return corpus
-        whole = WithGaps.of(corpus, folder.items, self._digest())
+        whole = WithGaps.of(corpus, self._items, self._digest()) if self._items else None
         if whole is None or len(whole.lost) > math.ceil(data.max_bad_share * len(whole)):
             return corpus  # to be refused as another corpus
         names = some(whole.ids[sorted(whole.lost)[:5]].tolist(), len(whole.lost))
@@ -170,12 +176,12 @@ def _packed(arrays: dict[str, Any]) -> bytes:
     return file.getvalue()
 
 
-def _unpacked(path: Path, *names: str) -> Arrays | None:
+def _unpacked(path: Path) -> Arrays | None:
     """None if it is absent or damaged, since a run can do without."""
     damage = OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile
     with contextlib.suppress(*damage), path.open("rb") as file, np.load(file) as stored:
         require_version(path, int(stored["version"]), VERSION)
-        return {name: stored[name] for name in names or stored}
+        return dict(stored)
     return None
 
 
@@ -222,7 +228,7 @@ class StoredLabels:
         return corpus.with_token_ids(found, self._tokenizers)
 
 
-def items_to_bytes(corpus: Corpus, unread: list[str]) -> bytes:
+def _items_to_bytes(corpus: Corpus, unread: list[str]) -> bytes:
     """`unread` are the ids of those that were left out for having no input."""
     arrays: dict[str, Any] = {name: one.astype(np.int32) for name, one in _marks(corpus).items()}
     if corpus.target_lengths is not None:
@@ -234,28 +240,17 @@ def items_to_bytes(corpus: Corpus, unread: list[str]) -> bytes:
     return _packed(arrays | {"digest": corpus.digest})
 
 
-def unread_ids(path: Path) -> list[str]:
-    stored = _unpacked(path, "unread")
-    return [] if stored is None else msgspec.json.decode(stored["unread"].data, type=list[str])
+def _ids(stored: NDArray[np.uint8]) -> list[str]:
+    return msgspec.json.decode(stored.data, type=list[str])
 
 
-def stored_places(corpus: Corpus, path: Path) -> Ints | None:
+def _places(corpus: Corpus, stored: Arrays) -> Ints | None:
     """Of the stored items in this corpus; None unless it has them all."""
-    if (stored := _unpacked(path)) is None:
-        return None
-    then = msgspec.json.decode(stored["ids"].data, type=list[str])
     now = enumerate(zip(corpus.ids.tolist(), corpus.input_lengths.tolist(), strict=True))
-    wanted = zip(then, stored["input_lengths"].tolist(), strict=True)
+    wanted = zip(_ids(stored["ids"]), stored["input_lengths"].tolist(), strict=True)
     # They are in the corpus's order, so each search goes on where the last one ended.
     places = np.array([next((i for i, one in now if one == item), -1) for item in wanted])
     return None if (places < 0).any() else places
-
-
-def has_other_tokens(corpus: Corpus, path: Path) -> bool:
-    """Whether any item is not the stored one. Without the file, that cannot be told."""
-    stored = _unpacked(path) or {}
-    marks = _marks(corpus)
-    return any(not np.array_equal(marks[name], stored[name]) for name in marks.keys() & stored)
 
 
 def _marks(corpus: Corpus) -> dict[str, NDArray[Any]]:
@@ -278,11 +273,9 @@ class WithGaps(Corpus):
     former_digest: str
 
     @classmethod
-    def of(cls, corpus: Corpus, path: Path, digest: str) -> "WithGaps | None":
+    def of(cls, corpus: Corpus, stored: Arrays, digest: str) -> "WithGaps | None":
         """None unless it differs from the stored items only by having lost or damaged some."""
-        if (stored := _unpacked(path)) is None:
-            return None
-        ids = msgspec.json.decode(stored["ids"].data, type=list[str])
+        ids = _ids(stored["ids"])
         then: list[Any] = ids
         now: Any = corpus.ids.tolist()
         mixture = corpus.mixture if "members" in stored else None
@@ -327,19 +320,7 @@ class WithGaps(Corpus):
         return items
 
 
-def samples_of(corpus: Corpus) -> list[Sample]:
-    """By which a run tells its corpus from, say, a noisy copy with equal lists.
-
-    There are none of text, which its digest covers, or of a source that varies from read to read.
-    """
-    if corpus.unit != "frames":
-        return []
-    items = range(0, len(corpus), -(-len(corpus) // _ITEMS))
-    first, second = ([_measure(corpus, item) for item in items] for _ in range(2))
-    return [sample for sample in first if sample] if first == second else []
-
-
-def sounds_different(corpus: Corpus, samples: list[Sample]) -> bool:
+def _sounds_different(corpus: Corpus, samples: list[Sample]) -> bool:
     """Whether over a quarter of these items differ. A few may have been mended, or lost."""
     different = 0
     for item, mean, deviation in samples:

@@ -135,12 +135,7 @@ def read_set(data: Data, role: str) -> Corpus:
     if data.layout == _TEXT:
         return _text_split(Path(str(path)), str(data.split))
     if data.layout:
-        try:
-            return read_split(Path(str(path)), str(data.split))
-        except WorkbenchError as error:
-            raise WorkbenchError(
-                error, " (", Settings({f"{_section(role)}.split": "NAME"}), " picks another)"
-            ) from error
+        return read_split(Path(str(path)), str(data.split))
     if data.split and not has_splits(path):
         raise WorkbenchError(
             f"{path} has no splits, so {data.split} cannot be chosen; to read it whole, pass ",

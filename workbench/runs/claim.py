@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 
 from workbench.errors import WorkbenchError
-from workbench.runs.crash import Crash
 from workbench.runs.folder import RunFolder
+from workbench.runs.records import Crash
 
 
 class FolderLost(WorkbenchError):

@@ -28,9 +28,8 @@ from workbench.migrations import runs as migrations
 from workbench.migrations.digests import is_same_corpus
 from workbench.models.build import task_of
 from workbench.models.tasks import BUILT_IN, Task
-from workbench.runs.crash import Crash
 from workbench.runs.own_code import CODE, require_as_trained
-from workbench.runs.records import Record, RecordFile, Tail, decoded
+from workbench.runs.records import Crash, Record, RecordFile, Tail, decoded
 from workbench.text.tokenizer import Tokenizer
 
 #: Of the folder as a whole: its file names, run.json, status.json and metrics.jsonl.
@@ -265,8 +264,9 @@ class RunFolder:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire(patience)
         except filelock.Timeout:
-            raise _InUse(
-                f"{self.path} is in use by another run; stop that one, or choose another ",
+            raise WorkbenchError(
+                f"{self.path} is in use by another run; stop that one, as with "
+                f"wb.Run({self.short_path!r}).stop(), or choose another ",
                 Option("out"),
             ) from None
         except OSError as error:
@@ -280,10 +280,10 @@ class RunFolder:
     def in_use(self) -> bool:
         try:
             if self._lock.exists():
-                with self.locked(0.05):  # long enough to outlast another reader's look
+                with filelock.FileLock(self._lock, 0.05):  # to outlast another reader's look
                     pass
-        except WorkbenchError as error:
-            return isinstance(error, _InUse)
+        except OSError as error:
+            return isinstance(error, filelock.Timeout)
         return False
 
     def ask_to_stop(self) -> None:
@@ -293,12 +293,9 @@ class RunFolder:
     def require_room_for(self, identity: RunIdentity) -> None:
         """Refuse a folder that holds a different run, or someone's own files under our names."""
         if not self.record.is_file():
-            overwritten = (
-                *(self.config, self.tokenizer, self.metrics, self.status, self.stop, self.cmvn),
-                *(self.source_tokenizer, self.cost, self.warnings, self.best, self.bad_items),
-                *(self.items, self.labels, self.pretrained, self.launch, self.prints),
-                *self.checkpoints().values(),
-            )
+            harmless = self.path, self.log, self.tensorboard, self.average, self._lock
+            own = [path for path in vars(self).values() if path not in harmless]
+            overwritten = [*own, *self.checkpoints().values()]
             if names := [path.name for path in overwritten if path.exists()]:
                 raise WorkbenchError(
                     f"{self.path} is not a run folder, and training would overwrite its "
@@ -388,10 +385,6 @@ class RunFolder:
         partial = [*self.path.glob(".*.partial"), *self.path.glob("*/.*.partial")]
         for leftover in [self.stop, self.prints, *partial]:
             leftover.unlink(missing_ok=True)
-
-
-class _InUse(WorkbenchError):
-    pass
 
 
 def _numbered(folder: Path, prefix: str) -> dict[int, Path]:

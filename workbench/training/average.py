@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from workbench.batching.balanced import Balanced
-from workbench.batching.strategy import Strategy
 from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, some
 from workbench.loading.loader import Loader
@@ -74,8 +73,14 @@ def _refresh_statistics(
     norms = [m for m in model.modules() if isinstance(m, torch.nn.modules.batchnorm._BatchNorm)]
     if not norms:
         return
-    corpus, strategy = training_corpus(preprocessor, train, folder.read_record()["largest_batch"])
-    data, device = preprocessor.config.data, Group().device(preprocessor.config)
+    data = training_set(preprocessor.config, "training")
+    if train is None and not (data.path or data.mix or data.dataset):
+        raise WorkbenchError("this run was given its corpus as an object; pass it again as train=")
+    corpus = chosen(read_set(data, "train") if train is None else train, data)
+    corpus = preprocessor.limited(preprocessor.tokenized(corpus), data)
+    # Well-mixed batches that are known to fit.
+    strategy = Balanced(folder.read_record()["largest_batch"], randomness=1, oversize="skip")
+    device = Group().device(preprocessor.config)
     bad = BadItems(corpus, data, Group(), "train")
     options = preprocessor.loader_options(data, device.type == "cuda")
     loader = Loader(corpus, strategy, rank=0, world_size=1, on_bad_item=bad.collector, **options)
@@ -89,15 +94,3 @@ def _refresh_statistics(
             if len(batch.indices):
                 model.loss(batch.to(device))
     bad.gather(0)
-
-
-def training_corpus(
-    preprocessor: Preprocessor, given: Corpus | None, budget: int
-) -> tuple[Corpus, Strategy]:
-    """A finished run's training data again, in well-mixed batches that are known to fit."""
-    data = training_set(preprocessor.config, "training")
-    if given is None and not (data.path or data.mix or data.dataset):
-        raise WorkbenchError("this run was given its corpus as an object; pass it again as train=")
-    corpus = chosen(read_set(data, "train") if given is None else given, data)
-    corpus = preprocessor.limited(preprocessor.tokenized(corpus), data)
-    return corpus, Balanced(budget, randomness=1, oversize="skip")
