@@ -105,7 +105,10 @@ def test_a_language_model_has_a_perplexity_and_joins_the_search(trained, held_ou
     assert set(" ".join(wb.evaluate(trained, held_out, set=fused).hypotheses).split()) == {"red"}
 
     toys.train(LM, tmp_path / "other", {"max_steps": 1}, train=held_out)
-    for path, problem in ((tmp_path / "other", "another vocabulary"), (only_red, "n-gram files")):
+    for path, problem in (
+        (tmp_path / "other", "another vocabulary"),
+        (only_red, "not a run folder"),
+    ):
         with pytest.raises(wb.WorkbenchError, match=problem):
             wb.evaluate(trained, held_out, set={"decoding.lm": str(path)})
 
