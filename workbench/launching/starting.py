@@ -37,7 +37,7 @@ from workbench.runs.records import Record, Tail, decoded
 Callback = Callable[[dict[str, float]], object]
 _POLL_SECONDS = 0.1
 #: The arguments of `launch` that stand for config keys.
-CONFIG_KEYS = {
+_CONFIG_KEYS = {
     "max_steps": "max_steps",
     "seed": "seed",
     "lfr": "features.lfr",
@@ -119,7 +119,7 @@ def start(
     require_int("nproc", nproc)
     if not (callback is None or callable(callback)):
         raise WorkbenchError(f"callback must be a function of a row of metrics, got {callback!r}")
-    named = {key: options.pop(name, None) for name, key in CONFIG_KEYS.items()}
+    named = {key: options.pop(name, None) for name, key in _CONFIG_KEYS.items()}
     overrides = dict(set or {}) | {key: value for key, value in named.items() if value is not None}
     resolved, model = config_and_model(config, model, overrides)
     folder = RunFolder(_new_folder(resolved.name) if out is None else out)

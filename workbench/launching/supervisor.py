@@ -148,10 +148,10 @@ class Supervisor:
         for record in self._attempt.records.read_new():
             if record.level != "warning":
                 self._errors.append(record)
-            elif not (self.claim and self.claim.lost):
-                if self.claim:
-                    self.claim.folder.add_warning(record)
-                warn(record.message)
+                continue
+            if self.claim and not self.claim.lost:
+                self.claim.folder.add_warning(record)
+            warn(record.message)
 
     def _start(self, restart: int) -> None:
         self._attempt, self._errors = self.scratch.attempt(restart, self.nproc), []

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.arrays import Ints
 from workbench.config.schema import Data
 from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, cause_of, plural, warn
@@ -22,10 +21,10 @@ VERSION = 1
 SKIPPING = Message("to go on without such items, pass ", Settings({"data.bad_items": "skip"}))
 
 
-def listing_of_unread(corpus: Corpus, items: Ints, data: Data, file: Path) -> dict[Path, bytes]:
-    """A new run's bad_items.jsonl, if any of these items of length 0 cannot be read."""
+def listing_of_unread(corpus: Corpus, data: Data, file: Path) -> dict[Path, bytes]:
+    """A new run's bad_items.jsonl, if any of the files that have length 0 cannot be read."""
     causes = {}
-    for i in items.tolist():
+    for i in np.flatnonzero(corpus.input_lengths == 0).tolist():
         try:
             corpus.features(i)
         except Exception as error:

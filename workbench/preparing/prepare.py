@@ -36,7 +36,7 @@ from workbench.loading.rows import require_window_for_stretches
 from workbench.messages import Option
 from workbench.models.build import config_and_model, task_of
 from workbench.models.tasks import Task, cannot_pack
-from workbench.preparing.bad_items import readable_features
+from workbench.preparing.bad_items import listing_of_unread, readable_features
 from workbench.preparing.job import EvaluationSet, Job
 from workbench.preparing.origin import Origin, inherited, with_origin
 from workbench.preparing.preprocessor import Preprocessor
@@ -96,7 +96,8 @@ def prepare(
     as_read = _training_corpus(train, data, task, folder)
 
     stored = StoredRun(folder)
-    stored.check_unmeasured(as_read, data)
+    if not folder.started and as_read.unit == "frames":
+        stored.files |= listing_of_unread(as_read, data, folder.bad_items)
     preprocessor = Preprocessor.learn(task, as_read, folder)
     corpus = preprocessor.limited(stored.tokenized(preprocessor, as_read), data)
     task = task.for_training(corpus, folder.read_model_keys() if folder.started else None)

@@ -26,17 +26,18 @@ from workbench.files import require_version
 from workbench.messages import Option
 from workbench.migrations.digests import is_same_corpus
 from workbench.models.tasks import Task
-from workbench.preparing.bad_items import SKIPPING, listing_of_unread
+from workbench.preparing.bad_items import SKIPPING
 from workbench.preparing.preprocessor import Pair, Preprocessor
 from workbench.runs.folder import CORPUS, RunFolder
 from workbench.text.tokenizer import Tokenizer
 
+#: Of items.npz and labels.npz.
+VERSION = 1
 #: Fewer items are tokenized again in well under a second.
 _FEWEST_TO_STORE = 50_000
-VERSION = 1
 #: An item's position, and the mean and standard deviation of its features.
 Sample = tuple[int, float, float]
-_ITEMS = 16
+_SAMPLES = 16
 #: Of the standard deviation. Another decoder, or compressed features, stay within this.
 _TOLERANCE = 0.02
 Arrays = dict[str, NDArray[Any]]
@@ -100,12 +101,6 @@ class StoredRun:
         """The ids of the items that had no input when the run began."""
         return set(_ids(self._items["unread"])) if self._items else set()
 
-    def check_unmeasured(self, as_read: Corpus, data: Data) -> None:
-        """A file that could not be measured has length 0. To a new run, it is a bad item."""
-        if not self._record and as_read.unit == "frames":
-            unread = np.flatnonzero(as_read.input_lengths == 0)
-            self.files |= listing_of_unread(as_read, unread, data, self.folder.bad_items)
-
     def samples(self, corpus: Corpus) -> list[Sample]:
         """By which a run tells its corpus from, say, a noisy copy with equal lists.
 
@@ -113,7 +108,7 @@ class StoredRun:
         """
         if self._record.get("samples") or corpus.unit != "frames":
             return list(self._record.get("samples", []))
-        items = range(0, len(corpus), -(-len(corpus) // _ITEMS))
+        items = range(0, len(corpus), -(-len(corpus) // _SAMPLES))
         first, second = ([_measure(corpus, item) for item in items] for _ in range(2))
         return [sample for sample in first if sample] if first == second else []
 

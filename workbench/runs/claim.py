@@ -1,4 +1,4 @@
-"""Whether a run still has the folder that it began in."""
+"""A run's hold on its folder: whether it still has it, and the status that it reports there."""
 
 import contextlib
 from typing import Any

@@ -24,7 +24,6 @@ _COLUMNS = (
 )
 #: By the unit of a corpus's lengths, the column that counts the input so far.
 SEEN = {"frames": "hours_seen", "tokens": "tokens_seen"}
-_DEEPEST = 3
 _LISTED = ("folder", "state", "model", "ranks", "updates", "skipped", "done", "minutes", "loss")
 #: Keys of a run's identity that are not config keys.
 _NAMES = {
@@ -75,7 +74,7 @@ def last_scores(rows: Iterable[Row]) -> Row:
     return {key: value for row in rows for key, value in row.items() if "/" in key}
 
 
-def runs_under(path: Path, depth: int = _DEEPEST) -> Iterator[RunFolder]:
+def runs_under(path: Path, depth: int = 3) -> Iterator[RunFolder]:
     """By name, with "run-2" before "run-10"."""
     with contextlib.suppress(OSError):  # a folder that may not be read
         folder = RunFolder(path)

@@ -20,9 +20,9 @@ from workbench.errors import RankError, WorkbenchError
 from workbench.files import require_version
 from workbench.messages import Message, Part, parts_of
 
-_ENDING_BYTES = 1000
 VERSION = 1
 Level = Literal["print", "note", "warning", "error", "crash", "lost"]
+_ENDING_BYTES = 1000
 _PACKAGE = str(Path(__file__).parents[1] / "_")[:-1]
 _INSTALLED = (site.getusersitepackages(), *site.getsitepackages())
 _LINES_BEFORE, _MOST_LINES_AFTER = 2, 4
