@@ -187,11 +187,10 @@ def test_lightning_takes_a_loader_without_the_adapter_where_one_pass_is_right():
     assert sorted(scored) == sorted([*range(40)] * 5)
 
 
-def test_skipping_by_hand_is_refused_but_a_look_at_an_attribute_is_harmless():
+def test_skipping_by_hand_fails():
     adapted = wb.integrations.AccelerateLoader(Accelerator(cpu=True), dataloader())
     for loader, missing in (adapted, "sampler"), (text_loader(), "dataset"):
-        assert not hasattr(loader, missing)
-        with pytest.raises(wb.WorkbenchError, match=r"load_state.* skips"):
+        with pytest.raises(AttributeError, match=missing):
             skip_first_batches(loader, 3)
 
 

@@ -1,6 +1,5 @@
 """A plan's batches in other frameworks' training loops."""
 
-from workbench.integrations.accelerate import AccelerateLoader
-from workbench.integrations.lightning import LightningLoader
+from workbench.integrations.adapters import AccelerateLoader, LightningLoader
 
 __all__ = ["AccelerateLoader", "LightningLoader"]

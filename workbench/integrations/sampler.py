@@ -8,22 +8,10 @@ from workbench.batching.plan import Plan
 from workbench.batching.strategy import Strategy
 from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, require_int
-from workbench.integrations.lightning import MOST_EPOCHS_UNASKED
-from workbench.integrations.lightning_guard import (
-    SamplerGuard,
-    require_not_distributed,
-    trainers_on,
-)
-from workbench.integrations.prepared import (
-    prepared_around,
-    require_chosen_epoch,
-    require_undivided,
-    shards_around,
-    skips_batches,
-)
-from workbench.integrations.trainer_guard import USE_BATCHES, require_trainers_length
+from workbench.integrations import guards
+from workbench.integrations.adapters import MOST_EPOCHS_UNASKED
 from workbench.loading.sampler import PlanSampler, even_out
-from workbench.loading.trainers import accelerate_processes, lightning_trainers
+from workbench.loading.trainers import lightning_trainers
 
 _Iter = Callable[[Any], Iterator[list[int]]]
 
@@ -34,9 +22,7 @@ def _checked(own_iter: _Iter) -> _Iter:
     @functools.wraps(own_iter)
     def checked_iter(sampler: "Sampler") -> Iterator[list[int]]:
         sampler._begin_pass()
-        for batch in iter(own_iter(sampler).__next__, None):  # it may be its own iterator
-            sampler._guard.stop_listening()
-            yield batch
+        yield from iter(own_iter(sampler).__next__, None)  # it may be its own iterator
 
     return checked_iter
 
@@ -75,7 +61,6 @@ class Sampler(PlanSampler):
         #: The last two epochs that were set since the last pass began.
         self._choices = [self.epoch] if self.epoch else []
         self._first_epoch = self.epoch
-        self._guard = SamplerGuard()
         #: Once it is, a loop may ask for its length at every step, so nothing is searched for then.
         self._in_use = False
         #: How many epochs were given one length because Lightning's `fit` had the sampler.
@@ -89,44 +74,34 @@ class Sampler(PlanSampler):
             cls.__iter__ = _checked(cls.__iter__)  # type: ignore[method-assign]
 
     @property
-    def sampler(self) -> "_EpochSetter":  # type: ignore[override]
+    def sampler(self) -> "_Inner":  # type: ignore[override]
         """Where Lightning and Accelerate look for `set_epoch`."""
-        return _EpochSetter(self)
+        return _Inner(self)
 
-    @property
-    def batch_sampler(self) -> "_ForTrainer":
-        """Where transformers' Trainer looks for `set_epoch`."""
-        return _ForTrainer(self)
+    batch_sampler = sampler  # where transformers' Trainer does
 
     @functools.cached_property
     def batch_size(self) -> int:  # type: ignore[override]
         """What Lightning and Accelerate ask of a batch sampler that they are about to divide."""
-        if self.world_size == 1 or not self._may_be_divided():
+        if self.world_size == 1 or not guards.may_be_divided(self):
             raise AttributeError("a Sampler's batches vary in size, so it has no batch_size")
-        raise WorkbenchError(
-            f"this Sampler has no batch_size, and is divided among {self.world_size} ranks "
-            "already, so it must not be divided again. Use wb.integrations.AccelerateLoader("
-            "accelerator, dataloader) in place of accelerator.prepare(dataloader), or "
-            "wb.integrations.LightningLoader(dataloader) in Lightning. With a transformers "
-            f"Trainer, {USE_BATCHES}"
-        )
+        raise WorkbenchError(guards.DIVIDED_AGAIN)
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch that the next pass yields. Without it, every pass is the same."""
         super().set_epoch(epoch)
         self._in_use, self._choices = True, [*self._choices[-1:], epoch]
-        require_undivided(self)
-        self._guard.check_epoch(self)
-        require_trainers_length(self, self._first_epoch)
+        guards.require_undivided(self)
+        guards.require_whole_lightning_epoch(self)
+        guards.require_trainers_length(self, self._first_epoch)
 
     def restore(self, state: Mapping[str, Any], way_out: str | None = None) -> None:
         super().restore(state, way_out)
         self._choices = []
 
     def __len__(self) -> int:
-        self._guard.stop_listening()
         if not self._in_use:  # an error from within `iter` would be hidden by one of Lightning's
-            require_not_distributed(self)
+            guards.require_not_distributed(self)
         if self._evened_for_fit or not self._plan.min_count:
             self._even_out_for_fit()
         return super().__len__()
@@ -136,7 +111,7 @@ class Sampler(PlanSampler):
         return super().__iter__()
 
     def _even_out_for_fit(self) -> None:
-        for trainer, _ in trainers_on(self, search=not self._in_use):
+        for trainer, _ in guards.trainers_on(self, search=not self._in_use):
             is_limited = 0 < (trainer.max_epochs or 0) < MOST_EPOCHS_UNASKED
             epochs = trainer.max_epochs if is_limited else MOST_EPOCHS_UNASKED
             if trainer.state.fn == "fit" and epochs > self._evened_for_fit:
@@ -146,34 +121,14 @@ class Sampler(PlanSampler):
     def _begin_pass(self) -> None:
         self._in_use = True
         if lightning_trainers(search=False):
-            require_not_distributed(self)
-        require_undivided(self)
+            guards.require_not_distributed(self)
+        guards.require_undivided(self)
         choices, self._choices = self._choices, []
-        require_chosen_epoch(self, choices)
-        self._guard.begin_pass(self)
-
-    def _may_be_divided(self) -> bool:
-        for trainer in lightning_trainers():
-            connector = trainer._accelerator_connector
-            return bool(trainer.world_size > 1 and connector.use_distributed_sampler)
-        return accelerate_processes() > 1 or bool(shards_around(self))
+        guards.require_chosen_epoch(self, choices)
+        guards.set_coming_epoch(self)
 
 
-class _EpochSetter:
-    """Accelerate sets the epoch twice, the second time through this."""
-
-    def __init__(self, sampler: Sampler) -> None:
-        self._sampler = sampler
-
-    def set_epoch(self, epoch: int) -> None:
-        sampler, prepared = self._sampler, prepared_around(self._sampler)
-        if prepared is None or epoch != sampler.epoch or skips_batches(prepared):
-            sampler.set_epoch(epoch)
-        else:
-            require_undivided(sampler)
-
-
-class _ForTrainer:
+class _Inner:
     """To anything else that looks within a batch sampler, it has the same plan and batches."""
 
     def __init__(self, sampler: Sampler) -> None:
@@ -190,4 +145,9 @@ class _ForTrainer:
         return len(self._sampler)
 
     def set_epoch(self, epoch: int) -> None:
-        self._sampler.set_epoch(epoch)
+        """Accelerate sets the epoch twice, the second time through this."""
+        sampler, prepared = self._sampler, guards.prepared_around(self._sampler)
+        if prepared is None or epoch != sampler.epoch or guards.skips_batches(prepared):
+            sampler.set_epoch(epoch)
+        else:
+            guards.require_undivided(sampler)

@@ -16,9 +16,8 @@ from torch.utils.data import DataLoader
 
 from workbench.errors import WorkbenchError, plural, warn
 from workbench.files import require_version
-from workbench.integrations.lightning import MOST_EPOCHS_UNASKED
+from workbench.integrations.adapters import MOST_EPOCHS_UNASKED, TrackedLoader, sampler_of
 from workbench.integrations.seeded import SeededSampler, seeded_like
-from workbench.integrations.tracked import TrackedLoader, sampler_of
 from workbench.integrations.trainer_packing import shows_items_apart
 from workbench.loading.sampler import even_out, even_out_to
 from workbench.loading.state import state_of

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import torch
@@ -27,10 +27,6 @@ from workbench.loading.state import state_of
 from workbench.loading.trainers import current_loaders, lightning_trainers
 from workbench.loading.workers import start_worker
 from workbench.text.tokenizer import SpecialIds
-
-
-class NotADataLoaderError(WorkbenchError, AttributeError):
-    """For an attribute that only a torch DataLoader has. To `hasattr`, it is simply missing."""
 
 
 class Loader(Epochs):
@@ -152,14 +148,6 @@ class Loader(Epochs):
     def close(self) -> None:
         """End the workers now. The next pass starts new ones."""
         self._workers = None
-
-    @property
-    def dataset(self) -> NoReturn:
-        """What Accelerate's `skip_first_batches` asks for."""
-        raise NotADataLoaderError(
-            "a Loader is not a torch DataLoader, and has no dataset; resume it with "
-            "load_state_dict, which skips the batches that were done"
-        )
 
     def rewind(self) -> None:
         super().rewind()

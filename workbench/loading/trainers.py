@@ -4,6 +4,7 @@ They tell a loader neither their stage nor a resume, and keep no list of themsel
 """
 
 import gc
+import math
 import signal
 import sys
 from typing import Any
@@ -45,3 +46,10 @@ def current_loaders(trainer: Any) -> list[Any]:
     """Those of the loop that a Lightning Trainer is in."""
     combined = getattr(trainer._active_loop, "_combined_loader", None)
     return [] if combined is None else list(combined.flattened)
+
+
+def resumes_within_epoch(trainer: Any) -> bool:
+    """Whether Lightning, as it sets a run's first epoch, counts only some of its batches done."""
+    loop, steps = trainer.fit_loop.epoch_loop, trainer.num_training_batches
+    is_partial = loop.batch_progress.current.processed not in (0, steps)
+    return bool(trainer.training and loop.restarting and is_partial and math.isfinite(steps))
