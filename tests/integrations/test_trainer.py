@@ -422,7 +422,7 @@ def test_wrong_arguments_are_refused_at_the_call(tmp_path):
     trainer = plain(tmp_path)
     with pytest.raises(wb.WorkbenchError, match="expected a transformers Trainer"):
         wb.use_batches(trainer.model, CORPUS, STRATEGY)
-    with pytest.raises(TypeError, match="use_batches got an unexpected argument 'world_size'"):
+    with pytest.raises(TypeError, match="argument 'world_size'"):
         wb.use_batches(trainer, CORPUS, STRATEGY, world_size=2)
     with pytest.raises(wb.WorkbenchError, match="makes no batch"):
         wb.use_batches(trainer, CORPUS, wb.Balanced(1, oversize="skip"))

@@ -238,7 +238,7 @@ def test_a_changed_cost_function_is_refused_and_the_loader_stays_as_it_was():
         ({"done": [[0, 1]]}, "damaged"),
         ({"done": [[1, 10_000]]}, "damaged"),
         ({"done": [[2, 10_000]]}, "damaged"),
-        ({"options": {}}, "damaged"),
+        ({"options": {}}, "cannot resume"),
     ],
 )
 def test_a_damaged_state_is_refused(damage, message):

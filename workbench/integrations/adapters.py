@@ -8,10 +8,9 @@ from torch.utils.data import DataLoader
 
 from workbench.batching.plan import Plan
 from workbench.errors import WorkbenchError, require_int, warn
-from workbench.loading.epochs import Epochs
 from workbench.loading.loader import Loader
-from workbench.loading.sampler import PlanSampler, even_out
-from workbench.loading.state import state_of
+from workbench.loading.sampler import PlanSampler
+from workbench.loading.state import Epochs, state_of
 from workbench.loading.trainers import lightning_trainers, resumes_within_epoch
 
 #: Each epoch that is evened out costs one planning before training starts.
@@ -156,9 +155,9 @@ class LightningLoader(TrackedLoader):
         self._dataloader = dataloader
         self._started = self._restored = False
         if epochs is not None:
-            even_out(self._sampler, require_int("epochs", epochs))
+            self._sampler.even_out(require_int("epochs", epochs))
         elif not self.plan.min_count:
-            even_out(self._sampler, MOST_EPOCHS_UNASKED)
+            self._sampler.even_out(MOST_EPOCHS_UNASKED)
         self._length: int | None = None
         #: How far Lightning's count is ahead: it takes an epoch that `max_steps` ended as done.
         self._ahead = 0

@@ -10,7 +10,7 @@ from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, require_int
 from workbench.integrations import guards
 from workbench.integrations.adapters import MOST_EPOCHS_UNASKED
-from workbench.loading.sampler import PlanSampler, even_out
+from workbench.loading.sampler import PlanSampler
 from workbench.loading.trainers import lightning_trainers
 
 _Iter = Callable[[Any], Iterator[list[int]]]
@@ -54,10 +54,10 @@ class Sampler(PlanSampler):
     ) -> None:
         super().__init__(corpus, strategy, rank, world_size, options | {"seed": seed})
         if epochs is not None:
-            even_out(self, require_int("epochs", epochs))
+            self.even_out(require_int("epochs", epochs))
         # Lightning marks a batch sampler that is built in a hook, and on several ranks rebuilds it.
         elif sampler is not None or hasattr(self, "__pl_saved_args"):
-            even_out(self, MOST_EPOCHS_UNASKED)
+            self.even_out(MOST_EPOCHS_UNASKED)
         #: The last two epochs that were set since the last pass began.
         self._choices = [self.epoch] if self.epoch else []
         self._first_epoch = self.epoch
@@ -115,7 +115,7 @@ class Sampler(PlanSampler):
             is_limited = 0 < (trainer.max_epochs or 0) < MOST_EPOCHS_UNASKED
             epochs = trainer.max_epochs if is_limited else MOST_EPOCHS_UNASKED
             if trainer.state.fn == "fit" and epochs > self._evened_for_fit:
-                even_out(self, epochs)
+                self.even_out(epochs)
                 self._evened_for_fit = epochs
 
     def _begin_pass(self) -> None:

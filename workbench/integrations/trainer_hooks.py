@@ -14,10 +14,9 @@ from transformers import TrainerCallback, TrainerState
 from workbench.batching.strategy import Strategy
 from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError
-from workbench.integrations.seeded import SeededSampler
 from workbench.integrations.trainer_loader import TrainerLoader
 from workbench.integrations.trainer_packing import require_packable
-from workbench.loading.epochs import PLAN_OPTIONS
+from workbench.loading.sampler import PlanSampler
 
 
 @dataclass
@@ -55,8 +54,6 @@ class Hooks:
     def __init__(
         self, trainer: Any, corpus: Corpus, strategy: Strategy, options: dict[str, Any]
     ) -> None:
-        if unknown := sorted(set(options) - (PLAN_OPTIONS - {"world_size"})):
-            raise TypeError(f"use_batches got an unexpected argument {unknown[0]!r}")
         self._trainer, self._corpus = trainer, corpus
         self._strategy, self._options = strategy, options
         self._checkpoint: str | None = None
@@ -125,11 +122,11 @@ class Hooks:
         dataloader.skip(num_batches)
         return dataloader
 
-    def _sampler(self) -> SeededSampler:
+    def _sampler(self) -> PlanSampler:
         _require_supported(self._trainer)
         args = self._trainer.args
         options = {"seed": args.seed if args.data_seed is None else args.data_seed} | self._options
-        sampler = SeededSampler(
+        sampler = PlanSampler(
             self._corpus, self._strategy, args.process_index, args.world_size, options
         )
         if not len(sampler):

@@ -4,29 +4,38 @@ The Trainer asks for an epoch's length once, and finds a checkpoint's epoch by d
 by that. So all epochs of a run have one length, which a resumed run keeps.
 """
 
+import contextlib
+import copy
 import functools
 import math
+import random
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+import numpy as np
 import torch
 from accelerate.utils import send_to_device
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Dataset
 
 from workbench.errors import WorkbenchError, plural, warn
 from workbench.files import require_version
 from workbench.integrations.adapters import MOST_EPOCHS_UNASKED, TrackedLoader, sampler_of
-from workbench.integrations.seeded import SeededSampler, seeded_like
 from workbench.integrations.trainer_packing import shows_items_apart
-from workbench.loading.sampler import even_out, even_out_to
+from workbench.loading.sampler import Items, PlanSampler
 from workbench.loading.state import state_of
+from workbench.loading.workers import unchanged
 from workbench.toolkits.counting import SLACK_FRAMES
 from workbench.units import FRAMES_A_SECOND
 
 VERSION = 1
 AFRESH = "load the checkpoint's weights with from_pretrained and start a new run"
 _MOST_PASSED_OVER = 1000
+_WORKER_OPTIONS = (
+    *("num_workers", "persistent_workers", "prefetch_factor", "multiprocessing_context"),
+    *("worker_init_fn", "timeout", "in_order", "pin_memory"),
+)
 
 
 class _Record(msgspec.Struct):
@@ -49,8 +58,15 @@ class _Record(msgspec.Struct):
 class TrainerLoader(TrackedLoader):
     """The plan's batches, read and collated as the trainer's `own` DataLoader would."""
 
-    def __init__(self, trainer: Any, own: DataLoader[Any], sampler: SeededSampler) -> None:
-        self._new_dataloader = functools.partial(seeded_like, own, sampler)
+    def __init__(self, trainer: Any, own: DataLoader[Any], sampler: PlanSampler) -> None:
+        self._new_dataloader = functools.partial(
+            DataLoader,
+            _Seeded(own.dataset, own.collate_fn, sampler.plan.seed),
+            batch_sampler=sampler,
+            collate_fn=unchanged,
+            generator=torch.Generator(),  # or starting a pass would draw from dropout's numbers
+            **{name: getattr(own, name) for name in _WORKER_OPTIONS if hasattr(own, name)},
+        )
         self._dataloader = self._new_dataloader()
         super().__init__(sampler_of(self._dataloader, "use_batches"))
         self.dataset, self._trainer = own.dataset, trainer
@@ -68,7 +84,7 @@ class TrainerLoader(TrackedLoader):
         """Give the epochs that the trainer will run the length of the longest."""
         args = self._trainer.args
         epochs = args.max_steps / self._updates if args.max_steps > 0 else args.num_train_epochs
-        even_out(self._sampler, min(max(1, math.ceil(epochs)), MOST_EPOCHS_UNASKED), self.epoch)
+        self._sampler.even_out(min(max(1, math.ceil(epochs)), MOST_EPOCHS_UNASKED), self.epoch)
         self._length = self.plan.steps
 
     def resume(self, stored: object, updates: int) -> None:
@@ -83,7 +99,7 @@ class TrainerLoader(TrackedLoader):
                     f"cannot resume: {name} has changed from {then} to {now}, and the Trainer "
                     f"would misplace its updates in the epochs. Restore it, or {AFRESH}"
                 )
-        even_out_to(self._sampler, record.min_count)
+        self._sampler.even_out_to(record.min_count)
         self._sampler.restore(record.plan, AFRESH)
         self._length, self._turn = record.length, record.epoch
         self._first = self._turn, self.epoch
@@ -196,6 +212,36 @@ class TrainerLoader(TrackedLoader):
                     + (". Packed needs a collator that joins items" if plan.strategy.packs else "")
                 )
                 return
+
+
+@dataclass
+class _Seeded(Dataset[Any]):
+    """Reads and collates with random numbers that depend only on a batch's place in the plan.
+
+    Masking and augmentation then come out the same after a resume, and with any number of workers.
+    """
+
+    dataset: Any
+    collate: Any
+    seed: int
+
+    def __getitems__(self, indices: Items) -> Any:
+        collate = self.collate
+        inner = getattr(collate, "data_collator", None)
+        if indices.row_sizes and inner:
+            # The Trainer's wrapper, which removes unused columns, makes a plain list again.
+            collate = copy.copy(collate)
+            collate.data_collator = lambda samples: inner(indices.holding(samples))
+        seed = int(np.random.SeedSequence(self.seed, spawn_key=indices.place).generate_state(1)[0])
+        with contextlib.ExitStack() as afterwards:
+            afterwards.callback(random.setstate, random.getstate())
+            afterwards.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
+            afterwards.callback(torch.set_rng_state, torch.get_rng_state())
+            random.seed(seed)
+            # Given the same seed, NumPy would draw Python's numbers or torch's.
+            np.random.seed([seed, 1])  # noqa: NPY002
+            torch.default_generator.manual_seed(seed)
+            return collate(indices.read_from(self.dataset))
 
 
 def _frames(audio: torch.Tensor, trainer: Any) -> int:

@@ -200,15 +200,6 @@ class LanguageModelCollator(Collator):
         return rows, width, width
 
 
-#: By `Loader`'s name for it, each collator from LFR's (m, n, left) and both sides' special ids.
-COLLATORS: dict[str, Callable[[tuple[int, int, int], SpecialIds, SpecialIds], Collator]] = {
-    "features": lambda lfr, source, target: FeatureCollator(lfr),
-    "waveform": lambda lfr, source, target: WaveformCollator(),
-    "translation": lambda lfr, source, target: TranslationCollator(source, target),
-    "lm": lambda lfr, source, target: LanguageModelCollator(source.blank),
-}
-
-
 def _width_of(corpus: Corpus) -> int:
     """By the first item that can be read, since bad ones may be what has emptied the batch."""
     for i in range(len(corpus) - 1):

@@ -18,14 +18,13 @@ from workbench.errors import WorkbenchError, require_choice, require_int, some, 
 from workbench.features.augment import Augment
 from workbench.features.cmvn import normalize_utterance
 from workbench.features.lfr import checked_lfr
+from workbench.loading import collators
 from workbench.loading.collate import Batch, Collator, MinShape
-from workbench.loading.collators import COLLATORS
-from workbench.loading.epochs import Epochs
 from workbench.loading.reader import BatchReader, BatchRequest, Loaded, Normalize
 from workbench.loading.rows import RowReader, require_window_for_stretches
-from workbench.loading.state import state_of
+from workbench.loading.state import Epochs, state_of
 from workbench.loading.trainers import current_loaders, lightning_trainers
-from workbench.loading.workers import start_worker
+from workbench.loading.workers import start_worker, unchanged
 from workbench.text.tokenizer import SpecialIds
 
 
@@ -178,7 +177,7 @@ class Loader(Epochs):
                 self._reader,
                 sampler=self._requests,
                 batch_size=None,
-                collate_fn=_unchanged,
+                collate_fn=unchanged,
                 generator=torch.Generator(),  # leaves the global generator alone
                 **self._worker_options,
             )
@@ -239,10 +238,6 @@ def is_bad(loader: Loader, item: int) -> bool:
     return bool(loader._reader.read(BatchRequest(0, np.array([item]), MinShape(0, 0, 0))).bad)
 
 
-def _unchanged(batch: Any) -> Any:
-    return batch
-
-
 def _normalizer(choice: str | Normalize | None) -> Normalize | None:
     if isinstance(choice, str):
         require_choice("normalisation", choice, ("utterance",))
@@ -252,25 +247,25 @@ def _normalizer(choice: str | Normalize | None) -> Normalize | None:
     raise WorkbenchError(f'normalize must be "utterance", a wb.CMVN or a function, got {choice!r}')
 
 
-def _usual_collation(corpus: Corpus) -> str | Collator:
-    if model := corpus.model:
-        collator: Collator = model.collator()
-        return collator
-    if corpus.unit != "tokens":
-        return "features"
-    return "translation" if corpus.has_texts else "lm"
-
-
 def _collator(corpus: Corpus, choice: str | Collator | None, lfr: tuple[int, int, int]) -> Collator:
+    if choice is None and corpus.model:
+        choice = corpus.model.collator()
     if choice is None:
-        choice = _usual_collation(corpus)
+        for_text = "translation" if corpus.has_texts else "lm"
+        choice = for_text if corpus.unit == "tokens" else "features"
     collator = choice
     if not isinstance(collator, Collator):
-        require_choice("collation", collator, COLLATORS)
         source = target = SpecialIds()
         if corpus.kind == "text":
             source, target = corpus.source_tokenizer.special_ids, corpus.tokenizer.special_ids
-        collator = COLLATORS[collator](lfr, source, target)
+        by_name = {
+            "features": collators.FeatureCollator(lfr),
+            "waveform": collators.WaveformCollator(),
+            "translation": collators.TranslationCollator(source, target),
+            "lm": collators.LanguageModelCollator(source.blank),
+        }
+        require_choice("collation", collator, by_name)
+        collator = by_name[collator]
     if (corpus.unit == "tokens") != (collator.input_kind == "tokens"):
         raise WorkbenchError(f"{choice} collation does not apply to a corpus of {corpus.unit}")
     return collator

@@ -63,14 +63,12 @@ class BatchReader(Dataset[Loaded | WorkbenchError]):
             return error
 
     def read(self, request: BatchRequest) -> Loaded:
-        if not self.skip_bad:
-            return Loaded(self._collate(request), {})
         try:
             return Loaded(self._collate(request), {})
-        except MemoryError:
-            raise
-        except Exception:
-            bad = self._bad_items(request)
+        except Exception as error:
+            if not self.skip_bad or isinstance(error, MemoryError):
+                raise
+        bad = self._bad_items(request)
         rest = request.only(~np.isin(request.indices, list(bad)))
         return Loaded(self._collate(rest), bad)
 

@@ -1,6 +1,5 @@
 """A plan as the `batch_sampler` of anyone's DataLoader."""
 
-import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -10,7 +9,7 @@ from torch.utils.data import BatchSampler, Dataset
 
 from workbench.batching.plan import Plan
 from workbench.errors import WorkbenchError
-from workbench.loading.epochs import Epochs
+from workbench.loading.state import Epochs
 
 
 class Items(list[Any]):
@@ -18,8 +17,8 @@ class Items(list[Any]):
 
     #: How many consecutive items each row holds; None for one.
     row_sizes: Sequence[int] | None = None
-    #: For reading and collating it, where that has to be repeatable.
-    seed = 0
+    #: The epoch, step and rank of a `Sampler`'s batch.
+    place = (0, 0, 0)
 
     @property
     def rows(self) -> list[list[Any]]:
@@ -55,13 +54,6 @@ class InRows(Dataset[Any]):
         return indices.read_from(self.dataset)
 
 
-def _indices_of(plan: Plan, b: int) -> Items:
-    indices = Items(plan[b].tolist())
-    if plan.strategy.packs:
-        indices.row_sizes = np.bincount(plan.batches.row_of(b)).tolist()
-    return indices
-
-
 class PlanSampler(Epochs, BatchSampler):
     """This rank's batches as lists of corpus indices. It knows of no framework."""
 
@@ -69,9 +61,14 @@ class PlanSampler(Epochs, BatchSampler):
         return self.full_plan().steps - self.first_step
 
     def __iter__(self) -> Iterator[list[int]]:
-        plan = self.full_plan()
+        plan, rank = self.full_plan(), self.rank
         for step in range(self.first_step, plan.steps):
-            yield _indices_of(plan, step * plan.world_size + self.rank)
+            b = step * plan.world_size + rank
+            indices = Items(plan[b].tolist())
+            indices.place = plan.epoch, step, rank
+            if plan.strategy.packs:
+                indices.row_sizes = np.bincount(plan.batches.row_of(b)).tolist()
+            yield indices
 
     @property
     def accumulate(self) -> int:
@@ -95,17 +92,3 @@ class PlanSampler(Epochs, BatchSampler):
                 'tail="drop", or wb.Loader, which gives that rank an empty batch'
             )
         return plan
-
-
-def even_out(epochs: Epochs, count: int, first: int = 0) -> None:
-    """Give so many epochs from the `first` on the same length."""
-    plans = (
-        dataclasses.replace(epochs._plan, epoch=epoch, world_size=1, min_count=0)
-        for epoch in range(first, first + count)
-    )
-    even_out_to(epochs, max(map(len, plans)))
-
-
-def even_out_to(epochs: Epochs, batches: int) -> None:
-    """Split batches until every epoch takes at least the steps that so many would."""
-    epochs._plan = dataclasses.replace(epochs._plan, min_count=batches)

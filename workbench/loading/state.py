@@ -1,25 +1,30 @@
-"""A loader's position as a small JSON value, and the checks that it belongs to this plan."""
+"""A rank's position in a plan, and the small JSON value that it is saved as."""
 
+import dataclasses
 import hashlib
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
+import torch.distributed as dist
 
-from workbench.batching.plan import EpochPart, Plan
+from workbench.batching.plan import EpochPart, Plan, plan
+from workbench.batching.strategy import Strategy
 from workbench.corpus.corpus import Corpus
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, require_int, warn
 from workbench.files import require_version
 from workbench.migrations.digests import is_same_corpus
 
 VERSION = 1
+_Count = Annotated[int, msgspec.Meta(ge=0)]
+_Ranks = Annotated[int, msgspec.Meta(ge=1)]
 
 
 class _State(msgspec.Struct):
     version: int
-    epoch: int
+    epoch: _Count
     #: The (world size, steps done) of each part of the epoch so far.
-    done: list[tuple[int, int]]
+    done: Annotated[list[tuple[_Ranks, _Count]], msgspec.Meta(min_length=1)]
     corpus: str
     strategy: str
     options: dict[str, Any]
@@ -43,71 +48,156 @@ def state_of(plan: Plan, steps_done: int) -> dict[str, Any]:
     } | ({"min_count": plan.min_count} if plan.min_count else {})
 
 
-def position_in(
-    state: Mapping[str, Any], plan: Plan, way_out: str | None = None
-) -> tuple[int, tuple[EpochPart, ...], int]:
-    """The epoch, what earlier world sizes did, and the steps done on this plan's.
+class Epochs:
+    """What `Sampler` and `Loader` share: a rank, an epoch's plan, and a position in it."""
 
-    `way_out` is what a refusal advises where there is no `set_epoch` to call.
-    """
-    if not isinstance(state, Mapping):
-        raise WorkbenchError(
-            f"expected the dict of Loader.state_dict(), got {type(state).__name__}"
+    def __init__(
+        self,
+        corpus: Corpus,
+        strategy: Strategy,
+        rank: int | None,
+        world_size: int | None,
+        options: dict[str, Any],
+    ) -> None:
+        self._rank = None if rank is None else require_int("rank", rank, 0)
+        self._world_size = None if world_size is None else require_int("world_size", world_size)
+        if rank is None and self.world_size > 1 and not _in_group():
+            raise WorkbenchError(f"world_size={world_size} needs a rank, or a process group")
+        if self.rank >= self.world_size:
+            raise WorkbenchError(f"rank {self.rank} needs a world_size above it: {self.world_size}")
+        self._plan = plan(corpus, strategy, world_size=self.world_size, **options)
+        self._epoch = self._plan.epoch
+        self._done_before: tuple[EpochPart, ...] = ()
+        # The step at which this pass starts, and the one after the last that was handed out.
+        self.first_step = self.steps_done = 0
+        # Whether the next pass starts at a restored position. An adapter keeps that for the epoch.
+        self.resuming = False
+
+    # Read on every use, since a framework may start the process group after this is built.
+    @property
+    def rank(self) -> int:
+        if self._rank is None:
+            return dist.get_rank() if _in_group() else 0
+        return self._rank
+
+    @property
+    def world_size(self) -> int:
+        if self._world_size is None:
+            return dist.get_world_size() if _in_group() else 1
+        return self._world_size
+
+    @property
+    def epoch(self) -> int:
+        return self._epoch
+
+    @property
+    def plan(self) -> Plan:
+        """The current epoch, for all ranks."""
+        self._plan = self._plan_at(self._epoch, self._done_before)
+        return self._plan
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch that the next pass yields. Without it, every pass is the same."""
+        if not (self.resuming and epoch == self._epoch):
+            self._epoch = require_int("epoch", epoch, 0)
+            self.rewind()
+
+    def rewind(self) -> None:
+        self._done_before, self.resuming = (), False
+        self.first_step = self.steps_done = 0
+
+    def keep_position(self) -> None:
+        """Have the next pass go on after the last batch that was handed out."""
+        self.first_step, self.resuming = self.steps_done, True
+
+    def even_out(self, count: int, first: int = 0) -> None:
+        """Give so many epochs from the `first` on the same length."""
+        plans = (
+            dataclasses.replace(self._plan, epoch=epoch, world_size=1, min_count=0)
+            for epoch in range(first, first + count)
         )
+        self.even_out_to(max(map(len, plans)))
+
+    def even_out_to(self, batches: int) -> None:
+        """Split batches until every epoch takes at least the steps that so many would."""
+        self._plan = dataclasses.replace(self._plan, min_count=batches)
+
+    def restore(self, state: Mapping[str, Any], way_out: str | None = None) -> None:
+        """`way_out` is what a refusal advises where there is no `set_epoch` to call."""
+        saved, world_size = _read(state), self.world_size
+        relabelled = _is_of_former_labels(saved, self._plan.corpus)
+        if relabelled or is_same_corpus(saved.corpus, _corpus(self._plan.corpus)):
+            saved.corpus = _corpus(self._plan.corpus)
+        _require_same_settings(saved, self._plan, way_out)
+        done = list(saved.done)
+        while done and done[-1][0] != world_size and not done[-1][1]:
+            done.pop()
+        steps = done.pop()[1] if done and done[-1][0] == world_size else 0
+        plan = self._plan_at(saved.epoch, tuple(done))
+        if relabelled:
+            warn(
+                "the state is of earlier labels, which had other lengths, so the rest of its epoch "
+                "may repeat or pass over some items"
+            )
+            steps = min(steps, plan.steps)
+        elif saved.batches != _batches(plan):
+            raise WorkbenchError(
+                "cannot resume: the strategy forms other batches than it did; "
+                "restore its cost function or cost model"
+            )
+        if steps > plan.steps:
+            raise WorkbenchError(f"the loader state is damaged: {steps} of {plan.steps} steps done")
+        self._plan, self._epoch, self._done_before = plan, plan.epoch, plan.done_before
+        self.steps_done = steps
+        self.keep_position()
+
+    def _plan_at(self, epoch: int, done_before: tuple[EpochPart, ...]) -> Plan:
+        last, world_size = self._plan, self.world_size
+        if (last.epoch, last.world_size, last.done_before) == (epoch, world_size, done_before):
+            return last
+        return dataclasses.replace(
+            last, epoch=epoch, world_size=world_size, done_before=done_before
+        )
+
+
+def _in_group() -> bool:
+    return dist.is_available() and dist.is_initialized()
+
+
+def _read(state: object) -> _State:
+    if not isinstance(state, Mapping):
+        raise WorkbenchError(f"expected the dict of Loader.state_dict(), got {state!r:.60}")
     require_version("the loader state", state.get("version"), VERSION)
     try:
-        saved = msgspec.convert(dict(state), _State)
+        return msgspec.convert(dict(state), _State)
     except msgspec.ValidationError as error:
         raise WorkbenchError(f"the loader state is damaged: {error}") from error
-    possible = all(world >= 1 and steps >= 0 for world, steps in saved.done)
-    if saved.epoch < 0 or not saved.done or not possible:
-        raise WorkbenchError(f"the loader state is damaged: epoch {saved.epoch}, done {saved.done}")
-    if missing := sorted(_options(plan).keys() - saved.options.keys()):
-        raise WorkbenchError(f"the loader state is damaged: its options lack {missing[0]}")
+
+
+def _is_of_former_labels(saved: _State, corpus: Corpus) -> bool:
+    """Whether it is of this corpus's items under the labels that its model used to give them."""
+    if not corpus.model or is_same_corpus(saved.corpus, _corpus(corpus)):
+        return False
+    former = corpus.model.formerly_counted(corpus)
+    return former is not None and is_same_corpus(saved.corpus, _corpus(former))
+
+
+def _require_same_settings(saved: _State, plan: Plan, way_out: str | None) -> None:
     then = {"corpus": saved.corpus, "strategy": saved.strategy, **saved.options}
     now = {"corpus": _corpus(plan.corpus), "strategy": repr(plan.strategy), **_options(plan)}
-    if is_same_corpus(saved.corpus, now["corpus"]):
-        del then["corpus"]
-    for name, value in then.items():
-        if value != now.get(name):
+    for name in now | then:
+        if then.get(name) != now.get(name):
             which = _changed_arguments(saved, plan) if name == "strategy" else ""
             way_out = way_out or f"start an epoch afresh with set_epoch({saved.epoch + 1})"
             raise WorkbenchError(
-                f"cannot resume: the {name} has changed from {value} to {now.get(name)}{which}. "
-                f"Restore it, or {way_out}"
+                f"cannot resume: the {name} has changed from {then.get(name)} to "
+                f"{now.get(name)}{which}. Restore it, or {way_out}"
             )
     if saved.min_count != plan.min_count and any(steps for _, steps in saved.done):
         raise WorkbenchError(
             "cannot resume within an epoch: Sampler's epochs has changed, which splits other "
             "batches. Restore it, or resume from the end of an epoch"
         )
-    done = list(saved.done)
-    while done and done[-1][0] != plan.world_size and not done[-1][1]:
-        done.pop()
-    steps = done.pop()[1] if done and done[-1][0] == plan.world_size else 0
-    return saved.epoch, tuple(done), steps
-
-
-def under_corrected_labels(state: Any, plan: Plan) -> dict[str, Any] | None:
-    """A state as one of this corpus, if it is of its items under a model's earlier labels."""
-    then = state.get("corpus") if isinstance(state, Mapping) else None
-    model = plan.corpus.model
-    if not (model and isinstance(then, str)) or is_same_corpus(then, _corpus(plan.corpus)):
-        return None
-    former = model.formerly_counted(plan.corpus)
-    if former is None or not is_same_corpus(then, _corpus(former)):
-        return None
-    return {**state, "corpus": _corpus(plan.corpus)}
-
-
-def require_same_batches(state: Mapping[str, Any], plan: Plan, steps: int) -> None:
-    if state["batches"] != _batches(plan):
-        raise WorkbenchError(
-            "cannot resume: the strategy forms other batches than it did; "
-            "restore its cost function or cost model"
-        )
-    if steps > plan.steps:
-        raise WorkbenchError(f"the loader state is damaged: {steps} of {plan.steps} steps are done")
 
 
 def _changed_arguments(saved: _State, plan: Plan) -> str:

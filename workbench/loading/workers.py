@@ -10,6 +10,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from workbench.errors import WorkerLost
 from workbench.threads import cores
@@ -37,6 +38,11 @@ def start_worker(own_start: Callable[[int], None] | None, worker: int) -> None:
     gc.freeze()
     if own_start is not None:
         own_start(worker)
+
+
+def unchanged(batch: Any) -> Any:
+    """A DataLoader's collate function, where its dataset gives whole batches."""
+    return batch
 
 
 def outlast_sigterm(worker: int) -> None:
