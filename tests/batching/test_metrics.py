@@ -144,7 +144,7 @@ def test_audit_takes_a_lhotse_sampler():
 @pytest.mark.parametrize(
     ("ranks", "message"),
     [
-        ([], "ranks is empty"),
+        ([], "one sampler for each rank"),
         (5, "one sampler for each rank"),
         ([0, 1], "one sampler for each rank"),
         ([[0, 1], [2]], r"\[sampler\]"),

@@ -15,6 +15,8 @@ from workbench.batching.strategy import Strategy, default_cost, items_of
 from workbench.corpus.corpus import Corpus, require_corpus
 from workbench.errors import WorkbenchError, require_int, some
 
+_AS_RANKS = "ranks must list one sampler for each rank, as in [sampler]"
+
 
 def audit(
     corpus: Corpus,
@@ -87,11 +89,10 @@ def _collect(
     corpus: Corpus, ranks: Sequence[Iterable[Any]]
 ) -> tuple[Batches, list[Ints], Strategy | None]:
     """The batches that are not empty, rank by rank; each rank's sizes; any strategy of ours."""
-    if not isinstance(ranks, Iterable) or hasattr(ranks, "batch_sampler"):
-        raise WorkbenchError("ranks must list one sampler for each rank, as in [sampler]")
-    sources = [_index_source(rank) for rank in ranks]
-    if not sources:
-        raise WorkbenchError("ranks is empty; list one sampler for each rank, as in [sampler]")
+    is_list = isinstance(ranks, Iterable) and not hasattr(ranks, "batch_sampler")
+    sources = [_index_source(rank) for rank in ranks] if is_list else []
+    if not sources or not all(isinstance(source, Iterable) for source in sources):
+        raise WorkbenchError(f"{_AS_RANKS}; got {ranks!r:.60}")
     members, rows, sizes = [], [], []
     for source in sources:
         own_sizes = []
@@ -142,11 +143,9 @@ def _with_rows(source: Any) -> Iterator[tuple[list[Any], list[int]]]:
         yield members, list(getattr(batch, "row_sizes", None) or [1] * len(members))
 
 
-def _index_source(rank: Any) -> Iterable[Any]:
-    if hasattr(rank, "batch_sampler"):  # a DataLoader, with or without automatic batching
-        rank = rank.sampler if rank.batch_sampler is None else rank.batch_sampler
-    if not isinstance(rank, Iterable):
-        raise WorkbenchError(f"ranks must list one sampler for each rank, but holds {rank!r}")
+def _index_source(rank: Any) -> Any:
+    if hasattr(rank, "batch_sampler") and not hasattr(rank, "plan"):  # a DataLoader
+        return rank.sampler if rank.batch_sampler is None else rank.batch_sampler
     return rank
 
 
@@ -156,8 +155,5 @@ def _members(batch: Any) -> list[Any]:
     if hasattr(batch, "tolist"):
         batch = batch.tolist()
     if isinstance(batch, str) or not isinstance(batch, Iterable):
-        raise WorkbenchError(
-            f"expected a batch of indices, got {batch!r}; ranks holds one list of batches for "
-            "each rank, so one sampler goes in as [sampler]"
-        )
+        raise WorkbenchError(f"expected a batch of indices, got {batch!r}; {_AS_RANKS}")
     return [getattr(member, "id", member) for member in batch]

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from workbench.arrays import Ints
 from workbench.batching.batches import Batches, Items
-from workbench.batching.buckets import best_shapes
 from workbench.batching.classic import fill_buckets
+from workbench.batching.dealing import mixed_order
 from workbench.batching.limits import (
     Limit,
     Limits,
@@ -27,10 +27,12 @@ from workbench.batching.limits import (
 from workbench.batching.sorting import EpochRng, round_up, run_sums, sort_pairs, split_runs
 from workbench.batching.strategy import Rule, Strategy, default_cost
 from workbench.batching.strips import cut_strips, layers_of, mix_strips
-from workbench.batching.updates import mixed_order
 from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError, require_between, require_int
 from workbench.units import parse_bytes
+
+#: `max_shapes` searches no more distinct lengths than this.
+_MOST_LENGTHS = 20_000
 
 
 @dataclass(frozen=True, repr=False)
@@ -70,11 +72,10 @@ class Balanced(Strategy):
     mix_updates: int | None = None
 
     sorts = True
+    at_least_one = ("budget", "target_budget", "max_items", "max_shapes", "mix_updates")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._require_ints("budget", "target_budget", "max_items", "max_shapes", optional=True)
-        self._require_ints("mix_updates", optional=True)
         if np.array(self.round_to, object).shape != (3,):
             raise WorkbenchError(f"round_to must be multiples for (n, T, U), got {self.round_to!r}")
         self._set(
@@ -183,7 +184,7 @@ class Balanced(Strategy):
 
     def _in_shapes_of(self, items: Items) -> Rule:
         assert self.max_shapes
-        shapes = best_shapes(items.input_widths, items.target_widths, self.limits, self.max_shapes)
+        shapes = _best_shapes(items.input_widths, items.target_widths, self.limits, self.max_shapes)
         return functools.partial(_in_shapes, shapes)
 
     def form(self, items: Items, rng: EpochRng) -> Batches:
@@ -210,7 +211,7 @@ class Balanced(Strategy):
             sizes, strip = split_runs(strips, room[heads])
             full = limits.broken_by(room + 1, lengths, mean_targets)[heads]
             closed_by = np.where(sizes == room[heads][strip], full[strip], "leftover")
-        batches = Batches.of_widths(order, sizes, closed_by, inputs, targets)
+        batches = Batches.cut(items, order, sizes, closed_by, (inputs, targets))
         rows = round_up(sizes, limits.multiple)
         return dataclasses.replace(batches, shapes=np.column_stack([rows, batches.shapes[:, 1:]]))
 
@@ -234,3 +235,60 @@ def _closed_by(
     reasons = limits.broken_by(sizes + 1, t.astype(np.int64), u.astype(np.int64))
     reasons[-1] = "leftover"
     return reasons
+
+
+def _best_shapes(inputs: Ints, targets: Ints, limits: Limits, most: int) -> Ints:
+    """At most `most` shapes (n, T, U) by rising T that pad inputs least, by dynamic programming.
+
+    An item goes to the first shape that is long enough. Filler rows count as padding, so n is the
+    least that needs no more batches than the largest that fits.
+    """
+    lengths, which, counts = np.unique(inputs, return_inverse=True, return_counts=True)
+    if len(lengths) > _MOST_LENGTHS:
+        raise WorkbenchError(
+            f"max_shapes searches at most {_MOST_LENGTHS:,} distinct lengths, and there are "
+            f"{len(lengths):,}; add round_to=(1, 16, 1) or the like"
+        )
+    widest = np.zeros_like(lengths)
+    np.maximum.at(widest, which, targets)
+    return _search(np.stack([lengths, widest, counts]).tobytes(), limits, min(most, len(lengths)))
+
+
+# The answer is the same in every epoch.
+@functools.lru_cache(maxsize=16)
+def _search(table: bytes, limits: Limits, most: int) -> Ints:
+    lengths, widest, counts = np.frombuffer(table, np.int64).reshape(3, -1)
+    before = np.cumsum(counts) - counts
+
+    def buckets_ending_at(last: int) -> tuple[Ints, Ints, np.ndarray]:
+        """n, U and padded cells of the bucket from each first length to this last one."""
+        count = before[last] + counts[last] - before[: last + 1]
+        u = np.maximum.accumulate(widest[last::-1])[::-1]
+        changes = np.diff(u, prepend=-1) != 0
+        t = np.full(changes.sum(), lengths[last])
+        room = limits.room(t, u[changes], int(count[0]))[np.cumsum(changes) - 1]
+        batches = np.ceil(count / np.maximum(room, 1))
+        n = round_up(np.ceil(count / batches).astype(np.int64), limits.multiple)
+        return n, u, np.where(room > 0, batches * n * lengths[last], np.inf)
+
+    # cells[k, j] is the least for the first j lengths in at most k buckets.
+    cells = np.full((most + 1, len(lengths) + 1), np.inf)
+    cells[:, 0] = 0
+    first = np.zeros((most, len(lengths)), np.int64)
+    for last in range(len(lengths)):
+        options = cells[:-1, : last + 1] + buckets_ending_at(last)[2]
+        first[:, last] = options.argmin(axis=1)
+        cells[1:, last + 1] = options[np.arange(most), first[:, last]]
+    if np.isinf(cells[-1, -1]):
+        raise WorkbenchError(
+            f"no {most} shapes hold every item within the limits; raise max_shapes or the limits"
+        )
+
+    shapes: list[tuple[int, int, int]] = []
+    last = len(lengths) - 1
+    while last >= 0:
+        start = first.item(most - 1 - len(shapes), last)
+        n, u, _ = buckets_ending_at(last)
+        shapes.append((n[start], lengths[last], u[start]))
+        last = start - 1
+    return np.array(shapes[::-1])

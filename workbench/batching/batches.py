@@ -73,27 +73,22 @@ class Batches(Sequence[Ints]):
 
     @classmethod
     def cut(
-        cls, items: Items, order: ArrayLike, sizes: ArrayLike, closed_by: ArrayLike
-    ) -> "Batches":
-        """Consecutive runs of `order`, of these sizes, none of them empty."""
-        order = np.asarray(order, np.int64)
-        return cls.of_widths(
-            order, sizes, closed_by, items.input_widths[order], items.target_widths[order]
-        )
-
-    @classmethod
-    def of_widths(
         cls,
-        order: Ints,
+        items: Items,
+        order: ArrayLike,
         sizes: ArrayLike,
         closed_by: ArrayLike,
-        inputs: NDArray[Any],
-        targets: NDArray[Any],
+        widths: tuple[NDArray[Any], NDArray[Any]] | None = None,
     ) -> "Batches":
-        """As `cut`, given the widths already in the order of `order`."""
+        """Consecutive runs of `order`, of these sizes, none of them empty.
+
+        `widths` spares looking up the (input, target) widths, if they are at hand in that order.
+        """
+        order = np.asarray(order, np.int64)
+        widths = widths or (items.input_widths[order], items.target_widths[order])
         sizes = np.array(sizes, np.int64)
         starts = np.cumsum(sizes) - sizes
-        longest = [np.maximum.reduceat(widths, starts) for widths in (inputs, targets)]
+        longest = [np.maximum.reduceat(side, starts) for side in widths]
         reasons = np.broadcast_to(np.asarray(closed_by, str), sizes.shape)
         return cls(order, starts, sizes, np.stack([sizes, *longest], axis=1), reasons)
 

@@ -38,10 +38,7 @@ class FixedSize(Strategy):
     drop_last: bool = False
     max_length: int | None = None
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._require_ints("batch_size")
-        self._require_ints("max_length", optional=True)
+    at_least_one = ("batch_size", "max_length")
 
     def keeps(self, items: Items) -> Mask | None:
         if self.max_length is None:
@@ -76,9 +73,7 @@ class Adaptive(Strategy):
     max_length_in: int
     max_length_out: int
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._require_ints("batch_size", "max_length_in", "max_length_out")
+    at_least_one = ("batch_size", "max_length_in", "max_length_out")
 
     def form(self, items: Items, rng: EpochRng) -> Batches:
         order, inputs = longest_first(items.input_lengths)
@@ -98,9 +93,7 @@ class FrameSum(Strategy):
 
     batch_frames: int
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._require_ints("batch_frames")
+    at_least_one = ("batch_frames",)
 
     @property
     def input_cap(self) -> int:
@@ -145,16 +138,13 @@ class TokenBudget(Strategy):
     min_length: int = 0
     shuffle_items: bool = True
 
+    at_least_one = ("max_tokens",)
+    at_least_zero = ("max_length", "min_length")
+
     def __post_init__(self) -> None:
         super().__post_init__()
         require_choice("sort", self.sort, ("global", "pool", "none"))
-        self._require_ints("max_tokens")
-        if self.max_length is not None:
-            self._set(max_length=require_int("max_length", self.max_length, 0))
-        self._set(
-            pool_size=require_int("pool_size", self.pool_size, -(2**62)),
-            min_length=require_int("min_length", self.min_length, 0),
-        )
+        self._set(pool_size=require_int("pool_size", self.pool_size, -(2**62)))
 
     @property
     def input_cap(self) -> int:

@@ -12,14 +12,13 @@ from numpy.typing import NDArray
 
 from workbench.arrays import Ints, Reals
 from workbench.batching.batches import Batches, Items, runs
-from workbench.batching.binpacking import fill_rows
+from workbench.batching.binpacking import cut_stretches, fill_rows, fill_windows
 from workbench.batching.dealing import even_shares
 from workbench.batching.sorting import EpochRng, round_up, sort_keys
 from workbench.batching.strategy import MODEL_LIMIT, OVERLAP, Strategy, default_cost, items_of
 from workbench.batching.timeline import Timeline, timeline_of
-from workbench.batching.windows import cut_stretches, fill_windows
 from workbench.corpus.corpus import Corpus
-from workbench.errors import WorkbenchError, require_int, suggest
+from workbench.errors import WorkbenchError, suggest
 from workbench.features.fbank import HOP
 
 #: A window has one prompt, so its items have to agree in these columns.
@@ -68,13 +67,11 @@ class Packed(Strategy):
     max_pause: int = 200
 
     packs = True
+    at_least_one = ("row_length", "rows", "target_length", "align")
+    at_least_zero = ("gap", "max_pause")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._require_ints("row_length", "rows", "align")
-        self._require_ints("target_length", optional=True)
-        self._set(gap=require_int("gap", self.gap, 0))
-        self._set(max_pause=require_int("max_pause", self.max_pause, 0))
         if not isinstance(self.consecutive, bool):
             raise WorkbenchError(f"consecutive must be True or False, got {self.consecutive!r}")
         if self.consecutive and self.gap:

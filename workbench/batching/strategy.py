@@ -54,6 +54,9 @@ class Strategy(ABC):
     sorts: ClassVar[bool] = False
     #: Whether two draws of an item are kept in different batches.
     separates_draws: ClassVar[bool] = True
+    #: The arguments that have to be whole numbers, or else None if that is their default.
+    at_least_zero: ClassVar[tuple[str, ...]] = ()
+    at_least_one: ClassVar[tuple[str, ...]] = ()
 
     pad_to: tuple[int | None, int | None] | None = None
     oversize: Literal["error", "skip", "alone"] = "error"
@@ -61,7 +64,11 @@ class Strategy(ABC):
 
     def __post_init__(self) -> None:
         require_choice("oversize policy", self.oversize, ("error", "skip", "alone"))
-        self._set(shortest_first=require_int("shortest_first", self.shortest_first, 0))
+        optional = [field.name for field in dataclasses.fields(self) if field.default is None]
+        for name in (*self.at_least_one, *self.at_least_zero, "shortest_first"):
+            value, least = getattr(self, name), int(name in self.at_least_one)
+            if not (value is None and name in optional):
+                self._set(**{name: require_int(name, value, least)})
         if self.pad_to is not None:
             if not isinstance(self.pad_to, tuple | list) or len(self.pad_to) != 2:
                 raise WorkbenchError(
@@ -218,11 +225,6 @@ class Strategy(ABC):
     def _set(self, **values: object) -> None:
         for name, value in values.items():
             object.__setattr__(self, name, value)
-
-    def _require_ints(self, *names: str, optional: bool = False) -> None:
-        for name in names:
-            if not (optional and getattr(self, name) is None):
-                self._set(**{name: require_int(name, getattr(self, name))})
 
 
 def require_strategy(strategy: object) -> None:
