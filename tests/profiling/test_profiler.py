@@ -244,7 +244,6 @@ def test_a_corpus_without_targets_is_pointed_out(short):
         ("tiny-ctc", {"vocab_size": 9}, "come from this model's config"),
         ("tiny-translation", {}, "reads text, but .* counts frames"),
         ("tiny-cct", {}, "tiny-ctc"),
-        (lambda batch: None, {}, r"cannot be called as step\(n, T, U\)"),
         (lambda n, t, u: None, {"device": "cpu"}, "for a model, not a step"),
         (lambda n, t, u: None, {"budget": 2}, "raise the budget"),
         (Small, {}, "tokenizer|transcripts|vocab"),

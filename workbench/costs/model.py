@@ -27,16 +27,10 @@ FEWEST_SHAPES = 8
 
 _VERSION = 1
 _NCCL_BYTES = 2**29
-_Pieces = Annotated[
-    tuple[
-        Annotated[
-            tuple[Annotated[float, msgspec.Meta(ge=0)], ...],
-            msgspec.Meta(min_length=len(fitting.TERMS), max_length=len(fitting.TERMS)),
-        ],
-        ...,
-    ],
-    msgspec.Meta(min_length=1, max_length=2),
-]
+_Coefficients = tuple[Annotated[float, msgspec.Meta(ge=0)], ...]
+_TERMS = len(fitting.TERMS)
+_Piece = Annotated[_Coefficients, msgspec.Meta(min_length=_TERMS, max_length=_TERMS)]
+_Pieces = Annotated[tuple[_Piece, ...], msgspec.Meta(min_length=1, max_length=2)]
 
 
 class Planned(Protocol):
@@ -186,13 +180,12 @@ class CostModel(Displayed):
 
     def reach(self, plan: Planned) -> float:
         """How far the plan's n, T, U or n·T goes beyond what was measured; up to 1 is within."""
-
-        def extents(shapes: Ints) -> Ints:
-            padded = shapes[:, 0] * shapes[:, 1]
-            return np.column_stack([shapes, padded]).max(axis=0, initial=1)  # type: ignore[no-any-return]
-
         measured = np.array([one[:3] for one in self.measurements])
-        return float((extents(self._shapes(plan)) / extents(measured)).max())
+        planned_most, measured_most = (
+            np.column_stack([shapes, shapes[:, 0] * shapes[:, 1]]).max(axis=0, initial=1)
+            for shapes in (self._shapes(plan), measured)
+        )
+        return float((planned_most / measured_most).max())
 
     @property
     def error(self) -> dict[str, float]:

@@ -1,8 +1,7 @@
 """Mean and variance normalisation, by a corpus's statistics or by an utterance's own."""
 
-import os
 from collections.abc import Iterable
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,13 +15,6 @@ from workbench.storage.reading import StoredFile
 
 #: Keeps a constant feature at 0, where dividing by its spread would blow up rounding errors.
 _MIN_STD = 1e-5
-
-
-@runtime_checkable
-class _HasFeatures(Protocol):
-    def __len__(self) -> int: ...
-
-    def features(self, i: int) -> NDArray[Any]: ...
 
 
 class CMVN:
@@ -40,16 +32,14 @@ class CMVN:
     [[0.0], [2.0]]
     """
 
-    def __init__(self, data: _HasFeatures | Iterable[ArrayLike]) -> None:
-        if isinstance(data, str | os.PathLike):
-            raise WorkbenchError(
-                f"CMVN measures a corpus, not the path {os.fspath(data)!r}; open saved statistics "
-                "with wb.CMVN.load(path), or measure wb.CMVN(wb.read(path))"
-            )
-        if isinstance(data, _HasFeatures):
+    def __init__(self, data: Any) -> None:
+        if hasattr(data, "features"):
             data = map(data.features, progress(range(len(data)), "Measuring features"))
-        if not isinstance(data, Iterable):
-            raise WorkbenchError(f"CMVN needs a corpus or matrices, got {data!r:.60}")
+        if isinstance(data, str) or not isinstance(data, Iterable):
+            raise WorkbenchError(
+                f"CMVN needs a corpus or matrices, got {data!r:.60}; open saved statistics with "
+                "wb.CMVN.load(path), or measure wb.CMVN(wb.read(path))"
+            )
         self._set_statistics(_total(map(_statistics, data), "the data"), "the data")
 
     def _set_statistics(self, statistics: NDArray[np.float64], origin: object) -> None:

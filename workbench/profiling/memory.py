@@ -58,7 +58,7 @@ class Meter:
                 first()
 
         # Recorded too, because the release of a block is reported only if its allocation was.
-        _cpu_changes(watched)
+        _cpu_changes(watched, [])
         gc.collect()
         if len(touched.gpus) > 1:
             raise WorkbenchError(f"the step uses {touched.gpus}; profile one rank on one device")
@@ -69,19 +69,12 @@ class Meter:
             if storage.device == self.device
         )
         self.gradient_bytes = sum(touched.weights.values())
-        self._allocated = torch.cuda.memory_allocated(self.device) if self.on_gpu else 0
-
-    @property
-    def on_gpu(self) -> bool:
-        return self.device.type == "cuda"
-
-    @property
-    def source(self) -> str:
-        return "the CUDA allocator" if self.on_gpu else "tracking tensor allocations on the CPU"
-
-    @property
-    def device_name(self) -> str:
-        return torch.cuda.get_device_name(self.device) if self.on_gpu else "cpu"
+        self.on_gpu = self.device.type == "cuda"
+        self.source, self.device_name = "tracking tensor allocations on the CPU", "cpu"
+        if self.on_gpu:
+            self.source = "the CUDA allocator"
+            self.device_name = torch.cuda.get_device_name(self.device)
+            self._allocated = torch.cuda.memory_allocated(self.device)
 
     def peak(self, work: Work) -> int:
         if self.on_gpu:
@@ -109,7 +102,7 @@ class Meter:
         return min(_LARGEST_CONTEXT, total - free - torch.cuda.memory_reserved(self.device))
 
 
-def _cpu_changes(work: Work, changes: list[int] | None = None) -> None:
+def _cpu_changes(work: Work, changes: list[int]) -> None:
     """Append the bytes of each allocation and release, those within an operation too.
 
     The allocator reports to either of torch's profilers. The older one is used because the newer
@@ -133,9 +126,8 @@ def _cpu_changes(work: Work, changes: list[int] | None = None) -> None:
         work()
     finally:
         threads = autograd._disable_profiler_legacy()
-        if changes is not None:
-            events = [e for thread in threads for e in thread if e.kind() == "memory_alloc"]
-            changes += [e.cpu_memory_usage() for e in sorted(events, key=lambda e: e.start_us())]
+        events = [e for thread in threads for e in thread if e.kind() == "memory_alloc"]
+        changes += [e.cpu_memory_usage() for e in sorted(events, key=lambda e: e.start_us())]
 
 
 def host_memory() -> float:

@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import dataclasses
-import inspect
 import random
 import time
 from collections.abc import Callable, Iterator
@@ -22,8 +21,7 @@ from workbench.models.build import config_and_model, task_of
 from workbench.models.custom import config_of
 from workbench.models.pretrained.model import adopted
 from workbench.models.tasks import Task
-from workbench.profiling.shapes import choose_shapes
-from workbench.profiling.trial import Step, Trial
+from workbench.profiling.trial import Step, Trial, choose_shapes
 from workbench.progress import progress
 from workbench.training.devices import gpu_kernels, release_gpu_memory
 from workbench.training.group import Group
@@ -66,14 +64,17 @@ def profile(
     lfr = counted_for = None
     with contextlib.ExitStack() as stack:
         stack.callback(release_gpu_memory)  # last, or the run that follows could not have it
-        stack.enter_context(_random_state_kept())
+        # An update seeds every generator that a model might use.
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
+        stack.enter_context(torch.random.fork_rng(range(torch.cuda.device_count())))
         stack.enter_context(torch.enable_grad())
         if callable(step) and not isinstance(step, nn.Module | type):
             if (device, input_size, vocab_size) != (None, None, None):
                 raise WorkbenchError(
                     "device, input_size and vocab_size are for a model, not a step"
                 )
-            name, trial = _name_of(step), Trial(step)
+            name, train = getattr(step, "__name__", type(step).__name__), step
         else:
             name, task = _task_for(step, corpus, input_size, vocab_size)
             lfr = checked_lfr(*task.config.features.lfr)[:2]
@@ -82,8 +83,8 @@ def profile(
                 counted_for = corpus.model
                 fit = np.setdiff1d(range(len(corpus)), [one.item for one in task.misfits(corpus)])
                 corpus = corpus.select(fit) if len(fit) else corpus
-            trial = Trial(stack.enter_context(_training_step(task, device)))
-        trial.fixed_width = bool(corpus.widths.fixed[0])
+            train = stack.enter_context(_training_step(task, device))
+        trial = Trial(train, fixed_width=bool(corpus.widths.fixed[0]))
         for shape in progress(choose_shapes(corpus, budget, shapes), "measuring memory"):
             trial.measure(shape)
         times = trial.time(repeats, clock)
@@ -106,19 +107,6 @@ def profile(
     context, gradients = trial.meter.context_bytes(), trial.meter.gradient_bytes
     cost = dataclasses.replace(cost, context_bytes=context, gradient_bytes=gradients, lfr=lfr)
     return cost.of_model(counted_for) if counted_for else cost
-
-
-def _name_of(step: Step) -> str:
-    name = getattr(step, "__name__", type(step).__name__)
-    try:
-        with contextlib.suppress(ValueError):  # a built-in may have no signature
-            inspect.signature(step).bind(1, 1, 1)
-    except TypeError as error:
-        raise WorkbenchError(
-            f"{name} cannot be called as step(n, T, U): {error}; pass a function that trains on "
-            "one batch of that shape, or a model"
-        ) from error
-    return name
 
 
 def _task_for(
@@ -186,15 +174,3 @@ def _training_step(task: Task, device: str | torch.device | None) -> Iterator[St
     finally:  # a traceback, or the task of a copied module, may hold on to these
         vars(update).clear()
         model.cpu()
-
-
-@contextlib.contextmanager
-def _random_state_kept() -> Iterator[None]:
-    """An update seeds every generator that a model might use."""
-    states = random.getstate(), np.random.get_state()  # noqa: NPY002
-    try:
-        with torch.random.fork_rng(range(torch.cuda.device_count())):
-            yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])  # noqa: NPY002

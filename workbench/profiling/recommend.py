@@ -5,7 +5,6 @@ import dataclasses
 import html
 import math
 import textwrap
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,14 +24,7 @@ from workbench.batching.plan import Plan, plan
 from workbench.batching.strategy import Strategy, items_of, require_strategy
 from workbench.corpus.corpus import Corpus
 from workbench.costs.model import CostModel
-from workbench.errors import (
-    WorkbenchError,
-    plural,
-    require_between,
-    require_choice,
-    require_int,
-    some,
-)
+from workbench.errors import WorkbenchError, plural, require_between, require_int, some
 from workbench.features.lfr import checked_lfr
 from workbench.models.build import as_model_sees, config_and_model
 from workbench.units import format_bytes, format_seconds, parse_bytes
@@ -144,10 +136,8 @@ def recommend(
         cost = cost.at_lfr(checked_lfr(*config_and_model(model, None)[0].features.lfr)[:2])
     overhead = cost.overhead_bytes(require_int("world_size", world_size))
     limit = max(1, int(size * (1 - require_between("headroom", headroom, 0, 0.9))) - overhead)
-    aside = _set_aside(cost, world_size)
-    known = [f.name for f in dataclasses.fields(Balanced) if f.name not in ("cost", "memory")]
-    for key in options:
-        require_choice("option", key, known)
+    uses = ["CUDA"] * bool(cost.context_bytes) + ["DDP"] * (world_size > 1)
+    aside = f"{format_bytes(overhead)} for {' and '.join(uses)}"
     base = Balanced(cost=cost, memory=limit, **options)
     cost.require_unit(corpus)
     items = base.items(corpus)
@@ -206,7 +196,11 @@ def recommend(
     if current is not None:
         require_strategy(current)
         present = plan(corpus, current.for_ranks(world_size), world_size=world_size)
-        notes += _differences(present, best)
+        missing = len(corpus) - len(np.unique(present.batches.flat()))
+        if missing and not corpus.is_weighted:
+            notes.append(f"the present setting leaves out {plural(missing, 'item')}")
+        if change := resized(update_size(present), update_size(best)):
+            notes.append(change)
     assert isinstance(best.strategy, Balanced | Packed)
     return Recommendation(
         strategy=best.strategy,
@@ -221,22 +215,6 @@ def recommend(
         current_peak_bytes=None if present is None else cost.peak_bytes(present),
         notes=tuple(notes),
     )
-
-
-def _set_aside(cost: CostModel, world_size: int) -> str:
-    """As in "1.2 GiB for CUDA and DDP"."""
-    uses = [
-        use for use, is_due in (("CUDA", cost.context_bytes), ("DDP", world_size > 1)) if is_due
-    ]
-    return f"{format_bytes(cost.overhead_bytes(world_size))} for {' and '.join(uses)}"
-
-
-def _differences(present: Plan, best: Plan) -> Iterator[str]:
-    missing = len(present.corpus) - len(np.unique(present.batches.flat()))
-    if missing and not present.corpus.is_weighted:
-        yield f"the present setting leaves out {plural(missing, 'item')}"
-    if change := resized(update_size(present), update_size(best)):
-        yield change
 
 
 def _measured(model: Any, corpus: Corpus) -> CostModel:
