@@ -134,7 +134,7 @@ def test_draws_are_augmented_differently_but_alike_after_a_resume_on_other_ranks
         return wb.Loader(corpus, wb.Balanced(300), augment=augment, **ranks)
 
     def rows(batches):
-        pairs = (pair for b in batches for pair in zip(b.indices, b.item_inputs(), strict=True))
+        pairs = (pair for b in batches for pair in zip(b.indices, b.inputs, strict=True))
         return sorted((int(i), x.numpy().tobytes()) for i, x in pairs)
 
     whole = rows(loader())

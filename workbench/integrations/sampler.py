@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from workbench.batching.plan import Plan
 from workbench.batching.strategy import Strategy
 from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, require_int
@@ -129,20 +128,10 @@ class Sampler(PlanSampler):
 
 
 class _Inner:
-    """To anything else that looks within a batch sampler, it has the same plan and batches."""
+    """What a framework finds within a batch sampler, and sets the epoch on."""
 
     def __init__(self, sampler: Sampler) -> None:
         self._sampler = sampler
-
-    @property
-    def plan(self) -> Plan:
-        return self._sampler.plan
-
-    def __iter__(self) -> Iterator[list[int]]:
-        return iter(self._sampler)
-
-    def __len__(self) -> int:
-        return len(self._sampler)
 
     def set_epoch(self, epoch: int) -> None:
         """Accelerate sets the epoch twice, the second time through this."""

@@ -71,17 +71,13 @@ class Hooks:
 
     def install(self) -> None:
         trainer = self._trainer
-        args, before = trainer.args, trainer.args.gradient_accumulation_steps
-        args.gradient_accumulation_steps = self._given_steps
-        try:  # what cannot work is refused now, not when training starts
-            steps = self._sampler().accumulate
-            if trainer.train_dataset is not None:
-                self._require_same_items(trainer.train_dataset)
-            if self._strategy.packs:
-                require_packable(trainer.model, self._strategy)
-        finally:
-            args.gradient_accumulation_steps = before
-        args.gradient_accumulation_steps = self._steps = max(self._given_steps, steps)
+        # What cannot work is refused now, not when training starts.
+        steps = self._sampler(self._given_steps).accumulate
+        if trainer.train_dataset is not None:
+            self._require_same_items(trainer.train_dataset)
+        if self._strategy.packs:
+            require_packable(trainer.model, self._strategy)
+        trainer.args.gradient_accumulation_steps = self._steps = max(self._given_steps, steps)
         trainer.train = self.train
         trainer.get_train_dataloader = self.get_train_dataloader
         trainer.get_resumed_dataloader = self.get_resumed_dataloader
@@ -96,7 +92,6 @@ class Hooks:
             return self._own.train(*arguments, **keywords)
 
     def training_loop(self, *arguments: Any, **keywords: Any) -> Any:
-        _require_supported(self._trainer)
         self._checkpoint = keywords.get("resume_from_checkpoint")
         try:
             return self._own.training_loop(*arguments, **keywords)
@@ -107,7 +102,8 @@ class Hooks:
                 loader.close()
 
     def get_train_dataloader(self) -> TrainerLoader:
-        loader = TrainerLoader(self._trainer, self._own_dataloader(), self._sampler())
+        sampler = self._sampler(self._trainer.args.gradient_accumulation_steps)
+        loader = TrainerLoader(self._trainer, self._own_dataloader(), sampler)
         state = {}
         if self._checkpoint is not None:
             state = json.loads(Path(self._checkpoint, "trainer_state.json").read_bytes())
@@ -122,7 +118,8 @@ class Hooks:
         dataloader.skip(num_batches)
         return dataloader
 
-    def _sampler(self) -> PlanSampler:
+    def _sampler(self, steps: int) -> PlanSampler:
+        """For updates that accumulate so many steps."""
         _require_supported(self._trainer)
         args = self._trainer.args
         options = {"seed": args.seed if args.data_seed is None else args.data_seed} | self._options
@@ -131,7 +128,6 @@ class Hooks:
         )
         if not len(sampler):
             raise WorkbenchError(f"{self._strategy!r} makes no batch of {self._corpus.name}")
-        steps = args.gradient_accumulation_steps
         if steps > 1 and steps % sampler.accumulate:
             raise WorkbenchError(
                 f"mix_updates={sampler.accumulate} makes an update of so many batches, but "

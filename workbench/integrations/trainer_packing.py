@@ -49,9 +49,10 @@ def shows_items_apart(trainer: Any, batch: Any, plan: Plan, b: int) -> bool:
         obstacle = "the collator joins items without position_ids that start anew with each"
         raise _refusal(model, obstacle, strategy)
     later = [_unpadded(batch, row, span) for row, span in places if span.start]
-    place = max(later, key=_length, default=None)
-    if place is None or not _length(place):
+    later = [(row, span) for row, span in later if span.stop > span.start]
+    if not later:
         return False
+    place = max(later, key=lambda one: one[1].stop - one[1].start)
     given = {name: value for name, value in batch.items() if name != "labels"}
     autocast = trainer.accelerator.native_amp
     if not stands_alone(model, lambda: model(**given), tokens, place, autocast):
@@ -91,10 +92,6 @@ def _unpadded(batch: Mapping[str, Any], row: int, span: slice) -> tuple[int, sli
         return row, span
     labelled = np.flatnonzero((batch["labels"][row, span] != IGNORED).tolist())
     return row, slice(span.start, span.start + 1 + int(labelled.max(initial=-1)))
-
-
-def _length(place: tuple[int, slice]) -> int:
-    return int(place[1].stop - place[1].start)
 
 
 def _refusal(model: Any, obstacle: str, strategy: Strategy) -> WorkbenchError:

@@ -65,12 +65,6 @@ class Batch:
         values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         return {name: value for name, value in values.items() if hasattr(value, "is_pinned")}
 
-    def item_inputs(self) -> "list[Tensor]":
-        """Each item's part of `inputs`, with any padding that follows it in a row of its own."""
-        if len(self.inputs) < len(self.indices):  # they were joined, and cannot be told apart
-            return [self.inputs] * len(self.indices)
-        return list(self.inputs[: len(self.indices)])
-
     def pin_memory(self) -> Self:
         return self._map(lambda tensor: tensor.pin_memory())
 

@@ -85,10 +85,6 @@ class PackedBatch(Batch):
         n = max(1, inputs.sum() / t)
         return whole_shape(np.array([n, t, self.target_segments.lengths.sum() / n]))
 
-    def item_inputs(self) -> "list[Tensor]":
-        flat = self.inputs.flatten(0, 1)
-        return [flat[at : at + count] for count, at in zip(*self.segments, strict=True)]
-
 
 class Side:
     """The places of items of these lengths. `gap`, `align` and `least` count positions."""

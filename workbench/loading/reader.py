@@ -68,25 +68,23 @@ class BatchReader(Dataset[Loaded | WorkbenchError]):
         except Exception as error:
             if not self.skip_bad or isinstance(error, MemoryError):
                 raise
-        bad = self._bad_items(request)
-        rest = request.only(~np.isin(request.indices, list(bad)))
-        return Loaded(self._collate(rest), bad)
-
-    def _bad_items(self, request: BatchRequest) -> dict[int, str]:
-        """Each item is tried alone, except that a stretch of a recording is read in one piece."""
-        part_of = np.arange(len(request.indices))
-        if self.rows and self.rows.timeline and request.row_of is not None:
-            part_of = request.row_of
         bad: dict[int, str] = {}
-        for part in np.unique(part_of).tolist():
-            alone = request.only(part_of == part)
+        for alone in self._parts(request):
             try:
                 self._collate(alone)
             except MemoryError:
                 raise
             except Exception as error:
                 bad |= dict.fromkeys(alone.indices.tolist(), cause_of(error))
-        return bad
+        rest = request.only(~np.isin(request.indices, list(bad)))
+        return Loaded(self._collate(rest), bad)
+
+    def _parts(self, request: BatchRequest) -> list[BatchRequest]:
+        """Each item alone, except that a stretch of a recording is read in one piece."""
+        part_of = np.arange(len(request.indices))
+        if self.rows and self.rows.timeline and request.row_of is not None:
+            part_of = request.row_of
+        return [request.only(part_of == part) for part in np.unique(part_of)]
 
     def _collate(self, request: BatchRequest) -> Batch:
         if not len(request.indices):
@@ -99,7 +97,7 @@ class BatchReader(Dataset[Loaded | WorkbenchError]):
             batch = self._stacked(self.collator, request, inputs, labels)
         # The corpus gives only finite inputs, but these compute others from them.
         if self.normalize or self.collator.input_kind == "waveform":
-            self._require_finite(batch)
+            self._require_finite(batch, request)
         return batch
 
     def _inputs(self, request: BatchRequest) -> list[Any]:
@@ -129,14 +127,18 @@ class BatchReader(Dataset[Loaded | WorkbenchError]):
         packing = Packing(row_sizes, request.size, *request.spacing)
         return collator.pack(request.indices, inputs, labels, packing)
 
-    def _require_finite(self, batch: Batch) -> None:
-        if not np.isfinite(batch.inputs.numpy()).all():
-            inputs = zip(batch.indices.tolist(), batch.item_inputs(), strict=True)
-            names = [self.corpus.ids[i] for i, x in inputs if not x.isfinite().all()]
-            raise WorkbenchError(
-                f"item {some(names)} holds NaN or infinity once it is normalised or turned into "
-                "the model's features; leave it out, or normalise in another way"
-            )
+    def _require_finite(self, batch: Batch, request: BatchRequest) -> None:
+        if np.isfinite(batch.inputs.numpy()).all():
+            return
+        parts = self._parts(request)
+        if len(parts) > 1:
+            for alone in parts:
+                self._collate(alone)  # which refuses the one at fault
+        raise WorkbenchError(
+            f"item {some(self.corpus.ids[request.indices].tolist())} holds NaN or infinity once it "
+            "is normalised or turned into the model's features; leave it out, or normalise in "
+            "another way"
+        )
 
     def _features(self, indices: Ints, epoch: int, draws: Ints | None) -> list[Floats]:
         items = indices.tolist()
