@@ -34,32 +34,17 @@ def checked_lfr(m: int, n: int, left: int = 0) -> tuple[int, int, int]:
 
 
 def lfr_into(out: NDArray[Any], x: NDArray[Any], m: int, n: int, left: int) -> None:
-    """Write the stacked rows of `x` into `out`, which has exactly their shape."""
-    frames, width = x.shape
+    """Write the stacked rows of `x` into `out`, which is contiguous and has exactly their shape."""
     rows = len(out)
     if not out.size:
         return
-    x = np.ascontiguousarray(x)
-    # Rows that touch neither edge are overlapping windows on x, so one strided copy makes them.
-    first = min(rows, -(-left // n))
-    last = max(first, min(rows, (frames - m + left) // n + 1))
-    if last > first:
-        frame = width * x.itemsize
-        out[first:last] = np.ndarray(
-            (last - first, m * width),
-            x.dtype,
-            x,
-            (first * n - left) * frame,
-            (n * frame, x.itemsize),
-        )
-    if first:
-        out[:first] = x.take(_slots(first, m, n, -left), axis=0, mode="clip").reshape(first, -1)
-    if last < rows:
-        base = max(0, last * n - left)
-        slots = _slots(rows - last, m, n, last * n - left - base)
-        out[last:] = x[base:].take(slots, axis=0, mode="clip").reshape(rows - last, -1)
+    if (m, n, left) == (1, 1, 0):  # a third quicker
+        out[:] = x
+        return
+    slots = _slots(2 ** rows.bit_length(), m, n, left)[:rows]
+    x.astype(out.dtype, copy=False).take(slots, axis=0, out=out.reshape(rows, m, -1), mode="clip")
 
 
-@functools.lru_cache(maxsize=256)
-def _slots(rows: int, m: int, n: int, start: int) -> NDArray[np.intp]:
-    return np.add.outer(start + n * np.arange(rows), np.arange(m))
+@functools.lru_cache(maxsize=32)
+def _slots(rows: int, m: int, n: int, left: int) -> NDArray[np.intp]:
+    return np.add.outer(n * np.arange(rows) - left, np.arange(m))
