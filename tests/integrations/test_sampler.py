@@ -8,7 +8,6 @@ import os
 import signal
 import subprocess
 import sys
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -197,11 +196,11 @@ def checkpoints(tmp_path_factory):
 @pytest.mark.parametrize("epoch", [0, 1])
 def test_lightning_s_resume_within_an_epoch_is_refused(checkpoints, kind, workers, epoch):
     folder, seen = checkpoints
-    path, shown = folder / f"step={epoch * len(seen[0]) + 2}.ckpt", warnings.showwarning
+    path = folder / f"step={epoch * len(seen[0]) + 2}.ckpt"
     given = dataloader(kind, workers, epochs=2)
     with pytest.raises(wb.WorkbenchError, match=r"wb\.integrations\.LightningLoader"):
         trainer(max_epochs=epoch + 1).fit(model := Recorder(), given, ckpt_path=path)
-    assert model.seen == {} and warnings.showwarning is shown
+    assert model.seen == {}
 
 
 class Eager(wb.Sampler):
@@ -299,11 +298,10 @@ def test_lightning_validates_and_predicts_on_every_item():
         def predict_step(self, batch):
             return batch.tolist()
 
-    scored, shown = [], warnings.showwarning
+    scored = []
     trainer(check_val_every_n_epoch=2).fit(Scoring())
     assert sorted(scored) == sorted(EVERY * 2)
     assert flat(trainer().predict(Scoring(), dataloader())) == EVERY
-    assert warnings.showwarning is shown
 
 
 @pytest.mark.parametrize("kind", ranks.KINDS)

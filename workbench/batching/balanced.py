@@ -24,7 +24,7 @@ from workbench.batching.limits import (
     on_arrays,
     target_limit,
 )
-from workbench.batching.sorting import EpochRng, round_up, run_sums, sort_pairs, split_runs
+from workbench.batching.sorting import EpochRng, round_up, sort_pairs, split_runs
 from workbench.batching.strategy import Rule, Strategy, default_cost
 from workbench.batching.strips import cut_strips, layers_of, mix_strips
 from workbench.costs.model import CostModel
@@ -195,7 +195,7 @@ class Balanced(Strategy):
         order, inputs, targets = sort_pairs(items.input_widths, items.target_widths, rng)
         firsts = np.concatenate([[0], np.flatnonzero(inputs[1:] != inputs[:-1]) + 1])
         lengths, counts = inputs[firsts].astype(np.int64), np.diff(firsts, append=total)
-        mean_targets = -(-run_sums(targets, firsts) // counts)
+        mean_targets = -(-np.add.reduceat(targets, firsts, dtype=np.int64) // counts)
         room = np.maximum(1, limits.room(lengths, mean_targets, total))
 
         layers = layers_of(self.target_weight) if items.has_targets else 1

@@ -113,20 +113,6 @@ def sort_pairs(
     return keys, t, u
 
 
-def run_sums(values: NDArray[Any], starts: Ints) -> Ints:
-    """`np.add.reduceat` in 64 bits, without its widened copy of all the values."""
-    cuts = np.union1d(starts, np.arange(0, len(values), CHUNK))
-    pieces = [
-        np.add.reduceat(values[at : at + CHUNK], own - at, dtype=np.int64)
-        for at, own in zip(
-            range(0, len(values), CHUNK),
-            np.split(cuts, np.flatnonzero(cuts % CHUNK == 0)[1:]),
-            strict=True,
-        )
-    ]
-    return np.add.reduceat(np.concatenate(pieces), np.searchsorted(cuts, starts))
-
-
 def greedy(inputs: NDArray[Any], targets: NDArray[Any], fits: Fits, multiple: int = 1) -> Ints:
     """Batch sizes for items in this order: each batch takes items for as long as they fit.
 

@@ -136,8 +136,8 @@ def recommend(
         cost = cost.at_lfr(checked_lfr(*config_and_model(model, None)[0].features.lfr)[:2])
     overhead = cost.overhead_bytes(require_int("world_size", world_size))
     limit = max(1, int(size * (1 - require_between("headroom", headroom, 0, 0.9))) - overhead)
-    uses = ["CUDA"] * bool(cost.context_bytes) + ["DDP"] * (world_size > 1)
-    aside = f"{format_bytes(overhead)} for {' and '.join(uses)}"
+    uses = {"CUDA": cost.context_bytes, "DDP": world_size > 1}
+    aside = f"{format_bytes(overhead)} for " + " and ".join(use for use in uses if uses[use])
     base = Balanced(cost=cost, memory=limit, **options)
     cost.require_unit(corpus)
     items = base.items(corpus)
