@@ -13,7 +13,7 @@ from workbench.config.schema import Decoding
 from workbench.loading.collators import FeatureCollator, LanguageModelCollator
 from workbench.models.layers.attention import Attention
 from workbench.models.layers.basic import Dropout, sinusoids
-from workbench.models.search.beam import ctc_beam
+from workbench.models.search import ctc_beam
 from workbench.models.transducer import rnnt_loss
 
 SEEDS = range(4)

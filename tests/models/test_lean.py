@@ -6,9 +6,8 @@ import toys
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from workbench.models.layers.basic import real_frames
-from workbench.models.layers.batch_norm import MaskedBatchNorm
-from workbench.models.rnnt_loss import rnnt_loss
+from workbench.models.layers.basic import MaskedBatchNorm, real_frames
+from workbench.models.transducer import rnnt_loss
 
 
 class Operations(TorchDispatchMode):

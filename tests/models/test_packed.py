@@ -9,7 +9,7 @@ import workbench as wb
 from workbench.loading.collate import Packing
 from workbench.models.build import task_of
 from workbench.models.layers import layout
-from workbench.models.layers.batch_norm import MaskedBatchNorm
+from workbench.models.layers.basic import MaskedBatchNorm
 from workbench.text.tokenizer import SpecialIds
 
 SIZES = {"blocks": 2, "width": 8, "heads": 2, "dropout": 0.0}

@@ -31,7 +31,7 @@ from workbench.models.scores import (
     joined_subwords,
     normalization_of,
 )
-from workbench.models.search.prefixes import Fusion
+from workbench.models.search import Fusion
 from workbench.preparing.bad_items import advising
 from workbench.preparing.job import BaseJob, Job
 from workbench.preparing.preprocessor import stored_pair

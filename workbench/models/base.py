@@ -1,11 +1,13 @@
 """What training, evaluation and profiling need of any model."""
 
 import contextlib
+import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from workbench.batching.plan import Plan
@@ -13,7 +15,7 @@ from workbench.config.schema import Config, Decoding
 from workbench.corpus.labels import label_lengths
 from workbench.errors import WorkbenchError
 from workbench.loading.collate import Batch
-from workbench.models.search.prefixes import Fusion
+from workbench.models.search import Fusion
 
 Work = Callable[[], object]
 
@@ -115,3 +117,12 @@ def labels_in(plan: Plan) -> float:
 def vocab_size(config: Config) -> int:
     assert config.model.vocab_size is not None  # the task fills it in
     return config.model.vocab_size
+
+
+def checksum_of_tensors(tensors: Iterable[Tensor]) -> int:
+    """By which a stored run knows weights that it does not hold. They must be on the CPU."""
+    checksum = 0
+    for tensor in tensors:
+        content = tensor.detach().flatten().view(torch.uint8).numpy()
+        checksum = zlib.crc32(content.data, checksum)
+    return checksum

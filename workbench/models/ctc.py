@@ -14,8 +14,7 @@ from workbench.models.base import Loss, Model, Work, vocab_size
 from workbench.models.layers.basic import real_frames
 from workbench.models.layers.encoder import Encoder
 from workbench.models.layers.layout import EndToEnd, Layout, end_to_end, in_rows, inputs_of
-from workbench.models.search.beam import ctc_beam, ctc_greedy
-from workbench.models.search.prefixes import Fusion
+from workbench.models.search import Fusion, ctc_beam, ctc_greedy
 
 
 class CTC(Model):

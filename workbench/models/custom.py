@@ -15,7 +15,7 @@ from workbench.messages import Settings
 from workbench.models import returned
 from workbench.models.base import Loss, Model, vocab_size
 from workbench.models.ctc import alignable, ctc_decode, ctc_loss
-from workbench.models.search.prefixes import Fusion
+from workbench.models.search import Fusion
 from workbench.models.tasks import Task
 
 #: A module, a pretrained model, or a class or function of (input_size, vocab_size) that builds one.

@@ -18,7 +18,7 @@ from workbench.models.layers.decoder import (
     step_through,
 )
 from workbench.models.layers.layout import end_to_end
-from workbench.models.search.prefixes import Fusion, Prefixes
+from workbench.models.search import Fusion, Prefixes
 
 
 class LanguageModel(Model):

@@ -13,9 +13,8 @@ from workbench.models.base import Loss, Model, Work, labels_in, vocab_size
 from workbench.models.ctc import ctc_loss_over, real_labels
 from workbench.models.layers.decoder import ScaledEmbedding, State, TransformerDecoder, step_through
 from workbench.models.layers.encoder import Encoder
-from workbench.models.layers.layout import Layout, Rows, end_to_end, in_rows, inputs_of
-from workbench.models.search.ctc_prefixes import CTCPrefixes
-from workbench.models.search.prefixes import Fusion, Prefix
+from workbench.models.layers.layout import Layout, end_to_end, in_rows, inputs_of
+from workbench.models.search import CTCPrefixes, Fusion, Prefix
 
 
 class EncoderDecoder(Model):
@@ -60,7 +59,7 @@ class EncoderDecoder(Model):
         return self._logits(hidden)
 
     def _sources(self, encoded: Tensor, lengths: Tensor) -> tuple[list[Tensor], Tensor]:
-        layout = Rows(lengths, encoded.shape[1])
+        layout = Layout(lengths, encoded.shape[1])
         return self.decoder.sources(self._placed(encoded, layout)), layout.real
 
     def _placed(self, encoded: Tensor, layout: Layout) -> Tensor:
@@ -102,7 +101,7 @@ class EncoderDecoder(Model):
         else:
             shifted, labels = batch.decoder_inputs, batch.targets[..., 0]
             counts = batch.target_lengths
-        layout = Rows(counts, labels.shape[1])
+        layout = Layout(counts, labels.shape[1])
         return shifted * layout.real, labels, layout
 
     def _packed_targets(self, batch: PackedBatch) -> tuple[Tensor, Tensor, Layout]:

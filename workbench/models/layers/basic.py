@@ -1,6 +1,7 @@
 """Layers that never let padding reach a real frame. Tensors are batch × time × channels."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -22,10 +23,6 @@ def real_frames(lengths: Tensor, width: int) -> Tensor:
 def zero_padding(x: Tensor, real: Tensor) -> Tensor:
     """For finite padding only. An encoder clears whatever else its input holds."""
     return x * real.view(*real.shape, *[1] * (x.ndim - 2)).to(x.dtype)
-
-
-def shortened(lengths: Tensor, stride: int) -> Tensor:
-    return (lengths + stride - 1) // stride
 
 
 def sinusoids(positions: Tensor, width: int) -> Tensor:
@@ -89,3 +86,73 @@ def feed_forward(width: int, ratio: int, dropout: float, act: str) -> nn.Sequent
         nn.Linear(ratio * width, width),
         Dropout(dropout),
     )
+
+
+class MaskedBatchNorm(nn.Module):
+    """Batch normalisation of the last axis, with statistics from real frames only."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.norm = nn.BatchNorm1d(width)
+
+    def forward(self, x: Tensor, real: Tensor) -> Tensor:
+        norm, frames = self.norm, x.reshape(-1, x.shape[-1])
+        assert norm.running_mean is not None and norm.running_var is not None
+        assert norm.num_batches_tracked is not None
+        if not self.training:
+            statistics = norm.running_mean, norm.running_var
+            return _scaled(frames, norm.weight, norm.bias, *statistics, norm.eps).view(x.shape)
+        # A mask, since picking out the real frames would make shapes vary and wait for a GPU.
+        mask = real.view(*real.shape, *[1] * (x.ndim - 2)).expand(*x.shape[:-1], 1).reshape(-1, 1)
+        kind, stored = torch.promote_types(x.dtype, torch.float32), norm.running_mean.dtype
+        with torch.no_grad():
+            mask, count = mask.to(x.dtype), mask.sum(dtype=kind).clamp(min=1)
+            mean, variance = _statistics(frames * mask, count)
+            unbiased = variance * (count / (count - 1).clamp(min=1))
+            norm.num_batches_tracked += 1
+            rate = norm.momentum or 1 / int(norm.num_batches_tracked)
+            norm.running_mean.lerp_(mean.to(stored), rate)
+            norm.running_var.lerp_(unbiased.to(stored), rate)
+        affine = norm.weight.to(kind), norm.bias.to(kind)
+        given = frames, *affine, mean, variance, mask, count, norm.eps
+        y: Tensor = _Normalize.apply(*given)  # type: ignore[no-untyped-call]
+        return y.view(x.shape)
+
+
+def _statistics(frames: Tensor, count: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and variance of `count` real rows, where the other rows are 0."""
+    if torch.compiler.is_compiling():  # which fuses the conversion, and cannot trace the kernel
+        variance, mean = torch.var_mean(frames.to(count.dtype), 0, correction=0)
+    else:  # given running statistics, the kernel sums half precision in theirs, without a copy
+        unused = count.new_zeros(2, frames.shape[1])
+        mean, variance = torch.batch_norm_update_stats(frames, unused[0], unused[1], 0)
+    share = count / len(frames)
+    squares, mean = torch.addcmul(variance, mean, mean) / share, mean / share
+    return mean, torch.addcmul(squares, mean, mean, value=-1).clamp(min=0)
+
+
+def _scaled(
+    x: Tensor, weight: Tensor, bias: Tensor, mean: Tensor, variance: Tensor, eps: float
+) -> Tensor:
+    return torch.native_batch_norm(x, weight, bias, mean, variance, False, 0.0, eps)[0]
+
+
+class _Normalize(torch.autograd.Function):
+    """Its gradient allows for the statistics, and it keeps nothing of the input's size but that."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, *rest: Any) -> Tensor:
+        mean, variance, mask, count, ctx.eps = rest
+        ctx.save_for_backward(x, weight, mean, variance, mask, count)
+        return _scaled(x, weight, bias, mean, variance, ctx.eps)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight, mean, variance, mask, count = ctx.saved_tensors
+        inverse = (variance + ctx.eps).rsqrt()
+        direct, of_weight, of_bias = torch.ops.aten.native_batch_norm_backward(
+            gradient, x, weight, mean, variance, mean, inverse, False, ctx.eps, [True] * 3
+        )
+        share = weight * inverse / count
+        through = _scaled(x, share * of_weight, share * of_bias, mean, variance, ctx.eps)
+        return direct.addcmul_(through, mask, value=-1), of_weight, of_bias, *[None] * 5

@@ -12,12 +12,12 @@ from workbench.models.layers.attention import Attention, TransformerBlock
 from workbench.models.layers.basic import (
     ACTIVATIONS,
     Dropout,
+    MaskedBatchNorm,
     TimeConv,
     feed_forward,
     layer_norm,
     zero_padding,
 )
-from workbench.models.layers.batch_norm import MaskedBatchNorm
 from workbench.models.layers.layout import Layout, in_rows
 
 #: Called with a block's number, its output and its layout; returns what the next block reads.

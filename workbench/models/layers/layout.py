@@ -4,9 +4,7 @@ Layers that work on single frames need not know. Those that look along time ask 
 """
 
 import functools
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +14,7 @@ from workbench.arrays import Ints
 from workbench.batching.batches import runs
 from workbench.loading.collate import Batch
 from workbench.loading.packed import PackedBatch, Segments
-from workbench.models.layers.basic import real_frames, shortened, with_positions, zero_padding
+from workbench.models.layers.basic import real_frames, with_positions, zero_padding
 
 #: Items of like length attend together, padded to the longest. A group ends once that wastes so
 #: many pairs of frames, which on a CPU take about as long as another call. A GPU's calls cost more.
@@ -24,87 +22,51 @@ _WASTED_PAIRS, _TIMES_ON_A_GPU = 5000, 20
 #: A convolution's input is one of so many lengths an octave, since kernels are built for each.
 _LENGTHS_AN_OCTAVE = 32
 
-#: The numbers of each group's items.
-Groups = Sequence[Ints]
+Convolution = Callable[[Tensor], Tensor]
+#: Some items, one in each row; and their real frames, unless they have no padding.
+Group = tuple[Tensor, Tensor | None]
 
 
-class Layout(ABC):
-    #: Each item's frames.
-    lengths: Tensor
-    #: Batch × time, true where a position is not padding.
-    real: Tensor
-
-    @property
-    @abstractmethod
-    def positions(self) -> Tensor:
-        """Of each frame within its item."""
-
-    @property
-    @abstractmethod
-    def longest(self) -> int: ...
-
-    def with_positions(self, x: Tensor) -> Tensor:
-        return with_positions(x, self.positions, self.longest)
-
-    @abstractmethod
-    def strided(self, stride: int) -> "Layout":
-        """After a layer that turns L frames into ⌈L/stride⌉."""
-
-    @abstractmethod
-    def every(self, x: Tensor, stride: int) -> Tensor:
-        """Each item's frames 0, stride, 2 · stride and so on."""
-
-    @abstractmethod
-    def convolve(
-        self, conv: Callable[[Tensor], Tensor], x: Tensor, reach: int, stride: int
-    ) -> Tensor:
-        """Run a centred convolution, which sees zeros for `reach` frames around each item."""
-
-    @abstractmethod
-    def padded(
-        self, x: Tensor, like: "Layout | None" = None
-    ) -> Iterator[tuple[Tensor, Tensor | None]]:
-        """Groups of items, one in each row, and the real frames of each group that has padding.
-
-        The groups hold the same items as those of the layout `like`, by default this one.
-        """
-
-    @abstractmethod
-    def joined(self, parts: Sequence[Tensor], like: "Layout | None" = None) -> Tensor:
-        """The inverse of `padded`."""
-
-
-class Rows(Layout):
-    """An item in each row, with padding after it."""
+class Layout:
+    """An item in each row, with padding after it. `EndToEnd` overrides what differs."""
 
     def __init__(self, lengths: Tensor, width: int) -> None:
-        self.lengths, self.real = lengths, real_frames(lengths, width)
+        self.lengths = lengths
+        #: Batch × time, true where a position is not padding.
+        self.real = real_frames(lengths, width)
 
     @property
     def positions(self) -> Tensor:
+        """Of each frame within its item."""
         return torch.arange(self.longest, device=self.real.device)
 
     @property
     def longest(self) -> int:
         return self.real.shape[1]
 
-    def strided(self, stride: int) -> Layout:
+    def with_positions(self, x: Tensor) -> Tensor:
+        return with_positions(x, self.positions, self.longest)
+
+    def strided(self, stride: int) -> "Layout":
+        """After a layer that turns L frames into ⌈L/stride⌉."""
         if stride == 1:
             return self
-        return Rows(shortened(self.lengths, stride), -(-self.longest // stride))
+        return Layout((self.lengths + stride - 1) // stride, -(-self.longest // stride))
 
     def every(self, x: Tensor, stride: int) -> Tensor:
+        """Each item's frames 0, stride, 2 · stride and so on."""
         return x[:, ::stride]
 
-    def convolve(
-        self, conv: Callable[[Tensor], Tensor], x: Tensor, reach: int, stride: int
-    ) -> Tensor:
+    def convolve(self, conv: Convolution, x: Tensor, reach: int, stride: int) -> Tensor:
+        """Run a centred convolution, which sees zeros for `reach` frames around each item."""
         return conv(zero_padding(x, self.real))
 
-    def padded(self, x: Tensor, like: Layout | None = None) -> Iterator[tuple[Tensor, Tensor]]:
+    def padded(self, x: Tensor, like: "Layout | None" = None) -> Iterator[Group]:
+        """In groups that hold the same items as those of the layout `like`, by default this one."""
         yield x, self.real
 
-    def joined(self, parts: Sequence[Tensor], like: Layout | None = None) -> Tensor:
+    def joined(self, parts: Sequence[Tensor], like: "Layout | None" = None) -> Tensor:
+        """The inverse of `padded`."""
         return parts[0]
 
 
@@ -148,26 +110,23 @@ class EndToEnd(Layout):
         places = np.repeat(self._starts, kept) + stride * runs(0 * kept, kept)
         return x[0].index_select(0, self._tensor(places))[None]
 
-    def convolve(
-        self, conv: Callable[[Tensor], Tensor], x: Tensor, reach: int, stride: int
-    ) -> Tensor:
+    def convolve(self, conv: Convolution, x: Tensor, reach: int, stride: int) -> Tensor:
         key = reach, stride
         if key not in self._made:
             slots = -(-(self.counts + reach) // stride)
             starts, total = np.cumsum(slots) - slots, int(slots.sum())
             step = max(1, 2 ** (total.bit_length() - 1) // _LENGTHS_AN_OCTAVE)
-            before, after = (
-                runs(starts * stride, self.counts),
-                runs(starts, self.strided(stride).counts),
-            )
+            before = runs(starts * stride, self.counts)
+            after = runs(starts, self.strided(stride).counts)
             size = torch.tensor(-(-total // step) * step * stride)
             self._made[key] = self._tensor(before), self._tensor(after), size
         into, out_of, size = self._made[key]
-        spaced = _Spread.apply(x[0], into, int(size))  # type: ignore[no-untyped-call]
+        # Not `index_copy_`, which would keep the frames for the backward pass.
+        spaced = x.new_zeros(int(size), *x.shape[2:]).index_put_((into,), x[0])
         return conv(spaced[None])[0].index_select(0, out_of)[None]
 
     @functools.cached_property
-    def groups(self) -> Groups:
+    def groups(self) -> list[Ints]:
         """The items' numbers, from the longest to the shortest."""
         order = np.argsort(-self.counts, stable=True)
         most = _WASTED_PAIRS * (1 if self._device.type == "cpu" else _TIMES_ON_A_GPU)
@@ -179,7 +138,7 @@ class EndToEnd(Layout):
                 top, wasted = pairs, 0
         return np.split(order, cuts[1:])
 
-    def _grouping(self, like: Layout | None) -> tuple[Groups, tuple[Tensor, ...]]:
+    def _grouping(self, like: Layout | None) -> tuple[list[Ints], tuple[Tensor, ...]]:
         """The groups; the frame in each padded place, the place of each frame, and the masks."""
         groups = (like if isinstance(like, EndToEnd) else self).groups
         key = None if like is self else like
@@ -196,9 +155,7 @@ class EndToEnd(Layout):
             self._made[key] = (*map(self._tensor, [every, runs(places, self.counts), *masks]),)
         return groups, self._made[key]
 
-    def padded(
-        self, x: Tensor, like: Layout | None = None
-    ) -> Iterator[tuple[Tensor, Tensor | None]]:
+    def padded(self, x: Tensor, like: Layout | None = None) -> Iterator[Group]:
         groups, (sources, _, *masks) = self._grouping(like)
         frames = x[0] if x.shape[1] else x.new_zeros(1, *x.shape[2:])
         parts = frames.index_select(0, sources).split([real.numel() for real in masks])
@@ -211,24 +168,11 @@ class EndToEnd(Layout):
         return torch.cat([part.flatten(0, 1) for part in parts]).index_select(0, places)[None]
 
 
-class _Spread(torch.autograd.Function):
-    """Frames put at these places among zeros. `index_copy` would keep them for the way back."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, places: Tensor, size: int) -> Tensor:
-        ctx.save_for_backward(places)
-        return x.new_zeros(size, *x.shape[1:]).index_copy_(0, places, x)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        return gradient.index_select(0, *ctx.saved_tensors), None, None
-
-
 def in_rows(x: Tensor, lengths: Tensor) -> tuple[Tensor, Layout]:
     """A padded tensor with 0 for whatever its padding held, even NaN; and its layout."""
     if not x.shape[1]:
         x = x.new_zeros(len(x), 1, *x.shape[2:])
-    layout = Rows(lengths, x.shape[1])
+    layout = Layout(lengths, x.shape[1])
     return x.masked_fill(~layout.real.view(*x.shape[:2], *[1] * (x.ndim - 2)), 0), layout
 
 

@@ -10,8 +10,7 @@ from torch import Tensor, nn
 
 from workbench.errors import from_extra, warn
 from workbench.loading.collate import Batch
-from workbench.models.base import Model
-from workbench.models.checksum import checksum_of_tensors
+from workbench.models.base import Model, checksum_of_tensors
 from workbench.models.layers.basic import real_frames
 from workbench.models.pretrained.hub import quiet
 from workbench.models.pretrained.task import Pretrained

@@ -22,7 +22,7 @@ from workbench.models.layers.basic import real_frames
 from workbench.models.pretrained.base import PretrainedModule, overridden
 from workbench.models.pretrained.hub import library, quiet
 from workbench.models.pretrained.packing import keeps_items_apart, run_packed
-from workbench.models.search.prefixes import Fusion
+from workbench.models.search import Fusion
 from workbench.models.tasks import cannot_pack
 from workbench.units import SAMPLE_RATE
 

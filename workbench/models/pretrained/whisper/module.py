@@ -18,7 +18,7 @@ from workbench.models.base import TimedTokens
 from workbench.models.pretrained.hub import quiet
 from workbench.models.pretrained.modules import EncoderDecoderModule
 from workbench.models.pretrained.task import Pretrained
-from workbench.models.search.prefixes import Fusion
+from workbench.models.search import Fusion
 from workbench.units import USUAL_SHIFT
 
 #: Whisper's first token says that it hears speech if it has this probability, and is no silence.

@@ -1,24 +1,68 @@
-"""Greedy and beam search for CTC and transducers, over all utterances of a batch at once.
+"""Greedy and beam searches over all utterances of a batch at once, and language-model fusion.
 
-Hypotheses that spell the same tokens are merged, so with a wide enough beam the result is the
-likeliest sentence, not just the likeliest alignment. A language model's score and the token bonus
-depend on the tokens alone, so they can be folded into scores that are merged later.
+For CTC and transducers, hypotheses that spell the same tokens are merged, so with a wide enough
+beam the result is the likeliest sentence, not just the likeliest alignment. A language model's
+score and the token bonus depend on the tokens alone, so they can be added before any merging.
 """
 
+import collections
 import heapq
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional as F
 
 from workbench.config.schema import Decoding
-from workbench.models.search.prefixes import Fusion, Prefix, Prefixes
+from workbench.models.layers.basic import real_frames
+from workbench.models.layers.decoder import Decoder, State
 
-Scores = NDArray[np.float64]
+Prefix = tuple[int, ...]
 Beam = dict[Prefix, float]
+Scores = NDArray[np.float64]
+
+
+class Prefixes:
+    """A causal network's output for many prefixes at once, each computed one step from its parent.
+
+    A prefix can be asked for once its parent has been, and was not forgotten since.
+    """
+
+    def __init__(self, decoder: Decoder, head: Callable[[Tensor], Tensor], bos: int) -> None:
+        self._decoder, self._head = decoder, head
+        self._known: dict[Prefix, tuple[Tensor, State]] = {}
+        self._advance([()], [bos], None)
+
+    def __call__(self, prefixes: Sequence[Prefix]) -> Tensor:
+        groups = collections.defaultdict(list)
+        for prefix in dict.fromkeys(prefixes):
+            if prefix not in self._known:
+                groups[0 if self._decoder.fixed_state else len(prefix)].append(prefix)
+        for group in groups.values():
+            parents = (self._known[prefix[:-1]][1] for prefix in group)
+            state = tuple(torch.stack(parts) for parts in zip(*parents, strict=True))
+            self._advance(group, [prefix[-1] for prefix in group], state)
+        return torch.stack([self._known[prefix][0] for prefix in prefixes])
+
+    def keep(self, prefixes: Iterable[Prefix]) -> None:
+        """Forget all but these and their parents."""
+        kept = {(), *(part for prefix in prefixes for part in (prefix, prefix[:-1]))}
+        self._known = {prefix: self._known[prefix] for prefix in kept & self._known.keys()}
+
+    def _advance(self, prefixes: list[Prefix], tokens: list[int], state: State | None) -> None:
+        device = self._decoder.embedding.weight.device
+        hidden, after = self._decoder(torch.tensor(tokens, device=device)[:, None], state)
+        states = zip(*(part.unbind() for part in after), strict=True)
+        rows = zip(self._head(hidden[:, 0]).unbind(), states, strict=True)
+        self._known.update(zip(prefixes, rows, strict=True))
+
+
+#: Shallow fusion. It starts a language model's weighted log probabilities of each next token,
+#: which join a search's scores. The blank's column is the end of the sentence.
+Fusion = Callable[[], Prefixes]
 
 
 def ctc_greedy(logits: Tensor, lengths: Tensor, blank: int) -> list[list[int]]:
@@ -159,3 +203,51 @@ def _best(beam: Beam, lm: Prefixes | None, blank: int) -> list[int]:
     if lm:
         scores += lm(prefixes)[:, blank].cpu()
     return list(prefixes[int(scores.argmax())])
+
+
+class CTCPrefixes:
+    """CTC's probability that an utterance starts with each hypothesis of a search.
+
+    It starts with an empty hypothesis for each item, and follows the search through `extend`.
+    """
+
+    def __init__(self, logits: Tensor, lengths: Tensor, blank: int) -> None:
+        real = real_frames(lengths, logits.shape[1])
+        self._frames = logits.double().log_softmax(-1) * real[..., None]
+        self._lengths, self._real, self._blank_id = lengths, real, blank
+        self._items = torch.arange(len(logits), device=logits.device)
+        self._last = torch.full_like(self._items, blank)
+        # Column t scores the alignments of t frames that end in a blank, and those that do not.
+        self._blank = F.pad(self._frames[..., blank].cumsum(1), (1, 0))
+        self._token = torch.full_like(self._blank, -torch.inf)
+        self._scores = self._grown = torch.zeros_like(self._blank[:, 0])
+
+    def gains(self, end: int) -> Tensor:
+        """Hypotheses × tokens: what taking each token, or the `end`, adds to the log score."""
+        items, rows = self._items, torch.arange(len(self._items), device=self._items.device)
+        either, frames = self._blank.logaddexp(self._token), self._frames[items]
+        frames = frames.masked_fill(~self._real[items, :, None], -torch.inf)
+        grown = (either[:, :-1, None] + frames).logsumexp(1)
+        # A repeat needs a blank between.
+        grown[rows, self._last] = (self._blank[:, :-1] + frames[rows, :, self._last]).logsumexp(1)
+        grown[:, self._blank_id] = -torch.inf
+        grown[:, end] = either[rows, self._lengths[items]]
+        self._grown = grown
+        return grown - self._scores[:, None]
+
+    def extend(self, parents: list[int], tokens: list[int]) -> None:
+        """The next hypotheses: each is one that `gains` scored, with one more token."""
+        last, items = self._last.new_tensor(tokens), self._items[parents]
+        blank = self._blank[parents]
+        repeats = (last == self._last[parents])[:, None]
+        ready = torch.where(repeats, blank, blank.logaddexp(self._token[parents]))
+        self._token = _staying(ready, self._frames[items, :, last])
+        self._blank = _staying(self._token, self._frames[items, :, self._blank_id])
+        self._items, self._last, self._scores = items, last, self._grown[parents, last]
+
+
+def _staying(entering: Tensor, symbol: Tensor) -> Tensor:
+    """y[t + 1] = logaddexp(y[t], entering[t]) + symbol[t], without a loop over frames."""
+    through = symbol.cumsum(1)
+    stayed = (entering[:, :-1] - (through - symbol)).logcumsumexp(1) + through
+    return F.pad(stayed, (1, 0), value=-torch.inf)

@@ -1,1 +1,0 @@
-"""Greedy and beam searches, and language-model fusion."""
