@@ -11,8 +11,7 @@ import toys
 from toys import SMALL
 
 import workbench as wb
-from workbench.models.fingerprint import Fingerprint
-from workbench.models.on_disk import fingerprint_for_ranks
+from workbench.models.fingerprint import Fingerprint, fingerprint_for_ranks
 
 HELPERS = """
 GAIN = 2

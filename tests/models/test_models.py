@@ -10,6 +10,7 @@ from workbench.config.schema import Decoding
 from workbench.loading import collate
 from workbench.loading.collate import MinShape
 from workbench.models.build import task_of
+from workbench.models.layers.layout import inputs_of
 from workbench.text.tokenizer import SpecialIds
 
 PARAMETERS = {
@@ -140,8 +141,8 @@ def test_padding_stays_out_of_gradients_and_statistics_in_training(name):
 def test_each_tap_of_interctc_has_its_own_lengths():
     model = build("efficient interctc").eval()
     batch = batch_of(model, [0])
-    found = model.predictions(batch.inputs, batch.input_lengths)
-    assert [(len(x[0]), int(length)) for x, length in found] == [(19, 19), (10, 10), (10, 10)]
+    found = model.predictions(*inputs_of(batch))
+    assert [(len(x[0]), int(own.lengths)) for x, own in found] == [(19, 19), (10, 10), (10, 10)]
 
 
 def test_weight_noise_starts_at_its_update_and_only_in_training():

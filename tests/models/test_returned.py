@@ -20,12 +20,12 @@ def returning(change):
     ("change", "message"),
     [
         (lambda x, n: (x[:, ::2], n), r"a length of \d+, .* only \d+ frames. A model that subsam"),
-        (lambda x, n: (x.transpose(0, 1), n), "if time comes first"),
-        (lambda x, n: (x[:, :3].mT, n), "if time comes last"),
-        (lambda x, n: (x[..., :-1], n), "the vocabulary has 5 ids .* vocab_size outputs"),
-        (lambda x, n: (x, n / 1), "a whole number of frames .* torch.float32"),
-        (lambda x, n: (x, n[:, None]), r"a whole number of frames .* shape \(\d+, 1\)"),
-        (lambda x, n: (x, n.tolist()), "as tensors, but returned .*a list"),
+        (lambda x, n: (x.transpose(0, 1), n), r"logits of batch \(\d+\) × time"),
+        (lambda x, n: (x[:, :3].mT, n), r"time × vocabulary .* shape \(\d+, 5, 3\)"),
+        (lambda x, n: (x[..., :-1], n), r"5 with the blank.* shape \(\d+, \d+, 4\)"),
+        (lambda x, n: (x, n / 1), r"whole number of frames.* shape \(\d+,\) and torch.float32"),
+        (lambda x, n: (x, n[:, None]), r"whole number of frames.* shape \(\d+, 1\)"),
+        (lambda x, n: (x, n.tolist()), r"a tensor of each row's.* returned .*\[\d+"),
         (lambda x, n: x, "must return logits"),
     ],
 )
@@ -55,12 +55,12 @@ def test_spare_outputs_and_the_negative_length_of_a_short_row_do_no_harm(tmp_pat
 @pytest.mark.parametrize(
     ("method", "result", "message"),
     [
-        ("loss", (torch.ones(2), 2), r"two numbers.*\(a tensor of shape \(2,\), a int\)"),
+        ("loss", (torch.ones(2), 2), r"two numbers.*\(a tensor of shape \(2,\) and .*, 2\)"),
         ("loss", (1.0, 2), "as a tensor"),
-        ("decode", [[1]], "1 rows for a batch of 2"),
-        ("decode", [[1, -100], [1, 2]], "the id -100"),
-        ("decode", ["12", "3"], "not text or logits"),
-        ("decode", torch.ones(2, 3, 5), "not text or logits"),
+        ("decode", [[1]], r"each of 2 rows.* returned \[\[1\]\]"),
+        ("decode", [[1, -100], [1, 2]], "without padding.* returned .*-100"),
+        ("decode", ["12", "3"], "text or logits"),
+        ("decode", torch.ones(2, 3, 5), "text or logits"),
     ],
 )
 def test_a_wrong_loss_or_hypothesis(tmp_path, speech, method, result, message):

@@ -3,7 +3,6 @@
 Running a cell again makes a new class. A run's handle, and any instance, still has the old one.
 """
 
-import contextlib
 import functools
 import gc
 import inspect
@@ -13,7 +12,7 @@ import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from workbench.models.function_source import instructions_of
+from workbench.models.function_source import closure_of, instructions_of
 
 _MAX_DEPTH = 6
 _NO_BEHAVIOUR = ("__doc__", "__firstlineno__", "__annotations__", "__slotnames__")
@@ -76,11 +75,7 @@ def _members(value: Any) -> dict[str, Any]:
     """Of a class or a function."""
     if inspect.isclass(value):
         return {"__bases__": value.__bases__, **vars(value)}
-    members = {"__defaults__": value.__defaults__, **(value.__kwdefaults__ or {})}
-    for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
-        with contextlib.suppress(ValueError):  # not assigned yet
-            members[name] = cell.cell_contents
-    return members
+    return {"__defaults__": value.__defaults__, **(value.__kwdefaults__ or {}), **closure_of(value)}
 
 
 def _parts(value: Any, depth: int = 0) -> Iterator[object]:
@@ -95,7 +90,7 @@ def _parts(value: Any, depth: int = 0) -> Iterator[object]:
         yield value
         return
     for name, member in _members(value).items():
-        if name not in (*_NO_BEHAVIOUR, "__class__") and depth < _MAX_DEPTH:
+        if name not in _NO_BEHAVIOUR and depth < _MAX_DEPTH:
             yield name
             yield from _parts(member, depth + 1)
 

@@ -54,7 +54,8 @@ def config_and_model(
         from workbench.models.custom import config_of
 
         other, model = model, adopted(source)
-        if other is not None and other is not source and _any_pretrained(model, other):
+        has_two = other is not None and other is not source
+        if has_two and any(isinstance(one, Pretrained) for one in (model, adopted(other))):
             raise WorkbenchError(
                 "there are two models; give one as the first argument, and leave model= out"
             )
@@ -75,10 +76,6 @@ def as_model_sees(corpus: Corpus, model: Any) -> tuple[Corpus, bool]:
         return corpus, bool(counted_for and not counted_for.packing_obstacle())
     task = model if isinstance(model, Pretrained) else task_of(*config_and_model(model, None))
     return task.count(corpus), not task.packing_obstacle()
-
-
-def _any_pretrained(*models: Any) -> bool:
-    return any(isinstance(adopted(model), Pretrained) for model in models)
 
 
 def task_of(config: Config, model: "ModelLike | None" = None, stored: Path | None = None) -> Task:

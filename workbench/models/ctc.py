@@ -1,7 +1,5 @@
 """CTC and InterCTC."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -37,11 +35,8 @@ class CTC(Model):
         self.tap_out = nn.ModuleDict({k: nn.Linear(width, size) for k, width in widths.items()})
         self.tap_in = nn.ModuleDict({k: nn.Linear(size, width) for k, width in widths.items()})
 
-    def predictions(self, inputs: Tensor, lengths: Tensor) -> list[tuple[Tensor, Tensor]]:
-        """The logits and own lengths of each tap, and then of the last block."""
-        return [(x, layout.lengths) for x, layout in self._predictions(*in_rows(inputs, lengths))]
-
-    def _predictions(self, inputs: Tensor, layout: Layout) -> list[tuple[Tensor, Layout]]:
+    def predictions(self, inputs: Tensor, layout: Layout) -> list[tuple[Tensor, Layout]]:
+        """The logits of each tap, and then of the last block."""
         found = []
 
         def tap(block: int, x: Tensor, layout: Layout) -> Tensor:
@@ -55,12 +50,13 @@ class CTC(Model):
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Logits (n × T′ × vocabulary) and their lengths."""
-        return self.predictions(inputs, lengths)[-1]
+        logits, layout = self.predictions(*in_rows(inputs, lengths))[-1]
+        return logits, layout.lengths
 
     def loss(self, batch: Batch) -> Loss:
         *taps, total = (
             ctc_loss_over(*found, batch, self.blank)
-            for found in self._predictions(*inputs_of(batch))
+            for found in self.predictions(*inputs_of(batch))
         )
         if taps:
             total = total.lerp(torch.stack(taps).mean(), self.config.model.interctc_weight)
@@ -105,17 +101,15 @@ def ctc_loss_over(logits: Tensor, layout: Layout, batch: Batch, blank: int) -> T
     if not isinstance(batch, PackedBatch):
         return ctc_loss(logits, layout.lengths, batch, blank)
     assert isinstance(layout, EndToEnd)
-    groups = zip(layout.padded(logits), _labels_by_group(batch, layout), strict=True)
-    each = [ctc_loss(x, own.input_lengths, own, blank) for (x, _), own in groups]
-    return torch.stack(each).sum()
-
-
-def _labels_by_group(batch: PackedBatch, layout: EndToEnd) -> Iterator[Batch]:
-    """Each of the layout's groups as a batch with its labels and lengths, but no inputs."""
     labels, of_labels = end_to_end(batch.targets, batch.target_segments)
-    for own, (targets, _) in zip(layout.groups, of_labels.padded(labels, layout), strict=True):
+    groups = layout.groups, layout.padded(logits), of_labels.padded(labels, layout)
+    losses = []
+    for own, (x, _), (targets, _) in zip(*groups, strict=True):
         frames, sizes = (torch.from_numpy(side.counts[own]) for side in (layout, of_labels))
-        yield Batch(batch.indices[own], targets, frames, targets, sizes).to(targets.device)
+        # It needs no inputs, so the labels stand in for them.
+        group = Batch(batch.indices[own], targets, frames, targets, sizes).to(targets.device)
+        losses.append(ctc_loss(x, group.input_lengths, group, blank))
+    return torch.stack(losses).sum()
 
 
 def ctc_loss(logits: Tensor, lengths: Tensor, batch: Batch, blank: int) -> Tensor:

@@ -1,5 +1,7 @@
 """Models that are given as objects: a user's own torch module, or one of ours with its weights."""
 
+import contextlib
+import reprlib
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +14,6 @@ from workbench.config.schema import Config, Decoding
 from workbench.errors import WorkbenchError, require_choice
 from workbench.loading.collate import Batch
 from workbench.messages import Settings
-from workbench.models import returned
 from workbench.models.base import Loss, Model, vocab_size
 from workbench.models.ctc import alignable, ctc_decode, ctc_loss
 from workbench.models.search import Fusion
@@ -51,13 +52,34 @@ class Custom(Model):
         return callable(own) and not isinstance(own, nn.Module)
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        out = self.module(inputs, lengths)
-        return returned.logits_and_lengths(self._name, out, len(inputs), vocab_size(self.config))
+        """Its check looks only at shapes and types, so it waits for no GPU."""
+        out, size = self.module(inputs, lengths), vocab_size(self.config)
+        if isinstance(out, tuple) and len(out) == 2 and all(map(torch.is_tensor, out)):
+            logits, frames = out
+            logits_fit = logits.ndim == 3 and len(logits) == len(inputs) and logits.shape[2] >= size
+            are_whole = not frames.is_floating_point() and frames.dtype != torch.bool
+            if logits_fit and are_whole and frames.shape == (len(inputs),):
+                return logits, frames
+        raise self._wrong_result(
+            "forward(inputs, lengths)",
+            f"logits of batch ({len(inputs)}) × time × vocabulary ({size:,} with the blank) and "
+            "a tensor of each row's whole number of frames, unless the model has a loss(batch)",
+            out,
+        )
 
     def loss(self, batch: Batch) -> Loss:
         if not self._has_loss:
             return self._ctc_loss(batch)
-        return Loss(*returned.loss_and_count(self._name, self.module.loss(batch)))
+        out = self.module.loss(batch)
+        is_pair = isinstance(out, tuple) and len(out) == 2 and torch.is_tensor(out[0])
+        if is_pair and all(part.numel() == 1 for part in filter(torch.is_tensor, out)):
+            return Loss(*out)
+        raise self._wrong_result(
+            "loss(batch)",
+            "two numbers: the loss summed over the batch, as a tensor, and the count of "
+            "utterances or tokens to divide it by",
+            out,
+        )
 
     def count_in(self, plan: Plan) -> float:
         if self._has_loss:
@@ -74,7 +96,7 @@ class Custom(Model):
         # An update must not wait for a GPU's lengths, or break a compiled graph to read them.
         if self._before_dry_run or not (lengths.is_cuda or torch.compiler.is_compiling()):
             self._before_dry_run = False
-            returned.require_lengths_within(self._name, int(lengths.max()), logits.shape[1])
+            self._require_within(logits, lengths)
         fits = alignable(lengths, batch)
         self.unaligned = ~fits
         kept = fits & (batch.input_lengths > 0)
@@ -91,12 +113,49 @@ class Custom(Model):
                     "pass ",
                     Settings({"decoding.lm": None}),
                 )
-            return returned.token_ids(self._name, self.module.decode(batch), len(batch.indices))
+            return self._token_ids(self.module.decode(batch), len(batch.indices))
         logits, lengths = self(batch.inputs, batch.input_lengths)
         lengths = lengths.cpu().clamp(min=0)  # where the search reads them
-        returned.require_lengths_within(self._name, int(lengths.max()), logits.shape[1])
+        self._require_within(logits, lengths)
         found = ctc_decode(logits, lengths, options, fusion, self.blank)
         return found[: len(batch.indices)]
+
+    def _require_within(self, logits: Tensor, lengths: Tensor) -> None:
+        if lengths.max() > logits.shape[1]:
+            raise WorkbenchError(
+                f"{self._name}.forward returned a length of {int(lengths.max()):,}, but its logits "
+                f"(batch × time × vocabulary) have only {logits.shape[1]:,} frames. A model that "
+                "subsamples must shorten the lengths as it does the frames, such as "
+                "(lengths - 1) // 2 + 1 after a padded convolution of stride 2"
+            )
+
+    def _token_ids(self, out: Any, items: int) -> list[list[int]]:
+        """Any rows after those of the items are filler."""
+        with contextlib.suppress(TypeError, ValueError, RuntimeError):
+            found = [[*map(_token_id, row)] for row in [*out][:items]]
+            if len(found) == items:
+                return found
+        wanted = f"a list of token ids for each of {items} rows, without padding, text or logits"
+        raise self._wrong_result("decode(batch)", wanted, out)
+
+    def _wrong_result(self, call: str, wanted: str, out: object) -> WorkbenchError:
+        return WorkbenchError(
+            f"{self._name}.{call} must return {wanted}. It returned {_described(out)}"
+        )
+
+
+def _token_id(token: Any) -> int:
+    if isinstance(token, str) or int(token) < 0:  # int would take a digit of a transcript
+        raise ValueError(token)
+    return int(token)
+
+
+def _described(value: object) -> str:
+    if isinstance(value, Tensor):
+        return f"a tensor of shape {tuple(value.shape)} and {value.dtype}"
+    if isinstance(value, tuple) and len(value) <= 4:
+        return f"({', '.join(map(_described, value))})"
+    return reprlib.repr(value)
 
 
 def config_of(model: object) -> Config | None:

@@ -9,28 +9,35 @@ import enum
 import functools
 import importlib.util
 import inspect
+import json
 import os
+import pickle
 import site
+import subprocess
 import sys
 import sysconfig
+import time
 import zlib
 from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import is_dataclass
+from importlib.machinery import SourceFileLoader
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import torch
 from torch import nn
 
 from workbench.files import short_digest
-from workbench.models.function_source import FunctionSource, Syntaxes, operands
+from workbench.models.function_source import FunctionSource, Syntaxes, closure_of, nested, operands
 from workbench.models.tasks import owner_of
 
 _LIBRARIES = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), slice, range, torch.dtype, enum.Enum)
+_IMPORTED_AT = time.time()
 _MAX_DEPTH = 8
 _FOR_DISPLAY = ("__repr__", "__str__", "extra_repr")
 _BOOKKEEPING = set(vars(nn.Module()))
@@ -204,11 +211,7 @@ def _variables(function: FunctionType, source: FunctionSource) -> dict[str, Any]
     """The globals that it reads, what it closes over, and the user's modules that it imports."""
     defined = function.__globals__
     variables = {name: defined[name] for name in source.globals_read() & defined.keys()}
-    for name, cell in zip(source.code.co_freevars, function.__closure__ or (), strict=True):
-        with contextlib.suppress(ValueError):  # not assigned yet
-            variables[name] = cell.cell_contents
-    variables.pop("__class__", None)
-    return dict(_imports(source.code)) | variables
+    return dict(_imports(source.code)) | variables | closure_of(function)
 
 
 def _imports(code: CodeType) -> Iterator[tuple[str, ModuleType]]:
@@ -275,3 +278,43 @@ def _contents(value: Any, is_own: bool) -> object:
         held = {name: getattr(value, name, None) for name in slots if not name.startswith("__")}
         return held | getattr(value, "__dict__", {})
     return type(value).__name__
+
+
+def fingerprint_for_ranks(model: Any, all_fields: bool = False) -> dict[str, Any]:
+    """Its `Fingerprint.record` by its files as they are on disk. A kernel may hold older code."""
+    here = Fingerprint(model, all_fields)
+    # A file that is moved into place keeps its mtime, and a kernel may have imported it long ago.
+    times = [max(os.path.getmtime(file), os.path.getctime(file)) for file in here.modules]
+    in_kernel = hasattr(sys, "ps1")
+    if not any(in_kernel or changed > _IMPORTED_AT for changed in times):
+        return here.record
+    known = {one.key: one.syntax for one in here.functions}
+    command = [sys.executable, "-P", "-m", __name__]
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    try:
+        given = cloudpickle.dumps((model, all_fields, known))
+        done = subprocess.run(command, input=given, env=env, capture_output=True, check=True)
+    except (TypeError, pickle.PicklingError, subprocess.CalledProcessError):
+        return here.record  # a rank will fail in the same way, and report it
+    return dict(json.loads(done.stdout.splitlines()[-1]))
+
+
+def outdated_modules(fingerprint: Fingerprint) -> list[str]:
+    """Those whose functions in this process are not the ones that their files define."""
+    outdated = []
+    for file, module in fingerprint.modules.items():
+        loader = module.__loader__
+        if type(loader) is not SourceFileLoader:
+            continue
+        on_disk: list[CodeType] = []
+        with contextlib.suppress(SyntaxError):
+            on_disk += nested(loader.source_to_code(loader.get_data(file), file))
+        in_memory = [one.code for one in fingerprint.functions if one.code.co_filename == file]
+        if any(code not in on_disk for code in in_memory):
+            outdated.append(module.__name__)
+    return sorted(outdated)
+
+
+if __name__ == "__main__":
+    record = Fingerprint(*pickle.load(sys.stdin.buffer)).record
+    print("\n" + json.dumps(record))  # after anything that the user's files have printed

@@ -1,11 +1,13 @@
 """One function of the user's: its source without comments, and the names that it uses."""
 
 import ast
+import contextlib
 import dis
 import inspect
 import tokenize
 from collections.abc import Iterator
-from types import CodeType
+from types import CodeType, FunctionType
+from typing import Any
 
 #: By `FunctionSource.key`, for a process that gets functions pickled, without their cells.
 Syntaxes = dict[tuple[str, int, bytes], ast.AST | None]
@@ -69,6 +71,16 @@ def nested(code: CodeType) -> Iterator[CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from nested(constant)
+
+
+def closure_of(function: FunctionType) -> dict[str, Any]:
+    """What it closes over, without the class that `super()` needs."""
+    variables = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # not assigned yet
+            variables[name] = cell.cell_contents
+    variables.pop("__class__", None)
+    return variables
 
 
 def operands(code: CodeType, *operations: str) -> set[str]:

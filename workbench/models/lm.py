@@ -10,13 +10,7 @@ from workbench.loading.collate import Batch
 from workbench.loading.packed import PackedBatch
 from workbench.models.base import Loss, Model, Work, vocab_size
 from workbench.models.layers.basic import real_frames
-from workbench.models.layers.decoder import (
-    Decoder,
-    LSTMDecoder,
-    TransformerDecoder,
-    after_bos,
-    step_through,
-)
+from workbench.models.layers.decoder import Decoder, LSTMDecoder, TransformerDecoder, step_through
 from workbench.models.layers.layout import end_to_end
 from workbench.models.search import Fusion, Prefixes
 
@@ -33,9 +27,8 @@ class LanguageModel(Model):
 
     def forward(self, tokens: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Logits for each token and for the end, and their lengths."""
-        hidden, _ = self.decoder(
-            after_bos(tokens, real_frames(lengths, tokens.shape[1]), self.blank)
-        )
+        tokens = torch.where(real_frames(lengths, tokens.shape[1]), tokens, 0)
+        hidden, _ = self.decoder(F.pad(tokens, (1, 0), value=self.blank))
         return self.output(hidden), lengths + 1
 
     def surprisal(self, batch: Batch) -> Tensor:

@@ -70,10 +70,7 @@ class EncoderDecoder(Model):
         return F.linear(hidden, self.decoder.embedding.weight)
 
     def loss(self, batch: Batch) -> Loss:
-        sides = (
-            self._packed_targets(batch) if isinstance(batch, PackedBatch) else self._targets(batch)
-        )
-        shifted, labels, layout = sides
+        shifted, labels, layout = self._targets(batch)
         inputs, of_source = inputs_of(batch)
         encoded, of_source = self.encoder.over(self._embedded(inputs), of_source)
         hidden = self.decoder.over(shifted, layout, (self._placed(encoded, of_source), of_source))
@@ -93,6 +90,8 @@ class EncoderDecoder(Model):
 
     def _targets(self, batch: Batch) -> tuple[Tensor, Tensor, Layout]:
         """The decoder's inputs, its labels, and their layout."""
+        if isinstance(batch, PackedBatch):
+            return self._packed_targets(batch)
         if batch.decoder_inputs is None:  # speech batches have no BOS or EOS tokens
             labels = real_labels(batch)
             shifted = F.pad(labels, (1, 0), value=self.start)
@@ -121,16 +120,6 @@ class EncoderDecoder(Model):
     def count_in(self, plan: Plan) -> float:
         return labels_in(plan) + super().count_in(plan)
 
-    @torch.no_grad()
-    def decode(
-        self, batch: Batch, options: Decoding | None = None, fusion: Fusion | None = None
-    ) -> list[list[int]]:
-        real = len(batch.indices)
-        encoded, lengths = self.encode(batch.inputs[:real], batch.input_lengths[:real])
-        # An item's limit is its own, so that its result does not depend on its neighbours.
-        most = 2 * lengths + 10 if self.reads_text else lengths
-        return self.search(encoded, lengths, most, options or Decoding(), fusion)
-
     def timed_parts(self, batch: Batch) -> dict[str, Work]:
         encoded, lengths = self.encode(batch.inputs, batch.input_lengths)
         labels = real_labels(batch) if batch.decoder_inputs is None else batch.decoder_inputs[:, 1:]
@@ -139,21 +128,21 @@ class EncoderDecoder(Model):
             "decoder": lambda: step_through(self.decoder, labels, *self._sources(encoded, lengths)),
         }
 
-    def search(
-        self,
-        encoded: Tensor,
-        lengths: Tensor,
-        most: Tensor,
-        options: Decoding,
-        fusion: Fusion | None,
+    @torch.no_grad()
+    def decode(
+        self, batch: Batch, options: Decoding | None = None, fusion: Fusion | None = None
     ) -> list[list[int]]:
-        """Beam search for at most most[i] tokens. A hypothesis that has ended keeps its place."""
+        """A beam search, in which a hypothesis that has ended keeps its place."""
+        options, items = options or Decoding(), len(batch.indices)
+        encoded, lengths = self.encode(batch.inputs[:items], batch.input_lengths[:items])
+        # An item's limit is its own, so that its result does not depend on its neighbours.
+        most = 2 * lengths + 10 if self.reads_text else lengths
         width, device = options.beam_size, encoded.device
         lm = fusion() if fusion else None
         share = self.config.model.ctc_weight if options.ctc_weight is None else options.ctc_weight
         ctc = CTCPrefixes(self.ctc(encoded), lengths, self.blank) if self.ctc and share else None
         sources, real = self._sources(encoded, lengths)
-        growing: list[tuple[int, Prefix, float]] = [(item, (), 0.0) for item in range(len(encoded))]
+        growing: list[tuple[int, Prefix, float]] = [(item, (), 0.0) for item in range(items)]
         ended: list[list[tuple[float, Prefix]]] = [[] for _ in growing]
         state: State | None = None
         while growing:

@@ -75,6 +75,8 @@ class Task:
     gives_timestamps = False
     #: Rises when its labels are corrected, so that a stored run can tell.
     labels_version = 1
+    #: Whether its loss is CTC, whatever `model.ctc_weight` says.
+    _is_ctc = False
 
     def __init__(
         self,
@@ -162,7 +164,8 @@ class Task:
         if corpus.target_lengths is not None:
             empty |= corpus.target_lengths == 0
         reasons = {EMPTY: empty}
-        if self._has_ctc and self.follows_config:
+        has_ctc = self._is_ctc or (config.model.ctc_weight and self.input_kind != "tokens")
+        if has_ctc and self.follows_config:
             shortest = (lengths / stretch).astype(np.int64).clip(1)
             frames = config.model.encoder.output_lengths(-(-shortest // config.features.lfr[1]))
             reasons["too few frames for CTC"] = (frames < ctc_frames_needed(corpus)) & ~empty
@@ -197,18 +200,21 @@ class Task:
 
     def score_groups(self, corpus: Corpus, decodes: bool = True) -> list[ScoreGroup]:
         """Its items by the way that they are scored, as by language."""
-        items = np.arange(len(corpus))
-        return [ScoreGroup("", items, self.scoring(decodes), self.normalization())]
+        scoring = self.scoring
+        if self.has_targets and not decodes:
+            scoring = "loss"
+        return [ScoreGroup("", np.arange(len(corpus)), scoring, self.normalization())]
+
+    @property
+    def scoring(self) -> str:
+        """The name of its usual scorer."""
+        if not self.has_targets:
+            return "perplexity"
+        return "translation" if self.input_kind == "tokens" else "error rates"
 
     def normalization(self) -> Normalization | None:
         """Of both texts before they are scored; None to write references as the tokenizer does."""
         return None
-
-    def scoring(self, decodes: bool = True) -> str:
-        """The name of the scorer of its results."""
-        if not decodes:
-            return "loss"
-        return "translation" if self.input_kind == "tokens" else "error rates"
 
     def sized_for(self, source: Tokenizer, target: Tokenizer, input_size: int | None) -> Self:
         """The task with the sizes and ids that only the data can tell."""
@@ -261,10 +267,6 @@ class Task:
                 f"{self.config.name} reads no waveforms: they are for a speech model of your own"
             )
 
-    @property
-    def _has_ctc(self) -> bool:
-        return self.input_kind != "tokens" and bool(self.config.model.ctc_weight)
-
     def _vocabulary(self, source: Tokenizer, target: Tokenizer) -> dict[str, Any]:
         return {"vocab_size": max(len(target), target.blank + 1)}
 
@@ -277,9 +279,7 @@ class TransducerTask(Task):
 
 
 class CTCTask(Task):
-    @property
-    def _has_ctc(self) -> bool:
-        return True
+    _is_ctc = True
 
 
 class EncoderDecoderTask(Task):
@@ -327,6 +327,3 @@ class LanguageModelTask(Task):
 
     def collator(self, *ids: SpecialIds) -> Collator:
         return LanguageModelCollator(ids[1].blank)
-
-    def scoring(self, decodes: bool = True) -> str:
-        return "perplexity"

@@ -17,7 +17,7 @@ def description_for_ranks(task: Task) -> Record:
     """The entries of run.json that describe the model which the ranks will build."""
     if task.own is None:
         return {}
-    from workbench.models.on_disk import fingerprint_for_ranks
+    from workbench.models.fingerprint import fingerprint_for_ranks
 
     return fingerprint_for_ranks(task.own) | {"code_version": migrations.CODE_VERSION}
 
@@ -63,8 +63,7 @@ def require_as_trained(record: Record, task: Task, run: object) -> None:
         )
     if own is None:
         return
-    from workbench.models.fingerprint import Fingerprint
-    from workbench.models.on_disk import outdated_modules
+    from workbench.models.fingerprint import Fingerprint, outdated_modules
 
     now = Fingerprint(own)
     outdated = outdated_modules(now)
@@ -101,7 +100,7 @@ def _is_other_form_as_trained(record: Record, task: Task) -> bool:
 
 def _edits(record: Record, model: Any, now: Record) -> list[str]:
     """The names of the parts that differ."""
-    from workbench.models.on_disk import fingerprint_for_ranks
+    from workbench.models.fingerprint import fingerprint_for_ranks
 
     def with_all_fields() -> dict[str, str]:
         return dict(fingerprint_for_ranks(model, all_fields=True)["code"])

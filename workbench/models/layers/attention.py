@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from workbench.config.schema import Decoder, Encoder
 from workbench.errors import WorkbenchError
 from workbench.models.layers.basic import Dropout, feed_forward, layer_norm, sinusoids, zero_padding
 from workbench.models.layers.layout import Layout
@@ -87,9 +88,7 @@ class Attention(nn.Module):
             query = query + self.content_bias.repeat(self.group)
         allowed = None if real is None else real[:, None, None]
         if causal and queries > 1:
-            past = torch.ones(queries, keys, dtype=torch.bool, device=key.device).tril(
-                keys - queries
-            )
+            past = key.new_ones(queries, keys, dtype=torch.bool).tril(keys - queries)
             allowed = past if allowed is None else allowed & past
         if allowed is not None:
             # Finite, so that a filler row, which may attend to nothing, gives no NaN.
@@ -101,9 +100,8 @@ class Attention(nn.Module):
     def _grouped(self, x: Tensor) -> Tensor:
         if self.group == 1:
             return x
-        return F.pad(x, (0, 0, 0, -x.shape[1] % self.group)).reshape(
-            len(x), -1, self.group * self.width
-        )
+        whole_groups = F.pad(x, (0, 0, 0, -x.shape[1] % self.group))
+        return whole_groups.reshape(len(x), -1, self.group * self.width)
 
     def _heads(self, x: Tensor) -> Tensor:
         return torch.unflatten(x, -1, (self.heads, -1)).transpose(1, 2)
@@ -145,21 +143,13 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> T
 class TransformerBlock(nn.Module):
     """Pre-norm: self-attention, then attention to an encoder if `cross`, then a ReLU layer."""
 
-    def __init__(
-        self,
-        width: int,
-        heads: int,
-        ff_ratio: int,
-        dropout: float,
-        relative: bool,
-        cross: bool = False,
-    ) -> None:
+    def __init__(self, config: Encoder | Decoder, width: int, heads: int, cross: bool = False):
         super().__init__()
-        self.norm, self.attention = layer_norm(width), Attention(width, heads, relative)
+        self.norm, self.attention = layer_norm(width), Attention(width, heads, config.relative)
         if cross:
             self.cross_norm, self.cross = layer_norm(width), Attention(width, heads)
-        self.dropout = Dropout(dropout)
-        self.feed_forward = feed_forward(width, ff_ratio, dropout, "relu")
+        self.dropout = Dropout(config.dropout)
+        self.feed_forward = feed_forward(width, config.ff_ratio, config.dropout, "relu")
 
     def forward(
         self,

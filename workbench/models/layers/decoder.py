@@ -55,8 +55,8 @@ class TransformerDecoder(nn.Module):
         self.relative = config.relative
         self.embedding = ScaledEmbedding(vocabulary, config.width)
         self.dropout = Dropout(config.dropout)
-        sizes = config.width, config.heads, config.ff_ratio, config.dropout, config.relative
-        self._layers = [TransformerBlock(*sizes, cross=cross) for _ in range(config.blocks)]
+        sizes = config.width, config.heads
+        self._layers = [TransformerBlock(config, *sizes, cross) for _ in range(config.blocks)]
         self.blocks = nn.ModuleList(self._layers)
         self.norm = layer_norm(config.width)
 
@@ -95,11 +95,6 @@ class TransformerDecoder(nn.Module):
 
 
 Decoder = LSTMDecoder | TransformerDecoder
-
-
-def after_bos(tokens: Tensor, real: Tensor, bos: int) -> Tensor:
-    """BOS, then the tokens, with 0 for whatever the padding held."""
-    return nn.functional.pad(torch.where(real, tokens, 0), (1, 0), value=bos)
 
 
 def step_through(decoder: Decoder, labels: Tensor, *sources: object) -> None:

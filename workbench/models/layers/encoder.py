@@ -141,8 +141,7 @@ class Encoder(nn.Module):
             return ConformerBlock(config, block)
         if config.arch == "conv":
             return ConvBlock(self.width, staged(config.kernel, 0, "kernel"), config.dropout)
-        heads = staged(config.heads, 0, "heads")
-        return TransformerBlock(self.width, heads, config.ff_ratio, config.dropout, config.relative)
+        return TransformerBlock(config, self.width, staged(config.heads, 0, "heads"))
 
     def forward(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         encoded, layout = self.over(*in_rows(x, lengths))

@@ -22,6 +22,3 @@ class Causal(Pretrained):
         from workbench.models.pretrained.packing import obstacle
 
         return obstacle(self.parts.skeleton())
-
-    def scoring(self, decodes: bool = True) -> str:
-        return "perplexity"

@@ -92,6 +92,3 @@ class TextToText(EncoderDecoder):
         elif "language" in self.options:  # mBART-25's code ends its labels and starts its decoder
             self.parts.generation.decoder_start_token_id = target.tail[-1]
         return source, target
-
-    def scoring(self, decodes: bool = True) -> str:
-        return "translation"

@@ -108,9 +108,6 @@ class Pretrained(Task):
     def _counted(self, corpus: Corpus) -> Corpus:
         return corpus.with_tokenizer((self.source, self.target)).with_model(self._weightless())
 
-    def _usual_normalization(self) -> Normalization:
-        return basic_normalization()
-
     # Its options.
 
     @property
@@ -269,14 +266,10 @@ class Pretrained(Task):
             )
         return corpus
 
-    def scoring(self, decodes: bool = True) -> str:
-        return "error rates"
-
     def normalization(self) -> Normalization:
-        choice = self.config.decoding.text_normalization
-        if choice == "none" or self.scoring() != "error rates":
+        if self.config.decoding.text_normalization == "none" or self.scoring != "error rates":
             return UNCHANGED
-        return basic_normalization() if choice == "basic" else self._usual_normalization()
+        return basic_normalization()
 
     def sized_for(self, source: Tokenizer, target: Tokenizer, input_size: int | None) -> Self:
         return self.completed()
