@@ -17,9 +17,9 @@ ORDER = [
     *("messages", "errors", "files", "progress", "display", "table", "arrays", "units", "threads"),
     *("safe_yaml", "config"),
     *(
-        "migrations",
         "storage",
         "text",
+        "migrations",
         "features",
         "corpus",
         "formats",

@@ -5,36 +5,21 @@ that are refused or read otherwise today. It goes on as it began.
 """
 
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+
+from workbench.text.tokenizer import Tokenizer
+
+Pair = tuple[Tokenizer, Tokenizer]
 
 
-class _Tokenizer(Protocol):
-    tokens: tuple[str, ...]
-
-    @property
-    def special_ids(self) -> Any: ...
-
-    @property
-    def fingerprint(self) -> str: ...
-
-    def with_spelt_ids(self) -> Any: ...
-
-
-T = TypeVar("T", bound=_Tokenizer)
-
-
-def as_trained(loaded: T, fingerprint: str | None) -> T:
+def as_trained(loaded: Tokenizer, fingerprint: str | None) -> Tokenizer:
     """A run's tokenizer file. A later run that took the tokenizer over has its ids too."""
-    by_spelling: T = loaded.with_spelt_ids()
+    by_spelling = loaded.with_spelt_ids()
     return by_spelling if fingerprint in (None, by_spelling.fingerprint) else loaded
 
 
 def on_resume(
-    stored: tuple[T, T],
-    fingerprint: str | None,
-    same_keys: Callable[[], bool],
-    choose: Callable[[], tuple[T, T]],
-) -> tuple[T, T]:
+    stored: Pair, fingerprint: str | None, same_keys: Callable[[], bool], choose: Callable[[], Pair]
+) -> Pair:
     """`choose` gives the (source, target) pair that this launch asks for.
 
     `same_keys` says whether it names the files that the run began with.

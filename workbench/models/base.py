@@ -36,7 +36,7 @@ class TimedTokens(NamedTuple):
 
 
 class Model(nn.Module, ABC):
-    """A subclass has `loss` and `decode`. The other members have defaults to override."""
+    """A subclass has `loss`, and `_decode` or `decode`. The other members have defaults."""
 
     #: Whether every batch gives every weight a gradient, which saves DDP a search.
     uses_all_weights = True
@@ -54,11 +54,16 @@ class Model(nn.Module, ABC):
     @abstractmethod
     def loss(self, batch: Batch) -> Loss: ...
 
-    @abstractmethod
+    @torch.no_grad()
     def decode(
         self, batch: Batch, options: Decoding | None = None, fusion: Fusion | None = None
     ) -> list[list[int]]:
         """The best token ids for each real row; greedy unless `options` sets a beam."""
+        return self._decode(batch, options or Decoding(), fusion)[: len(batch.indices)]
+
+    def _decode(self, batch: Batch, options: Decoding, fusion: Fusion | None) -> list[list[int]]:
+        """It may also give results for filler rows."""
+        raise NotImplementedError
 
     def decode_timed(self, batch: Batch, options: Decoding) -> list[list[TimedTokens]]:
         """Each real row's segments, where its task `gives_timestamps`."""

@@ -62,12 +62,9 @@ class CTC(Model):
             total = total.lerp(torch.stack(taps).mean(), self.config.model.interctc_weight)
         return Loss(total, utterances(batch))
 
-    @torch.no_grad()
-    def decode(
-        self, batch: Batch, options: Decoding | None = None, fusion: Fusion | None = None
-    ) -> list[list[int]]:
+    def _decode(self, batch: Batch, options: Decoding, fusion: Fusion | None) -> list[list[int]]:
         logits, lengths = self(batch.inputs, batch.input_lengths)
-        return ctc_decode(logits, lengths, options, fusion, self.blank)[: len(batch.indices)]
+        return ctc_decode(logits, lengths, options, fusion, self.blank)
 
     def timed_parts(self, batch: Batch) -> dict[str, Work]:
         """Its decoder is the output layer and the search."""

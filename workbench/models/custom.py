@@ -102,10 +102,7 @@ class Custom(Model):
         kept = fits & (batch.input_lengths > 0)
         return Loss(ctc_loss(logits, lengths.to(kept.device) * kept, batch, self.blank), kept.sum())
 
-    @torch.no_grad()
-    def decode(
-        self, batch: Batch, options: Decoding | None = None, fusion: Fusion | None = None
-    ) -> list[list[int]]:
+    def _decode(self, batch: Batch, options: Decoding, fusion: Fusion | None) -> list[list[int]]:
         if hasattr(self.module, "decode"):
             if fusion is not None:
                 raise WorkbenchError(
@@ -117,8 +114,7 @@ class Custom(Model):
         logits, lengths = self(batch.inputs, batch.input_lengths)
         lengths = lengths.cpu().clamp(min=0)  # where the search reads them
         self._require_within(logits, lengths)
-        found = ctc_decode(logits, lengths, options, fusion, self.blank)
-        return found[: len(batch.indices)]
+        return ctc_decode(logits, lengths, options, fusion, self.blank)
 
     def _require_within(self, logits: Tensor, lengths: Tensor) -> None:
         if lengths.max() > logits.shape[1]:

@@ -51,10 +51,7 @@ class LanguageModel(Model):
     def count_in(self, plan: Plan) -> float:
         return float(plan.batches.sums(plan.corpus.input_lengths + 1).sum())
 
-    @torch.no_grad()
-    def decode(
-        self, batch: Batch, options: Decoding | None = None, fusion: Fusion | None = None
-    ) -> list[list[int]]:
+    def _decode(self, batch: Batch, options: Decoding, fusion: Fusion | None) -> list[list[int]]:
         """The likeliest token at each position, given the true ones before it."""
         best = self(batch.inputs, batch.input_lengths)[0].argmax(-1).tolist()
         return [best[row][: batch.input_lengths[row]] for row in range(len(batch.indices))]

@@ -128,12 +128,9 @@ class EncoderDecoder(Model):
             "decoder": lambda: step_through(self.decoder, labels, *self._sources(encoded, lengths)),
         }
 
-    @torch.no_grad()
-    def decode(
-        self, batch: Batch, options: Decoding | None = None, fusion: Fusion | None = None
-    ) -> list[list[int]]:
+    def _decode(self, batch: Batch, options: Decoding, fusion: Fusion | None) -> list[list[int]]:
         """A beam search, in which a hypothesis that has ended keeps its place."""
-        options, items = options or Decoding(), len(batch.indices)
+        items = len(batch.indices)
         encoded, lengths = self.encode(batch.inputs[:items], batch.input_lengths[:items])
         # An item's limit is its own, so that its result does not depend on its neighbours.
         most = 2 * lengths + 10 if self.reads_text else lengths

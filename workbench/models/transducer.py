@@ -93,11 +93,8 @@ class Transducer(Model):
             )
         return Loss(total, utterances(batch))
 
-    @torch.no_grad()
-    def decode(
-        self, batch: Batch, options: Decoding | None = None, fusion: Fusion | None = None
-    ) -> list[list[int]]:
-        options, real = options or Decoding(), len(batch.indices)
+    def _decode(self, batch: Batch, options: Decoding, fusion: Fusion | None) -> list[list[int]]:
+        real = len(batch.indices)
         encoded, lengths = self.encoder(batch.inputs, batch.input_lengths)
         acoustic, lengths = self.from_encoder(encoded[:real]), lengths[:real]
         if options.beam_size == 1 and fusion is None:

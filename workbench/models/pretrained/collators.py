@@ -8,7 +8,7 @@ import numpy as np
 
 from workbench.arrays import Floats, Ints
 from workbench.corpus.counting import Widths, Window
-from workbench.errors import warn
+from workbench.errors import WorkbenchError, warn
 from workbench.features.fbank import HOP, WINDOW, frames_of_samples, most_samples
 from workbench.loading.collate import (
     NO_MINIMUM,
@@ -149,8 +149,12 @@ class WindowCollator(ExtractorCollator):
         return super()._example_input(length, tokens)[: self.extractor.n_samples]
 
 
-def collator_for(extractor: Any) -> ExtractorCollator | None:
-    """By what it makes of one second and of two. None for any other layout than these three."""
+def collator_for(extractor: Any, model: str) -> ExtractorCollator:
+    """By what it makes of one second and of two."""
+    if extractor.sampling_rate != SAMPLE_RATE:
+        raise WorkbenchError(
+            f"{model} takes audio at {extractor.sampling_rate:,} Hz; only 16 kHz is supported"
+        )
     noise = np.random.default_rng(0).random(2 * SAMPLE_RATE, np.float32) - 0.5
     one, two = (ExtractorCollator(extractor).extract(x) for x in (noise[:SAMPLE_RATE], noise))
     if one.shape == (SAMPLE_RATE,):
@@ -159,4 +163,4 @@ def collator_for(extractor: Any) -> ExtractorCollator | None:
         return WindowCollator(extractor)
     if one.ndim == 2 and len(two) > len(one) and 100 % (len(two) - len(one)) == 0:
         return ExtractorCollator(extractor, 100 // (len(two) - len(one)))
-    return None
+    raise WorkbenchError(f"the {type(extractor).__name__} of {model} is not supported")

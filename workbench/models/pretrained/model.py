@@ -8,14 +8,12 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from workbench.config.load import load_config
-from workbench.config.schema import Config
+from workbench.config.schema import PRETRAINED_OPTIONS, Config
 from workbench.errors import WorkbenchError
 from workbench.models.pretrained import parts as auto
-from workbench.models.pretrained.causal import Causal
-from workbench.models.pretrained.ctc import CTC
+from workbench.models.pretrained.families import CTC, Causal, SpeechToText, TextToText
 from workbench.models.pretrained.hub import library, located
 from workbench.models.pretrained.parts import Given, Parts, parts_of, read_parts
-from workbench.models.pretrained.seq2seq import SpeechToText, TextToText
 from workbench.models.pretrained.task import SNAPSHOT, Pretrained
 from workbench.models.pretrained.whisper.task import Whisper
 
@@ -76,26 +74,13 @@ def pretrained(
         revision: a branch, tag or commit on the hub. A run keeps the commit that it began with.
         trust_remote_code: run the code that comes with the model.
     """
+    arguments = locals()
+    keys = {name: arguments[name] for name in PRETRAINED_OPTIONS}
     given = _given(processor, tokenizer)
     if hasattr(lora, "peft_type"):
         from workbench.models.pretrained.weights import adapter_options
 
-        lora = adapter_options(lora)
-    keys = {
-        "language": language,
-        "source_language": source_language,
-        "task": task,
-        "prefix": prefix,
-        "timestamps": timestamps,
-        "previous_text": previous_text,
-        "case": case,
-        "empty_transcripts": empty_transcripts,
-        "freeze": freeze,
-        "lora": lora,
-        "gradient_checkpointing": gradient_checkpointing,
-        "revision": revision,
-        "trust_remote_code": trust_remote_code,
-    }
+        keys["lora"] = adapter_options(lora)
     if isinstance(model, str | os.PathLike):
         keys["pretrained"] = located(os.fspath(model))
         return _named(load_config({"model": keys}), given)

@@ -1,27 +1,31 @@
-"""Each family's loss as a sum, and its decoding."""
+"""A transformers module as a `Model`: what all share, and then each family's loss and decoding."""
 
+import contextlib
 import copy
 import functools
 from abc import abstractmethod
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from workbench.batching.plan import Plan
 from workbench.config.schema import Decoding
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, from_extra, warn
 from workbench.features.fbank import WINDOW
 from workbench.loading.collate import Batch
 from workbench.loading.packed import IGNORED, PackedBatch
-from workbench.models.base import Loss, labels_in
+from workbench.models.base import Loss, Model, checksum_of_tensors, labels_in
 from workbench.models.ctc import alignable, ctc_decode, ctc_losses
 from workbench.models.layers.basic import real_frames
-from workbench.models.pretrained.base import PretrainedModule, overridden
 from workbench.models.pretrained.hub import library, quiet
 from workbench.models.pretrained.packing import keeps_items_apart, run_packed
+from workbench.models.pretrained.task import Pretrained
+from workbench.models.pretrained.weights import base_of, require_all_in_adapter, starts_at_random
 from workbench.models.search import Fusion
 from workbench.models.tasks import cannot_pack
 from workbench.units import SAMPLE_RATE
@@ -30,6 +34,116 @@ from workbench.units import SAMPLE_RATE
 _MOST_TOKENS = 1024
 #: Outputs that differ by less than this share of the largest count as the same.
 _ROUNDING = 1e-3
+#: In an adapter's checkpoint, what stands for the weights that are left out.
+_FROZEN = "checksum of the frozen weights"
+
+
+class PretrainedModule(Model):
+    uses_all_weights = False  # layers may be dropped at random
+    takes_packed = True  # as far as its collator packs
+
+    def __init__(self, task: Pretrained, module: nn.Module) -> None:
+        super().__init__(task.config)
+        self.task, self.module = task, module
+        frozen = {}
+        if task.config.model.lora is not None:
+            for name, weight in module.named_parameters("module", remove_duplicate=False):
+                if not (weight.requires_grad or starts_at_random(name)):
+                    frozen[name] = weight
+        self._left_out = set(frozen)
+        self._checksum = checksum_of_tensors(frozen[name] for name in sorted(frozen))
+
+    @property
+    def net(self) -> Any:
+        return base_of(self.module)
+
+    def unwrapped(self) -> nn.Module:
+        return self.module
+
+    def state_dict(self, *args: Any, **options: Any) -> Any:
+        state = super().state_dict(*args, **options)
+        if not self._left_out:
+            return state
+        kept = {name: value for name, value in state.items() if name not in self._left_out}
+        return kept | {_FROZEN: torch.tensor(self._checksum)}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **options: Any) -> Any:
+        state, own = dict(state_dict), super().state_dict()
+        if state.pop(_FROZEN, 0) != self._checksum:
+            raise RuntimeError(
+                f"the frozen weights of {self.task.name} are not those that the adapter was "
+                "trained on; restore them, or name their revision"
+            )
+        state |= {name: own[name] for name in self._left_out}
+        return super().load_state_dict(state, *args, **options)
+
+    @contextlib.contextmanager
+    def heaviest(self) -> Iterator[None]:
+        owners = [m for m in self.net.modules() if "layerdrop" in vars(m)]
+        configs = (getattr(m, "config", None) for m in self.net.modules())
+        owners += [config for config in configs if hasattr(config, "layerdrop")]
+        with overridden(owners, "layerdrop", 0.0):
+            yield
+
+    @torch.no_grad()
+    def blend(self, original: Model, share: float) -> None:
+        """Adapters are merged first, since the product of two blended factors is no blend."""
+        assert isinstance(original, PretrainedModule)
+        self.module, before = _merged(self.module), _merged(original.module).state_dict()
+        for name, weight in [*self.module.named_parameters(), *self.module.named_buffers()]:
+            if name in before and weight.is_floating_point():
+                weight.copy_(before[name].float().lerp(weight.float(), share))
+
+    def export(self, folder: Path, merge: bool) -> None:
+        module: Any = self.module
+        options = {}
+        if merge:
+            module = _merged(module)
+        elif self.net is not module:
+            require_all_in_adapter(module)
+            module.active_peft_config.base_model_name_or_path = self.task.name
+            module.active_peft_config.revision = self.config.model.revision
+            if not self.net.can_generate():  # peft would look for embeddings, which CTC lacks
+                options["save_embedding_layers"] = False
+        try:
+            with quiet():
+                module.save_pretrained(folder, **options)
+        except from_extra("safetensors", "pretrained").SafetensorError as error:
+            raise OSError(str(error)) from error  # its own kind of error for a full disk
+        for name, content in self.task.parts.files().items():
+            if name != "config.json":
+                (folder / name).parent.mkdir(exist_ok=True)
+                (folder / name).write_bytes(content)
+        if prefix := self.task.options.get("prefix"):
+            warn(f"transformers adds no prefix by itself: start each input with {prefix!r}")
+
+    def arguments(self, batch: Batch) -> dict[str, Tensor]:
+        """The inputs under the model's names. A mask goes only to a model that wants one."""
+        inputs, extractor = batch.inputs, self.task.parts.extractor
+        # Filler rows have no labels, but attention needs something to attend to.
+        lengths = batch.input_lengths.where(batch.input_lengths > 0, inputs.shape[1])
+        mask = real_frames(lengths, inputs.shape[1]).long()
+        if extractor is None:
+            return {"input_ids": inputs, "attention_mask": mask}
+        masked = extractor.return_attention_mask
+        if self.task.collator().widths.fixed[0]:
+            # Whisper has the mel bins first, and looks at a mask only to place SpecAugment's.
+            inputs, masked = inputs.mT, masked or self.net.config.apply_spec_augment
+        named = {extractor.model_input_names[0]: inputs.to(self.net.dtype)}
+        return named | ({"attention_mask": mask} if masked else {})
+
+
+def _merged(module: Any) -> Any:
+    return module if base_of(module) is module else module.merge_and_unload()
+
+
+@contextlib.contextmanager
+def overridden(owners: list[Any], name: str, value: object) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for owner in owners:
+            stack.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        yield
 
 
 class _Searching(PretrainedModule):
@@ -43,14 +157,11 @@ class _Searching(PretrainedModule):
     @abstractmethod
     def _encoded(self, batch: Batch) -> Tensor: ...
 
-    @torch.no_grad()
-    def decode(
-        self, batch: Batch, options: Decoding | None = None, fusion: Fusion | None = None
-    ) -> list[list[int]]:
+    def _decode(self, batch: Batch, options: Decoding, fusion: Fusion | None) -> list[list[int]]:
         parts = [batch]
         if self._hears_padding:
             parts = [self._alone(batch, row) for row in range(len(batch.indices))]
-        return [ids for part in parts for ids in self._search(part, options or Decoding(), fusion)]
+        return [ids for part in parts for ids in self._search(part, options, fusion)]
 
     @functools.cached_property
     def _hears_padding(self) -> bool:
@@ -205,10 +316,7 @@ class CausalModule(PretrainedModule):
     def item_counts(self, batch: Batch) -> list[int]:
         return (batch.input_lengths - 1).clip(0).tolist()
 
-    @torch.no_grad()
-    def decode(
-        self, batch: Batch, options: Decoding | None = None, fusion: Fusion | None = None
-    ) -> list[list[int]]:
+    def _decode(self, batch: Batch, options: Decoding, fusion: Fusion | None) -> list[list[int]]:
         """The likeliest token after each one, given the true ones."""
         best = self._logits(batch).argmax(-1).tolist()
         return [best[row][: batch.input_lengths[row]] for row in range(len(batch.indices))]

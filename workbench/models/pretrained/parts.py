@@ -47,12 +47,9 @@ class Parts:
     #: That of the hub's files, if they were read from there.
     commit: str | None = None
 
-    @property
-    def has_remote_code(self) -> bool:
-        return str(self.model_class.__module__).startswith("transformers_modules")
-
     def __reduce__(self) -> tuple[Any, ...]:
-        return _empty_parts, (self.has_remote_code,), vars(self)
+        has_remote_code = self.model_class.__module__.startswith("transformers_modules")
+        return _empty_parts, (has_remote_code,), vars(self)
 
     def copy(self) -> "Parts":
         names = ("config", "generation", "tokenizer")
@@ -94,7 +91,7 @@ def read_parts(keys: schema.Model, given: Given, stored: Path | None = None) -> 
     commit = None if Path(place).is_absolute() else commit_of(name, keys.revision)
     keys = replace(keys, revision=commit or keys.revision)  # so that all files are of one commit
     with reading("the config", place):  # any code would come from there, whatever the name
-        config = own.AutoConfig.from_pretrained(place, **hub_options(keys))
+        config = own.AutoConfig.from_pretrained(place, **_hub_options(keys))
         auto = _family_of(config, name)
         if stored and auto in getattr(config, "auto_map", {}) and keys.trust_remote_code:
             config.name_or_path = name  # where its code is
@@ -126,7 +123,7 @@ def parts_of(module: Any, keys: schema.Model, given: Given) -> Parts:
     return Parts(name, auto, type(module), config, generation, tokenizer, extractor)
 
 
-def hub_options(keys: schema.Model) -> dict[str, Any]:
+def _hub_options(keys: schema.Model) -> dict[str, Any]:
     return {"revision": keys.revision, "trust_remote_code": keys.trust_remote_code}
 
 
@@ -177,7 +174,7 @@ def _processing(
     if speech and extractor is None:
         fetch_optional(place, keys.revision, ["processor_config.json"])
         with reading("the feature extractor", place):
-            extractor = own.AutoFeatureExtractor.from_pretrained(place, **hub_options(keys))
+            extractor = own.AutoFeatureExtractor.from_pretrained(place, **_hub_options(keys))
     return tokenizer, extractor if speech else None
 
 
@@ -216,7 +213,7 @@ def _tokenizer(place: Any, auto: str, keys: schema.Model) -> Any:
                 return _spelling_tokenizer(path)
             folder = path.parent if path.is_file() else path
             source = folder if folder.exists() else place
-            found = own.AutoTokenizer.from_pretrained(source, **hub_options(keys))
+            found = own.AutoTokenizer.from_pretrained(source, **_hub_options(keys))
     except WorkbenchError as error:
         raise WorkbenchError(error, "; if it has none, pass tokenizer=") from error
     # Where there are no files, transformers makes up a tokenizer of the special tokens alone.

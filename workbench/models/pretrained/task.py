@@ -2,6 +2,7 @@
 
 import copy
 import pkgutil
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -25,8 +26,7 @@ from workbench.models.pretrained.parts import Parts
 from workbench.models.pretrained.tokens import SideTokenizer
 from workbench.models.scores import UNCHANGED, Normalization, basic_normalization
 from workbench.models.tasks import EMPTY, Task
-from workbench.text.tokenizer import SpecialIds, Tokenizer
-from workbench.units import SAMPLE_RATE
+from workbench.text.tokenizer import SpecialIds, Tokenizer, pair_of
 
 if TYPE_CHECKING:
     from workbench.models.base import Model
@@ -56,6 +56,8 @@ class Pretrained(Task):
     title: ClassVar[str]
     #: Its `Model`, under `workbench.models.pretrained`.
     module: ClassVar[str]
+    #: The options that it takes beside `options`, which only training settles.
+    later_options: ClassVar[tuple[str, ...]] = ()
     is_pretrained, needs_free_blank = True, False
     #: Of a model from `load_model`: its run folder, and a checksum of its weights.
     _workbench_source: tuple[str, str] | None = None
@@ -81,7 +83,9 @@ class Pretrained(Task):
         return {}
 
     def _tokenizers(self) -> tuple[SideTokenizer, SideTokenizer]:
-        return SideTokenizer.pair(self.parts.tokenizer, self.options.get("prefix") or "")
+        own, prefix = self.parts.tokenizer, self.options.get("prefix") or ""
+        source, target = pair_of(own)
+        return SideTokenizer(own, source, False, prefix), SideTokenizer(own, target, True)
 
     @property
     def _pad(self) -> int:
@@ -89,17 +93,7 @@ class Pretrained(Task):
 
     def _make_collator(self) -> Collator:
         extractor = self.parts.extractor
-        if extractor is None:
-            return TokenCollator(self._pad)
-        if extractor.sampling_rate != SAMPLE_RATE:
-            raise WorkbenchError(
-                f"{self.name} takes audio at {extractor.sampling_rate:,} Hz; only 16 kHz is "
-                "supported"
-            )
-        collator = collator_for(extractor)
-        if collator is None:
-            raise WorkbenchError(f"the {type(extractor).__name__} of {self.name} is not supported")
-        return collator
+        return TokenCollator(self._pad) if extractor is None else collator_for(extractor, self.name)
 
     def _counts_like(self, other: Any) -> bool:
         """Whether a corpus that the other has counted needs no counting again."""
@@ -138,16 +132,14 @@ class Pretrained(Task):
         same._try_options()
         return same
 
-    def _takes(self, option: str) -> bool:
-        return option in self.options
-
     def _try_options(self) -> None:
         """So that a mistake is told now, and not by a rank that has loaded the weights."""
         from workbench.models.pretrained.weights import without_weights
 
         keys = self.config.model
         for name in _OF_FAMILIES:
-            if getattr(keys, name) not in (None, "", "keep") and not self._takes(name):
+            is_given = getattr(keys, name) not in (None, "", "keep")
+            if is_given and name not in (*self.options, *self.later_options):
                 raise WorkbenchError(f"{self.name} is {self.title} that takes no {name}")
         if keys.freeze or keys.lora is not None or keys.gradient_checkpointing:
             without_weights(self.parts, keys, meta=True)
@@ -242,12 +234,9 @@ class Pretrained(Task):
 
     def unlearnable(self, corpus: Corpus, stretch: float) -> dict[str, NDArray[np.bool_]]:
         empty = self._empty(corpus)
-        reasons = {EMPTY: empty}
+        reasons = defaultdict(lambda: np.zeros(len(corpus), bool), {EMPTY: empty})
         for item, problem, _ in self.misfits(corpus):
-            reason = f"being {problem}"
-            if reason not in reasons:
-                reasons[reason] = np.zeros(len(corpus), bool)
-            reasons[reason][item] = not empty[item]
+            reasons[f"being {problem}"][item] = not empty[item]
         return reasons
 
     def packing_obstacle(self) -> str | None:

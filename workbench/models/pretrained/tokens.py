@@ -5,7 +5,7 @@ from typing import Any
 
 from workbench.errors import WorkbenchError
 from workbench.models.pretrained.hub import quiet
-from workbench.text.tokenizer import Tokenizer, pair_of
+from workbench.text.tokenizer import Tokenizer
 
 
 class SideTokenizer(Tokenizer):
@@ -19,11 +19,6 @@ class SideTokenizer(Tokenizer):
         super().__init__(plain.tokens, **special)
         self._own, self.plain, self._prefix = own, plain, prefix
         self.head, self.tail = _special_tokens(own, "text_target" if target else "text")
-
-    @classmethod
-    def pair(cls, own: Any, prefix: str = "") -> "tuple[SideTokenizer, SideTokenizer]":
-        source, target = pair_of(own)
-        return cls(own, source, False, prefix), cls(own, target, True)
 
     def end_with_eos(self) -> None:
         """Or the model could not learn where to stop."""

@@ -17,6 +17,8 @@ from workbench.text.languages import language_code
 
 #: A column's name and an item's value in it.
 Cell = tuple[str, str]
+#: A language and a task.
+Prompt = tuple[str, str]
 #: An item's value is that of the first of these columns in which it has one.
 _SPOKEN = ("language", "source_lang", "src_lang", "source_language", "lang", "locale")
 _WRITTEN = ("target_lang", "tgt_lang", "target_language")
@@ -175,14 +177,14 @@ def _resolved(corpus: Corpus, keys: list[Any], resolve: Callable[[Any], str]) ->
     return [found[key] for key in keys]
 
 
-def prompts_in(corpus: Corpus, items: Ints | None = None) -> list[tuple[str, str]]:
-    """The language and task of items of a counted corpus. An unknown language is ""."""
+def prompts_in(corpus: Corpus, items: Ints | None = None, unknown: str = "") -> list[Prompt]:
+    """Of items of a counted corpus. `unknown` stands for a language that nothing names."""
     columns = corpus.columns if items is None else corpus.columns.take(items)
     count = len(corpus) if items is None else len(items)
     # A column that holds nothing is left as it was read, which may be as NaN.
     languages = columns["language"].tolist() if "language" in columns else [""] * count
     tasks = columns["task"].tolist() if "task" in columns else [""] * count
     return [
-        (language if isinstance(language, str) else "", task if task in TASKS else TRANSCRIBE)
-        for language, task in zip(languages, tasks, strict=True)
+        (code if code and isinstance(code, str) else unknown, task if task in TASKS else TRANSCRIBE)
+        for code, task in zip(languages, tasks, strict=True)
     ]

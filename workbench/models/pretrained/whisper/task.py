@@ -1,4 +1,4 @@
-"""Whisper's task: its options, its labels, and how it decodes once it has learnt a corpus."""
+"""Whisper's task: its options, its labels, and the generation config by which it decodes."""
 
 import copy
 import dataclasses
@@ -20,12 +20,13 @@ from workbench.loading.packed import IGNORED
 from workbench.loading.rows import Example, Row
 from workbench.models.pretrained.collators import WindowCollator
 from workbench.models.pretrained.hub import library, option
+from workbench.models.pretrained.parts import Parts
 from workbench.models.pretrained.task import Options, Pretrained
 from workbench.models.pretrained.tokens import SideTokenizer
-from workbench.models.pretrained.whisper import generation, labels
 from workbench.models.pretrained.whisper.prompts import Prompts, prompts_in
-from workbench.models.pretrained.whisper.template import Windows
+from workbench.models.pretrained.whisper.template import Windows, in_capitals, labelled
 from workbench.models.pretrained.whisper.vocabulary import (
+    STEP,
     TRANSCRIBE,
     TRANSLATE,
     SpecialTokens,
@@ -39,6 +40,7 @@ from workbench.text.tokenizer import pair_of
 _TIMESTAMPS, _PREVIOUS_TEXT = 0.5, 0.2
 #: To learn what a corpus does not say, the model listens to so many of its clips.
 _LISTENED_TO = 8
+_SUPPRESSED = ("suppress_tokens", "begin_suppress_tokens")
 _PROMPT = ("language", "task")
 
 
@@ -46,13 +48,16 @@ class Whisper(Pretrained):
     title, module = "a speech encoder-decoder", "whisper.module:WhisperModule"
     reads_columns = gives_timestamps = True
     labels_version = 2
+    later_options = ("empty_transcripts",)
     target: WhisperTokenizer
     # Of the copy that a corpus holds: whether it is scored, and whether no one named its language.
     _is_decoding = _assumes_language = False
+    #: Of that copy too: {True} if all its transcripts were lowered, {False} if none, or both.
+    _lowered = frozenset[bool]()
 
     def _apply(self, keys: schema.Model) -> Options:
         self.special = special = SpecialTokens.of(self.parts)
-        usual_language, usual_task = generation.complete(self.parts, special)
+        usual_language, usual_task = _complete_generation(self.parts, special)
         prompts = Prompts(self.name, [*special.languages] or ["en"], bool(special.tasks))
         language, task = prompts.of_option(keys.language, keys.task)
         options: Options = {"language": language, "task": task}
@@ -60,7 +65,7 @@ class Whisper(Pretrained):
         asked = [] if self._of_run else [name for name in _PROMPT if options[name]]
         language, task = prompts.of_option(language or usual_language, task or usual_task)
         self.prompts = prompts.with_defaults(language, task, asked)
-        generation.set_defaults(self.parts, language, task)
+        _set_defaults(self.parts, language, task)
         options["timestamps"] = self._share(keys, "timestamps", _TIMESTAMPS, special.has_timestamps)
         has_mark = special.previous is not None
         options["previous_text"] = self._share(keys, "previous_text", _PREVIOUS_TEXT, has_mark)
@@ -73,9 +78,6 @@ class Whisper(Pretrained):
         if share and not has_tokens:
             raise WorkbenchError(f"the vocabulary of {self.name} has no tokens for {name}")
         return usual * has_tokens if share is None else share
-
-    def _takes(self, option: str) -> bool:
-        return option == "empty_transcripts" or super()._takes(option)
 
     def _tokenizers(self) -> tuple[SideTokenizer, SideTokenizer]:
         own, prompts = self.parts.tokenizer, self.prompts
@@ -95,7 +97,7 @@ class Whisper(Pretrained):
         return super()._counts_like(other) and other.prompts == self.prompts
 
     def _counted(self, corpus: Corpus) -> Corpus:
-        assumed = self.prompts.assumed(corpus)
+        given, assumed = corpus, self.prompts.assumed(corpus)
         corpus = corpus.with_model(None).with_table(**for_table(self.prompts.columns(corpus)))
         if corpus.texts is None:
             return super()._counted(corpus)
@@ -106,7 +108,7 @@ class Whisper(Pretrained):
                 taken = "English in training, and is detected in decoding"
             notes.append(f"nothing names the {name} of {plural(count, 'item')}, so it is {taken}")
         case = self.options["case"]
-        lower = np.full(len(corpus), case == "lower") if case else labels.in_capitals(corpus)
+        lower = np.full(len(corpus), case == "lower") if case else in_capitals(corpus)
         if case is None and lower.any():
             which = "its" if lower.all() else f"{lower.sum():,} of its"
             notes.append(
@@ -115,7 +117,18 @@ class Whisper(Pretrained):
             )
         template = self._weightless()
         template._assumes_language = "language" in assumed
-        return labels.labelled(corpus, self.special, self.target, lower).with_model(template, notes)
+        template._lowered = frozenset(lower.tolist())
+        if not template._labels_hold(given, corpus):
+            corpus = labelled(corpus, self.special, self.target, lower)
+        return corpus.with_model(template, notes)
+
+    def _labels_hold(self, before: Corpus, after: Corpus) -> bool:
+        """As when training settles on English, which the labels had assumed."""
+        earlier = before.model
+        if not (isinstance(earlier, Whisper) and earlier.target is self.target):
+            return False
+        same_case = len(self._lowered) == 1 and earlier._lowered == self._lowered
+        return same_case and prompts_in(before, unknown="en") == prompts_in(after, unknown="en")
 
     def formerly_counted(self, corpus: Corpus) -> Corpus | None:
         if corpus.texts is None:
@@ -172,13 +185,13 @@ class Whisper(Pretrained):
             empty = self._meaning_of_empty(corpus) if began is None else began.empty_transcripts
         task = self.with_model(empty_transcripts=empty or "skip")
         learnt = corpus.select(~np.any(list(task.unlearnable(corpus, 1).values()), axis=0))
-        prompts = {(language or "en", kind) for language, kind in prompts_in(learnt)}
+        prompts = set(prompts_in(learnt, unknown="en"))
         languages, kinds = ({prompt[side] for prompt in prompts} for side in (0, 1))
         language = languages.pop() if len(languages) == 1 else None
         kind = TRANSLATE if kinds == {TRANSLATE} else None
         task.parts = self.parts.copy()
-        generation.allow_labels(task.parts.generation, self.special, learnt)
-        generation.set_defaults(task.parts, language, kind)
+        _allow_labels(task.parts.generation, self.special, learnt)
+        _set_defaults(task.parts, language, kind)
         # A resumed run reads those defaults back, so this one has to count by them too.
         prompts_now = language or self.options["language"], kind or self.options["task"]
         task.prompts = self.prompts.with_defaults(*prompts_now, self.prompts.asked)
@@ -226,7 +239,8 @@ class Whisper(Pretrained):
         task.prompts = dataclasses.replace(self.prompts, asked=named)
         if labels_version < self.labels_version:
             task.parts = self.parts.copy()
-            generation.allow_all_text(task.parts.generation, self.special)
+            text = set(range(self.special.end))  # it has not recorded what its labels held
+            _allow(task.parts.generation, text, text)
         return task
 
     def for_other_data(self) -> Self:
@@ -267,3 +281,52 @@ class Whisper(Pretrained):
             spellings = self.parts.tokenizer.english_spelling_normalizer or {}
             how = Normalization("Whisper's English normaliser", english(spellings))
         return how._replace(apply=lambda text: how.apply(without_marks(text)))
+
+
+def _complete_generation(parts: Parts, special: SpecialTokens) -> tuple[str | None, str | None]:
+    """Add what older fine-tuned models lack. Returns the model's default language and task."""
+    generation, tokenizer = parts.generation, parts.tokenizer
+    generation.no_timestamps_token_id = special.no_timestamps
+    generation.is_multilingual = bool(special.languages)
+    for name in (*_SUPPRESSED, "forced_decoder_ids"):  # so that there is one place that says
+        if hasattr(parts.config, name):
+            setattr(parts.config, name, None)
+    generation.forced_decoder_ids = None
+    if not special.languages:
+        return "en", None
+    generation.lang_to_id = {f"<|{code}|>": i for code, i in special.languages.items()}
+    generation.task_to_id = special.tasks
+    language = getattr(generation, "language", None) or tokenizer.language
+    task = getattr(generation, "task", None) or tokenizer.task
+    return language, None if task == TRANSCRIBE else task
+
+
+def _set_defaults(parts: Parts, language: str | None, task: str | None) -> None:
+    """Without a language, transformers detects it."""
+    if not parts.generation.is_multilingual:
+        return
+    defaults = {"language": language, "task": task or TRANSCRIBE}
+    vars(parts.generation).update(defaults)
+    parts.tokenizer.language = None
+    parts.tokenizer.set_prefix_tokens(**defaults, predict_timestamps=False)
+    parts.tokenizer.init_kwargs |= defaults
+
+
+def _allow_labels(generation: Any, special: SpecialTokens, corpus: Corpus) -> None:
+    """Suppress nothing that these labels teach. A prompt is given, and never written."""
+    anywhere, first, latest_start = set[int](), set[int](), 0
+    for item in range(len(corpus)):
+        segments = special.segments(corpus.labels(item).tolist(), 0, special.window)
+        latest_start = max(latest_start, segments[0].start if segments else special.window)
+        first.update(segments[0].tokens[:1] if segments else [special.end])
+        anywhere.update(*(one.tokens for one in segments))
+    _allow(generation, anywhere, first)
+    latest_allowed = getattr(generation, "max_initial_timestamp_index", None) or 0
+    if latest_start > latest_allowed * STEP:
+        generation.max_initial_timestamp_index = None
+
+
+def _allow(generation: Any, *allowed: set[int]) -> None:
+    for name, own in zip(_SUPPRESSED, allowed, strict=True):
+        kept = [token for token in getattr(generation, name) or () if token not in own]
+        setattr(generation, name, kept or None)
