@@ -1,6 +1,7 @@
 """Training Whisper, and what comes of it: scores, exports, blends and subtitles."""
 
 import json
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ import workbench as wb
 from workbench import cli
 from workbench.launching.evaluate import Inputs
 from workbench.launching.versus import end_errors
+from workbench.models.pretrained.whisper import task as whisper_task
 from workbench.models.pretrained.whisper.module import WhisperModule
 from workbench.text.subtitles import Segment
 
@@ -328,3 +330,11 @@ def test_a_run_that_names_no_batching_packs_unless_it_began_without(tmp_path):
 
     assert strategy("packed", 1) == strategy("packed", 2) == wb.Packed(w.FRAMES)
     assert strategy("plain", 1, strategy="Balanced") == strategy("plain", 2) != wb.Packed(w.FRAMES)
+
+
+@pytest.mark.parametrize("text", ["Red lamp.", "RED LAMP"])
+def test_a_corpus_without_a_language_is_tokenized_once(tmp_path, text):
+    with mock.patch.object(whisper_task, "labelled", wraps=whisper_task.labelled) as labelled:
+        corpus = toys.training(w.model(), tmp_path, train=w.clips([text] * 8)).job.corpus
+    assert labelled.call_count == 1 and set(corpus.columns["language"].tolist()) == {"en"}
+    assert w.labels(corpus) == w.labels(w.clips([text] * 8).for_model(w.model(language="en")))

@@ -16,8 +16,8 @@ from workbench.errors import WorkbenchError, require_int
 from workbench.evaluation.job import EvalJob, prepare_evaluation
 from workbench.files import write_whole
 from workbench.launching.background import stop_on_signals, supervise
+from workbench.launching.evaluate import predict as predicted
 from workbench.launching.evaluate import require_writable, run_evaluation, write_hypotheses
-from workbench.launching.predict import predict as predicted
 from workbench.launching.run import Run
 from workbench.launching.supervisor import Supervisor
 from workbench.launching.torchrun import join_torchrun, under_torchrun

@@ -388,9 +388,6 @@ class Run:
             status += f", {skipped:,} of {self._last_row['step']:,} updates skipped"
         return f"<Run {self.name}: {status}>"
 
-    def _repr_mimebundle_(self, **_: object) -> Any:
-        return show(self, "widget")._repr_mimebundle_()
-
     def _ipython_display_(self) -> None:
         show(self, "widget")._ipython_display_()
 

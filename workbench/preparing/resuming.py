@@ -19,8 +19,8 @@ from workbench.arrays import Floats, Ints, Ragged
 from workbench.config.schema import Config, Data
 from workbench.corpus import tables
 from workbench.corpus.corpus import Corpus
-from workbench.corpus.tolerance import Features
 from workbench.corpus.texts import SIDES
+from workbench.corpus.tolerance import Features
 from workbench.errors import WorkbenchError, plural, some, warn
 from workbench.files import require_version
 from workbench.messages import Option

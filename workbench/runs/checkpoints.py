@@ -11,8 +11,7 @@ from workbench.errors import WorkbenchError, require_between, some, warn
 from workbench.files import PathLike, replacing, require_version
 from workbench.messages import Option
 from workbench.migrations import runs as migrations
-from workbench.models.base import Model
-from workbench.models.checksum import checksum_of_tensors
+from workbench.models.base import Model, checksum_of_tensors
 from workbench.models.custom import ModelLike
 from workbench.models.tasks import Task
 from workbench.runs.folder import RunFolder

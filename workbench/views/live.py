@@ -13,11 +13,10 @@ import pandas as pd
 
 from workbench.errors import WorkbenchError, cause_of, plural, warnings_to
 from workbench.launching.background import what_is_saved
-from workbench.launching.other_runs import still_going
 from workbench.launching.run import Run
 from workbench.models.scores import SCORE_NAMES
 from workbench.runs.folder import RunFolder
-from workbench.runs.history import Row, last_scores
+from workbench.runs.history import Row, last_scores, still_going
 from workbench.runs.metrics_log import data_advice
 from workbench.units import format_seconds
 from workbench.views import html

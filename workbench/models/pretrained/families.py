@@ -12,7 +12,7 @@ from workbench.corpus.counting import Finding
 from workbench.corpus.labels import too_short_for_ctc
 from workbench.errors import WorkbenchError, require_choice, warn
 from workbench.features.fbank import HOP, WINDOW
-from workbench.loading.collate import Collator
+from workbench.loading.collate import Batch, Collator, Shape
 from workbench.loading.rows import Example, Row
 from workbench.models.pretrained.collators import CausalCollator, SampleCollator, WindowCollator
 from workbench.models.pretrained.hub import option
@@ -163,3 +163,8 @@ class Causal(Pretrained):
         from workbench.models.pretrained.packing import obstacle
 
         return obstacle(self.parts.skeleton())
+
+    def example(self, shape: Shape, packed: bool = False) -> Batch:
+        """With at least one token to predict."""
+        rows, tokens, _ = shape
+        return super().example((rows, max(2, tokens), 0), packed)

@@ -18,7 +18,7 @@ from workbench.corpus.corpus import Corpus
 from workbench.corpus.counting import TOO_LONG, Finding
 from workbench.corpus.labels import as_written, blank_texts, highest_label, with_sentences
 from workbench.errors import WorkbenchError, plural, some, warn
-from workbench.loading.collate import Batch, Collator, InputKind, Shape
+from workbench.loading.collate import Collator, InputKind
 from workbench.messages import Message, Settings
 from workbench.models.pretrained.collators import TokenCollator, collator_for
 from workbench.models.pretrained.hub import checksum_of_weights, commit_of
@@ -266,13 +266,6 @@ class Pretrained(Task):
     def completed(self) -> Self:
         size = 1 if self.input_kind == "waveform" else None
         return self.with_model(input_size=size, vocab_size=self.vocab_size, blank=self.target.blank)
-
-    def example(self, shape: Shape, packed: bool = False) -> Batch:
-        n, t, u = shape
-        if not self.has_targets:
-            t, u = max(2, t), 0
-        blank = self.target.blank % self.vocab_size
-        return self._collator.example((n, t, u), self.vocab_size, blank, packed)
 
     # Its weights.
 

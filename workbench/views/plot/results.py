@@ -16,9 +16,8 @@ from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError, some
 from workbench.files import PathLike
 from workbench.models.scores import SCORE_NAMES
-from workbench.runs.comparing import differences
 from workbench.runs.folder import RunFolder
-from workbench.runs.history import metrics_table
+from workbench.runs.history import differences, metrics_table
 from workbench.views import pictures
 from workbench.views.canvas import AxesLike, draw_all, dress, legend, panels, plain, png
 from workbench.views.chart import ACCENT, INK, REAL, SERIES, cut, shorten
