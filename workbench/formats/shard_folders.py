@@ -26,7 +26,7 @@ def declared_splits(folder: Path) -> dict[str, list[Path]]:
         return {name: _saved(folder / name) for name in _listed(listing, "splits")}
     if (folder / "state.json").is_file() and (folder / "dataset_info.json").is_file():
         return {"": _saved(folder)}
-    names = natsorted(names_in(folder))
+    names = names_in(folder)
     cuts = [
         x for x in map(shar.FILE.fullmatch, names) if x and x["field"] == "cuts" and x["number"]
     ]
@@ -34,12 +34,12 @@ def declared_splits(folder: Path) -> dict[str, list[Path]]:
         for name in names:
             if name.startswith(("recording.", "features.")) and name.endswith(tar.SUFFIXES):
                 _require_cuts(folder / name)
-        return {"": [folder / match[0] for match in cuts]}
+        return {"": [folder / name for name in natsorted(match[0] for match in cuts)]}
     if folder.name == nemo.SHARDED:
-        return {"": [folder / name for name in names]}
+        return {"": [folder / name for name in natsorted(names)]}
     if nemo.SHARDED in names:  # each is indexed alone, unless the whole one has to say what is lost
         listed = natsorted(names_in(folder / nemo.SHARDED))
-        tars = filter(None, map(nemo.TAR.fullmatch, names))
+        tars = filter(None, map(nemo.TAR.fullmatch, natsorted(names)))
         if listed == [f"manifest_{match[1]}.json" for match in tars] or nemo.MANIFEST not in names:
             return {"": [folder / nemo.SHARDED / name for name in listed]}
     return {"": [folder / nemo.MANIFEST]} if nemo.MANIFEST in names else {}
