@@ -12,6 +12,8 @@ import time
 import tracemalloc
 from pathlib import Path
 
+import pyarrow
+
 import workbench as wb
 
 WORDS = "the of and to a in that he was it his is with as had you not be her for on at by".split()  # noqa: SIM905
@@ -64,12 +66,14 @@ def main() -> None:
         tracemalloc.start()
         corpus = wb.read(large)
         held, peak = tracemalloc.get_traced_memory()
+        arrow = pyarrow.default_memory_pool()  # which tracemalloc does not see
+        held, peak = held + arrow.bytes_allocated(), peak + arrow.max_memory()
         assert len(corpus.ids) == lines
     print(f"{lines:,} lines, CPU seconds, best of 3")
     print(f"wb.read {ours:.2f} s, json.loads loop {bare:.2f} s: {bare / ours:.2f}x (target 1x)")
     print(f"ten times the lines take {ours / tenth:.1f} times as long (target about 10)")
     print(f"{(held - text_bytes) / lines:.0f} bytes an item beyond its text (target under 200)")
-    print(f"{peak / lines:.0f} bytes an item at the peak, text included")
+    print(f"{peak / lines:.0f} bytes an item at the peak or fewer, text included")
 
 
 if __name__ == "__main__":
