@@ -144,7 +144,8 @@ def _with_ids(part: Corpus, name: str) -> Corpus:
 
 def _without_targets(parts: Sequence[Corpus], names: Sequence[str]) -> list[str]:
     """The parts that have no targets, if any other has."""
-    bare = [name for name, part in zip(names, parts, strict=True) if part.target_lengths is None]
+    columns = (part.table.column_names for part in parts)
+    bare = [name for name, own in zip(names, columns, strict=True) if TARGET.length not in own]
     return bare if len(bare) < len(parts) else []
 
 

@@ -104,6 +104,8 @@ def indexed(
         is_checkable = not depends.ran_commands and len(depends.missing) <= _MOST_MISSING
         if is_worthwhile and is_storable and is_checkable:
             _store(path, source, recipe, corpus, depends)
+            # Arrow would keep what writing took, some hundred megabytes that NumPy cannot use.
+            pa.default_memory_pool().release_unused()
         return corpus
 
 
