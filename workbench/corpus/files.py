@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from workbench.arrays import Floats, Ints
 from workbench.corpus.location import Container, Location
@@ -45,12 +46,16 @@ class Files(Source):
     def joined(cls, parts: Sequence["Files"]) -> "Files":
         """Of one kind, end to end."""
         containers: list[Container] = []
-        numbers = []
+        wheres = []
         for part in parts:
-            numbers.append(part._parts + np.int32(len(containers)))
+            numbers = get(part.where, "part")
+            if numbers is None:
+                numbers = np.full(len(part), len(containers), np.int32)
+            elif containers:
+                numbers = pc.add(numbers, pa.scalar(len(containers), pa.int32()))
+            wheres.append(updated(part.where, {"part": numbers}))
             containers += part.containers
-        where = concatenated([updated(part.where, {"part": None}) for part in parts])
-        return cls(parts[0].kind, updated(where, {"part": np.concatenate(numbers)}), (*containers,))
+        return cls(parts[0].kind, concatenated(wheres), (*containers,))
 
     def with_where(self, **columns: Any) -> "Files":
         return dataclasses.replace(self, where=updated(self.where, columns))

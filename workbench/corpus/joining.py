@@ -64,7 +64,7 @@ def mix(
             f"{some(bare)} came without targets, so the mixture has none, and cannot be trained on"
         )
     notes = [Message(f"{name}: ", note) for name in names for note in corpora[name].notes]
-    column = pa.DictionaryArray.from_arrays(members.astype(np.int32), tables.column_of(names))
+    column = pa.DictionaryArray.from_arrays(members, tables.column_of(names))
     mixed = whole.with_table(**for_table({"corpus": column}))
     mixed = mixed.changed(notes=(*notes, *whole.notes), mixture=mixture)
     counted: Corpus = shared_model.count(mixed) if shared_model else _noting_recount(mixed, parts)
