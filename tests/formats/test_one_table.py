@@ -19,6 +19,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import workbench as wb
+from workbench.corpus.choosing import matching
 from workbench.corpus.resolver import layouts
 
 SECONDS = (1.0, 1.5, 2.0)
@@ -80,6 +81,7 @@ FIELDS = {
     "lang": values("de", "en"),
     "speaker": values("007", "x"),
     "snr": values(3.5, 12.25),
+    "checked": values(True, False),
 }
 
 
@@ -155,11 +157,123 @@ def test_parallel_lists_of_unequal_lengths_are_refused(put):
 
 def test_only_the_audio_s_own_struct_cuts_it(clip, tmp_path):
     noise = {"path": str(clip("noise.wav")), "start": 0.5, "end": 0.75, "snr": 3}
-    rows = [{"wav": str(clip("a.wav", 2)), "noise": noise, "about": {"transcript": "yes", "id": 4}}]
+    rows = [{"wav": str(clip("a.wav", 2)), "noise": noise, "meta": {"transcript": "yes"}}]
     for source in in_each_container(rows, tmp_path, flat=False).values():
         corpus = wb.read(source)
         assert (len(corpus.audio(0)), corpus.texts[0]) == (32_000, "yes")
-        assert {"snr", "noise.start", "about.id"} <= set(corpus.columns)
+        assert {"snr", "noise.start"} <= set(corpus.columns)
+
+
+def read_each(rows, folder, **options):
+    sources = in_each_container(rows, folder, flat=False).values()
+    return [wb.read(source, **options) for source in sources]
+
+
+def test_other_structs_say_nothing_of_the_item(clip, tmp_path):
+    others = {
+        "hyp": {"text": "bad", "language": "de", "score": 1},
+        "ref": {"text": "good", "score": 2},
+        "recording": {"duration": 300.0},
+        "asr": {"chunks": [{"start": 0.0, "end": 0.5, "text": "worse"}]},
+    }
+    rows = [{"audio": str(clip("a.wav", 1))} | others]
+    for corpus in read_each(rows, tmp_path):
+        assert (corpus.texts, corpus.input_lengths.tolist()) == (None, [98])
+        assert {"hyp.language", "hyp.score", "ref.score"} <= set(corpus.columns)
+    path = tmp_path / "m.jsonl"
+    assert wb.read(path, text_column="ref.text").texts.tolist() == ["good"]
+    assert wb.read(path, input_column="asr.chunks").texts.tolist() == ["worse"]
+    assert wb.read(path, length_column="recording.duration", unit="s").input_lengths[0] == 30_000
+    with pytest.raises(wb.WorkbenchError, match="no column 'text'"):
+        wb.read(path, text_column="text")
+
+
+def test_a_struct_stands_for_its_value(clip, put, tmp_path):
+    rows = [{"source": {"text": "the cat", "lang": "en"}, "target": {"text": "die Katze"}}]
+    named = read_each(rows, tmp_path, input_column="source.text", text_column="target.text")
+    for corpus in read_each(rows, tmp_path) + named:
+        assert (corpus.sentences[0], corpus.texts[0]) == ("the cat", "die Katze")
+        assert corpus.columns["language"][0] == "en"
+    clip("a.wav", 1), clip("b.wav", 2)
+    plain = {"audio": "a.wav", "speaker": "x", "text": "yes", "task": "ast"}
+    nested = plain | {"audio": {"path": "b.wav"}, "speaker": {"id": "y"}}
+    translations = [{"translation": {"text": text, "language": "de"}} for text in ("ja", "doch")]
+    corpus = wb.read(put("m.jsonl", [plain | translations[0], nested | translations[1]]))
+    assert (corpus.input_lengths.tolist(), corpus.texts.tolist()) == ([98, 198], ["ja", "doch"])
+    assert corpus.columns["speaker"].tolist() == ["x", "y"]
+
+
+def test_a_recording_s_duration_is_not_its_segments(clip, tmp_path):
+    path, segment = str(clip("a.wav", 3)), {"start": 1.0, "end": 2.5, "text": "yes"}
+    in_audio = {"audio": {"path": path, "duration": 3.0}}
+    in_metadata = {"audio": path, "metadata": {"duration": 3.0}}
+    for recording in in_audio, in_metadata:
+        for row in recording | segment, recording | {"segments": [segment]}:
+            assert {x.input_lengths[0] for x in read_each([row], tmp_path)} == {150}
+
+
+def test_a_segment_inherits_what_it_does_not_say(tmp_path):
+    first, second = pd.DataFrame(SEGMENTS).to_dict("records")
+    segments = [first, second | {"speaker": 7, "snr": 2.5}]
+    words = [{"start": 0.1, "end": 0.5, "text": "red"}]
+    rows = [{"wav": "a.wav", "speaker": "host", "snr": 9, "words": words, "segments": segments}]
+    for corpus in read_each(rows, tmp_path):
+        assert corpus.columns["speaker"].tolist() == ["host", "7"]
+        assert corpus.columns["snr"].tolist() == [9, 2.5]
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        (
+            [{"parts": SEGMENTS}] * 150 + [{"text": "whole", "duration": 1.0}],
+            'other records have their own.*input_column="parts"',
+        ),
+        ([{"ref": SEGMENTS, "hyp": SEGMENTS}], "has texts in ref, hyp"),
+        (
+            [{"duration": 1.0, "text": ["a cat", "one cat"]}],
+            'several sentences.*text_column="text"',
+        ),
+        ([{"start": 1, "offset": 2, "end": 5}], 'time_columns="start,end"'),
+    ],
+)
+def test_what_could_be_read_in_two_ways_is_refused(rows, message, put):
+    with pytest.raises(wb.WorkbenchError, match=message):
+        wb.read(put("m.jsonl", [{"wav": "a.wav"} | row for row in rows]))
+
+
+def test_segments_with_other_names_for_their_times(put):
+    rows = [{"wav": "a.wav", "parts": [{"tbeg": 1.0, "tend": 2.5, "text": "yes"}]}]
+    assert wb.read(put("m.jsonl", rows), time_columns="tbeg,tend").input_lengths[0] == 150
+
+
+def test_the_times_of_words_are_not_the_item_s(clip, tmp_path):
+    times = {"durations": [3, 4], "start": [0.1, 0.5], "end": [0.4, 0.9]}
+    for corpus in read_each([{"wav": str(clip("a.wav", 1)), "text": "a b"} | times], tmp_path):
+        assert (corpus.input_lengths[0], len(corpus.audio(0))) == (98, 16_000)
+
+
+def test_what_pandas_leaves_in_a_table(put):
+    frame = pd.DataFrame({"duration": [1.0, 2.0], "text": ["yes", np.nan]})
+    bucketed = frame.assign(bucket=pd.cut(frame["duration"], 2))
+    for source in bucketed, put("m.jsonl", frame.to_dict("records")):
+        assert wb.read(source).texts.tolist() == ["yes", ""]
+
+
+def test_a_where_matches_booleans_however_they_are_spelt(put):
+    columns = wb.read(put("m.csv", "duration,ok\n1.5,TRUE\n2.5,false\n")).columns
+    for wanted in True, "TRUE":
+        assert matching(columns, {"ok": wanted}).tolist() == [True, False]
+
+
+def test_columns_of_your_own_are_copied_and_may_lack_values():
+    corpus, numbers = wb.Corpus.from_lengths([1, 2]), np.zeros(2)
+    columns = corpus.with_columns(a=numbers, b=["x", None], c=[3, None], d=[True, False]).columns
+    numbers += 1
+    assert (columns["a"].tolist(), columns["b"].tolist()) == ([0, 0], ["x", ""])
+    assert np.array_equal(columns["c"], [3, np.nan], equal_nan=True) and columns["d"].dtype == bool
+    with pytest.raises(wb.WorkbenchError, match="got lists"):
+        corpus.with_columns(a=[[1], [2, 3]])
 
 
 def test_people_s_speech(put, clip):
@@ -176,6 +290,16 @@ def test_a_new_layout_is_a_row(put):
     layouts.LAYOUTS.append(layouts.Layout("ours", ("dauer", "satz"), arguments))
     try:
         assert wb.read(path).to_frame().values.tolist() == [["0", 150, 2, "ja"]]
+    finally:
+        layouts.LAYOUTS.pop()
+
+
+def test_a_new_layout_outdates_the_index(put):
+    path = put("m.jsonl", [{"duration": 1.5, "text": "raw", "korrigiert": "mended"}] * 1500)
+    assert wb.read(path).texts[0] == "raw"
+    layouts.LAYOUTS.append(layouts.Layout("ours", ("korrigiert",), {"text_column": "korrigiert"}))
+    try:
+        assert wb.read(path).texts[0] == "mended"
     finally:
         layouts.LAYOUTS.pop()
 

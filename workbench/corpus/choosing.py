@@ -62,7 +62,7 @@ def _number(value: Any) -> Any:
     try:
         return value if isinstance(value, int) else float(value)
     except (TypeError, ValueError):
-        return str(value)
+        return {"true": True, "false": False}.get(str(value).lower(), str(value))
 
 
 def held_out_items(

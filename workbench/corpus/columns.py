@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from workbench.arrays import Ints
+from workbench.arrays import Ints, strings
 from workbench.corpus.tables import (
     TEXT,
     Column,
@@ -80,6 +80,23 @@ class Columns(Mapping[str, NDArray[Any]]):
 
     def take(self, items: Ints) -> "Columns":
         return Columns(self.table.take(items) if len(self) else None)
+
+
+def users_column(name: str, values: Any, count: int) -> NDArray[Any]:
+    """A copy, as numbers or as texts. None and NaN are missing values."""
+    import pandas as pd
+
+    cells = np.array(values, None if hasattr(values, "dtype") else object)
+    kind = pd.api.types.infer_dtype(cells.ravel()) if cells.dtype == object else None
+    is_nested = "mixed" in str(kind) and any(map(pd.api.types.is_list_like, cells.flat))
+    if cells.shape != (count,) or is_nested:
+        found = "lists" if is_nested else f"shape {cells.shape}"
+        raise WorkbenchError(f"{name} must list a value for each of {count:,} items, got {found}")
+    if kind in ("boolean", "integer", "floating", "mixed-integer-float", "integer-na"):
+        cells = np.array(np.where(pd.isna(cells), np.nan, cells).tolist())
+    elif kind is not None:
+        cells[pd.isna(cells)] = ""
+    return cells if cells.dtype.kind in "biuf" else strings(cells)
 
 
 def for_table(columns: Mapping[str, Any]) -> dict[str, Column]:

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from workbench.arrays import Floats, Ints, Ragged, Reals, Strings, groups, strings
 from workbench.corpus import tables
 from workbench.corpus.choosing import held_out_items
-from workbench.corpus.columns import Columns, for_table
+from workbench.corpus.columns import Columns, for_table, users_column
 from workbench.corpus.counting import (
     SPEECH_WIDTHS,
     TEXT_WIDTHS,
@@ -440,14 +440,7 @@ class Corpus(Displayed):
 
     def with_columns(self, **columns: ArrayLike) -> "Corpus":
         """The same items with these columns too, each a text or a number for every item."""
-        arrays = {name: np.asarray(values) for name, values in columns.items()}
-        for name, values in arrays.items():
-            if values.shape != (len(self),):
-                raise WorkbenchError(
-                    f"{name} must list a value for each of {len(self):,} items, "
-                    f"got shape {values.shape}"
-                )
-            arrays[name] = values if values.dtype.kind in "biuf" else strings(values)
+        arrays = {name: users_column(name, values, len(self)) for name, values in columns.items()}
         new = self.with_table(**for_table(arrays))
         if self.model and self.model.reads_columns:
             new = self.model.count(new.with_model(None))

@@ -88,6 +88,8 @@ def is_number(kind: pa.DataType) -> bool:
 
 
 def is_opaque(kind: pa.DataType) -> bool:
+    if pa.types.is_dictionary(kind):
+        kind = kind.value_type
     return isinstance(kind, pa.BaseExtensionType) or "binary" in str(kind).partition("<")[0]
 
 

@@ -24,6 +24,7 @@ from workbench.corpus.counting import Counting
 from workbench.corpus.durations import Origin
 from workbench.corpus.files import Files
 from workbench.corpus.location import Container
+from workbench.corpus.resolver.layouts import LAYOUTS, WITHOUT_HEADER
 from workbench.corpus.sources import Kind
 from workbench.errors import WorkbenchError, warn
 from workbench.messages import Message, Part, parts_of
@@ -86,7 +87,7 @@ def indexed(
     """
     cache.keep_private()
     path = cache.entry(cache.key_of(source, options), "file" if files is None else "files")
-    recipe = cache.key_of(_readers(), files)
+    recipe = cache.key_of(_readers(), LAYOUTS, WITHOUT_HEADER, files)
     corpus = _load(path, recipe, allow_commands)
     if corpus is not None:
         return corpus

@@ -5,6 +5,7 @@
 
 import itertools
 import json
+import math
 import operator
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
@@ -48,12 +49,16 @@ def column_from(values: list[Any], levels: int = _MOST_LEVELS) -> Column:
             offsets, column_from([*itertools.chain(*lists)], levels - 1)
         )
     kind = _TYPES.get(frozenset(kinds))
+    if kind is None:  # NaN is how pandas writes a missing text
+        values = [None if x is None or _is_nan(x) else str(x) for x in values]
     try:
-        return pa.array(
-            values if kind else [x if x is None else str(x) for x in values], kind or TEXT
-        )
+        return pa.array(values, kind or TEXT, from_pandas=True)
     except (OverflowError, ValueError):  # a huge number, or half of a surrogate pair
         return pa.array([x if x is None else str(x).encode(errors="replace") for x in values], TEXT)
+
+
+def _is_nan(value: object) -> bool:
+    return isinstance(value, float) and math.isnan(value)
 
 
 _TYPES = {

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from workbench.arrays import Ints, Reals
 from workbench.corpus import tables
-from workbench.corpus.resolver.names import IDS, key_of
+from workbench.corpus.resolver.names import ALL_VALUE_FIELDS, IDS, ROLE_OF, key_of
 from workbench.corpus.resolver.numbers import BadCellError, parse_numbers
 from workbench.corpus.sources import Kind
 from workbench.corpus.tables import Column
@@ -60,6 +60,8 @@ class Manifest:
     first_channel: int | None = None
     #: Whether its rows are the parts of others, whose ids may count within each.
     is_unnested: bool = False
+    #: The fields that are called ``struct.field``, as they may describe something else.
+    prefixed: frozenset[str] = frozenset()
 
     def __len__(self) -> int:
         return int(self.table.num_rows)
@@ -79,7 +81,21 @@ class Manifest:
     def _by_key(self) -> dict[str, str]:
         """The fields whose values can be taken as they are."""
         schema = reversed(list(self.table.schema))
-        return {key_of(one.name): one.name for one in schema if _is_plain(one.type)}
+        return {key_of(one.name): one.name for one in schema if is_plain(one.type)}
+
+    @functools.cached_property
+    def _usual(self) -> dict[str, str]:
+        """Those that their names may choose. A list of times, or a struct's, is not the item's."""
+
+        def is_others(name: str) -> bool:
+            is_list = tables.is_list(self.table[name].type) and not name.endswith("shape")
+            return is_list or name in self.prefixed
+
+        return {
+            key: name
+            for key, name in self._by_key.items()
+            if ROLE_OF.get(key) not in ("length", "start", "end") or not is_others(name)
+        }
 
     @property
     def id_fields(self) -> list[str]:
@@ -87,7 +103,7 @@ class Manifest:
 
     def all(self, keys: Iterable[str]) -> list[str]:
         """The fields that have these keys, in that order."""
-        return [self._by_key[key] for key in filter(self._by_key.__contains__, keys)]
+        return [self._usual[key] for key in filter(self._usual.__contains__, keys)]
 
     def first(self, keys: Iterable[str]) -> str | None:
         return next(iter(self.all(keys)), None)
@@ -96,10 +112,16 @@ class Manifest:
         """The field that the caller named, else the first with one of these keys."""
         if given is None:
             return self.first(keys)
-        nested = (name for name in self.fields if name.endswith(f".{given}"))
-        name = self.first([key_of(given), *map(key_of, nested), key_of(given.rpartition(".")[2])])
-        if name is not None:
-            return name
+        nested = [name for name in self.fields if name.endswith(f".{given}")]
+        struct, _, inner = given.rpartition(".")
+        spellings = [
+            given,
+            nested[0] if len(nested) == 1 else None,
+            struct if inner in ALL_VALUE_FIELDS else None,
+            inner,
+        ]
+        for key in filter(self._by_key.__contains__, map(key_of, filter(None, spellings))):
+            return self._by_key[key]
         if any(key_of(given) == key_of(name.partition(".")[0]) for name in self.fields):
             raise WorkbenchError(
                 f"{self}: {given} holds objects; name or write the part that you want as a field"
@@ -129,7 +151,7 @@ class Manifest:
 
     def sample(self, name: str, count: int = 100) -> list[str]:
         """The first values of a field that are not blank."""
-        if not _is_plain(self.table[name].type):
+        if not is_plain(self.table[name].type):
             return []
         texts = tables.as_text(self.table[name].slice(0, count)).to_pylist()
         return [text.strip() for text in texts if text.strip()]
@@ -172,7 +194,7 @@ class Manifest:
         return WorkbenchError(f"{self.where(row)}: {name} is {value[:60]!r}; ", *fix)
 
 
-def _is_plain(kind: pa.DataType) -> bool:
+def is_plain(kind: pa.DataType) -> bool:
     """A text, a number or the like, or a list of those."""
     if tables.is_list(kind):
         kind = kind.value_type

@@ -136,6 +136,19 @@ COLUMNS = {
 
 #: Structs whose fields are about the item itself, as its top-level ones are.
 WRAPPERS = _names("json metadata meta")
+#: The lists whose parts are the items, where another has those of words.
+SEGMENTS = _names("segments utterances sentences")
+#: The fields of a struct that may name its file.
+FILE_FIELDS = ("file", "path", "files")
+#: By the name of a struct, the fields that may hold its value. The plain value of a JSON record is
+#: put under `file`, where other records have a struct.
+VALUE_FIELDS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys((*PATHS, *TEXT_FILES), FILE_FIELDS),
+    **dict.fromkeys(SOURCES, (*FILE_FIELDS, "text")),
+    **dict.fromkeys(TEXTS, ("file", "text")),
+    **dict.fromkeys(itertools.chain(*COLUMNS.values()), ("file", "code", "id", "name")),
+}
+ALL_VALUE_FIELDS = {name for own in VALUE_FIELDS.values() for name in own}
 
 _ROLES = {
     "id": IDS,
@@ -150,6 +163,12 @@ _ROLES = {
 }
 #: What the field of each key is for.
 ROLE_OF = {name: role for role, names in _ROLES.items() for name in names}
+
+
+def has_meaning(name: str) -> bool:
+    """Whether the resolver looks for a field of this name."""
+    lists = *INPUT_IDS, *TARGET_IDS, "attention_mask", *CHANNELS, *COUNTS_OR_CHANNELS
+    return key_of(name) in ROLE_OF or key_of(name) in lists
 
 
 def unit_in(key: str) -> str | None:

@@ -3,10 +3,13 @@
 A list of structs, or a struct of parallel lists, holds the *parts* of a row. If those have times
 or audio files, and a text where the row has none, each becomes a row, and inherits the rest.
 
-Each field of a struct becomes a field. It keeps its own name where that is free and safe, and is
-otherwise ``struct.field``.
+Each field of a struct becomes a field. The one with its value, such as the `path` of `audio` or the
+`text` of `target`, takes the struct's name. Others keep their own where that is free, and where the
+struct is about the item itself or the name means nothing to us. The rest are ``struct.field``.
 """
 
+import collections
+import functools
 import re
 
 import numpy as np
@@ -17,7 +20,7 @@ from workbench.arrays import Ints
 from workbench.corpus import tables
 from workbench.corpus.notes import warning
 from workbench.corpus.resolver import names
-from workbench.corpus.resolver.manifest import Manifest
+from workbench.corpus.resolver.manifest import Manifest, is_plain
 from workbench.corpus.resolver.names import ROLE_OF, key_of
 from workbench.corpus.resolver.options import Options
 from workbench.corpus.tables import Column
@@ -26,28 +29,25 @@ from workbench.messages import Message, Option
 from workbench.storage.arrow import CONTENT_FIELDS
 from workbench.storage.audio import SUFFIXES
 
-#: The fields of a struct that may name its file.
-_FILE_FIELDS = ("file", "path", "files")
 #: What a row says of a whole recording, and so does not hand down to its parts.
 _NOT_INHERITED = ("id", "text", "length", "start", "end")
-#: The roles that the field of any struct may have. A `noise.start` must not cut the speech.
-_SAFE_ROLES = (None, "text", "length", *names.COLUMNS)
 _MOST_SUBSETS = 20
 _SAMPLED = 100
 
 
 def flattened(manifest: Manifest, options: Options) -> tuple[Manifest, Options]:
     """The options are without an `input_column` that only named a list of parts."""
-    lists = lists_of_parts(manifest.table)
-    name = list_of_items(manifest.table, lists, options)
+    manifest = _without_structs(manifest, options)
+    lists = lists_of_parts(manifest.table, options)
+    name = list_of_items(manifest, options)
     if name is not None:
-        manifest = _unnested(manifest, name)
+        manifest = _without_structs(_unnested(manifest, name), options)
         inner = (options.input_column or name).removeprefix(name).removeprefix(".")
         options = options.changed(input_column=inner or None)
     elif lists and not options.input_column:
         note = f"each record is one item, and its {some(lists)} are not used; to read those, pass "
         manifest = manifest.with_notes(Message(note, Option("input_column", lists[0])))
-    return manifest.changed(table=_without_twins(manifest, _without_structs(manifest))), options
+    return manifest, options
 
 
 def _fields_of_parts(kind: pa.DataType) -> list[str]:
@@ -57,34 +57,47 @@ def _fields_of_parts(kind: pa.DataType) -> list[str]:
     return list(kind.names) if is_parallel else []
 
 
-def lists_of_parts(table: pa.Table) -> list[str]:
+def lists_of_parts(table: pa.Table, options: Options) -> list[str]:
     """The fields whose parts have times or audio files of their own."""
     found = []
     for field in table.schema:
-        roles = {ROLE_OF.get(key_of(name)) for name in _fields_of_parts(field.type)}
-        if not roles:
+        keys = {key_of(name) for name in _fields_of_parts(field.type)}
+        if not keys:
             continue
+        roles = {ROLE_OF.get(key) for key in keys}
         timed = "start" in roles and not roles.isdisjoint(("end", "length"))
+        timed |= any(key_of(name) in keys for name in options.start_and_end)
         if timed or any(map(is_audio, _parts(table[field.name].slice(0, _SAMPLED))[0].values())):
             found.append(field.name)
     return found
 
 
-def list_of_items(table: pa.Table, lists: list[str], options: Options) -> str | None:
-    """The one of these whose parts are the items: the one named, or the one with the texts."""
-    named = (options.input_column or "").partition(".")[0]
-    if named in lists:
-        return named
-    keys = [key_of(options.text_column)] if options.text_column else names.TEXTS
-    own = (table[name].slice(0, _SAMPLED) for name in table.column_names if key_of(name) in keys)
-    if options.input_column or not lists or any(map(_has_text, own)):
+def list_of_items(manifest: Manifest, options: Options) -> str | None:
+    """The field whose parts are the items: the one named, or the one with the texts."""
+    table, lists = manifest.table, lists_of_parts(manifest.table, options)
+    if options.input_column:
+        return next((x for x in lists if f"{options.input_column}.".startswith(f"{x}.")), None)
+    keys = {key_of(options.text_column)} if options.text_column else {*names.TEXTS}
+    lists = [x for x in lists if x not in manifest.prefixed]
+    lists = [x for x in lists if keys & {*map(key_of, _fields_of_parts(table[x].type))}]
+    lists = [x for x in lists if key_of(x) in names.SEGMENTS] or lists
+    if not lists:
         return None
-    with_texts = (x for x in lists if {*map(key_of, _fields_of_parts(table[x].type))} & {*keys})
-    return next(with_texts, None)
-
-
-def _has_text(column: Column) -> bool:
-    return tables.is_text(column.type) and not tables.is_blank(tables.as_text(column)).all()
+    has_text = np.zeros(len(table), bool)
+    for name in manifest.all(keys):
+        has_text |= ~tables.is_blank(manifest.texts(name))
+    if not has_text.any() and len(lists) == 1:
+        return lists[0]
+    only_in_parts = ~has_text & (_parts(table[lists[0]])[1][0] > 0)
+    if not only_in_parts.any():
+        return None
+    raise WorkbenchError(
+        f"{manifest.where(int(only_in_parts.argmax()))} has texts in {some(lists)}"
+        f"{', though other records have their own' if has_text.any() else ''}; to read only the "
+        "parts of one list, name it with ",
+        Option("input_column", lists[0]),
+        ", and for whole records name their audio",
+    )
 
 
 def is_audio(column: Column) -> bool:
@@ -118,14 +131,9 @@ def _unnested(manifest: Manifest, name: str) -> Manifest:
         )
     rows = np.repeat(np.arange(len(manifest)), counts[0])
     firsts = np.cumsum(counts[0]) - counts[0]
-    inherited = [
-        field
-        for field in manifest.fields
-        if field != name
-        and field not in fields
-        and ROLE_OF.get(key_of(field)) not in _NOT_INHERITED
-    ]
     notes = [f"its items are the {name} of {plural(len(manifest), 'recording')}"]
+    if not counts[0].all():
+        notes[0] += f", of which {np.count_nonzero(counts[0] == 0):,} gave none"
     if any(np.nansum(manifest.numbers(start)) for start in manifest.all(names.STARTS)):
         note = "its segments' times count from the start of each file, whatever its record's start"
         notes.append(warning(manifest.path, f"{note}; add that to them if they count from there"))
@@ -133,15 +141,37 @@ def _unnested(manifest: Manifest, name: str) -> Manifest:
     if len(subsets) > 1:
         note = f"it holds all its subsets; select by one of the columns {some([*subsets], most=12)}"
         notes.append(warning(manifest.path, note))
-    shared = {field: manifest.table[field].take(rows) for field in inherited}
+    columns = {
+        field: manifest.table[field].take(rows)
+        for field in manifest.fields
+        if field != name and ROLE_OF.get(key_of(field)) not in _NOT_INHERITED
+    }
+    for field, own in fields.items():
+        columns[field] = _else_inherited(own, columns.get(field))
     return manifest.with_notes(*notes).changed(
-        table=pa.table(shared | fields | subsets),
+        table=pa.table(columns | subsets),
         where=lambda row: (
             f"{manifest.where(int(rows[row]))}, segment {row - firsts[rows[row]] + 1}"
         ),
         embedded={x: one._replace(are_recordings=True) for x, one in manifest.embedded.items()},
         is_unnested=True,
     )
+
+
+def _else_inherited(own: Column, inherited: Column | None) -> Column:
+    """A part's own value, or its record's where it has none."""
+    if inherited is None or not own.null_count or not is_plain(inherited.type):
+        return own
+    if own.null_count == len(own):
+        return inherited
+    if own.type == inherited.type or all(tables.is_number(x.type) for x in (own, inherited)):
+        return pc.coalesce(own, inherited)
+    return _first_filled([own, inherited]) if is_plain(own.type) else own
+
+
+def _first_filled(columns: list[Column]) -> Column:
+    texts = map(tables.as_text, columns)
+    return functools.reduce(lambda x, y: pc.if_else(tables.is_blank(x), y, x), texts)
 
 
 def _subsets(lists: Column | None) -> dict[str, Column]:
@@ -157,40 +187,60 @@ def _subsets(lists: Column | None) -> dict[str, Column]:
     }
 
 
-def _without_structs(manifest: Manifest) -> list[tuple[str, Column]]:
-    pending = list(zip(manifest.fields, manifest.table.columns, strict=True))
-    flat = [(name, own) for name, own in pending if not pa.types.is_struct(own.type)]
-    structs = [(name, own) for name, own in pending if pa.types.is_struct(own.type)]
+def _without_structs(manifest: Manifest, options: Options) -> Manifest:
+    """Those of parallel lists stay, if they hold parts."""
+    lists = lists_of_parts(manifest.table, options)
+    flat: list[tuple[str, Column]] = []
+    structs: list[tuple[str, Column]] = []
+    prefixed = set(manifest.prefixed)
+    for name, column in zip(manifest.fields, manifest.table.columns, strict=True):
+        is_struct = pa.types.is_struct(column.type) and name not in lists
+        (structs if is_struct else flat).append((name, column))
     structs.sort(key=lambda struct: ROLE_OF.get(key_of(struct[0])) != "input")
+    holders = collections.Counter(name for _, struct in structs for name in struct.type.names)
     for parent, struct in structs:  # which grows by the structs within them
         fields = dict(zip(struct.type.names, struct.flatten(), strict=True))
         keys = {key_of(name) for name, own in flat if own.null_count < len(own)}
         roles = {ROLE_OF[key] for key in keys if key in ROLE_OF}
-        content = _content_field(parent, fields, manifest)
-        is_input = content is not None and (parent in manifest.embedded or "input" not in roles)
-        is_trusted = is_input or key_of(parent) in names.WRAPPERS
+        if {"start", "end"} <= roles:  # a length in a struct is then the recording's
+            roles.add("length")
+        value = _take_value(parent, fields, manifest)
+        is_file = value is not None and _may_name_a_file(parent, struct.type)
+        is_input = parent in manifest.embedded or (is_file and "input" not in roles)
+        is_about_item = is_input or key_of(parent) in names.WRAPPERS
+        if value is not None:
+            flat.append((parent, value))
         for name, column in fields.items():
-            key = key_of(name)
-            role = "channel" if key in names.CHANNELS else ROLE_OF.get(key)
-            is_free = key not in keys and role not in roles
+            is_free = key_of(name) not in keys and ROLE_OF.get(key_of(name)) not in roles
             is_reserved = parent == "translation" or (
-                content and name in (*CONTENT_FIELDS, *_FILE_FIELDS)
+                value is not None and name in (*CONTENT_FIELDS, *names.FILE_FIELDS)
             )
-            if name == content:
-                name = parent
-            elif is_reserved or not is_free or not (is_trusted or role in _SAFE_ROLES):
+            # A `noise.start` must not cut the speech, nor a `hypothesis.text` be learnt.
+            has_meaning = names.has_meaning(name) or _fields_of_parts(column.type)
+            is_harmless = not has_meaning and holders[name] < 2
+            if is_reserved or not is_free or not (is_about_item or is_harmless):
                 name = f"{parent}.{name}"
+                prefixed.add(name)
             (structs if pa.types.is_struct(column.type) else flat).append((name, column))
-    return flat
+    return manifest.changed(table=_without_twins(manifest, flat), prefixed=frozenset(prefixed))
 
 
-def _content_field(parent: str, fields: dict[str, Column], manifest: Manifest) -> str | None:
-    """The field that holds or names the audio of a struct, and so takes the struct's name."""
+def _take_value(parent: str, fields: dict[str, Column], manifest: Manifest) -> Column | None:
+    """Remove from a struct's fields what the struct stands for, and return that."""
     if parent in manifest.embedded:
-        return next(name for name in CONTENT_FIELDS if name in fields)
-    is_input = ROLE_OF.get(key_of(parent)) == "input"
-    files = (name for name in _FILE_FIELDS if name in fields)
-    return next((name for name in files if is_input or is_audio(fields[name])), None)
+        return fields.pop(next(name for name in CONTENT_FIELDS if name in fields))
+    files = (name for name in names.FILE_FIELDS if name in fields and is_audio(fields[name]))
+    usual = names.VALUE_FIELDS.get(key_of(parent), files)
+    found = [name for name in usual if name in fields and is_plain(fields[name].type)]
+    if len(found) < 2:
+        return fields.pop(found[0]) if found else None
+    # Records may differ in which of them they have.
+    return _first_filled([fields.pop(found[0]), *(fields[name] for name in found[1:])])
+
+
+def _may_name_a_file(name: str, struct: pa.DataType) -> bool:
+    has_file = not {*struct.names}.isdisjoint(names.FILE_FIELDS)
+    return has_file and ROLE_OF.get(key_of(name)) in (None, "input")
 
 
 def _without_twins(manifest: Manifest, fields: list[tuple[str, Column]]) -> pa.Table:

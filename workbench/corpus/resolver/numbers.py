@@ -19,6 +19,7 @@ _IN_SECONDS = re.compile(r"(?<=\d) ?(s|secs?|seconds)$")
 _SPACING = re.compile(r"(?<=\d)[\s'’](?=\d{3}(?!\d))")
 #: As programs write numbers. 007 and 1e5 are names.
 _PLAIN_NUMBER = r"^(-?(0|[1-9]\d{0,14})(\.\d+(e-\d+)?)?)?$"
+_BOOLEAN = r"(?i)^(true|false)?$"
 #: One that cannot be a mark of thousands.
 _DECIMAL_COMMA = r"^-?\d+,(\d{1,2}|\d{4,})$"
 
@@ -70,18 +71,29 @@ def _thousands_mark(cells: list[str], whole: bool | None) -> str:
 
 
 def typed(cells: Column) -> Column:
-    """A column of a text file: numbers if all its cells are plain ones, and else as written."""
+    """A column of a text file: numbers or booleans if all its cells are, and else as written."""
     numbers = cells
+    if _all_match(cells.slice(0, 1), _BOOLEAN) and _all_match(cells, _BOOLEAN):
+        return _converted(cells, pa.bool_())
     if not _any_match(cells.slice(0, 1), r"^[-\d.,e]*$"):
         return cells
     if _any_match(cells, _DECIMAL_COMMA) and not _any_match(cells, r"\."):
         numbers = pc.replace_substring(cells, ",", ".")
-    blank = pc.equal(numbers, "")
-    are_plain = pc.all(pc.match_substring_regex(numbers, _PLAIN_NUMBER)).as_py()
-    if pc.all(blank).as_py() or not are_plain:
+    if not _all_match(numbers, _PLAIN_NUMBER):
         return cells
-    kind = pa.float64() if _any_match(numbers, r"\.") else pa.int64()
-    return pc.if_else(blank, pa.scalar(None, numbers.type), numbers).cast(kind)
+    return _converted(numbers, pa.float64() if _any_match(numbers, r"\.") else pa.int64())
+
+
+def _converted(cells: Column, kind: pa.DataType) -> Column:
+    """Blanks become nulls, unless all are blank."""
+    blank = pc.equal(cells, "")
+    if pc.all(blank).as_py() is not False:
+        return cells
+    return pc.if_else(blank, pa.scalar(None, cells.type), cells).cast(kind)
+
+
+def _all_match(cells: Column, pattern: str) -> bool:
+    return bool(pc.all(pc.match_substring_regex(cells, pattern)).as_py())
 
 
 def _any_match(cells: Column, pattern: str) -> bool:

@@ -48,14 +48,7 @@ class Options:
 
     def wants(self, field: str) -> bool:
         """Whether the resolver may use a field, however large its values are."""
-        lists = (
-            *names.INPUT_IDS,
-            *names.TARGET_IDS,
-            "attention_mask",
-            *names.CHANNELS,
-            *names.COUNTS_OR_CHANNELS,
-        )
-        return self.knows(field) or key_of(field) in lists
+        return names.has_meaning(field) or key_of(field) in self._named
 
     def describes_items(self, fields: Iterable[str]) -> bool:
         """Whether these names are those of a header."""

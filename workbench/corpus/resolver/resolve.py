@@ -61,7 +61,7 @@ def with_layout(manifest: Manifest, options: Options) -> tuple[Manifest, Options
 def unneeded_fields(first_rows: Manifest, options: Options) -> list[str]:
     """Those that a parser need not read in further rows, such as the times of each word."""
     manifest, options = with_layout(first_rows, options)
-    items = nested.list_of_items(manifest.table, nested.lists_of_parts(manifest.table), options)
+    items = nested.list_of_items(manifest, options)
     unneeded = []
     for name, column in zip(manifest.fields, manifest.table.columns, strict=True):
         is_large = tables.is_text(column.type) and not column.null_count and not is_small(column)

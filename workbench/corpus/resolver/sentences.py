@@ -44,12 +44,18 @@ def resolve_text(manifest: Manifest, options: Options) -> Corpus:
 
 
 def has_languages(manifest: Manifest) -> bool:
-    return any(name.startswith(_LANGUAGE) for name in manifest.fields)
+    return bool(_languages_in(manifest))
+
+
+def _languages_in(manifest: Manifest) -> list[str]:
+    """None in a `translation` that has a `text`, and so has become a field."""
+    inner = [x.removeprefix(_LANGUAGE) for x in manifest.fields if x.startswith(_LANGUAGE)]
+    return [] if "translation" in manifest.fields else inner
 
 
 def _languages(manifest: Manifest, options: Options, notes: list[str]) -> tuple[str, str] | None:
     """The two sides of a struct that has a sentence under each language's code."""
-    languages = [x.removeprefix(_LANGUAGE) for x in manifest.fields if x.startswith(_LANGUAGE)]
+    languages = _languages_in(manifest)
     if not languages:
         return None
     given = [x and x.removeprefix(_LANGUAGE) for x in (options.input_column, options.text_column)]

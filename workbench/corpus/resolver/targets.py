@@ -30,7 +30,16 @@ _TRANSCRIPTION_TASK = r"^[<|>]*asr[<|>]*$|transcri"
 
 
 def text_field(manifest: Manifest, options: Options) -> str | None:
-    return manifest.chosen(options.text_column, (*names.TEXTS, *names.TEXT_FILES))
+    name = manifest.chosen(options.text_column, (*names.TEXTS, *names.TEXT_FILES))
+    if name and not options.text_column and tables.is_list(manifest.table[name].type):
+        for row, texts in enumerate(manifest.table[name][:100].to_pylist()):
+            if sum(" " in str(text).strip() for text in texts or ()) > 1:
+                raise WorkbenchError(
+                    f"{manifest.where(row)}: {name} lists several sentences. If they are "
+                    "alternatives, keep one; to join them, pass ",
+                    Option("text_column", name),
+                )
+    return name
 
 
 def could_be_texts(fields: Sequence[str]) -> Message:

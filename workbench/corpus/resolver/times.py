@@ -43,7 +43,7 @@ def time_fields(manifest: Manifest, options: Options) -> Times:
         raise WorkbenchError(
             f"{manifest} has both {other} and {offset}, which is a start to some and an end to "
             "others; name the start, and any end, with ",
-            Option("time_columns", f"{other},{offset}"),
+            Option("time_columns", f"{other},{manifest.first(names.ENDS) or offset}"),
         )
     if not starts:
         return Times()
