@@ -251,6 +251,8 @@ def test_the_times_of_words_are_not_the_item_s(clip, tmp_path):
     times = {"durations": [3, 4], "start": [0.1, 0.5], "end": [0.4, 0.9]}
     for corpus in read_each([{"wav": str(clip("a.wav", 1)), "text": "a b"} | times], tmp_path):
         assert (corpus.input_lengths[0], len(corpus.audio(0))) == (98, 16_000)
+    for corpus in read_each([{"wav": "a.wav", "start": [0.25], "end": [0.75]}], tmp_path):
+        assert corpus.input_lengths[0] == 50
 
 
 def test_what_pandas_leaves_in_a_table(put):

@@ -85,17 +85,16 @@ class Manifest:
 
     @functools.cached_property
     def _usual(self) -> dict[str, str]:
-        """Those that their names may choose. A list of times, or a struct's, is not the item's."""
+        """Those that are chosen by their names alone."""
+        return {key: name for key, name in self._by_key.items() if not self._times_others(name)}
 
-        def is_others(name: str) -> bool:
-            is_list = tables.is_list(self.table[name].type) and not name.endswith("shape")
-            return is_list or name in self.prefixed
-
-        return {
-            key: name
-            for key, name in self._by_key.items()
-            if ROLE_OF.get(key) not in ("length", "start", "end") or not is_others(name)
-        }
+    def _times_others(self, name: str) -> bool:
+        """Whether it has the times or lengths of words or of a recording, and not of the item."""
+        if ROLE_OF.get(key_of(name)) not in ("length", "start", "end") or name.endswith("shape"):
+            return False
+        column = self.table[name]
+        most = pc.max(pc.list_value_length(column)).as_py() if tables.is_list(column.type) else 1
+        return name in self.prefixed or (most or 0) > 1
 
     @property
     def id_fields(self) -> list[str]:
