@@ -278,6 +278,15 @@ def test_columns_of_your_own_are_copied_and_may_lack_values():
         corpus.with_columns(a=[[1], [2, 3]])
 
 
+def test_a_wide_table_keeps_all_its_columns(tmp_path):
+    scores = {f"score{k}": k + 0.5 for k in range(300)}
+    rows = [{"duration": 1.5 + k, **scores, "text": "a b"} for k in range(3)]
+    for source in in_each_container(rows, tmp_path).values():
+        corpus = wb.read(source)
+        assert list(corpus.texts) == ["a b"] * 3
+        assert set(corpus.columns) == set(scores)
+
+
 def test_people_s_speech(put, clip):
     clip("c0.flac", 0.8), clip("c1.flac", 0.8)
     clips = {"duration_ms": [800, 800], "label": ["red", "blue"], "name": ["c0.flac", "c1.flac"]}

@@ -7,6 +7,7 @@ import itertools
 import json
 import math
 import operator
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from workbench.storage.lines import blocks
 
 Record = dict[str, Any]
 TOO_DEEP = "it is nested beyond the limit of some 1,000 levels; a manifest needs fewer than ten"
-#: Objects with more distinct keys than this are lookup tables, and not records.
+#: Beyond so many keys, one that few objects have is an entry of a lookup table, and no field.
 _MOST_KEYS = 200
 _MOST_LEVELS = 8
 _SAMPLED_ROWS = 1000
@@ -71,7 +72,12 @@ _TYPES = {
 
 
 def fields_of(records: list[Record], levels: int = _MOST_LEVELS) -> dict[str, Column]:
-    keys = itertools.islice(dict.fromkeys(itertools.chain.from_iterable(records)), _MOST_KEYS)
+    holders = Counter(itertools.chain.from_iterable(records))
+    keys = [
+        key
+        for place, (key, count) in enumerate(holders.items())
+        if place < _MOST_KEYS or 2 * count > len(records)
+    ]
     return {
         str(key).encode(errors="replace").decode(): column_from(
             [record.get(key) for record in records], levels
