@@ -1,4 +1,4 @@
-"""The one place where a corpus's files are opened, and its folders listed.
+"""The one place where a corpus's files are opened.
 
 Files may be gzipped or truncated. They are read by offset, so forked workers share no position.
 """
