@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader
 
 from workbench.arrays import Floats
 from workbench.batching.plan import Plan
@@ -24,7 +23,7 @@ from workbench.loading.reader import BatchReader, BatchRequest, Loaded, Normaliz
 from workbench.loading.rows import RowReader, require_window_for_stretches
 from workbench.loading.state import Epochs, state_of
 from workbench.loading.trainers import current_loaders, lightning_trainers
-from workbench.loading.workers import start_worker, unchanged
+from workbench.loading.workers import reading_ahead, start_worker
 from workbench.text.tokenizer import SpecialIds
 
 
@@ -111,7 +110,7 @@ class Loader(Epochs):
         self._on_bad_item = on_bad_item
         drop_empty = features and corpus.has_texts and not keep_empty
         self._requests = _Requests(self._plan, drop_empty)
-        self._workers: DataLoader[Any] | None = None
+        self._workers: Iterable[Loaded | WorkbenchError] | None = None
         self._worker_options: dict[str, Any] = {
             "num_workers": require_int("num_workers", num_workers, 0),
             "persistent_workers": persistent_workers and num_workers > 0,
@@ -173,14 +172,7 @@ class Loader(Epochs):
         if not (self._worker_options["num_workers"] or self._worker_options["pin_memory"]):
             return map(self._reader.read, self._requests)
         if self._workers is None:
-            self._workers = DataLoader(
-                self._reader,
-                sampler=self._requests,
-                batch_size=None,
-                collate_fn=unchanged,
-                generator=torch.Generator(),  # leaves the global generator alone
-                **self._worker_options,
-            )
+            self._workers = reading_ahead(self._reader, self._requests, **self._worker_options)
         return self._workers
 
     def _require_adapter_in_lightning(self) -> None:

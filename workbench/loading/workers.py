@@ -9,7 +9,7 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from workbench.errors import WorkerLost
@@ -31,6 +31,20 @@ def workers_beside_a_gpu() -> int:
     with contextlib.suppress(OSError):
         room = shutil.disk_usage("/dev/shm").total // ranks // _SHARED_BYTES_A_WORKER
     return max(0, min(_MOST_WORKERS, cores() // ranks - 1, room))
+
+
+def reading_ahead(reader: Any, requests: Iterable[Any], **options: Any) -> Iterable[Any]:
+    """`reader[request]` for each request, in order. `options` are a DataLoader's."""
+    import torch.utils.data
+
+    return torch.utils.data.DataLoader(
+        reader,
+        sampler=requests,
+        batch_size=None,
+        collate_fn=unchanged,
+        generator=torch.Generator(),  # leaves the global generator alone
+        **options,
+    )
 
 
 def start_worker(own_start: Callable[[int], None] | None, worker: int) -> None:
