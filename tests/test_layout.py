@@ -23,6 +23,7 @@ ORDER = [
         "features",
         "corpus",
         "formats",
+        "augmentation",
         "costs",
         "batching",
         "toolkits",

@@ -17,7 +17,7 @@ _HOMES = {
     "WorkbenchError": "errors",
     "WorkbenchWarning": "errors",
     "lfr": "features.lfr",
-    "Augment": "features.augment",
+    "Augment": "augmentation.augment",
     "CMVN": "features.cmvn",
     "Corpus": "corpus.corpus",
     "Source": "corpus.sources",

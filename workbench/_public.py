@@ -1,6 +1,7 @@
 """The names of `workbench`, for type checkers and editors. At run time they load on first use."""
 
 from workbench import integrations
+from workbench.augmentation.augment import Augment
 from workbench.batching.audit import audit
 from workbench.batching.balanced import Balanced
 from workbench.batching.classic import Adaptive, Bucketed, FixedSize, FrameSum, TokenBudget
@@ -14,7 +15,6 @@ from workbench.corpus.joining import mix
 from workbench.corpus.sources import Source
 from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError, WorkbenchWarning
-from workbench.features.augment import Augment
 from workbench.features.cmvn import CMVN
 from workbench.features.lfr import lfr
 from workbench.formats.feature_cache import cache_features

@@ -31,6 +31,10 @@ class WorkerLost(RankError):
     """A process that read ahead for a rank has died."""
 
 
+class AugmentError(WorkbenchError):
+    """A fault of the augmentation, for which no item is to blame."""
+
+
 class WorkbenchWarning(UserWarning):
     """Something was left out or assumed, and the work went on."""
 

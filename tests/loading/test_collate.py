@@ -162,7 +162,6 @@ def test_empty_transcripts_and_inputs_do_not_crash_collation():
         ({"cache_mb": -1}, "cache_mb"),
         ({"collation": "lm"}, "does not apply"),
         ({"collation": "waveform", "lfr": (4, 3)}, "need features"),
-        ({"augment": wb.Augment(stretch=1.2), "stretch": 1.1}, "at least the augmentation's"),
         ({"num_workers": -1}, "num_workers"),
         ({"rank": 2, "world_size": 2}, "rank 2"),
         ({"world_size": 2}, "needs a rank"),

@@ -110,6 +110,12 @@ class Packed(Strategy):
         return dataclasses.replace(self, align=math.lcm(self.align, stride))
 
     def items(self, corpus: Corpus, stretch: float = 1.0) -> Items:
+        return self._items(corpus, stretch, self.timeline(corpus))
+
+    def items_at_speeds(self, corpus: Corpus, stretch: float, plain: Items, speeds: Reals) -> Items:
+        return self._items(corpus, stretch, plain.timeline and plain.timeline.at_speeds(speeds))
+
+    def _items(self, corpus: Corpus, stretch: float, line: Timeline | None) -> Items:
         """Fixed widths are those of rows, so an item is only as wide as it is long."""
         fixed, window = corpus.widths.fixed, corpus.widths.window
         if fixed[0] and self.row_length > fixed[0]:
@@ -121,7 +127,7 @@ class Packed(Strategy):
             raise WorkbenchError("target_length needs target lengths, and this corpus has none")
         items = items_of(corpus, corpus.widths._replace(fixed=(0, 0)), stretch)
         widths = items.input_widths
-        if line := self.timeline(corpus):
+        if line:
             widths = -(-(line.turn_stops - line.turn_starts) // HOP)
         elif window:  # a clip that fills the window is alone in it
             widths = np.minimum(widths + window.overhang, np.maximum(widths, self.row_length))

@@ -9,16 +9,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.arrays import Ints, by_step
+from workbench.arrays import Ints, Reals, by_step
+from workbench.augmentation.augment import Augment, require_augment
 from workbench.batching.batches import Batches, Items
 from workbench.batching.classic import FixedSize
 from workbench.batching.dealing import TAILS, deal, shard_items, split_some
 from workbench.batching.metrics import Metrics, cells_of, measure, whole_shape, work_shapes
 from workbench.batching.sorting import EpochRng
+from workbench.batching.speeds import draw_speeds
 from workbench.batching.stages import draw, form
 from workbench.batching.strategy import Strategy, default_cost, items_of, require_strategy
 from workbench.batching.strips import cut_strips
 from workbench.corpus.corpus import Corpus, require_corpus
+from workbench.corpus.speeds import at_speeds
 from workbench.costs.model import CostModel
 from workbench.display import Displayed
 from workbench.errors import WorkbenchError, plural, require_between, require_choice, require_int
@@ -53,6 +56,7 @@ def plan(
     tail: str = "split",
     stretch: float = 1.0,
     start_index: int = 0,
+    augment: Augment | None = None,
 ) -> "Plan":
     """Plan one epoch. The same arguments give the same plan in any process.
 
@@ -65,6 +69,7 @@ def plan(
             recipes' ways, which train on some items twice.
         stretch: leave room for augmentation that lengthens inputs by up to this factor.
         start_index: with "repeat_items", the items of its share that each rank skips.
+        augment: draw each item's `speed` for the epoch, and leave room for its `stretch`.
 
     >>> import workbench as wb
     >>> corpus = wb.Corpus.from_lengths([100, 90, 30, 25, 20])
@@ -85,6 +90,7 @@ def plan(
     if num_batches is not None:
         num_batches = max(0, require_int("num_batches", num_batches, -(2**62))) or None
     world_size = require_int("world_size", world_size)
+    require_augment(augment, corpus)
     return Plan(
         corpus,
         strategy if world_size == 1 else strategy.for_ranks(world_size),
@@ -94,8 +100,9 @@ def plan(
         shuffle,
         num_batches,
         tail,
-        require_between("stretch", stretch, 1, 10),
+        max(require_between("stretch", stretch, 1, 10), augment.stretch if augment else 1),
         start_index,
+        augment,
     )
 
 
@@ -115,9 +122,12 @@ class Plan(Displayed):
     Attributes:
         batches: arrays of corpus indices. Batch k goes to rank k % world_size at step
             k // world_size.
+        speeds: under `Augment(speed=...)`, each item's speed in this epoch; else None.
+        corpus: the corpus at those speeds, whose lengths the batches go by.
+        recorded: the corpus as it was given.
     """
 
-    corpus: Corpus
+    recorded: Corpus
     strategy: Strategy
     world_size: int
     seed: int
@@ -127,6 +137,7 @@ class Plan(Displayed):
     tail: str
     stretch: float
     start_index: int
+    augment: Augment | None = None
     # What was done before this world size took over. The plan holds only the rest.
     done_before: tuple[EpochPart, ...] = ()
     # Split batches until they take as many steps as so many batches would.
@@ -134,13 +145,24 @@ class Plan(Displayed):
     # The batches before they were dealt, which are the same for any world size.
     formed: Batches = dataclasses.field(init=False)
     batches: Batches = dataclasses.field(init=False)
+    speeds: Reals | None = dataclasses.field(init=False)
+    corpus: Corpus = dataclasses.field(init=False)
 
     def __post_init__(self) -> None:
-        strategy = self.strategy
-        items = strategy.items(self.corpus, self.stretch)
+        strategy, corpus, speeds = self.strategy, self.recorded, None
+        items = strategy.items(corpus, self.stretch)
         if isinstance(strategy, FixedSize) and self.tail == "repeat_items":
             strategy = dataclasses.replace(strategy, drop_last=False)  # each rank drops its own
-        drawn = draw(self.corpus, strategy, items, self.seed, self.epoch)
+        drawn = draw(corpus, strategy, items, self.seed, self.epoch)
+        if self.augment and self.augment.changes_speed:
+            choices = self.augment.speed
+            speeds = draw_speeds(
+                corpus, strategy, items, choices, self.stretch, self.seed, self.epoch
+            )
+            corpus = at_speeds(corpus, speeds)
+            items = strategy.items_at_speeds(corpus, self.stretch, items, speeds)
+        object.__setattr__(self, "speeds", speeds)
+        object.__setattr__(self, "corpus", corpus)
         formed = form(strategy, items, drawn, self.seed, self.epoch)[: self.num_batches]
         object.__setattr__(self, "formed", formed)
         object.__setattr__(self, "batches", self._deal(formed, items))
@@ -171,6 +193,14 @@ class Plan(Displayed):
                 )
             batches = batches[world * done :]
         return batches
+
+    def items(self, *, stretched: bool = True) -> Items:
+        """What each item takes up in this epoch's tensors."""
+        stretch = self.stretch if stretched else 1
+        plain = self.strategy.items(self.recorded, stretch)
+        if self.speeds is None:
+            return plain
+        return self.strategy.items_at_speeds(self.corpus, stretch, plain, self.speeds)
 
     def __len__(self) -> int:
         return len(self.batches)
@@ -256,7 +286,7 @@ class Plan(Displayed):
         budget = budget or self.strategy.for_corpus(self.corpus).input_cap
         budget = budget or int(self.shapes[:, :2].prod(axis=1).max())
         if self.strategy.packs:
-            own = self.strategy.items(self.corpus).input_widths[members]
+            own = self.items(stretched=False).input_widths[members]
             return max(1, -(-int(own.clip(max=budget).sum()) // budget))
         widths = items_of(self.corpus).input_widths[members]
         lengths, counts = (column[::-1] for column in np.unique(widths, return_counts=True))

@@ -33,9 +33,7 @@ def draw(corpus: Corpus, strategy: Strategy, items: Items, seed: int, epoch: int
     """What the corpus draws for the epoch, after the strategy's filter and oversize policy."""
     kept = strategy.keeps(items)
     oversize = np.zeros(len(items), bool)
-    sides = zip((items.input_widths, items.target_widths), corpus.widths.fixed, strict=True)
-    fixed = [(_FIXED, widths, width) for widths, width in sides if width]
-    for name, needs, limit in (*fixed, *strategy.misfits(items)):
+    for name, needs, limit in limits(corpus, strategy, items):
         over = needs > limit if kept is None else (needs > limit) & kept
         if strategy.oversize == "error" and over.any():
             if items.timeline and (name == OVERLAP or items.timeline.overlaps[over].any()):
@@ -51,6 +49,13 @@ def draw(corpus: Corpus, strategy: Strategy, items: Items, seed: int, epoch: int
     by_corpus = drawn is not None
     drawn = np.arange(len(items)) if drawn is None else drawn
     return Drawn(drawn[fitting[drawn]], drawn[alone[drawn]], by_corpus)
+
+
+def limits(corpus: Corpus, strategy: Strategy, items: Items) -> list[tuple[str, Any, float]]:
+    """As `Strategy.misfits`, with the model's fixed widths."""
+    sides = zip((items.input_widths, items.target_widths), corpus.widths.fixed, strict=True)
+    fixed = [(_FIXED, widths, width) for widths, width in sides if width]
+    return [*fixed, *strategy.misfits(items)]
 
 
 def unbatchable(corpus: Corpus, strategy: Strategy, items: Items) -> int:

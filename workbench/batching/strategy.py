@@ -109,6 +109,10 @@ class Strategy(ABC):
         t, u = (max(fixed, own or 0) for fixed, own in pairs)
         return items_of(corpus, corpus.widths._replace(fixed=(t, u)), stretch, self.multiples[1:])
 
+    def items_at_speeds(self, corpus: Corpus, stretch: float, plain: Items, speeds: Reals) -> Items:
+        """Of a corpus that is at these speeds. Its items were `plain` before that."""
+        return self.items(corpus, stretch)
+
     def deal(
         self, batches: Batches, items: Items, world: int, tail: str, rng: EpochRng | None
     ) -> Batches:

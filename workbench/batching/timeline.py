@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.arrays import Ints
+from workbench.arrays import Ints, Reals
 from workbench.corpus.corpus import Corpus
 from workbench.corpus.recordings import intervals_of
 from workbench.errors import WorkbenchError
@@ -40,6 +40,11 @@ class Timeline(NamedTuple):
 
     def take(self, items: Ints) -> "Timeline":
         return Timeline(*(column[items] for column in self))  # type: ignore[arg-type]
+
+    def at_speeds(self, speeds: Reals) -> "Timeline":
+        """Items that may share a row have one speed."""
+        names = ("starts", "stops", "turn_starts", "turn_stops")
+        return self._replace(**{x: np.rint(getattr(self, x) / speeds).astype(int) for x in names})
 
     def in_order(self) -> Ints:
         return np.lexsort((self.starts, self.overlaps, self.turns))

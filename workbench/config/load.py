@@ -51,10 +51,20 @@ def load_config(source: ConfigLike, overrides: Mapping[str, Any] | None = None) 
     for section in DATA_SECTIONS:
         if isinstance(keys.get(section), dict) and keys[section].get("root") == "None":
             keys[section]["root"] = None
+    _require_plain(keys.get("augment"))
     config = convert(keys, Config)
     for role in ("valid", "test"):
         convert({k: v for k, v in getattr(config, role).items() if k != "sets"}, Data, role)
     return config
+
+
+def _require_plain(augment: object) -> None:
+    values = augment.values() if isinstance(augment, dict) else [augment]
+    if not all(isinstance(x, str | int | float | list | tuple | None) for x in values):
+        raise WorkbenchError(
+            "a config's augment holds numbers and paths; for corpora or a function, pass "
+            "augment=wb.Augment(...) to wb.launch"
+        )
 
 
 def _with_fine_tuning_defaults(keys: Keys) -> Keys:

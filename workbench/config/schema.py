@@ -189,6 +189,8 @@ class Data(Section, frozen=True):
     workers: Whole | None = None
     persistent_workers: bool = True
     pin_memory: bool = True
+    #: On a GPU, it computes the features of audio, and workers only decode.
+    features_on_device: bool = True
     # These two apply to evaluation.
     shard: bool = True
     batching: dict[str, Any] | None = None

@@ -138,7 +138,7 @@ class Files(Source):
         own = self.location(row)
         file = own.audio_file()
         taken = tuple(map(float, (own.start, own.seconds, own.channel, own.speed, *own.silence)))
-        return f"{checksums.of_audio(file)} {file.part} {taken}"
+        return f"{checksums.of_audio(file)} {file.part} {taken}{own.tracks}"
 
     def _shards(self, rows: Ints | None) -> Iterator[Shard]:
         containers: Sequence[Container] = self.containers

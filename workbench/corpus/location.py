@@ -7,9 +7,11 @@ import tempfile
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from workbench.arrays import Floats
+from workbench.features.levels import gain_for, power_of
 from workbench.storage.arrow import ColumnInMemory
 from workbench.storage.audio import AudioFile, AudioHeader, embedded, read_audio, read_header
 from workbench.storage.kaldi import Place, matrix_in, shape_in
@@ -25,6 +27,19 @@ class Container(NamedTuple):
 
     locator: Locator | None = None
     shard: Shard | ColumnInMemory | None = None
+
+
+class Track(msgspec.Struct, array_like=True):
+    """Part of another recording, as in a `Location`."""
+
+    path: str
+    start: float
+    seconds: float
+    channel: int
+    speed: float
+    #: The second of the item at which it begins, and the decibels by which it is quieter.
+    offset: float
+    snr: float | None
 
 
 class Location(NamedTuple):
@@ -50,6 +65,8 @@ class Location(NamedTuple):
     speed: float = 1.0
     silence_before: float = 0.0
     silence_after: float = 0.0
+    #: What is mixed into it, as the JSON of a list of `Track`.
+    tracks: str = ""
 
     #: Whether lilcom has compressed its features, and any offset and sizes of their chunks.
     lilcom: bool = False
@@ -70,6 +87,11 @@ class Location(NamedTuple):
         """The samples to add before and after it."""
         return round(self.silence_before * SAMPLE_RATE), round(self.silence_after * SAMPLE_RATE)
 
+    @property
+    def is_composed(self) -> bool:
+        """Whether its audio is more than a part of its recording."""
+        return any(self.silence) or bool(self.tracks)
+
     def audio_file(self) -> AudioFile:
         member = self._member()
         if member is not None:
@@ -84,9 +106,18 @@ class Location(NamedTuple):
 
     def audio(self) -> Floats:
         samples = self.recording(self.start, self.seconds)
-        if self.silence_before or self.silence_after:
-            return np.pad(samples, self.silence)
-        return samples
+        if not self.is_composed:
+            return samples
+        mixed, power = np.pad(samples, self.silence), power_of(samples)
+        for track in msgspec.json.decode(self.tracks or "[]", type=list[Track]):
+            other = Location(
+                self.container, path=track.path, channel=track.channel, speed=track.speed
+            )
+            added = other.recording(track.start, track.seconds)
+            gain = 1 if track.snr is None else gain_for(power, added, track.snr)
+            place = mixed[round(track.offset * SAMPLE_RATE) :][: len(added)]
+            place += np.float32(gain) * added[: len(place)]
+        return mixed
 
     def recording(self, start: float, seconds: float) -> Floats:
         """Any part of its recording, on its channel and at its speed."""

@@ -24,7 +24,7 @@ def intervals_of(corpus: Corpus) -> Iterator[tuple[Hashable, int, int, int, int]
     left_out = np.setdiff1d(np.arange(len(source)), rows).tolist()
     for item, row in itertools.chain(enumerate(rows.tolist()), ((-1, row) for row in left_out)):
         own = source._location(row)
-        if own is None or any(own.silence) or (not own.start and own.seconds == math.inf):
+        if own is None or own.is_composed or (not own.start and own.seconds == math.inf):
             continue
         start = round(own.start * SAMPLE_RATE)
         if own.seconds < math.inf:
@@ -43,3 +43,12 @@ def read_around(corpus: Corpus, item: int, start: int, stop: int) -> Floats:
         return location.recording(start / SAMPLE_RATE, (stop - start) / SAMPLE_RATE)
     except WorkbenchError as error:
         raise WorkbenchError(f"item {corpus.id_texts[item]} of {corpus.name}: ", error) from error
+
+
+def read_excerpt(corpus: Corpus, item: int, first: int, count: int) -> Floats:
+    """These samples of the item. Where it is a plain file or segment, no others are read."""
+    location = corpus.source and corpus.source._location(corpus.row_of(item))
+    if not location or location.is_composed:
+        return corpus.audio(item)[first : first + count]
+    start = round(location.start * SAMPLE_RATE) + first
+    return read_around(corpus, item, start, start + count)

@@ -1,1 +1,1 @@
-"""Signal processing: filterbanks, normalisation, LFR and augmentation."""
+"""Signal processing: filterbanks, normalisation, LFR and changes of speed."""

@@ -14,10 +14,28 @@ from workbench.storage.kaldi import Place, read_matrix, scan_archive, write_matr
 from workbench.storage.reading import StoredFile
 
 #: Keeps a constant feature at 0, where dividing by its spread would blow up rounding errors.
-_MIN_STD = 1e-5
+MIN_STD = 1e-5
 
 
-class CMVN:
+class Scaling:
+    """Takes a mean away and divides by a standard deviation, for all features or for each."""
+
+    def __init__(self, mean: ArrayLike, std: ArrayLike) -> None:
+        self.mean: Floats = np.asarray(mean, np.float32)
+        self.std: Floats = np.asarray(std, np.float32)
+
+    def __call__(self, x: ArrayLike) -> Floats:
+        x = np.asarray(x, np.float32)
+        if self.mean.ndim and x.shape[-1:] != self.mean.shape:
+            raise WorkbenchError(
+                f"these statistics are for {len(self.mean)} features, but the matrix has shape "
+                f"{x.shape}; measure them again with wb.CMVN(corpus)"
+            )
+        scaled: Floats = (x - self.mean) / self.std
+        return scaled
+
+
+class CMVN(Scaling):
     """Scales every feature to zero mean and unit variance. Call it on a frames × features matrix.
 
     Args:
@@ -48,8 +66,7 @@ class CMVN:
         if not (self.frames > 0 and np.isfinite(statistics).all()):
             raise WorkbenchError(f"cannot normalise by {origin}: no frames, or NaN or infinity")
         mean, square = statistics[:, :-1] / self.frames
-        self.mean: Floats = mean.astype(np.float32)
-        self.std: Floats = np.sqrt(np.maximum(square - mean**2, _MIN_STD**2)).astype(np.float32)
+        super().__init__(mean, np.sqrt(np.maximum(square - mean**2, MIN_STD**2)))
 
     @classmethod
     def load(cls, path: PathLike) -> "CMVN":
@@ -74,16 +91,6 @@ class CMVN:
         with replacing(path) as file:
             write_matrix(file, self._statistics)
 
-    def __call__(self, x: ArrayLike) -> Floats:
-        x = np.asarray(x, np.float32)
-        if x.shape[-1:] != self.mean.shape:
-            raise WorkbenchError(
-                f"these statistics are for {len(self.mean)} features, but the matrix has shape "
-                f"{x.shape}; measure them again with wb.CMVN(corpus)"
-            )
-        scaled: Floats = (x - self.mean) / self.std
-        return scaled
-
     def __repr__(self) -> str:
         return f"<CMVN: {len(self.mean)} features, {self.frames:,.0f} frames>"
 
@@ -96,7 +103,7 @@ def normalize_utterance(x: ArrayLike) -> Floats:
     # Taking the first frame away makes a constant feature exactly 0, however the mean is rounded.
     centred: Floats = x - x[0]
     centred -= centred.mean(axis=0)
-    centred /= np.maximum(np.sqrt(np.einsum("tb,tb->b", centred, centred) / len(x)), _MIN_STD)
+    centred /= np.maximum(np.sqrt(np.einsum("tb,tb->b", centred, centred) / len(x)), MIN_STD)
     return centred
 
 

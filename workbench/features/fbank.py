@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -13,6 +13,8 @@ from workbench.errors import require_between, require_choice, require_int
 from workbench.units import SAMPLE_RATE
 
 WINDOW, HOP, FFT = 400, 160, 512
+PRE_EMPHASIS = 0.97
+Count = TypeVar("Count", int, NDArray[np.int64])
 
 
 def frames_of_samples(samples: ArrayLike, rate: ArrayLike = SAMPLE_RATE) -> NDArray[np.int64]:
@@ -22,7 +24,7 @@ def frames_of_samples(samples: ArrayLike, rate: ArrayLike = SAMPLE_RATE) -> NDAr
     return np.where(count > 0, np.maximum(1, 1 + (count - WINDOW) // HOP), 0)
 
 
-def most_samples(frames: int) -> int:
+def most_samples(frames: Count) -> Count:
     """The most samples that give no more than so many frames."""
     return frames * HOP + WINDOW - 1
 
@@ -59,19 +61,29 @@ class Filterbank:
         if not len(audio):
             return np.empty((0, self.bands), np.float32)
         if self.kind == "centred":
-            windows = _windows(np.pad(audio, WINDOW // 2, mode="reflect"))
-            logs: Floats = np.log(self._energies(windows) + np.float32(1e-9))
+            logs: Floats = np.log(self._energies(_windows(self.padded(audio))) + np.float32(1e-9))
             return logs
-        # Kaldi works on 16-bit sample values. Audio shorter than a window still gives one frame.
-        padded = np.pad(audio, (0, max(0, WINDOW - len(audio))))
-        windows = _windows(padded * np.float32(32768))
+        windows = _windows(self.padded(audio) * np.float32(32768))  # Kaldi's 16-bit values
         windows = windows - windows.mean(axis=1, keepdims=True)
-        windows[:, 1:] -= np.float32(0.97) * windows[:, :-1]  # pre-emphasis
-        windows[:, 0] *= np.float32(0.03)
+        windows[:, 1:] -= np.float32(PRE_EMPHASIS) * windows[:, :-1]
+        windows[:, 0] *= np.float32(1 - PRE_EMPHASIS)
         return np.log(np.maximum(self._energies(windows), np.finfo(np.float32).eps))
 
+    def padded(self, audio: Floats) -> Floats:
+        """With all that its windows reach. Audio shorter than a window still gives one frame."""
+        if not len(audio):
+            return audio
+        if self.kind == "centred":
+            return np.pad(audio, WINDOW // 2, mode="reflect")
+        return audio if len(audio) >= WINDOW else np.pad(audio, (0, WINDOW - len(audio)))
+
+    @property
+    def tables(self) -> tuple[Floats, Floats]:
+        """The window's taper, and the weight of each FFT bin in each mel bin."""
+        return _tables(self)
+
     def _energies(self, windows: Floats) -> Floats:
-        taper, triangles = _tables(self)
+        taper, triangles = self.tables
         spectrum = np.fft.rfft(windows * taper, FFT)
         return np.asarray((spectrum.real**2 + spectrum.imag**2) @ triangles, np.float32)
 
@@ -82,7 +94,6 @@ def _windows(audio: Floats) -> Floats:
 
 @functools.cache
 def _tables(bank: Filterbank) -> tuple[Floats, Floats]:
-    """The window's taper, and the weight of each FFT bin in each mel bin."""
     hertz = np.linspace(0, SAMPLE_RATE / 2, FFT // 2 + 1)
     if bank.kind == "kaldi":  # triangles on the mel axis, from 20 Hz
         taper = np.hanning(WINDOW) ** 0.85

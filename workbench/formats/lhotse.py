@@ -207,7 +207,7 @@ def _take_inputs(
         given = manifest.changed(table=tables.updated(None, parts))
         for name in given.fields:  # which refuses a negative time
             given.numbers(name, least=-1 if name == "channel" else 0)
-        draft.inputs = draft.audio.with_where(**parts)
+        draft.inputs = draft.audio.with_where(**parts, tracks=_field(items, "tracks"))
         draft.record(channel="channel, among the recording's" if parts["channel"] else "")
     elif draft.inputs:
         frames = manifest.with_field(

@@ -6,8 +6,9 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, json
 
+from workbench.corpus.location import Track
 from workbench.formats.lhotse_texts import custom_texts, own_supervisions
 from workbench.units import USUAL_SHIFT
 
@@ -43,6 +44,9 @@ class _Track(Struct, gc=False):
     cut: "Record"
     type: str = ""
     offset: float = 0.0
+    snr: float | None = None
+    is_snr_reference: bool = False
+    mute: bool = False
 
 
 class Record(Struct, gc=False):
@@ -78,6 +82,7 @@ class Item(Struct, gc=False):
     speed: float = 1.0
     before: float = 0.0
     after: float = 0.0
+    tracks: str = ""
     refusal: str = ""
     in_shar: bool = False
     #: How its features are stored, their file and key, and which of their frames it has.
@@ -185,18 +190,37 @@ def _add_audio(item: Item, recording: Record, channel: int | list[int] | None) -
 
 
 def _mixed(record: Record, text: str | None) -> Item:
-    """A mixed cut lasts until its last track ends. One with only padding added can be loaded."""
-    parts = [(track, item_of(track.cut, {}, text)) for track in record.tracks]
+    """A mixed cut lasts until its last track ends. Its item is the track that SNRs refer to."""
+    parts = [(track, item_of(track.cut, {}, text)) for track in record.tracks if not track.mute]
     duration = round(max(track.offset + item.duration for track, item in parts), 8)
-    real = [(t.offset, item) for t, item in parts if "PaddingCut" not in (t.type, t.cut.type)]
-    if len(real) != 1 or not real[0][1].audio:
-        whole = Item(record.id, duration, refusal=f"it is a mixture of cuts, {_RENDER}")
-        whole.text = _joined((offset, item.text) for offset, item in real)
-        whole.named_text = _joined((offset, item.named_text) for offset, item in real)
-        whole.cut_through = any(item.cut_through for _, item in real)
-        return whole
-    offset, item = real[0]
-    item.before += offset
-    item.after += max(0.0, duration - offset - item.duration)
-    item.id, item.duration, item.storage = record.id, duration, ""
+    real = [(t, item) for t, item in parts if "PaddingCut" not in (t.type, t.cut.type)]
+    texts = _joined((t.offset, item.text) for t, item in real)
+    named_texts = _joined((t.offset, item.named_text) for t, item in real)
+    cut_through = any(item.cut_through for _, item in real)
+    if refusal := _why_unmixable(record, real):
+        item = Item(record.id, duration, refusal=refusal)
+    else:
+        real.sort(key=lambda part: (not part[0].is_snr_reference, part[0].snr is not None))
+        (track, item), *others = real
+        item.before += track.offset
+        item.after += max(0.0, duration - track.offset - item.duration)
+        item.id, item.duration, item.storage = record.id, duration, ""
+        added = [
+            Track(x.audio, x.start, x.duration, x.channel, x.speed, t.offset, t.snr)
+            for t, x in others
+        ]
+        item.tracks = json.encode(added).decode() if added else item.tracks
+    item.text, item.named_text, item.cut_through = texts, named_texts, cut_through
     return item
+
+
+def _why_unmixable(record: Record, real: list[tuple[_Track, Item]]) -> str:
+    if record.transforms:
+        return f"it has a {record.transforms[0].name} transform, {_RENDER}"
+    if len(real) == 1 and real[0][1].audio:
+        return ""  # any refusal of its own is its item's
+    is_plain = all(x.audio and not (x.refusal or t.cut.tracks) for t, x in real)
+    references = [t for t, _ in real if t.is_snr_reference] or [t for t, _ in real]
+    if is_plain and any(t.snr is None for t in references):
+        return ""
+    return f"it is a mixture of more than plain cuts of audio files, {_RENDER}"

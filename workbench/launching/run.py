@@ -34,6 +34,7 @@ from workbench.runs.records import Record, RecordFile
 if TYPE_CHECKING:
     import pandas as pd
 
+    from workbench.augmentation.augment import Augment
     from workbench.models.custom import ModelLike
     from workbench.preparing.splits import DataLike
 
@@ -64,6 +65,7 @@ def launch(
     detach: bool = False,
     tensorboard: bool | None = None,
     callback: Callback | None = None,
+    augment: "Augment | None" = None,
 ) -> "Run":
     """Start or resume a training, and return its handle once the data is read and checked.
 
@@ -77,7 +79,8 @@ def launch(
             run in a new folder under ``runs``.
         max_steps: the total number of updates of the run.
         set: dotted config keys to override, such as ``{"epochs": 20}``.
-        strategy, seed, lfr: in place of the config's `batching`, `seed` and `features.lfr`.
+        strategy, seed, lfr, augment: in place of the config's `batching`, `seed`, `features.lfr`
+            and `augment`.
         model: your own torch module, or a class or function of (input_size, vocab_size) that
             builds one. The manual has a page on this.
         detach: let the run outlive this process. `Run(folder)` finds it again.

@@ -283,5 +283,6 @@ def _objects(folder: RunFolder) -> list[str]:
         "valid": "valid" in launch.objects,
         "model": folder.read_own_model() or unsaved,
         "strategy": "strategy" in launch.objects,
+        "augment": "augment" in launch.objects,
     }
     return [name for name, is_needed in needed.items() if is_needed]

@@ -12,12 +12,16 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.arrays import Ints
+from workbench.arrays import Floats, Ints
+from workbench.augmentation.distortion import Distort
 from workbench.corpus.corpus import Corpus
 from workbench.corpus.counting import SPEECH_WIDTHS, Widths
+from workbench.errors import WorkbenchError, some
 
 if TYPE_CHECKING:
     from torch import Tensor, device
+
+    from workbench.features.on_device import FrontEnd
 
 Arrays = Sequence[NDArray[Any]]
 InputKind = Literal["features", "waveform", "tokens"]
@@ -36,6 +40,21 @@ class Clips(NamedTuple):
     widths: Ints
 
 
+class Deferred(NamedTuple):
+    """A batch's inputs are ``compute(given)``, once those tensors and arrays are on its device."""
+
+    compute: "Callable[[dict[str, Tensor]], Tensor]"
+    #: Small ones are arrays, which leave a worker more cheaply than tensors do.
+    given: dict[str, Any]
+
+
+class Extracted(NamedTuple):
+    """What a feature extractor has made of a clip, and how many of its positions are real."""
+
+    row: Floats
+    length: int
+
+
 @dataclass(frozen=True, eq=False)
 class Batch:
     """What a `Loader` yields.
@@ -49,6 +68,7 @@ class Batch:
         labels: for a causal model that learns only some tokens, `inputs` with −100 for the others.
         audio: for a speech LLM, whose `inputs` are token ids. ``audio.groups`` lists the model's
             further arguments: one dict, or for packed clips one for each range of lengths.
+        deferred: under `features_on_device`, the audio. `inputs` is n × T × 0 until `to`.
     """
 
     indices: Ints
@@ -59,9 +79,17 @@ class Batch:
     decoder_inputs: "Tensor | None" = None
     labels: "Tensor | None" = None
     audio: Clips | None = None
+    deferred: Deferred | None = None
 
     def to(self, device: "device | str") -> Self:
-        """The same batch on a device."""
+        """The same batch on a device, which computes any features that were left to it."""
+        batch = self.copied_to(device)
+        if batch.deferred:
+            object.__setattr__(batch, "inputs", batch.deferred.compute(batch.deferred.given))
+            object.__setattr__(batch, "deferred", None)
+        return batch
+
+    def copied_to(self, device: "device | str") -> Self:
         import torch
 
         to_gpu = torch.device(device).type == "cuda"
@@ -79,7 +107,13 @@ class Batch:
     @property
     def tensors(self) -> dict[str, "Tensor"]:
         groups = enumerate(self.audio.groups if self.audio else ())
-        return self._fields | {f"{name} {k}": x for k, one in groups for name, x in one.items()}
+        more = {f"{name} {k}": x for k, one in groups for name, x in one.items()}
+        return self._fields | more | self._given
+
+    @property
+    def _given(self) -> dict[str, "Tensor"]:
+        given = self.deferred.given if self.deferred else {}
+        return {k: as_tensor(x) if isinstance(x, np.ndarray) else x for k, x in given.items()}
 
     @property
     def _fields(self) -> dict[str, "Tensor"]:
@@ -98,6 +132,9 @@ class Batch:
         if self.audio:
             groups = [{name: change(x) for name, x in one.items()} for one in self.audio.groups]
             changed["audio"] = self.audio._replace(groups=groups)
+        if self.deferred:
+            given = {name: change(x) for name, x in self._given.items()}
+            changed["deferred"] = self.deferred._replace(given=given)
         return dataclasses.replace(self, **changed)
 
 
@@ -132,6 +169,8 @@ class Collator(ABC):
     packs: ClassVar[bool] = False
     #: Whether its rows come from the template of the model that the corpus was counted for.
     takes_examples: ClassVar[bool] = False
+    #: The arguments of `Augment` that it can apply to its features.
+    distortions: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
     def __call__(
@@ -141,6 +180,22 @@ class Collator(ABC):
     def pack(self, indices: Ints, inputs: Sequence[Any], labels: Arrays, packing: Packing) -> Batch:
         """With several items in a row, in the given order."""
         raise NotImplementedError
+
+    def require_distortions(self, asked: Sequence[str]) -> None:
+        if others := [name for name in asked if name not in self.distortions]:
+            can = ", ".join(["speed", "noise", "reverb", "waveform", *self.distortions])
+            raise WorkbenchError(
+                f"augment's {some(others)} cannot be applied to this model's inputs, which take "
+                f"only {can}; leave the others out, or set them to their defaults"
+            )
+
+    def distorted(self, clip: Floats, distort: Distort) -> Extracted:
+        """An input in place of the clip, where it makes features of clips itself."""
+        raise NotImplementedError
+
+    def on_device(self, corpus: Corpus, normalize: object) -> "tuple[FrontEnd, Collator] | None":
+        """What computes its features in torch, if anything can; and what collates their numbers."""
+        return None
 
     @property
     def stride(self) -> float:

@@ -7,14 +7,17 @@ import math
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from workbench.arrays import Floats, Ints
+from workbench.augmentation.augment import FEATURE_KEYS
 from workbench.corpus.corpus import Corpus
 from workbench.corpus.counting import IGNORED, TEXT_WIDTHS
 from workbench.corpus.tolerance import Features
 from workbench.errors import WorkbenchError
+from workbench.features.cmvn import CMVN, Scaling, normalize_utterance
 from workbench.features.fbank import HOP, frames_of_samples, most_samples
 from workbench.features.lfr import lfr_into
 from workbench.loading.collate import (
@@ -33,6 +36,9 @@ from workbench.loading.packed import PackedBatch, Side, packed_tokens
 from workbench.storage.kaldi_fast import loaded
 from workbench.text.tokenizer import SpecialIds
 
+if TYPE_CHECKING:
+    from workbench.features.on_device import FrontEnd
+
 _SPARE: collections.deque[Floats] = collections.deque(maxlen=2)
 
 
@@ -40,7 +46,7 @@ _SPARE: collections.deque[Floats] = collections.deque(maxlen=2)
 class FeatureCollator(Collator):
     """Longest first after LFR. Features are padded with 0 and labels with −1."""
 
-    input_kind, packs = "features", True
+    input_kind, packs, distortions = "features", True, FEATURE_KEYS
     lfr: tuple[int, int, int] = (1, 1, 0)
     #: The features of a frame, if they are known. A batch may have no item to tell them.
     width: int = 0
@@ -101,6 +107,18 @@ class FeatureCollator(Collator):
     @property
     def stride(self) -> float:
         return self.lfr[1]
+
+    def on_device(self, corpus: Corpus, normalize: object) -> "tuple[FrontEnd, Collator] | None":
+        from workbench.features.on_device import Filterbanks
+
+        is_known = normalize in (None, normalize_utterance) or type(normalize) in (CMVN, Scaling)
+        if not (corpus.has_audio and is_known):
+            return None
+        scaling = normalize if isinstance(normalize, Scaling) else None
+        if scaling:  # which refuses statistics of another width
+            scaling(np.empty((0, corpus.filterbank.bands)))
+        front_end = Filterbanks(corpus.filterbank, scaling, normalize is normalize_utterance)
+        return front_end, FeatureCollator(self.lfr)
 
     def for_empty_batch(self, corpus: Corpus) -> Collator:
         return dataclasses.replace(self, width=self.width or _width_of(corpus))

@@ -10,16 +10,18 @@ import numpy as np
 import torch
 
 from workbench.arrays import Floats
+from workbench.augmentation.augment import Augment
 from workbench.batching.plan import Plan
 from workbench.batching.strategy import Strategy, require_strategy
 from workbench.corpus.corpus import Corpus, require_corpus
 from workbench.errors import WorkbenchError, require_choice, require_int, some, warn
-from workbench.features.augment import Augment
 from workbench.features.cmvn import normalize_utterance
 from workbench.features.lfr import checked_lfr
 from workbench.loading import collators
-from workbench.loading.collate import Batch, Collator, MinShape
-from workbench.loading.reader import BatchReader, BatchRequest, Loaded, Normalize
+from workbench.loading.clips import Cache, ClipReader
+from workbench.loading.collate import Batch, Collator
+from workbench.loading.reader import BatchReader, Loaded, Normalize
+from workbench.loading.request import BatchRequest
 from workbench.loading.rows import RowReader, require_window_for_stretches
 from workbench.loading.state import Epochs, state_of
 from workbench.loading.trainers import current_loaders, lightning_trainers
@@ -38,12 +40,16 @@ class Loader(Epochs):
         num_workers: processes that read ahead; 0 reads in this one.
         normalize: "utterance", a `CMVN`, or any function of a matrix. It comes before `augment`,
             which comes before LFR.
+        augment: changes to the audio and the features. Its speeds are part of the plan.
+        features_on_device: workers only decode, and ``batch.to(device)`` computes the features of
+            the whole batch there. It applies to filterbanks and to Whisper's log-mels.
         collation: "features", "waveform", "translation" or "lm". By default, features for speech,
             translation for parallel text and lm for other text; and for a corpus from
             `for_model`, what that model takes.
         keep_empty: keep utterances whose transcript is empty, as evaluation must. By default they
             are left out of their batch, with a warning.
-        cache_mb: keep up to so many megabytes of features in memory, in each process that reads.
+        cache_mb: keep up to so many megabytes of features in memory, in each process that reads;
+            or of audio, where that is augmented or goes to the device.
         persistent_workers: keep workers alive from one epoch to the next.
         pin_memory: yield page-locked tensors, where there is a GPU to copy them to.
         on_bad_item: an item that cannot be read or is not finite is an error. With this, it is left
@@ -62,6 +68,7 @@ class Loader(Epochs):
         seed: int = 0,
         normalize: str | Callable[[Floats], Floats] | None = None,
         augment: Augment | None = None,
+        features_on_device: bool = False,
         collation: str | Collator | None = None,
         keep_empty: bool = False,
         cache_mb: int = 0,
@@ -71,10 +78,6 @@ class Loader(Epochs):
         on_bad_item: Callable[[int, str], object] | None = None,
         **options: Any,
     ) -> None:
-        if not (augment is None or isinstance(augment, Augment)):
-            raise WorkbenchError(f"augment must be a wb.Augment(...), got {augment!r}")
-        if augment and options.setdefault("stretch", augment.stretch) < augment.stretch:
-            raise WorkbenchError(f"stretch must be at least the augmentation's, {augment.stretch}")
         if np.array(lfr, object).shape not in ((2,), (3,)):
             raise WorkbenchError(f"lfr must be (m, n) or (m, n, left), got {lfr!r}")
         normalize = _normalizer(normalize)
@@ -86,7 +89,9 @@ class Loader(Epochs):
         features = collator.input_kind == "features"
         require_strategy(strategy)
         strategy = strategy.for_stride(max(1, int(collator.stride)))
-        super().__init__(corpus, strategy, rank, world_size, options | {"seed": seed})
+        super().__init__(
+            corpus, strategy, rank, world_size, options | {"seed": seed, "augment": augment}
+        )
         if strategy.packs and not (collator.packs or collator.widths.window):
             raise WorkbenchError(
                 f"{strategy!r} puts several items in a row, and {type(collator).__name__} puts "
@@ -94,18 +99,28 @@ class Loader(Epochs):
                 "function of your own"
             )
         require_window_for_stretches(corpus, strategy)
-        if not features and (stacking[:2] != (1, 1) or normalize or augment):
+        if not features and (stacking[:2] != (1, 1) or normalize):
             raise WorkbenchError(
-                f"lfr, normalize and augment need features, not batches of {collator.input_kind}"
+                f"lfr and normalize need features, not batches of {collator.input_kind}"
             )
+        augment = augment or Augment()
+        collator.require_distortions(augment.feature_keys)
+        for sounds in augment.corpora.values():
+            sounds.unpack()
         corpus.unpack()
         if corpus.has_texts and len(corpus):
             corpus.labels(0)  # it may have a vocabulary to learn, which workers then inherit
-        seed = self._plan.seed
-        has_template = collator.takes_examples and corpus.model
-        rows = RowReader(corpus, strategy, seed) if has_template else None
+        clips = ClipReader(corpus, augment, Cache(cache_bytes))
         self._reader = BatchReader(
-            corpus, collator, normalize, augment, seed, cache_bytes, bool(on_bad_item), rows
+            corpus=corpus,
+            collator=collator,
+            normalize=normalize,
+            augment=augment,
+            clips=clips,
+            cache=Cache(cache_bytes),
+            skip_bad=bool(on_bad_item),
+            rows=RowReader(clips, strategy) if collator.takes_examples and corpus.model else None,
+            on_device=collator.on_device(corpus, normalize) if features_on_device else None,
         )
         self._on_bad_item = on_bad_item
         drop_empty = features and corpus.has_texts and not keep_empty
@@ -202,24 +217,12 @@ class _Requests:
 
     def __iter__(self) -> Iterator[BatchRequest]:
         plan, corpus = self.plan, self.plan.corpus
-        static = zip(plan.strategy.static_widths, corpus.widths.fixed, strict=True)
-        fixed_inputs, fixed_targets = (any(pair) for pair in static)
-        fixed_rows = plan.strategy.static_rows
         for b in range(self.first, plan.steps * plan.world_size, plan.world_size):
-            # A rank without a batch gets no rows, or all filler where shapes are static.
-            indices = plan[b] if b < len(plan) else np.empty(0, np.int64)
-            n, t, u = plan.shapes[min(b, len(plan) - 1)].tolist()
-            size = MinShape(n * fixed_rows, t * fixed_inputs, u * fixed_targets)
-            request = BatchRequest(plan.epoch, indices, size)
-            if corpus.is_weighted and len(indices):
-                request = request._replace(draws=plan.batches.starts[b] + np.arange(len(indices)))
-            if plan.strategy.packs:
-                row_of = plan.batches.row_of(b) if len(indices) else indices
-                request = request._replace(row_of=row_of, spacing=plan.strategy.spacing)
+            request = BatchRequest.of(plan, b)
             if self.drop_empty and corpus.target_lengths is not None:
-                empty = corpus.target_lengths[indices] == 0
+                empty = corpus.target_lengths[request.indices] == 0
                 if empty.any():
-                    names = some(corpus.ids[indices[empty]].tolist())
+                    names = some(corpus.ids[request.indices[empty]].tolist())
                     warn(f"left out of a batch for an empty transcript: {names}")
                     request = request.only(~empty)
             yield request
@@ -227,7 +230,7 @@ class _Requests:
 
 def is_bad(loader: Loader, item: int) -> bool:
     """Whether a loader with `on_bad_item` would leave the item out now."""
-    return bool(loader._reader.read(BatchRequest(0, np.array([item]), MinShape(0, 0, 0))).bad)
+    return bool(loader._reader.read(BatchRequest(0, 0, np.array([item]))).bad)
 
 
 def _normalizer(choice: str | Normalize | None) -> Normalize | None:

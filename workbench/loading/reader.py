@@ -1,38 +1,29 @@
 """Reading and collating one batch, in the main process or a worker."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
 from workbench.arrays import Floats, Ints
+from workbench.augmentation.augment import Augment
 from workbench.corpus.corpus import Corpus
-from workbench.errors import WorkbenchError, cause_of, some
-from workbench.features.augment import Augment
-from workbench.loading.collate import Arrays, Batch, Collator, MinShape, Packing, padded
+from workbench.errors import AugmentError, WorkbenchError, cause_of, some
+from workbench.features.on_device import FrontEnd
+from workbench.loading.clips import Cache, ClipReader
+from workbench.loading.collate import Arrays, Batch, Collator, Packing, padded
+from workbench.loading.deferred import deferred
+from workbench.loading.request import BatchRequest
 from workbench.loading.rows import RowReader
 from workbench.storage.kaldi_fast import loaded
 
 Normalize = Callable[[Floats], Floats]
-
-
-class BatchRequest(NamedTuple):
-    epoch: int
-    indices: Ints
-    size: MinShape
-    #: Where items are packed: the row of each, and the strategy's `spacing`.
-    row_of: Ints | None = None
-    spacing: tuple[int, int] = (0, 1)
-    #: Where an epoch may draw an item twice: a number that tells each draw from its others.
-    draws: Ints | None = None
-
-    def only(self, kept: NDArray[Any]) -> "BatchRequest":
-        row_of, draws = (None if x is None else x[kept] for x in (self.row_of, self.draws))
-        return self._replace(indices=self.indices[kept], row_of=row_of, draws=draws)
+#: These are no fault of the item that was being read.
+_NEVER_SKIPPED = (MemoryError, AugmentError)
 
 
 class Loaded(NamedTuple):
@@ -46,14 +37,15 @@ class BatchReader(Dataset[Loaded | WorkbenchError]):
     corpus: Corpus
     collator: Collator
     normalize: Normalize | None
-    augment: Augment | None
-    seed: int
-    #: What may still be added to the cache of normalised features.
-    cache_bytes: int
+    augment: Augment
+    clips: ClipReader
+    #: Of normalised features, where no clips are needed.
+    cache: Cache
     skip_bad: bool
     #: Where the model's template makes the examples.
-    rows: RowReader | None = None
-    _cache: dict[int, Floats] = field(default_factory=dict)
+    rows: RowReader | None
+    #: Where features are left to the device, as from `Collator.on_device`.
+    on_device: tuple[FrontEnd, Collator] | None
 
     def __getitem__(self, request: BatchRequest) -> Loaded | WorkbenchError:
         try:
@@ -66,13 +58,13 @@ class BatchReader(Dataset[Loaded | WorkbenchError]):
         try:
             return Loaded(self._collate(request), {})
         except Exception as error:
-            if not self.skip_bad or isinstance(error, MemoryError):
+            if not self.skip_bad or isinstance(error, _NEVER_SKIPPED):
                 raise
         bad: dict[int, str] = {}
         for alone in self._parts(request):
             try:
                 self._collate(alone)
-            except MemoryError:
+            except _NEVER_SKIPPED:
                 raise
             except Exception as error:
                 bad |= dict.fromkeys(alone.indices.tolist(), cause_of(error))
@@ -81,10 +73,9 @@ class BatchReader(Dataset[Loaded | WorkbenchError]):
 
     def _parts(self, request: BatchRequest) -> list[BatchRequest]:
         """Each item alone, except that a stretch of a recording is read in one piece."""
-        part_of = np.arange(len(request.indices))
-        if self.rows and self.rows.timeline and request.row_of is not None:
-            part_of = request.row_of
-        return [request.only(part_of == part) for part in np.unique(part_of)]
+        if self.rows and self.rows.timeline:
+            return request.rows()
+        return [request.only(np.array([k])) for k in range(len(request.indices))]
 
     def _collate(self, request: BatchRequest) -> Batch:
         if not len(request.indices):
@@ -92,33 +83,59 @@ class BatchReader(Dataset[Loaded | WorkbenchError]):
         if self.rows:
             batch = self._of_examples(request, self.rows)
         else:
-            inputs = self._inputs(request)
             labels = [self.corpus.labels(i) for i in request.indices.tolist()]
-            batch = self._stacked(self.collator, request, inputs, labels)
+            if (
+                self.collator.input_kind == "waveform"
+                or self.on_device
+                or self.augment.changes_audio
+            ):
+                batch = self._of_clips(request, self.clips.read(request), labels)
+            else:
+                batch = self._stacked(self.collator, request, self._features(request), labels)
         # The corpus gives only finite inputs, but these compute others from them.
         if self.normalize or self.collator.input_kind == "waveform":
             self._require_finite(batch, request)
         return batch
 
-    def _inputs(self, request: BatchRequest) -> list[Any]:
-        if self.collator.input_kind == "waveform":
-            return self.corpus.read_audio(request.indices)
-        if self.normalize or self.augment or self.cache_bytes or self._cache:
-            return self._features(request.indices, request.epoch, request.draws)
-        return self.corpus.read_features(request.indices)
-
     def _of_examples(self, request: BatchRequest, rows: RowReader) -> Batch:
         """A window's items become one example. Other packed items stay apart in their row."""
-        row_of = request.row_of if self.corpus.widths.window else None
-        examples = [rows.example(row) for row in rows.rows(request.epoch, request.indices, row_of)]
+        examples = map(rows.example, rows.rows(request))
         inputs, labels, shifted, tokens = zip(*examples, strict=True)
         if tokens[0] is not None:
-            inputs = tuple(zip(inputs, tokens, strict=True))
-        batch = self._stacked(self.collator, request, inputs, labels)
+            batch = self._stacked(
+                self.collator, request, [*zip(inputs, tokens, strict=True)], labels
+            )
+        elif self.collator.input_kind == "tokens":
+            batch = self._stacked(self.collator, request, inputs, labels)
+        else:
+            batch = self._of_clips(request, inputs, labels)
         if shifted[0] is None:
             return batch
         decoder_inputs, _ = padded(shifted, 0, *batch.targets.shape)
         return dataclasses.replace(batch, decoder_inputs=decoder_inputs)
+
+    def _of_clips(self, request: BatchRequest, clips: Sequence[Floats], labels: Arrays) -> Batch:
+        """There is a clip for each item, or for each window. A window goes by its first item."""
+        collator, most, firsts = self.collator, self.clips.lengths(request), [*range(len(clips))]
+        if self.corpus.widths.window:
+            most = np.full(len(clips), self.corpus.widths.fixed[0])
+            firsts = request.row_starts()
+        distorts = [
+            functools.partial(self.augment.distortion, rng=request.rng(k))
+            for k in (firsts if self.augment.feature_keys else ())
+        ]
+        if self.on_device and all(map(self.on_device[0].takes, clips)):
+            front_end, of_numbers = self.on_device
+            collate = functools.partial(self._stacked, of_numbers, request, labels=labels)
+            return deferred(front_end, clips, most, distorts, collate)
+        inputs: Sequence[Any] = clips
+        if collator.input_kind == "features":
+            bank, normalize = self.corpus.filterbank, self.normalize or np.asarray
+            inputs = [normalize(bank(x)[:frames]) for x, frames in zip(clips, most, strict=True)]
+            inputs = self._distorted(request, inputs)
+        elif distorts:
+            inputs = list(map(collator.distorted, clips, distorts))
+        return self._stacked(collator, request, inputs, labels)
 
     def _stacked(
         self, collator: Collator, request: BatchRequest, inputs: Sequence[Any], labels: Arrays
@@ -142,21 +159,17 @@ class BatchReader(Dataset[Loaded | WorkbenchError]):
             "another way"
         )
 
-    def _features(self, indices: Ints, epoch: int, draws: Ints | None) -> list[Floats]:
-        items = indices.tolist()
-        found = {i: self._cache[i] for i in items if i in self._cache}
-        unread = [i for i in items if i not in found]
-        for i, one in zip(unread, self.corpus.read_features(np.array(unread, int)), strict=True):
-            x = self.normalize(loaded(one)) if self.normalize else loaded(one)
-            found[i] = x
-            if x.nbytes < self.cache_bytes:
-                self._cache[i] = np.array(x)
-                self.cache_bytes -= x.nbytes
-        if not self.augment:
-            return [found[i] for i in items]
-        # Seeded by item, so it is the same whichever rank or worker reads it, and on resume.
-        streams = [1] * len(items) if draws is None else (2 + draws).tolist()
-        return [
-            self.augment(found[i], np.random.default_rng([self.seed, epoch, i, stream]))
-            for i, stream in zip(items, streams, strict=True)
-        ]
+    def _features(self, request: BatchRequest) -> list[Any]:
+        if not (self.normalize or self.augment.feature_keys or self.cache):
+            return self.corpus.read_features(request.indices)
+        return self._distorted(request, self.cache.read(request.indices, self._normalized))
+
+    def _normalized(self, items: Ints) -> list[Floats]:
+        return list(
+            map(self.normalize or np.asarray, map(loaded, self.corpus.read_features(items)))
+        )
+
+    def _distorted(self, request: BatchRequest, features: list[Floats]) -> list[Floats]:
+        if not self.augment.feature_keys:
+            return features
+        return [self.augment(x, request.rng(k)) for k, x in enumerate(features)]

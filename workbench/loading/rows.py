@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.arrays import Floats, Ints
+from workbench.augmentation.augment import Augment
 from workbench.batching.plan import Plan
 from workbench.batching.strategy import Strategy
 from workbench.batching.timeline import Timeline
@@ -17,6 +19,9 @@ from workbench.corpus.corpus import Corpus
 from workbench.corpus.recordings import read_around
 from workbench.errors import WorkbenchError
 from workbench.features.fbank import HOP
+from workbench.features.speed import at_speed
+from workbench.loading.clips import ClipReader
+from workbench.loading.request import BatchRequest
 from workbench.units import SAMPLE_RATE
 
 #: The most of a pause that opens a row. Whisper's first timestamp may come no later.
@@ -31,6 +36,8 @@ class Placed(NamedTuple):
     item: int
     start: int
     stop: int
+    #: That it is played at, which moves the times within it.
+    speed: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -71,27 +78,27 @@ class Example(NamedTuple):
 class RowReader:
     """Reads the items of a row, and lays them out as the strategy planned them."""
 
-    corpus: Corpus
+    clips: ClipReader
     strategy: Strategy
-    seed: int
     #: Only where rows are stretches of recordings. `_order` has the items by their turns.
     timeline: Timeline | None = field(init=False)
 
     def __post_init__(self) -> None:
+        self.corpus = self.clips.corpus
         self.timeline = self.strategy.timeline(self.corpus)
         if self.timeline:
             self._order = self.timeline.in_order()
             self._turns = self.timeline.turns[self._order]
 
-    def rows(self, epoch: int, indices: Ints, row_of: Ints | None) -> list[Row]:
-        """`row_of` has each item's row, where items are joined; None gives each its own."""
-        row_of = np.arange(len(indices)) if row_of is None else row_of
-        rows = np.split(indices, 1 + np.flatnonzero(np.diff(row_of)))
+    def rows(self, request: BatchRequest) -> list[Row]:
+        """Only a window joins its items. Other packed items are each a `Row`."""
         if self.timeline:
-            return [self._stretch(epoch, items, self.timeline) for items in rows]
-        read = self.corpus.read_audio if self.corpus.unit == "frames" else self.corpus.read_features
-        inputs = iter(read(indices))
-        return [self._joined(epoch, items, [next(inputs) for _ in items]) for items in rows]
+            return [self._stretch(row, self.timeline) for row in request.rows()]
+        rows = (request if self.corpus.widths.window else request._replace(row_of=None)).rows()
+        is_speech = self.corpus.unit == "frames"
+        read = self.clips.read(request) if is_speech else self.corpus.read_features(request.indices)
+        inputs = iter(read)
+        return [self._joined(row, [next(inputs) for _ in row.indices]) for row in rows]
 
     def example(self, row: Row) -> Example:
         model = self.corpus.model
@@ -99,47 +106,54 @@ class RowReader:
         example: Example = model.render(row)
         return example
 
-    def _row(self, epoch: int, inputs: NDArray[Any], items: list[Placed], **more: Any) -> Row:
+    def _row(self, row: BatchRequest, inputs: Any, items: list[Placed], **more: Any) -> Row:
         most_tokens = self.strategy.row_caps[1]
-        return Row(self.corpus, inputs, items, self.seed, epoch, most_tokens, **more)
+        return Row(self.corpus, inputs, items, row.seed, row.epoch, most_tokens, **more)
 
-    def _joined(self, epoch: int, items: Ints, clips: list[Any]) -> Row:
+    def _joined(self, row: BatchRequest, clips: list[Any]) -> Row:
         gap = self.strategy.spacing[0] * HOP
         placed, start = [], 0
-        for item, clip in zip(items.tolist(), clips, strict=True):
-            placed.append(Placed(item, start, start + len(clip)))
+        for k, (item, clip) in enumerate(zip(row.indices.tolist(), clips, strict=True)):
+            placed.append(Placed(item, start, start + len(clip), row.speed_of(k)))
             start += len(clip) + gap
         inputs = clips[0]
         if len(clips) > 1:
             silence = np.zeros(gap, inputs.dtype)
             inputs = np.concatenate([part for clip in clips for part in (silence, clip)][1:])
-        return self._row(epoch, inputs, placed, is_open=self._fills_window and not self.timeline)
+        return self._row(row, inputs, placed, is_open=self._fills_window and not self.timeline)
 
     @functools.cached_property
     def _fills_window(self) -> bool:
         return self.strategy.packs and self.strategy.row_caps[0] == self.corpus.widths.fixed[0]
 
-    def _stretch(self, epoch: int, items: Ints, line: Timeline) -> Row:
-        """With the pauses before and after it, where no other speech can lie in those."""
+    def _stretch(self, row: BatchRequest, line: Timeline) -> Row:
+        """With the pauses before and after it, where no other speech can lie in those.
+
+        It is cut in the recording's own time, and then played at its speed.
+        """
+        items, speed = row.indices, row.speed_of(0)
         if not line.is_segment[items[0]] or (len(items) == 1 and self._is_alone(items[0], line)):
-            return self._joined(epoch, items, self.corpus.read_audio(items))
-        room = (self.strategy.row_caps[0] or 0) * HOP
+            return self._joined(row, self.clips.read(row))
+        most = (self.strategy.row_caps[0] or 0) * HOP
+        room = math.ceil(most * speed)
         start, stop = int(line.starts[items].min()), int(line.stops[items].max())
         before = self._items_before(int(line.turns[items[0]]), start - room, line)
         pause = start - int(line.stops[before].max()) if len(before) else 0
-        origin = start - max(0, min(pause, _LEAD, room - (stop - start)))
+        origin = start - max(0, min(pause, int(_LEAD * speed), room - (stop - start)))
         end, cut_off = stop, None
         for following in self._in_turn(int(line.turns[items[-1]]) + 1)[:1].tolist():
             end = max(stop, min(int(line.starts[following]), origin + room))
             if self._fills_window and end < origin + room < line.turn_stops[following]:
-                end, cut_off = origin + room, end - origin
+                end, cut_off = origin + room, round((end - origin) / speed)
 
         def placed(some: Ints) -> list[Placed]:
-            places = zip(some, line.starts[some] - origin, line.stops[some] - origin, strict=True)
-            return [Placed(*map(int, one)) for one in places]
+            edges = np.rint((np.array([line.starts[some], line.stops[some]]) - origin) / speed)
+            places = zip(some.tolist(), *edges.astype(int).tolist(), strict=True)
+            return [Placed(item, first, last, speed) for item, first, last in places]
 
-        audio = self._audio(items, origin, end, stop)
-        return self._row(epoch, audio, placed(items), before=placed(before), cut_off=cut_off)
+        audio = at_speed(self._audio(items, origin, end, stop), speed)[:most]
+        audio = self.clips.sound(audio, row, 0)
+        return self._row(row, audio, placed(items), before=placed(before), cut_off=cut_off)
 
     def _is_alone(self, item: int, line: Timeline) -> bool:
         """Whether it was taken out of its turn, as ``oversize="alone"`` does."""
@@ -175,9 +189,9 @@ def require_window_for_stretches(corpus: Corpus, strategy: Strategy) -> None:
 
 def example_with(plan: Plan, batch: int, item: int) -> tuple[Row, Example]:
     """The row of a batch that holds this item, as the corpus's model gets it."""
-    items = next(row for row in plan.rows(batch) if item in row)
+    request = BatchRequest.of(plan, batch)
     if not plan.corpus.widths.window:  # other packed items stay apart
-        items = np.array([item])
-    reader = RowReader(plan.corpus, plan.strategy, plan.seed)
-    (row,) = reader.rows(plan.epoch, items, np.zeros_like(items))
+        request = request._replace(row_of=None)
+    reader = RowReader(ClipReader(plan.recorded, plan.augment or Augment()), plan.strategy)
+    (row,) = reader.rows(next(row for row in request.rows() if item in row.indices))
     return row, reader.example(row)

@@ -40,7 +40,7 @@ def state_of(plan: Plan, steps_done: int) -> dict[str, Any]:
         "version": VERSION,
         "epoch": plan.epoch,
         "done": [list(part) for part in (*plan.done_before, (plan.world_size, steps_done))],
-        "corpus": _corpus(plan.corpus),
+        "corpus": _corpus(plan.recorded),
         "strategy": repr(plan.strategy),
         "arguments": plan.strategy.arguments,
         "options": _options(plan),
@@ -125,9 +125,9 @@ class Epochs:
     def restore(self, state: Mapping[str, Any], way_out: str | None = None) -> None:
         """`way_out` is what a refusal advises where there is no `set_epoch` to call."""
         saved, world_size = _read(state), self.world_size
-        relabelled = _is_of_former_labels(saved, self._plan.corpus)
-        if relabelled or is_same_corpus(saved.corpus, _corpus(self._plan.corpus)):
-            saved.corpus = _corpus(self._plan.corpus)
+        relabelled = _is_of_former_labels(saved, self._plan.recorded)
+        if relabelled or is_same_corpus(saved.corpus, _corpus(self._plan.recorded)):
+            saved.corpus = _corpus(self._plan.recorded)
         _require_same_settings(saved, self._plan, way_out)
         done = list(saved.done)
         while done and done[-1][0] != world_size and not done[-1][1]:
@@ -184,7 +184,7 @@ def _is_of_former_labels(saved: _State, corpus: Corpus) -> bool:
 
 def _require_same_settings(saved: _State, plan: Plan, way_out: str | None) -> None:
     then = {"corpus": saved.corpus, "strategy": saved.strategy, **saved.options}
-    now = {"corpus": _corpus(plan.corpus), "strategy": repr(plan.strategy), **_options(plan)}
+    now = {"corpus": _corpus(plan.recorded), "strategy": repr(plan.strategy), **_options(plan)}
     for name in now | then:
         if then.get(name) != now.get(name):
             which = _changed_arguments(saved, plan) if name == "strategy" else ""
@@ -213,7 +213,10 @@ def _corpus(corpus: Corpus) -> str:
 
 def _options(plan: Plan) -> dict[str, Any]:
     names = ("seed", "shuffle", "num_batches", "tail", "stretch", "start_index")
-    return {name: getattr(plan, name) for name in names}
+    options = {name: getattr(plan, name) for name in names}
+    if plan.augment and plan.augment.changes_speed:
+        options["speed"] = list(plan.augment.speed)
+    return options
 
 
 def _batches(plan: Plan) -> str:

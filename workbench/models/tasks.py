@@ -155,6 +155,10 @@ class Task:
         """A counted corpus with the lengths of an earlier `labels_version`, for stored states."""
         return None
 
+    def retimed(self, corpus: Corpus, before: Ints) -> Corpus:
+        """A counted corpus whose clips have been given other lengths than they had `before`."""
+        return corpus
+
     def render(self, row: Row) -> Example:
         """The example of one row of a counted corpus, within the sizes that `count` gave."""
         return Example(row.inputs, row.corpus.labels(row.items[0].item))

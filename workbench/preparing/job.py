@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from workbench.arrays import Ints
+from workbench.augmentation.augment import Augment
 from workbench.batching.configured import plan_options
 from workbench.batching.plan import Plan, plan
 from workbench.batching.strategy import Strategy
@@ -18,14 +19,13 @@ from workbench.corpus.corpus import Corpus
 from workbench.corpus.labels import without_texts
 from workbench.costs.model import CostModel
 from workbench.errors import WorkbenchError, plural
-from workbench.features.augment import Augment
 from workbench.files import short_digest
 from workbench.migrations.runs import SCORES_VERSION
 from workbench.models.scores import ScoreGroup, normalization_of
 from workbench.models.tasks import Task
 from workbench.preparing.origin import Origin
 from workbench.preparing.preprocessor import FINGERPRINTS, Preprocessor
-from workbench.preparing.resuming import Sample
+from workbench.preparing.resuming import AUGMENTS_WAVEFORMS, Sample
 from workbench.runs.folder import CORPUS, Launch, RunFolder, RunIdentity
 from workbench.runs.own_code import CODE, description_for_ranks
 
@@ -88,7 +88,7 @@ class Job(BaseJob):
     folder: RunFolder
     corpus: Corpus
     strategy: Strategy
-    augment: Augment | None
+    augment: Augment
     #: Files about the corpus that the folder is still to get.
     corpus_files: dict[Path, bytes]
     launch: Launch
@@ -101,8 +101,10 @@ class Job(BaseJob):
     @property
     def options(self) -> dict[str, Any]:
         """For `plan` and `Loader` alike."""
-        stretch = self.augment.stretch if self.augment else 1.0
-        return plan_options(self.config.batching) | {"seed": self.config.seed, "stretch": stretch}
+        return plan_options(self.config.batching) | {
+            "seed": self.config.seed,
+            "augment": self.augment,
+        }
 
     def plan(self, world_size: int) -> Plan:
         if world_size not in self._plans:
@@ -138,7 +140,9 @@ class Job(BaseJob):
         """What a resumed run must have in common with the one before, as text."""
         free = _FREE if self.config.schedule.kind in ("OneCycle", "Linear") else (*_FREE, "epochs")
         keys: dict[str, Any] = {}
-        pending = list(msgspec.to_builtins(self.config).items())
+        config = msgspec.to_builtins(self.config)
+        config["augment"] |= self.augment.objects
+        pending = list(config.items())
         for name, value in pending:
             if name in free:
                 continue
@@ -152,6 +156,7 @@ class Job(BaseJob):
             keys[FINGERPRINTS[self.folder.source_tokenizer.name]] = source.fingerprint
         return keys | {
             CODE: self.task.code,
+            AUGMENTS_WAVEFORMS: "true",
             "the strategy": repr(self.strategy),
             "the plan's options": repr(plan_options(self.config.batching)),
             CORPUS: f"{len(self.corpus)} items with digest {self.corpus.digest}",
@@ -193,7 +198,9 @@ class Job(BaseJob):
         if normalization := normalization_of(groups):
             lines.append(f"scores: {normalization}")
         if self.task.input_kind == "waveform":
-            lines.append("input: waveforms at 16 kHz, so the features and augment keys are unused")
+            lines.append("input: waveforms at 16 kHz, so the features keys are unused")
+        if self.augment.arguments:
+            lines.append(f"augmentation: {self.augment!r}")
         for name, one in self.sets.items():
             lines.append(f"scoring on {name} ({one.corpus.name}): {len(one.corpus):,} items")
         return "\n".join(lines)

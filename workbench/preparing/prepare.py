@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench.augmentation.augment import Augment
 from workbench.batching.balanced import Balanced
 from workbench.batching.compare import usual_budget
 from workbench.batching.configured import (
@@ -28,14 +29,14 @@ from workbench.config.schema import Config, Data
 from workbench.corpus.corpus import Corpus
 from workbench.corpus.joining import mix
 from workbench.corpus.labels import count_token
-from workbench.errors import WorkbenchError, from_extra, require_choice, some, warn
-from workbench.features.augment import Augment
+from workbench.errors import WorkbenchError, from_extra, some, warn
 from workbench.features.lfr import checked_lfr
 from workbench.files import PathLike
 from workbench.loading.rows import require_window_for_stretches
 from workbench.messages import Option
 from workbench.models.build import config_and_model, task_of
 from workbench.models.tasks import Task, cannot_pack
+from workbench.preparing.augmenting import augment_of, with_augment
 from workbench.preparing.bad_items import listing_of_unread, readable_features
 from workbench.preparing.job import EvaluationSet, Job
 from workbench.preparing.origin import Origin, inherited, with_origin
@@ -80,6 +81,7 @@ def prepare(
     overrides: Mapping[str, Any] | None = None,
     strategy: Strategy | None = None,
     model: "ModelLike | None" = None,
+    augment: Augment | None = None,
 ) -> Job:
     """Nothing is written to the folder, so a mistake leaves no trace."""
     if not trains(mode):
@@ -88,14 +90,15 @@ def prepare(
     if config.tensorboard:
         from_extra("tensorboard", "tensorboard")
     train, valid = as_data(train), as_data(valid)
-    launch = _launch(mode, train, valid, model, strategy)
-    config = with_data(config, train, train_target, valid, valid_target)
+    config = with_augment(with_data(config, train, train_target, valid, valid_target), augment)
+    launch = _launch(mode, train, valid, model, strategy, augment)
     folder.require_checkpoint()
     task, origin = _task(config, model, folder)
-    augment, data = _augment(task), training_set(task.config, mode)
+    stored, data = StoredRun(folder), training_set(task.config, mode)
+    is_augment_given = augment is not None
+    augment = Augment() if stored.began_ignoring_augment(task) else augment_of(task, augment)
     as_read = _training_corpus(train, data, task, folder)
 
-    stored = StoredRun(folder)
     if not folder.started and as_read.unit == "frames":
         stored.files |= listing_of_unread(as_read, data, folder.bad_items)
     preprocessor = Preprocessor.learn(task, as_read, folder)
@@ -125,7 +128,7 @@ def prepare(
         samples=stored.samples(corpus),
         relabelled=stored.relabelled,
     )
-    _require_batches(job, as_read if previewed else None)
+    _require_batches(job, as_read if previewed else None, is_augment_given)
     # Their batches are no larger than the training's, so they fit too.
     job.sets.update(sets_to_score(job.preprocessor, mode, valid, job.identity.largest_batch))
     for one in job.sets.values():
@@ -138,13 +141,19 @@ def prepare(
 
 
 def _launch(
-    mode: str, train: object, valid: object, model: object, strategy: Strategy | None
+    mode: str,
+    train: object,
+    valid: object,
+    model: object,
+    strategy: Strategy | None,
+    augment: Augment | None,
 ) -> Launch:
     is_object = {
         "train": isinstance(train, Corpus),
         "valid": isinstance(valid, Corpus),
         "model": model is not None,
         "strategy": strategy is not None and not fits_a_config(strategy),
+        "augment": bool(augment and augment.objects),
     }
     objects = tuple(name for name in is_object if is_object[name])
     return Launch(mode=mode, objects=objects, strategy_given=strategy is not None)
@@ -243,13 +252,6 @@ def _evaluation_set(
     return EvaluationSet(corpus, strategy, data)
 
 
-def _augment(task: Task) -> Augment | None:
-    keys = task.config.augment
-    for key in keys:
-        require_choice("augment key", key, [field.name for field in dataclasses.fields(Augment)])
-    return Augment(**keys) if keys and task.input_kind == "features" else None
-
-
 def _with_previewed_lengths(corpus: Corpus, as_read: Corpus) -> Corpus:
     """Plan by the characters that a preview counted. Tokens are fewer, so every cap still holds."""
     if corpus.unit != "frames" or len(as_read) != len(corpus) or as_read.target_lengths is None:
@@ -326,12 +328,12 @@ def _require_targets(task: Task, corpus: Corpus, use: str, second_file: Option) 
         raise WorkbenchError(f"{corpus.name} has no targets to {use}; ", *fix)
 
 
-def _learnable(task: Task, corpus: Corpus, augment: Augment | None, *, is_new: bool) -> Corpus:
+def _learnable(task: Task, corpus: Corpus, augment: Augment, *, is_new: bool) -> Corpus:
     """Without the items that have nothing to learn from, or whose loss would be infinite.
 
     A stored run goes on with what it began with, however few those were.
     """
-    reasons = task.unlearnable(corpus, augment.stretch if augment else 1)
+    reasons = task.unlearnable(corpus, augment.stretch * max(1, *augment.speed))
     unfit = np.any(list(reasons.values()), axis=0)
     reports = [
         _left_out_text(corpus, mask, reason) for reason, mask in reasons.items() if mask.any()
@@ -375,7 +377,7 @@ def _check_blank(corpus: Corpus, is_new: bool) -> None:
         warn(problem)
 
 
-def _require_batches(job: Job, previewed: Corpus | None) -> None:
+def _require_batches(job: Job, previewed: Corpus | None, is_augment_given: bool) -> None:
     first = job.plan(1)
     if not len(first):
         raise WorkbenchError(
@@ -384,8 +386,7 @@ def _require_batches(job: Job, previewed: Corpus | None) -> None:
         )
     left = len(job.corpus) - len(first.batches.flat())
     if job.corpus.is_weighted:  # it leaves items to later epochs on purpose
-        items = job.strategy.items(job.corpus, first.stretch)
-        left = unbatchable(job.corpus.unweighted(), job.strategy, items)
+        left = unbatchable(first.corpus.unweighted(), job.strategy, first.items())
     if left:
         warn(f"{job.strategy!r} leaves {left:,} of {len(job.corpus):,} items out of an epoch")
     if previewed is None:
@@ -401,8 +402,9 @@ def _require_batches(job: Job, previewed: Corpus | None) -> None:
         causes.append(
             f"the run's tokenizer or filterbank gives other lengths (a corpus {exact} keeps them)"
         )
-    stretch = job.options["stretch"]
-    if stretch > 1:
-        causes.append(f"augmentation needs room, as with wb.plan(..., stretch={stretch})")
+    if not is_augment_given and (job.augment.changes_speed or job.augment.stretch > 1):
+        causes.append(
+            "augmentation changes lengths, as with wb.plan(..., augment=run.plan.augment)"
+        )
     if causes:
         warn(f"the run's batches (run.plan) differ from a preview: {' and '.join(causes)}")

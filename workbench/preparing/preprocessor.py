@@ -1,6 +1,5 @@
 """How a run turns any corpus into its model's inputs: tokenizers, filterbank and normalisation."""
 
-import functools
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from workbench.corpus.chats import TURNS, has_earlier_answers
 from workbench.corpus.corpus import Corpus
 from workbench.corpus.labels import counted_by, is_encoded_by, tokenizers_of, with_sentences
 from workbench.errors import WorkbenchError
-from workbench.features.cmvn import CMVN
+from workbench.features.cmvn import CMVN, Scaling
 from workbench.loading.collate import Collator
 from workbench.loading.workers import workers_beside_a_gpu
 from workbench.migrations import tokenizers as migrations
@@ -125,21 +124,18 @@ class Preprocessor:
             "num_workers": usual if data.workers is None else data.workers,
             "persistent_workers": data.persistent_workers,
             "pin_memory": data.pin_memory and gpu,
+            "features_on_device": data.features_on_device and gpu,
         }
         if self.task.input_kind != "features":
             return options
         normalizers: dict[str, str | Callable[[Floats], Floats] | None] = {
             "utterance": "utterance",
             "global": self.cmvn,
-            "fixed": functools.partial(_scaled, features.mean, features.std),
+            "fixed": Scaling(features.mean, features.std),
             "none": None,
         }
         normalize = normalizers[features.normalize]
         return options | {"normalize": normalize, "cache_mb": features.cache_mb}
-
-
-def _scaled(mean: float, std: float, x: Floats) -> Floats:
-    return (x - np.float32(mean)) / np.float32(std)
 
 
 def _needs_cmvn(task: Task) -> bool:

@@ -36,6 +36,8 @@ from workbench.text.tokenizer import Tokenizer
 VERSION = 1
 #: Fewer items are tokenized again in well under a second.
 _FEWEST_TO_STORE = 50_000
+#: A key that the identity of a run lacks if its `augment` applied only to features.
+AUGMENTS_WAVEFORMS = "augmentation of waveforms"
 #: An item's position, and the mean and standard deviation of its features.
 Sample = tuple[int, float, float]
 _SAMPLES = 16
@@ -97,6 +99,10 @@ class StoredRun:
     def began_unpacked(self) -> bool:
         strategy = self._record["identity"]["the strategy"] if self._record else "Packed"
         return not strategy.startswith("Packed")
+
+    def began_ignoring_augment(self, task: Task) -> bool:
+        is_old = bool(self._record) and AUGMENTS_WAVEFORMS not in self._record["identity"]
+        return is_old and task.input_kind == "waveform"
 
     def began_without(self) -> set[str]:
         """The ids of the items that had no input when the run began."""

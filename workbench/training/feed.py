@@ -28,7 +28,6 @@ class Feed:
             job.strategy,
             rank=group.rank,
             world_size=group.size,
-            augment=job.augment,
             worker_init_fn=outlast_sigterm,
             on_bad_item=self.bad.collector,
             **job.options,

@@ -124,8 +124,7 @@ def cautions(plan: Plan) -> list[str]:
         texts.append(f"The largest batch is {metrics['peak']:.2f} times the budget.")
     corpus, mixture = plan.corpus, plan.corpus.mixture
     if corpus.is_weighted:  # it leaves items to later epochs, and repeats others, on purpose
-        items = plan.strategy.items(corpus, plan.stretch)
-        if never := unbatchable(corpus.unweighted(), plan.strategy, items):
+        if never := unbatchable(corpus.unweighted(), plan.strategy, plan.items()):
             texts.append(f"Items that no epoch holds: {never:,}.")
     else:
         texts += [f"Items {k}: {metrics[k]:,}." for k in ("dropped", "repeated") if metrics[k]]

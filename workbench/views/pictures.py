@@ -283,7 +283,7 @@ def _pieces(plan: Plan, batches: Ints, side: str, step: int) -> list[Numbers]:
     own, target = plan.batches.take(batches), side == "target"
     first_rows = np.cumsum(own.shapes[:, 0]) - own.shapes[:, 0]
     row = np.concatenate([own.row_of(b) + first for b, first in enumerate(first_rows)])
-    items = plan.strategy.items(plan.corpus, plan.stretch).take(own.flat())
+    items = plan.items().take(own.flat())
     start, stop = plan.strategy.extents(items, row, target=target)
     width = np.repeat(own.shapes[:, 1 + target], own.sizes)
     scale = 1 if target else step

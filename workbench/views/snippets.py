@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from workbench.augmentation.augment import Augment
 from workbench.batching.balanced import Balanced
 from workbench.batching.plan import Plan
 from workbench.batching.strategy import Strategy
@@ -32,6 +33,7 @@ class Given(NamedTuple):
     lfr: tuple[int, int]
     cost: CostModel | None
     model: Any
+    augment: Augment | None = None
 
 
 def _label_of(given: Given) -> str:
@@ -50,6 +52,7 @@ def _label_of(given: Given) -> str:
     ]
     if getattr(strategy, "cost", None) is not None:
         unspelt[1:] = given.lfr, strategy.step_costs(np.array([[3, 50, 7], [11, 700, 90]]))
+    unspelt += [given.augment] if given.augment else []
     digest = short_digest(repr((counted, model, given.cost, tuple(unspelt))))[:8]
     alike = _OPENED.setdefault(digest, [])
     if given not in alike:
@@ -63,7 +66,7 @@ def _is_ours(strategy: Strategy) -> bool:
 
 
 def given_to_tune(label: str) -> Given:
-    """The `corpus`, `strategy`, `lfr`, `cost` and `model` of the tuner that shows this label."""
+    """The `corpus`, `strategy`, `lfr`, `cost`, `model` and `augment` of the tuner so labelled."""
     digest, _, number = str(label).partition("-")
     if digest not in _OPENED:
         raise WorkbenchError(
@@ -89,10 +92,12 @@ def plan_code(plan: Plan, lfr: tuple[int, int], corpus: str) -> list[str]:
     """The lines that make this plan, from the code of its corpus and a variable `strategy`."""
     ranks = [f"world_size={plan.world_size}"] if plan.world_size > 1 else []
     seed = [f"seed={plan.seed}"] if plan.seed else []
+    augment = ["augment=given.augment"] if plan.augment else []
     epoch = [f"epoch={plan.epoch}"] if plan.epoch else []
-    lines = [_call("plan = wb.plan", [corpus, "strategy", *ranks, *seed, *epoch])]
+    lines = [_call("plan = wb.plan", [corpus, "strategy", *ranks, *seed, *epoch, *augment])]
     if lfr != (1, 1):
-        lines.append(_call("loader = wb.Loader", ["plan.corpus", "strategy", f"lfr={lfr}", *seed]))
+        arguments = ["plan.recorded" if augment else "plan.corpus", "strategy", f"lfr={lfr}"]
+        lines.append(_call("loader = wb.Loader", [*arguments, *seed, *augment]))
     return lines
 
 
@@ -127,6 +132,7 @@ class Snippets:
                 model = '"tiny-lm"' if corpus.target_lengths is None else '"tiny-translation"'
             lines.append(f"# Put your own model, preset or config in place of {model}.")
         options = [f"{name}={value!r}" for name, value in launch_options(setting).items()]
+        options += ["augment=given.augment"] if self._given.augment else []
         arguments = [model, f"train={self._corpus(setting)}", "strategy=strategy", *options]
         return "\n".join([*lines, _call("run = wb.launch", arguments)])
 

@@ -1,13 +1,15 @@
 """Batches as a pretrained model takes them. Labels hold its special tokens already."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from workbench.arrays import Floats, Ints
+from workbench.augmentation.distortion import Distort, Distortion
+from workbench.corpus.corpus import Corpus
 from workbench.corpus.counting import IGNORED, Blocks, Widths, Window
 from workbench.errors import WorkbenchError, warn
 from workbench.features.fbank import HOP, WINDOW, frames_of_samples, most_samples
@@ -16,13 +18,18 @@ from workbench.loading.collate import (
     Arrays,
     Batch,
     Collator,
+    Extracted,
     MinShape,
     Shape,
     as_tensor,
     lengths_tensor,
     padded,
 )
+from workbench.models.pretrained.hub import library
 from workbench.units import SAMPLE_RATE
+
+if TYPE_CHECKING:
+    from workbench.features.on_device import FrontEnd
 
 #: The spectrum of a long recording takes gigabytes an hour, so it is taken in pieces of this size.
 _PIECE = 600 * SAMPLE_RATE
@@ -48,6 +55,7 @@ class ExtractorCollator(Collator):
     """
 
     input_kind, takes_examples = "waveform", True
+    distortions: ClassVar[tuple[str, ...]] = ("band_masks", "time_masks", "warp")
     extractor: Any
     #: The frames of 10 ms that one position of the inputs stands for.
     step: int = 1
@@ -63,9 +71,9 @@ class ExtractorCollator(Collator):
         return dataclasses.replace(self, blocks=Blocks(self.step, overhang))
 
     def __call__(
-        self, indices: Ints, inputs: Arrays, labels: Arrays, size: MinShape = NO_MINIMUM
+        self, indices: Ints, inputs: Sequence[Any], labels: Arrays, size: MinShape = NO_MINIMUM
     ) -> Batch:
-        made = [self._masked(clip) for clip in inputs]
+        made = [x if isinstance(x, Extracted) else self._masked(x) for x in inputs]
         rows, lengths = [row for row, _ in made], [length for _, length in made]
         like = rows[0] if rows else self.extract(np.zeros(SAMPLE_RATE, np.float32))
         width = max([self._least_width(size.inputs), *map(len, rows)])
@@ -79,10 +87,19 @@ class ExtractorCollator(Collator):
     def extract(self, clip: Floats, **options: Any) -> Floats:
         return self._extracted(clip, **options)[0]
 
-    def _masked(self, clip: Floats) -> tuple[Floats, int]:
-        """With the positions that are real. An extractor may mask a last one."""
+    def distorted(self, clip: Floats, distort: Distort) -> Extracted:
+        """Masks in time fall on what is real. An extractor may stack frames, as LFR does."""
+        row, length = self._masked(clip)
+        frames = row.reshape(-1, self.extractor.feature_size)
+        real = length * len(frames) // len(row)
+        times, bands = distort(real, frames.shape[1])
+        whole = Distortion(np.append(times, np.arange(real, len(frames))), bands)
+        return Extracted(whole(frames).reshape(row.shape), length)
+
+    def _masked(self, clip: Floats) -> Extracted:
+        """An extractor may mask a last position."""
         row, mask = self._extracted(clip)
-        return row, len(row) if mask is None else max(1, int(np.asarray(mask[0]).sum()))
+        return Extracted(row, len(row) if mask is None else max(1, int(np.asarray(mask[0]).sum())))
 
     def _extracted(self, clip: Floats, **options: Any) -> tuple[Floats, Any]:
         shortest = WINDOW + HOP * (self.step - 1)
@@ -106,6 +123,8 @@ class ExtractorCollator(Collator):
 
 class SampleCollator(ExtractorCollator):
     """Inputs are n × samples."""
+
+    distortions = ()
 
     @property
     def stride(self) -> float:
@@ -152,9 +171,20 @@ class WindowCollator(ExtractorCollator):
     def _least_width(self, frames: int) -> int:
         return self.widths.fixed[0]
 
-    def _masked(self, clip: Floats) -> tuple[Floats, int]:
+    def _masked(self, clip: Floats) -> Extracted:
         row = self.extract(clip)
-        return row, min(len(row), -(-len(clip) // HOP))
+        return Extracted(row, min(len(row), -(-len(clip) // HOP)))
+
+    def on_device(self, corpus: Corpus, normalize: object) -> "tuple[FrontEnd, Collator] | None":
+        from workbench.features.on_device import WhisperMels
+
+        own = self.extractor
+        if type(own) is not library().WhisperFeatureExtractor:
+            return None
+        is_usual = (own.n_fft, own.hop_length, own.dither, own.padding_value) == (WINDOW, HOP, 0, 0)
+        if not (is_usual and own.padding_side == "right"):
+            return None
+        return WhisperMels(own.mel_filters.astype(np.float32), own.n_samples), self
 
     def _example_input(self, length: int, tokens: Callable[[int], Ints]) -> Floats:
         return super()._example_input(length, tokens)[: self.extractor.n_samples]

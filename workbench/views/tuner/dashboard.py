@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import ipywidgets as widgets
 
 import workbench
+from workbench.augmentation.augment import Augment, require_augment
 from workbench.batching.advice import advise, resized, update_size
 from workbench.batching.balanced import Balanced
 from workbench.batching.compare import usual_budget
@@ -21,6 +22,7 @@ from workbench.errors import WorkbenchError, cause_of, plural, require_int
 from workbench.features.lfr import checked_lfr
 from workbench.files import PathLike
 from workbench.models.build import as_model_sees, config_and_model
+from workbench.preparing.augmenting import audio_augment_of
 from workbench.units import format_bytes, format_seconds
 from workbench.views import headlines, html, pictures
 from workbench.views.chart import Chart, shorten
@@ -48,6 +50,7 @@ def tune(
     seed: int = 0,
     epoch: int = 0,
     model: Any = None,
+    augment: Augment | None = None,
 ) -> "Tuner":
     """Open a dashboard for tuning a corpus's batches. The arguments are its first setting.
 
@@ -61,6 +64,8 @@ def tune(
         cost: from `wb.profile`, to show predicted hours and peak memory. By default the strategy's.
         model: from `wb.pretrained`, to show the tensors that it will get; or a preset or config.
             The tuner's `launch` trains it.
+        augment: to plan with its speeds, and play items with its noise. By default that of the
+            `model`, if it changes the audio.
     """
     sides_of(corpus)
     if cost is not None and not isinstance(cost, CostModel):
@@ -97,7 +102,10 @@ def tune(
     if strategy is None:
         strategy, reason = advise(corpus, usual_budget(corpus), world_size, packs=packs)
     require_strategy(strategy)
-    return Tuner(Given(corpus, strategy, (m, n), cost, model), reason, shared)
+    if augment is None and model is not None:
+        augment = audio_augment_of(config_and_model(model, None)[0])
+    require_augment(augment, corpus)
+    return Tuner(Given(corpus, strategy, (m, n), cost, model, augment), reason, shared)
 
 
 tune.given = given_to_tune  # type: ignore[attr-defined]
@@ -168,11 +176,12 @@ class Tuner(Panel):
     def plan(self) -> Plan:
         """The epoch on show. An impossible setting raises the error that the tuner shows."""
         options = {name: self._shared[name].value for name in ("world_size", "seed", "epoch")}
-        wanted = {"corpus": self.corpus, "strategy": self.strategy, **options}
+        corpus, strategy = self.corpus, self.strategy
+        wanted = {"recorded": corpus, "strategy": strategy, **options}
         if self._shown and all(getattr(self._shown.plan, k) == v for k, v in wanted.items()):
             return self._shown.plan
         require_int("epoch", options["epoch"], 0)
-        return measured_plan(**wanted)
+        return measured_plan(corpus, strategy, augment=self._given.augment, **options)
 
     @property
     def code(self) -> str:
@@ -199,7 +208,8 @@ class Tuner(Panel):
                 "or give wb.tune a model="
             )
         setting = self._setting()
-        own = {"train": setting.plan.corpus, "strategy": self.strategy, **launch_options(setting)}
+        own = {"train": setting.plan.recorded, "strategy": self.strategy, **launch_options(setting)}
+        own["augment"] = self._given.augment
         if options.get("lfr") is not None:
             own["strategy"] = self._at_lfr(self._choice.read(), checked_lfr(*options["lfr"])[:2])
         if "set" in own:

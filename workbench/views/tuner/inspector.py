@@ -8,6 +8,7 @@ import ipywidgets as widgets
 from workbench.batching.plan import Plan
 from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError
+from workbench.loading.clips import clip_of
 from workbench.loading.rows import example_with
 from workbench.models.pretrained.causal.task import is_prompted
 from workbench.views import html, media, pictures
@@ -97,6 +98,8 @@ class Inspector:
 
         step, rank = divmod(b, plan.world_size)
         where = f"step {step:,}, rank {rank}; batch closed by {plan.batches.closed_by[b]}"
+        if plan.speeds is not None:
+            where += f"; at speed {plan.speeds[i]:g}"
         parts = [html.heading(corpus.ids[i], where)]
         parts += [html.note(c[i][:400]) for c in (corpus.sentences, corpus.texts) if c is not None]
         picture = sound = b""
@@ -110,9 +113,12 @@ class Inspector:
                         own, example = example_with(plan, b, i)
                         parts[1:] = [media.window_html(own, example, i)]
                         sound = media.wav(example.inputs)
+                    elif corpus.has_audio:
+                        samples = clip_of(plan, b, i)
+                        picture = media.spectrogram(corpus.filterbank(samples))
+                        sound = media.wav(samples)
                     else:
                         picture = media.spectrogram(corpus.features(i))
-                        sound = media.wav(corpus.audio(i)) if corpus.has_audio else b""
                 except WorkbenchError as error:
                     parts.append(html.note(f"No spectrogram: {error}"))
             parts.append(alerts(warned))

@@ -104,6 +104,12 @@ class SpeechLLM(Causal):
         counted = corpus.with_table(**columns).changed(target_unit="tokens")
         return counted.with_model(template, notes)
 
+    def retimed(self, corpus: Corpus, before: Ints) -> Corpus:
+        if self._joins or corpus.target_lengths is None:
+            return corpus
+        more = self.format.tokens_of(corpus.input_lengths) - self.format.tokens_of(before)
+        return corpus.with_table(target_length=corpus.target_lengths + more)
+
     def _with_languages(self, corpus: Corpus) -> Corpus:
         """From the options, and from transcripts that name theirs as the model writes it."""
         spoken = resolved(

@@ -133,7 +133,7 @@ class Windows:
 
     def _segments(self, row: Row, one: Placed, shift: int = 0) -> list[Segment]:
         labels = row.corpus.labels(one.item).tolist()
-        return self.special.segments(labels, one.start + shift, one.stop + shift)
+        return self.special.segments(labels, one.start + shift, one.stop + shift, one.speed)
 
     def _heard(self, row: Row, is_timed: bool) -> tuple[Floats, list[Segment]]:
         """Speech without a transcript is left only at the end, and only with its start time."""

@@ -101,13 +101,15 @@ class SpecialTokens:
                 tokens += [first, *text, max(first + 1, self.timestamp(stop))]
         return tokens
 
-    def segments(self, labels: Sequence[int], start: int, stop: int) -> list[Segment]:
-        """Of an item's labels, where its audio lies from `start` to `stop`."""
+    def segments(
+        self, labels: Sequence[int], start: int, stop: int, speed: float = 1
+    ) -> list[Segment]:
+        """Of an item's labels, where its audio lies from `start` to `stop`, played at `speed`."""
         body = list(labels[len(self.tasks) : -1])
         if body[0] == self.no_timestamps:
             return [Segment(start, stop, body[1:])] if body[1:] else []
         places = [at for at, token in enumerate(body) if self.is_timestamp(token)]
-        times = [min(stop, start + self.samples(body[at])) for at in places]
+        times = [min(stop, start + round(self.samples(body[at]) / speed)) for at in places]
         found = [
             Segment(times[k], times[k + 1], body[places[k] + 1 : places[k + 1]])
             for k in range(0, len(places) - 1, 2)
