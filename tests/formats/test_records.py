@@ -109,12 +109,38 @@ def test_lhotse_padding_and_speed(put, clip):
     assert wb.check(corpus).empty
 
 
+@pytest.mark.filterwarnings("ignore:.*an edge runs through")
+def test_noisy_cuts_sound_as_they_do_in_lhotse(tmp_path, clip):
+    lhotse = pytest.importorskip("lhotse")
+    speech, hum, click = (
+        lhotse.Recording.from_file(clip(f"{seed}.wav", seconds, seed=seed)).to_cut()
+        for seed, seconds in enumerate([1.0, 0.4, 3.0])
+    )
+    speech.supervisions = [lhotse.SupervisionSegment("s", "0", 0, 1.0, text="one", speaker="A")]
+    noises = lhotse.CutSet([hum, click])
+    cuts = [
+        speech.mix(hum, 0.3, snr=10),
+        speech.pad(1.5, direction="left").mix(click.truncate(offset=1, duration=2), snr=-3),
+        speech.mix(hum, 0.8).mix(click, snr=20).truncate(offset=0.1, duration=1.5),
+        speech.append(speech.with_id("again")),
+        *lhotse.CutSet([speech]).repeat(4).mix(noises, snr=(5, 20), random_mix_offset=True),
+    ]
+    lhotse.CutSet(cuts).to_file(tmp_path / "cuts.jsonl.gz")
+    for corpus in (wb.read(tmp_path / "cuts.jsonl.gz") for _ in ("parsed", "from its index")):
+        assert corpus.texts.tolist() == ["one"] * 3 + ["one one"] + ["one"] * 4
+        assert set(corpus.columns["speaker"]) == {"A"}
+        for i, one in enumerate(cuts):
+            assert corpus.audio(i) == pytest.approx(one.load_audio()[0], abs=1e-5)
+
+
 def test_what_only_lhotse_can_load_is_planned_but_never_loaded_wrongly(put, clip):
     plain = cut(wav := clip("a.wav", 2.0, channels=2))
-    mixed = {"id": "m", "tracks": [{"cut": plain}, {"cut": plain, "offset": 0.5, "snr": 10}]}
-    corpus = wb.read(put("cuts.jsonl", [mixed, cut(wav, transforms=[{"name": "Volume"}])]))
-    assert corpus.input_lengths.tolist() == [150, 100]
-    for i in range(2):
+    louder = cut(wav, transforms=[{"name": "Volume"}])
+    mixed = {"id": "m", "tracks": [{"cut": plain}, {"cut": louder, "offset": 0.5, "snr": 10}]}
+    in_a_room = {"id": "r", "tracks": [{"cut": plain}], "transforms": [{"name": "Reverb"}]}
+    corpus = wb.read(put("cuts.jsonl", [mixed, louder, in_a_room]))
+    assert corpus.input_lengths.tolist() == [150, 100, 100]
+    for i in range(3):
         with pytest.raises(wb.WorkbenchError, match="save_audios"):
             corpus.features(i)
 

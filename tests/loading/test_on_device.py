@@ -17,7 +17,7 @@ STRATEGIES = [wb.Balanced(900, round_to=(4, 16, 1)), wb.Packed(500, 2, gap=3)]
 
 
 class Clips(wb.Source):
-    """Of awkward lengths, with digital silence, and one that is silent throughout."""
+    """Of awkward lengths, with digital silence, and one that is silent. All but one have 16 bits."""
 
     kind = "audio"
     sizes = (4000, 0, 1, 399, 400, 559, 560, 16_000, 15_999, 15_500, 7777, 320, 9000)
@@ -29,7 +29,10 @@ class Clips(wb.Source):
         clips = [np.random.default_rng(row).normal(0, 0.1, self.sizes[row]) for row in rows]
         for row, clip in zip(rows, clips, strict=True):
             clip[0 if row == 12 else 5000 : 9000] = 0
-        return clips
+        return [
+            np.round(clip * 2**15) / 2**15 if row != 10 else clip
+            for row, clip in zip(rows, clips, strict=True)
+        ]
 
 
 def awkward():

@@ -6,9 +6,11 @@ Nothing here waits for the device.
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -18,6 +20,7 @@ from workbench.features.fbank import FFT, HOP, PRE_EMPHASIS, WINDOW, Filterbank
 
 #: cuFFT makes a plan for each number of windows, so those are multiples of this.
 _WINDOWS_A_BLOCK = 2048
+_FULL_SCALE = 2**15
 Tensors = dict[str, Tensor]
 
 
@@ -53,12 +56,12 @@ class FrontEnd(ABC):
 
     def laid_out(self, clips: Sequence[Floats], most: Ints) -> tuple[Tensor, Ints]:
         """The samples and their spans. No clip gets more than its `most` frames."""
-        clips = [self.padded(clip) for clip in clips]
+        clips = [self.padded(clip) for clip in _in_16_bits(clips) or clips]
         sizes = np.array([len(clip) for clip in clips])
         counts = np.minimum(most, np.maximum(0, 1 + (sizes - WINDOW) // HOP))
         hops = 1 + sizes // HOP
         hops[-1] += -hops.sum() % _WINDOWS_A_BLOCK
-        samples = _for_sending((int(hops.sum()) - 1) * HOP + WINDOW)
+        samples = _for_sending((int(hops.sum()) - 1) * HOP + WINDOW, clips[0].dtype)
         places = np.split(samples.numpy(), np.cumsum(hops[:-1]) * HOP)
         for place, clip in zip(places, clips, strict=True):
             place[: len(clip)], place[len(clip) :] = clip, 0
@@ -70,8 +73,10 @@ class FrontEnd(ABC):
         `frames` is rows × positions × the frames that LFR stacks. Any `bands` are clips × mel bins.
         Both count from 1, with 0 for a mask or padding, and fractions are interpolated.
         """
-        with torch.autocast(given["samples"].device.type, enabled=False):
-            windows = given["samples"].unfold(0, WINDOW, HOP)
+        samples = given["samples"]
+        with torch.autocast(samples.device.type, enabled=False):
+            samples = samples if samples.is_floating_point() else samples.float() / _FULL_SCALE
+            windows = samples.unfold(0, WINDOW, HOP)
             span_of = torch.repeat_interleave(given["spans"], output_size=len(windows))
             x = self._logs(windows, given, span_of)
             if "bands" in given:
@@ -99,7 +104,7 @@ class Filterbanks(FrontEnd):
         if self.bank.kind == "centred":
             x = _energies(windows, given, FFT).add_(1e-9).log_()
         else:
-            windows = (windows - windows.mean(1, keepdim=True)).mul_(32768)
+            windows = (windows - windows.mean(1, keepdim=True)).mul_(_FULL_SCALE)
             before = torch.cat([windows[:, :1], windows[:, :-1]], 1)
             windows = windows.sub_(before, alpha=PRE_EMPHASIS)
             x = _energies(windows, given, FFT).clamp_(min=torch.finfo(torch.float32).eps).log_()
@@ -163,8 +168,21 @@ def _sampled(x: Tensor, places: Tensor, *, along_time: bool) -> Tensor:
     return at(places).lerp(at(places.ceil()), share[..., None] if along_time else share)
 
 
-def _for_sending(size: int) -> Tensor:
+def _in_16_bits(clips: Sequence[Floats]) -> list[NDArray[Any]] | None:
+    """None if that would change a sample. Handing a batch over costs by its bytes."""
+    narrow = []
+    with np.errstate(invalid="ignore"):
+        for clip in clips:
+            scaled = clip * np.float32(_FULL_SCALE)
+            narrow.append(scaled.astype(np.int16))
+            if not np.array_equal(narrow[-1], scaled):
+                return None
+    return narrow
+
+
+def _for_sending(size: int, dtype: np.dtype[Any]) -> Tensor:
     """In a worker it is in shared memory from the start, as torch's own batches are."""
+    like = torch.from_numpy(np.empty(0, dtype))
     if torch.utils.data.get_worker_info() is None:
-        return torch.empty(size, dtype=torch.float32)
-    return torch.empty(0, dtype=torch.float32).set_(torch.UntypedStorage._new_shared(4 * size))
+        return like.new_empty(size)
+    return like.new_empty(0).set_(torch.UntypedStorage._new_shared(size * dtype.itemsize))
