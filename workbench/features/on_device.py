@@ -6,11 +6,9 @@ Nothing here waits for the device.
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -21,6 +19,8 @@ from workbench.features.fbank import FFT, HOP, PRE_EMPHASIS, WINDOW, Filterbank
 #: cuFFT makes a plan for each number of windows, so those are multiples of this.
 _WINDOWS_A_BLOCK = 2048
 _FULL_SCALE = 2**15
+#: So many samples stay in the processor's cache.
+_PIECE = 2**15
 Tensors = dict[str, Tensor]
 
 
@@ -56,15 +56,18 @@ class FrontEnd(ABC):
 
     def laid_out(self, clips: Sequence[Floats], most: Ints) -> tuple[Tensor, Ints]:
         """The samples and their spans. No clip gets more than its `most` frames."""
-        clips = [self.padded(clip) for clip in _in_16_bits(clips) or clips]
+        clips = [self.padded(clip) for clip in clips]
         sizes = np.array([len(clip) for clip in clips])
         counts = np.minimum(most, np.maximum(0, 1 + (sizes - WINDOW) // HOP))
         hops = 1 + sizes // HOP
         hops[-1] += -hops.sum() % _WINDOWS_A_BLOCK
-        samples = _for_sending((int(hops.sum()) - 1) * HOP + WINDOW, clips[0].dtype)
+        # Handing a batch over costs by its bytes.
+        dtype, scale = (torch.int16, _FULL_SCALE) if _have_16_bits(clips) else (torch.float32, 1)
+        samples = _for_sending((int(hops.sum()) - 1) * HOP + WINDOW, dtype)
         places = np.split(samples.numpy(), np.cumsum(hops[:-1]) * HOP)
         for place, clip in zip(places, clips, strict=True):
-            place[: len(clip)], place[len(clip) :] = clip, 0
+            np.multiply(clip, scale, out=place[: len(clip)], casting="unsafe")
+            place[len(clip) :] = 0
         return samples, np.column_stack([counts, hops - counts]).ravel()
 
     def __call__(self, given: Tensors) -> Tensor:
@@ -168,21 +171,15 @@ def _sampled(x: Tensor, places: Tensor, *, along_time: bool) -> Tensor:
     return at(places).lerp(at(places.ceil()), share[..., None] if along_time else share)
 
 
-def _in_16_bits(clips: Sequence[Floats]) -> list[NDArray[Any]] | None:
-    """None if that would change a sample. Handing a batch over costs by its bytes."""
-    narrow = []
-    with np.errstate(invalid="ignore"):
-        for clip in clips:
-            scaled = clip * np.float32(_FULL_SCALE)
-            narrow.append(scaled.astype(np.int16))
-            if not np.array_equal(narrow[-1], scaled):
-                return None
-    return narrow
+@np.errstate(invalid="ignore")
+def _have_16_bits(clips: Sequence[Floats]) -> bool:
+    pieces = (clip[at : at + _PIECE] for clip in clips for at in range(0, len(clip), _PIECE))
+    scaled = (piece * _FULL_SCALE for piece in pieces)
+    return all((piece.astype(np.int16) == piece).all() for piece in scaled)
 
 
-def _for_sending(size: int, dtype: np.dtype[Any]) -> Tensor:
+def _for_sending(size: int, dtype: torch.dtype) -> Tensor:
     """In a worker it is in shared memory from the start, as torch's own batches are."""
-    like = torch.from_numpy(np.empty(0, dtype))
     if torch.utils.data.get_worker_info() is None:
-        return like.new_empty(size)
-    return like.new_empty(0).set_(torch.UntypedStorage._new_shared(size * dtype.itemsize))
+        return torch.empty(size, dtype=dtype)
+    return torch.empty(0, dtype=dtype).set_(torch.UntypedStorage._new_shared(size * dtype.itemsize))
