@@ -74,7 +74,7 @@ def in_a_worker(corpus, strategy, **options):
 
 def report(title, jobs, rounds, per):
     """Against the first job."""
-    best = {name: math.inf for name in jobs}
+    best = dict.fromkeys(jobs, math.inf)
     for _ in range(rounds):
         best = {name: min(best[name], job()) for name, job in jobs.items()}
     first = next(iter(best.values()))

@@ -17,7 +17,7 @@ STRATEGIES = [wb.Balanced(900, round_to=(4, 16, 1)), wb.Packed(500, 2, gap=3)]
 
 
 class Clips(wb.Source):
-    """Of awkward lengths, with digital silence, and one that is silent. All but one have 16 bits."""
+    """Of awkward lengths, with digital silence, and one silent. All but one have 16 bits."""
 
     kind = "audio"
     sizes = (4000, 0, 1, 399, 400, 559, 560, 16_000, 15_999, 15_500, 7777, 320, 9000)
