@@ -124,7 +124,8 @@ def feeding(model, config, keys, options):
     masks = {"band_masks": 2, "time_masks": 5}
     print(
         "\nFLAC with LibriSpeech's lengths, and SpecAugment.\n\n"
-        "| Features | Workers | Batches a second | Speed | Waiting for data |\n|---|--:|--:|--:|--:|"
+        "| Features | Workers | Batches a second | Speed | Waiting for data |\n"
+        "|---|--:|--:|--:|--:|"
     )
     with tempfile.TemporaryDirectory() as folder:
         speech, longest = Path(folder, "speech"), 300 if options.rehearse else 1598

@@ -73,7 +73,8 @@ def test_filterbanks(device, strategy, kind, normalize, augment, lfr):
 
 
 @DEVICES
-def test_speech_in_workers_and_under_autocast(device):
+def test_speech_in_workers_and_under_autocast(device, monkeypatch):
+    monkeypatch.setattr("workbench.features.on_device._WINDOWS_AT_ONCE", 700)
     corpus = wb.demo.speech("test").select(slice(24))
     options = {"normalize": "utterance", "augment": EVERYTHING, "num_workers": 1}
     with torch.autocast(device, torch.bfloat16):  # a slowed clip's top bins hold only rounding

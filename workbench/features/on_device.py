@@ -16,8 +16,9 @@ from workbench.arrays import Floats, Ints
 from workbench.features.cmvn import MIN_STD, Scaling
 from workbench.features.fbank import FFT, HOP, PRE_EMPHASIS, WINDOW, Filterbank
 
-#: cuFFT makes a plan for each number of windows, so those are multiples of this.
-_WINDOWS_A_BLOCK = 2048
+#: cuFFT makes a plan for each number of windows, so that is a multiple of the first. The second
+#: bounds the memory of their spectra, to about 200 MB.
+_WINDOWS_A_BLOCK, _WINDOWS_AT_ONCE = 2**11, 2**14
 _FULL_SCALE = 2**15
 #: So many samples stay in the processor's cache.
 _PIECE = 2**15
@@ -52,7 +53,10 @@ class FrontEnd(ABC):
         """With all that its windows reach."""
 
     @abstractmethod
-    def _logs(self, windows: Tensor, given: Tensors, span_of: Tensor) -> Tensor: ...
+    def _logs(self, windows: Tensor, given: Tensors) -> Tensor: ...
+
+    @abstractmethod
+    def _normalized(self, x: Tensor, given: Tensors, span_of: Tensor) -> Tensor: ...
 
     def laid_out(self, clips: Sequence[Floats], most: Ints) -> tuple[Tensor, Ints]:
         """The samples and their spans. No clip gets more than its `most` frames."""
@@ -81,7 +85,8 @@ class FrontEnd(ABC):
             samples = samples if samples.is_floating_point() else samples.float() / _FULL_SCALE
             windows = samples.unfold(0, WINDOW, HOP)
             span_of = torch.repeat_interleave(given["spans"], output_size=len(windows))
-            x = self._logs(windows, given, span_of)
+            x = torch.cat([self._logs(part, given) for part in windows.split(_WINDOWS_AT_ONCE)])
+            x = self._normalized(x, given, span_of)
             if "bands" in given:
                 x = _sampled(F.pad(x, (1, 0)), given["bands"][span_of // 2], along_time=False)
             return _sampled(F.pad(x, (0, 0, 1, 0)), given["frames"], along_time=True).flatten(2)
@@ -103,14 +108,15 @@ class Filterbanks(FrontEnd):
     def padded(self, clip: Floats) -> Floats:
         return self.bank.padded(clip)
 
-    def _logs(self, windows: Tensor, given: Tensors, span_of: Tensor) -> Tensor:
+    def _logs(self, windows: Tensor, given: Tensors) -> Tensor:
         if self.bank.kind == "centred":
-            x = _energies(windows, given, FFT).add_(1e-9).log_()
-        else:
-            windows = (windows - windows.mean(1, keepdim=True)).mul_(_FULL_SCALE)
-            before = torch.cat([windows[:, :1], windows[:, :-1]], 1)
-            windows = windows.sub_(before, alpha=PRE_EMPHASIS)
-            x = _energies(windows, given, FFT).clamp_(min=torch.finfo(torch.float32).eps).log_()
+            return _energies(windows, given, FFT).add_(1e-9).log_()
+        windows = (windows - windows.mean(1, keepdim=True)).mul_(_FULL_SCALE)
+        before = torch.cat([windows[:, :1], windows[:, :-1]], 1)
+        windows = windows.sub_(before, alpha=PRE_EMPHASIS)
+        return _energies(windows, given, FFT).clamp_(min=torch.finfo(torch.float32).eps).log_()
+
+    def _normalized(self, x: Tensor, given: Tensors, span_of: Tensor) -> Tensor:
         if self.by_utterance:
             spans = given["spans"]
             x = x - x[(spans.cumsum(0) - spans)[span_of]]  # as `normalize_utterance` does
@@ -145,8 +151,10 @@ class WhisperMels(FrontEnd):
         filled = np.pad(clip, (0, WINDOW + HOP))[: self.window_samples]
         return np.pad(filled, WINDOW // 2, mode="reflect")
 
-    def _logs(self, windows: Tensor, given: Tensors, span_of: Tensor) -> Tensor:
-        x = _energies(windows, given, WINDOW).clamp_(min=1e-10).log10_()
+    def _logs(self, windows: Tensor, given: Tensors) -> Tensor:
+        return _energies(windows, given, WINDOW).clamp_(min=1e-10).log10_()
+
+    def _normalized(self, x: Tensor, given: Tensors, span_of: Tensor) -> Tensor:
         loudest = _by_span(x.amax(1, keepdim=True), "max", given["spans"])[span_of]
         return (torch.maximum(x, loudest - 8) + 4) / 4
 

@@ -15,6 +15,13 @@ from workbench.augmentation.distortion import MASKED, Distort, Distortion
 from workbench.features.on_device import FrontEnd
 from workbench.loading.collate import Batch, Deferred, Extracted, as_tensor
 
+#: Numbers in float32 are exact for twice as many frames, which leaves room for stretching.
+_MOST_FRAMES = 2**23
+
+
+def can_defer(front_end: FrontEnd, clips: Sequence[Floats], most_frames: Ints) -> bool:
+    return most_frames.sum() < _MOST_FRAMES and all(map(front_end.takes, clips))
+
 
 def deferred(
     front_end: FrontEnd,

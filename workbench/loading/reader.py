@@ -16,7 +16,7 @@ from workbench.errors import AugmentError, WorkbenchError, cause_of, some
 from workbench.features.on_device import FrontEnd
 from workbench.loading.clips import Cache, ClipReader
 from workbench.loading.collate import Arrays, Batch, Collator, Packing, padded
-from workbench.loading.deferred import deferred
+from workbench.loading.deferred import can_defer, deferred
 from workbench.loading.request import BatchRequest
 from workbench.loading.rows import RowReader
 from workbench.storage.kaldi_fast import loaded
@@ -124,7 +124,7 @@ class BatchReader(Dataset[Loaded | WorkbenchError]):
             functools.partial(self.augment.distortion, rng=request.rng(k))
             for k in (firsts if self.augment.feature_keys else ())
         ]
-        if self.on_device and all(map(self.on_device[0].takes, clips)):
+        if self.on_device and can_defer(self.on_device[0], clips, most):
             front_end, of_numbers = self.on_device
             collate = functools.partial(self._stacked, of_numbers, request, labels=labels)
             return deferred(front_end, clips, most, distorts, collate)
