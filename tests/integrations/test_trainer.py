@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import warnings
+from pathlib import Path
 
 import pytest
 import torch
@@ -293,6 +294,36 @@ def test_the_trainers_own_batches_on_two_ranks_are_those_of_the_preview(two_rank
             if keys["train_sampling_strategy"] == "sequential":
                 assert own == previewed
             assert list(map(len, own)) == list(map(len, previewed))
+
+
+@pytest.mark.parametrize("case", ["padded", "packed", "adapter", "bf16"])
+def test_under_fsdp_two_ranks_train_as_without_it_and_resume_exactly(two_ranks, case):
+    first, second = (rank["sharded"][case] for rank in two_ranks[1])
+    for found in first, second:
+        unsharded, sharded = found["batches"]
+        assert found["share held"] == 0.5 and sharded == unsharded
+        assert found["from resumed"] == 0
+        # In bf16, FSDP also rounds the norms and the sums between layers.
+        assert found["from unsharded"] < 1e-6 or case == "bf16"
+    assert first["batches"] != second["batches"]
+
+
+def test_under_fsdp_a_leak_that_one_ranks_batch_shows_stops_all_ranks(two_ranks):
+    plan = wb.plan(CORPUS, wb.Packed(26, 1), seed=47, world_size=2)
+    assert plan.batches.sizes[:4].tolist() == [1, 1, 2, 1]
+    for rank in two_ranks[1]:
+        assert "do not get the logits that they have alone" in rank["sharded"]["leaking"]
+
+
+@pytest.mark.gpu
+def test_under_fsdp_on_a_gpu_packed_rows_train_as_without_it_and_resume(tmp_path):
+    """One rank holds all shards, but NCCL, FSDP's streams and its bf16 are the real ones."""
+    script = Path(trainers.__file__).with_name("sharded.py")
+    subprocess.run([sys.executable, script, tmp_path], check=True, timeout=300)
+    found = json.loads((tmp_path / "found.json").read_text())
+    print(found)
+    assert found["fp32"]["from unsharded"] < 1e-3
+    assert found["fp32"]["from resumed"] < 1e-4 and found["bf16"]["from resumed"] < 1e-3
 
 
 def test_a_resume_on_another_number_of_ranks_is_refused(two_ranks, tmp_path):

@@ -138,6 +138,8 @@ def own_and_previewed(folder, keys):
 
 
 def main(rank, folder):
+    import sharded
+
     gc.freeze()  # as the tests' own process does
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2", LOCAL_WORLD_SIZE="2")
     os.environ.update(
@@ -152,6 +154,7 @@ def main(rank, folder):
     }
     found["gradient"] = first_gradient(folder, gradient_accumulation_steps=2)
     found["own"] = [own_and_previewed(folder, keys) for keys in OWN]
+    found["sharded"] = sharded.findings(folder)
     (folder / f"{rank}.json").write_text(json.dumps(found))
     dist.destroy_process_group()
 

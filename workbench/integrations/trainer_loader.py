@@ -154,10 +154,9 @@ class TrainerLoader(TrackedLoader):
             if not self._measured:
                 self._warn_if_wider(batch)
                 self._measured = True
-            on_device = send_to_device(batch, accelerator.device, accelerator.non_blocking)
             if not self._apart:
-                self._apart = shows_items_apart(self._trainer, on_device, self.plan, self._current)
-            yield on_device
+                self._apart = shows_items_apart(self._trainer, batch, self.plan, self._current)
+            yield send_to_device(batch, accelerator.device, accelerator.non_blocking)
 
     @property
     def _current(self) -> int:

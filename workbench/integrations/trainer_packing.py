@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from accelerate.utils import extract_model_from_parallel
+from accelerate.utils import extract_model_from_parallel, gather_object, send_to_device
 from torch import Tensor
 from transformers import PreTrainedModel
 
@@ -33,12 +33,19 @@ def require_packable(model: Any, strategy: Strategy) -> None:
 def shows_items_apart(trainer: Any, batch: Any, plan: Plan, b: int) -> bool:
     """Try the model on what the collator made of the plan's batch `b`, and refuse it if it leaks.
 
-    False means that no item of this batch follows another in its row, so nothing is shown yet.
+    False means that no item of this step follows another in its row, so nothing is shown yet.
     """
-    model, strategy = trainer.model, plan.strategy
-    require_packable(model, strategy)  # `model_init` builds another for each run
-    if _needs_no_trial(model):
+    require_packable(trainer.model, plan.strategy)  # `model_init` builds another for each run
+    if _needs_no_trial(trainer.model):
         return True
+    batches = [(batch, b)]
+    if trainer.is_in_train:  # a sharded model runs only on all ranks at once, so all try the same
+        batches = gather_object(batches)
+    return any(_passes_trial(trainer, one, plan, number) for one, number in batches)
+
+
+def _passes_trial(trainer: Any, batch: Any, plan: Plan, b: int) -> bool:
+    model, strategy = trainer.model, plan.strategy
     if not (isinstance(batch, Mapping) and "input_ids" in batch):
         raise _refusal(model, "the collator gives no input_ids to try it on", strategy)
     tokens, items = batch["input_ids"], np.count_nonzero(plan.corpus.input_lengths[plan[b]])
@@ -54,8 +61,9 @@ def shows_items_apart(trainer: Any, batch: Any, plan: Plan, b: int) -> bool:
         return False
     place = max(later, key=lambda one: one[1].stop - one[1].start)
     given = {name: value for name, value in batch.items() if name != "labels"}
+    given = send_to_device(given, trainer.accelerator.device)
     autocast = trainer.accelerator.native_amp
-    if not stands_alone(model, lambda: model(**given), tokens, place, autocast):
+    if not stands_alone(model, lambda: model(**given), given["input_ids"], place, autocast):
         obstacle = (
             "in the collator's batches, items do not get the logits that they have alone. A cache "
             "(use_cache) or an attention_mask of ones can be the cause, or else the model's layers"
