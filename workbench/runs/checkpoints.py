@@ -38,13 +38,14 @@ def prune(files: dict[int, Path], keep: int) -> None:
         path.unlink(missing_ok=True)
 
 
-def load(path: Path) -> State:
+def load(path: Path, device: str = "cpu") -> State:
+    """On the device "meta", its tensors take no memory."""
     try:
         # torch.load does not verify checksums, so a flipped bit would load as a weight.
         with zipfile.ZipFile(path) as archive:
             if broken := archive.testzip():
                 raise ValueError(f"wrong checksum of {broken}")
-        state: State = torch.load(path, map_location="cpu", weights_only=True)
+        state: State = torch.load(path, map_location=device, weights_only=True)
         state["model"]
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise WorkbenchError(f"cannot open {path}: {error.strerror}") from error
@@ -119,7 +120,8 @@ def load_trained(
     folder: RunFolder, task: Task, checkpoint: PathLike | None = None, blend: float = 1
 ) -> Model:
     blend = require_between("blend", blend, 0, 1)
-    state = _chosen(folder, checkpoint)
+    # Without the optimiser's state, which is twice as large.
+    state = {"model": _chosen(folder, checkpoint)["model"]}
     with torch.random.fork_rng([]):
         model = task.build()
         load_weights(model, state, folder.path)

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import math
+import shutil
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from msgspec.structs import replace
 
 from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, plural, suggest, warn
-from workbench.files import short_digest, write_whole
+from workbench.files import replacing, short_digest
 from workbench.loading.loader import is_bad
 from workbench.loading.state import state_of
 from workbench.loading.workers import deaths_deferred
@@ -34,6 +35,7 @@ from workbench.text.languages import bleu_tokenizer
 from workbench.training.feed import Feed
 from workbench.training.group import Group
 from workbench.training.health import Skips
+from workbench.training.sharing import share_tensors
 from workbench.training.update import Updater
 
 
@@ -79,7 +81,7 @@ class Best:
         if not (folder and folder.best.exists()):
             return
         try:
-            best = checkpoints.load(folder.best)
+            best = checkpoints.load(folder.best, "meta")
         except checkpoints.DamagedError:
             return
         if best["step"] > step:
@@ -90,7 +92,8 @@ class Best:
             return
         copy = folder.best.with_stem(f"best-{best['step']}")
         if not copy.exists():
-            write_whole(copy, folder.best.read_bytes())
+            with folder.best.open("rb") as source, replacing(copy) as target:
+                shutil.copyfileobj(source, target)
         warn(
             f"the best {best['score']} so far, {best['value']:.4g}, is {cause}; "
             f"those weights are kept as {copy.name}"
@@ -155,7 +158,7 @@ class State:
         #: Whether the weights are in the middle of an update, and so must not be saved.
         self.half_updated = False
         self._saved = True
-        checkpoint = group.share(None if group.rank else self._last_checkpoint())
+        checkpoint = share_tensors(group, None if group.rank else self._last_checkpoint())
         if checkpoint:
             self._restore(checkpoint)
         #: The place in the epoch after the last update. The loader has read further.
