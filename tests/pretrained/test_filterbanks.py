@@ -198,6 +198,14 @@ def test_a_resume_with_an_adapter_gives_the_same_bits_and_no_new_statistics(name
     assert len(means) == (name != "w2v-bert") and not any(x.any() for x in means)
 
 
+def test_an_average_of_adapters_keeps_the_frozen_statistics_too(tmp_path):
+    keys = {"epochs": 1, "keep_epochs": 1}
+    toys.train(opened("ctc", {"lora": True}), tmp_path, keys, train=speech())
+    average = torch.load(wb.Run(tmp_path).average(train=speech()))["model"]
+    (mean,) = (x for key, x in average.items() if "running_mean" in key)
+    assert not mean.any()
+
+
 def test_two_ranks_take_the_updates_of_one_that_accumulates(tmp_path):
     model = opened("rnnt", {"freeze": "conv.norm"})
     keys = {"optimizer.kind": "SGD", "schedule": {"kind": "Constant", "lr_value": 0.05}}

@@ -70,7 +70,9 @@ def _refresh_statistics(
     model: Model, preprocessor: Preprocessor, folder: RunFolder, train: Corpus | None
 ) -> None:
     """Averaged weights have activations of their own, which batch normalisation must measure."""
-    norms = [m for m in model.modules() if isinstance(m, torch.nn.modules.batchnorm._BatchNorm)]
+    # One that is frozen does not train, and keeps its statistics.
+    training = (module for module in model.train().modules() if module.training)
+    norms = [m for m in training if isinstance(m, torch.nn.modules.batchnorm._BatchNorm)]
     if not norms:
         return
     data = training_set(preprocessor.config, "training")
