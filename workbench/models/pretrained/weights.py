@@ -137,6 +137,8 @@ def _read(parts: Parts, keys: schema.Model) -> tuple[Any, set[str]]:
             config=copy.deepcopy(parts.config),
             revision=keys.revision or parts.commit,
             dtype=torch.float32,
+            # On a GPU it would fetch code from the hub, which a model that is rebuilt lacks.
+            use_kernels=False,
             ignore_mismatched_sizes=parts.family == CTC,  # for a new vocabulary
             output_loading_info=True,
         )
