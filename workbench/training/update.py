@@ -68,7 +68,8 @@ class _Objective(nn.Module):
             total, count = self.model.loss(batch)
             return total, count
         # A rank without items still has to take part in the exchange of every gradient.
-        return torch.stack([weight.sum() for weight in self.model.parameters()]).sum() * 0, 0
+        sums = [weight.sum() for weight in self.model.parameters() if weight.requires_grad]
+        return torch.stack(sums).sum() * 0, 0
 
 
 class Updater:
@@ -157,7 +158,8 @@ class Updater:
         """The model's state after the last `apply`, whatever forward passes have run since."""
         state = self.model.state_dict()
         for name, value in (self._parameters | self._buffers).items():
-            if name in state:
+            # A frozen weight may be held in 16 bits, where the state has it unrounded.
+            if name in state and value.dtype == state[name].dtype:
                 state[name] = value.detach()
         return state
 

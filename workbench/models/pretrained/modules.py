@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,7 +17,9 @@ from workbench.features.fbank import WINDOW
 from workbench.loading.collate import Batch
 from workbench.models.base import Model, checksum_of_tensors
 from workbench.models.layers.basic import real_frames
+from workbench.models.precision import half_type
 from workbench.models.pretrained.ctc.adapters import save_language_adapter
+from workbench.models.pretrained.halving import halve_frozen, restore_frozen
 from workbench.models.pretrained.hub import quiet
 from workbench.models.pretrained.task import Pretrained
 from workbench.models.pretrained.weights import base_of, require_all_in_adapter, starts_at_random
@@ -44,6 +46,11 @@ class PretrainedModule(Model):
                     frozen[name] = weight
         self._left_out = set(frozen)
         self._checksum = checksum_of_tensors(frozen[name] for name in sorted(frozen))
+        # A model that was loaded in 16 bits would round away the updates of a part trained in full.
+        if any(weight.requires_grad and weight.itemsize < 4 for weight in module.parameters()):
+            module.float()
+        #: What it computes in without autocast, also while its frozen weights are in 16 bits.
+        self.dtype: torch.dtype = self.net.dtype
 
     @property
     def net(self) -> Any:
@@ -51,6 +58,18 @@ class PretrainedModule(Model):
 
     def unwrapped(self) -> nn.Module:
         return self.module
+
+    def _apply(self, convert: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Every move between devices comes here. Weights are rounded before they reach a GPU."""
+        target = convert(torch.empty(0, dtype=self.dtype, device=self.net.device))
+        half = half_type(self.config, target.device)
+        if half and target.is_cuda:
+            halve_frozen(self.net, half)
+        super()._apply(convert, recurse)  # type: ignore[no-untyped-call]
+        if not target.is_cuda:
+            restore_frozen(self.net)
+        self.dtype = target.dtype
+        return self
 
     def train(self, mode: bool = True) -> Self:
         """A frozen batch norm keeps its statistics too, which no adapter would take along."""
@@ -132,7 +151,7 @@ class PretrainedModule(Model):
         if self.task.collator().widths.fixed[0]:
             # Whisper has the mel bins first, and looks at a mask only to place SpecAugment's.
             inputs, masked = inputs.mT, masked or self.net.config.apply_spec_augment
-        named = {extractor.model_input_names[0]: inputs.to(self.net.dtype)}
+        named = {extractor.model_input_names[0]: inputs.to(self.dtype)}
         return named | ({"attention_mask": mask} if masked else {})
 
 
