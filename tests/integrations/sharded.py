@@ -63,9 +63,12 @@ def compared(folder, **keys):
     new = functools.partial(trainer, folder, **keys)
     expected = weights_after(plain := new())
     weights = weights_after(whole := new(fsdp=True, save_strategy="steps", save_steps=2))
+    whole.save_model(folder / "tuned")
     dist.barrier()
     resumed = weights_after(new(fsdp=True, save_steps=2), folder / "checkpoint-2")
     held = sum(weight.to_local().numel() for weight in whole.model.parameters())
+    if dist.get_rank() == 0:
+        torch.save(weights, folder / "weights.pt")
     return {
         "share held": held / len(weights),
         "batches": [plain.seen, whole.seen],
@@ -91,10 +94,10 @@ def findings(folder):
 
 def on_one_gpu(folder):
     os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", LOCAL_WORLD_SIZE="1")
-    os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo", CUDA_VISIBLE_DEVICES="0")
+    os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
     dist.init_process_group("cpu:gloo,cuda:nccl", f"file://{folder}/store", rank=0, world_size=1)
     found = {
-        name: compared(folder / name, **UNEVEN, use_cpu=False, bf16=name == "bf16")
+        name: compared(folder / name, strategy=wb.Packed(50, 2), use_cpu=False, bf16=name == "bf16")
         for name in ("fp32", "bf16")
     }
     (folder / "found.json").write_text(json.dumps(found))

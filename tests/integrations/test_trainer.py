@@ -308,6 +308,13 @@ def test_under_fsdp_two_ranks_train_as_without_it_and_resume_exactly(two_ranks, 
     assert first["batches"] != second["batches"]
 
 
+def test_under_fsdp_the_saved_model_is_whole(two_ranks):
+    folder = two_ranks[0] / "packed"
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder / "tuned", use_kernels=False)
+    saved = torch.cat([weight.ravel() for weight in model.parameters()])
+    assert torch.equal(saved, torch.load(folder / "weights.pt"))
+
+
 def test_under_fsdp_a_leak_that_one_ranks_batch_shows_stops_all_ranks(two_ranks):
     plan = wb.plan(CORPUS, wb.Packed(26, 1), seed=47, world_size=2)
     assert plan.batches.sizes[:4].tolist() == [1, 1, 2, 1]
