@@ -27,7 +27,7 @@ from workbench.runs.pulse import Pulse
 from workbench.training.group import Group, joined
 from workbench.training.loop import Training
 from workbench.training.sharing import share_tensors
-from workbench.training.state import Best, State
+from workbench.training.state import State
 
 WAYS = {"One pickle": Group.share, "Tensor by tensor": share_tensors}
 GOAL = 1.25
@@ -50,7 +50,6 @@ def resume(rank: int, ranks: int, way: str, scratch: Path) -> None:
     """Writes how far this rank's memory rose while it took up the checkpoint."""
 
     def measured_state(job: Job, *others: object) -> State:
-        Best.of(job, True)  # it loads the languages' names, also in a run that is new
         Path("/proc/self/clear_refs").write_text("5")  # the peak starts anew
         before = resident("VmRSS")
         state = State(job, *others)

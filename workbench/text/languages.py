@@ -46,7 +46,7 @@ def language_code(spelling: str) -> str | None:
     ['de', 'de', 'de', 'de', 'de', None]
     """
     spelling = spelling.strip().strip("<|>_").lower()
-    if _SEVERAL.search(spelling):
+    if not spelling or _SEVERAL.search(spelling):
         return None
     first_word = regex.split(r"[-_\s(]", spelling)[0]
     aliases, codes = get_global("language_aliases"), _codes_by_name()
