@@ -3,7 +3,6 @@
 import collections
 import multiprocessing
 import os
-import sys
 import threading
 import time
 from collections.abc import Callable, Generator, Iterable
@@ -23,7 +22,8 @@ _WORTH_A_THREAD_SECONDS = 0.0005
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    """Those that this process may use, where the system tells."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def read_on_threads(read: Callable[[Ints], Iterable[Any]], rows: Ints) -> list[Any]:

@@ -65,19 +65,16 @@ def test_workers_read_shards_of_any_kind(tmp_path):
 @pytest.mark.parametrize("name", ["webdataset folder", "nemo folder", "webdataset range"])
 def test_indexing_a_tar_reads_no_more_than_headers(name, tmp_path, monkeypatch):
     source, sizes = WRITERS[name](tmp_path), []
-    pread = reading.os.pread
+    read_at = reading.read_at
 
-    def counted(descriptor, size, offset):
-        content = pread(descriptor, size, offset)
+    def counted(file, offset, size):
+        content = read_at(file, offset, size)
         is_end_marker = not content.strip(b"\0")
-        if (
-            reading.os.readlink(f"/proc/self/fd/{descriptor}").endswith(".tar")
-            and not is_end_marker
-        ):
+        if file.name.endswith(".tar") and not is_end_marker:
             sizes.append(size)
         return content
 
-    monkeypatch.setattr(reading.os, "pread", counted)
+    monkeypatch.setattr(reading, "read_at", counted)
     wb.plan(wb.read(source), wb.Balanced(300))
     has_durations = "range" not in name
     assert np.median(sizes) <= 512 and sum(size > 4096 for size in sizes) == 9 * (not has_durations)

@@ -214,7 +214,7 @@ def _read(source: Any, format: str | None, split: str | None, options: Options) 
     if len(paths) == 1 and not split and shard_folders.are_below(name, files):
         return _joined_splits(name, {file: _read_file(file, None, options) for file in files})
     corpus = _read_files(name / split if split else name, files, format, options)
-    below = (str(file).removeprefix(f"{name}/").partition("/") for file in files)
+    below = (file.as_posix().removeprefix(f"{name.as_posix()}/").partition("/") for file in files)
     tops = {top for top, slash, _ in below if top and slash and "=" not in top}
     if len(tops) < 2:
         return corpus

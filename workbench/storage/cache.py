@@ -7,6 +7,7 @@ open, and nothing outside it is loaded.
 import contextlib
 import errno
 import functools
+import getpass
 import hashlib
 import json
 import os
@@ -52,13 +53,22 @@ def entry(key: str, kind: str) -> str:
     return f"{_own_folder()}/{key[:2]}/{key}.{kind}"
 
 
+def _has_owners() -> bool:
+    """Windows gives a file no owner's number and no mode. Its folders have access lists instead."""
+    return hasattr(os, "geteuid")
+
+
+def _user() -> str:
+    return f"user{os.geteuid() if _has_owners() else key_of(getpass.getuser())}"
+
+
 def _own_folder() -> str:
-    return f"{root()}/{PREFIX}{VERSION}-user{os.geteuid()}"
+    return f"{root()}/{PREFIX}{VERSION}-{_user()}"
 
 
 def versions() -> list[Path]:
     """The folders, of any version, in which this user may have entries."""
-    name = re.compile(rf"{PREFIX}\d+(-user{os.geteuid()})?")
+    name = re.compile(rf"{PREFIX}\d+(-{_user()})?")
     return [path for path in Path(root()).glob(f"{PREFIX}*") if name.fullmatch(path.name)]
 
 
@@ -96,7 +106,7 @@ def writing(path: str) -> Iterator[BinaryIO]:
     except OSError as error:
         raise WorkbenchError(f"cannot write {path}: {error.strerror}") from error
     with replacing(path) as file:
-        os.fchmod(file.fileno(), FILE_MODE)
+        os.chmod(file.name, FILE_MODE)
         yield file
 
 
@@ -148,11 +158,12 @@ def source_of(path: str | Path) -> str | None:
 
 
 def is_own(status: os.stat_result) -> bool:
-    return status.st_uid == os.geteuid()
+    return not _has_owners() or status.st_uid == os.geteuid()
 
 
 def is_private(status: os.stat_result) -> bool:
-    return is_own(status) and not status.st_mode & (stat.S_IRWXG | stat.S_IRWXO)
+    is_open = _has_owners() and status.st_mode & (stat.S_IRWXG | stat.S_IRWXO)
+    return is_own(status) and not is_open
 
 
 def make_private(folder: PathLike) -> None:

@@ -1,6 +1,7 @@
 """The one place where a corpus's files are opened.
 
-Files may be gzipped or truncated. They are read by offset, so forked workers share no position.
+Files may be gzipped or truncated. Each reader opens its own, so no thread or forked worker moves
+another's position.
 """
 
 import functools
@@ -10,7 +11,6 @@ import mmap
 import os
 import stat
 import tempfile
-import weakref
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -41,25 +41,26 @@ class Span(NamedTuple):
     size: int
 
 
-def open_descriptor(path: PathLike) -> tuple[int, os.stat_result]:
+def open_unbuffered(path: PathLike) -> io.FileIO:
     rely_on(path)
     try:
-        # Without O_NONBLOCK, opening a named pipe would wait for a writer.
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        if stat.S_ISREG(os.stat(path).st_mode):  # opening a named pipe would wait for a writer
+            return io.FileIO(path)
     except FileNotFoundError as error:
         raise MissingFileError(f"{path} does not exist") from error
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", error)
         raise WorkbenchError(f"cannot open {path}: {reason}") from error
-    status = os.fstat(descriptor)
-    if not stat.S_ISREG(status.st_mode):
-        os.close(descriptor)
-        raise WorkbenchError(f"{path} is a folder, pipe or device; name a regular file")
-    return descriptor, status
+    raise WorkbenchError(f"{path} is a folder, pipe or device; name a regular file")
+
+
+def read_at(file: io.FileIO, offset: int, most: int) -> bytes:
+    file.seek(offset)
+    return file.read(most)
 
 
 def open_binary(path: PathLike) -> io.BufferedReader:
-    return open(open_descriptor(path)[0], "rb")
+    return io.BufferedReader(open_unbuffered(path))
 
 
 def mapped(path: PathLike) -> mmap.mmap:
@@ -125,39 +126,36 @@ def chunks(path: PathLike) -> Iterator[bytes]:
             ) from error
 
 
-class _Inflated:
-    """A nameless temporary copy of a gzipped file, in which any offset can be read at once."""
-
-    def __init__(self, path: str) -> None:
-        with tempfile.TemporaryFile() as file:
-            try:
-                file.writelines(chunks(path))
-                file.flush()
-            except OSError as error:
-                raise WorkbenchError(
-                    f"cannot inflate {path}: {error.strerror}; gunzip it, or point TMPDIR elsewhere"
-                ) from error
-            self.size, self.descriptor = file.tell(), os.dup(file.fileno())
-        weakref.finalize(self, os.close, self.descriptor)
-
-
 @functools.lru_cache(maxsize=32)
-def _inflated(path: str, _version: tuple[int, int]) -> _Inflated:
-    return _Inflated(path)
+def _inflated(path: str, _version: tuple[int, int]) -> mmap.mmap | bytes:
+    """A nameless temporary copy of a gzipped file. It is mapped, since all its readers share it."""
+    with tempfile.TemporaryFile() as file:
+        try:
+            file.writelines(chunks(path))
+            file.flush()
+        except OSError as error:
+            raise WorkbenchError(
+                f"cannot inflate {path}: {error.strerror}; gunzip it, or point TMPDIR elsewhere"
+            ) from error
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if file.tell() else b""
 
 
 class StoredFile:
-    """A file that is open for the length of a `with` block, and read by offset."""
+    """A file that is open for the length of a `with` block, and read by offset on one thread."""
+
+    #: The content of a gzipped file.
+    _copy: mmap.mmap | bytes | None = None
 
     def __init__(self, path: str) -> None:
         self.path = path
-        self._descriptor, status = open_descriptor(path)
+        self._file = open_unbuffered(path)
+        status = os.fstat(self._file.fileno())
         self.size = status.st_size
         self.stamp = status.st_size, status.st_mtime_ns, status.st_ctime_ns
-        if path.endswith(".gz") and os.pread(self._descriptor, 2, 0) == GZIP_MAGIC:
-            os.close(self._descriptor)
-            copy = _inflated(path, (status.st_mtime_ns, status.st_size))
-            self._descriptor, self.size = os.dup(copy.descriptor), copy.size
+        if path.endswith(".gz") and read_at(self._file, 0, 2) == GZIP_MAGIC:
+            self._file.close()
+            self._copy = _inflated(path, (status.st_mtime_ns, status.st_size))
+            self.size = len(self._copy)
 
     def __enter__(self) -> Self:
         return self
@@ -166,7 +164,7 @@ class StoredFile:
         self.close()
 
     def close(self) -> None:
-        os.close(self._descriptor)
+        self._file.close()
 
     def stream(self) -> Any:
         """As a file object with a position of its own, for a library."""
@@ -177,7 +175,9 @@ class StoredFile:
         return self._bytes_at(offset, most) if offset < self.size else b""
 
     def _bytes_at(self, offset: int, most: int) -> bytes:
-        return os.pread(self._descriptor, most, offset)
+        if self._copy is not None:
+            return self._copy[offset : offset + most]
+        return read_at(self._file, offset, most)
 
     def require(self, offset: int, count: int, item_offset: int) -> None:
         if offset + count > self.size:

@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 from workbench.errors import WorkbenchError
 from workbench.storage import cache
-from workbench.storage.reading import StoredFile
+from workbench.storage.reading import StoredFile, read_at
 from workbench.storage.watching import Stamp
 
 _BLOCK_BYTES = 8192
@@ -56,17 +56,16 @@ class UnpackedFile(StoredFile):
         except (WorkbenchError, OSError):
             file.close()
             raise
-        self.path, self.stamp, self._descriptor = path, file.stamp, file._descriptor
+        self.path, self.stamp, self._file = path, file.stamp, file._file
 
     def _bytes_at(self, offset: int, most: int) -> bytes:
         for _ in range(3):
             content = self._verified(offset, most)
             if content is not None:
                 return content
+            self.close()  # Windows replaces no file that is open
             self._remake(self.stamp)
-            damaged = self._descriptor
             self._open(self.path)
-            os.close(damaged)
         raise WorkbenchError(f"{self.path} is damaged as soon as it is written; {cache.ELSEWHERE}")
 
     def _verified(self, offset: int, most: int) -> bytes | None:
@@ -74,9 +73,9 @@ class UnpackedFile(StoredFile):
         most = min(most, _MOST_BYTES_A_READ)
         blocks = -(-(skipped + most) // _BLOCK_BYTES)
         wanted = min(blocks * _BLOCK_BYTES, self.size - first * _BLOCK_BYTES)
-        content = os.pread(self._descriptor, wanted, first * _BLOCK_BYTES)
+        content = read_at(self._file, first * _BLOCK_BYTES, wanted)
         found = _checksums(content)
-        stored = os.pread(self._descriptor, len(found), self.size + first * _CHECKSUM_BYTES)
+        stored = read_at(self._file, self.size + first * _CHECKSUM_BYTES, len(found))
         if len(content) < wanted or found != stored:
             return None
         return content[skipped : skipped + most]
