@@ -72,6 +72,17 @@ def replacing_folder(path: Path) -> Iterator[Path]:
         raise WorkbenchError(f"cannot write {path}: {error.strerror or error}") from error
 
 
+@contextlib.contextmanager
+def needing_temporary_room() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise WorkbenchError(
+            f"cannot write to the temporary folder {tempfile.tempdir or ''}: "
+            f"{error.strerror or error}; make room there, or set TMPDIR to another folder"
+        ) from error
+
+
 def write_whole(path: PathLike, content: bytes | str) -> None:
     with replacing(path) as file:
         file.write(content.encode() if isinstance(content, str) else content)

@@ -19,25 +19,35 @@ from workbench.threads import cores
 _MOST_WORKERS = 8
 #: A worker keeps two batches in shared memory, of which a container may have only 64 MB.
 _SHARED_BYTES_A_WORKER = 64 * 2**20
+#: A race says in this variable how many runs share the machine.
+RUNS_AT_ONCE = "WORKBENCH_RUNS_AT_ONCE"
 _DEATHS = ("DataLoader worker (pid", "Pin memory thread exited unexpectedly")
 _HUNG_UP = (ConnectionError, EOFError, FileNotFoundError)
 
 
 def workers_beside_a_gpu() -> int:
     """This rank's share of the cores, less the one that drives its GPU."""
-    if sys.platform != "linux":  # elsewhere workers are not forked, and each needs the corpus sent
-        return 0
-    ranks, room = int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 0
-    with contextlib.suppress(OSError):
-        room = shutil.disk_usage("/dev/shm").total // ranks // _SHARED_BYTES_A_WORKER
-    return max(0, min(_MOST_WORKERS, cores() // ranks - 1, room))
+    ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) * int(os.environ.get(RUNS_AT_ONCE, 1))
+    workers = min(_MOST_WORKERS, cores() // ranks - 1)
+    if sys.platform == "linux":  # elsewhere, shared memory has no limit of its own
+        shared = shutil.disk_usage("/dev/shm").total if os.path.isdir("/dev/shm") else 0
+        workers = min(workers, shared // ranks // _SHARED_BYTES_A_WORKER)
+    return max(0, workers)
+
+
+def prefer_fork() -> None:
+    """For a rank's own process. Forked workers start at once, and share all that it imported."""
+    if sys.platform == "linux" and multiprocessing.get_start_method(allow_none=True) is None:
+        multiprocessing.set_start_method("fork")
 
 
 def reading_ahead(reader: Any, requests: Iterable[Any], **options: Any) -> Iterable[Any]:
     """`reader[request]` for each request, in order. `options` are a DataLoader's."""
-    import torch.utils.data
+    import torch
 
-    return torch.utils.data.DataLoader(
+    from workbench.loading.spawning import PortableLoader
+
+    return PortableLoader(
         reader,
         sampler=requests,
         batch_size=None,

@@ -14,6 +14,7 @@ from torch import nn
 
 from workbench.config.schema import Config
 from workbench.errors import WorkbenchError
+from workbench.loading.workers import prefer_fork
 from workbench.messages import Message, Option, Settings
 from workbench.runs.pulse import Pulse
 
@@ -90,6 +91,7 @@ def joined(store: "str | Store", pulse: Pulse) -> Iterator[Group]:
     """The group that RANK and WORLD_SIZE describe: NCCL for tensors on GPUs, gloo for the rest."""
     rank, size, local = (int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK"))
     group = Group(rank, size, local, pulse)
+    prefer_fork()
     if sys.platform == "linux" and "PYTORCH_ALLOC_CONF" not in os.environ:
         # Batches of ever new shapes would otherwise leave a GPU's memory in fragments.
         os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
