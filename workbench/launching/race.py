@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import re
 import tempfile
 from collections.abc import Iterable, Mapping
@@ -14,6 +15,7 @@ from workbench.errors import RankError, WorkbenchError, require_int
 from workbench.files import PathLike
 from workbench.launching.run import Run
 from workbench.launching.supervisor import threads_for
+from workbench.loading.workers import RUNS_AT_ONCE
 from workbench.progress import progress
 
 if TYPE_CHECKING:
@@ -41,7 +43,8 @@ def race(
 
     Args:
         out: a folder to keep the runs in. A race that was cut short goes on from there.
-        parallel: how many runs at a time. They share the machine, and so slow each other.
+        parallel: the most runs at a time. They get equal shares of the GPUs and the cores, so of
+            six on four GPUs, only four run at a time. Runs that share a GPU slow each other.
         options: those of `launch`, such as `train`, `valid`, `nproc` and `set`.
     """
     import pandas as pd
@@ -57,8 +60,11 @@ def race(
     if not entries:
         raise WorkbenchError("a race needs at least one seed")
     usual = {"valid_every": 1, "keep_epochs": 0}
-    if require_int("parallel", parallel) > 1:
-        usual["threads"] = threads_for(parallel * require_int("nproc", options.get("nproc", 1)))
+    nproc = require_int("nproc", options.get("nproc", 1))
+    shares = _shares(min(require_int("parallel", parallel), len(entries)), nproc)
+    parallel = len(shares)
+    if parallel > 1:
+        usual["threads"] = threads_for(parallel * nproc)
     options["set"] = usual | dict(options.get("set") or {})
     runs: list[Run] = []
     with tempfile.TemporaryDirectory() as scratch:
@@ -69,7 +75,8 @@ def race(
                 folder = Path(out or scratch, re.sub(r"\W+", "-", f"{number}-{name}-seed{seed}"))
                 # Not through `launch`, which would warn of the race's other runs.
                 own = {"strategy": strategies[name], "seed": seed, "out": folder}
-                runs.append(Run._launched(dict(config=config, **own, **options)))
+                share = shares[len(runs) % parallel]  # that of the run that has just ended
+                runs.append(Run._launched(dict(config=config, environment=share, **own, **options)))
             curves = [
                 _curve(run).assign(strategy=name, seed=seed)
                 for run, (seed, (_, name)) in zip(runs, entries, strict=True)
@@ -82,6 +89,28 @@ def race(
     table = Race(pd.concat(curves, ignore_index=True)[columns])
     table.attrs["error"] = curves[0].attrs["error"]
     return table
+
+
+def _shares(parallel: int, nproc: int) -> list[dict[str, str]]:
+    """The environment of each of the runs that go on at a time."""
+    gpus = _visible_gpus() if parallel > 1 else []
+    groups = [gpus[first : first + nproc] for first in range(0, len(gpus) - nproc + 1, nproc)]
+    if not groups:
+        return [{RUNS_AT_ONCE: str(parallel)}] * parallel
+    if parallel > len(groups):  # a run that had a GPU to itself, while others did not, would win
+        parallel -= parallel % len(groups)
+    return [
+        {RUNS_AT_ONCE: str(parallel), "CUDA_VISIBLE_DEVICES": ",".join(group)}
+        for group in itertools.islice(itertools.cycle(groups), parallel)
+    ]
+
+
+def _visible_gpus() -> list[str]:
+    """As CUDA_VISIBLE_DEVICES names them. CUDA ignores all from the first name that is wrong."""
+    import torch
+
+    count, listed = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    return listed.split(",")[:count] if listed else [*map(str, range(count))]
 
 
 def _curve(run: Run) -> "pd.DataFrame":

@@ -113,9 +113,10 @@ def start(
     model: Any = None,
     detach: bool = False,
     callback: Callback | None = None,
+    environment: Mapping[str, str] | None = None,
     **options: Any,
 ) -> Started:
-    """Its arguments are those of `launch`."""
+    """Its arguments are those of `launch`, and variables to add to the ranks' `environment`."""
     require_int("nproc", nproc)
     if not (callback is None or callable(callback)):
         raise WorkbenchError(f"callback must be a function of a row of metrics, got {callback!r}")
@@ -124,7 +125,8 @@ def start(
     resolved, model = config_and_model(config, model, overrides)
     folder = RunFolder(_new_folder(resolved.name) if out is None else out)
     warned: list[Warning | str] = []
-    with _background(nproc, detach) as (process, scratch), copying_warnings(warned.append):
+    background = _background(nproc, detach, environment or {})
+    with background as (process, scratch), copying_warnings(warned.append):
         job = prepare(resolved, folder, model=model, **options)
         advice = new_run_warning(folder, job.identity) if out is None else None
         if advice:
@@ -152,7 +154,9 @@ def start(
 
 
 @contextlib.contextmanager
-def _background(nproc: int, detach: bool) -> Iterator[tuple[Process, Scratch]]:
+def _background(
+    nproc: int, detach: bool, environment: Mapping[str, str]
+) -> Iterator[tuple[Process, Scratch]]:
     """It starts first, so that its ranks import torch while the data is read."""
     scratch = Scratch.new()
     module = [sys.executable, "-P", "-m", "workbench.launching.background"]
@@ -161,7 +165,7 @@ def _background(nproc: int, detach: bool) -> Iterator[tuple[Process, Scratch]]:
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
-        env=child_environment(),
+        env={**child_environment(), **environment},
         start_new_session=True,  # interrupting some other cell must not end the run
     )
     assert process.stdin is not None
