@@ -199,7 +199,7 @@ def test_two_torchrun_nodes_train_as_two_local_ranks_do(launch, tmp_path, speech
                     1:
                 ],
             ],
-            env=os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"},
+            env=os.environ | {"OMP_NUM_THREADS": "1"},
         )
         for node in (0, 1)
     ]

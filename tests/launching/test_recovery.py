@@ -138,8 +138,7 @@ class Dataset:
     torchrun += ["--max-restarts=1", "--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{port}"]
     torchrun += ["--local-addr=127.0.0.1", *toys.command("train", config, "--out", "run")[1:]]
     with (tmp_path / "log").open("ab") as log:
-        options = {"cwd": tmp_path, "env": os.environ | {"GLOO_SOCKET_IFNAME": "lo"}}
-        nodes = [subprocess.Popen(torchrun, stdout=log, stderr=log, **options) for _ in range(2)]
+        nodes = [subprocess.Popen(torchrun, stdout=log, stderr=log, cwd=tmp_path) for _ in range(2)]
     try:
         codes = [node.wait(180) for node in nodes]
     finally:

@@ -5,7 +5,6 @@ import os
 import pickle
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import threading
@@ -13,6 +12,7 @@ import time
 from typing import Any, Self
 
 from workbench.errors import RankError, WorkbenchError, warn
+from workbench.launching.interfaces import loopback_settings
 from workbench.launching.scratch import GIVE_UP, GO, STOP, Scratch
 from workbench.launching.watchdog import STOP_SECONDS
 from workbench.messages import Message, Settings
@@ -159,11 +159,9 @@ class Supervisor:
             RANK_ENVIRONMENT
             | {"OMP_NUM_THREADS": str(threads_for(self.nproc))}
             | child_environment()
+            | loopback_settings()
         )
         settings |= dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(self.nproc))
-        for _, interface in socket.if_nameindex():
-            if interface in ("lo", "lo0"):
-                settings |= {"GLOO_SOCKET_IFNAME": interface, "NCCL_SOCKET_IFNAME": interface}
         for rank in range(self.nproc):
             process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "workbench.launching.worker", self._attempt.path],

@@ -16,6 +16,7 @@ import msgspec
 
 from workbench.config.schema import Config
 from workbench.errors import RankError, WorkbenchError, cause_of, some
+from workbench.launching.interfaces import interface_settings
 from workbench.launching.watchdog import Watchdog
 from workbench.launching.worker import work
 from workbench.loading.workers import end_workers
@@ -68,6 +69,7 @@ def join_torchrun(prepare: Callable[[], BaseJob]) -> tuple[Any, bool]:
         peers.stall_seconds = job.config.stall_seconds
         result = work(job, group, watchdog, supervised=False)
         peers.report("finished" if result else "stopped")
+        group.total([0])  # a rank whose beats ended while rank 0 saves would count as stalled
         return result, not group.rank
 
 
@@ -83,7 +85,7 @@ class _Peers:
         self._watch, self._last, self._still = Watch(size), Beat(), 0
 
     def meet(self) -> "Store":
-        """A store whose keys no earlier start of the ranks has used."""
+        """A store whose keys no earlier start of the ranks has used. Sets their interface too."""
         from torch.distributed import PrefixStore, TCPStore  # type: ignore[attr-defined]
         from torch.distributed.rendezvous import rendezvous
 
@@ -96,7 +98,10 @@ class _Peers:
         self._store = PrefixStore(f"{prefix}/beats", own)
         self._publish(Beat())
         self.watchdog.start()
-        return PrefixStore(prefix, base)
+        store = PrefixStore(prefix, base)
+        for name, value in interface_settings(store, self._rank, self._size, *address).items():
+            os.environ.setdefault(name, value)
+        return store
 
     def _pause(self) -> None:
         if self.watchdog.stop.wait(0.05):

@@ -14,7 +14,7 @@ from workbench.loading.workers import end_workers
 from workbench.runs.pulse import Beat, Pulse
 
 POLL_SECONDS = 0.2
-#: How long a run that is asked to stop may take to finish its step. torchrun allows 30 s in all.
+#: How long a run that is asked to stop may take to finish its step. A save has no limit.
 STOP_SECONDS = 10.0
 
 
@@ -64,7 +64,9 @@ class Watchdog:
             beat = self.pulse.beat()
             if reason := self._post(beat):
                 self.give_up(reason)
-            if self.stop.is_set() and not self._rank:
+            if beat.place.startswith("the saving"):  # giving up would wait for it too
+                asked = None
+            elif self.stop.is_set() and not self._rank:
                 asked = asked or time.monotonic()
                 if time.monotonic() - asked > STOP_SECONDS:
                     self.give_up(None, beat.place)
