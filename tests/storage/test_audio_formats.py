@@ -48,6 +48,12 @@ def test_a_length_is_what_decodes_whatever_the_file_is_called(name, put):
         np.testing.assert_allclose(samples[RATE:-400], signal(3)[0, RATE:-400], atol=0.1)
 
 
+def test_a_tag_that_is_not_utf_8_does_no_harm():
+    content = made("a.webm")
+    assert b"Lavf" in content
+    assert np.array_equal(heard(content.replace(b"Lavf", b"L\xe9\xffv")), heard(content))
+
+
 @pytest.mark.parametrize("name", ["a.mp3", "bare-vbr.mp3", "a.m4a", "alac.m4a", "a.webm"])
 def test_a_channel_is_chosen(name):
     for channel, hertz in enumerate((310, 910)):

@@ -272,7 +272,7 @@ def test_a_full_temporary_folder_is_named(tmp_path, speech, monkeypatch):
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    monkeypatch.setattr("workbench.launching.scratch._Pickler.dump", full)
+    monkeypatch.setattr("workbench.loading.pickling.Pickler.dump", full)
     with pytest.raises(wb.WorkbenchError, match=r"temporary folder.*No space left.*TMPDIR"):
         wb.launch(SMALL, train=speech, out=tmp_path / "run")
     assert not list(tmp_path.iterdir())

@@ -15,7 +15,10 @@ from typing import Any, NamedTuple
 from workbench.models.function_source import closure_of, instructions_of
 
 _MAX_DEPTH = 6
-_NO_BEHAVIOUR = ("__doc__", "__firstlineno__", "__annotations__", "__slotnames__")
+_NO_BEHAVIOUR = (
+    *("__doc__", "__firstlineno__", "__slotnames__"),
+    *("__annotations__", "__annotate_func__", "__annotations_cache__"),
+)
 _ADDRESS = re.compile(r" at 0x\w+")
 
 

@@ -19,6 +19,8 @@ from workbench.storage.audio_containers import require_whole_container
 PRE_ROLL = 52_000
 #: The samples that may follow an MP3's declared end: padding, and a tag that is taken for a frame.
 _MOST_PADDING = 4 * 1152
+#: av 18, the last for Python 3.11, refuses tags that are not UTF-8 unless it is told otherwise.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__[:3] == "18." else {}
 #: Encoders differ in whether they count an MP3's first frame and its padding.
 _MP3_SLACK = 2 * 1152
 #: A segment that starts sooner is decoded from the start, with exactly the samples of the whole.
@@ -89,7 +91,7 @@ class Ffmpeg(Decoder):
             "r",
             format=None if self._confirm else self._demuxer,
             container_options={"format_whitelist": self._demuxer},
-            metadata_errors="ignore",
+            **_ANY_TAGS,
         )
         self._containers.append(container)
         if not container.streams.audio or container.streams.audio[0].codec_context is None:
