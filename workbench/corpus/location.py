@@ -5,6 +5,7 @@ import itertools
 import math
 import tempfile
 from collections.abc import Hashable, Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
@@ -152,10 +153,10 @@ class Location(NamedTuple):
             with member.span.open() as file:
                 yield file, Place(file.path, member.span.offset, member.span.size)
         elif is_command(self.path):
-            with tempfile.NamedTemporaryFile(prefix="command-output-") as output:
-                output.write(self._locator.run(self.path))
-                output.flush()
-                with StoredFile(output.name) as file:
+            with tempfile.TemporaryDirectory() as folder:  # Windows opens no temporary file twice
+                output = Path(folder, "command-output")
+                output.write_bytes(self._locator.run(self.path))
+                with StoredFile(str(output)) as file:
                     yield file, Place(file.path)
         else:
             place = Place.parse(self.path)

@@ -34,7 +34,7 @@ _ARRAYS = {
 class Source(ABC):
     """Subclass it, and give an instance to `Corpus.from_source`. Rows count from 0.
 
-    A source is pickled for a run's ranks and forked for a loader's workers, so it should open its
+    A source is pickled for a run's ranks and perhaps for a loader's workers, so it should open its
     files or connections when it first reads.
 
     Attributes:

@@ -24,6 +24,7 @@ from workbench.files import require_version
 from workbench.integrations.adapters import MOST_EPOCHS_UNASKED, TrackedLoader, sampler_of
 from workbench.integrations.trainer_packing import shows_items_apart
 from workbench.loading.sampler import Items, PlanSampler
+from workbench.loading.spawning import PortableLoader
 from workbench.loading.state import state_of
 from workbench.loading.workers import unchanged
 from workbench.toolkits.counting import SLACK_FRAMES
@@ -60,7 +61,7 @@ class TrainerLoader(TrackedLoader):
 
     def __init__(self, trainer: Any, own: DataLoader[Any], sampler: PlanSampler) -> None:
         self._new_dataloader = functools.partial(
-            DataLoader,
+            PortableLoader,
             _Seeded(own.dataset, own.collate_fn, sampler.plan.seed),
             batch_sampler=sampler,
             collate_fn=unchanged,

@@ -39,7 +39,7 @@ _LIBRARIES = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.ge
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), slice, range, torch.dtype, enum.Enum)
 _IMPORTED_AT = time.time()
 _MAX_DEPTH = 8
-_FOR_DISPLAY = ("__repr__", "__str__", "extra_repr")
+_FOR_DISPLAY = ("__repr__", "__str__", "extra_repr", "__annotate_func__")
 _BOOKKEEPING = set(vars(nn.Module()))
 
 

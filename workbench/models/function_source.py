@@ -95,7 +95,9 @@ def instructions_of(code: CodeType) -> str:
         operand = step.argval
         if isinstance(operand, frozenset):  # whose order differs between processes
             operand = sorted(map(repr, operand))
-        if step.opname != "NOP":
+        if (step.opname, operand) == ("STORE_NAME", "__firstlineno__"):
+            steps.pop()  # from Python 3.13, the body of a class holds its line
+        elif step.opname != "NOP":
             steps.append((step.opname, "" if isinstance(operand, CodeType) else repr(operand)))
     return repr(steps)
 
