@@ -16,6 +16,16 @@ def most_expanded(size: int) -> int:
     return 200_000 + 10 * size
 
 
+def require_shallow(tree: Any) -> None:
+    """For JSON, which has no aliases, but may be nested as deeply as Python's version allows."""
+    level = [tree]
+    for _ in range(_DEEPEST + 1):
+        lists = (x.values() if isinstance(x, dict) else x for x in level if type(x) in (dict, list))
+        level = [inner for values in lists for inner in values]
+    if level:
+        raise TooLargeError(f"it is nested over {_DEEPEST} levels deep")
+
+
 def load_yaml(text: str, loader: Any = yaml.SafeLoader) -> Any:
     """Raises ValueError, with the line, for invalid YAML."""
     try:

@@ -27,6 +27,7 @@ VAST = {
     "a merge of itself": "a: &a {<<: *a}\nbatch_size: 8",
     "deep lists": f"a: {'[' * 2000}{']' * 2000}\nbatch_size: 8",
     "deep JSON": f'{{"batch_size": 8, "a": {"[" * 2000}{"]" * 2000}}}',
+    "JSON that Python can still read": f'{{"batch_size": 8, "a": {"[" * 600}{"]" * 600}}}',
     "deep by aliases": "k0: &k0 1\n" + "".join(f"k{k + 1}: &k{k + 1} [*k{k}]\n" for k in range(99)),
     "interpolation": nested("1", lambda k: str([f"${{{k}}}"] * 8)),
     "interpolated sections": "\n".join(

@@ -55,7 +55,7 @@ def test_warnings_of_an_export_and_of_reading_an_item_are_shown(speech, monkeypa
         return lambda *given, **named: warn("<i>mind this") or function(*given, **named)
 
     monkeypatch.setattr(export, "to_toolkit", warning_first(export.to_toolkit))
-    monkeypatch.setattr(wb.Corpus, "features", warning_first(wb.Corpus.features))
+    monkeypatch.setattr(wb.Corpus, "read_audio", warning_first(wb.Corpus.read_audio))
     tuner = wb.tune(speech, wb.Balanced(9000))
     for title in "Export", "Batch":
         assert "Warning: &lt;i&gt;mind this" in markup(open_tab(tuner, title))

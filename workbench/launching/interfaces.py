@@ -8,7 +8,7 @@ import ipaddress
 import socket
 from typing import TYPE_CHECKING
 
-import psutil  # type: ignore[import-untyped]
+import psutil
 
 if TYPE_CHECKING:
     from torch._C._distributed_c10d import Store

@@ -20,7 +20,7 @@ import yaml  # type: ignore[import-untyped, unused-ignore]
 
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike
-from workbench.safe_yaml import TooLargeError, load_yaml, most_expanded
+from workbench.safe_yaml import TooLargeError, load_yaml, most_expanded, require_shallow
 
 #: A key's sections, then its name.
 KeyPath = tuple[str, ...]
@@ -75,6 +75,7 @@ def parse_config(text: str) -> Mapping[Any, Any]:
     """Raises ValueError unless the text is a mapping."""
     try:
         tree = json.loads(text)  # YAML refuses the tabs that JSON may have
+        require_shallow(tree)
     except (ValueError, RecursionError):
         tree = load_yaml(text, _Untagged)
     if not isinstance(tree, Mapping):

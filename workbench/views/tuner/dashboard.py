@@ -209,7 +209,8 @@ class Tuner(Panel):
             )
         setting = self._setting()
         own = {"train": setting.plan.recorded, "strategy": self.strategy, **launch_options(setting)}
-        own["augment"] = self._given.augment
+        if self._given.augment:
+            own["augment"] = self._given.augment
         if options.get("lfr") is not None:
             own["strategy"] = self._at_lfr(self._choice.read(), checked_lfr(*options["lfr"])[:2])
         if "set" in own:
