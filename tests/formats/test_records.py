@@ -133,6 +133,15 @@ def test_noisy_cuts_sound_as_they_do_in_lhotse(tmp_path, clip):
             assert corpus.audio(i) == pytest.approx(one.load_audio()[0], abs=1e-5)
 
 
+@pytest.mark.parametrize("wrong", [{"offset": -0.2}, {"snr": 1e9}])
+def test_an_impossible_track_is_named_by_its_line(put, clip, wrong):
+    plain = cut(clip("a.wav", 2.0, channels=2))
+    with pytest.raises(wb.WorkbenchError, match=r"line 1: .*a track's time"):
+        wb.read(
+            put("cuts.jsonl", [{"id": "m", "tracks": [{"cut": plain}, {"cut": plain} | wrong]}])
+        )
+
+
 def test_what_only_lhotse_can_load_is_planned_but_never_loaded_wrongly(put, clip):
     plain = cut(wav := clip("a.wav", 2.0, channels=2))
     louder = cut(wav, transforms=[{"name": "Volume"}])

@@ -6,7 +6,7 @@ import math
 import tempfile
 from collections.abc import Hashable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
 import numpy as np
@@ -22,6 +22,8 @@ from workbench.storage.reading import MissingFileError, StoredFile
 from workbench.storage.shards import Shard
 from workbench.units import SAMPLE_RATE
 
+_Seconds = Annotated[float, msgspec.Meta(ge=0)]
+
 
 class Container(NamedTuple):
     """What the items of one manifest lie in: a shard, or files that a locator finds, or both."""
@@ -34,13 +36,13 @@ class Track(msgspec.Struct, array_like=True):
     """Part of another recording, as in a `Location`."""
 
     path: str
-    start: float
-    seconds: float
+    start: _Seconds
+    seconds: _Seconds
     channel: int
     speed: float
     #: The second of the item at which it begins, and the decibels by which it is quieter.
-    offset: float
-    snr: float | None
+    offset: _Seconds
+    snr: Annotated[float, msgspec.Meta(ge=-200, le=200)] | None
 
 
 class Location(NamedTuple):

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from msgspec import Struct, json
+from msgspec import Struct, ValidationError, json
 
 from workbench.corpus.location import Track
 from workbench.formats.lhotse_texts import custom_texts, own_supervisions
@@ -209,7 +209,12 @@ def _mixed(record: Record, text: str | None) -> Item:
             Track(x.audio, x.start, x.duration, x.channel, x.speed, t.offset, t.snr)
             for t, x in others
         ]
-        item.tracks = json.encode(added).decode() if added else item.tracks
+        if added:
+            item.tracks = json.encode(added).decode()
+            try:
+                json.decode(item.tracks, type=list[Track])
+            except ValidationError as error:
+                raise ValueError("a track's time is negative, or its SNR impossible") from error
     item.text, item.named_text, item.cut_through = texts, named_texts, cut_through
     return item
 
