@@ -15,7 +15,7 @@ from workbench.models.build import MODELS
 PACKAGE = Path(wb.__file__).parent
 ORDER = [
     *("messages", "errors", "files", "progress", "display", "table", "arrays", "units", "threads"),
-    *("safe_yaml", "config"),
+    *("safe_yaml", "seeding", "config"),
     *(
         "storage",
         "text",

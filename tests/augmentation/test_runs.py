@@ -67,6 +67,22 @@ def test_objects_reach_the_ranks_and_are_asked_for_again(tmp_path, noise, clip, 
     )
     with pytest.raises(wb.WorkbenchError, match=r"resume\(augment=\.\.\.\)"):
         wb.Run(run.folder).resume(max_steps=5)
+    with pytest.raises(wb.WorkbenchError, match="given its noise, waveform as objects"):
+        prepare(run.folder / "config.json", RunFolder(tmp_path / "again"))
+    with pytest.raises(wb.WorkbenchError, match="replaces all"):
+        wb.launch(PLAIN, augment=augment, set={"augment.snr": 3})
+
+
+def test_a_config_reads_its_sounds_as_it_reads_data(tmp_path, clip, put):
+    clip("a/1.wav"), clip("b/2.wav"), clip("rooms/3.wav", 0.1, channels=2)
+    sounds = {"noise": ["a/1.wav", "b/2.wav"], "reverb": {"path": "rooms", "channel": 1}}
+    sounds["reverb"]["allow_commands"] = True
+    file = put("config.json", PLAIN | {"augment": sounds, "data": {"root": str(tmp_path)}})
+    job = prepare(file, RunFolder(tmp_path / "run"), train=TONES)
+    assert len(job.augment.noise) == 2 and "allow_commands" not in job.config.augment["reverb"]
+    assert np.array_equal(
+        job.augment.reverb.audio(0), wb.read(tmp_path / "rooms", channel=1).audio(0)
+    )
 
 
 def test_objects_in_a_config_are_refused(tmp_path):
@@ -77,7 +93,7 @@ def test_objects_in_a_config_are_refused(tmp_path):
 def test_masks_for_samples_are_refused_unless_they_are_a_presets(tmp_path):
     options = {"train": TONES, "model": Listener}
     job = prepare("tiny-ctc", RunFolder(tmp_path), overrides={"augment.speed": 1.1}, **options)
-    assert job.augment == wb.Augment(speed=1.1)
+    assert job.augment.speed == (1.1,) and not job.augment.feature_keys
     with pytest.raises(wb.WorkbenchError, match="time_masks cannot be applied"):
         prepare("tiny-ctc", RunFolder(tmp_path), overrides={"augment.time_masks": 2}, **options)
 

@@ -1,5 +1,7 @@
 """Noise, reverberation and a function of the user's."""
 
+import random
+
 import numpy as np
 import pytest
 import soundfile
@@ -184,3 +186,31 @@ def test_what_cannot_be_applied_is_refused(speech):
         wb.Sampler(corpus, wb.Balanced(200), augment=faster)
     with pytest.raises(wb.WorkbenchError, match="time_masks cannot be applied"):
         wb.Loader(corpus.for_model(model), wb.Balanced(200), augment=wb.Augment(time_masks=1))
+
+
+def test_noises_are_drawn_by_their_weights_and_never_silent(folder_of):
+    up = folder_of("up", np.append(np.full(4000, 0.5), np.zeros(20_000)), np.zeros(0))
+    parts, corpus = {"up": up, "down": folder_of("down", np.full(900, -0.5))}, tones(100)
+    for weight in 0, 1, 9:
+        noise = wb.mix(parts, weights={"up": weight, "down": 1})
+        added = [
+            (x - corpus.audio(i)).sum() for i, x in heard(corpus, wb.Augment(noise=noise)).items()
+        ]
+        assert all(added)
+        least, most = {0: (0, 0), 1: (0.1, 0.5), 9: (0.55, 0.95)}[weight]
+        assert least <= np.mean(np.array(added) > 0) <= most
+
+
+def test_long_noises_are_not_taken_for_rooms(folder_of):
+    with pytest.raises(wb.WorkbenchError, match="clips of over 10 s, such as 1"):
+        wb.Augment(reverb=folder_of("both", hiss(0.5), hiss(11)))
+
+
+def test_a_function_may_use_the_global_generators():
+    def function(samples, _):
+        return samples * random.random() * np.random.rand() * torch.rand(1).item()  # noqa: NPY002
+
+    before = random.getstate()
+    first, second = (heard(tones(), wb.Augment(waveform=function)) for _ in range(2))
+    assert all(np.array_equal(first[i], second[i]) for i in first)
+    assert len({float(x.max()) for x in first.values()}) == 12 and random.getstate() == before

@@ -166,3 +166,14 @@ def test_a_clip_that_fills_whispers_window_is_not_slowed(tmp_path):
     corpus = w.recording(tmp_path, [(0, 3.9), (4, 5)]).for_model(w.model(language="en"))
     plan = wb.plan(corpus, wb.Packed(w.FRAMES), augment=wb.Augment(speed=0.9))
     assert plan.speeds.tolist() == [1, 0.9]
+
+
+def test_a_long_segment_keeps_its_speed_without_holding_back_its_neighbours(tmp_path):
+    times = [(0, 0.5), (0.6, 1), (1.1, 5), (5.1, 5.5), (5.6, 6)]
+    corpus = beeps(tmp_path, times).for_model(w.model(language="en", timestamps=1))
+    strategy, slower = wb.Packed(w.FRAMES, consecutive=True), wb.Augment(speed=0.9)
+    assert wb.plan(corpus, strategy, augment=slower).speeds.tolist() == [0.9, 0.9, 1, 0.9, 0.9]
+    for row, example in w.examples(corpus, strategy, augment=slower):
+        assert len({one.speed for one in row.items}) == 1
+        starts = [start for start, _, _ in w.segments(w.spelt(corpus, example.labels))]
+        assert starts == pytest.approx(sounding(example.inputs)[::2][: len(starts)], abs=0.011)

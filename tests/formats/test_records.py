@@ -146,10 +146,12 @@ def test_what_only_lhotse_can_load_is_planned_but_never_loaded_wrongly(put, clip
     plain = cut(wav := clip("a.wav", 2.0, channels=2))
     louder = cut(wav, transforms=[{"name": "Volume"}])
     mixed = {"id": "m", "tracks": [{"cut": plain}, {"cut": louder, "offset": 0.5, "snr": 10}]}
+    rates = {"source_sampling_rate": 16_000, "target_sampling_rate": 8000}
+    by_telephone = cut(wav, transforms=[{"name": "Resample", "kwargs": rates}])
     in_a_room = {"id": "r", "tracks": [{"cut": plain}], "transforms": [{"name": "Reverb"}]}
-    corpus = wb.read(put("cuts.jsonl", [mixed, louder, in_a_room]))
-    assert corpus.input_lengths.tolist() == [150, 100, 100]
-    for i in range(3):
+    corpus = wb.read(put("cuts.jsonl", [mixed, louder, in_a_room, by_telephone]))
+    assert corpus.input_lengths.tolist() == [150, 100, 100, 100]
+    for i in range(4):
         with pytest.raises(wb.WorkbenchError, match="save_audios"):
             corpus.features(i)
 

@@ -15,13 +15,20 @@ from workbench.features.levels import gain_for, power_of
 #: Clips of up to 30 s are read whole, and kept. Of a longer noise, only what is needed is read.
 _SHORT_FRAMES = 3000
 _KEPT_BYTES = 64 * 10**6
+_TRIES = 20
 
 
 class Sounds:
-    """Random clips of a corpus. `name` is the argument of `Augment` that gave it."""
+    """Random clips of a corpus, by any weights that it has. `name` is its argument of `Augment`."""
 
     def __init__(self, corpus: Corpus, name: str) -> None:
         self._corpus, self._name = corpus, name
+        lengths, mixture = corpus.input_lengths, corpus.mixture
+        self._parts, self._shares = [np.flatnonzero(lengths)], None
+        if mixture and mixture.is_weighted:
+            self._shares = mixture.shares(mixture.totals(lengths))
+            own = (mixture.members == k for k in range(len(self._shares)))
+            self._parts = [np.flatnonzero(members * lengths) for members in own]
         self._kept: OrderedDict[int, Floats] = OrderedDict()
         self._bytes = 0
 
@@ -29,11 +36,24 @@ class Sounds:
         return type(self), (self._corpus, self._name)
 
     def whole(self, rng: np.random.Generator) -> Floats:
-        return self._clip(int(rng.integers(len(self._corpus))))
+        return self._clip(self._item(rng))
 
     def excerpt(self, size: int, rng: np.random.Generator) -> Floats:
-        """So many samples from anywhere in one clip. A clip that is too short is repeated."""
-        item, place = int(rng.integers(len(self._corpus))), rng.random()
+        """So many samples from anywhere in one clip, and if possible not of digital silence."""
+        for _ in range(_TRIES):
+            samples = self._excerpt(self._item(rng), rng.random(), size)
+            if samples.any():
+                break
+        return samples
+
+    def _item(self, rng: np.random.Generator) -> int:
+        items = self._parts[0]
+        if len(self._parts) > 1:
+            items = self._parts[rng.choice(len(self._parts), p=self._shares)]
+        return int(items[rng.integers(len(items))])
+
+    def _excerpt(self, item: int, place: float, size: int) -> Floats:
+        """A clip that is too short is repeated."""
         frames = self._corpus.input_lengths.item(item)
         if frames > _SHORT_FRAMES and frames * HOP > size:
             clip = self._read(item, (int(place * (frames * HOP - size)), size))

@@ -12,12 +12,22 @@ from workbench.arrays import Floats
 from workbench.augmentation.acoustics import Sounds, reverberated, with_noise
 from workbench.augmentation.distortion import Distortion, mask
 from workbench.corpus.corpus import Corpus
-from workbench.errors import AugmentError, WorkbenchError, cause_of, require_between, require_int
+from workbench.errors import (
+    AugmentError,
+    WorkbenchError,
+    cause_of,
+    require_between,
+    require_int,
+    some,
+)
+from workbench.seeding import seeded
 from workbench.storage.audio import is_finite
 
 #: The arguments that are corpora, and those that change features.
 SOUND_KEYS = ("noise", "reverb")
 FEATURE_KEYS = ("band_masks", "time_masks", "stretch", "warp")
+#: In frames. The usual collections of impulse responses have long noises beside them.
+_LONGEST_RESPONSE = 1000
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -31,8 +41,8 @@ class Augment:
         noise: a corpus of noises. A random excerpt of one is added.
         snr: the lowest and the highest ratio of speech to noise, in decibels.
         reverb_share, noise_share: the shares of the items that get each.
-        waveform: ``waveform(samples, rng)`` returns as many samples. Take any random numbers from
-            `rng`, a NumPy generator, so that a resumed run gets the same.
+        waveform: ``waveform(samples, rng)`` returns as many samples. `rng` is a NumPy generator.
+            It, and the global generators during the call, are seeded for the item and the epoch.
         stretch: durations are scaled by a factor between 1/stretch and stretch. A loader plans
             for the longest outcome, so its budget stays a cap.
         warp: the frequency axis is scaled by up to this share either way, as by another speaker.
@@ -151,11 +161,13 @@ class Augment:
         return self.distortion(frames, bins, rng)(x)
 
 
-def require_augment(augment: object, corpus: Corpus) -> None:
+def require_augment(augment: object, corpus: Corpus | None = None) -> None:
     if augment is None:
         return
     if not isinstance(augment, Augment):
         raise WorkbenchError(f"augment must be a wb.Augment(...), got {augment!r:.60}")
+    if corpus is None:
+        return
     if augment.arguments and corpus.unit != "frames":
         raise WorkbenchError(f"augment is for speech, but {corpus.name} is text")
     if augment.changes_audio and corpus.kind == "features":
@@ -180,12 +192,19 @@ def _require_sounds(name: str, corpus: object) -> None:
         )
     if not (corpus.has_audio and corpus.input_lengths.any()):
         raise WorkbenchError(f"{name} must be a corpus of audio, but {corpus.name} holds none")
+    long = corpus.ids[corpus.input_lengths > _LONGEST_RESPONSE].tolist() if name == "reverb" else []
+    if long:
+        raise WorkbenchError(
+            f"reverb must hold impulse responses, but {corpus.name} has clips of over 10 s, such "
+            f"as {some(long[:3])}; if those are noises, leave them out"
+        )
 
 
 def _through(function: Callable[..., Any], samples: Floats, rng: np.random.Generator) -> Floats:
     """It gets a copy, so that it may work in place."""
     try:
-        result = np.asarray(function(samples.copy(), rng))
+        with seeded(int(rng.integers(2**32))):  # as libraries of augmentations draw from those
+            result = np.asarray(function(samples.copy(), rng))
     except Exception as error:
         raise AugmentError(f"the waveform function failed with {cause_of(error)}") from error
     if result.shape != samples.shape or result.dtype.kind != "f":

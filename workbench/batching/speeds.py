@@ -28,18 +28,20 @@ def draw_speeds(
     So every epoch can batch the same items. Speeds go by the rows as they were read, so leaving
     some items out changes none of the others.
     """
-    rows, leaders = corpus.rows, _leaders(items)
+    rows = corpus.rows[_leaders(items)]
     numbers = EpochRng(seed, epoch, _STREAM).shorts(int(rows.max(initial=0)) + 1)
-    speeds: Reals = np.array(choices)[numbers[rows[leaders]] % len(choices)]
+    speeds: Reals = np.array(choices)[numbers[rows] % len(choices)]
     changed = at_speeds(corpus, speeds)
     unfit = _unfit(changed, strategy, strategy.items_at_speeds(changed, stretch, items, speeds))
     unfit |= _unfit(corpus, strategy, items)
-    speeds[np.isin(leaders, leaders[unfit])] = 1
+    if items.timeline:  # segments that overlap are heard together
+        unfit = np.isin(items.timeline.turns, items.timeline.turns[unfit])
+    speeds[unfit] = 1
     return speeds
 
 
 def _leaders(items: Items) -> Ints:
-    """The item whose speed each takes. Those that may lie in one stretch of a recording agree."""
+    """The item whose draw each takes. Segments that follow each other in a recording agree."""
     if not items.timeline:
         return np.arange(len(items))
     turns, firsts, turn_of = np.unique(items.timeline.turns, return_index=True, return_inverse=True)

@@ -42,9 +42,13 @@ class Timeline(NamedTuple):
         return Timeline(*(column[items] for column in self))  # type: ignore[arg-type]
 
     def at_speeds(self, speeds: Reals) -> "Timeline":
-        """Items that may share a row have one speed."""
+        """The items of a turn have one speed. No row runs on from one speed into another."""
         names = ("starts", "stops", "turn_starts", "turn_stops")
-        return self._replace(**{x: np.rint(getattr(self, x) / speeds).astype(int) for x in names})
+        times = {name: np.rint(getattr(self, name) / speeds).astype(int) for name in names}
+        order = self.in_order()
+        changes = np.empty_like(self.turns)
+        changes[order] = np.cumsum(np.diff(speeds[order], prepend=0) != 0)
+        return self._replace(turns=self.turns + changes, **times)
 
     def in_order(self) -> Ints:
         return np.lexsort((self.starts, self.overlaps, self.turns))

@@ -60,7 +60,7 @@ def load_config(source: ConfigLike, overrides: Mapping[str, Any] | None = None) 
 
 def _require_plain(augment: object) -> None:
     values = augment.values() if isinstance(augment, dict) else [augment]
-    if not all(isinstance(x, str | int | float | list | tuple | None) for x in values):
+    if not all(isinstance(x, str | int | float | list | tuple | dict | None) for x in values):
         raise WorkbenchError(
             "a config's augment holds numbers and paths; for corpora or a function, pass "
             "augment=wb.Augment(...) to wb.launch"

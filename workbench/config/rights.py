@@ -41,8 +41,10 @@ def require_confirmed(dataset: str, section: str) -> None:
 
 
 def _data_sections(keys: Keys) -> Iterator[Keys]:
-    """With the named sets and the corpora of mixtures inside them."""
+    """With those of augmentation, and the named sets and the corpora of mixtures inside them."""
     pending = [keys.get(name) for name in DATA_SECTIONS]
+    if isinstance(keys.get("augment"), dict):
+        pending += keys["augment"].values()
     while pending:
         section = pending.pop()
         if isinstance(section, dict):

@@ -10,9 +10,10 @@ from msgspec import Struct, ValidationError, json
 
 from workbench.corpus.location import Track
 from workbench.formats.lhotse_texts import custom_texts, own_supervisions
-from workbench.units import USUAL_SHIFT
+from workbench.units import SAMPLE_RATE, USUAL_SHIFT
 
 _RENDER = "which only Lhotse can load; write it out with CutSet.save_audios and read that"
+_RATES = ("source_sampling_rate", "target_sampling_rate")
 LILCOM = ("lilcom_chunky", "lilcom_files")
 _CHUNKS = re.compile(r"\d{1,18}(,\d{1,18})+", re.ASCII)
 #: As `text_column`: join every supervision that a cut lists.
@@ -180,7 +181,11 @@ def _add_audio(item: Item, recording: Record, channel: int | list[int] | None) -
             item.speed *= float(transform.kwargs["factor"])
             if not 0.1 <= item.speed <= 10:
                 raise ValueError(f"its speed is {item.speed}")
-        elif transform.name != "Resample":
+        elif transform.name == "Resample":
+            before, after = (transform.kwargs.get(x, SAMPLE_RATE) for x in _RATES)
+            if after < min(before, SAMPLE_RATE):  # as for a telephone
+                item.refusal = f"it is resampled to under 16 kHz, {_RENDER}"
+        else:
             item.refusal = f"it has a {transform.name} transform, {_RENDER}"
     if len(sources) > 1 or source.type not in ("file", "command", "url"):
         item.audio = ""

@@ -51,11 +51,6 @@ class Sampler(PlanSampler):
         sampler: object = None,
         **options: Any,
     ) -> None:
-        if options.get("augment") is not None:
-            raise WorkbenchError(
-                "a Sampler gives only indices, so nothing would be augmented; use wb.Loader, or "
-                "augment in your dataset and leave room for that with stretch="
-            )
         super().__init__(corpus, strategy, rank, world_size, options | {"seed": seed})
         if epochs is not None:
             self.even_out(require_int("epochs", epochs))

@@ -4,11 +4,9 @@ The Trainer asks for an epoch's length once, and finds a checkpoint's epoch by d
 by that. So all epochs of a run have one length, which a resumed run keeps.
 """
 
-import contextlib
 import copy
 import functools
 import math
-import random
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -27,6 +25,7 @@ from workbench.loading.sampler import Items, PlanSampler
 from workbench.loading.spawning import PortableLoader
 from workbench.loading.state import state_of
 from workbench.loading.workers import unchanged
+from workbench.seeding import seeded
 from workbench.toolkits.counting import SLACK_FRAMES
 from workbench.units import FRAMES_A_SECOND
 
@@ -234,14 +233,7 @@ class _Seeded(Dataset[Any]):
             collate = copy.copy(collate)
             collate.data_collator = lambda samples: inner(indices.holding(samples))
         seed = int(np.random.SeedSequence(self.seed, spawn_key=indices.place).generate_state(1)[0])
-        with contextlib.ExitStack() as afterwards:
-            afterwards.callback(random.setstate, random.getstate())
-            afterwards.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
-            afterwards.callback(torch.set_rng_state, torch.get_rng_state())
-            random.seed(seed)
-            # Given the same seed, NumPy would draw Python's numbers or torch's.
-            np.random.seed([seed, 1])  # noqa: NPY002
-            torch.default_generator.manual_seed(seed)
+        with seeded(seed):
             return collate(indices.read_from(self.dataset))
 
 

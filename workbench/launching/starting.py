@@ -122,6 +122,8 @@ def start(
         raise WorkbenchError(f"callback must be a function of a row of metrics, got {callback!r}")
     named = {key: options.pop(name, None) for name, key in _CONFIG_KEYS.items()}
     overrides = dict(set or {}) | {key: value for key, value in named.items() if value is not None}
+    if options.get("augment") and any(key.partition(".")[0] == "augment" for key in overrides):
+        raise WorkbenchError("augment= replaces all of the config's keys; set them there instead")
     resolved, model = config_and_model(config, model, overrides)
     folder = RunFolder(_new_folder(resolved.name) if out is None else out)
     warned: list[Warning | str] = []

@@ -57,6 +57,14 @@ class InRows(Dataset[Any]):
 class PlanSampler(Epochs, BatchSampler):
     """This rank's batches as lists of corpus indices. It knows of no framework."""
 
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        if self.plan.augment is not None:
+            raise WorkbenchError(
+                "a sampler gives only indices, so nothing would be augmented; use wb.Loader, or "
+                "augment in your dataset and leave room for that with stretch="
+            )
+
     def __len__(self) -> int:
         return self.full_plan().steps - self.first_step
 

@@ -5,25 +5,42 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from workbench.augmentation.augment import SOUND_KEYS, Augment
+from workbench.augmentation.augment import FEATURE_KEYS, SOUND_KEYS, Augment, require_augment
 from workbench.config.load import load_config, preset_names
-from workbench.config.schema import Config
-from workbench.errors import WorkbenchError, require_choice
-from workbench.formats.read import read
+from workbench.config.schema import Config, Data, convert
+from workbench.corpus.corpus import Corpus
+from workbench.errors import WorkbenchError, require_choice, some
 from workbench.models.tasks import Task
-from workbench.preparing.splits import absolute, under_root
+from workbench.preparing.splits import anchor, chosen, read_set, under_root
+
+#: What a stored config has in place of a corpus or a function.
+_OBJECT = "<an object>"
 
 
 def with_augment(config: Config, given: Augment | None) -> Config:
     """With all that a config can hold of the given one; else with its own paths made absolute."""
-    if given is None:
-        paths = {key: config.augment[key] for key in SOUND_KEYS if config.augment.get(key)}
-        anchored = {key: absolute(under_root(config.data, str(x))) for key, x in paths.items()}
-        return replace(config, augment=config.augment | anchored)
-    if not isinstance(given, Augment):
-        raise WorkbenchError(f"augment must be a wb.Augment(...), got {given!r:.60}")
-    keys = {name: value for name, value in given.arguments.items() if name not in given.objects}
-    return replace(config, augment=keys)
+    require_augment(given)
+    if given is not None:
+        return replace(config, augment=given.arguments | dict.fromkeys(given.objects, _OBJECT))
+    if objects := [key for key, value in config.augment.items() if value == _OBJECT]:
+        raise WorkbenchError(
+            f"the config is of a run that was given its {some(objects)} as objects, which no file "
+            "holds; pass augment=wb.Augment(...) again"
+        )
+    named = (key for key in SOUND_KEYS if config.augment.get(key))
+    sections = {key: _section(config.augment[key], config.data) for key in named}
+    return replace(config, augment=config.augment | sections)
+
+
+def _section(value: Any, data: Data) -> dict[str, Any]:
+    """A path or a list of them stands for a data section that has only that."""
+    keys = dict(value) if isinstance(value, dict) else {"path": value}
+    if isinstance(keys.get("path"), str) and not keys.get("root"):
+        keys["path"] = under_root(data, keys["path"])
+    elif isinstance(keys.get("path"), list | tuple) and not keys.get("root"):
+        keys["path"] = [under_root(data, str(path)) for path in keys["path"]]
+    anchor(keys, None)
+    return keys
 
 
 def augment_of(task: Task, given: Augment | None) -> Augment:
@@ -41,18 +58,29 @@ def audio_augment_of(config: Config) -> Augment | None:
 
 
 def _keys_for(task: Task) -> dict[str, Any]:
-    """A preset's masks are for its own features. They go with those, where a model takes others."""
+    """A preset's masks are for its own features, so no model is refused for them."""
     config = task.config
     if task.input_kind == "tokens":
         return {}
     if task.input_kind == "features" or config.name not in preset_names():
         return config.augment
-    presets = load_config(config.name).augment
-    return {key: value for key, value in config.augment.items() if presets.get(key) != value}
+    presets, possible = load_config(config.name).augment, task.collator().distortions
+    dropped = [
+        x for x in FEATURE_KEYS if x not in possible and config.augment.get(x) == presets.get(x)
+    ]
+    return {key: value for key, value in config.augment.items() if key not in dropped}
 
 
 def _from_keys(keys: dict[str, Any]) -> Augment:
     for key in keys:
         require_choice("augment key", key, [field.name for field in dataclasses.fields(Augment)])
-    sounds: dict[str, Any] = {key: read(keys[key]) for key in SOUND_KEYS if keys.get(key)}
+    sounds: dict[str, Any] = {key: _read(key, keys[key]) for key in SOUND_KEYS if keys.get(key)}
     return Augment(**keys | sounds)
+
+
+def _read(key: str, section: dict[str, Any]) -> Corpus:
+    data = convert(section, Data, f"augment.{key}")
+    try:
+        return chosen(read_set(data, f"augment.{key}"), data)
+    except WorkbenchError as error:
+        raise WorkbenchError(f"augment.{key}: ", error) from error

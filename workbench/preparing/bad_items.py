@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from workbench.config.schema import Data
 from workbench.corpus.corpus import Corpus
-from workbench.errors import WorkbenchError, cause_of, plural, warn
+from workbench.errors import AugmentError, WorkbenchError, cause_of, plural, warn
 from workbench.messages import Message, Settings
 from workbench.progress import progress
 
@@ -71,7 +71,7 @@ def advising(data: Data) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if data.bad_items == "skip":
+        if data.bad_items == "skip" or isinstance(error, AugmentError):
             raise
         if isinstance(error, WorkbenchError):
             raise WorkbenchError(error, "; ", SKIPPING) from error

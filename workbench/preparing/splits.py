@@ -277,11 +277,11 @@ def with_data(
         sections["valid"] = keys | {"target": absolute(valid_target)}
     # So that the stored config means the same from any working folder.
     for keys in (data, *sections.values()):
-        _anchor(keys, data["root"])
+        anchor(keys, data["root"])
     return msgspec.structs.replace(config, data=convert(data, Data, "data"), **sections)
 
 
-def _anchor(keys: dict[str, Any], root: str | None) -> None:
+def anchor(keys: dict[str, Any], root: str | None) -> None:
     """Make a section's root absolute, or its paths if it has no root."""
     root = keys.get("root", root)
     names = ["root"] if root else ["path", "target"]
@@ -293,7 +293,7 @@ def _anchor(keys: dict[str, Any], root: str | None) -> None:
     if parts := keys.get("mix"):
         keys["mix"] = {k: dict(x) if isinstance(x, dict) else {"path": x} for k, x in parts.items()}
         for part in keys["mix"].values():
-            _anchor(part, root)
+            anchor(part, root)
 
 
 def _beside(data: dict[str, Any], role: str, split: object) -> dict[str, Any]:
