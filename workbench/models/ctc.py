@@ -103,10 +103,9 @@ def ctc_loss_over(logits: Tensor, layout: Layout, batch: Batch, blank: int) -> T
     losses = []
     for own, (x, _), (targets, _) in zip(*groups, strict=True):
         frames, sizes = (torch.from_numpy(side.counts[own]) for side in (layout, of_labels))
-        # It needs no inputs, so the labels stand in for them.
-        group = Batch(batch.indices[own], targets, frames, targets, sizes).to(targets.device)
-        losses.append(ctc_loss(x, group.input_lengths, group, blank))
-    return torch.stack(losses).sum()
+        losses.append(_losses(x, targets, frames.clamp(min=1), sizes * (frames > 0), blank))
+    # The groups go from the longest item to the shortest, so those without frames come last.
+    return torch.cat(losses)[: int((layout.counts > 0).sum())].sum()
 
 
 def ctc_loss(logits: Tensor, lengths: Tensor, batch: Batch, blank: int) -> Tensor:
@@ -125,11 +124,15 @@ def ctc_losses(logits: Tensor, lengths: Tensor, batch: Batch, blank: int) -> Ten
         sizes = torch.full((rows,), frames), batch.host_target_lengths
     else:
         sizes = lengths.clamp(min=1), batch.target_lengths * counted
-    log_probs = logits.log_softmax(-1, dtype=torch.promote_types(logits.dtype, torch.float32))
     labels = F.pad(real_labels(batch), (0, 1))  # torch refuses a tensor without columns
+    return torch.where(counted, _losses(logits, labels, *sizes, blank), 0)
+
+
+def _losses(logits: Tensor, labels: Tensor, frames: Tensor, sizes: Tensor, blank: int) -> Tensor:
+    """For numbers of frames and of labels that are on the host."""
+    log_probs = logits.log_softmax(-1, dtype=torch.promote_types(logits.dtype, torch.float32))
     # The kernel behind F.ctc_loss, which would first fetch the labels to see if a vendor's suits.
-    each, _ = torch._ctc_loss(log_probs.transpose(0, 1), labels, *sizes, blank)
-    return torch.where(counted, each, 0)
+    return torch._ctc_loss(log_probs.transpose(0, 1), labels, frames, sizes, blank)[0]
 
 
 def ctc_decode(

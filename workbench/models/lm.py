@@ -47,7 +47,7 @@ class LanguageModel(Model):
         tokens, layout = end_to_end(batch.inputs, batch.segments)
         logits = self.output(self.decoder.over(tokens, layout))
         targets = layout.taken(batch.targets, batch.segments.starts)
-        total = F.cross_entropy(logits[0], targets[0], ignore_index=-1, reduction="sum")
+        total = F.cross_entropy(logits.squeeze(0), targets[0], ignore_index=-1, reduction="sum")
         return Loss(total, (targets >= 0).sum())
 
     def count_in(self, plan: Plan) -> float:

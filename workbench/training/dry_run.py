@@ -22,6 +22,7 @@ from workbench.errors import WorkbenchError
 from workbench.loading.collate import Batch, Collator, Shape
 from workbench.loading.packed import PackedBatch
 from workbench.messages import Message, Option, Settings
+from workbench.models.layers import kernels
 from workbench.runs.pulse import SLOW_SECONDS, Pulse
 from workbench.training.devices import autocast, release_gpu_memory
 from workbench.training.group import Group
@@ -82,6 +83,9 @@ class DryRun:
         elif not updates and config.optimizer.momentum:
             copies_to_come += 1
         self._try(plan, plan.worst_batches(first), copies_to_come)
+        # Those batches have had each attention kernel compared with the grouped path. What one
+        # rank could not trust, none does.
+        kernels.refuse(group.gather(kernels.refusals()))
         if later := range(plan.epoch + first, plan.epoch + epochs):
             self._planner = threading.Thread(target=self._plan, args=(plan, later), daemon=True)
 

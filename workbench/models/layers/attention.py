@@ -8,8 +8,18 @@ from torch.nn import functional as F
 
 from workbench.config.schema import Decoder, Encoder
 from workbench.errors import WorkbenchError
-from workbench.models.layers.basic import Dropout, feed_forward, layer_norm, sinusoids, zero_padding
-from workbench.models.layers.layout import Layout
+from workbench.models.layers.basic import (
+    Dropout,
+    causal_mask,
+    feed_forward,
+    in_eights,
+    layer_norm,
+    sinusoids,
+    zero_padding,
+)
+from workbench.models.layers.kernels import Kind, kernel_for
+from workbench.models.layers.layout import EndToEnd, Layout
+from workbench.models.layers.rotation import rotation_by, rotation_of
 
 
 class _Distances(NamedTuple):
@@ -53,16 +63,74 @@ class Attention(nn.Module):
         self, x: Tensor, layout: Layout, source: Tensor, of_source: Layout, causal: bool = False
     ) -> Tensor:
         """Each item of `x` attends to the same item of `source`."""
-        queries = layout.padded(self.query(x), of_source)
-        keys, values = (of_source.padded(layer(source)) for layer in (self.key, self.value))
-        vectors = self._position_vectors(layout.longest, of_source.longest, x.device)
+        query, key, value = self.query(x), self.key(source), self.value(source)
+        mixed = None
+        if isinstance(layout, EndToEnd) and isinstance(of_source, EndToEnd):
+            mixed = self._by_kernel(query, layout, key, value, of_source, causal)
+        if mixed is None:
+            mixed = self._by_groups(query, layout, key, value, of_source, causal)
+        out: Tensor = self.output(mixed)
+        return out
+
+    def _by_groups(
+        self, query: Tensor, own: Layout, key: Tensor, value: Tensor, source: Layout, causal: bool
+    ) -> Tensor:
+        """A call for each group of items of like length. A padded batch is one group."""
+        groups = own.padded(query, source), source.padded(key), source.padded(value)
+        vectors = self._position_vectors(own.longest, source.longest, query.device)
         parts = [
             # Padding follows an item, so causal attention never reaches it.
-            self._mix(query, key, value, None if causal else real, vectors, causal)
-            for (query, _), (key, real), (value, _) in zip(queries, keys, values, strict=True)
+            self._mix(q, k, v, None if causal else real, vectors, causal)
+            for (q, _), (k, real), (v, _) in zip(*groups, strict=True)
         ]
-        out: Tensor = self.output(layout.joined(parts, of_source))
-        return out
+        return own.joined(parts, source)
+
+    def _by_kernel(
+        self,
+        query: Tensor,
+        own: EndToEnd,
+        key: Tensor,
+        value: Tensor,
+        source: EndToEnd,
+        causal: bool,
+    ) -> Tensor | None:
+        """One call for all items, if the device has a kernel for that."""
+        group, size = self.group, self.group * self.width // self.heads
+        added = 0 if self.position is None else self.width + self.width % 2
+        kind = Kind(key.dtype, self.heads, self.heads, size + added, size, causal)
+        attend = kernel_for(kind, own.strided(group), source.strided(group))
+        if attend is None:
+            return None
+        query, key, value = (
+            layout.in_whole_groups(part, group).view(1, -1, self.heads, size)
+            for part, layout in ((query, own), (key, source), (value, source))
+        )
+        if self.position is not None:
+            query, key = self._with_places(query, key, own.strided(group), self.position)
+        mixed = attend(query, key, value, size**-0.5)
+        return own.from_whole_groups(mixed.reshape(1, -1, self.width), group)
+
+    def _with_places(
+        self, query: Tensor, key: Tensor, layout: EndToEnd, position: nn.Linear
+    ) -> tuple[Tensor, Tensor]:
+        """Longer heads whose products hold the scores of distances, since kernels take no bias.
+
+        Such a score is q · W sinusoids(i − j), which is (q W) turned by i, times sinusoids(−j).
+        """
+        group, weight = self.group, position.weight.to(query.dtype)
+        if self.width % 2:
+            weight = F.pad(weight, (0, 1))
+        if group > 1:  # each frame of a group has its own distance
+            offsets = torch.arange(group // 2, group // 2 - group, -1, device=query.device)
+            weight = rotation_by(offsets[:, None], self.width, query.dtype).turn(weight)
+        # The layer's bias adds the same to all scores of a query, but DDP expects its gradient.
+        biases = torch.stack([self.content_bias, self.position_bias.add(position.bias, alpha=0)])
+        content, placed = biases.to(query.dtype).repeat(1, group).view(2, self.heads, -1).unbind()
+        weight = weight.view(*placed.shape, -1)
+        rotation = rotation_of(layout, group, self.width, query.dtype)
+        turned = rotation.turn(torch.einsum("bths,hsw->bthw", query + placed, weight))
+        waves = rotation.backwards.expand_as(turned)
+        return torch.cat([query + content, turned], -1), torch.cat([key, waves], -1)
 
     def _mix(
         self,
@@ -87,14 +155,16 @@ class Attention(nn.Module):
             bias = self._position_scores(placed, keys, vectors)
             query = query + self.content_bias.repeat(self.group)
         allowed = None if real is None else real[:, None, None]
-        if causal and queries > 1:
-            past = key.new_ones(queries, keys, dtype=torch.bool).tril(keys - queries)
+        # torch takes `is_causal` only for a square, and in place of any mask.
+        is_causal = causal and queries == keys and bias is None and allowed is None
+        if causal and queries > 1 and not is_causal:
+            past = causal_mask(queries, keys, key.device)
             allowed = past if allowed is None else allowed & past
         if allowed is not None:
             # Finite, so that a filler row, which may attend to nothing, gives no NaN.
             bias = torch.where(allowed, key.new_zeros(()) if bias is None else bias, -1e4)
         query, key, value = (self._heads(part.to(key.dtype)) for part in (query, key, value))
-        mixed = _attend(query, key, value, bias)
+        mixed = _attend(query, key, value, bias, is_causal)
         return mixed.transpose(1, 2).reshape(rows, -1, self.width)[:, :length]
 
     def _grouped(self, x: Tensor) -> Tensor:
@@ -130,13 +200,13 @@ class Attention(nn.Module):
         return torch.unflatten(band, -1, (queries, span - 1))[..., :keys]
 
 
-def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
-    """A GPU's fused kernels take only heads in multiples of 8. Added zeros change no score."""
+def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, causal: bool) -> Tensor:
     size = query.shape[-1]
-    if not (query.is_cuda and size % 8):
-        return F.scaled_dot_product_attention(query, key, value, attn_mask=bias)
-    query, key, value = (F.pad(part, (0, -size % 8)) for part in (query, key, value))
-    mixed = F.scaled_dot_product_attention(query, key, value, attn_mask=bias, scale=size**-0.5)
+    if query.is_cuda:
+        query, key, value = (in_eights(part) for part in (query, key, value))
+    mixed = F.scaled_dot_product_attention(
+        query, key, value, attn_mask=bias, is_causal=causal, scale=size**-0.5
+    )
     return mixed[..., :size]
 
 

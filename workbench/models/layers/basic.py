@@ -25,10 +25,27 @@ def zero_padding(x: Tensor, real: Tensor) -> Tensor:
     return x * real.view(*real.shape, *[1] * (x.ndim - 2)).to(x.dtype)
 
 
+def causal_mask(queries: int, keys: int, device: torch.device, window: int = 0) -> Tensor:
+    """True where a query may look. The queries are the last keys, and see `window` or all."""
+    past = torch.ones(queries, keys, dtype=torch.bool, device=device).tril(keys - queries)
+    return past.triu(keys - queries - window + 1) if window else past
+
+
+def in_eights(heads: Tensor) -> Tensor:
+    """A GPU's fused kernels take only heads in multiples of 8. Added zeros change no score."""
+    lacking = -heads.shape[-1] % 8
+    return F.pad(heads, (0, lacking)) if lacking else heads
+
+
+def angles_at(positions: Tensor, width: int) -> Tensor:
+    """One for each sine and cosine of `sinusoids`, with base 10,000."""
+    rates: Tensor = 10_000 ** (-torch.arange(0, width, 2, device=positions.device) / width)
+    return positions[..., None] * rates
+
+
 def sinusoids(positions: Tensor, width: int) -> Tensor:
-    """Sines and cosines, interleaved, with base 10,000."""
-    rates = 10_000 ** (-torch.arange(0, width, 2, device=positions.device) / width)
-    angles = positions[..., None] * rates
+    """Sines and cosines, interleaved."""
+    angles = angles_at(positions, width)
     return torch.stack([angles.sin(), angles.cos()], -1).flatten(-2)[..., :width]
 
 

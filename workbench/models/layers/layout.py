@@ -4,7 +4,8 @@ Layers that work on single frames need not know. Those that look along time ask 
 """
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -31,9 +32,13 @@ class Layout:
     """An item in each row, with padding after it. `EndToEnd` overrides what differs."""
 
     def __init__(self, lengths: Tensor, width: int) -> None:
-        self.lengths = lengths
+        self._lengths = lengths
         #: Batch × time, true where a position is not padding.
         self.real = real_frames(lengths, width)
+
+    @property
+    def lengths(self) -> Tensor:
+        return self._lengths
 
     @property
     def positions(self) -> Tensor:
@@ -77,14 +82,27 @@ class EndToEnd(Layout):
     """
 
     def __init__(self, counts: Ints, device: torch.device) -> None:
-        self.counts, self._starts, self._device = counts, np.cumsum(counts) - counts, device
-        self.lengths = self._tensor(counts)
+        self.counts, self._starts, self.device = counts, np.cumsum(counts) - counts, device
         self.real = torch.ones(1, int(counts.sum()), dtype=torch.bool, device=device)
-        self._made: dict[object, tuple[Tensor, ...]] = {}
+        #: What the layers derive from the lengths, so that a batch makes each thing once.
+        self.made: dict[Hashable, Any] = {}
         self._strided: dict[int, EndToEnd] = {}
 
     def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self._device, non_blocking=True)
+        return torch.from_numpy(array).to(self.device, non_blocking=True)
+
+    def _tensors(self, *arrays: Ints) -> tuple[Tensor, ...]:
+        """In one copy."""
+        return tuple(self._tensor(np.concatenate(arrays)).split([len(one) for one in arrays]))
+
+    @functools.cached_property
+    def lengths(self) -> Tensor:
+        return self._tensor(self.counts)
+
+    @functools.cached_property
+    def bounds(self) -> Tensor:
+        """Where each item that has frames begins, and where the last ends."""
+        return self._tensor(np.unique(np.append(0, np.cumsum(self.counts))).astype(np.int32))
 
     @functools.cached_property
     def positions(self) -> Tensor:
@@ -96,7 +114,7 @@ class EndToEnd(Layout):
 
     def strided(self, stride: int) -> "EndToEnd":
         if stride > 1 and stride not in self._strided:
-            self._strided[stride] = EndToEnd(-(-self.counts // stride), self._device)
+            self._strided[stride] = EndToEnd(-(-self.counts // stride), self.device)
         return self._strided.get(stride, self)
 
     def taken(self, rows: Tensor, places: Ints) -> Tensor:
@@ -108,28 +126,40 @@ class EndToEnd(Layout):
             return x
         kept = self.strided(stride).counts
         places = np.repeat(self._starts, kept) + stride * runs(0 * kept, kept)
-        return x[0].index_select(0, self._tensor(places))[None]
+        return _picked(x, self._tensor(places))
+
+    def in_whole_groups(self, x: Tensor, size: int) -> Tensor:
+        """With zeros after each item, up to a multiple of so many frames."""
+        frames = size * self.strided(size).real.shape[1]
+        return x if size == 1 else _spread(x, self._in_groups(size), frames)
+
+    def from_whole_groups(self, x: Tensor, size: int) -> Tensor:
+        return x if size == 1 else _picked(x, self._in_groups(size))
+
+    def _in_groups(self, size: int) -> Tensor:
+        key = "whole groups", size
+        if key not in self.made:
+            self.made[key] = self._tensor(runs(size * self.strided(size)._starts, self.counts))
+        places: Tensor = self.made[key]
+        return places
 
     def convolve(self, conv: Convolution, x: Tensor, reach: int, stride: int) -> Tensor:
-        key = reach, stride
-        if key not in self._made:
+        key = "convolution", reach, stride
+        if key not in self.made:
             slots = -(-(self.counts + reach) // stride)
             starts, total = np.cumsum(slots) - slots, int(slots.sum())
             step = max(1, 2 ** (total.bit_length() - 1) // _LENGTHS_AN_OCTAVE)
             before = runs(starts * stride, self.counts)
             after = runs(starts, self.strided(stride).counts)
-            size = torch.tensor(-(-total // step) * step * stride)
-            self._made[key] = self._tensor(before), self._tensor(after), size
-        into, out_of, size = self._made[key]
-        # Not `index_copy_`, which would keep the frames for the backward pass.
-        spaced = x.new_zeros(int(size), *x.shape[2:]).index_put_((into,), x[0])
-        return conv(spaced[None])[0].index_select(0, out_of)[None]
+            self.made[key] = *self._tensors(before, after), -(-total // step) * step * stride
+        into, out_of, frames = self.made[key]
+        return _picked(conv(_spread(x, into, frames)), out_of)
 
     @functools.cached_property
     def groups(self) -> list[Ints]:
         """The items' numbers, from the longest to the shortest."""
         order = np.argsort(-self.counts, stable=True)
-        most = _WASTED_PAIRS * (1 if self._device.type == "cpu" else _TIMES_ON_A_GPU)
+        most = _WASTED_PAIRS * (1 if self.device.type == "cpu" else _TIMES_ON_A_GPU)
         cuts, top, wasted = [], 0, 0
         for at, pairs in enumerate((self.counts[order] ** 2).tolist()):
             wasted += top - pairs
@@ -141,8 +171,8 @@ class EndToEnd(Layout):
     def _grouping(self, like: Layout | None) -> tuple[list[Ints], tuple[Tensor, ...]]:
         """The groups; the frame in each padded place, the place of each frame, and the masks."""
         groups = (like if isinstance(like, EndToEnd) else self).groups
-        key = None if like is self else like
-        if key not in self._made:
+        key = "grouping", None if like is self else like
+        if key not in self.made:
             sources, places, masks, first = [], np.empty_like(self.counts), [], 0
             for own in groups:
                 steps = np.arange(max(1, self.counts[own].max()))
@@ -152,12 +182,14 @@ class EndToEnd(Layout):
                 places[own] = first + len(steps) * np.arange(len(own))
                 first += masks[-1].size
             every = np.concatenate(sources).clip(max=max(0, self.real.shape[1] - 1))
-            self._made[key] = (*map(self._tensor, [every, runs(places, self.counts), *masks]),)
-        return groups, self._made[key]
+            flat = self._tensor(np.concatenate(masks, axis=None)).split([one.size for one in masks])
+            shaped = (part.view(one.shape) for part, one in zip(flat, masks, strict=True))
+            self.made[key] = *self._tensors(every, runs(places, self.counts)), *shaped
+        return groups, self.made[key]
 
     def padded(self, x: Tensor, like: Layout | None = None) -> Iterator[Group]:
         groups, (sources, _, *masks) = self._grouping(like)
-        frames = x[0] if x.shape[1] else x.new_zeros(1, *x.shape[2:])
+        frames = x.squeeze(0) if x.shape[1] else x.new_zeros(1, *x.shape[2:])
         parts = frames.index_select(0, sources).split([real.numel() for real in masks])
         for own, part, real in zip(groups, parts, masks, strict=True):
             full = self.counts[own].min() == real.shape[1]
@@ -166,6 +198,16 @@ class EndToEnd(Layout):
     def joined(self, parts: Sequence[Tensor], like: Layout | None = None) -> Tensor:
         _, (_, places, *_) = self._grouping(like)
         return torch.cat([part.flatten(0, 1) for part in parts]).index_select(0, places)[None]
+
+
+def _picked(row: Tensor, places: Tensor) -> Tensor:
+    # Not `row[0]`, whose gradient would be a copy.
+    return row.squeeze(0).index_select(0, places)[None]
+
+
+def _spread(row: Tensor, places: Tensor, frames: int) -> Tensor:
+    # Not `index_copy_`, which would keep the frames for the backward pass.
+    return row.new_zeros(frames, *row.shape[2:]).index_put_((places,), row.squeeze(0))[None]
 
 
 def in_rows(x: Tensor, lengths: Tensor) -> tuple[Tensor, Layout]:

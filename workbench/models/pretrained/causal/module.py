@@ -47,7 +47,7 @@ class CausalModule(PretrainedModule):
             mean = run_packed(self.net, batch, row, labels=labels).loss
         else:
             labels = self._labels(batch)
-            mean = self.net(**self.arguments(batch), labels=labels, use_cache=False).loss
+            mean = self.net(**self._unmasked(batch), labels=labels, use_cache=False).loss
         count = (labels[:, 1:] != IGNORED).sum()
         return Loss(mean.where(count > 0, 0) * count, count)
 
@@ -110,7 +110,7 @@ class CausalModule(PretrainedModule):
 
     def item_results(self, batch: Batch) -> list[str]:
         """Each sentence's log probability."""
-        logits = self.net(**self.arguments(batch), use_cache=False).logits
+        logits = self.net(**self._unmasked(batch), use_cache=False).logits
         rows = zip(logits, self._labels(batch), strict=True)
         each = (F.cross_entropy(x[:-1].float(), y[1:], reduction="sum") for x, y in rows)
         return [f"{-value:.4f}" for value in each]

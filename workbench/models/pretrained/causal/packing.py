@@ -7,6 +7,7 @@ import contextlib
 import contextvars
 import inspect
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from torch import Tensor
 
 from workbench.loading.collate import Packing
 from workbench.loading.packed import PackedBatch, packed_tokens
+from workbench.models.layers.basic import causal_mask
+from workbench.models.layers.kernels import Kind, kernel_for
 from workbench.models.layers.layout import EndToEnd
 from workbench.models.pretrained.hub import library, quiet
 
@@ -22,6 +25,13 @@ _NAME = "workbench_sdpa"
 _TRIED_LENGTHS, _ROUNDING = (3, 5, 4), 1e-3
 #: Of the items in the forward pass that is under way, if they are packed.
 _LONGEST = contextvars.ContextVar("longest", default=0)
+
+
+@dataclass(frozen=True)
+class _Window:
+    """Stands for a causal mask by which a token sees so many keys, or all for 0."""
+
+    size: int
 
 
 def language_model(net: Any) -> Any:
@@ -51,6 +61,10 @@ def run_packed(net: Any, batch: PackedBatch, row: dict[str, Any], **more: Any) -
 def _mask(**options: Any) -> Any:
     """For packed items, the mask that the longest has alone: causal, with any window or chunks."""
     if longest := _LONGEST.get():
+        window = getattr(options.get("config"), "sliding_window", None)
+        has_no_overlay = options.get("allow_is_causal_skip")
+        if has_no_overlay and window and options.get("local_size") == window:
+            return _Window(window if window < longest else 0)
         options |= {"q_length": longest, "kv_length": longest, "attention_mask": None}
     return library().masking_utils.sdpa_mask(**options)
 
@@ -63,8 +77,23 @@ def _attention(
     layout = options.pop("packed_layout", None)
     if layout is None:
         return usual(module, query, key, value, attention_mask, **options)
+    query, key, value = (x.transpose(1, 2) for x in (query, key, value))
+    window = 0
+    if isinstance(attention_mask, _Window):
+        window, attention_mask = attention_mask.size, None
+    is_causal = options.get("is_causal") is not False and getattr(module, "is_causal", True)
+    if is_causal and attention_mask is None and options.get("position_bias") is None:
+        dtype, (heads, size) = value.dtype, query.shape[2:]
+        if torch.is_autocast_enabled(value.device.type):
+            dtype = torch.get_autocast_dtype(value.device.type)
+        dropout = options.get("dropout", 0.0)
+        kind = Kind(dtype, heads, key.shape[2], size, value.shape[3], True, window, dropout)
+        if attend := kernel_for(kind, layout, layout):
+            return attend(query, key, value, options.get("scaling") or size**-0.5).contiguous(), None
+    if window:
+        attention_mask = causal_mask(layout.longest, layout.longest, query.device, window)
     parts = []
-    for group in zip(*(layout.padded(x.transpose(1, 2)) for x in (query, key, value)), strict=True):
+    for group in zip(*(layout.padded(x) for x in (query, key, value)), strict=True):
         # Padding follows the items, so causal attention never reaches it.
         q, k, v = (x.transpose(1, 2) for x, _ in group)
         mask = None if attention_mask is None else attention_mask[..., : q.shape[2], : q.shape[2]]
