@@ -1,4 +1,4 @@
-"""Predicted against measured epochs, for three kinds of model under three strategies.
+"""Predicted against measured epochs, for three kinds of model under several strategies.
 
     python benchmarks/cost_model.py [--items 300] [--longest 3000] [--rounds 5]
 
@@ -16,13 +16,15 @@ import numpy as np
 import pandas as pd
 import torch
 from common import shared
+from speed import made_up
 
 import workbench as wb
 from workbench.models.build import task_of
 from workbench.training.update import build_optimizer
 
 # AMI's targets are characters. A narrow joint keeps the Transducer's lattice quick on a CPU.
-CHARACTERS = {"model.vocab_size": 30}
+SYMBOLS = 30
+CHARACTERS = {"model.vocab_size": SYMBOLS}
 MODELS = {
     "CTC": ("tiny-ctc", CHARACTERS),
     "Transducer": ("tiny-transducer", CHARACTERS | {"model.joint.width": 8}),
@@ -45,16 +47,12 @@ def build(kind):
 
 
 def trainer(kind):
-    """A function that trains on one batch of a plan, with each item's own lengths."""
+    """A function that trains on one batch, and the collator for those."""
     model = build(kind).train()
     optimizer = build_optimizer(model, model.config.optimizer)
     optimizer.param_groups[0]["lr"] = 1e-5
-    stride = model.config.features.lfr[1]
 
-    def train(plan, k):
-        batch = task_of(model.config).example(plan.shapes[k].tolist())
-        batch.input_lengths[:] = torch.tensor(-(-plan.corpus.input_lengths[plan[k]] // stride))
-        batch.target_lengths[:] = torch.tensor(plan.corpus.target_lengths[plan[k]])
+    def train(batch):
         total, count = model.loss(batch)
         (total / count).backward()
         if not total.isfinite():  # characters can outnumber the frames that CTC has left
@@ -63,24 +61,25 @@ def trainer(kind):
         optimizer.step()
         optimizer.zero_grad()
 
-    return train
+    return train, task_of(model.config).collator()
 
 
 def measured_seconds(kind, plan, clock):
-    train = trainer(kind)
-    train(plan, len(plan) - 1)  # the optimiser's state is made once a run, not once an epoch
+    train, collator = trainer(kind)
+    batches = [made_up(plan, k, collator, SYMBOLS) for k in range(len(plan))]
+    train(batches[-1])  # the optimiser's state is made once a run, not once an epoch
     start = clock()
-    for k in range(len(plan)):
-        train(plan, k)
+    for batch in batches:
+        train(batch)
     return clock() - start
 
 
 def measured_bytes(kind, plan):
     """The model is built under the profiler too, so every byte is one that it saw allocated."""
     tally = Tally()
-    train = tally.record(trainer, kind)
+    train, collator = tally.record(trainer, kind)
     for k in [0, *range(len(plan))]:
-        tally.record(train, plan, k)
+        tally.record(lambda batch: train(batch.cloned()), made_up(plan, k, collator, SYMBOLS))
     return tally.peak
 
 
@@ -118,6 +117,7 @@ def main():
         "Balanced": wb.Balanced(budget),
         "FixedSize": wb.FixedSize(max(1, budget // int(corpus.input_lengths.max()))),
         "Lhotse": wb.from_toolkit("lhotse", lhotse),
+        "Packed": wb.Packed(budget),
     }
     print(
         f"{len(corpus)} random AMI segments of up to {options.longest / 100:g} s, a budget of "
@@ -128,6 +128,8 @@ def main():
     clock, errors = CLOCKS[options.clock], []
     for kind in options.model or MODELS:
         plans = {name: wb.plan(corpus, strategy) for name, strategy in strategies.items()}
+        if task_of(build(kind).config).packing_obstacle():
+            del plans["Packed"]
         rounds = {name: [] for name in plans}
         for _ in range(options.rounds):
             cost = wb.profile(build(kind), corpus, budget, device="cpu", clock=clock)

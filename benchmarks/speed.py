@@ -49,11 +49,11 @@ def matched(corpus, cost, budget, buckets, epochs):
     }
 
 
-def made_up(plan, b):
+def made_up(plan, b, collator=None, symbols=256):
     """Batch b with its own lengths, and noise for features."""
-    rng, corpus, collator = np.random.default_rng(b), plan.corpus, FeatureCollator()
+    rng, corpus, collator = np.random.default_rng(b), plan.corpus, collator or FeatureCollator()
     inputs = [rng.random((length, 80), np.float32) for length in corpus.input_lengths[plan[b]]]
-    labels = [1 + np.arange(length) % 255 for length in corpus.target_lengths[plan[b]]]
+    labels = [1 + np.arange(length) % (symbols - 1) for length in corpus.target_lengths[plan[b]]]
     if not plan.strategy.packs:
         return collator(plan[b], inputs, labels)
     return collator.pack(plan[b], inputs, labels, Packing(np.array([*map(len, plan.rows(b))])))

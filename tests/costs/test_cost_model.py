@@ -1,5 +1,6 @@
 """Fitting measurements, predicting plans, and saving the result."""
 
+import dataclasses
 import json
 import subprocess
 import sys
@@ -100,8 +101,34 @@ def test_bad_measurements_are_refused(shapes, seconds, message):
 
 def test_a_saved_model_has_a_version_and_loads_equal(cost, tmp_path):
     cost.save(tmp_path / "cost.json")
-    assert json.loads((tmp_path / "cost.json").read_text())["version"] == 1
+    assert json.loads((tmp_path / "cost.json").read_text())["version"] == 2
     assert wb.CostModel.load(tmp_path / "cost.json") == cost
+
+
+def with_packed(cost, known):
+    """Packed batches cost twice as much."""
+    shapes = known.shapes * 1.01
+    doubled = 2 * known.seconds(*shapes.T), 2 * known.bytes(*shapes.T)
+    return dataclasses.replace(cost, packed=wb.CostModel.fit(shapes, *doubled, packed=True))
+
+
+def test_only_a_packed_plan_goes_by_the_packed_measurements(cost, known, speech, tmp_path):
+    with_packed(cost, known).save(tmp_path / "cost.json")
+    both = wb.CostModel.load(tmp_path / "cost.json")
+    assert both == with_packed(cost, known)
+    for strategy, times in (wb.Balanced(9000), 1), (wb.Packed(9000), 2):
+        plan = wb.plan(speech, strategy)
+        for own, padded in (both, cost), (both.scaled(3), cost.scaled(3)):
+            assert own.seconds(plan) == pytest.approx(times * padded.seconds(plan), rel=1e-3)
+            assert own.peak_bytes(plan) == pytest.approx(times * padded.peak_bytes(plan), rel=1e-3)
+
+
+def test_a_model_of_version_1_predicts_packed_plans_from_padded_shapes(cost, tmp_path):
+    cost.save(path := tmp_path / "cost.json")
+    stored = json.loads(path.read_text()) | {"version": 1}
+    del stored["packed"]
+    path.write_text(json.dumps(stored))
+    assert wb.CostModel.load(path) == cost
 
 
 def test_a_saved_model_plans_without_torch(cost, tmp_path):
@@ -118,7 +145,7 @@ def test_a_saved_model_plans_without_torch(cost, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "version 2, but this release reads up to 1"),
+        ({"version": 3}, "version 3, but this release reads up to 2"),
         ({"version": None}, "no valid format version"),
         ({"time_pieces": [[1, 2]]}, "not a saved cost model"),
         ({"memory_pieces": [[-1] * 12]}, "not a saved cost model"),

@@ -179,6 +179,20 @@ def test_after_the_dry_run_no_rank_uses_a_kernel_that_another_refused():
         assert kernel_for(kind, some_items(), some_items()) is None
 
 
+def test_the_dry_run_tries_a_packed_batch_s_own_lengths_and_advises_by_them():
+    """The memory of a kernel's backward pass goes by the items times the longest."""
+    model = wb.build_model({"model": packed.MODELS["transformer lm"], "tokenizer": {"size": 9}})
+    plan = wb.plan(wb.Corpus.from_lengths([99, *[4] * 60], unit="tokens"), wb.Packed(400))
+
+    def try_batch(batch):
+        if len(batch.indices) * batch.max_seqlen > 3000:
+            raise torch.OutOfMemoryError
+
+    updater = mock.Mock(model=model, try_batch=try_batch)
+    with pytest.raises(wb.WorkbenchError, match=r"out of memory in the dry run.*budget of 1\d\d "):
+        DryRun(task_of(model.config), updater, Pulse(), True).start(plan, Group())
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", CALLS)
 def test_a_packed_loss_waits_for_no_gpu(name):

@@ -10,8 +10,11 @@ import torch
 from torch import nn
 
 import workbench as wb
+from workbench.loading.collate import Packing
+from workbench.loading.collators import FeatureCollator
 from workbench.models.build import task_of
 from workbench.profiling import trial
+from workbench.training.group import Group
 from workbench.training.update import Updater, build_optimizer
 
 QUICK = {"shapes": 12, "repeats": 1}
@@ -207,6 +210,43 @@ def test_the_predicted_peak_is_within_a_tenth_of_torch_s_own_count(short, preset
     plan = wb.plan(corpus, wb.Balanced(budget), num_batches=2)
     real = peak_by_torch(lambda: train(preset, plan.shapes.tolist() * 2, device), device)
     assert cost.peak_bytes(plan) == pytest.approx(real, rel=0.1)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_packed_plan_s_peak_is_predicted_from_packed_batches(device):
+    frames = np.geomspace(30, 600, 60).astype(int) * (8 if device == "cuda" else 1)
+    corpus, budget = wb.Corpus.from_lengths(frames, frames // 30), 3 * int(frames.max())
+    encoder = {"arch": "conformer", "blocks": 1, "width": 32, "subsampling_filters": [8]}
+    config = {"model": {"encoder": encoder}, "tokenizer": {"size": 200}}
+    cost = wb.profile(config, corpus, budget, device=device, shapes=16, repeats=1)
+    plan = wb.plan(corpus, wb.Packed(budget))
+
+    def epoch():
+        update = Updater(wb.build_model(config).to(device), Group())
+        for items in plan.batches:
+            inputs = [np.ones((n, 80), np.float32) for n in frames[items]]
+            labels = [1 + np.arange(n // 30) for n in frames[items]]
+            batch = FeatureCollator().pack(items, inputs, labels, Packing(np.array([len(items)])))
+            update([batch.cloned()], 0.0)
+
+    assert cost.peak_bytes(plan) == pytest.approx(peak_by_torch(epoch, device), rel=0.1)
+    assert cost.reach(plan) < 1.5 and cost.packed.measurements != cost.measurements
+
+
+def test_a_model_that_refuses_its_first_packed_batch_is_profiled_without(short):
+    refused = []
+
+    class Refusing(Small):
+        takes_packed = True
+
+        def loss(self, batch):
+            if hasattr(batch, "segments"):
+                refused.append(batch)
+                raise wb.WorkbenchError("items leak")
+            return self(batch.inputs, None)[0].sum(), 1
+
+    assert wb.profile(Refusing(), short, 1000, input_size=8, **QUICK).packed is None
+    assert len(refused) == 1
 
 
 @pytest.mark.gpu

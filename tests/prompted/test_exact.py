@@ -188,4 +188,6 @@ def test_predicted_peak_memory_is_within_a_tenth(name):
         batches = list(wb.Loader(counted, strategy))
         meter = Meter(lambda: update([batches[0].cloned()], 0.0))  # noqa: B023
         peak = max(meter.peak(lambda: update([one.cloned()], 0.0)) for one in batches)  # noqa: B023
-        assert cost.peak_bytes(wb.plan(counted, strategy)) == pytest.approx(peak, rel=0.1)
+        margin = 0.04 if strategy.packs and cost.packed else 0.1
+        assert cost.peak_bytes(wb.plan(counted, strategy)) == pytest.approx(peak, rel=margin)
+    assert (cost.packed is None) == (name == "glm_asr")  # which fills its windows

@@ -16,13 +16,19 @@ from unittest import mock
 sys.path[:0] = [sys.argv[1], str(Path(__file__).parents[1])]
 from pretend_cuda import pretend_cuda  # isort: skip
 
+import attention_kernels
+import numpy as np
 import torch
 import torch._dynamo
 import toys
 
 import workbench as wb
+from workbench.loading.collate import Packing
+from workbench.loading.collators import FeatureCollator
 from workbench.training import devices
+from workbench.training.group import Group
 from workbench.training.loop import Training
+from workbench.training.update import Updater
 
 FOLDER = Path(sys.argv[2])
 NARROW = {"width": 12, "heads": 2, "blocks": 1}
@@ -199,6 +205,33 @@ def overlap(log):
     return events
 
 
+def operations(log):
+    """Of an update of 40,000 frames. The model is narrowed, which changes only their sizes."""
+    keys = {"model.encoder.width": [8, 12, 20], "model.encoder.subsampling_filters": [1]}
+    keys |= {"features.bands": 2, "model.vocab_size": 3, "precision": "fp32"}
+    model = wb.build_model("EfficientConformerCTCSmall", set=keys).to("cuda").train()
+    update, collator, found = Updater(model, Group()), FeatureCollator(), {}
+    frames = wb.demo.lengths("ami").input_lengths
+    corpus = wb.Corpus.from_lengths(frames[(frames >= 50) & (frames <= 3000)][:4000])
+
+    def batch(lengths, packed):
+        inputs = [np.random.default_rng(n).random((n, 2), np.float32) for n in lengths]
+        given = np.arange(len(lengths)), inputs, [1 + np.arange(n // 25) % 2 for n in lengths]
+        return (
+            collator.pack(*given, Packing(np.array([len(lengths)]))) if packed else collator(*given)
+        )
+
+    update([batch([50], True)], 0.0)  # compares the kernels, and makes the optimiser's state
+    for name, strategy in {"padded": wb.Balanced(40_000), "packed": wb.Packed(40_000)}.items():
+        lengths = corpus.input_lengths[wb.plan(corpus, strategy)[0]]
+        log.clear()
+        update([batch(lengths, strategy.packs)], 0.0)
+        calls = log.attention.total() + log.ops["_efficient_attention_forward"]
+        found[name] = {"all": log.ops.total(), "attention": calls, "waits": log.waits.total()}
+        found[name]["frames"] = int(lengths.sum())
+    return found
+
+
 def main():
     toys.write_speech(FOLDER / "speech", 30)
     cases = {kind: (whole_run, kind) for kind in KINDS}
@@ -207,10 +240,10 @@ def main():
         packed = wb.Packed(100 if kind in ("interctc", "seq2seq") else 15, 2)
         cases[f"packed {kind}"] = (functools.partial(whole_run, kind, strategy=packed),)
     cases |= {"fp16": (lambda log: whole_run("ctc", log, "fp16"),)}
-    cases |= {work.__name__: (work,) for work in (planted, releases, overlap)}
+    cases |= {work.__name__: (work,) for work in (planted, releases, overlap, operations)}
     found = {}
     gc.freeze()  # so that collecting is quick
-    with pretend_cuda() as log:
+    with pretend_cuda() as log, attention_kernels.on_the_cpu("cuda"):
         for name, (work, *arguments) in cases.items():
             try:
                 found[name] = work(*arguments, log)

@@ -40,5 +40,9 @@ def test_on_a_pretend_gpu(shared, tmp_path):
     scaled = {kind for kind in [*KINDS, "fp16"] if found[kind]["scaled"]}
     assert scaled == {"transducer", "lstm lm", "fp16"}
     assert all(found["releases"].values()), found["releases"]
+    padded, packed = (found["operations"][name] for name in ("padded", "packed"))
+    assert min(padded["frames"], packed["frames"]) > 35_000
+    assert padded["all"] < 3500 and packed["all"] < 1.25 * padded["all"], found["operations"]
+    assert [(one["attention"], one["waits"]) for one in (padded, packed)] == [(15, 1)] * 2
     # Two updates of two batches: each copy starts before the batch ahead of it is waited for.
     assert found["overlap"] == ["copy", "join", "copy", "wait", "join", "copy", "join", "wait"]

@@ -40,14 +40,19 @@ def scaled(pieces: Pieces, factor: float) -> Pieces:
     )
 
 
-def fit(shapes: NDArray[Any], values: Doubles) -> Pieces:
-    """The pieces with the least relative error, counting large values somewhat more."""
+def fit(shapes: NDArray[Any], values: Doubles, packed: bool = False) -> Pieces:
+    """The pieces with the least relative error, counting large values somewhat more.
+
+    A packed batch has no common T or U, so all but its constant is a sum over its items.
+    """
     if not values.any():
         return ((0.0,) * len(TERMS),)
     n, t, u = shapes.T.astype(float)
     per_batch = np.column_stack([np.ones_like(t), t, u, t * t, t * u, u * u])
     weights = 1 / np.maximum(values, values.max() * 1e-3) ** 0.75
     terms = np.hstack([per_batch, n[:, None] * per_batch])
+    if packed:
+        terms[:, 1 : per_batch.shape[1]] = 0
     a, b = terms * weights[:, None], values * weights
     fold = np.argsort(np.argsort(values, kind="stable")) % _FOLDS
 

@@ -19,13 +19,13 @@ from workbench.display import Displayed, show
 from workbench.errors import WorkbenchError, require_choice
 from workbench.features.lfr import checked_lfr
 from workbench.files import PathLike, require_version, write_whole
+from workbench.migrations import costs as migration
 
 if TYPE_CHECKING:
     import pandas as pd
 
 FEWEST_SHAPES = 8
 
-_VERSION = 1
 _NCCL_BYTES = 2**29
 _Coefficients = tuple[Annotated[float, msgspec.Meta(ge=0)], ...]
 _TERMS = len(fitting.TERMS)
@@ -43,13 +43,16 @@ class Planned(Protocol):
     @property
     def accumulate(self) -> int: ...
     @property
+    def strategy(self) -> Any: ...
+    @property
     def work_shapes(self) -> Ints: ...
 
 
 class Measurement(NamedTuple):
-    n: int
-    t: int
-    u: int
+    #: Whole numbers, except for a packed batch.
+    n: int | float
+    t: int | float
+    u: int | float
     seconds: float
     bytes: int
     held_out: bool
@@ -70,6 +73,8 @@ class CostModel(Displayed):
         gradient_bytes: the size of the weights that are trained; 0 if unknown.
         counted_for: the pretrained model, if its shapes are those of `Corpus.for_model`.
         lfr: the (m, n) of the model that was measured; None if unknown.
+        packed: the same for packed batches, by `Plan.work_shapes`; None if none was measured.
+            The methods that take a plan use it for a packed one.
     """
 
     name: str
@@ -84,6 +89,7 @@ class CostModel(Displayed):
     gradient_bytes: int = 0
     counted_for: str = ""
     lfr: tuple[int, int] | None = None
+    packed: "CostModel | None" = None
 
     @classmethod
     def fit(
@@ -97,31 +103,35 @@ class CostModel(Displayed):
         device: str = "an unnamed device",
         memory_source: str = "given measurements",
         out_of_memory: ArrayLike = (),
+        packed: bool = False,
     ) -> "CostModel":
         """Fit steps measured at these (n, T, U). Every fourth is held out, to tell the error.
 
         Memory errs high: the fit is raised until it covers each of the larger fitted shapes.
+        If `packed`, the shapes are the `Plan.work_shapes` of packed batches.
         """
         require_choice("unit", unit, ("frames", "tokens"))
         table = _table(shapes, seconds, peak_bytes)
-        sizes, times, peaks = table[:, :3].astype(np.int64), table[:, 3], table[:, 4]
+        sizes, times, peaks = table[:, :3], table[:, 3], table[:, 4]
+        if not packed:
+            sizes = sizes.astype(np.int64)
         # From the second largest down, so that the fit keeps both ends of the range.
         held = np.zeros(len(table), bool)
         held[np.lexsort((times, peaks))[-2:0:-4]] = True
-        memory = fitting.fit(sizes[~held], peaks[~held])
+        memory = fitting.fit(sizes[~held], peaks[~held], packed)
         large = ~held & (peaks >= peaks.max() / 2) & (peaks > 0)
         lift = (peaks[large] / fitting.evaluate(memory, *sizes[large].T)).max(initial=1)
+        rows = zip(sizes.tolist(), times.tolist(), peaks.tolist(), held.tolist(), strict=True)
         return cls(
             name=name,
             device=device,
             memory_source=memory_source,
             unit=unit,
             measurements=tuple(
-                Measurement(int(n), int(t), int(u), time, int(peak), out)
-                for (n, t, u, time, peak), out in zip(table.tolist(), held.tolist(), strict=True)
+                Measurement(n, t, u, time, int(peak), out) for (n, t, u), time, peak, out in rows
             ),
             out_of_memory=tuple(map(tuple, np.reshape(out_of_memory, (-1, 3)).tolist())),
-            time_pieces=fitting.fit(sizes[~held], times[~held]),
+            time_pieces=fitting.fit(sizes[~held], times[~held], packed),
             memory_pieces=tuple(tuple(float(lift * c) for c in piece) for piece in memory),
         )
 
@@ -135,13 +145,13 @@ class CostModel(Displayed):
 
     def seconds(self, plan: Planned) -> float:
         """An epoch, each update as slow as its slowest rank, without loading or communication."""
-        times = self.seconds_at(*self._shapes(plan).T)
+        times = self._for(plan).seconds_at(*plan.work_shapes.T)
         updates = by_update(by_step(times, plan.world_size), plan.accumulate)
         return float(updates.max(axis=1, initial=0).sum())
 
     def peak_bytes(self, plan: Planned) -> int:
         """The most memory that any rank needs in the epoch."""
-        return math.ceil(float(self.bytes_at(*self._shapes(plan).T).max(initial=0)))
+        return math.ceil(float(self._for(plan).bytes_at(*plan.work_shapes.T).max(initial=0)))
 
     def overhead_bytes(self, world_size: int = 1) -> int:
         """What a rank's device needs besides `peak_bytes`.
@@ -176,14 +186,15 @@ class CostModel(Displayed):
             measurements=tuple(shorter),
             time_pieces=fitting.scaled(self.time_pieces, factor),
             memory_pieces=fitting.scaled(self.memory_pieces, factor),
+            packed=self.packed and self.packed.scaled(factor),
         )
 
     def reach(self, plan: Planned) -> float:
         """How far the plan's n, T, U or n·T goes beyond what was measured; up to 1 is within."""
-        measured = np.array([one[:3] for one in self.measurements])
+        measured = np.array([one[:3] for one in self._for(plan).measurements])
         planned_most, measured_most = (
             np.column_stack([shapes, shapes[:, 0] * shapes[:, 1]]).max(axis=0, initial=1)
-            for shapes in (self._shapes(plan), measured)
+            for shapes in (plan.work_shapes, measured)
         )
         return float((planned_most / measured_most).max())
 
@@ -219,14 +230,15 @@ class CostModel(Displayed):
 
     def save(self, path: PathLike) -> None:
         """Write it as JSON."""
-        write_whole(path, json.dumps({"version": _VERSION, **msgspec.to_builtins(self)}) + "\n")
+        stored = {"version": migration.VERSION, **msgspec.to_builtins(self)}
+        write_whole(path, json.dumps(stored) + "\n")
 
     @classmethod
     def load(cls, path: PathLike) -> "CostModel":
         try:
             stored = msgspec.json.decode(Path(path).read_bytes(), type=dict[str, Any])
-            require_version(path, stored.get("version"), _VERSION)
-            return msgspec.convert(stored, cls)
+            require_version(path, stored.get("version"), migration.VERSION)
+            return msgspec.convert(migration.upgraded(stored), cls)
         except OSError as error:
             raise WorkbenchError(f"cannot read {path}: {error.strerror or error}") from error
         except msgspec.DecodeError as error:
@@ -237,11 +249,12 @@ class CostModel(Displayed):
     def __repr__(self) -> str:
         return f"<CostModel of {self.name} on {self.device}>"
 
-    def _shapes(self, plan: Planned) -> Ints:
+    def _for(self, plan: Planned) -> "CostModel":
+        """The measurements of the plan's kind of batch, or else those of padded ones."""
         if not hasattr(plan, "batches"):
             raise WorkbenchError(f"expected wb.plan(corpus, strategy), got {plan!r}")
         self.require_unit(plan.corpus)
-        return plan.work_shapes
+        return self.packed if self.packed and plan.strategy.packs else self
 
     def require_unit(self, corpus: Corpus) -> None:
         if corpus.unit != self.unit:

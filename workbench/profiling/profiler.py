@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import functools
 import random
 import time
 from collections.abc import Callable, Iterator
@@ -14,19 +15,24 @@ from torch import nn
 
 from workbench.config.load import ConfigLike, load_config
 from workbench.corpus.corpus import Corpus
-from workbench.corpus.counting import Template
 from workbench.costs.model import FEWEST_SHAPES, CostModel
 from workbench.errors import WorkbenchError, require_int, warn
 from workbench.features.lfr import checked_lfr
+from workbench.loading.collate import Batch
+from workbench.loading.made_up import packed_example, packs_exactly
 from workbench.models.build import config_and_model, task_of
 from workbench.models.custom import config_of
 from workbench.models.pretrained.model import adopted
 from workbench.models.tasks import Task
-from workbench.profiling.trial import Step, Trial, choose_shapes, only_width
+from workbench.profiling.memory import Work
+from workbench.profiling.packed import PackedTrial, choose_batches
+from workbench.profiling.trial import PaddedTrial, Trial, choose_shapes, only_width
 from workbench.progress import progress
 from workbench.training.devices import gpu_kernels, release_gpu_memory
 from workbench.training.group import Group
 from workbench.training.update import Updater
+
+Step = Callable[[int, int, int], object]
 
 
 def profile(
@@ -50,7 +56,8 @@ def profile(
             them. Nothing is loaded.
         budget: the largest padded input size, n·T, to try. Aim a little above what you will use:
             a shape that runs out of memory is halved and tried again.
-        shapes: how many to measure. A quarter is held out of the fit, to tell its error.
+        shapes: how many to measure. A quarter is held out of the fit, to tell its error. For
+            a model that takes packed rows, half as many packed batches are measured too.
         repeats: timings of each shape, of which the median counts. On a CPU each is taken at a
             slightly smaller shape that has not run before, as most of an epoch's have not.
         device: for a model; by default the GPU if there is one.
@@ -62,7 +69,7 @@ def profile(
         raise WorkbenchError(f"expected a corpus with items, got {corpus!r}")
     budget, shapes = require_int("budget", budget), require_int("shapes", shapes, FEWEST_SHAPES)
     repeats, step = require_int("repeats", repeats), adopted(step)
-    lfr = counted_for = None
+    lfr = counted_for = packed = None
     with contextlib.ExitStack() as stack:
         stack.callback(release_gpu_memory)  # last, or the run that follows could not have it
         # An update seeds every generator that a model might use.
@@ -75,7 +82,8 @@ def profile(
                 raise WorkbenchError(
                     "device, input_size and vocab_size are for a model, not a step"
                 )
-            name, train = getattr(step, "__name__", type(step).__name__), step
+            name, function = getattr(step, "__name__", type(step).__name__), step
+            padded = PaddedTrial(lambda shape: functools.partial(function, *shape))
         else:
             name, task = _task_for(step, corpus, input_size, vocab_size)
             lfr = checked_lfr(*task.config.features.lfr)[:2]
@@ -84,30 +92,51 @@ def profile(
                 counted_for = corpus.model
                 fit = np.setdiff1d(range(len(corpus)), [one.item for one in task.misfits(corpus)])
                 corpus = corpus.select(fit) if len(fit) else corpus
-            train = stack.enter_context(_training_step(task, counted_for or task, device))
-        trial = Trial(train, fixed_width=bool(only_width(corpus)))
+            template, on = counted_for or task, stack.enter_context(_training_steps(task, device))
+            padded = PaddedTrial(lambda shape: on(template.example((*shape[:2], max(1, shape[2])))))
+            if packs_exactly(corpus) and not task.packing_obstacle():
+                packed = PackedTrial(lambda items: on(packed_example(template, np.array(items))))
+        padded.fixed_width = bool(only_width(corpus))
         for shape in progress(choose_shapes(corpus, budget, shapes), "measuring memory"):
-            trial.measure(shape)
-        times = trial.time(repeats, clock)
-    if trial.meter is None or len(times) < FEWEST_SHAPES:
-        raise WorkbenchError(
-            f"only {len(times)} shapes of {name} could be measured and {len(trial.failed)} ran out "
-            f"of memory, but a fit needs {FEWEST_SHAPES}; "
-            + ("free some memory or use a smaller model" if trial.failed else "raise the budget")
-        )
-    cost = CostModel.fit(
-        list(times),
-        list(times.values()),
-        [trial.peaks[shape] for shape in times],
-        unit=corpus.unit,
-        name=name.strip("<>"),
-        device=trial.meter.device_name,
-        memory_source=trial.meter.source,
-        out_of_memory=np.array(trial.failed, np.int64),
-    )
-    context, gradients = trial.meter.context_bytes(), trial.meter.gradient_bytes
+            padded.measure(shape)
+        cost = _fitted(padded, repeats, clock, name=name.strip("<>"), unit=corpus.unit)
+        if cost is None or padded.meter is None:
+            advice = (
+                "free some memory or use a smaller model" if padded.failed else "raise the budget"
+            )
+            raise WorkbenchError(
+                f"only {len(padded.peaks)} shapes of {name} could be measured and "
+                f"{len(padded.failed)} ran out of memory, but a fit needs {FEWEST_SHAPES}; {advice}"
+            )
+        if packed:
+            packed.meter, count = padded.meter, max(FEWEST_SHAPES, shapes // 2)
+            # A model may refuse packed rows only once it has tried them, as a run would find.
+            with contextlib.suppress(WorkbenchError):
+                for items in progress(choose_batches(corpus, budget, count), "measuring memory"):
+                    packed.measure(items)
+            of_packed = _fitted(packed, repeats, clock, name=cost.name, unit=cost.unit, packed=True)
+            cost = dataclasses.replace(cost, packed=of_packed)
+    context, gradients = padded.meter.context_bytes(), padded.meter.gradient_bytes
     cost = dataclasses.replace(cost, context_bytes=context, gradient_bytes=gradients, lfr=lfr)
     return cost.of_model(counted_for) if counted_for else cost
+
+
+def _fitted(
+    trial: Trial[Any], repeats: int, clock: Callable[[], float], **options: Any
+) -> CostModel | None:
+    """Time the batches whose memory is measured. None if they are too few for a fit."""
+    times = trial.time(repeats, clock)
+    if trial.meter is None or len(times) < FEWEST_SHAPES:
+        return None
+    return CostModel.fit(
+        [trial.shape_of(case) for case in times],
+        list(times.values()),
+        [trial.peaks[case] for case in times],
+        device=trial.meter.device_name,
+        memory_source=trial.meter.source,
+        out_of_memory=np.ceil(trial.failed).astype(np.int64),
+        **options,
+    )
 
 
 def _task_for(
@@ -146,9 +175,10 @@ def _task_for(
 
 
 @contextlib.contextmanager
-def _training_step(
-    task: Task, template: Template, device: str | torch.device | None
-) -> Iterator[Step]:
+def _training_steps(
+    task: Task, device: str | torch.device | None
+) -> Iterator[Callable[[Batch], Work]]:
+    """What makes a batch into the work of an update on it."""
     config = task.config
     if device is None:
         device = "cuda" if torch.cuda.is_available() and config.device != "cpu" else "cpu"
@@ -162,18 +192,18 @@ def _training_step(
     # Made-up labels can be too many for CTC, and the optimiser has to be measured all the same.
     update = Updater(model, Group(), skip_nonfinite=False)
 
-    def step(n: int, t: int, u: int) -> None:
+    def step(batch: Batch) -> None:
         try:
             if config.accumulate > 1:
                 update.allocate_gradients()
             # The same work, without fitting the noise: a confident model slows a CPU down.
-            update([template.example((n, t, max(1, u)))], learning_rate=0.0)
+            update([batch], learning_rate=0.0)
         finally:
             model.zero_grad()
 
     try:
         with gpu_kernels(config), model.heaviest():
-            yield step
+            yield lambda batch: functools.partial(step, batch)
     finally:  # a traceback, or the task of a copied module, may hold on to these
         vars(update).clear()
         model.cpu()

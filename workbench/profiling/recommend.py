@@ -30,8 +30,8 @@ from workbench.models.build import as_model_sees, config_and_model
 from workbench.units import format_bytes, format_seconds, parse_bytes
 
 _KNOBS = {"target_weight", "randomness"}
-#: Packed rows have no cap on memory, so it is predicted for so many epochs; and exact packing
-#: takes up to this much more than the padded batches that a cost model is fitted to.
+#: Packed rows have no cap on memory, so it is predicted for so many epochs. Exact packing takes
+#: up to this much more than padded batches, which may be all that a cost model has measured.
 _PACKED_EPOCHS, _PACKING_MEMORY = 3, 1.15
 #: A prediction this far beyond the measured shapes is pointed out.
 _TRUSTED_REACH = 1.5
@@ -231,13 +231,14 @@ def _packed(corpus: Corpus, cost: CostModel, limit: int, world_size: int) -> Pla
     least = window or max(1, int(items.input_widths.max()), int(items.target_widths.max()))
     growth = math.log(max(1.0, items.input_widths.sum() / world_size / least), 1.03)
     budgets = [int(least * 1.03**k) for k in range(int(growth) + 2)]
+    margin = 1 if window or cost.packed else _PACKING_MEMORY
 
     def planned(budget: int, epoch: int = 0) -> Plan:
         return plan(corpus, usual_packed(corpus, budget), world_size=world_size, epoch=epoch)
 
     def too_large(budget: int) -> bool:
         peaks = (cost.peak_bytes(planned(budget, epoch)) for epoch in range(_PACKED_EPOCHS))
-        return any(peak * (1 if window else _PACKING_MEMORY) > limit for peak in peaks)
+        return any(peak * margin > limit for peak in peaks)
 
     fitting = bisect.bisect(budgets, False, key=too_large)
     return planned(budgets[fitting - 1]) if fitting else None

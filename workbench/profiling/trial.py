@@ -3,8 +3,10 @@
 import functools
 import itertools
 import traceback
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -15,14 +17,15 @@ from workbench.corpus.corpus import Corpus
 from workbench.costs import fitting
 from workbench.errors import WorkbenchError
 from workbench.loading.collate import Shape
-from workbench.profiling.memory import Meter, host_memory
+from workbench.profiling.memory import Meter, Work, host_memory
 from workbench.progress import progress
 from workbench.training.devices import release_gpu_memory
 from workbench.training.update import is_out_of_memory
 
-Step = Callable[[int, int, int], object]
+#: What a batch is made from.
+Case = TypeVar("Case", bound=Hashable)
 #: Shares of the budget. Full batches decide the peak; small ones show the overhead of a step.
-_FILLS = (1, 0.5, 1, 0.25, 0.8, 0.08, 1)
+FILLS = (1, 0.5, 1, 0.25, 0.8, 0.08, 1)
 #: Lengths this far apart still differ after the usual subsampling.
 _STRIDE = 8
 #: Enough for a fit in two pieces: the peak is in the encoder or, with many labels, in the loss.
@@ -61,7 +64,7 @@ def choose_shapes(corpus: Corpus, budget: int, count: int) -> list[Shape]:
     for k, t in enumerate(np.sort(lengths.round().clip(1, longest))[::-1].astype(int).tolist()):
         t = round_up(t, corpus.widths.blocks.frames)
         held = max(1, int(np.searchsorted(inputs, t, side="right")))
-        n = max(1, int(min(budget // t, max(held, 64)) * _FILLS[k % len(_FILLS)]))
+        n = max(1, int(min(budget // t, max(held, 64)) * FILLS[k % len(FILLS)]))
         near = targets[max(0, held - max(n, 8)) : held]
         u = (near.max(), targets[:held].max(), np.median(near))[k % 3] * t / inputs[held - 1]
         u = max(int(items.has_targets), min(round(u), int(targets.max())))
@@ -84,105 +87,130 @@ def _in_a_window(window: int, labels: Ints, budget: int, count: int) -> list[Sha
     return [(n, window, u) for n in rows for u in widths]
 
 
-def _neighbour(shape: Shape, distance: int, fixed_width: bool) -> Shape:
-    """A slightly smaller shape that still differs after an encoder's subsampling."""
-    n, t, u = shape
-    if fixed_width:
-        return n, t, max(1, u - distance)
-    if n * _STRIDE > t and n > distance:
-        return n - distance, t, u
-    shorter = max(t - distance * _STRIDE, -(-t // 2), min(t, 2))
-    return n, shorter, -(-u * shorter // t)
-
-
 @dataclass
-class Trial:
-    """The measurements of one step function, and the shapes that it ran out of memory at."""
+class Trial(ABC, Generic[Case]):
+    """The measurements of one kind of batch, and the shapes that it ran out of memory at."""
 
-    step: Step
-    #: Whether T is the same in every batch.
-    fixed_width: bool
+    #: Makes a batch, and returns the training step on it.
+    prepare: Callable[[Case], Work]
     meter: Meter | None = None
-    peaks: dict[Shape, int] = field(default_factory=dict)
-    failed: list[Shape] = field(default_factory=list)
+    peaks: dict[Case, int] = field(default_factory=dict)
+    failed: list[tuple[float, float, float]] = field(default_factory=list)
 
-    def measure(self, shape: Shape) -> None:
-        """Measure the memory of this shape, or of the first half of it that fits."""
-        while shape not in self.peaks:
-            if not self._hopeless(shape) and self._survives(shape, self._measure):
-                return
-            n, t, u = shape
-            if n == 1 and (t < 8 or self.fixed_width):
-                return
-            shape = (n // 2, t, u) if n > 1 else (1, t // 2, -(-u // 2))
+    @abstractmethod
+    def shape_of(self, case: Case) -> tuple[float, float, float]: ...
 
-    def time(self, repeats: int, clock: Callable[[], float]) -> dict[Shape, float]:
+    @abstractmethod
+    def _halved(self, case: Case) -> Case | None: ...
+
+    @abstractmethod
+    def _neighbour(self, case: Case, distance: int) -> Case:
+        """A slightly smaller batch, for which a CPU has built no kernels yet."""
+
+    def measure(self, first: Case) -> None:
+        """Measure the memory of this batch, or of the first half of it that fits."""
+        case: Case | None = first
+        while case is not None and case not in self.peaks:
+            if not self._hopeless(self.shape_of(case)) and self._survives(case, self._measure):
+                return
+            case = self._halved(case)
+
+    def time(self, repeats: int, clock: Callable[[], float]) -> dict[Case, float]:
         """Median seconds. Rounds go in mixed order, so that a slow spell hits no shape twice."""
-        meter, shapes, rng = self.meter, list(self.peaks), np.random.default_rng(0)
+        meter, cases, rng = self.meter, list(self.peaks), np.random.default_rng(0)
         if meter is None:
             return {}
-        seconds = np.full((repeats, len(shapes)), np.nan)
+        seconds = np.full((repeats, len(cases)), np.nan)
         # A CPU builds kernels for each shape and keeps few, so most steps of an epoch pay for
         # that. Running a shape again would hide it. A GPU keeps them for the whole run.
-        tried = [shapes] * repeats
+        tried = [cases] * repeats
         if not meter.on_gpu:
-            distances = range(1, repeats + 1)
-            tried = [[_neighbour(one, k, self.fixed_width) for one in shapes] for k in distances]
+            tried = [[self._neighbour(one, k + 1) for one in cases] for k in range(repeats)]
 
-        def timed(turn: int, k: int, shape: Shape) -> None:
+        def timed(turn: int, k: int, case: Case) -> None:
+            step = self.prepare(case)
             meter.wait()
             start = clock()
-            self._run(shape)
+            self._run(case, step)
             meter.wait()
             seconds[turn, k] = clock() - start
 
-        turns = [(turn, k) for turn in range(repeats) for k in rng.permutation(len(shapes))]
+        turns = [(turn, k) for turn in range(repeats) for k in rng.permutation(len(cases))]
         for turn, k in progress(turns, "timing"):
             self._survives(tried[turn][k], functools.partial(timed, turn, k))
         whole = np.isfinite(seconds).all(axis=0)
         if not whole.any():
             return {}
         # A first fit tells how much quicker each neighbour is than the shape that it stands for.
-        near, own, seconds = np.array(tried)[:, whole], np.array(shapes)[whole], seconds[:, whole]
+        shapes = np.array([[self.shape_of(one) for one in row] for row in (cases, *tried)])
+        own, near, seconds = shapes[0, whole], shapes[1:, whole], seconds[:, whole]
         rough = fitting.fit(near[repeats // 2], np.median(seconds, axis=0))
         there = fitting.evaluate(rough, *near.transpose(2, 0, 1)).clip(1e-12)
         medians = np.median(seconds * fitting.evaluate(rough, *own.T) / there, axis=0)
-        return dict(zip(itertools.compress(shapes, whole), medians.tolist(), strict=True))
+        return dict(zip(itertools.compress(cases, whole), medians.tolist(), strict=True))
 
-    def _measure(self, shape: Shape) -> None:
-        work = functools.partial(self._run, shape)
-        self.meter = self.meter or Meter(work)
-        self.peaks[shape] = self.meter.peak(work)
+    def _measure(self, case: Case) -> None:
+        work = functools.partial(self._run, case, lambda: self.prepare(case)())
+        if self.meter is None:
+            self.meter = Meter(work)
+        elif not self.peaks:  # a model checks itself on its first packed batch
+            self.meter.peak(work)
+        self.peaks[case] = self.meter.peak(work)
 
-    def _run(self, shape: Shape) -> None:
+    def _run(self, case: Case, step: Work) -> None:
         try:
-            self.step(*shape)
+            step()
         except Exception as error:
             # The traceback holds the step's tensors, which have to go while the meter still looks.
             if is_out_of_memory(error):
                 traceback.clear_frames(error.__traceback__)
                 error.__traceback__ = None  # a cleared frame still has its closure
-            error.add_note(f"while profiling (n, T, U) = {shape}")
+            error.add_note(f"while profiling (n, T, U) = {self.shape_of(case)}")
             raise
 
-    def _survives(self, shape: Shape, action: Callable[[Shape], None]) -> bool:
+    def _survives(self, case: Case, action: Callable[[Case], None]) -> bool:
         try:
-            action(shape)
+            action(case)
             return True
         except Exception as error:
             if not is_out_of_memory(error):
                 raise
-        self.failed.append(shape)
+        self.failed.append(self.shape_of(case))
         release_gpu_memory()
         return False
 
-    def _hopeless(self, shape: Shape) -> bool:
+    def _hopeless(self, shape: tuple[float, float, float]) -> bool:
         if any(np.greater_equal(shape, failed).all() for failed in self.failed):
             return True
         if self.meter is None or self.meter.on_gpu or not self.peaks:
             return False
         # Running out of host memory ends the process rather than raising, so bound it beforehand.
-        n, t, u = (np.maximum(shape, 1) / np.maximum(list(self.peaks), 1)).T
+        measured = [self.shape_of(case) for case in self.peaks]
+        n, t, u = (np.maximum(shape, 1) / np.maximum(measured, 1)).T
         growth = n.clip(1) * np.maximum(t, u).clip(1) ** 2
         working = np.array(list(self.peaks.values())) - self.meter.resident
         return bool(self.meter.resident + (working * growth).min() > 0.8 * host_memory())
+
+
+@dataclass
+class PaddedTrial(Trial[Shape]):
+    #: Whether T is the same in every batch.
+    fixed_width: bool = False
+
+    def shape_of(self, case: Shape) -> Shape:
+        return case
+
+    def _halved(self, case: Shape) -> Shape | None:
+        n, t, u = case
+        if n > 1:
+            return n // 2, t, u
+        return None if t < 8 or self.fixed_width else (1, t // 2, -(-u // 2))
+
+    def _neighbour(self, case: Shape, distance: int) -> Shape:
+        n, t, u = case
+        if self.fixed_width:
+            return n, t, max(1, u - distance)
+        if n * _STRIDE > t and n > distance:
+            return n - distance, t, u
+        shorter = max(t - distance * _STRIDE, -(-t // 2), min(t, 2))
+        return n, shorter, -(-u * shorter // t)

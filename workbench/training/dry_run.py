@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from workbench.arrays import Ints
 from workbench.batching.metrics import whole_shape
 from workbench.batching.packed import Packed
 from workbench.batching.plan import Plan, Worst
@@ -20,6 +21,7 @@ from workbench.corpus.counting import Template
 from workbench.corpus.labels import label_lengths
 from workbench.errors import WorkbenchError
 from workbench.loading.collate import Batch, Collator, Shape
+from workbench.loading.made_up import item_widths, packed_example, packs_exactly, thinned
 from workbench.loading.packed import PackedBatch
 from workbench.messages import Message, Option, Settings
 from workbench.models.layers import kernels
@@ -56,6 +58,11 @@ def _in_tokens(plan: Plan, shape: Shape) -> Shape:
         assert corpus.target_lengths is not None
         return n, t, math.ceil(u * tokens.sum() / max(1, corpus.target_lengths.sum()))
     return n, t, min(u, int(tokens[corpus.input_lengths <= t].max()))
+
+
+def _packed_widths(plan: Plan, items: Ints) -> Ints | None:
+    """Of a batch whose memory depends on the spread of its lengths."""
+    return item_widths(plan.corpus)[items] if packs_exactly(plan.corpus) else None
 
 
 class DryRun:
@@ -111,26 +118,44 @@ class DryRun:
         weights = [weight for weight in self._model.parameters() if weight.requires_grad]
         reserved = [torch.empty_like(weight) for weight in weights for _ in range(state_copies)]
         for worst in worst_batches.values():
-            shape = _in_tokens(plan, worst.work)
-            if shape not in self._tried and not self.fits(shape):
+            shape, like = _in_tokens(plan, worst.work), None
+            if shape in self._tried:
+                continue
+            if self._packed:
+                own = plan
+                if worst.epoch != plan.epoch:
+                    own = dataclasses.replace(plan, epoch=worst.epoch, done_before=())
+                like = _packed_widths(plan, own[worst.batch])
+            if not self.fits(shape, like):
                 where = f"the dry run of batch {worst.batch} of epoch {worst.epoch}"
-                raise self.explain(shape, where, worst.longest, plan)
+                raise self.explain(shape, where, worst.longest, plan, like)
             self._tried.add(shape)
         del reserved
         torch.cuda.empty_cache()
 
-    def fits(self, shape: Shape) -> bool:
+    def fits(self, shape: Shape, like: Ints | None = None) -> bool:
+        """`like` has the widths of a packed batch's items, whose spread is kept."""
         self._pulse.at("the dry run", SLOW_SECONDS)
         with buffers_kept(self._model), self._model.heaviest():
             try:
                 self._updater.allocate_gradients()
-                self._updater.try_batch(self._template.example(shape, self._packed))
+                self._updater.try_batch(self._example(shape, like))
                 return True
             except Exception as error:
                 if not is_out_of_memory(error):
                     raise
         release_gpu_memory()
         return False
+
+    def _example(self, shape: Shape, like: Ints | None) -> Batch:
+        batch: Batch
+        if like is None:
+            batch = self._template.example(shape, self._packed)
+            return batch
+        n, t, u = shape
+        widths = thinned(like, max(1, round(len(like) * n * t / like[:, 0].sum())))
+        widths[:, 1] = np.ceil(widths[:, 1] * n * u / max(1, widths[:, 1].sum()))
+        return packed_example(self._template, widths)
 
     @torch.no_grad()
     def loss_is_plausible(self, plan: Plan) -> bool:
@@ -145,16 +170,18 @@ class DryRun:
         self, batch: Batch, collator: Collator, where: str, plan: Plan
     ) -> WorkbenchError:
         """As `explain`, for a real batch."""
-        shape = collator.shape_of(batch)
+        shape, like = collator.shape_of(batch), None
         if isinstance(batch, PackedBatch):
-            shape = batch.work_shape(collator.stride)
+            shape, like = batch.work_shape(collator.stride), _packed_widths(plan, batch.indices)
         longest = batch.indices[plan.corpus.input_lengths[batch.indices].argmax()]
-        return self.explain(shape, where, plan.corpus.ids[longest], plan)
+        return self.explain(shape, where, plan.corpus.ids[longest], plan, like)
 
-    def explain(self, shape: Shape, where: str, longest: str, plan: Plan) -> WorkbenchError:
+    def explain(
+        self, shape: Shape, where: str, longest: str, plan: Plan, like: Ints | None = None
+    ) -> WorkbenchError:
         """The error for a shape that ran out of memory, with a budget that was tried and fits."""
         (n, t, u), unit = shape, plan.corpus.unit
-        fitting = self._most_items(n - 1, t, u)
+        fitting = self._most_items(n - 1, t, u, like)
         budget, evidence = fitting * t, f"{fitting} such items fit"
         # Longer items may cost more a frame, so the budget has to hold for the longest too.
         widest = plan.work_shapes[plan.work_shapes[:, 1].argmax()]
@@ -186,5 +213,6 @@ class DryRun:
             ")",
         )
 
-    def _most_items(self, limit: int, t: int, u: int) -> int:
-        return bisect.bisect(range(1, limit + 1), False, key=lambda n: not self.fits((n, t, u)))
+    def _most_items(self, limit: int, t: int, u: int, like: Ints | None = None) -> int:
+        counts = range(1, limit + 1)
+        return bisect.bisect(counts, False, key=lambda n: not self.fits((n, t, u), like))

@@ -89,9 +89,10 @@ _refused: dict[Kind, str] = {}
 
 def kernel_for(kind: Kind, queries: EndToEnd, keys: EndToEnd) -> Attend | None:
     """What attends from each item of one layout to that of the other; None to go by groups."""
-    # Kernels leave a query without keys undefined, and take single queries for decoding.
-    is_usual = queries.longest > 1 and np.array_equal(queries.counts > 0, keys.counts > 0)
-    if not is_usual or queries.device.type not in _KERNELS:
+    if queries.device.type not in _KERNELS:
+        return None
+    # Kernels leave a query without keys undefined, and treat single queries as a search's.
+    if queries.longest == 1 or not np.array_equal(queries.counts > 0, keys.counts > 0):
         return None
     kernel = _trusted_kernel(kind, queries.device)
     return kernel and functools.partial(_attend, kernel, _Call(kind, queries, keys))
@@ -108,6 +109,9 @@ def refuse(others: Iterable[dict[Kind, str]]) -> None:
         _refused.update(own)
 
 
+# What was compared is what runs, so neither is compiled. Unlike `torch.compiler.disable`, this
+# decorator imports the compiler only at a call.
+@torch._disable_dynamo
 def _attend(
     kernel: _Kernel, call: _Call, query: Tensor, key: Tensor, value: Tensor, scale: float
 ) -> Tensor:
@@ -117,7 +121,7 @@ def _attend(
     return mixed[..., : call.kind.value_size]
 
 
-@torch._disable_dynamo  # unlike `torch.compiler.disable`, it imports the compiler only when called
+@torch._disable_dynamo
 def _trusted_kernel(kind: Kind, device: torch.device) -> _Kernel | None:
     if kind not in _refused and (kind, device) not in _trusted:
         faults = []
@@ -129,7 +133,8 @@ def _trusted_kernel(kind: Kind, device: torch.device) -> _Kernel | None:
         _refused[kind] = "; ".join(faults)
         warn(
             "packed items attend in groups of like length, which is exact but slower, since no "
-            f"variable-length kernel serves {kind} on {device} ({_refused[kind]})"
+            f"variable-length kernel serves {kind.heads} heads of {kind.size} in {kind.dtype} "
+            f"({_refused[kind]})"
         )
     return None if kind in _refused else _trusted[kind, device]
 
@@ -140,7 +145,7 @@ def _fault(kernel: _Kernel, kind: Kind, device: torch.device) -> str | None:
         with (
             torch.inference_mode(False),
             torch.enable_grad(),
-            torch.autograd.set_multithreading_enabled(False),
+            torch.autograd.set_multithreading_enabled(False),  # a backward pass may be running
             torch.autocast(device.type, enabled=False),
             torch.autograd.graph.saved_tensors_hooks(Tensor.detach, Tensor.detach),  # checkpoints
         ):

@@ -1,4 +1,4 @@
-"""Moving a product with `sinusoids` along time: turn(x, i) · sinusoids(j) = x · sinusoids(i + j)."""
+"""Moving `sinusoids` along time: (x turned by i) · sinusoids(j) = x · sinusoids(i + j)."""
 
 from typing import NamedTuple
 

@@ -89,7 +89,9 @@ def _attention(
         dropout = options.get("dropout", 0.0)
         kind = Kind(dtype, heads, key.shape[2], size, value.shape[3], True, window, dropout)
         if attend := kernel_for(kind, layout, layout):
-            return attend(query, key, value, options.get("scaling") or size**-0.5).contiguous(), None
+            return attend(
+                query, key, value, options.get("scaling") or size**-0.5
+            ).contiguous(), None
     if window:
         attention_mask = causal_mask(layout.longest, layout.longest, query.device, window)
     parts = []
@@ -161,7 +163,7 @@ def stands_alone(
                     packed.float().logsumexp(-1).mean(), embeddings[0]
                 )
             difference = (packed.detach() - alone).abs().max()
-    except (RuntimeError, TypeError, IndexError, ValueError) as error:
+    except (RuntimeError, TypeError, IndexError, ValueError, AttributeError) as error:
         if isinstance(error, torch.OutOfMemoryError):
             raise
         return False  # as where it makes masks of its own
