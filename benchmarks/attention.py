@@ -16,6 +16,7 @@ import torch
 from speed import made_up
 
 import workbench as wb
+from workbench.models.build import task_of
 from workbench.models.layers import kernels
 from workbench.training.devices import gpu_kernels
 from workbench.training.group import Group
@@ -61,12 +62,14 @@ def main():
     corpus = wb.Corpus.from_lengths(frames, frames // 25)
     model = wb.build_model(options.preset, set={"model.vocab_size": 256}).to(device).train()
     update, first = Updater(model, Group(), skip_nonfinite=False), None
+    collator = task_of(model.config).collator()
     print("| Path | ms an update | Frames a second | Time a frame | Peak (MiB) |")
     print("|---|--:|--:|--:|--:|")
     with gpu_kernels(model.config):
         for epoch, (name, (strategy, context)) in enumerate(paths(options.budget).items()):
             plan = wb.plan(corpus, strategy, epoch=epoch)
-            batches = [made_up(plan, b).to(device) for b in range(WARM_UP + options.batches)]
+            count = WARM_UP + options.batches
+            batches = [made_up(plan, b, collator).to(device) for b in range(count)]
             if not options.rehearse:
                 torch.cuda.reset_peak_memory_stats()
             with context:

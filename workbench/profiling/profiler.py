@@ -101,12 +101,10 @@ def profile(
             padded.measure(shape)
         cost = _fitted(padded, repeats, clock, name=name.strip("<>"), unit=corpus.unit)
         if cost is None or padded.meter is None:
-            advice = (
-                "free some memory or use a smaller model" if padded.failed else "raise the budget"
-            )
             raise WorkbenchError(
                 f"only {len(padded.peaks)} shapes of {name} could be measured and "
-                f"{len(padded.failed)} ran out of memory, but a fit needs {FEWEST_SHAPES}; {advice}"
+                f"{len(padded.failed)} ran out of memory, but a fit needs {FEWEST_SHAPES}; "
+                + ("free memory or use a smaller model" if padded.failed else "raise the budget")
             )
         if packed:
             packed.meter, count = padded.meter, max(FEWEST_SHAPES, shapes // 2)
