@@ -51,7 +51,11 @@ def matched(corpus, cost, budget, buckets, epochs):
 
 def made_up(plan, b, collator=None, symbols=256):
     """Batch b with its own lengths, and noise for features."""
-    rng, corpus, collator = np.random.default_rng(b), plan.corpus, collator or FeatureCollator()
+    rng, corpus, collator = (
+        np.random.default_rng(b),
+        plan.corpus,
+        collator or FeatureCollator(width=80),
+    )
     inputs = [rng.random((n, collator.width), np.float32) for n in corpus.input_lengths[plan[b]]]
     labels = [1 + np.arange(length) % (symbols - 1) for length in corpus.target_lengths[plan[b]]]
     if not plan.strategy.packs:

@@ -125,7 +125,7 @@ class DryRun:
                 own = plan
                 if worst.epoch != plan.epoch:
                     own = dataclasses.replace(plan, epoch=worst.epoch, done_before=())
-                like = _packed_widths(plan, own[worst.batch])
+                like = _packed_widths(own, own[worst.batch])
             if not self.fits(shape, like):
                 where = f"the dry run of batch {worst.batch} of epoch {worst.epoch}"
                 raise self.explain(shape, where, worst.longest, plan, like)
@@ -148,9 +148,8 @@ class DryRun:
         return False
 
     def _example(self, shape: Shape, like: Ints | None) -> Batch:
-        batch: Batch
         if like is None:
-            batch = self._template.example(shape, self._packed)
+            batch: Batch = self._template.example(shape, self._packed)
             return batch
         n, t, u = shape
         widths = thinned(like, max(1, round(len(like) * n * t / like[:, 0].sum())))

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
 from torch.nn import functional as F
 
 from workbench.errors import warn
@@ -111,7 +112,7 @@ def refuse(others: Iterable[dict[Kind, str]]) -> None:
 
 # What was compared is what runs, so neither is compiled. Unlike `torch.compiler.disable`, this
 # decorator imports the compiler only at a call.
-@torch._disable_dynamo
+@_disable_dynamo
 def _attend(
     kernel: _Kernel, call: _Call, query: Tensor, key: Tensor, value: Tensor, scale: float
 ) -> Tensor:
@@ -121,7 +122,7 @@ def _attend(
     return mixed[..., : call.kind.value_size]
 
 
-@torch._disable_dynamo
+@_disable_dynamo
 def _trusted_kernel(kind: Kind, device: torch.device) -> _Kernel | None:
     if kind not in _refused and (kind, device) not in _trusted:
         faults = []
