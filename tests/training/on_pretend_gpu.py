@@ -93,6 +93,7 @@ def setting(kind):
         keys["batching.budget"] = 20
     if kind == "own waveform":
         corpus = wb.Corpus.from_source(tones := toys.Tones(), texts=tones.texts)
+        keys["augment"] = {"band_masks": 0, "time_masks": 0, "stretch": 1.0}
     model = {"own ctc": Halving, "own waveform": Listener}.get(kind)
     return keys, {
         "train": corpus,

@@ -89,9 +89,8 @@ def _attention(
         dropout = options.get("dropout", 0.0)
         kind = Kind(dtype, heads, key.shape[2], size, value.shape[3], True, window, dropout)
         if attend := kernel_for(kind, layout, layout):
-            return attend(
-                query, key, value, options.get("scaling") or size**-0.5
-            ).contiguous(), None
+            scale = options.get("scaling") or size**-0.5
+            return attend(query, key, value, scale).contiguous(), None
     if window:
         attention_mask = causal_mask(layout.longest, layout.longest, query.device, window)
     parts = []
