@@ -33,9 +33,10 @@ test: setup  ## The unit tests, then the notebooks.
 	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --nbval notebooks/ --numprocesses=2 --dist=loadscope
 
-gpu-check: setup  ## The tests that need a GPU, then a table of the race and the cost model on it.
+gpu-check: setup  ## The tests that need a GPU, then tables of feeding, attention and the race on it.
 	$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch finds no GPU")'
-	$(BIN)/python -m pytest -m gpu
+	$(BIN)/python -m pytest -m gpu -rfEsP
+	$(BIN)/python benchmarks/attention.py
 	$(BIN)/python benchmarks/gpu.py
 
 lint: setup

@@ -18,10 +18,9 @@ import numpy as np
 import soundfile
 import torch
 from sounds import noises, rooms
-from speed import matched
+from speed import made_up, matched
 
 import workbench as wb
-from workbench.batching.metrics import whole_shape
 from workbench.loading.workers import workers_beside_a_gpu
 from workbench.models.build import task_of
 from workbench.profiling.memory import Meter
@@ -64,8 +63,10 @@ def measured_bytes(model, plan, cost, device):
     """The peak of training's update over the five batches that are predicted to need most."""
     task, config = task_of(model.config), model.config
     update = Updater(task.build().to(device), Group(), skip_nonfinite=False)
-    largest = plan.work_shapes[cost.bytes_at(*plan.work_shapes.T).argsort()[-5:]]
-    batches = (task.example(whole_shape(shape), plan.strategy.packs) for shape in largest)
+    largest = (
+        (cost.packed if plan.strategy.packs else cost).bytes_at(*plan.work_shapes.T).argsort()[-5:]
+    )
+    batches = (made_up(plan, b, task.collator()) for b in largest)
     steps = [lambda batch=batch: update([batch], 0.0) for batch in batches]
     with gpu_kernels(config):
         return max(map(Meter(steps[0]).peak, steps))

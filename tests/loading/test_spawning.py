@@ -16,6 +16,7 @@ import workbench as wb
 from workbench.loading.spawning import _Parcel
 
 NOTEBOOK = """
+import functools
 import numpy as np
 import workbench as wb
 
@@ -38,6 +39,10 @@ class Ramps(wb.Source):
 
 gain = 0
 
+@functools.cache
+def cached(x):
+    return x
+
 def start(worker):
     global gain
     gain = 3
@@ -47,7 +52,7 @@ corpus = wb.Corpus.from_source(source, texts="abcd")
 loader = wb.Loader(
     corpus,
     wb.FixedSize(1),
-    normalize=lambda x: gain * x,
+    normalize=lambda x: cached(gain) * x,
     worker_init_fn=start,
     num_workers=1,
 )

@@ -83,7 +83,12 @@ class Listener(torch.nn.Module):
 
 
 def setting(kind):
-    keys = {"model": KINDS[kind], "data.workers": 0, "data.pin_memory": False, "accumulate": 1}
+    keys = {
+        "model": KINDS.get(kind, {}),
+        "data.workers": 0,
+        "data.pin_memory": False,
+        "accumulate": 1,
+    }
     keys["accumulate"] += kind == "ctc"
     corpus = wb.read(FOLDER / "speech")
     if kind == "translation" or kind.endswith("lm"):
@@ -91,8 +96,9 @@ def setting(kind):
         lines.write_text("\n".join(corpus.texts) + "\n")
         corpus = wb.read(lines, lines if kind == "translation" else None)
         keys["batching.budget"] = 20
-    if kind == "own waveform":
+    if kind in ("own waveform", "audio"):
         corpus = wb.Corpus.from_source(tones := toys.Tones(), texts=tones.texts)
+    if kind == "own waveform":
         keys["augment"] = {"band_masks": 0, "time_masks": 0, "stretch": 1.0}
     model = {"own ctc": Halving, "own waveform": Listener}.get(kind)
     return keys, {
@@ -128,6 +134,7 @@ def whole_run(kind, log, precision="mixed", strategy=None):
         "scores": wb.Run(out).scores["valid"] | result.scores,
         "waits": waits,
         "head sizes": attention,
+        "spectra": log.ops["_fft_r2c"],
         "scaled": one.update.scaler.is_enabled(),
     }
 
@@ -237,8 +244,8 @@ def main():
     toys.write_speech(FOLDER / "speech", 30)
     cases = {kind: (whole_run, kind) for kind in KINDS}
     cases |= {f"same {kind}": (differences, kind) for kind in KINDS}
-    for kind in "interctc", "seq2seq", "translation", "lstm lm":
-        packed = wb.Packed(100 if kind in ("interctc", "seq2seq") else 15, 2)
+    for kind in "interctc", "seq2seq", "translation", "lstm lm", "audio":
+        packed = wb.Packed(100 if kind in ("interctc", "seq2seq", "audio") else 15, 2)
         cases[f"packed {kind}"] = (functools.partial(whole_run, kind, strategy=packed),)
     cases |= {"fp16": (lambda log: whole_run("ctc", log, "fp16"),)}
     cases |= {work.__name__: (work,) for work in (planted, releases, overlap, operations)}

@@ -34,6 +34,8 @@ def test_on_a_pretend_gpu(shared, tmp_path):
         assert [sum(waits.values()) for waits in run["waits"]] == [1, 1], (kind, run["waits"])
     assert {kind for kind in KINDS if found[f"same {kind}"] < 1e-5} == KINDS
 
+    assert found["packed audio"]["spectra"] and not found["own waveform"]["spectra"]
+
     # Their heads have 6 numbers each.
     attending = {kind: found[kind]["head sizes"] for kind in KINDS if found[kind]["head sizes"]}
     assert attending == {k: [8] for k in ("interctc", "seq2seq", "translation", "transformer lm")}

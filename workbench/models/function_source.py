@@ -90,7 +90,7 @@ def operands(code: CodeType, *operations: str) -> set[str]:
 
 def instructions_of(code: CodeType) -> str:
     """What stands for a function's source where it has none."""
-    steps = []
+    steps: list[tuple[str, str]] = []
     for step in (step for one in nested(code) for step in dis.get_instructions(one)):
         operand = step.argval
         if isinstance(operand, frozenset):  # whose order differs between processes

@@ -10,19 +10,12 @@ from torch import Tensor, nn
 
 from workbench.config.schema import Config
 from workbench.loading.collate import Batch
+from workbench.models.precision import half_type
 
 
 def autocast(config: Config, device: torch.device) -> contextlib.AbstractContextManager[Any]:
     half = half_type(config, device)
     return torch.autocast(device.type, half) if half else contextlib.nullcontext()
-
-
-def half_type(config: Config, device: torch.device) -> torch.dtype | None:
-    """ "mixed" is whatever is quickest: bf16 on a GPU that has it, else fp16, and fp32 on a CPU."""
-    if config.precision == "mixed" and device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-        return torch.bfloat16 if native else torch.float16
-    return {"bf16": torch.bfloat16, "fp16": torch.float16}.get(config.precision)
 
 
 def uses_fp16(model: nn.Module, config: Config, device: torch.device) -> bool:
@@ -83,10 +76,10 @@ class Copier:
         self._ahead: tuple[Batch, Batch] | None = None
 
     def start(self, batch: Batch) -> None:
-        if self._device.type == "cuda" and batch.inputs.is_pinned():  # no other copy can overlap
+        if self._device.type == "cuda" and batch.input_lengths.is_pinned():  # or none can overlap
             self._stream = self._stream or torch.cuda.Stream(self._device)
             with torch.cuda.stream(self._stream):
-                self._ahead = batch, batch.to(self._device)
+                self._ahead = batch, batch.copied_to(self._device)
 
     def fetch(self, batch: Batch) -> Batch:
         if self._ahead is None or self._ahead[0] is not batch:
@@ -97,7 +90,7 @@ class Copier:
         computing.wait_stream(self._stream)
         for tensor in copy.tensors.values():  # or its memory could be reused while it is still read
             tensor.record_stream(computing)
-        return copy
+        return copy.to(self._device)  # which computes any features
 
 
 class Bookmark:

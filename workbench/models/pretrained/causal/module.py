@@ -82,7 +82,7 @@ class CausalModule(PretrainedModule):
         return given | (self._in_its_type(batch.audio.groups[0]) if batch.audio else {})
 
     def _in_its_type(self, group: dict[str, Tensor]) -> dict[str, Tensor]:
-        return {k: x.to(self.net.dtype) if x.is_floating_point() else x for k, x in group.items()}
+        return {k: x.to(self.dtype) if x.is_floating_point() else x for k, x in group.items()}
 
     def _packed_audio(self, batch: PackedBatch, ids: Tensor) -> dict[str, Any]:
         """Clips of unlike lengths go through the encoder apart, so that none is padded much."""
