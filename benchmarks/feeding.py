@@ -132,9 +132,12 @@ def augmentation(folder, rounds):
     noise_cuts = lhotse.CutSet([one.to_cut() for one in recordings(noise)])
     parts = {
         "speed": ({"speed": SPEEDS}, PerturbSpeed([0.9, 1.1], 2 / 3, random.Random(0))),
-        "reverb": ({"reverb": wb.read(room)}, ReverbWithImpulseResponse(recordings(room), 1)),
+        "reverb": (
+            {"reverb": wb.read(room), "reverb_share": 1},
+            ReverbWithImpulseResponse(recordings(room), 1),
+        ),
         "noise": (
-            {"noise": wb.read(noise), "snr": SNR},
+            {"noise": wb.read(noise), "snr": SNR, "noise_share": 1},
             CutMix(noise_cuts, SNR, 1, pad_to_longest=False, random_mix_offset=True),
         ),
     }

@@ -110,10 +110,13 @@ def test_a_stored_run_that_ignored_its_masks_goes_on_without_them(tmp_path):
 
 @pytest.mark.parametrize("from_config", [False, True])
 def test_the_tuner_plays_what_the_loader_gives(noise, from_config):
-    augment = wb.Augment(speed=(0.9, 1.1), noise=wb.read(noise))
+    augment = wb.Augment(speed=(0.9, 1.1), noise=wb.read(noise), noise_share=1)
     given = {"augment": augment}
     if from_config:
-        given = {"model": PLAIN | {"augment": {"speed": [0.9, 1.1], "noise": str(noise)}}}
+        given = {
+            "model": PLAIN
+            | {"augment": {"speed": [0.9, 1.1], "noise": str(noise), "noise_share": 1}}
+        }
     tuner = wb.tune(TONES, wb.Balanced(200), seed=3, epoch=1, **given)
     tuner._tabs.selected_index = tuner._tabs.titles.index("Batch")
     options = {"seed": 3, "epoch": 1, "augment": augment, "collation": "waveform"}

@@ -28,6 +28,10 @@ def folder_of(tmp_path):
     return write
 
 
+def always(**keys):
+    return wb.Augment(**{"noise_share": 1, "reverb_share": 1} | keys)
+
+
 def hiss(seconds, seed=0):
     return np.random.default_rng(seed).normal(0, 0.1, round(16_000 * seconds))
 
@@ -42,7 +46,7 @@ def heard(corpus, augment, epoch=0, **options):
 @pytest.mark.parametrize("seconds", [0.05, 2, 31])
 def test_noise_of_any_length_is_added_throughout_at_the_asked_ratio(folder_of, seconds):
     corpus, ratios = tones(), []
-    augment = wb.Augment(noise=folder_of("noise", hiss(seconds), hiss(seconds, 1)), snr=(5, 20))
+    augment = always(noise=folder_of("noise", hiss(seconds), hiss(seconds, 1)), snr=(5, 20))
     for i, x in heard(corpus, augment).items():
         clean = corpus.audio(i)
         ratios.append(10 * np.log10(np.square(clean).sum() / np.square(x - clean).sum()))
@@ -54,23 +58,21 @@ def test_an_excerpt_of_a_noise_that_is_a_segment_lies_within_it(tmp_path, put):
     soundfile.write(tmp_path / "long.wav", np.repeat([-0.5, 0.5, -0.5], 16_000 * 31), 16_000)
     noise = wb.read(put("n.jsonl", [{"audio_filepath": "long.wav", "offset": 31, "duration": 31}]))
     corpus = tones(40)
-    assert all(
-        (x > corpus.audio(i)).all() for i, x in heard(corpus, wb.Augment(noise=noise)).items()
-    )
+    assert all((x > corpus.audio(i)).all() for i, x in heard(corpus, always(noise=noise)).items())
 
 
 def test_shares_leave_the_other_items_clean(folder_of):
     corpus, noise = tones(200), folder_of("noise", hiss(1))
-    for keys in {"noise": noise, "noise_share": 0.3}, {"reverb": noise, "reverb_share": 0.3}:
+    for keys, share in ({"noise": noise}, 0.5), ({"reverb": noise, "reverb_share": 0.2}, 0.2):
         found = heard(corpus, wb.Augment(**keys))
         changed = [not np.array_equal(x, corpus.audio(i)) for i, x in found.items()]
-        assert np.mean(changed) == pytest.approx(0.3, abs=0.1)
+        assert np.mean(changed) == pytest.approx(share, abs=0.1)
 
 
 def test_silence_gives_no_nan(folder_of):
     silence = folder_of("silence", np.zeros(800))
     corpus = tones()
-    for i, x in heard(corpus, wb.Augment(noise=silence, reverb=silence)).items():
+    for i, x in heard(corpus, always(noise=silence, reverb=silence)).items():
         assert np.array_equal(x, corpus.audio(i))
 
 
@@ -89,7 +91,7 @@ def test_it_is_the_same_on_any_rank_or_worker_and_after_a_resume(folder_of):
         return samples
 
     noise, rooms = folder_of("noise", hiss(1), hiss(31)), folder_of("rooms", hiss(0.1), hiss(0.2))
-    augment = wb.Augment(speed=(0.9, 1.1), noise=noise, reverb=rooms, waveform=louder)
+    augment = always(speed=(0.9, 1.1), noise=noise, reverb=rooms, waveform=louder)
     corpus, split = tones(), {}
     wanted = heard(corpus, augment, 1)
     for rank in range(3):
@@ -153,7 +155,7 @@ def test_a_faulty_function_is_named_and_no_item_is_blamed(function, message):
 
 
 def test_a_lost_noise_is_named_and_no_item_is_blamed(folder_of, tmp_path):
-    augment = wb.Augment(noise=folder_of("noise", hiss(1)))
+    augment = always(noise=folder_of("noise", hiss(1)))
     (tmp_path / "noise" / "0.wav").unlink()
     with pytest.raises(wb.WorkbenchError, match=r"augmentation's noise.*0\.wav"):
         heard(tones(), augment, on_bad_item=pytest.fail)
@@ -193,9 +195,7 @@ def test_noises_are_drawn_by_their_weights_and_never_silent(folder_of):
     parts, corpus = {"up": up, "down": folder_of("down", np.full(900, -0.5))}, tones(100)
     for weight in 0, 1, 9:
         noise = wb.mix(parts, weights={"up": weight, "down": 1})
-        added = [
-            (x - corpus.audio(i)).sum() for i, x in heard(corpus, wb.Augment(noise=noise)).items()
-        ]
+        added = [(x - corpus.audio(i)).sum() for i, x in heard(corpus, always(noise=noise)).items()]
         assert all(added)
         least, most = {0: (0, 0), 1: (0.1, 0.5), 9: (0.55, 0.95)}[weight]
         assert least <= np.mean(np.array(added) > 0) <= most

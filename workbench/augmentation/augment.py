@@ -54,10 +54,10 @@ class Augment:
 
     speed: tuple[float, ...] = (1.0,)
     reverb: Corpus | None = None
-    reverb_share: float = 1.0
+    reverb_share: float = 0.5
     noise: Corpus | None = None
     snr: tuple[float, float] = (5.0, 20.0)
-    noise_share: float = 1.0
+    noise_share: float = 0.5
     waveform: Callable[[Floats, np.random.Generator], Any] | None = None
     stretch: float = 1.0
     warp: float = 0.0
