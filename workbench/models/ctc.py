@@ -132,7 +132,9 @@ def _losses(logits: Tensor, labels: Tensor, frames: Tensor, sizes: Tensor, blank
     """For numbers of frames and of labels that are on the host."""
     log_probs = logits.log_softmax(-1, dtype=torch.promote_types(logits.dtype, torch.float32))
     # The kernel behind F.ctc_loss, which would first fetch the labels to see if a vendor's suits.
-    return torch._ctc_loss(log_probs.transpose(0, 1), labels, frames, sizes, blank)[0]
+    # Given the lengths as tensors, it would want them on the GPU, and then fetch those.
+    lengths = frames.tolist(), sizes.tolist()
+    return torch._ctc_loss(log_probs.transpose(0, 1), labels, *lengths, blank)[0]
 
 
 def ctc_decode(
