@@ -10,9 +10,11 @@ import torch
 import toys
 from release.pins import STORED, stored_corpus
 from torch import nn
-from toys import SMALL, Tones, Words
+from toys import Tones, Words
 
 import workbench as wb
+
+SMALL = toys.SMALL | {"augment": {}}  # no masks, which a model of samples would refuse
 
 
 class Listener(nn.Module):

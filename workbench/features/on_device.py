@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -65,13 +66,12 @@ class FrontEnd(ABC):
         counts = np.minimum(most, np.maximum(0, 1 + (sizes - WINDOW) // HOP))
         hops = 1 + sizes // HOP
         hops[-1] += -hops.sum() % _WINDOWS_A_BLOCK
-        # Handing a batch over costs by its bytes.
-        dtype, scale = (torch.int16, _FULL_SCALE) if _have_16_bits(clips) else (torch.float32, 1)
-        samples = _for_sending((int(hops.sum()) - 1) * HOP + WINDOW, dtype)
-        places = np.split(samples.numpy(), np.cumsum(hops[:-1]) * HOP)
-        for place, clip in zip(places, clips, strict=True):
-            np.multiply(clip, scale, out=place[: len(clip)], casting="unsafe")
-            place[len(clip) :] = 0
+        starts, size = np.cumsum(hops[:-1]) * HOP, (int(hops.sum()) - 1) * HOP + WINDOW
+        samples = _for_sending(size, torch.int16)  # handing a batch over costs by its bytes
+        if not all(map(_put_in_16_bits, np.split(samples.numpy(), starts), clips)):
+            samples = _for_sending(size, torch.float32)
+            for place, clip in zip(np.split(samples.numpy(), starts), clips, strict=True):
+                place[: len(clip)], place[len(clip) :] = clip, 0
         return samples, np.column_stack([counts, hops - counts]).ravel()
 
     def __call__(self, given: Tensors) -> Tensor:
@@ -148,8 +148,12 @@ class WhisperMels(FrontEnd):
         return {"taper": taper.astype(np.float32), "triangles": self.triangles}
 
     def padded(self, clip: Floats) -> Floats:
-        filled = np.pad(clip, (0, WINDOW + HOP))[: self.window_samples]
-        return np.pad(filled, WINDOW // 2, mode="reflect")
+        """With some silence after it, and then mirrored at both ends, in a single copy."""
+        half, size = WINDOW // 2, min(len(clip) + WINDOW + HOP, self.window_samples)
+        x = np.empty(size + WINDOW, np.float32)
+        x[half : half + len(clip)], x[half + len(clip) :] = clip, 0
+        x[:half], x[-half:] = x[WINDOW:half:-1], x[size + half - 2 : size - 2 : -1]
+        return x
 
     def _logs(self, windows: Tensor, given: Tensors) -> Tensor:
         return _energies(windows, given, WINDOW).clamp_(min=1e-10).log10_()
@@ -180,10 +184,16 @@ def _sampled(x: Tensor, places: Tensor, *, along_time: bool) -> Tensor:
 
 
 @np.errstate(invalid="ignore")
-def _have_16_bits(clips: Sequence[Floats]) -> bool:
-    pieces = (clip[at : at + _PIECE] for clip in clips for at in range(0, len(clip), _PIECE))
-    scaled = (piece * _FULL_SCALE for piece in pieces)
-    return all((piece.astype(np.int16) == piece).all() for piece in scaled)
+def _put_in_16_bits(place: NDArray[np.int16], clip: Floats) -> bool:
+    """Returns whether that has changed no sample."""
+    place[len(clip) :] = 0
+    for first in range(0, len(clip), _PIECE):
+        scaled = clip[first : first + _PIECE] * _FULL_SCALE
+        piece = place[first : first + len(scaled)]
+        piece[:] = scaled
+        if (piece != scaled).any():
+            return False
+    return True
 
 
 def _for_sending(size: int, dtype: torch.dtype) -> Tensor:

@@ -137,12 +137,13 @@ class Windows:
 
     def _heard(self, row: Row, is_timed: bool) -> tuple[Floats, list[Segment]]:
         """Speech without a transcript is left only at the end, and only with its start time."""
-        audio, segments = row.inputs.copy(), list[Segment]()
+        audio, segments = row.inputs, list[Segment]()
         for one in row.items:
             segments += self._segments(row, one)
             if segments and segments[-1].stop is None:
                 if is_timed and one is row.items[-1]:
                     return audio[: one.stop], segments
+                audio = audio.copy()
                 audio[segments.pop().start : one.stop] = 0
         if not (is_timed and segments):
             return audio[: row.cut_off], segments
