@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from workbench.arrays import Ints
 from workbench.batching.batches import runs
@@ -21,7 +22,8 @@ from workbench.models.layers.basic import real_frames, with_positions, zero_padd
 #: many pairs of frames, which on a CPU take about as long as another call. A GPU's calls cost more.
 _WASTED_PAIRS, _TIMES_ON_A_GPU = 5000, 20
 #: A convolution's input is one of so many lengths an octave, since kernels are built for each.
-_LENGTHS_AN_OCTAVE = 32
+#: That takes a GPU far longer than the work on a little more padding.
+_LENGTHS_AN_OCTAVE, _LENGTHS_ON_A_GPU = 32, 8
 
 Convolution = Callable[[Tensor], Tensor]
 #: Some items, one in each row; and their real frames, unless they have no padding.
@@ -64,7 +66,15 @@ class Layout:
 
     def convolve(self, conv: Convolution, x: Tensor, reach: int, stride: int) -> Tensor:
         """Run a centred convolution, which sees zeros for `reach` frames around each item."""
-        return conv(zero_padding(x, self.real))
+        x = zero_padding(x, self.real)
+        if not x.is_cuda:
+            return conv(x)
+        # Nearly every batch has a new shape. End to end, the rows have one of a few lengths.
+        rows, width = x.shape[:2]
+        slot = -(-(width + reach) // stride)
+        spaced = _lengthened(x, slot * stride).flatten(0, 1)[None]
+        y = conv(_lengthened(spaced, _usual_length(rows * slot, x.device) * stride))
+        return torch.unflatten(y[0, : rows * slot], 0, (rows, slot))[:, : -(-width // stride)]
 
     def padded(self, x: Tensor, like: "Layout | None" = None) -> Iterator[Group]:
         """In groups that hold the same items as those of the layout `like`, by default this one."""
@@ -148,10 +158,12 @@ class EndToEnd(Layout):
         if key not in self.made:
             slots = -(-(self.counts + reach) // stride)
             starts, total = np.cumsum(slots) - slots, int(slots.sum())
-            step = max(1, 2 ** (total.bit_length() - 1) // _LENGTHS_AN_OCTAVE)
             before = runs(starts * stride, self.counts)
             after = runs(starts, self.strided(stride).counts)
-            self.made[key] = *self._tensors(before, after), -(-total // step) * step * stride
+            self.made[key] = (
+                *self._tensors(before, after),
+                _usual_length(total, self.device) * stride,
+            )
         into, out_of, frames = self.made[key]
         return _picked(conv(_spread(x, into, frames)), out_of)
 
@@ -208,6 +220,17 @@ def _picked(row: Tensor, places: Tensor) -> Tensor:
 def _spread(row: Tensor, places: Tensor, frames: int) -> Tensor:
     # Not `index_copy_`, which would keep the frames for the backward pass.
     return row.new_zeros(frames, *row.shape[2:]).index_put_((places,), row.squeeze(0))[None]
+
+
+def _usual_length(length: int, device: torch.device) -> int:
+    an_octave = _LENGTHS_AN_OCTAVE if device.type == "cpu" else _LENGTHS_ON_A_GPU
+    step = max(1, 2 ** length.bit_length() // 2 // an_octave)
+    return -(-length // step) * step
+
+
+def _lengthened(x: Tensor, length: int) -> Tensor:
+    """With zeros after each row's frames."""
+    return F.pad(x, (0, 0) * (x.ndim - 2) + (0, length - x.shape[1]))
 
 
 def in_rows(x: Tensor, lengths: Tensor) -> tuple[Tensor, Layout]:
