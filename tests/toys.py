@@ -110,6 +110,19 @@ class Frames(nn.Module):
         return self.output(inputs), lengths
 
 
+class Listener(nn.Module):
+    """A CTC model of samples."""
+
+    input_kind = "waveform"
+
+    def __init__(self, input_size, vocab_size):
+        super().__init__()
+        self.layer = nn.Conv1d(1, vocab_size, 320, stride=320)
+
+    def forward(self, samples, lengths):
+        return self.layer(samples[:, None]).mT, lengths // 320
+
+
 class Tones(wb.Source):
     """Audio in which each word is a tone of 0.1 s, between pauses."""
 

@@ -6,7 +6,6 @@ import json
 import numpy as np
 import pytest
 import soundfile
-import torch
 import toys
 from pretrained import tiny
 
@@ -19,23 +18,12 @@ PLAIN = toys.SMALL | {"augment": {}, "dry_run": False, "max_steps": 4, "epochs":
 TONES = wb.Corpus.from_source(source := toys.Tones(16), texts=source.texts)
 
 
-class Listener(torch.nn.Module):
-    input_kind = "waveform"
-
-    def __init__(self, input_size, vocab_size):
-        super().__init__()
-        self.layer = torch.nn.Conv1d(1, vocab_size, 320, stride=320)
-
-    def forward(self, samples, lengths):
-        return self.layer(samples[:, None]).mT, lengths // 320
-
-
 @pytest.fixture
 def noise(clip):
     return clip("noise/hiss.wav").parent
 
 
-@pytest.mark.parametrize("model", [None, Listener])
+@pytest.mark.parametrize("model", [None, toys.Listener])
 def test_a_config_augments_and_resumes_exactly_after_its_noise_has_moved(tmp_path, noise, model):
     def train(name, **keys):
         config = PLAIN | {
@@ -91,7 +79,7 @@ def test_objects_in_a_config_are_refused(tmp_path):
 
 
 def test_masks_for_samples_are_refused_unless_they_are_a_presets(tmp_path):
-    options = {"train": TONES, "model": Listener}
+    options = {"train": TONES, "model": toys.Listener}
     job = prepare("tiny-ctc", RunFolder(tmp_path), overrides={"augment.speed": 1.1}, **options)
     assert job.augment.speed == (1.1,) and not job.augment.feature_keys
     with pytest.raises(wb.WorkbenchError, match="time_masks cannot be applied"):

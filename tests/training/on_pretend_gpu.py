@@ -71,17 +71,6 @@ class Halving(toys.Frames):
         return self.output(inputs[:, ::8]), lengths // 8
 
 
-class Listener(torch.nn.Module):
-    input_kind = "waveform"
-
-    def __init__(self, input_size, vocab_size):
-        super().__init__()
-        self.layer = torch.nn.Conv1d(1, vocab_size, 320, stride=320)
-
-    def forward(self, samples, lengths):
-        return self.layer(samples[:, None]).mT, lengths // 320
-
-
 def setting(kind):
     keys = {
         "model": KINDS.get(kind, {}),
@@ -100,7 +89,7 @@ def setting(kind):
         corpus = wb.Corpus.from_source(tones := toys.Tones(), texts=tones.texts)
     if kind == "own waveform":
         keys["augment"] = {"band_masks": 0, "time_masks": 0, "stretch": 1.0}
-    model = {"own ctc": Halving, "own waveform": Listener}.get(kind)
+    model = {"own ctc": Halving, "own waveform": toys.Listener}.get(kind)
     return keys, {
         "train": corpus,
         "valid": corpus.select(corpus.input_lengths.argsort()[:2]),

@@ -57,13 +57,10 @@ class ClipReader:
 
     def lengths(self, request: BatchRequest) -> Ints:
         """The frames that the plan allows its items."""
-        lengths, extra = (
-            self.corpus.input_lengths[request.indices],
-            self.corpus.filterbank.extra_frames,
-        )
-        return (
-            lengths if request.speeds is None else frames_at_speed(lengths, request.speeds, extra)
-        )
+        lengths = self.corpus.input_lengths[request.indices]
+        if request.speeds is None:
+            return lengths
+        return frames_at_speed(lengths, request.speeds, self.corpus.filterbank.extra_frames)
 
 
 def clip_of(plan: Plan, batch: int, item: int) -> Floats:
