@@ -54,8 +54,8 @@ def recipes(folder):
 
 def conditions(folder):
     noise = wb.read(noises(folder, shared("corpora/LibriSpeech/test-clean"), seed=1))
-    noisy = {"noise": noise, "snr": 10, "noise_share": 1, "reverb_share": 1}
-    in_a_room = wb.Augment(**noisy, reverb=wb.read(rooms(folder, seed=1)))
+    noisy = {"noise": noise, "snr": 10, "noise_share": 1}
+    in_a_room = wb.Augment(**noisy, reverb=wb.read(rooms(folder, seed=1)), reverb_share=1)
     return {"clean": wb.Augment(), "10 dB": wb.Augment(**noisy), "10 dB, room": in_a_room}
 
 

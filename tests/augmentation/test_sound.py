@@ -11,6 +11,7 @@ from pretrained import tiny
 
 import workbench as wb
 from workbench.augmentation.acoustics import reverberated
+from workbench.augmentation.augment import SOUND_KEYS
 
 
 def tones(items=12):
@@ -29,7 +30,7 @@ def folder_of(tmp_path):
 
 
 def always(**keys):
-    return wb.Augment(**{"noise_share": 1, "reverb_share": 1} | keys)
+    return wb.Augment(**keys, **{f"{name}_share": 1 for name in keys.keys() & SOUND_KEYS})
 
 
 def hiss(seconds, seed=0):
@@ -170,7 +171,9 @@ def test_a_lost_noise_is_named_and_no_item_is_blamed(folder_of, tmp_path):
         ({"noise": "musan"}, r"wb\.read"),
         ({"reverb": wb.Corpus.from_lengths([5])}, "holds none"),
         ({"waveform": 3}, "function of"),
-        ({"noise_share": 50}, "noise_share"),
+        ({"noise_share": 50}, "noise_share must"),
+        ({"snr": 10}, "snr does nothing without noise"),
+        ({"reverb_share": 1}, "reverb_share does nothing without reverb"),
     ],
 )
 def test_bad_arguments_are_named(keys, message):

@@ -26,6 +26,8 @@ from workbench.storage.audio import is_finite
 #: The arguments that are corpora, and those that change features.
 SOUND_KEYS = ("noise", "reverb")
 FEATURE_KEYS = ("band_masks", "time_masks", "stretch", "warp")
+#: Arguments that would do nothing without one of those corpora.
+_NEEDS = {"snr": "noise", "noise_share": "noise", "reverb_share": "reverb"}
 #: In frames. The usual collections of impulse responses have long noises beside them.
 _LONGEST_RESPONSE = 1000
 
@@ -80,6 +82,9 @@ class Augment:
         object.__setattr__(self, "speed", _numbers("speed", self.speed, 0.5, 2))
         for name in SOUND_KEYS:
             _require_sounds(name, getattr(self, name))
+        for name, needed in _NEEDS.items():
+            if name in self.arguments and needed not in self.arguments:
+                raise WorkbenchError(f"{name} does nothing without {needed}; give both, or neither")
         if not (self.waveform is None or callable(self.waveform)):
             raise WorkbenchError(
                 f"waveform must be a function of (samples, rng), got {self.waveform!r:.60}"

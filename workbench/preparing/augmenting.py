@@ -11,7 +11,7 @@ from workbench.config.schema import Config, Data, convert
 from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, require_choice, some
 from workbench.models.tasks import Task
-from workbench.preparing.splits import anchor, chosen, read_set, under_root
+from workbench.preparing.splits import anchor, chosen, paths_of, read_set
 
 #: What a stored config has in place of a corpus or a function.
 _OBJECT = "<an object>"
@@ -28,17 +28,16 @@ def with_augment(config: Config, given: Augment | None) -> Config:
             "holds; pass augment=wb.Augment(...) again"
         )
     named = (key for key in SOUND_KEYS if config.augment.get(key))
-    sections = {key: _section(config.augment[key], config.data) for key in named}
+    sections = {key: _section(config.augment[key], config.data, f"augment.{key}") for key in named}
     return replace(config, augment=config.augment | sections)
 
 
-def _section(value: Any, data: Data) -> dict[str, Any]:
+def _section(value: Any, data: Data, role: str) -> dict[str, Any]:
     """A path or a list of them stands for a data section that has only that."""
     keys = dict(value) if isinstance(value, dict) else {"path": value}
-    if isinstance(keys.get("path"), str) and not keys.get("root"):
-        keys["path"] = under_root(data, keys["path"])
-    elif isinstance(keys.get("path"), list | tuple) and not keys.get("root"):
-        keys["path"] = [under_root(data, str(path)) for path in keys["path"]]
+    own = convert(keys, Data, role)
+    if own.path and not own.root:
+        keys["path"] = paths_of(data, own.path)
     anchor(keys, None)
     return keys
 

@@ -105,7 +105,7 @@ def evaluation_sets(config: Config, mode: str) -> dict[str, Data]:
 def evaluation_data(config: Config, keys: dict[str, Any], role: str) -> Data:
     base = msgspec.to_builtins(config.data)
     inherited = {key: value for key, value in base.items() if key not in _OWN_KEYS}
-    folder = _paths(config.data, config.data.path or "")
+    folder = paths_of(config.data, config.data.path or "")
     if keys.get("mix"):
         inherited |= {"layout": None, "dataset": None}
     elif keys.get("layout", base["layout"]) or (
@@ -129,7 +129,7 @@ def read_set(data: Data, role: str) -> Corpus:
         raise WorkbenchError(
             "there is no training data; pass ", Option("train"), " or set data.path"
         )
-    path = _paths(data, data.path)
+    path = paths_of(data, data.path)
     if data.layout and not isinstance(path, str):
         raise WorkbenchError(f"the layout {data.layout} takes one path, not a list")
     if data.layout == _TEXT:
@@ -153,7 +153,7 @@ def read_set(data: Data, role: str) -> Corpus:
 def _read_path(path: str | list[str], data: Data) -> Corpus:
     options = {key: getattr(data, key) for key in (*READING_KEYS, "allow_commands")}
     if not data.split:
-        return read(path, data.target and _paths(data, data.target), **options)
+        return read(path, data.target and paths_of(data, data.target), **options)
     splits = [data.split] if isinstance(data.split, str) else data.split
     parts = [read(path, split=split, **options) for split in splits]
     return join_shards(parts, " + ".join(part.name for part in parts))
@@ -198,7 +198,7 @@ def chosen(corpus: Corpus, data: Data) -> Corpus:
     return corpus.with_columns(**columns) if columns else corpus
 
 
-def _paths(data: Data, given: str | tuple[str, ...]) -> str | list[str]:
+def paths_of(data: Data, given: str | tuple[str, ...]) -> str | list[str]:
     return (
         under_root(data, given) if isinstance(given, str) else [under_root(data, x) for x in given]
     )
