@@ -479,7 +479,7 @@ def test_a_dataset_that_was_changed_after_the_call_is_refused(tmp_path):
     ("unit", "name", "shape", "words"),
     [
         ("tokens", "input_ids", (4, 101), None),
-        ("tokens", "input_ids", (1, 404), None),
+        ("tokens", "input_ids", (2, 202), None),
         ("tokens", "input_ids", (4, 105), "input_ids of 4 × 105 tokens where the plan has 4 × 101"),
         ("frames", "labels", (4, 10), None),
         ("frames", "labels", (4, 14), "labels of 4 × 14 tokens where the plan has 4 × 10"),
@@ -490,9 +490,7 @@ def test_a_dataset_that_was_changed_after_the_call_is_refused(tmp_path):
         ("frames", "input_features", (4, 128, 3000), r"4 × 3,000 frames .* corpus\.for_model"),
     ],
 )
-def test_a_first_batch_that_is_wider_than_planned_gives_one_warning(
-    tmp_path, unit, name, shape, words
-):
+def test_batches_that_are_wider_than_planned_give_one_warning(tmp_path, unit, name, shape, words):
     trainer = plain(tmp_path, collator=lambda _: {name: torch.empty(shape)})
     trainer.model.config.num_mel_bins = 128
     corpus = wb.Corpus.from_lengths([100] * COUNT, [10] * COUNT, unit=unit)
@@ -500,6 +498,13 @@ def test_a_first_batch_that_is_wider_than_planned_gives_one_warning(
     with warnings.catch_warnings() if words is None else pytest.warns(match=words) as caught:
         assert len(list(trainer.get_train_dataloader())) == 10
     assert words is None or len(caught) == 1
+
+
+def test_a_late_item_that_is_longer_than_the_corpus_says_is_warned_of(tmp_path):
+    last, items = wb.plan(CORPUS, STRATEGY, seed=SEED).batches[-1][0], list(trainers.ITEMS)
+    items[last] = {"input_ids": [1] * 200}
+    with pytest.warns(match="× 200 tokens where the plan has"):
+        list(planned(tmp_path, items=items).get_train_dataloader())
 
 
 def test_transformers_is_imported_only_by_the_call_and_named_if_missing():

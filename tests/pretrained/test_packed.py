@@ -132,11 +132,11 @@ def net(kind, lora=False, **sizes):
     return peft.get_peft_model(module, adapters) if lora else module
 
 
-def packing_trainer(module, folder, collator=FLATTENING, **keys):
+def packing_trainer(module, folder, collator=FLATTENING, strategy=None, **keys):
     args = trainers.arguments(folder, **{"max_steps": 2} | keys)
     trainer = hf.Trainer(module, args, collator, SAMPLES)
     corpus = wb.Corpus.from_lengths([len(x["input_ids"]) - 1 for x in SAMPLES], unit="tokens")
-    wb.use_batches(trainer, corpus, wb.Packed(20, 2))
+    wb.use_batches(trainer, corpus, strategy or wb.Packed(20, 2))
     return trainer
 
 
@@ -201,6 +201,22 @@ def test_a_trainer_that_leaks_between_items_is_refused_before_an_update(share, k
     with pytest.raises(wb.WorkbenchError, match=r"packed rows exactly.*mix_updates"):
         trainer.train()
     assert trainer.state.global_step == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "keys"),
+    [
+        ("bloom", {}),
+        ("gpt2", {"use_cache": True}),
+        ("gpt2", {"collator": hf.DataCollatorWithFlattening(return_position_ids=False)}),
+    ],
+)
+def test_a_collator_that_joins_items_is_tried_under_any_strategy(name, keys, tmp_path):
+    strategy = wb.Balanced(40)
+    assert packing_trainer(net("gpt2"), tmp_path, strategy=strategy).train().global_step == 2
+    trainer = packing_trainer(net(name), tmp_path, strategy=strategy, **keys)
+    with pytest.raises(wb.WorkbenchError, match=r"packed rows exactly.*collator that pads"):
+        trainer.train()
 
 
 def test_a_resumed_trainer_is_tried_too(tmp_path):

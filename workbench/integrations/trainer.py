@@ -14,7 +14,7 @@ def use_batches(trainer: Any, corpus: Corpus, strategy: Strategy, **options: Any
     checkpoints resume exactly, also within an epoch. A second call replaces the first.
     `mix_updates` sets its `gradient_accumulation_steps`. Under `Packed` the collator has to lay
     the samples end to end, as `DataCollatorWithFlattening` does; their list also has `rows`.
-    A model that lets them attend to each other is refused.
+    Under any strategy, a model that lets joined items attend to each other is refused.
 
     Args:
         trainer: a `Trainer`, a `Seq2SeqTrainer` or a subclass, before `train` is called.

@@ -77,8 +77,7 @@ class TrainerLoader(TrackedLoader):
         #: Both counts when this run began.
         self._first = 0, self.epoch
         self._state: dict[str, Any] = {}
-        self._measured = False
-        self._apart = not self.plan.strategy.packs
+        self._warned = self._apart = False
 
     def start(self) -> None:
         """Give the epochs that the trainer will run the length of the longest."""
@@ -151,9 +150,8 @@ class TrainerLoader(TrackedLoader):
     def __iter__(self) -> Iterator[Any]:
         accelerator = self._trainer.accelerator
         for batch in self._counted(self._dataloader):
-            if not self._measured:
+            if not self._warned:
                 self._warn_if_wider(batch)
-                self._measured = True
             if not self._apart:
                 self._apart = shows_items_apart(self._trainer, batch, self.plan, self._current)
             yield send_to_device(batch, accelerator.device, accelerator.non_blocking)
@@ -211,6 +209,7 @@ class TrainerLoader(TrackedLoader):
                     "corpus's order"
                     + (". Packed needs a collator that joins items" if plan.strategy.packs else "")
                 )
+                self._warned = True
                 return
 
 

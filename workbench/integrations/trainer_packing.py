@@ -35,13 +35,30 @@ def shows_items_apart(trainer: Any, batch: Any, plan: Plan, b: int) -> bool:
 
     False means that no item of this step follows another in its row, so nothing is shown yet.
     """
+    if not plan.strategy.packs:  # a collator may join its items all the same
+        ranks = plan.world_size
+        if plan.batches.sizes[b - b % ranks :][:ranks].max() < 2:
+            return False
+        if not any(_of_all_ranks(trainer, _joins(batch, len(plan[b])))):
+            return True
     require_packable(trainer.model, plan.strategy)  # `model_init` builds another for each run
     if _needs_no_trial(trainer.model):
         return True
-    batches = [(batch, b)]
-    if trainer.is_in_train:  # a sharded model runs only on all ranks at once, so all try the same
-        batches = gather_object(batches)
+    batches = _of_all_ranks(trainer, (batch, b))
     return any(_passes_trial(trainer, one, plan, number) for one, number in batches)
+
+
+def _of_all_ranks(trainer: Any, own: object) -> list[Any]:
+    """A sharded model runs only on all ranks at once, so all try the same."""
+    return list(gather_object([own])) if trainer.is_in_train else [own]
+
+
+def _joins(batch: Any, items: int) -> bool:
+    """Several rows without positions may also be those of a collator that leaves items out."""
+    if not (isinstance(batch, Mapping) and "input_ids" in batch):
+        return False
+    rows = len(batch["input_ids"])
+    return rows < items and (rows == 1 or "position_ids" in batch)
 
 
 def _passes_trial(trainer: Any, batch: Any, plan: Plan, b: int) -> bool:
@@ -103,4 +120,5 @@ def _unpadded(batch: Mapping[str, Any], row: int, span: slice) -> tuple[int, sli
 
 
 def _refusal(model: Any, obstacle: str, strategy: Strategy) -> WorkbenchError:
-    return cannot_pack(type(_net_in(model)).__name__, obstacle, strategy.input_cap)
+    refusal = cannot_pack(type(_net_in(model)).__name__, obstacle, strategy.input_cap)
+    return WorkbenchError(refusal, " with a collator that pads its items, and does not join them")
