@@ -31,6 +31,26 @@ def working_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+def test_a_launch_holds_its_new_folder_while_it_reads_and_frees_it_if_refused(monkeypatch):
+    def overtaken(config, folder, train=None, **_):
+        if train:
+            with pytest.raises(wb.WorkbenchError, match="toy-2"):
+                wb.launch(config)
+        raise wb.WorkbenchError(folder.path.name)
+
+    monkeypatch.setattr("workbench.launching.starting.prepare", overtaken)
+    with pytest.raises(wb.WorkbenchError, match="toy-1"):
+        wb.launch(SMALL, train="any")
+    assert not list(Path("runs").iterdir())
+
+
+def test_a_launch_under_torchrun_is_refused(monkeypatch):
+    for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR"):
+        monkeypatch.setenv(name, "2")
+    with pytest.raises(wb.WorkbenchError, match=r"each of torchrun's.*-m workbench train"):
+        wb.launch(SMALL)
+
+
 @pytest.mark.filterwarnings("ignore:the run.s batches")
 def test_the_same_launch_again_says_what_else_there_is_and_a_fresh_handle_resumes(speech):
     corpus = wb.read(speech)

@@ -26,6 +26,7 @@ from workbench.launching.background import READY
 from workbench.launching.redefined import Definition, definitions_in
 from workbench.launching.scratch import GO, Scratch
 from workbench.launching.supervisor import Process, child_environment
+from workbench.launching.torchrun import under_torchrun
 from workbench.models.build import config_and_model
 from workbench.preparing.prepare import prepare
 from workbench.preparing.splits import absolute
@@ -118,6 +119,12 @@ def start(
 ) -> Started:
     """Its arguments are those of `launch`, and variables to add to the ranks' `environment`."""
     require_int("nproc", nproc)
+    if under_torchrun() and os.environ["WORLD_SIZE"] != "1":
+        raise WorkbenchError(
+            "wb.launch starts its own ranks, so each of torchrun's would train a run of its own. "
+            "Run this script with python and pass nproc=, or for several machines give torchrun "
+            "`-m workbench train` and a config"
+        )
     if not (callback is None or callable(callback)):
         raise WorkbenchError(f"callback must be a function of a row of metrics, got {callback!r}")
     named = {key: options.pop(name, None) for name, key in _CONFIG_KEYS.items()}
@@ -125,10 +132,13 @@ def start(
     if options.get("augment") and any(key.partition(".")[0] == "augment" for key in overrides):
         raise WorkbenchError("augment= replaces all of the config's keys; set them there instead")
     resolved, model = config_and_model(config, model, overrides)
-    folder = RunFolder(_new_folder(resolved.name) if out is None else out)
     warned: list[Warning | str] = []
-    background = _background(nproc, detach, environment or {})
-    with background as (process, scratch), copying_warnings(warned.append):
+    with (
+        _new_folder(resolved.name) if out is None else contextlib.nullcontext(out) as path,
+        _background(nproc, detach, environment or {}) as (process, scratch),
+        copying_warnings(warned.append),
+    ):
+        folder = RunFolder(path)
         job = prepare(resolved, folder, model=model, **options)
         advice = new_run_warning(folder, job.identity) if out is None else None
         if advice:
@@ -205,10 +215,24 @@ def _await_ready(process: Process) -> None:
     raise WorkbenchError("".join(output).strip() or "the run ended before it could start")
 
 
-def _new_folder(name: str) -> Path:
+@contextlib.contextmanager
+def _new_folder(name: str) -> Iterator[Path]:
+    """It is made at once, so that launches at the same time each get their own."""
     stem = re.sub(r"[^\w.-]+", "-", name).strip("-.") or "run"
-    folders = (Path("runs", f"{stem}-{number}") for number in itertools.count(1))
-    return next(folder for folder in folders if not folder.exists())
+    for number in itertools.count(1):
+        folder = Path("runs", f"{stem}-{number}").absolute()
+        try:
+            folder.mkdir(parents=True)
+            break
+        except OSError as error:
+            if not os.path.lexists(folder):
+                raise WorkbenchError(f"cannot use {folder}: {error.strerror}") from error
+    try:
+        yield folder
+    except BaseException:
+        with contextlib.suppress(OSError):
+            folder.rmdir()
+        raise
 
 
 def resume_arguments(
