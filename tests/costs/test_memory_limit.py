@@ -109,6 +109,7 @@ def test_a_recommendation_still_fits_in_another_toolkit(cost, speech, toolkit):
         ({"memory": 24}, "holds no item"),
         ({"cost": None}, "cost must come from wb.profile"),
         ({"headroom": 10}, "headroom must be a number from 0 to 0.9"),
+        ({"max_item": 32}, "did you mean 'max_items'"),
         ({"current": 32}, "expected a strategy"),
         ({"corpus": wb.Corpus.from_lengths([5], unit="tokens")}, "measured on frames"),
         ({"corpus": wb.Corpus.from_lengths([])}, "a corpus with items"),

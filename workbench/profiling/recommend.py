@@ -24,7 +24,14 @@ from workbench.batching.plan import Plan, plan
 from workbench.batching.strategy import Strategy, items_of, require_strategy
 from workbench.corpus.corpus import Corpus
 from workbench.costs.model import CostModel
-from workbench.errors import WorkbenchError, plural, require_between, require_int, some
+from workbench.errors import (
+    WorkbenchError,
+    plural,
+    require_between,
+    require_choice,
+    require_int,
+    some,
+)
 from workbench.features.lfr import checked_lfr
 from workbench.models.build import as_model_sees, config_and_model
 from workbench.units import format_bytes, format_seconds, parse_bytes
@@ -128,6 +135,8 @@ def recommend(
         )
     if not isinstance(corpus, Corpus) or not len(corpus):
         raise WorkbenchError(f"expected a corpus with items, got {corpus!r}")
+    for name in options:
+        require_choice("option of Balanced", name, [x.name for x in dataclasses.fields(Balanced)])
     size = parse_bytes(memory)
     corpus, packs = as_model_sees(cost.counted(corpus) if cost and model is None else corpus, model)
     if cost is None:
