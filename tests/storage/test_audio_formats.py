@@ -13,6 +13,8 @@ from workbench.storage.audio import AudioFile, read_audio, read_header
 NAMES = [*BY_FFMPEG, *BY_LIBSNDFILE]
 #: These do not say where the encoder's delay ends or its padding begins.
 PADDED = ["bare-cbr.mp3", "bare-vbr.mp3", "mp3.wav", "fragments.mp4", "a.aac", "aac.mka", "a.wma"]
+if int(av.__version__.partition(".")[0]) >= 19:  # which writes too short a delay into its header
+    PADDED.append("cbr.mp3")
 ID3V1 = b"TAG" + b"title".ljust(125)
 
 

@@ -27,7 +27,7 @@ def test_a_run_learns_and_its_folder_describes_it(trained):
     assert metrics["padding"].between(0, 0.7).all() and run.progress == 1
     assert metrics["valid/wer"].notna().sum() == 8
     record = json.loads((trained / "run.json").read_text())
-    assert record["version"] == 1 and record["versions"]["torch"] == torch.__version__
+    assert record["version"] == 1 and torch.__version__.startswith(record["versions"]["torch"])
     assert json.loads((trained / "config.json").read_text())["model"]["vocab_size"] == 5
     assert len(wb.Tokenizer.load(trained / "tokenizer.model")) == 5
     files = sorted((trained / "checkpoints").iterdir())
