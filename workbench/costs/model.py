@@ -19,13 +19,14 @@ from workbench.display import Displayed, show
 from workbench.errors import WorkbenchError, require_choice
 from workbench.features.lfr import checked_lfr
 from workbench.files import PathLike, require_version, write_whole
-from workbench.migrations import costs as migration
 
 if TYPE_CHECKING:
     import pandas as pd
 
 FEWEST_SHAPES = 8
 
+#: Version 1 lacks `packed`, and so loads as a model that measured no packed batch.
+_VERSION = 2
 _NCCL_BYTES = 2**29
 _Coefficients = tuple[Annotated[float, msgspec.Meta(ge=0)], ...]
 _TERMS = len(fitting.TERMS)
@@ -230,15 +231,14 @@ class CostModel(Displayed):
 
     def save(self, path: PathLike) -> None:
         """Write it as JSON."""
-        stored = {"version": migration.VERSION, **msgspec.to_builtins(self)}
-        write_whole(path, json.dumps(stored) + "\n")
+        write_whole(path, json.dumps({"version": _VERSION, **msgspec.to_builtins(self)}) + "\n")
 
     @classmethod
     def load(cls, path: PathLike) -> "CostModel":
         try:
             stored = msgspec.json.decode(Path(path).read_bytes(), type=dict[str, Any])
-            require_version(path, stored.get("version"), migration.VERSION)
-            return msgspec.convert(migration.upgraded(stored), cls)
+            require_version(path, stored.get("version"), _VERSION)
+            return msgspec.convert(stored, cls)
         except OSError as error:
             raise WorkbenchError(f"cannot read {path}: {error.strerror or error}") from error
         except msgspec.DecodeError as error:
