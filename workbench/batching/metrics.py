@@ -61,6 +61,13 @@ def work_shapes(corpus: Corpus, batches: Batches, *, bare: bool = False) -> NDAr
     return np.column_stack([n, t, u])
 
 
+def work_shape_of(inputs: NDArray[Any], targets: NDArray[Any]) -> tuple[float, float, float]:
+    """A row of `work_shapes`, for one batch of exactly packed items with these widths."""
+    t = max(1, inputs @ inputs / max(1, inputs.sum()))
+    n = max(1, inputs.sum() / t)
+    return float(n), float(t), float(targets.sum() / n)
+
+
 def whole_shape(work: NDArray[Any]) -> tuple[int, int, int]:
     """A row of `work_shapes` in whole numbers, with no less input, attention or target."""
     n, t, u = work.tolist()

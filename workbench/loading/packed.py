@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from workbench.arrays import Ints
 from workbench.batching.batches import runs
-from workbench.batching.metrics import whole_shape
+from workbench.batching.metrics import whole_shape, work_shape_of
 from workbench.batching.sorting import round_up
 from workbench.corpus.counting import IGNORED
 from workbench.errors import WorkbenchError
@@ -82,9 +82,7 @@ class PackedBatch(Batch):
         inputs, targets = self.segments.lengths * float(stride), self.target_segments.lengths
         if self.audio:
             inputs, targets = self.audio.widths.astype(float), self.segments.lengths
-        t = max(1, inputs @ inputs / max(1, inputs.sum()))
-        n = max(1, inputs.sum() / t)
-        return whole_shape(np.array([n, t, targets.sum() / n]))
+        return whole_shape(np.array(work_shape_of(inputs, targets)))
 
 
 class Side:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from workbench.batching.metrics import work_shape_of
 from workbench.corpus.corpus import Corpus
 from workbench.loading.made_up import item_widths, thinned
 from workbench.profiling.trial import FILLS, Trial
@@ -31,11 +32,7 @@ def choose_batches(corpus: Corpus, budget: int, count: int) -> list[Items]:
 
 class PackedTrial(Trial[Items]):
     def shape_of(self, case: Items) -> tuple[float, float, float]:
-        """As in `Plan.work_shapes`."""
-        inputs, targets = np.array(case, float).T
-        t = inputs @ inputs / inputs.sum()
-        n = max(1.0, inputs.sum() / t)
-        return float(n), float(t), float(targets.sum() / n)
+        return work_shape_of(*np.array(case, float).T)
 
     def _halved(self, case: Items) -> Items | None:
         if len(case) == 1:
