@@ -60,11 +60,6 @@ def _in_tokens(plan: Plan, shape: Shape) -> Shape:
     return n, t, min(u, int(tokens[corpus.input_lengths <= t].max()))
 
 
-def _packed_widths(plan: Plan, items: Ints) -> Ints | None:
-    """Of a batch whose memory depends on the spread of its lengths."""
-    return item_widths(plan.corpus)[items] if packs_exactly(plan.corpus) else None
-
-
 class DryRun:
     def __init__(self, template: Template, updater: Updater, pulse: Pulse, packed: bool) -> None:
         self._template, self._packed = template, packed
@@ -121,11 +116,11 @@ class DryRun:
             shape, like = _in_tokens(plan, worst.work), None
             if shape in self._tried:
                 continue
-            if self._packed:
+            if self._packed and packs_exactly(plan.corpus):
                 own = plan
                 if worst.epoch != plan.epoch:
                     own = dataclasses.replace(plan, epoch=worst.epoch, done_before=())
-                like = _packed_widths(own, own[worst.batch])
+                like = item_widths(own.corpus)[own[worst.batch]]
             if not self.fits(shape, like):
                 where = f"the dry run of batch {worst.batch} of epoch {worst.epoch}"
                 raise self.explain(shape, where, worst.longest, plan, like)
@@ -171,7 +166,8 @@ class DryRun:
         """As `explain`, for a real batch."""
         shape, like = collator.shape_of(batch), None
         if isinstance(batch, PackedBatch):
-            shape, like = batch.work_shape(collator.stride), _packed_widths(plan, batch.indices)
+            shape = batch.work_shape(collator.stride)
+            like = item_widths(plan.corpus)[batch.indices] if packs_exactly(plan.corpus) else None
         longest = batch.indices[plan.corpus.input_lengths[batch.indices].argmax()]
         return self.explain(shape, where, plan.corpus.ids[longest], plan, like)
 
