@@ -20,7 +20,7 @@ from speed import made_up
 
 import workbench as wb
 from workbench.models.build import task_of
-from workbench.training.update import build_optimizer
+from workbench.training.optimizers import Optimizers
 
 # AMI's targets are characters. A narrow joint keeps the Transducer's lattice quick on a CPU.
 SYMBOLS = 30
@@ -49,7 +49,7 @@ def build(kind):
 def trainer(kind):
     """A function that trains on one batch, and the collator for those."""
     model = build(kind).train()
-    optimizer = build_optimizer(model, model.config.optimizer)
+    (optimizer,) = Optimizers(model).parts
     optimizer.param_groups[0]["lr"] = 1e-5
 
     def train(batch):

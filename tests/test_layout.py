@@ -31,7 +31,7 @@ ORDER = [
     ),
     *("models", "scoring", "runs", "preparing", "training"),
     *("evaluation", "profiling", "launching"),
-    *("integrations", "views", "commands", "cli", "_public", "__main__"),
+    *("integrations", "auditing", "views", "commands", "cli", "_public", "__main__"),
 ]
 TREES = {
     ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): ast.parse(
@@ -78,7 +78,7 @@ def test_a_part_imports_only_from_those_before_it():
 def test_the_core_imports_no_adapter():
     adapters = {"toolkits", "integrations"}
     users = {part(x) for x, others in GRAPH.items() if adapters & {*map(part, others)}}
-    assert users <= {*adapters, "views", "commands", "cli", "_public"}
+    assert users <= {*adapters, "auditing", "views", "commands", "cli", "_public"}
 
 
 def test_no_modules_import_each_other_in_a_circle():

@@ -1,8 +1,8 @@
 """The names of `workbench`, for type checkers and editors. At run time they load on first use."""
 
 from workbench import integrations
+from workbench.auditing.audit import audit, lengths_of
 from workbench.augmentation.augment import Augment
-from workbench.batching.audit import audit
 from workbench.batching.balanced import Balanced
 from workbench.batching.classic import Adaptive, Bucketed, FixedSize, FrameSum, TokenBudget
 from workbench.batching.compare import compare, frontier, usual_budget, usual_strategies
@@ -24,6 +24,7 @@ from workbench.integrations.trainer import use_batches
 from workbench.launching.evaluate import evaluate, predict
 from workbench.launching.race import race
 from workbench.launching.run import Run, launch
+from workbench.launching.suspects import suspects
 from workbench.loading.loader import Loader
 from workbench.models.build import build_model
 from workbench.models.pretrained.model import pretrained
@@ -70,6 +71,7 @@ __all__ = [
     "frontier",
     "integrations",
     "launch",
+    "lengths_of",
     "lfr",
     "load_model",
     "mix",
@@ -81,6 +83,7 @@ __all__ = [
     "race",
     "read",
     "recommend",
+    "suspects",
     "to_toolkit",
     "tune",
     "use_batches",

@@ -22,6 +22,23 @@ def progress(items: Iterable[Item], what: str, total: int | None = None) -> Iter
     return _counted(items, what, total or operator.length_hint(items) or None)
 
 
+class Shares:
+    """A bar in a notebook, for work elsewhere that tells what share of it is done."""
+
+    def __init__(self, what: str) -> None:
+        self._what, self._ticks, self._done = what, iter(range(0)), 0
+
+    def show(self, share: float) -> None:
+        """A share that falls begins a new bar."""
+        done = int(100 * share)
+        if "ipykernel" not in sys.modules:  # a terminal gets the bar of that other process
+            return
+        if done < self._done or not self._done:
+            self._ticks, self._done = iter(progress(range(100), self._what)), 0
+        while self._done < done:
+            self._done = next(self._ticks) + 1
+
+
 def _counted(items: Iterable[Item], what: str, total: int | None) -> Iterator[Item]:
     """In a notebook the bar is a widget, so none is made until it is due."""
     due, bar = time.monotonic() + _QUIET_SECONDS, None

@@ -15,7 +15,8 @@ from workbench.loading.collators import FeatureCollator
 from workbench.models.build import task_of
 from workbench.profiling import trial
 from workbench.training.group import Group
-from workbench.training.update import Updater, build_optimizer
+from workbench.training.optimizers import Optimizers
+from workbench.training.update import Updater
 
 QUICK = {"shapes": 12, "repeats": 1}
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -178,7 +179,7 @@ def test_a_model_that_runs_out_of_memory_is_profiled_where_it_fits(short):
 
 def train(preset, shapes, device):
     model = wb.build_model(preset).to(device).train()
-    optimizer = build_optimizer(model, model.config.optimizer)
+    (optimizer,) = Optimizers(model).parts
     for shape in shapes:
         model.loss(task_of(model.config).example(shape).to(device)).total.backward()
         optimizer.step()

@@ -105,7 +105,7 @@ def test_an_error_halfway_through_an_update_saves_the_one_before(tmp_path, speec
 
 def test_weights_that_the_optimiser_left_half_changed_are_not_saved(tmp_path, speech):
     one = toys.training(SMALL, tmp_path, {"checkpoint_every": 2}, train=speech)
-    one.update.optimizer.register_step_post_hook(lambda *_: 1 / (3 - one.model.updates))
+    one.update.optimizers.parts[0].register_step_post_hook(lambda *_: 1 / (3 - one.model.updates))
     with pytest.raises(ZeroDivisionError), pytest.warns(match="could not be saved"):
         one.run()
     assert saved(tmp_path) == 2

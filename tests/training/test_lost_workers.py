@@ -35,7 +35,7 @@ def training(folder, speech):
 
 def test_a_death_within_the_optimisers_step_loses_no_update(tmp_path, speech, lose_worker):
     one = training(tmp_path, speech)
-    one.update.optimizer.register_step_pre_hook(
+    one.update.optimizers.parts[0].register_step_pre_hook(
         lambda *_: lose_worker() if one.model.updates == 2 else None
     )
     with pytest.raises(WorkerLost, match="killed by signal"), naming_lost_workers(0):

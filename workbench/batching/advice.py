@@ -5,6 +5,7 @@ little cost in time, and that a short run suffers from having few updates.
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -27,7 +28,9 @@ _WELL_MIXED = 0.8
 #: In the races, mixing gained about as much as a fifth more training did.
 _WORTH_OF_MIXING = 0.2
 #: There each batch, however small, took the time of about so many frames or tokens.
-_OVERHEAD = {"frames": 1000, "tokens": 150}
+OVERHEAD = {"frames": 1000, "tokens": 150}
+#: Of a target token, where an input's frame or token costs 1.
+TARGET_COST = {"frames": 0.25, "tokens": 1.0}
 #: Updates are made no larger where an epoch would have fewer than this.
 _FEWEST_UPDATES = 100
 _RESIZED = 1.15
@@ -81,29 +84,30 @@ def why_packed(packed: Plan) -> str:
 
 def balanced_advice(first: Plan, seconds: Seconds, *, tune: bool) -> Advice:
     """A `Balanced` within the caps of this plan's. `tune` lets its two knobs change."""
-    base = first.strategy
-    assert isinstance(base, Balanced)
-
-    def planned(strategy: Strategy) -> Plan:
-        return dataclasses.replace(first, strategy=strategy)
+    planned = functools.partial(dataclasses.replace, first)
 
     def tuned(start: Plan) -> Plan:
-        if not tune or _padding(start) <= 2 * _WORTHWHILE:
-            return start
-        best = start
-        for weight, randomness in _KNOBS:
-            if start.corpus.target_lengths is None:
-                weight = base.target_weight
-            knobs = {"target_weight": weight, "randomness": randomness}
-            other = planned(dataclasses.replace(start.strategy, **knobs))  # type: ignore[arg-type]
-            if seconds(other) < seconds(best) * (1 - _WORTHWHILE):
-                best = other
-        return best
+        return quickest(start, seconds) if tune else start
 
     plain = tuned(first)
-    options = [plain, *(tuned(planned(mixed)) for mixed in _mixed_settings(plain))]
+    options = [plain, *(tuned(planned(strategy=mixed)) for mixed in _mixed_settings(plain))]
     best = min(options, key=lambda one: seconds(one) / (1 + _WORTH_OF_MIXING * _mixing(one)))
     return Advice(best.strategy, _why_balanced(first, plain, best))
+
+
+def quickest(start: Plan, seconds: Seconds) -> Plan:
+    """The plan with the two knobs of its `Balanced` at their best."""
+    base, best = start.strategy, start
+    if not isinstance(base, Balanced) or _padding(start) <= 2 * _WORTHWHILE:
+        return start
+    for weight, randomness in _KNOBS:
+        if start.corpus.target_lengths is None:
+            weight = base.target_weight
+        strategy = dataclasses.replace(base, target_weight=weight, randomness=randomness)
+        other = dataclasses.replace(start, strategy=strategy)
+        if seconds(other) < seconds(best) * (1 - _WORTHWHILE):
+            best = other
+    return best
 
 
 def _mixed_settings(plain: Plan) -> list[Balanced]:
@@ -161,11 +165,11 @@ def _padding(one: Plan) -> float:
 
 
 def _work(one: Plan) -> float:
-    """In place of measured time. A target of text costs what an input does; speech's, little."""
+    """In place of measured time."""
     inputs = by_update(one.rank_costs(), one.accumulate).max(axis=1, initial=0).sum()
     targets = cells_of(one.corpus, one.batches)[:, 1].sum() / one.world_size
-    inputs += one.steps * _OVERHEAD[one.corpus.unit]
-    return float(inputs + targets * (1 if one.corpus.unit == "tokens" else 0.25))
+    inputs += one.steps * OVERHEAD[one.corpus.unit]
+    return float(inputs + targets * TARGET_COST[one.corpus.unit])
 
 
 def update_size(one: Plan) -> float:

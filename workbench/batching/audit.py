@@ -18,7 +18,7 @@ from workbench.errors import WorkbenchError, require_int, some
 _AS_RANKS = "ranks must list one sampler for each rank, as in [sampler]"
 
 
-def audit(
+def audit_ranks(
     corpus: Corpus,
     ranks: Sequence[Iterable[Any]],
     *,
@@ -26,24 +26,7 @@ def audit(
     next_epoch: Sequence[Iterable[Any]] | None = None,
     accumulate: int | None = None,
 ) -> Metrics:
-    """The metrics of `Plan.metrics`, and what is wrong in words.
-
-    Args:
-        ranks: for each rank, an iterable of batches: lists of corpus indices or ids. A batch
-            sampler, a `DataLoader` (no item is loaded) or a Lhotse sampler will do.
-        budget: padded input size a rank, for `peak` and `overshoot`.
-        next_epoch: the same as `ranks` one epoch later, for `repeat`.
-        accumulate: the steps that make an update, for `mixing` and `idle`. By default 1, or the
-            `mix_updates` of a `Sampler` or `Loader`.
-
-    Returns:
-        The metrics, with `overshoot` (batches over the budget), `rank_steps` and `problems`.
-
-    >>> import workbench as wb
-    >>> corpus = wb.Corpus.from_lengths([100, 100, 100, 2000])
-    >>> wb.audit(corpus, [[[0, 1, 2, 3]]], budget=5000)["problems"]
-    ['1 of 1 batches exceed the budget of 5,000; the largest is 8,000 padded frames']
-    """
+    """The metrics of `Plan.metrics`, with `overshoot`, `rank_steps` and `problems`. See `audit`."""
     require_corpus(corpus)
     budget = None if budget is None else require_int("budget", budget)
     batches, sizes, strategy = _collect(corpus, ranks)

@@ -9,6 +9,7 @@ import numpy as np
 
 from workbench.arrays import Ints
 from workbench.batching.balanced import Balanced
+from workbench.batching.baseline import Baseline
 from workbench.batching.classic import Adaptive, Bucketed, FixedSize, FrameSum, TokenBudget
 from workbench.batching.plan import plan
 from workbench.batching.strategy import Strategy
@@ -23,27 +24,47 @@ _TENTHS = tuple(step / 10 for step in range(11))
 
 
 def compare(
-    corpus: Corpus, strategies: Mapping[str, Strategy] | int, *, world_size: int = 1, **options: Any
+    corpus: Corpus | Baseline,
+    strategies: Mapping[str, Strategy | Baseline] | int | None = None,
+    *,
+    world_size: int | None = None,
+    **options: Any,
 ) -> "pd.DataFrame":
     """The metrics of each named strategy, a row each. Other options are those of `plan`.
 
     Given a budget instead of strategies, it compares the usual ones, each set to about that size.
+
+    The result of `audit` may stand for a strategy. Or it may stand for the corpus: the first row is
+    then the audited loader, and the ranks, the items and the default strategy are its own.
     """
     import pandas as pd
 
     from workbench.table import Table
 
+    first: dict[str, Strategy | Baseline] = {}
+    if isinstance(corpus, Baseline):
+        first, world_size = {"your loader": corpus}, world_size or corpus.world_size
+        if strategies is None:
+            strategies = {type(corpus.strategy).__name__: corpus.strategy}
+        corpus = corpus.corpus
     require_corpus(corpus)
+    world_size = 1 if world_size is None else require_int("world_size", world_size)
     if not isinstance(strategies, Mapping):
         strategies = usual_strategies(corpus, require_int("a budget (or a dict)", strategies))
+    strategies = first | dict(strategies)
     rows = []
     for name, strategy in progress(strategies.items(), "planning"):
+        if isinstance(strategy, Baseline):
+            rows.append(strategy.metrics(world_size, len(corpus)))
+            continue
         try:
             rows.append(plan(corpus, strategy, world_size=world_size, **options).metrics())
         except WorkbenchError as error:
             raise WorkbenchError(f"{name}: ", error) from error
     table = Table(rows, index=pd.Index(list(strategies), name="strategy"))
-    return table.astype({key: float for key in ("target_padding", "peak") if key in table})
+    return table.astype(
+        {key: float for key in ("target_padding", "peak", "repeat") if key in table}
+    )
 
 
 def frontier(

@@ -1,7 +1,7 @@
 """Every key of a training config, with its type and default."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Final, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, field
@@ -174,6 +174,8 @@ class Data(Section, frozen=True):
     dataset: str | None = None
     options: dict[str, Any] = field(default_factory=dict)
     subset: tuple[Whole, ...] | None = None
+    #: A file from a review of suspects, whose items are dropped or corrected.
+    decisions: str | None = None
     #: Columns to give every item, such as its language.
     columns: dict[str, str] = field(default_factory=dict)
     #: For each column: a value, a list of values, or any of "min", "max" and "not".
@@ -196,12 +198,20 @@ class Data(Section, frozen=True):
     batching: dict[str, Any] | None = None
 
 
+#: What a stored config has in place of a function that was given to `launch`.
+OWN_OPTIMIZER: Final = "own"
+
+
 class Optimizer(Section, frozen=True):
-    kind: Literal["Adam", "AdamW", "SGD"] = "AdamW"
+    #: "Muon" is for the hidden matrices, with AdamW for the other weights.
+    kind: Literal["Adam", "AdamW", "SGD", "Muon", "own"] = "AdamW"
     betas: tuple[Beta, Beta] = (0.9, 0.98)
     eps: Amount = 1e-8
     weight_decay: Amount = 0.01
+    #: Of SGD, or of Muon, which takes 0 as 0.95.
     momentum: Amount = 0.0
+    #: The Newton-Schulz iterations by which Muon makes an update orthogonal.
+    ns_steps: Annotated[int, Meta(ge=1, lt=100)] = 5
 
 
 class Schedule(Section, frozen=True):

@@ -13,8 +13,8 @@ import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
 from workbench.arrays import Floats, Ints, Ragged, Reals, Strings, groups, strings
-from workbench.corpus import tables
-from workbench.corpus.chats import stored_chats
+from workbench.corpus import decisions, tables
+from workbench.corpus.chats import TURNS, stored_chats
 from workbench.corpus.choosing import held_out_items
 from workbench.corpus.columns import Columns, for_table, users_column
 from workbench.corpus.counting import (
@@ -461,6 +461,30 @@ class Corpus(Displayed):
         if self.model and self.model.reads_columns:
             new = self.model.count(new.with_model(None))
         return new
+
+    def with_decisions(self, path: PathLike) -> "Corpus":
+        """Without the items that a review of `wb.suspects` dropped, and with its corrections."""
+        if self.texts is None:
+            raise WorkbenchError(f"{self.name} has no texts for the decisions in {path} to be on")
+        items = zip(self.ids.tolist(), self.texts.tolist(), strict=True)
+        dropped, corrected = decisions.changes(path, items, self.name)
+        corpus = self._with_texts(corrected) if corrected else self
+        return corpus.select(np.delete(np.arange(len(self)), dropped)) if dropped else corpus
+
+    def _with_texts(self, corrected: dict[int, str]) -> "Corpus":
+        if self.counting.given_ids or TURNS in self.table.column_names:
+            raise WorkbenchError(f"the token ids or chats of {self.name} cannot be corrected")
+        texts = np.array(self.texts)
+        texts[list(corrected)] = list(corrected.values())
+        column, is_text = tables.column_of(texts), self.unit == "tokens"
+        lengths = tables.word_counts(column) if is_text else tables.character_counts(column)
+        plain = self.with_table(text=column, target_length=lengths, target_ids=None)
+        if self.model:
+            return self.model.count(plain.with_model(None))  # type: ignore[no-any-return]
+        if TARGET in self.token_ids:
+            return plain.with_tokenizer(self._tokenizer_pair)
+        counting = self.counting._replace(tokenizers=None)  # a correction may bring a new word
+        return plain.changed(counting=counting, target_unit="words" if is_text else "characters")
 
     def with_tokenizer(self, tokenizer: Tokenizers) -> "Corpus":
         """The same items, with lengths that count this tokenizer's tokens."""

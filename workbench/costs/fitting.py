@@ -83,7 +83,7 @@ def _alternate(a: Doubles, b: Doubles, side: NDArray[np.bool_]) -> Doubles:
     """Fit each side, move each row to the side that predicts more, and keep the best round."""
     rounds = []
     for _ in range(6):
-        pieces = np.array([_non_negative(a[rows], b[rows]) for rows in (side, ~side) if rows.any()])
+        pieces = np.array([non_negative(a[rows], b[rows]) for rows in (side, ~side) if rows.any()])
         predicted = a @ pieces.T
         rounds.append((float(((predicted.max(axis=1) - b) ** 2).sum()), pieces))
         moved = predicted.argmax(axis=1) == 0
@@ -93,7 +93,7 @@ def _alternate(a: Doubles, b: Doubles, side: NDArray[np.bool_]) -> Doubles:
     return min(rounds, key=lambda entry: entry[0])[1]
 
 
-def _non_negative(a: Doubles, b: Doubles) -> Doubles:
+def non_negative(a: Doubles, b: Doubles) -> Doubles:
     """Least squares with x ≥ 0, by Lawson and Hanson's active set."""
     scale = np.linalg.norm(a, axis=0).clip(1e-300)
     a = a / scale

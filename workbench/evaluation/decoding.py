@@ -1,5 +1,6 @@
 """One rank's part in scoring or timing a set. Each item counts once, on any number of ranks."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -51,6 +52,16 @@ from workbench.training.group import Group
 
 
 def evaluate_on_rank(job: EvalJob, group: Group) -> list[Evaluation]:
+    with on_its_device(job, group) as model:
+        if job.mode.startswith("eval_time"):
+            return [time_set(model, job, name, group) for name in job.sets]
+        fusion, options = _fusion(job, group.device(job.config)), job.config.decoding
+        results = [score(model, job, name, group, options, fusion) for name in job.sets]
+        return [result for result in results if result is not None]
+
+
+@contextlib.contextmanager
+def on_its_device(job: EvalJob, group: Group) -> Iterator[Model]:
     device, config = group.device(job.config), job.config
     group.pulse.at("the loading of the model", SLOW_SECONDS)
     if job.folder:
@@ -60,11 +71,7 @@ def evaluate_on_rank(job: EvalJob, group: Group) -> list[Evaluation]:
             torch.default_generator.manual_seed(config.seed)
             model = job.task.build().eval()
     with naming_lost_workers(group.rank), gpu_kernels(config), visiting(model, device):
-        if job.mode.startswith("eval_time"):
-            return [time_set(model, job, name, group) for name in job.sets]
-        fusion = _fusion(job, device)
-        results = [score(model, job, name, group, config.decoding, fusion) for name in job.sets]
-        return [result for result in results if result is not None]
+        yield model
 
 
 def _fusion(job: EvalJob, device: torch.device) -> Fusion | None:
@@ -129,8 +136,8 @@ def batches_of(
         loader = Loader(corpus, one.strategy, on_bad_item=collect, **options)
         batches = loader if group.rank else progress(loader, "evaluating", len(loader))
         with advising(one.data):
-            for batch in batches:
-                group.pulse.advance()
+            for done, batch in enumerate(batches):
+                group.pulse.advance(done / len(loader))
                 if len(parts) > 1:
                     batch = dataclasses.replace(batch, indices=items[batch.indices])
                 if len(batch.indices):

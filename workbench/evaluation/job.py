@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from workbench.config.load import AS_PRETRAINED
+from workbench.corpus.mixture import Mask
 from workbench.errors import WorkbenchError, require_between, warn
 from workbench.files import PathLike
 from workbench.messages import READING_KEYS, Option
@@ -52,6 +53,17 @@ class EvalJob(BaseJob):
             raise WorkbenchError(f"{name} is no run folder, so there is nothing to blend it with")
         if self.timed and not self.task.gives_timestamps:
             raise WorkbenchError(f"{name} gives no timestamps; Whisper does")
+
+
+@dataclass(frozen=True, kw_only=True)
+class JudgingJob(EvalJob):
+    """A ranking of one set's items by their losses."""
+
+    #: The items that the model can take, and those whose loss is known to be infinite.
+    judged: Mask
+    impossible: Mask
+    #: So many of the worst are decoded too.
+    decode: int
 
 
 def prepare_evaluation(

@@ -9,7 +9,9 @@ from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, require_int
 from workbench.integrations import guards
 from workbench.integrations.adapters import MOST_EPOCHS_UNASKED
+from workbench.integrations.lhotse import Cuts, holds_cuts, is_lhotse_sampler
 from workbench.loading.sampler import PlanSampler
+from workbench.loading.state import state_of
 from workbench.loading.trainers import lightning_trainers
 
 _Iter = Callable[[Any], Iterator[list[int]]]
@@ -21,7 +23,9 @@ def _checked(own_iter: _Iter) -> _Iter:
     @functools.wraps(own_iter)
     def checked_iter(sampler: "Sampler") -> Iterator[list[int]]:
         sampler._begin_pass()
-        yield from iter(own_iter(sampler).__next__, None)  # it may be its own iterator
+        batches = own_iter(sampler)  # it may be its own iterator, whose `__iter__` is this
+        while (batch := next(batches, None)) is not None:
+            yield batch
 
     return checked_iter
 
@@ -33,11 +37,17 @@ class Sampler(PlanSampler):
     Each list also has `rows`, which under `Packed` groups its indices by row.
 
     Args:
+        corpus: or a Lhotse `CutSet`, or a Lhotse sampler to take the place of. The batches are
+            then CutSets, for ``DataLoader(dataset, sampler=..., batch_size=None)``, and a budget
+            counts frames of 10 ms.
         epochs: give each of the first so many epochs the same length, by splitting a few batches.
             Lightning asks for the length only once, so within its hooks this defaults to 100, and
             for a sampler that is passed to `fit`, to `max_epochs` up to 100.
         sampler: what Lightning passes to shard the data. It is not used: the plan is sharded.
     """
+
+    def __new__(cls, corpus: object = None, *_: object, **__: object) -> Any:
+        return super().__new__(CutSampler if cls is Sampler and holds_cuts(corpus) else cls)
 
     def __init__(
         self,
@@ -125,6 +135,31 @@ class Sampler(PlanSampler):
         choices, self._choices = self._choices, []
         guards.require_chosen_epoch(self, choices)
         guards.set_coming_epoch(self)
+
+
+class CutSampler(Sampler):
+    """A `Sampler` of Lhotse's cuts. Like Lhotse's own, it has a state for checkpoints."""
+
+    def __init__(self, corpus: Any, strategy: Strategy, **options: Any) -> None:
+        self._cuts = Cuts(corpus)
+        if getattr(strategy, "packs", False):
+            raise WorkbenchError("a Lhotse dataset gives each cut a row; choose wb.Balanced")
+        if is_lhotse_sampler(corpus) and corpus.world_size > 1:
+            options = {"rank": corpus.rank, "world_size": corpus.world_size} | options
+        super().__init__(self._cuts.corpus, strategy, **options)
+
+    def __iter__(self) -> Iterator[Any]:
+        for indices in PlanSampler.__iter__(self):
+            self.steps_done = indices.place[1] + 1  # type: ignore[attr-defined]
+            yield self._cuts.batch(indices)
+        self.first_step, self.resuming = 0, False
+
+    def state_dict(self) -> dict[str, Any]:
+        """The batches that workers have read ahead count as done, as they do in Lhotse."""
+        return state_of(self.plan, self.steps_done)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.restore(state)
 
 
 class _Inner:

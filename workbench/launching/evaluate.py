@@ -61,16 +61,20 @@ def evaluate(
     return results[0]
 
 
-def run_evaluation(job: EvalJob, nproc: int) -> list[Evaluation]:
+def on_ranks(job: EvalJob, nproc: int) -> Any:
+    """One rank is this process."""
     if require_int("nproc", nproc) > 1:
         with Supervisor(nproc) as supervisor:
             supervisor.scratch.write("job", job)
-            results: list[Evaluation] = supervisor.run(job.config.stall_seconds)
-    else:
-        from workbench.evaluation.decoding import evaluate_on_rank
-        from workbench.training.group import Group
+            return supervisor.run(job.config.stall_seconds)
+    from workbench.evaluation.judging import work_on_rank
+    from workbench.training.group import Group
 
-        results = evaluate_on_rank(job, Group())
+    return work_on_rank(job, Group())
+
+
+def run_evaluation(job: EvalJob, nproc: int) -> list[Evaluation]:
+    results: list[Evaluation] = on_ranks(job, nproc)
     # The results get the name of their run, and their corpus, which a rank does not send back.
     label = job.folder.path.absolute().name if job.folder else job.config.name
     if job.checkpoint:

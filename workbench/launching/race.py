@@ -5,23 +5,31 @@ import itertools
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from workbench.batching.strategy import Strategy, require_strategy
 from workbench.config.load import ConfigLike
-from workbench.errors import RankError, WorkbenchError, require_int
+from workbench.config.schema import Config
+from workbench.errors import RankError, WorkbenchError, require_between, require_int, warn
 from workbench.files import PathLike
 from workbench.launching.run import Run
 from workbench.launching.supervisor import threads_for
 from workbench.loading.workers import RUNS_AT_ONCE
+from workbench.models.build import config_and_model
+from workbench.preparing.optimizer import takes_rate
 from workbench.progress import progress
+from workbench.runs.folder import RunFolder
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from workbench.launching.search import Entry, Result
     from workbench.models.custom import ModelLike
+    from workbench.runs.tables import Race
 
 #: The first of these that a model has is its error. BLEU counts as 100 − BLEU.
 _ERRORS = {"wer": "WER (%)", "bleu": "100 − BLEU", "perplexity": "perplexity", "loss": "loss"}
@@ -29,19 +37,29 @@ _ERRORS = {"wer": "WER (%)", "bleu": "100 − BLEU", "perplexity": "perplexity",
 
 def race(
     config: "ConfigLike | ModelLike",
-    strategies: Mapping[str, Strategy],
+    strategies: Mapping[str, Strategy] | None = None,
     *,
-    seeds: Iterable[int] = (0, 1, 2),
+    budgets: Iterable[int] | None = None,
+    rates: Iterable[float] | None = None,
+    error: float | None = None,
+    seeds: Iterable[int] | None = None,
     out: PathLike | None = None,
     parallel: int = 1,
     **options: Any,
-) -> "pd.DataFrame":
-    """Train once for each strategy and seed, scoring after every epoch.
+) -> "Race":
+    """Train once for each strategy and seed, scoring after every epoch; or search for a setting.
 
     The result has a row a score: strategy, seed, step, seconds (of training, without scoring),
     error and frames_per_second. In a notebook it shows itself as `plot.race` does.
 
+    Without `strategies`, or with any of the next three arguments, it searches by short trials,
+    and drops the worse half after each round. The result's `best` reaches the error soonest.
+
     Args:
+        budgets: the padded sizes to try. By default the strategy's own, a half and a quarter.
+        rates: the peak learning rates to try. By default the config's, half and twice that.
+        error: the WER, 100 − BLEU or perplexity to reach. By default that of the config's own run.
+        seeds: by default three, or one for a search.
         out: a folder to keep the runs in. A race that was cut short goes on from there.
         parallel: the most runs at a time. They get equal shares of the GPUs and the cores, so of
             six on four GPUs, only four run at a time. Runs that share a GPU slow each other.
@@ -49,46 +67,103 @@ def race(
     """
     import pandas as pd
 
+    from workbench.launching.search import Entry, Search
     from workbench.runs.tables import Race
 
-    if not isinstance(strategies, Mapping) or not strategies:
+    searches = strategies is None or any(x is not None for x in (budgets, rates, error))
+    if strategies is not None and not (isinstance(strategies, Mapping) and strategies):
         raise WorkbenchError(f'expected strategies as {{"name": strategy}}, got {strategies!r}')
-    for strategy in strategies.values():
+    for strategy in (strategies or {}).values():
         require_strategy(strategy)
-    # Seed by seed, so that a machine that slows down meanwhile favours no strategy.
-    entries = list(itertools.product(seeds, enumerate(strategies)))
-    if not entries:
+    seeds = [*(range(1 if searches else 3) if seeds is None else seeds)]
+    if not seeds:
         raise WorkbenchError("a race needs at least one seed")
-    usual = {"valid_every": 1, "keep_epochs": 0}
-    nproc = require_int("nproc", options.get("nproc", 1))
-    shares = _shares(min(require_int("parallel", parallel), len(entries)), nproc)
-    parallel = len(shares)
-    if parallel > 1:
-        usual["threads"] = threads_for(parallel * nproc)
-    options["set"] = usual | dict(options.get("set") or {})
-    runs: list[Run] = []
+    best = None
     with tempfile.TemporaryDirectory() as scratch:
-        try:
-            for seed, (number, name) in progress(entries, "training"):
-                if len(runs) >= parallel:
-                    _curve(runs[-parallel])
-                folder = Path(out or scratch, re.sub(r"\W+", "-", f"{number}-{name}-seed{seed}"))
-                # Not through `launch`, which would warn of the race's other runs.
-                own = {"strategy": strategies[name], "seed": seed, "out": folder}
-                share = shares[len(runs) % parallel]  # that of the run that has just ended
-                runs.append(Run._launched(dict(config=config, environment=share, **own, **options)))
-            curves = [
-                _curve(run).assign(strategy=name, seed=seed)
-                for run, (seed, (_, name)) in zip(runs, entries, strict=True)
+        track = _Track(config, options, Path(out or scratch), require_int("parallel", parallel))
+        if strategies and not searches:
+            # Seed by seed, so that a machine that slows down meanwhile favours no strategy.
+            entries = [
+                Entry(name, strategy, seed, {}, f"{number}-{name}-seed{seed}")
+                for seed in seeds
+                for number, (name, strategy) in enumerate(strategies.items())
             ]
+            curves = [result.curve for result in track.train(entries, False) if result]
+        else:
+            search = Search(track.train, seeds, _whole_config(config, options))
+            given = strategies or {"": options.pop("strategy", None)}
+            best = search.run(given, *_checked(budgets, rates, error, options.get("optimizer")))
+            curves = search.curves
+    columns = ["strategy", "seed", "step", "seconds", "error", "frames_per_second"]
+    table = Race(pd.concat(curves, ignore_index=True)[columns])
+    table.attrs["error"], table.best = curves[0].attrs["error"], best
+    return table
+
+
+def _whole_config(config: Any, options: dict[str, Any]) -> Config:
+    """Its length is taken out of the options, since each trial has its own."""
+    if steps := options.pop("max_steps", None):
+        options["set"] = {**(options.get("set") or {}), "max_steps": steps}
+    return config_and_model(config, options.get("model"), options.get("set"))[0]
+
+
+def _checked(
+    budgets: Any, rates: Any, error: float | None, optimizer: object
+) -> tuple[list[int], list[float], float | None]:
+    if callable(optimizer) and not takes_rate(optimizer):
+        raise WorkbenchError("a search sets the learning rate; give the optimiser's function `lr`")
+    budgets, rates = ([] if x is None else np.ravel(x).tolist() for x in (budgets, rates))
+    return (
+        [require_int("a budget", budget) for budget in budgets],
+        [require_between("a learning rate", rate, 1e-12, 100) for rate in rates],
+        None if error is None else require_between("error", error, 0, 1e12),
+    )
+
+
+class _Track:
+    """Trains entries, so many at a time, each in its folder."""
+
+    def __init__(self, config: Any, options: dict[str, Any], out: Path, parallel: int) -> None:
+        self._config, self._options, self._out, self._parallel = config, options, out, parallel
+        self._nproc = require_int("nproc", options.get("nproc", 1))
+
+    def train(self, entries: "Sequence[Entry]", may_fail: bool) -> "list[Result | None]":
+        shares = _shares(min(self._parallel, len(entries)), self._nproc)
+        keys = {"valid_every": 1, "keep_epochs": 0}
+        if len(shares) > 1:
+            keys["threads"] = threads_for(len(shares) * self._nproc)
+        keys |= self._options.get("set") or {}
+        runs: list[Run] = []
+        results: list[Result | None] = []
+        try:
+            for entry in progress(entries, "training"):
+                if len(runs) >= len(shares):
+                    results.append(_result(runs[len(results)], entries[len(results)], may_fail))
+                own = {"config": self._config, "seed": entry.seed, "set": keys | entry.keys}
+                own["out"] = self._out / re.sub(r"\W+", "-", entry.folder)
+                own["environment"] = shares[len(runs) % len(shares)]  # of the run that has ended
+                # Not through `launch`, which would warn of the race's other runs.
+                runs.append(Run._launched(self._options | own | {"strategy": entry.strategy}))
+            rest = zip(runs[len(results) :], entries[len(results) :], strict=True)
+            return results + [_result(run, entry, may_fail) for run, entry in rest]
         finally:
             for run in runs:
                 with contextlib.suppress(RankError):  # the others must be stopped too
                     run.stop()
-    columns = ["strategy", "seed", "step", "seconds", "error", "frames_per_second"]
-    table = Race(pd.concat(curves, ignore_index=True)[columns])
-    table.attrs["error"] = curves[0].attrs["error"]
-    return table
+
+
+def _result(run: Run, entry: "Entry", may_fail: bool) -> "Result | None":
+    from workbench.launching.search import Result
+
+    try:
+        curve = _curve(run).assign(strategy=entry.name, seed=entry.seed)
+    except RankError as error:
+        if not may_fail:
+            raise RankError(f"{entry.name}, seed {entry.seed}: ", error) from None
+        warn(f"{entry.name} is out of the race: {str(error).splitlines()[0]}")
+        return None
+    assert run.plan is not None
+    return Result(curve, run.metrics(), run.plan, RunFolder(run.folder).read_config().accumulate)
 
 
 def _shares(parallel: int, nproc: int) -> list[dict[str, str]]:

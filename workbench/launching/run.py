@@ -25,6 +25,7 @@ from workbench.launching.starting import (
     resume_obstacle,
     start,
 )
+from workbench.preparing.optimizer import OwnOptimizer
 from workbench.preparing.splits import DataLike
 from workbench.runs.folder import RunFolder
 from workbench.runs.history import Row, last_scores, listing, metrics_table, still_going_warning
@@ -66,6 +67,7 @@ def launch(
     tensorboard: bool | None = None,
     callback: Callback | None = None,
     augment: "Augment | None" = None,
+    optimizer: OwnOptimizer | str | None = None,
 ) -> "Run":
     """Start or resume a training, and return its handle once the data is read and checked.
 
@@ -83,6 +85,9 @@ def launch(
             and `augment`.
         model: your own torch module, or a class or function of (input_size, vocab_size) that
             builds one. The manual has a page on this.
+        optimizer: a name such as "Muon"; or a class or function that builds a torch optimiser, or
+            a list of them. It gets the trained weights, or the module if its first argument is
+            named `model`, and the schedule's peak as `lr` unless it fixes that itself.
         detach: let the run outlive this process. `Run(folder)` finds it again.
         tensorboard: also write the metrics as event files, in the run folder's ``tensorboard``.
         callback: called with each row of metrics, as a dict of numbers: once, in order, on a

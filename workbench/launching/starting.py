@@ -28,6 +28,7 @@ from workbench.launching.scratch import GO, Scratch
 from workbench.launching.supervisor import Process, child_environment
 from workbench.launching.torchrun import under_torchrun
 from workbench.models.build import config_and_model
+from workbench.preparing.optimizer import require_rate_unset
 from workbench.preparing.prepare import prepare
 from workbench.preparing.splits import absolute
 from workbench.runs.folder import Launch, RunFolder
@@ -44,6 +45,7 @@ _CONFIG_KEYS = {
     "lfr": "features.lfr",
     "tensorboard": "tensorboard",
 }
+_PATHS = ("train", "train_target", "valid", "valid_target")
 #: A background process stops its run when its stdin closes, so these must outlive the handles.
 _PROCESSES: list[Process] = []
 
@@ -131,6 +133,7 @@ def start(
     overrides = dict(set or {}) | {key: value for key, value in named.items() if value is not None}
     if options.get("augment") and any(key.partition(".")[0] == "augment" for key in overrides):
         raise WorkbenchError("augment= replaces all of the config's keys; set them there instead")
+    require_rate_unset(options.get("optimizer"), overrides)
     resolved, model = config_and_model(config, model, overrides)
     warned: list[Warning | str] = []
     with (
@@ -154,7 +157,7 @@ def start(
     if follower:
         follower.start()
     again = {
-        name: absolute(value) if name != "mode" and isinstance(value, str | os.PathLike) else value
+        name: absolute(value) if name in _PATHS and isinstance(value, str | os.PathLike) else value
         for name, value in options.items()
     }
     # The job's config has all the settings. Edited code is allowed for one launch only.
@@ -314,5 +317,6 @@ def _objects(folder: RunFolder) -> list[str]:
         "model": folder.read_own_model() or unsaved,
         "strategy": "strategy" in launch.objects,
         "augment": "augment" in launch.objects,
+        "optimizer": "optimizer" in launch.objects,
     }
     return [name for name, is_needed in needed.items() if is_needed]

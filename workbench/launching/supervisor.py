@@ -16,7 +16,7 @@ from workbench.launching.interfaces import loopback_settings
 from workbench.launching.scratch import GIVE_UP, GO, STOP, Scratch
 from workbench.launching.watchdog import STOP_SECONDS
 from workbench.messages import Message, Settings
-from workbench.progress import say
+from workbench.progress import Shares, say
 from workbench.runs.claim import Claim
 from workbench.runs.pulse import SLOW_SECONDS, Watch
 from workbench.runs.records import Crash, Record
@@ -107,7 +107,7 @@ class Supervisor:
 
     def _follow(self, stall_seconds: float | None) -> str | None:
         """Until rank 0 ends, since it alone has anything to save. Returns the stall, if any."""
-        watch, stall = Watch(self.nproc), None
+        watch, stall, bar = Watch(self.nproc), None, Shares("evaluating")
         stopping, gave_up_at = False, None
         patience = min(STOP_SECONDS, stall_seconds or STOP_SECONDS)
         self._order(GO)
@@ -116,7 +116,9 @@ class Supervisor:
                 self.claim.require()
                 if self.claim.folder.stop.exists():
                     self.stop.set()
-            watch.see(self._attempt.beats())
+            watch.see(beats := self._attempt.beats())
+            if beats[0]:
+                bar.show(beats[0].share)
             if not stopping and self.stop.is_set():
                 stopping = True
                 self._order(STOP)

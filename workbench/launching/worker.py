@@ -36,8 +36,9 @@ def work(job: BaseJob, group: "Group", watchdog: Watchdog, *, supervised: bool) 
     """Whether a training finished, or an evaluation's results."""
     import torch
 
-    from workbench.evaluation.decoding import evaluate_on_rank, validate
+    from workbench.evaluation.decoding import validate
     from workbench.evaluation.job import EvalJob
+    from workbench.evaluation.judging import work_on_rank
     from workbench.loading.workers import naming_lost_workers
     from workbench.training.loop import Training
 
@@ -46,7 +47,7 @@ def work(job: BaseJob, group: "Group", watchdog: Watchdog, *, supervised: bool) 
     if job.config.threads:
         torch.set_num_threads(job.config.threads)
     if isinstance(job, EvalJob):
-        return evaluate_on_rank(job, group)
+        return work_on_rank(job, group)
     assert isinstance(job, Job)
     with contextlib.ExitStack() as stack:
         if supervised or not group.rank:  # other machines need not have the folder

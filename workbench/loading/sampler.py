@@ -1,6 +1,7 @@
 """A plan as the `batch_sampler` of anyone's DataLoader."""
 
 import itertools
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -24,6 +25,12 @@ class Items(list[Any]):
     def rows(self) -> list[list[Any]]:
         rest = iter(self)
         return [list(itertools.islice(rest, size)) for size in self.row_sizes or [1] * len(self)]
+
+    def __getattr__(self, name: str) -> Any:
+        cut_set = getattr(sys.modules.get("lhotse"), "CutSet", None)
+        hint = ". A Lhotse dataset needs cuts: make the sampler as wb.Sampler(cuts, strategy)"
+        is_for_cuts = cut_set is not None and hasattr(cut_set, name)
+        raise AttributeError(f"a batch of indices has no {name!r}{hint if is_for_cuts else ''}")
 
     def read_from(self, dataset: Any) -> Any:
         """The samples at these indices, in the same rows."""

@@ -113,6 +113,7 @@ def checkpoint(stored: Fields, read_rows: Callable[[], list[Fields]], column: st
         last = metrics([*rows, {"seconds": stored["seconds"]}], column)[-1]
         stored["data_seen"] = last[column]
     stored.setdefault("labels_version", 1)
+    stored.setdefault("more_optimizers", [])
     return {"bad_items": [], "skips": {}, "score_due": False, "best": None} | stored
 
 

@@ -4,11 +4,13 @@ import contextlib
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from math import inf
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from workbench.batching.plan import Plan
 from workbench.config.schema import Config, Decoding
@@ -77,6 +79,14 @@ class Model(nn.Module, ABC):
     def decodes(self) -> bool:
         return True
 
+    def losses_per_token(self, batch: Batch) -> Tensor:
+        """Each real row's, by which wrong targets are found. By default, each row goes alone."""
+        found = []
+        for row in range(len(batch.indices)):
+            total, count = self.loss(row_of(batch, row))
+            found.append(total / batch.target_lengths[row].clamp(min=1) if count else total + inf)
+        return torch.stack(found)
+
     def item_results(self, batch: Batch) -> list[str]:
         """What stands for each row's hypothesis where the model is scored by its loss."""
         return [""] * len(batch.indices)
@@ -111,6 +121,21 @@ class Model(nn.Module, ABC):
     def unwrapped(self) -> nn.Module:
         """The module as its user knows it."""
         return self
+
+
+def row_of(batch: Batch, row: int) -> Batch:
+    """A batch of this item alone, without padding."""
+    one, tokens = slice(row, row + 1), int(batch.target_lengths[row])
+    shifted = None if batch.decoder_inputs is None else batch.decoder_inputs[one, :tokens]
+    inputs = batch.inputs[one, : int(batch.input_lengths[row])], batch.input_lengths[one]
+    targets = batch.targets[one, :tokens], batch.target_lengths[one]
+    return Batch(batch.indices[one], *inputs, *targets, shifted)
+
+
+def mean_cross_entropies(logits: Tensor, labels: Tensor) -> Tensor:
+    """Of each row, over its labels that are not negative."""
+    rows = zip(logits, labels.clamp(min=-1), strict=True)
+    return torch.stack([F.cross_entropy(x.float(), y, ignore_index=-1) for x, y in rows])
 
 
 def labels_in(plan: Plan) -> float:

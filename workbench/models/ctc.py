@@ -62,6 +62,11 @@ class CTC(Model):
             total = total.lerp(torch.stack(taps).mean(), self.config.model.interctc_weight)
         return Loss(total, utterances(batch))
 
+    def losses_per_token(self, batch: Batch) -> Tensor:
+        logits, lengths = self(batch.inputs, batch.input_lengths)
+        each = ctc_losses(logits, lengths, batch, self.blank)
+        return each / batch.target_lengths.clamp(min=1)
+
     def _decode(self, batch: Batch, options: Decoding, fusion: Fusion | None) -> list[list[int]]:
         logits, lengths = self(batch.inputs, batch.input_lengths)
         return ctc_decode(logits, lengths, options, fusion, self.blank)

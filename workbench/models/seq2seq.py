@@ -9,8 +9,8 @@ from workbench.config.schema import Config, Decoding, staged
 from workbench.errors import WorkbenchError
 from workbench.loading.collate import Batch
 from workbench.loading.packed import PackedBatch, Segments
-from workbench.models.base import Loss, Model, Work, labels_in, vocab_size
-from workbench.models.ctc import ctc_loss_over, real_labels
+from workbench.models.base import Loss, Model, Work, labels_in, mean_cross_entropies, vocab_size
+from workbench.models.ctc import ctc_loss_over, ctc_losses, real_labels
 from workbench.models.layers.decoder import ScaledEmbedding, State, TransformerDecoder, step_through
 from workbench.models.layers.encoder import Encoder
 from workbench.models.layers.layout import Layout, end_to_end, in_rows, inputs_of
@@ -87,6 +87,17 @@ class EncoderDecoder(Model):
                 self.config.model.ctc_weight,
             )
         return Loss(total, layout.lengths.sum())
+
+    def losses_per_token(self, batch: Batch) -> Tensor:
+        """Without label smoothing."""
+        shifted, labels, layout = self._targets(batch)
+        encoded, lengths = self.encode(batch.inputs, batch.input_lengths)
+        hidden, _ = self.decoder(shifted, None, *self._sources(encoded, lengths))
+        each = mean_cross_entropies(self._logits(hidden), torch.where(layout.real, labels, -1))
+        if self.ctc is None:
+            return each
+        aligned = ctc_losses(self.ctc(encoded), lengths, batch, self.blank) / layout.lengths
+        return each + self.config.model.ctc_weight * (aligned - each)
 
     def _targets(self, batch: Batch) -> tuple[Tensor, Tensor, Layout]:
         """The decoder's inputs, its labels, and their layout."""

@@ -234,6 +234,10 @@ class Task:
         """A counted corpus as it is scored. One that the model cannot take is refused."""
         return corpus
 
+    def for_judging(self, corpus: Corpus) -> Corpus:
+        """One from `for_decoding`, whose examples have their labels and draw nothing at random."""
+        return corpus
+
     def score_groups(self, corpus: Corpus, decodes: bool = True) -> list[ScoreGroup]:
         """Its items by their languages and their corpus, with the way that each group is scored."""
         groups, texts = [], corpus.texts if corpus.has_texts else corpus.sentences

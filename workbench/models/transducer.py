@@ -93,6 +93,11 @@ class Transducer(Model):
             )
         return Loss(total, utterances(batch))
 
+    def losses_per_token(self, batch: Batch) -> Tensor:
+        labels, counts = real_labels(batch), batch.target_lengths
+        logits, lengths = self(batch.inputs, batch.input_lengths, labels)
+        return rnnt_loss(logits, lengths, labels, counts, self.blank) / counts.clamp(min=1)
+
     def _decode(self, batch: Batch, options: Decoding, fusion: Fusion | None) -> list[list[int]]:
         real = len(batch.indices)
         encoded, lengths = self.encoder(batch.inputs, batch.input_lengths)

@@ -23,6 +23,7 @@ from workbench.files import short_digest
 from workbench.migrations.runs import SCORES_VERSION
 from workbench.models.scores import ScoreGroup, normalization_of
 from workbench.models.tasks import Task
+from workbench.preparing.optimizer import OwnOptimizer, takes_rate
 from workbench.preparing.origin import Origin
 from workbench.preparing.preprocessor import FINGERPRINTS, Preprocessor
 from workbench.preparing.resuming import AUGMENTS_WAVEFORMS, Sample
@@ -89,6 +90,7 @@ class Job(BaseJob):
     corpus: Corpus
     strategy: Strategy
     augment: Augment
+    optimizer: OwnOptimizer | None = None
     #: Files about the corpus that the folder is still to get.
     corpus_files: dict[Path, bytes]
     launch: Launch
@@ -201,6 +203,9 @@ class Job(BaseJob):
             lines.append("input: waveforms at 16 kHz, so the features keys are unused")
         if self.augment.arguments:
             lines.append(f"augmentation: {self.augment!r}")
+        if self.optimizer:
+            rate = "the schedule's" if takes_rate(self.optimizer) else "its own, and not lr_max"
+            lines.append(f"optimiser: your own; the peak learning rate is {rate}")
         for name, one in self.sets.items():
             lines.append(f"scoring on {name} ({one.corpus.name}): {len(one.corpus):,} items")
         return "\n".join(lines)

@@ -39,6 +39,7 @@ from workbench.models.tasks import Task, cannot_pack
 from workbench.preparing.augmenting import augment_of, with_augment
 from workbench.preparing.bad_items import listing_of_unread, readable_features
 from workbench.preparing.job import EvaluationSet, Job
+from workbench.preparing.optimizer import OwnOptimizer, with_optimizer
 from workbench.preparing.origin import Origin, inherited, with_origin
 from workbench.preparing.preprocessor import Preprocessor
 from workbench.preparing.resuming import StoredRun
@@ -82,6 +83,7 @@ def prepare(
     strategy: Strategy | None = None,
     model: "ModelLike | None" = None,
     augment: Augment | None = None,
+    optimizer: OwnOptimizer | str | None = None,
 ) -> Job:
     """Nothing is written to the folder, so a mistake leaves no trace."""
     if not trains(mode):
@@ -91,7 +93,8 @@ def prepare(
         from_extra("tensorboard", "tensorboard")
     train, valid = as_data(train), as_data(valid)
     config = with_augment(with_data(config, train, train_target, valid, valid_target), augment)
-    launch = _launch(mode, train, valid, model, strategy, augment)
+    config, optimizer = with_optimizer(config, optimizer)
+    launch = _launch(mode, train, valid, model, strategy, augment, optimizer)
     folder.require_checkpoint()
     task, origin = _task(config, model, folder)
     stored, data = StoredRun(folder), training_set(task.config, mode)
@@ -121,6 +124,7 @@ def prepare(
         corpus=corpus,
         strategy=strategy,
         augment=augment,
+        optimizer=optimizer,
         sets={},
         corpus_files=stored.files,
         launch=msgspec.structs.replace(launch, unit=corpus.unit),
@@ -147,6 +151,7 @@ def _launch(
     model: object,
     strategy: Strategy | None,
     augment: Augment | None,
+    optimizer: OwnOptimizer | None,
 ) -> Launch:
     is_object = {
         "train": isinstance(train, Corpus),
@@ -154,6 +159,7 @@ def _launch(
         "model": model is not None,
         "strategy": strategy is not None and not fits_a_config(strategy),
         "augment": bool(augment and augment.objects),
+        "optimizer": optimizer is not None,
     }
     objects = tuple(name for name in is_object if is_object[name])
     return Launch(mode=mode, objects=objects, strategy_given=strategy is not None)

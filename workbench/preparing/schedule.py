@@ -53,6 +53,15 @@ def learning_rate_at(schedule: Schedule, step: int, progress: float) -> float:
     return peak * step / warmup if step <= warmup else _cosine(peak, schedule.lr_min, share)
 
 
+def peak_rate(schedule: Schedule) -> float:
+    """The highest learning rate that it gives."""
+    if schedule.kind in ("OneCycle", "Linear") and schedule.lr_max is not None:
+        return schedule.lr_max
+    steps = [max(1, schedule.warmup_steps), *(step + 2 for step in schedule.decay_steps or ())]
+    progress = schedule.warmup_share if schedule.kind == "OneCycle" else 0
+    return max(learning_rate_at(schedule, step, progress) for step in (1, *steps))
+
+
 def warn_of_early_end(config: Config, steps_an_epoch: int) -> None:
     """In transformers `max_steps` shapes the schedule, so users may expect that here."""
     updates = math.ceil(steps_an_epoch / config.accumulate)

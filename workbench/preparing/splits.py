@@ -36,13 +36,14 @@ MODES = (*_TRAINING, *_EVALUATION)
 _TEXT = "LibriSpeechCorpus"
 #: Keys that choose or label items, which evaluation sections do not take from the training one.
 CHOOSING_KEYS = (
-    *("split", "subset", "where", "columns"),
+    *("split", "subset", "where", "columns", "decisions"),
     *("min_input", "min_target", "max_input", "max_target"),
 )
 _OWN_KEYS = ("path", "target", "mix", "weights", "temperature", *CHOOSING_KEYS)
 #: What a corpus of a mixture may set for itself.
 _PART_KEYS = (
     *("path", "target", "split", "subset", "where", "columns", "layout", "allow_commands"),
+    "decisions",
     *READING_KEYS,
 )
 DataLike = Corpus | PathLike
@@ -191,9 +192,10 @@ def _mixture(data: Data, role: str) -> Corpus:
 
 
 def chosen(corpus: Corpus, data: Data) -> Corpus:
-    """The items that a section's `subset` and `where` choose, with its `columns`."""
+    """The items that a section's `subset`, `where` and `decisions` choose, with its `columns`."""
     corpus = corpus if data.subset is None else corpus.select(data.subset)
     corpus = corpus.select(matching(corpus.columns, data.where)) if data.where else corpus
+    corpus = corpus.with_decisions(under_root(data, data.decisions)) if data.decisions else corpus
     columns = {name: [value] * len(corpus) for name, value in data.columns.items()}
     return corpus.with_columns(**columns) if columns else corpus
 
@@ -284,7 +286,7 @@ def with_data(
 def anchor(keys: dict[str, Any], root: str | None) -> None:
     """Make a section's root absolute, or its paths if it has no root."""
     root = keys.get("root", root)
-    names = ["root"] if root else ["path", "target"]
+    names = ["root"] if root else ["path", "target", "decisions"]
     for name in filter(keys.get, names):
         if isinstance(keys[name], list | tuple):
             keys[name] = [absolute(path) for path in keys[name]]

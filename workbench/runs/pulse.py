@@ -34,6 +34,8 @@ class Beat(msgspec.Struct, frozen=True):
     line: str = ""
     extra_seconds: float = SLOW_SECONDS
     waiting: bool = False
+    #: The share of the work at this place that is done, where that is told.
+    share: float = 0.0
     #: Why it has given up, if it has.
     ended: str = ""
 
@@ -50,14 +52,15 @@ class Pulse:
 
     def __init__(self) -> None:
         self._steps, self._place, self._extra = 0, Beat().place, SLOW_SECONDS
-        self._waiting, self._last = False, Beat()
+        self._waiting, self._share, self._last = False, 0.0, Beat()
         self.ended = ""
 
     def at(self, place: str, extra_seconds: float = 0.0) -> None:
-        self._place, self._extra = place, extra_seconds
+        self._place, self._extra, self._share = place, extra_seconds, 0.0
         self._steps += 1
 
-    def advance(self) -> None:
+    def advance(self, share: float = 0.0) -> None:
+        self._share = share
         self._steps += 1
 
     @contextlib.contextmanager
@@ -77,8 +80,8 @@ class Pulse:
             frames = (frame for top in stacks.values() for frame, _ in traceback.walk_stack(top))
             if any(frame.f_globals.get("__name__") in _COMPILERS for frame in frames):
                 extra = max(extra, SLOW_SECONDS)
-        number = self._last.number + 1
-        self._last = Beat(number, steps, self._place, line, extra, self._waiting, self.ended)
+        number, state = self._last.number + 1, (self._waiting, self._share, self.ended)
+        self._last = Beat(number, steps, self._place, line, extra, *state)
         return self._last
 
 

@@ -1,9 +1,11 @@
 """The DataFrames of `Run.list` and `race`, which have views of their own."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
+from workbench.batching.strategy import Strategy
 from workbench.display import show
 from workbench.table import Table
+from workbench.units import format_seconds
 
 
 class RunTable(Table):
@@ -14,8 +16,48 @@ class RunTable(Table):
         return RunTable
 
 
+class Setting(NamedTuple):
+    """What a search has found. ``wb.launch(config, **setting.options)`` trains with it."""
+
+    strategy: Strategy
+    #: The peak learning rate, and the updates of the whole run.
+    rate: float
+    steps: int
+    #: What its trial took, and ended at.
+    seconds: float
+    error: float
+    #: The share of its cosine schedule that warms up; None where the config's own setting won.
+    warmup: float | None = None
+
+    @property
+    def keys(self) -> dict[str, Any]:
+        """Those of the config that it changes."""
+        if self.warmup is None:
+            return {}
+        schedule = {"kind": "Cosine", "lr_max": self.rate, "lr_min": 0, "end_step": self.steps}
+        schedule["warmup_steps"] = round(self.warmup * self.steps)
+        return {"max_steps": self.steps, "schedule": schedule}
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The arguments of `launch`."""
+        return {"strategy": self.strategy, "set": self.keys}
+
+    def __repr__(self) -> str:
+        return (
+            f"{self.strategy!r} at a learning rate of {self.rate:g}: an error of {self.error:.4g} "
+            f"after {self.steps:,} updates, in {format_seconds(self.seconds)}"
+        )
+
+
 class Race(Table):
-    """A notebook shows its plot. What is derived from it is a plain table."""
+    """A notebook shows its plot. What is derived from it is a plain table.
+
+    Attributes:
+        best: of a search, the `Setting` that reaches the error soonest; else None.
+    """
+
+    best: Setting | None = None
 
     def _repr_mimebundle_(self, **_: object) -> Any:
         return show(self, "mimebundle")

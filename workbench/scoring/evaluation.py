@@ -80,8 +80,10 @@ class Evaluation(Displayed):
             raise WorkbenchError(
                 f"no scored item has the id {some(unknown)}; the ids are {some(self.ids, most=3)}"
             )
-        chosen = [place for name in names for place in places[name]]
-        return Examples(self._analysis, chosen, self._analysis.unit(unit), audio)
+        return self.at([place for name in names for place in places[name]], unit, audio)
+
+    def at(self, places: list[int], unit: str | None = None, audio: bool = True) -> Examples:
+        return Examples(self._analysis, places, self._analysis.unit(unit), audio)
 
     def confusions(
         self, count: int | None = 20, *, kind: str | None = None, unit: str | None = None

@@ -79,12 +79,10 @@ class DryRun:
         epochs = max(1, min(epochs, 1000, _ITEMS // len(plan.corpus)))
         first = max(1, min(epochs, _ITEMS_AT_ONCE // len(plan.corpus)))
         group.connect(next(self._model.parameters()).device)
-        copies_to_come = 1 if group.size > 1 else 0  # DDP's copy of the gradients
-        if not updates and config.optimizer.kind != "SGD":  # the optimiser has no state yet
-            copies_to_come += 2
-        elif not updates and config.optimizer.momentum:
-            copies_to_come += 1
-        self._try(plan, plan.worst_batches(first), copies_to_come)
+        to_come = [] if updates else self._updater.optimizers.state_to_come()
+        if group.size > 1:  # DDP's copy of the gradients
+            to_come += [weight for weight in self._model.parameters() if weight.requires_grad]
+        self._try(plan, plan.worst_batches(first), to_come)
         # Those batches have had each attention kernel compared with the grouped path. What one
         # rank could not trust, none does.
         kernels.refuse(group.gather(kernels.refusals()))
@@ -96,7 +94,7 @@ class DryRun:
         if self._planner and not self._planner.ident:
             self._planner.start()
         while not self._later.empty():
-            self._try(*self._later.get(), 0)
+            self._try(*self._later.get(), [])
 
     def close(self) -> None:
         self._closed.set()
@@ -108,10 +106,11 @@ class DryRun:
             worst |= {k: w for k, w in own.items() if k not in worst or w.size > worst[k].size}
         self._later.put((plan, worst))
 
-    def _try(self, plan: Plan, worst_batches: dict[str, Worst], state_copies: int) -> None:
-        """With memory set aside for so many more copies of the weights."""
-        weights = [weight for weight in self._model.parameters() if weight.requires_grad]
-        reserved = [torch.empty_like(weight) for weight in weights for _ in range(state_copies)]
+    def _try(
+        self, plan: Plan, worst_batches: dict[str, Worst], to_come: list[torch.Tensor]
+    ) -> None:
+        """With memory set aside for a copy of each tensor that is `to_come`."""
+        reserved = [torch.empty_like(tensor) for tensor in to_come]
         for worst in worst_batches.values():
             shape, like = _in_tokens(plan, worst.work), None
             if shape in self._tried:

@@ -56,7 +56,7 @@ class Training:
             name = type(self.model.unwrapped()).__name__
             raise cannot_pack(name, "it has no loss(batch) for them", job.strategy.input_cap)
         self.feed = Feed(job, group, device)
-        self.loader, self.update = self.feed.loader, Updater(self.model, group)
+        self.loader, self.update = self.feed.loader, Updater(self.model, group, job.optimizer)
         if not group.rank:
             warn_of_early_end(self.config, self.loader.plan.steps)
         self.dry_run = DryRun(
@@ -142,7 +142,9 @@ class Training:
                 due = step == 1 or step % config.log_every == 0
                 # The last row is written even without a loss, for its count of skipped updates.
                 if (due and log.has_loss) or stopping or state.done:
-                    log.write_updates(state.row() | {"rate": rate})
+                    log.write_updates(
+                        state.row() | {"rate": self.update.optimizers.first_rate(rate)}
+                    )
         return stopping
 
     def gradients(self, batches: list[Batch], step: int) -> Outcome:

@@ -15,13 +15,13 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from workbench.batching.plan import Plan
-from workbench.config.schema import Optimizer
-from workbench.errors import WorkbenchError
 from workbench.loading.collate import Batch
 from workbench.models.base import Model
+from workbench.preparing.optimizer import OwnOptimizer
 from workbench.runs.checkpoints import load_weights
 from workbench.training.devices import Bookmark, Copier, autocast, read_together, uses_fp16
 from workbench.training.group import Group
+from workbench.training.optimizers import Optimizers
 
 #: Losses are sums, so in fp16 they need less scaling than the usual means.
 _FIRST_SCALE = 2.0**8
@@ -79,10 +79,17 @@ class Updater:
         skip_nonfinite: if False, such an update does all its work with gradients of 0 instead.
     """
 
-    def __init__(self, model: Model, group: Group, *, skip_nonfinite: bool = True) -> None:
+    def __init__(
+        self,
+        model: Model,
+        group: Group,
+        optimizer: OwnOptimizer | None = None,
+        *,
+        skip_nonfinite: bool = True,
+    ) -> None:
         self.model, self._group, self._skip_nonfinite = model, group, skip_nonfinite
         config, self._device = model.config, next(model.parameters()).device
-        self.optimizer = build_optimizer(model, config.optimizer)
+        self.optimizers = Optimizers(model, optimizer)
         fp16 = uses_fp16(model, config, self._device)
         self.scaler = torch.amp.GradScaler(self._device.type, _FIRST_SCALE, enabled=fp16)
         self.copier = Copier(self._device)
@@ -143,10 +150,10 @@ class Updater:
             scale = self._group.size / (divisor or outcome.count)
             clip = self.model.config.clip or math.inf
             torch._foreach_mul_(gradients, scale * min(1, clip / (outcome.norm * scale + 1e-6)))
-            self._step(learning_rate)
+            self.optimizers.step(learning_rate)
         elif not self._skip_nonfinite:
             torch._foreach_zero_(gradients)
-            self._step(learning_rate)
+            self.optimizers.step(learning_rate)
         if not self._rescaled:
             self.scaler.update()
         if outcome.nonfinite:
@@ -164,18 +171,12 @@ class Updater:
         return state
 
     def state(self) -> dict[str, Any]:
-        optimizer, scaler = self.optimizer.state_dict(), self.scaler.state_dict()
-        return {"model": self.weights(), "optimizer": optimizer, "scaler": scaler}
+        own = {"model": self.weights(), "scaler": self.scaler.state_dict()}
+        return own | self.optimizers.state()
 
     def restore(self, state: dict[str, Any], origin: object) -> None:
         load_weights(self.model, state, origin)
-        try:
-            self.optimizer.load_state_dict(state["optimizer"])
-        except ValueError as error:
-            raise WorkbenchError(
-                f"the model trains other weights than it did in {origin}, so its optimiser cannot "
-                "go on; launch wb.load_model(folder, model=...) as a new run"
-            ) from error
+        self.optimizers.restore(state, origin)
         if state["scaler"].get("scale", 0) >= _LEAST_SCALE:
             self.scaler.load_state_dict(state["scaler"])
         self._snapshot_buffers()
@@ -185,7 +186,7 @@ class Updater:
     ) -> Outcome:
         # Three values a batch, which stay on the device until all are read at once.
         pending = [value for k in range(len(batches)) for value in self._backward(batches, k)]
-        self.scaler.unscale_(self.optimizer)
+        self.scaler.unscale_(self.optimizers)  # type: ignore[arg-type]
         pending.append(nn.utils.get_total_norm(self._gradients()))
         to_sum = meanwhile()
         with self._group.waiting():
@@ -239,11 +240,6 @@ class Updater:
             total, _ = self.model.loss(batch.to(self._device))
         torch.autograd.grad(total, self._weights, allow_unused=True)
 
-    def _step(self, learning_rate: float) -> None:
-        for settings in self.optimizer.param_groups:
-            settings["lr"] = learning_rate
-        self.optimizer.step()
-
     def _backward(self, batches: Sequence[Batch], number: int) -> list[Tensor | float]:
         """The batch's loss, its count, and which of its rows the model left out."""
         seed_all(self._device, self.model.config.seed, self.model.updates, number, self._group.rank)
@@ -287,15 +283,6 @@ def is_out_of_memory(error: BaseException) -> bool:
         isinstance(error, RuntimeError)
         and any(words in str(error) for words in ("out of memory", "can't allocate memory"))
     )
-
-
-def build_optimizer(model: nn.Module, config: Optimizer) -> torch.optim.Optimizer:
-    """The loop sets the learning rate before every update."""
-    weights = [weight for weight in model.parameters() if weight.requires_grad]
-    if config.kind == "SGD":
-        return torch.optim.SGD(weights, 1e-3, config.momentum, weight_decay=config.weight_decay)
-    build = torch.optim.AdamW if config.kind == "AdamW" else torch.optim.Adam
-    return build(weights, 1e-3, config.betas, config.eps, config.weight_decay, fused=True)
 
 
 def divisor_of(model: Model, plan: Plan) -> float | None:

@@ -11,12 +11,15 @@ _VIEWS = {
     ("CostModel", "html"): "summaries:cost_html",
     ("CostModel", "plot"): "plot:cost",
     ("Imported", "html"): "summaries:setting_html",
+    ("Audit", "html"): "audit:audit_html",
+    ("Audit", "plot"): "audit:plot_audit",
     ("Table", "html"): "summaries:table_html",
     ("RunTable", "html"): "summaries:runs_html",
     ("Race", "mimebundle"): "plot.results:race_mimebundle",
     ("Evaluation", "html"): "evaluation:evaluation_html",
     ("Examples", "html"): "evaluation:examples_html",
     ("Comparison", "html"): "evaluation:comparison_html",
+    ("Suspects", "widget"): "review:Review",
     ("Run", "widget"): "live:RunView",
 }
 

@@ -113,9 +113,9 @@ def examples_html(examples: Examples) -> str:
     for item, name in zip(examples.chosen, examples.ids, strict=True):
         pairs = analysis.pairs(item, examples.unit)
         if pairs is not None:
-            body = _aligned(pairs, examples.unit)
+            body = aligned_html(pairs, examples.unit)
         else:
-            body = "".join(_line(side, texts[item]) for side, texts in analysis.texts().items())
+            body = "".join(text_line(side, texts[item]) for side, texts in analysis.texts().items())
         parts.append(_item(name, examples.caption(item), next(players, ""), body))
     return html.block(*parts)
 
@@ -152,7 +152,7 @@ def comparison_html(comparison: Comparison, rows: int = 3) -> str:
             else:
                 change = f"{score_text(score, row['first'])} → {row['second']:,.2f}"
             texts = row.drop(["id", "first", "second", "difference"]).items()
-            body = "".join(_line(sides.get(str(side), str(side)), text) for side, text in texts)
+            body = "".join(text_line(sides.get(str(side), str(side)), text) for side, text in texts)
             parts.append(_item(row["id"], change, "", body))
     return html.block(*parts)
 
@@ -212,7 +212,7 @@ def _item(name: str, caption: str, player: str, body: str) -> str:
     )
 
 
-def _line(side: str, text: str) -> str:
+def text_line(side: str, text: str) -> str:
     return (
         '<div style="display:flex"><span style="opacity:0.8;width:110px;min-width:110px;'
         f'overflow-wrap:anywhere">{escape(side)}</span> '
@@ -220,7 +220,7 @@ def _line(side: str, text: str) -> str:
     )
 
 
-def _aligned(pairs: list[Pair], unit: str) -> str:
+def aligned_html(pairs: list[Pair], unit: str) -> str:
     shown = pairs[:_MOST_PAIRS]
     padding = 3 if unit == "word" else 0
     columns = shown if unit == "word" else _in_runs(shown)

@@ -180,10 +180,18 @@ class Searching(PretrainedModule):
     def _encoded(self, batch: Batch) -> Tensor: ...
 
     def _decode(self, batch: Batch, options: Decoding, fusion: Fusion | None) -> list[list[int]]:
-        parts = [batch]
+        return [ids for part in self._apart(batch) for ids in self._search(part, options, fusion)]
+
+    @abstractmethod
+    def _losses_per_token(self, batch: Batch) -> Tensor: ...
+
+    def losses_per_token(self, batch: Batch) -> Tensor:
+        return torch.cat([self._losses_per_token(part) for part in self._apart(batch)])
+
+    def _apart(self, batch: Batch) -> list[Batch]:
         if self._hears_padding:
-            parts = [self._alone(batch, row) for row in range(len(batch.indices))]
-        return [ids for part in parts for ids in self._search(part, options, fusion)]
+            return [self._alone(batch, row) for row in range(len(batch.indices))]
+        return [batch]
 
     @functools.cached_property
     def _hears_padding(self) -> bool:
@@ -206,4 +214,5 @@ class Searching(PretrainedModule):
             length = max(1, length + int((after != self.task.parts.extractor.padding_value).any()))
         inputs = batch.inputs[one, :length]
         targets = batch.targets[one], batch.target_lengths[one]
-        return Batch(batch.indices[one], inputs, batch.input_lengths[one], *targets)
+        shifted = None if batch.decoder_inputs is None else batch.decoder_inputs[one]
+        return Batch(batch.indices[one], inputs, batch.input_lengths[one], *targets, shifted)

@@ -18,7 +18,7 @@ from workbench.files import PathLike
 from workbench.models.scores import SCORE_NAMES
 from workbench.runs.folder import RunFolder
 from workbench.runs.history import differences, metrics_table
-from workbench.views import pictures
+from workbench.views import html, pictures
 from workbench.views.canvas import AxesLike, draw_all, dress, legend, panels, plain, png
 from workbench.views.chart import ACCENT, INK, REAL, SERIES, cut, shorten
 from workbench.views.curves import compared_charts, curve_charts, line_style
@@ -98,6 +98,9 @@ def race_mimebundle(frame: pd.DataFrame) -> dict[str, object]:
     """What a notebook shows of the table of `wb.race`."""
     picture = png(partial(race, frame, label=frame.attrs.get("error", "error")))
     runs = len(frame.groupby(["strategy", "seed"]))
+    if best := getattr(frame, "best", None):
+        shown = html.image(picture, "png", "the trials"), html.heading("Soonest", repr(best))
+        return {"text/html": html.block(*shown), "text/plain": f"<search of {runs} settings>"}
     return {"image/png": picture, "text/plain": f"<race of {runs} runs>"}
 
 

@@ -13,6 +13,7 @@ import workbench
 from workbench.augmentation.augment import Augment, require_augment
 from workbench.batching.advice import advise, resized, update_size
 from workbench.batching.balanced import Balanced
+from workbench.batching.baseline import Baseline
 from workbench.batching.compare import usual_budget
 from workbench.batching.plan import Plan, measured_plan
 from workbench.batching.strategy import Strategy, require_strategy
@@ -41,7 +42,7 @@ if TYPE_CHECKING:
 
 
 def tune(
-    corpus: Corpus,
+    corpus: Corpus | Baseline,
     strategy: Strategy | None = None,
     *,
     world_size: int | None = None,
@@ -51,6 +52,7 @@ def tune(
     epoch: int = 0,
     model: Any = None,
     augment: Augment | None = None,
+    baseline: Baseline | None = None,
 ) -> "Tuner":
     """Open a dashboard for tuning a corpus's batches. The arguments are its first setting.
 
@@ -66,7 +68,16 @@ def tune(
             The tuner's `launch` trains it.
         augment: to plan with its speeds, and play items with its noise. By default that of the
             `model`, if it changes the audio.
+        baseline: from `wb.audit`, to measure changes against that loader. It may also stand for
+            the corpus, which is then the items that it sampled.
     """
+    if isinstance(corpus, Baseline):
+        baseline, strategy = corpus, strategy or corpus.strategy
+        corpus = corpus.corpus
+    if not isinstance(baseline, Baseline | None):
+        raise WorkbenchError(f"baseline must be the result of wb.audit, got {baseline!r:.60}")
+    if world_size is None and baseline:
+        world_size = baseline.world_size
     sides_of(corpus)
     if cost is not None and not isinstance(cost, CostModel):
         raise WorkbenchError(f"cost must be a cost model from wb.profile, got {cost!r}")
@@ -105,7 +116,7 @@ def tune(
     if augment is None and model is not None:
         augment = audio_augment_of(config_and_model(model, None)[0])
     require_augment(augment, corpus)
-    return Tuner(Given(corpus, strategy, (m, n), cost, model, augment), reason, shared)
+    return Tuner(Given(corpus, strategy, (m, n), cost, model, augment), reason, shared, baseline)
 
 
 tune.given = given_to_tune  # type: ignore[attr-defined]
@@ -118,7 +129,9 @@ class Tuner(Panel):
     once that is answered, and then only the newest, so dragging builds no queue.
     """
 
-    def __init__(self, given: Given, reason: str, shared: dict[str, Any]) -> None:
+    def __init__(
+        self, given: Given, reason: str, shared: dict[str, Any], audited: Baseline | None
+    ) -> None:
         """`reason` says why the given strategy is recommended, if it is."""
         corpus = given.corpus
         self._corpus, self._given, self._reason, self._shared = corpus, given, reason, shared
@@ -142,6 +155,8 @@ class Tuner(Panel):
         for control in (*of_tabs, *([self._shares.epochs] if self._shares else ())):
             control.observe(lambda _: self._draw_tab(), "value")
         self._tabs.observe(lambda _: self._draw_tab(), "selected_index")
+        if audited:
+            self._set_audited_baseline(audited, shared["world_size"].value)
         self._redraw()
         if self._shown is None:  # the lengths show what would fit
             self._tabs.selected_index = self._tabs.titles.index("Lengths")
@@ -367,6 +382,14 @@ class Tuner(Panel):
         self._epoch.baseline, self._baseline_update = now.metrics(), update_size(now)
         ranks = plural(now.world_size, "rank")
         self._pinned.value = html.block(html.note(f"Baseline: {now.strategy!r:.120} on {ranks}"))
+
+    def _set_audited_baseline(self, audited: Baseline, world_size: int) -> None:
+        metrics = audited.metrics(world_size, len(self._corpus))
+        known = (key for key in headlines.NAMES if metrics[key] is not None)
+        self._baseline = {headlines.NAMES[key]: metrics[key] for key in known}
+        self._epoch.baseline, self._baseline_update = metrics, audited.update_size(world_size)
+        ranks = plural(world_size, "rank")
+        self._pinned.value = html.block(html.note(f"Baseline: your loader on {ranks}"))
 
     @property
     def _open_tab(self) -> Any:

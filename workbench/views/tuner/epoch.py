@@ -86,8 +86,9 @@ class EpochTab:
         """Until the new frontier is ready, the last one stays, faded."""
         curve, others = self._shown = self._known.get(self._key, self._shown)
         moved = any(now[key] != self.baseline[key] for key in ("repeat", "waste"))
-        baseline = pictures.point("baseline" if moved else "", self.baseline, INK, hollow=True)
-        points = [*others, pictures.point("now", now, ACCENT), baseline]
+        points = [*others, pictures.point("now", now, ACCENT)]
+        if self.baseline["repeat"] is not None:  # an audit sees only one epoch
+            points.append(pictures.point("baseline" if moved else "", self.baseline, INK, True))
         return pictures.frontier(curve, points, 1 if self.has_frontier else 0.25)
 
     def _measure(self, corpus: Corpus, base: Balanced, key: _Key, found: dict[Any, Any]) -> None:

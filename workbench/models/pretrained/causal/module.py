@@ -51,8 +51,27 @@ class CausalModule(PretrainedModule):
         count = (labels[:, 1:] != IGNORED).sum()
         return Loss(mean.where(count > 0, 0) * count, count)
 
+    def losses_per_token(self, batch: Batch) -> Tensor:
+        assert batch.labels is not None
+        outputs, labels, places = self._answers(batch, batch.labels)
+        each = F.cross_entropy(outputs.logits[0].float(), labels, reduction="none")
+        sums = each.new_zeros(len(batch.inputs)).index_add(0, places // batch.inputs.shape[1], each)
+        return sums / batch.target_lengths.clamp(min=1)
+
     def _loss_of_answers(self, batch: Batch, labels: Tensor) -> Loss:
-        """Logits take much of the memory, so only those before a learnt token are computed."""
+        outputs, learnt, _ = self._answers(batch, labels)
+        total = F.cross_entropy(outputs.logits[0].float(), learnt, reduction="sum")
+        balance = getattr(outputs, "aux_loss", None)  # of a mixture of experts
+        if balance is not None:
+            weight = self.net.config.get_text_config().router_aux_loss_coef
+            total = total + len(learnt) * weight * balance
+        return Loss(total, len(learnt))
+
+    def _answers(self, batch: Batch, labels: Tensor) -> tuple[Any, Tensor, Tensor]:
+        """The model's outputs, the learnt tokens, and their places in the flattened batch.
+
+        Logits take much of the memory, so only those before a learnt token are computed.
+        """
         count = int(batch.host_target_lengths.sum())
         row = batch.padding_free() if isinstance(batch, PackedBatch) else {"labels": labels}
         following = row["labels"].roll(-1, 1).flatten()
@@ -68,11 +87,7 @@ class CausalModule(PretrainedModule):
                 outputs = run_packed(self.net, batch, row, **audio)
             else:
                 outputs = self.net(**self._unmasked(batch), use_cache=False)
-        total = F.cross_entropy(outputs.logits[0].float(), following[places], reduction="sum")
-        balance = getattr(outputs, "aux_loss", None)  # of a mixture of experts
-        if balance is not None:
-            total = total + count * self.net.config.get_text_config().router_aux_loss_coef * balance
-        return Loss(total, count)
+        return outputs, following[places], places
 
     def _unmasked(self, batch: Batch) -> dict[str, Tensor]:
         """Padding follows the tokens, so only the experts' balance needs the square of a mask."""

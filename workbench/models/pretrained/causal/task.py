@@ -284,6 +284,11 @@ class Causal(Pretrained):
         self._refuse(corpus, self._long_prompts(corpus))
         return corpus
 
+    def for_judging(self, corpus: Corpus) -> Corpus:
+        template: Any = copy.copy(corpus.model)
+        template._is_decoding = False
+        return corpus.with_model(template)
+
     def _long_prompts(self, corpus: Corpus) -> Iterator[Finding]:
         return beyond(np.asarray(corpus.table[GIVEN]) + 1, self.positions(True), "tokens")
 

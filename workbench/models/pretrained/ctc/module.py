@@ -35,10 +35,17 @@ class CTCModule(Searching):
         return Loss(each.sum(), kept.sum())
 
     def _search(self, batch: Batch, options: Decoding, fusion: Fusion | None) -> list[list[int]]:
-        lengths = batch.input_lengths[: len(batch.indices)]
+        logits, frames = (side[: len(batch.indices)] for side in self._logits_and_frames(batch))
+        return ctc_decode(logits, frames, options, fusion, self.blank)
+
+    def _losses_per_token(self, batch: Batch) -> Tensor:
+        logits, frames = self._logits_and_frames(batch)
+        return ctc_losses(logits, frames, batch, self.blank) / batch.target_lengths.clamp(min=1)
+
+    def _logits_and_frames(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        lengths = batch.input_lengths
         lengths = lengths.clamp(min=WINDOW) if batch.inputs.ndim == 2 else lengths
-        logits = self._encoded(batch)[: len(lengths)]
-        return ctc_decode(logits, self._frames(lengths), options, fusion, self.blank)
+        return self._encoded(batch), self._frames(lengths)
 
     def _encoded(self, batch: Batch) -> Tensor:
         logits: Tensor = self.net(**self.arguments(batch)).logits

@@ -11,7 +11,7 @@ from workbench.config.schema import Decoding
 from workbench.corpus.counting import IGNORED
 from workbench.errors import WorkbenchError
 from workbench.loading.collate import Batch
-from workbench.models.base import Loss, labels_in
+from workbench.models.base import Loss, labels_in, mean_cross_entropies
 from workbench.models.pretrained.hub import library, quiet
 from workbench.models.pretrained.modules import Searching
 from workbench.models.search import Fusion
@@ -22,16 +22,21 @@ _MOST_TOKENS = 1024
 
 class EncoderDecoderModule(Searching):
     def loss(self, batch: Batch) -> Loss:
-        labels, count = batch.targets, (batch.targets != IGNORED).sum()
-        given = self.arguments(batch)
+        count = (batch.targets != IGNORED).sum()
+        return Loss(self._outputs(batch).loss * count, count)
+
+    def _losses_per_token(self, batch: Batch) -> Tensor:
+        return mean_cross_entropies(self._outputs(batch).logits, batch.targets)
+
+    def _outputs(self, batch: Batch) -> Any:
+        labels, given = batch.targets, self.arguments(batch)
         if batch.decoder_inputs is not None:
             given["decoder_input_ids"] = batch.decoder_inputs
         elif shift := getattr(self.net, "prepare_decoder_input_ids_from_labels", None):
             filled = labels.clone()  # mBART starts from a row's last label, which fillers lack
             filled[:, 0].masked_fill_(batch.target_lengths == 0, self.task.target.tail[-1])
             given["decoder_input_ids"] = shift(filled)
-        mean = self.net(**given, labels=labels, use_cache=False).loss
-        return Loss(mean * count, count)
+        return self.net(**given, labels=labels, use_cache=False)
 
     def count_in(self, plan: Plan) -> float:
         """Utterances that share a window share its prompt and EOS token."""

@@ -28,6 +28,15 @@ class TransducerModule(Searching):
         return getattr(self.net.config, "durations", None)
 
     def loss(self, batch: Batch) -> Loss:
+        if self._durations is None:
+            return Loss(self._losses(batch).sum(), batch.target_lengths.sum())
+        each = self._losses_per_token(batch).where(batch.input_lengths > 0, 0)
+        return Loss(each.sum(), utterances(batch))
+
+    def _losses_per_token(self, batch: Batch) -> Tensor:
+        return self._losses(batch) / batch.target_lengths.clamp(min=1)
+
+    def _losses(self, batch: Batch) -> Tensor:
         labels, counts = real_labels(batch), batch.target_lengths
         if not labels.shape[1]:  # the model would squeeze that axis out
             labels = F.pad(labels, (0, 1))
@@ -36,16 +45,15 @@ class TransducerModule(Searching):
         logits = self.net(encoder_outputs=encoded, decoder_input_ids=before).logits
         frames, is_real = encoded.attention_mask.sum(-1), batch.input_lengths > 0
         if self._durations is None:  # its own loss needs torchaudio
-            each = rnnt_loss(logits, frames * is_real, labels, counts, self.blank)
-            return Loss(each.sum(), counts.sum())
+            return rnnt_loss(logits, frames * is_real, labels, counts, self.blank)
         size = self.net.config.vocab_size
-        each = self.net.loss_function(
+        each: Tensor = self.net.loss_function(
             *(logits[..., :size], logits[..., size:], labels, frames, counts),
             blank_token_id=self.blank,
             durations=self._durations,
             reduction="none",
         )
-        return Loss((each / counts.clamp(min=1)).where(is_real, 0).sum(), utterances(batch))
+        return each
 
     def count_in(self, plan: Plan) -> float:
         return super().count_in(plan) if self._durations else labels_in(plan)

@@ -258,6 +258,11 @@ class Whisper(Pretrained):
         decoding._is_decoding = True
         return corpus.with_model(decoding)
 
+    def for_judging(self, corpus: Corpus) -> Corpus:
+        plain = self._weightless()
+        plain.windows = dataclasses.replace(self.windows, timestamps=0, previous_text=0)
+        return corpus.with_model(plain)
+
     def directions(self, corpus: Corpus) -> dict[Direction, Ints]:
         """In Whisper's own codes."""
         members = defaultdict[Direction, list[int]](list)

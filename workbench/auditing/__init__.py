@@ -1,0 +1,1 @@
+"""Where the time of anyone's training loop goes, and what a plan would save."""

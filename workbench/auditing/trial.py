@@ -1,0 +1,146 @@
+"""The best plan within a loader's peak size, and that plan tried in the user's own loop."""
+
+import dataclasses
+import math
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from workbench.arrays import Ints
+from workbench.auditing.loaders import Items
+from workbench.auditing.prediction import StepCost
+from workbench.auditing.sample import Sample, Step, Timings, until
+from workbench.batching.advice import quickest
+from workbench.batching.balanced import Balanced
+from workbench.batching.packed import Packed
+from workbench.batching.plan import Plan, plan
+from workbench.batching.sorting import round_up
+from workbench.batching.strategy import Strategy
+from workbench.corpus.corpus import Corpus
+from workbench.threads import cores
+
+#: An epoch of more items is planned no better.
+_MOST_ITEMS = 200_000
+#: More workers are tried where the loop waits for over this share of its time.
+_LONG_WAIT = 0.1
+_SMALL_BATCHES = 3
+
+
+def best_plan(sample: Sample, world_size: int, variation: float) -> Plan:
+    """Of as many items as an epoch has. They may grow by `variation` before they are read again."""
+    corpus = sample.corpus()
+    size = min(_MOST_ITEMS, max(len(corpus), sample.epoch_items or _MOST_ITEMS))
+    strategy = _strategy(sample, variation)
+    if size > len(corpus) or variation > 1:  # some may be longer than any batch that was seen
+        strategy = dataclasses.replace(strategy, oversize="alone")
+    epoch = corpus.select(np.resize(np.arange(len(corpus)), size)).with_table(row=None)
+    cost = StepCost.usual(corpus.unit)
+    first = plan(epoch, strategy, world_size=world_size)
+    return quickest(first, lambda one: float(cost.of(one.shapes).sum()))
+
+
+def _strategy(sample: Sample, variation: float) -> Strategy:
+    """It pads as the collator does, and no tensor of it is larger than the loader's largest."""
+    rows, *widths = sample.shapes.T
+    sizes = np.array([len(one.lengths[0]) for one in sample.seen])
+    if sizes.max() > 1 and (rows == 1).all():  # the collator joins the items
+        return Packed(int(widths[0].max() / variation))
+    fixed: list[int | None] = [None, None]
+    budgets: list[int | None] = [None, None]
+    multiples = [1, 1]
+    for side in range(len(sample.sides)):
+        longest = np.array([one.lengths[side].max() for one in sample.seen])
+        fixed[side], multiples[side] = _padding_rule(longest, widths[side])
+        planned = fixed[side] or round_up(longest, multiples[side])
+        budgets[side] = max(1, int((rows * planned).max() / (1 if side else variation)))
+    return Balanced(
+        budgets[0],
+        target_budget=budgets[1],
+        round_to=(1, multiples[0], multiples[1]),
+        pad_to=(fixed[0], fixed[1]) if any(fixed) else None,
+    )
+
+
+def _padding_rule(longest: Ints, widths: Ints) -> tuple[int | None, int]:
+    """The width that the collator pads all batches to, or else the multiple that it rounds to."""
+    if (widths == longest).all():
+        return None, 1
+    multiple = int(np.gcd.reduce(widths))
+    if (widths == widths[0]).all():
+        return multiple, 1
+    return None, multiple if (round_up(longest, multiple) == widths).all() else 1
+
+
+class Trial:
+    """The loader's batches and the plan's, through the user's dataset, collator and step."""
+
+    def __init__(self, source: Items, sample: Sample, step: Step | None, seconds: float) -> None:
+        self._source, self._step, self._seconds = source, step, seconds
+        self._keys = [key for batch in sample.keys for key in batch]
+        self._corpus: Corpus = sample.corpus()
+        ends = np.cumsum([len(batch) for batch in sample.keys])
+        self._own = np.split(np.arange(ends[-1]), ends[:-1]), sample.shapes
+        self.theirs, self.ours, self.small = Timings(), Timings(), Timings()
+        self.workers = source.workers
+
+    def time_loader(self) -> None:
+        self._pass(self.theirs, *self._own, self._source.workers, self._seconds)
+
+    def time_both(self, strategy: Strategy, world_size: int) -> None:
+        """Theirs come first and last, so that a machine that slows down favours neither."""
+        deadline, workers = time.monotonic() + self._seconds, self._source.workers
+        (batches, shapes), planned = self._own, plan(self._corpus, strategy)
+        self._pass(Timings(), batches[-1:], shapes[-1:], 0, 0)  # which warms up
+        half = (len(batches) + 1) // 2
+        self._pass(self.theirs, batches[:half], shapes[:half], workers, self._left(deadline, 4))
+        self._time_small(strategy, self._left(deadline, 20))
+        self.workers = self._workers_needed(world_size)
+        seconds = self._left(deadline, 1.5)
+        try:
+            self._pass(self.ours, planned.batches, planned.shapes, self.workers, seconds)
+        except Exception:
+            if workers or not self.workers or self.ours.batches:
+                raise
+            self.workers = 0  # the dataset cannot be read in another process
+            self._pass(self.ours, planned.batches, planned.shapes, 0, seconds)
+        self._pass(self.theirs, batches[half:], shapes[half:], workers, self._left(deadline, 1))
+
+    @staticmethod
+    def _left(deadline: float, parts: float) -> float:
+        return (deadline - time.monotonic()) / parts
+
+    def _time_small(self, strategy: Strategy, seconds: float) -> None:
+        """Pairs of the shortest items show what a step costs however little it holds."""
+        if isinstance(strategy, Balanced):
+            shortest = np.argsort(self._corpus.input_lengths)[: 2 * _SMALL_BATCHES]
+            pairs = plan(self._corpus.select(shortest), dataclasses.replace(strategy, max_items=2))
+            batches = [shortest[pair] for pair in pairs.batches]
+            self._pass(self.small, batches, pairs.shapes, 0, seconds)
+
+    def _workers_needed(self, world_size: int) -> int:
+        workers, timed = self._source.workers, self.theirs.batches
+        size = sum(one.size for one in timed)
+        wait, step = self.theirs.wait_by_size * size, sum(one.step for one in timed)
+        if wait <= _LONG_WAIT * (wait + step):
+            return workers
+        reading = workers * (wait + step) if workers else wait
+        fill = size / sum(one.shape[0] * one.shape[1] for one in timed)
+        most = cores() // min(world_size, max(1, torch.cuda.device_count()))
+        return max(workers, min(most, math.ceil(reading / (step * fill))))
+
+    def _pass(
+        self, timings: Timings, batches: Sequence[Ints], shapes: Any, workers: int, seconds: float
+    ) -> None:
+        deadline = time.monotonic() + seconds
+        keys = [[self._keys[item] for item in batch] for batch in batches]
+        sizes = (int(self._corpus.input_lengths[batch].sum()) for batch in batches)
+        loaded = _lazily(self._source, keys, workers)
+        timings.add(until(deadline, zip(loaded, shapes, sizes, strict=False)), self._step, workers)
+
+
+def _lazily(source: Items, keys: Sequence[Sequence[Any]], workers: int) -> Any:
+    """Its workers start within the first wait."""
+    yield from source.loading(keys, workers)
