@@ -54,10 +54,11 @@ SMALL = {
     for side in ("encoder", "decoder")
     for k, v in (("width", 64), ("ff_ratio", 2))
 }
+ADAMW = {"optimizer.kind": "AdamW"}
 COURSES = {
-    "demo": Course("tiny-ctc", {}, 8000, 4, 6e-3, 8, 2),
-    "an4": Course("an4-ctc", {"augment.stretch": 1}, 4000, 12, 4e-3, 3, 1),
-    "multi30k": Course("multi30k-transformer", SMALL, 1200, 1, 5e-3, 3, 1),
+    "demo": Course("tiny-ctc", ADAMW, 8000, 4, 6e-3, 8, 2),
+    "an4": Course("an4-ctc", ADAMW | {"augment.stretch": 1}, 4000, 12, 4e-3, 3, 1),
+    "multi30k": Course("multi30k-transformer", ADAMW | SMALL, 1200, 1, 5e-3, 3, 1),
 }
 OTHERS, OURS = ("Fixed size", "Lhotse"), ("Balanced", "Mixed updates", "Packed")
 #: Shares of a strategy's largest size that fits, and multiples of the preset's learning rate.
@@ -194,7 +195,9 @@ def paces(name, settings, out, rounds=20):
         runs, times = {}, {label: [] for label in settings}
         for label, own in settings.items():
             strategy = strategy_of(own["kind"], own["size"], train.unit == "tokens")
-            runs[label] = stack.enter_context(training(name, strategy, {}, train=train))
+            runs[label] = stack.enter_context(
+                training(name, strategy, own.get("keys", {}), train=train)
+            )
             runs[label].feed.start_epoch()
         for turn in range(-2, rounds):  # the first two warm up
             for label, run in runs.items():
@@ -334,6 +337,13 @@ def show(title, table):
         )
 
 
+def workers(options):
+    options.out.mkdir(parents=True, exist_ok=True)
+    os.environ.update(RANK_ENVIRONMENT | {"OMP_NUM_THREADS": "1"})
+    spawn = multiprocessing.get_context("spawn")
+    return ProcessPoolExecutor(options.parallel, spawn, torch.set_num_threads, (1,))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("corpora", nargs="*", default=list(COURSES), help=", ".join(COURSES))
@@ -342,10 +352,7 @@ def main():
     parser.add_argument("--plots", type=Path, help="a folder for the curves")
     parser.add_argument("--divisors", action="store_true", help="compare divide_by instead")
     options = parser.parse_args()
-    options.out.mkdir(parents=True, exist_ok=True)
-    os.environ.update(RANK_ENVIRONMENT | {"OMP_NUM_THREADS": "1"})
-    spawn = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(options.parallel, spawn, torch.set_num_threads, (1,)) as pool:
+    with workers(options) as pool:
         for name in options.corpora:
             race = Race(name, options, pool)
             if options.divisors:

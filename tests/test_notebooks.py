@@ -50,6 +50,7 @@ RUNS_ON = {
     "11_does_it_matter": TRAINABLE,
     "12_fine_tuning": ["AN4", "LibriSpeech"],
     "13_mixtures": EVERY_CORPUS,
+    "14_own_loader": TRAINABLE,
 }
 #: Those that are tried without --every-corpus, which takes several times as long.
 USUAL = {
@@ -77,6 +78,7 @@ USUAL = {
     "11_does_it_matter": ["LibriSpeech"],
     "12_fine_tuning": ["AN4"],
     "13_mixtures": ["Multi30k's validation set"],
+    "14_own_loader": ["AN4"],
 }
 #: nbval trains these in full, on the demo. A shorter run shows that they take another corpus.
 SHORTENED = {
@@ -86,6 +88,7 @@ SHORTENED = {
     "09_memory": {"shapes=24": "shapes=12"},
     "11_does_it_matter": {"EPOCHS = 6": "EPOCHS = 1", "SEEDS = (0, 1)": "SEEDS = (0,)"},
     "12_fine_tuning": {"max_steps=12": "max_steps=1", "slice(12))": "slice(2))", "[0.5]": "[]"},
+    "14_own_loader": {"slice(300)": "slice(40)"},
 }
 
 every_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)

@@ -72,11 +72,24 @@ def token_budgets(table, pools, all_four, subwords, strategy, limit):
 
 
 def training(
-    train, strategy, metrics, by_epoch, result, two, rows, comparison, run, half, uses, runs
+    train,
+    strategy,
+    metrics,
+    by_epoch,
+    result,
+    two,
+    rows,
+    comparison,
+    run,
+    half,
+    uses,
+    runs,
+    suspects,
 ):
     planned = sum(wb.plan(train, strategy, epoch=epoch).steps for epoch in range(4))
     assert metrics["step"].max() == planned < 300
     assert by_epoch["loss"].is_monotonic_decreasing and result.scores["wer"] < 50
+    assert len(suspects) == len(train) and suspects["score"].is_monotonic_decreasing
     loss = two.metrics().groupby("epoch")["loss"].mean()
     assert loss.iloc[-1] < loss.iloc[0]
     assert comparison.scores["low"]["wer"] > 0
@@ -134,3 +147,10 @@ def mixtures(mixed, drawn, plan, repeated, train, valid):
         assert np.ptp(drawn[mixed.columns["corpus"] == name]) <= 1
     assert plan.metrics()["copies_together"] < repeated.metrics()["copies_together"]
     assert not set(train.columns["speaker"]) & set(valid.columns["speaker"])
+
+
+def own_loader(audit, before, after, table):
+    """Times are left out, since another test may be running beside this."""
+    assert after["largest"] <= before["largest"] and after["steps"] < before["steps"]
+    assert table["input_padding"].iloc[0] > 0.4 and table["input_padding"].iloc[1] < 0.2
+    assert audit.notes[0].startswith("Input lengths are from batch['frames']")

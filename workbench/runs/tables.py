@@ -17,16 +17,19 @@ class RunTable(Table):
 
 
 class Setting(NamedTuple):
-    """What a search has found. ``wb.launch(config, **setting.options)`` trains with it."""
+    """What a search has found. ``wb.launch(config, **setting.options)`` trains with it.
+
+    Attributes:
+        rate, steps: the peak learning rate, and the updates of the whole run.
+        seconds, error: what its trial took, and ended at.
+        warmup: the share of its cosine schedule that warms up; None for the config's own run.
+    """
 
     strategy: Strategy
-    #: The peak learning rate, and the updates of the whole run.
     rate: float
     steps: int
-    #: What its trial took, and ended at.
     seconds: float
     error: float
-    #: The share of its cosine schedule that warms up; None where the config's own setting won.
     warmup: float | None = None
 
     @property

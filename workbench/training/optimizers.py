@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from workbench.errors import WorkbenchError, cause_of, some
+from workbench.errors import WorkbenchError, cause_of, some, warn
 from workbench.models.base import Model
 from workbench.preparing.optimizer import OwnOptimizer, takes_model, takes_rate
 from workbench.preparing.schedule import peak_rate
@@ -97,10 +97,11 @@ def _from_config(model: Model) -> list[Optimizer]:
     parts: list[Optimizer] = []
     if keys.kind == "Muon":
         matrices = hidden_matrices(model, model.config.model.vocab_size)
-        if not matrices:
-            raise WorkbenchError("the model trains no hidden matrix for Muon; choose AdamW")
         options: dict[str, Any] = {"ns_steps": keys.ns_steps, "adjust_lr_fn": "match_rms_adamw"}
-        parts.append(Muon(matrices, 1e-3, decay, keys.momentum or 0.95, **options))
+        if matrices:
+            parts.append(Muon(matrices, 1e-3, decay, keys.momentum or 0.95, **options))
+        else:
+            warn("the model trains no hidden matrix for Muon, so AdamW takes all its weights")
         taken = set(matrices)
         weights = [weight for weight in weights if weight not in taken]
     if weights:
