@@ -79,7 +79,7 @@ def test_lhotse_s_loader_is_predicted_and_keeps_its_filter_and_transforms(
     sampler.filter(lambda cut: cut.duration > 0.5)
     loader = reading(lhotse, sampler.map(lambda batch: batch.modify_ids(str.upper)))
     audit = wb.audit(loader, step)
-    after = pasted(audit, loader=loader)["loader"]
+    after = pasted(audit, loader=pasted(audit, loader=loader)["loader"])["loader"]  # twice
     kept = sorted(f"C{i}" for i, frames in SOME if frames > 50)
     assert sorted(name for batch in ids(after) for name in batch) == kept
     gain = clock.epoch(loader, step) / clock.epoch(after, step)

@@ -9,7 +9,7 @@ from workbench.corpus.corpus import Corpus
 from workbench.errors import WorkbenchError, require_int
 from workbench.integrations import guards
 from workbench.integrations.adapters import MOST_EPOCHS_UNASKED
-from workbench.integrations.lhotse import Cuts, holds_cuts, is_lhotse_sampler
+from workbench.integrations.lhotse import Cuts, holds_cuts
 from workbench.loading.sampler import PlanSampler
 from workbench.loading.state import state_of
 from workbench.loading.trainers import lightning_trainers
@@ -47,7 +47,8 @@ class Sampler(PlanSampler):
     """
 
     def __new__(cls, corpus: object = None, *_: object, **__: object) -> Any:
-        return super().__new__(CutSampler if cls is Sampler and holds_cuts(corpus) else cls)
+        has_cuts = holds_cuts(corpus) or isinstance(corpus, CutSampler)
+        return super().__new__(CutSampler if cls is Sampler and has_cuts else cls)
 
     def __init__(
         self,
@@ -141,10 +142,11 @@ class CutSampler(Sampler):
     """A `Sampler` of Lhotse's cuts. Like Lhotse's own, it has a state for checkpoints."""
 
     def __init__(self, corpus: Any, strategy: Strategy, **options: Any) -> None:
-        self._cuts = Cuts(corpus)
+        # One of ours comes back when a cell that replaces a loader's sampler is run again.
+        self._cuts: Cuts = corpus._cuts if isinstance(corpus, CutSampler) else Cuts(corpus)
         if getattr(strategy, "packs", False):
             raise WorkbenchError("a Lhotse dataset gives each cut a row; choose wb.Balanced")
-        if is_lhotse_sampler(corpus) and corpus.world_size > 1:
+        if getattr(corpus, "world_size", 1) > 1:
             options = {"rank": corpus.rank, "world_size": corpus.world_size} | options
         super().__init__(self._cuts.corpus, strategy, **options)
 
