@@ -118,18 +118,21 @@ def strategy_of(kind, size, text):
     return wb.Balanced(budget, mix_updates=steps, **caps)
 
 
-@contextlib.contextmanager
 def training(name, strategy, keys, **sets):
+    return prepared(COURSES[name].preset, COURSES[name].keys | keys, strategy=strategy, **sets)
+
+
+@contextlib.contextmanager
+def prepared(preset, keys, **options):
     """A run's own loop, in this process, which spares hundreds of starts."""
-    course, quiet = COURSES[name], {"keep_epochs": 0, "dry_run": False, "checkpoint_every": 10**9}
+    quiet = {"keep_epochs": 0, "dry_run": False, "checkpoint_every": 10**9}
     with (
         tempfile.TemporaryDirectory() as out,
         contextlib.redirect_stdout(io.StringIO()),
         contextlib.redirect_stderr(io.StringIO()),
         warnings.catch_warnings(action="ignore"),
     ):
-        options = {"overrides": course.keys | quiet | keys, "strategy": strategy}
-        job = prepare(course.preset, RunFolder(out), **options, **sets)
+        job = prepare(preset, RunFolder(out), overrides=quiet | keys, **options)
         job.folder.take(job.identity)
         yield Training(job, Group(), threading.Event(), validate)
 

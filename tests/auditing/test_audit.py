@@ -113,6 +113,20 @@ def test_the_plan_rounds_as_the_collator_does():
     assert max(sizes(pasted(audit, loader=loader)["loader"])) <= audit.strategy.budget
 
 
+def test_a_collator_with_a_rule_of_its_own_still_keeps_to_the_peak():
+    def to_a_power_of_two(x, t, y, u):
+        return F.pad(x, (0, 0, 0, 2 ** int(t.max() - 1).bit_length() - x.shape[1])), {"lengths": t}
+
+    loader = loader_of(to_a_power_of_two, shuffle=False)
+    assert max(sizes(pasted(wb.audit(loader), loader=loader)["loader"])) <= max(sizes(loader))
+
+
+def test_a_dataset_with_keys_of_its_own_is_only_iterated_over():
+    items = {f"u{i}": item for i, item in enumerate(ITEMS)}
+    audit = wb.audit(loader_of(items=items, sampler=list(items)))
+    assert audit.code == "" and len(audit.corpus) == 240 and "wb.Balanced(" in repr(audit)
+
+
 def test_items_that_change_their_length_get_room():
     class Stretched(Slow):
         def __getitem__(self, i):

@@ -19,7 +19,8 @@ def test_a_trainer_trains_on_the_plan_after_pasting(tmp_path, clock, whole):
     given = mine if whole else mine.get_train_dataloader()
     audit = wb.audit(given, lambda batch: clock.spend(*batch["input_ids"].shape))
     assert sorted(audit.corpus.input_lengths) == sorted(x + 1 for x in trainers.LENGTHS)
-    corpus = pasted(audit, mine=mine)["corpus"]
+    pasted(audit, mine=mine)
+    corpus = pasted(audit, mine=mine)["corpus"]  # as when the cell is run again
     mine.train()
     assert mine.state.global_step == len(wb.plan(corpus, audit.strategy, seed=trainers.SEED))
 
@@ -84,6 +85,13 @@ def test_lhotse_s_loader_is_predicted_and_keeps_its_filter_and_transforms(
     assert sorted(name for batch in ids(after) for name in batch) == kept
     gain = clock.epoch(loader, step) / clock.epoch(after, step)
     assert audit.gain == pytest.approx(gain, rel=0.05)
+
+
+def test_cuts_that_the_dataset_pads_to_one_length_gain_nothing(lhotse, cuts):
+    loader = reading(lhotse, lhotse.dataset.SimpleCutSampler(cuts, max_cuts=6))
+    loader.dataset.cut_transforms = [lambda batch: batch.pad(duration=7)]
+    audit = wb.audit(loader)
+    assert audit.strategy.pad_to[0] == pytest.approx(700, abs=10) and not audit.is_worthwhile
 
 
 def test_a_lhotse_dataset_gets_the_plan_s_cuts_and_resumes(lhotse, cuts):

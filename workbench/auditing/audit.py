@@ -99,7 +99,8 @@ def lengths_of(loader: Any, *, lengths: "Lengths | None" = None) -> Corpus:
         if lhotse.holds_cuts(cuts):
             return lhotse.Cuts(cuts).corpus
     with seeded(0):  # every rank must find the same lengths, also where they are drawn at random
-        source = loaders.source_of(loader, {}, lengths)
+        own = loader.get_train_dataloader() if loaders.is_trainer(loader) else loader
+        source = loaders.source_of(getattr(own, "replaced", own), {}, lengths)  # by `use_batches`
         if source is None:
             raise WorkbenchError(
                 "expected a Trainer, Lhotse's cuts, or a DataLoader that reads items by index and "

@@ -187,6 +187,7 @@ class _Findings:
             return
         if self.sample.obstacle:
             yield f"There are no lines to paste, since {self.sample.obstacle}."
+            yield f"The best plan is wb.{strategy!r}."
         if variation > 1:
             yield f"The budget leaves room for items that grow {variation:.2f} times between reads."
         after = update_size(self.best) * self.accumulate

@@ -15,6 +15,7 @@ from workbench.errors import WorkbenchError
 from workbench.integrations import lhotse
 from workbench.loading.spawning import PortableLoader
 from workbench.loading.workers import unchanged
+from workbench.units import FRAMES_A_SECOND
 
 #: Batches of these sizes show where a loader has its lengths. No axis equals them all by chance.
 _PROBED_SIZES = (6, 3, 5, 2)
@@ -66,9 +67,7 @@ class Items:
         return find_sides(examples, self._lengths)
 
     def _probed(self) -> list[int]:
-        if not (size := len(self.loader.dataset)):
-            raise WorkbenchError("the loader's dataset has no items")
-        places = np.linspace(0, size - 1, sum(_PROBED_SIZES))
+        places = np.linspace(0, len(self.loader.dataset) - 1, sum(_PROBED_SIZES))
         return [int(place) for place in np.random.default_rng(0).permutation(places)]
 
     def _read(self, indices: Sequence[int]) -> list[Any]:
@@ -138,16 +137,19 @@ class Items:
     def obstacle(self, epoch: Sequence[Sequence[Any]], is_whole: bool) -> str | None:
         """Why a plan of the whole dataset would not stand for this epoch of its sampler."""
         drawn = [key for batch in epoch for key in batch]
+        if not all(isinstance(key, int | np.integer) for key in drawn):
+            return "its sampler gives other keys than indices"
         if isinstance(self.loader.sampler, SubsetRandomSampler):
             return None
         if len(set(drawn)) < 0.99 * len(drawn) - self.ranks:
             return "its sampler draws some items several times; wb.mix weighs corpora in a plan"
         if not is_whole:
             return "its sampler's epoch did not end in time to see which items it holds"
-        may_be_dropped = max(map(len, epoch)) if getattr(self.sampler, "drop_last", True) else 0
-        if (len(drawn) + may_be_dropped + 1) * self.ranks <= len(self.loader.dataset):
+        # What `drop_last` leaves out is other items in each epoch.
+        count = len(self.loader.sampler) if self.loader.drop_last else len(drawn)
+        if (count + 1) * self.ranks <= len(self.loader.dataset):
             return (
-                f"its sampler draws {len(drawn):,} of the dataset's {len(self.loader.dataset):,} "
+                f"its sampler draws {count:,} of the dataset's {len(self.loader.dataset):,} "
                 "items, and a plan would train on all; load a torch Subset of it instead"
             )
         return None
@@ -215,10 +217,16 @@ class Cuts(Items):
     def _find_sides(self) -> list[Side]:
         if self.sampler._just_restored_state:
             raise WorkbenchError("an audit would use up the sampler's restored position")
-        batches = [self._load(cuts) for cuts in itertools.islice(self.batches_of_keys(), PROBES)]
-        if not batches:
+        probed = list(itertools.islice(self.batches_of_keys(), PROBES))
+        if not probed:
             raise WorkbenchError("the loader gave no batch")
-        return find_sides([Example(x, fields_of(x), []) for x in batches], self._lengths)[:1]
+        batches = [self._load(cuts) for cuts in probed]
+        sides = find_sides([Example(x, fields_of(x), []) for x in batches], self._lengths)[:1]
+        ends = (x.end for cut in itertools.chain(*probed) for x in cut.supervisions[-1:])
+        frames = FRAMES_A_SECOND * sum(ends) or sum(lhotse.frames_of(x).sum() for x in probed)
+        #: The frames of 10 ms in one of its own, whatever the features or the sample rate.
+        self._scale = frames / sum(seen_in(batch, sides).lengths[0].sum() for batch in batches)
+        return sides
 
     def _load(self, cuts: Sequence[Any]) -> Any:
         return self.loader.collate_fn(self.loader.dataset[lhotse.batch_of(cuts)])
@@ -232,14 +240,13 @@ class Cuts(Items):
         return int(self.sampler.world_size)
 
     def see(self, keys: Sequence[Any]) -> Seen:
-        """In frames of 10 ms, whatever the features or the sample rate."""
+        """A change of speed in the dataset is no padding, and a plan's cuts would get it too."""
         lengths, seen = lhotse.frames_of(keys), seen_in(self._load(keys), self.sides)
-        supervised = sum(max((x.end for x in cut.supervisions), default=0) for cut in keys)
-        scale = (100 * supervised or lengths.sum()) / max(1, seen.lengths[0].sum())
         rows, width, _ = seen.shape
-        # A frame's worth of rounding is no padding.
-        is_longest = abs(width * scale - lengths.max()) <= max(3, 2 * scale)
-        return Seen([lengths], (rows, lengths.max() if is_longest else round(width * scale), 0))
+        is_longest = rows == len(keys) and width <= seen.lengths[0].max() + 2
+        return Seen(
+            [lengths], (rows, lengths.max() if is_longest else round(width * self._scale), 0)
+        )
 
     def _sampling(self, batches: Sequence[Sequence[Any]]) -> dict[str, Any]:
         return {"sampler": [lhotse.batch_of(cuts) for cuts in batches], "batch_size": None}
@@ -287,6 +294,10 @@ def source_of(loader: Any, names: dict[str, Any], lengths: Lengths | None) -> It
             return None
         return Cuts(loader, name or "loader", lengths)
     if base.batch_sampler is None or not isinstance(base.dataset, Sized):
+        return None
+    try:
+        base.dataset[0]
+    except (LookupError, TypeError):  # it has keys of its own, or no items
         return None
     starts_workers = getattr(base.worker_init_fn, "func", None)
     if is_trainer(given):

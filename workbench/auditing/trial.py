@@ -34,7 +34,10 @@ def best_plan(sample: Sample, world_size: int, variation: float) -> Plan:
     corpus = sample.corpus()
     size = min(_MOST_ITEMS, max(len(corpus), sample.epoch_items or _MOST_ITEMS))
     strategy = _strategy(sample, variation)
-    if size > len(corpus) or variation > 1:  # some may be longer than any batch that was seen
+    may_not_fit = any(
+        (needs > cap).any() for _, needs, cap in strategy.misfits(strategy.items(corpus))
+    )
+    if size > len(corpus) or variation > 1 or may_not_fit:  # the loader would load such an item too
         strategy = dataclasses.replace(strategy, oversize="alone")
     epoch = corpus.select(np.resize(np.arange(len(corpus)), size)).with_table(row=None)
     cost = StepCost.usual(corpus.unit)
@@ -55,7 +58,9 @@ def _strategy(sample: Sample, variation: float) -> Strategy:
         longest = np.array([one.lengths[side].max() for one in sample.seen])
         fixed[side], multiples[side] = _padding_rule(longest, widths[side])
         planned = fixed[side] or round_up(longest, multiples[side])
-        budgets[side] = max(1, int((rows * planned).max() / (1 if side else variation)))
+        # Where it pads by some other rule, leave room for the most that it has added.
+        room = (widths[side] / np.maximum(1, planned)).max() * (1 if side else variation)
+        budgets[side] = max(1, int((rows * widths[side]).max() / max(1, room)))
     return Balanced(
         budgets[0],
         target_budget=budgets[1],

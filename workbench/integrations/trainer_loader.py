@@ -69,7 +69,7 @@ class TrainerLoader(TrackedLoader):
         )
         self._dataloader = self._new_dataloader()
         super().__init__(sampler_of(self._dataloader, "use_batches"))
-        self.dataset, self._trainer = own.dataset, trainer
+        self.replaced, self.dataset, self._trainer = own, own.dataset, trainer
         self._accumulation: int = trainer.args.gradient_accumulation_steps
         self._length = sampler.full_plan().steps
         #: The Trainer's count of epochs. The plan's may be ahead of it.
