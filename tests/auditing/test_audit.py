@@ -1,12 +1,13 @@
 """What an audit predicts is what the pasted lines give, by a clock that the step moves."""
 
 import itertools
+import multiprocessing
 import random
 
 import numpy as np
 import pytest
 import torch
-from auditing.scripts import FRAMES, ITEMS, loader_of, pasted, real
+from auditing.scripts import FRAMES, ITEMS, loader_of, padded, pasted, real
 from torch.nn import functional as F
 from torch.utils import data
 
@@ -69,6 +70,34 @@ def test_workers_are_tried_for_a_loop_that_waits(clock, monkeypatch):
     loader = loader_of(items=Slow(clock, 0.01))
     audit = wb.audit(loader, clock.step)  # a worker moves a clock of its own
     assert "num_workers=2" in audit.code and audit.planned["waiting for data"] == 0
+    again = wb.audit(pasted(audit, loader=loader)["loader"], clock.step)
+    assert again.shares["waiting for data"] == 0 and not again.is_worthwhile
+
+
+def test_workers_that_slow_the_step_are_not_advised(clock, monkeypatch):
+    def step(batch):
+        clock.step(batch)
+        clock.now += len(multiprocessing.active_children())
+
+    monkeypatch.setattr(trial, "cores", lambda: 1)
+    assert "num_workers" not in wb.audit(loader_of(items=Slow(clock, 0.01)), step).code
+
+
+def test_lines_never_name_another_loader():
+    loaders = {"train": loader_of(), "valid": loader_of(items=ITEMS[:9])}
+    loader = loaders["valid"]
+    with pytest.raises(NameError, match="AUDITED_LOADER"):
+        pasted(wb.audit(loaders["train"]), loader=loader)
+
+
+def test_a_collator_that_drops_items_is_explained_and_can_be_audited_as_it_comes():
+    def short_only(items):
+        return padded([item for item in items if len(item[0]) < 300])
+
+    loader = data.DataLoader(ITEMS, 8, collate_fn=short_only)
+    with pytest.raises(wb.WorkbenchError, match=r"drops none.*iter\(loader\)"):
+        wb.audit(loader)
+    assert len(wb.audit(iter(loader)).corpus) == (FRAMES < 300).sum()
 
 
 def test_ranks_wait_for_the_slowest_and_less_under_accumulation(clock):
@@ -138,12 +167,15 @@ def test_items_that_change_their_length_get_room():
 
 
 def test_no_pasted_line_trains_on_items_that_the_sampler_left_out():
-    loader = loader_of(sampler=data.SubsetRandomSampler(range(0, 240, 2)))
+    loader = loader_of(sampler=data.SubsetRandomSampler(torch.arange(0, 240, 2)))
+    with pytest.raises(wb.WorkbenchError, match="draws 120 of 240"):
+        wb.lengths_of(loader)
     after = pasted(wb.audit(loader), loader=loader)["loader"]
     assert sorted(t for batch in after for t in batch[1].tolist()) == sorted(FRAMES[::2])
     for sampler, reason in [
         (range(238), "draws 238 of the dataset's 240"),
         (data.WeightedRandomSampler(FRAMES, 240), "several times"),
+        (type("Weighted", (data.DistributedSampler,), {})(ITEMS, 8, 0), "one rank's share"),
     ]:
         audit = wb.audit(loader_of(sampler=sampler))
         assert audit.code == "" and reason in " ".join(audit.notes)

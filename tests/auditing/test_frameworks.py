@@ -15,12 +15,16 @@ pytestmark = pytest.mark.filterwarnings(r"ignore::UserWarning:lhotse\..*")
 
 @pytest.mark.parametrize("whole", [False, True])
 def test_a_trainer_trains_on_the_plan_after_pasting(tmp_path, clock, whole):
-    mine = trainers.plain(tmp_path, per_device_train_batch_size=4, num_train_epochs=1)
+    teacher = trainers.plain(tmp_path)
+    mine = trainers.plain(
+        tmp_path, per_device_train_batch_size=3, num_train_epochs=1, dataloader_drop_last=whole
+    )
     given = mine if whole else mine.get_train_dataloader()
     audit = wb.audit(given, lambda batch: clock.spend(*batch["input_ids"].shape))
-    assert sorted(audit.corpus.input_lengths) == sorted(x + 1 for x in trainers.LENGTHS)
-    pasted(audit, mine=mine)
+    assert len(audit.corpus) == trainers.COUNT - whole
+    pasted(audit, mine=mine, teacher=teacher)
     corpus = pasted(audit, mine=mine)["corpus"]  # as when the cell is run again
+    assert corpus.input_lengths.tolist() == [length + 1 for length in trainers.LENGTHS]
     mine.train()
     assert mine.state.global_step == len(wb.plan(corpus, audit.strategy, seed=trainers.SEED))
 

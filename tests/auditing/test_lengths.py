@@ -67,6 +67,11 @@ def test_a_batch_without_lengths_has_those_of_its_items_alone_or_is_refused():
         wb.audit(list(loader))
 
 
+def test_lengths_after_subsampling_are_not_taken_for_the_input_s():
+    loader = loader_of(lambda x, t, y, u: {"inputs": x, "input_lengths": t // 4})
+    assert wb.lengths_of(loader).input_lengths.tolist() == FRAMES.tolist()
+
+
 def test_the_lengths_of_the_text_are_not_taken_for_those_of_the_audio():
     batches = list(loader_of(lambda x, t, y, u: {"audio": x, "text": y, "text_lens": u}))
     with pytest.raises(wb.WorkbenchError, match=r"how much of batch\['audio'\]"):

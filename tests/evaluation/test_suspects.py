@@ -164,14 +164,41 @@ def test_a_correction_is_counted_as_its_corpus_is(tmp_path):
 def test_in_a_mixture_a_decision_is_on_the_item_with_its_text(tmp_path):
     first, second = tiny.text(["a", "b"], ["x", "y"]), tiny.text(["c", "d"], ["z", "w"])
     both = wb.mix({"first": first, "second": second})
-    path = written(tmp_path / "mine.json", (both.ids[0], "drop", "x"))
-    assert both.with_decisions(path).texts.tolist() == ["y", "z", "w"]
+    for name in (both.ids[0], first.ids[0]):
+        path = written(tmp_path / "mine.json", (name, "drop", "x"))
+        assert both.with_decisions(path).texts.tolist() == ["y", "z", "w"]
+
+
+def test_ids_that_the_corpus_lacks_are_named(noisy, tmp_path):
+    lacking, present = ("u00O", "drop", "red"), ("u003", "drop", WRONG[3])
+    with pytest.raises(wb.WorkbenchError, match="u00O, so it would change nothing"):
+        noisy.with_decisions(written(tmp_path / "mine.json", lacking))
+    with pytest.warns(wb.WorkbenchWarning, match="lacks 1 item of .*: u00O"):
+        assert len(noisy.with_decisions(written(tmp_path / "mine.json", lacking, present))) == 39
+
+
+def test_a_second_review_of_the_cleaned_corpus_counts_too(trained, ranked, noisy, tmp_path):
+    path = tmp_path / "mine.json"
+    first = ranked[ranked["index"].isin(WRONG)].sort_values("index").review(path)
+    first.drop(), first.correct("red"), first.correct("blue")
+    first.keep()  # the last row is still on show, as corrected
+    again = wb.suspects(trained, noisy.with_decisions(path), decode=0)
+    second = again[again["id"].isin(["u011", "u030"])].sort_values("id").review(path)
+    second.drop(), second.correct("black")
+    cleaned = noisy.with_decisions(path)
+    assert len(cleaned) == 38 and cleaned.texts[cleaned.ids == "u030"].tolist() == ["black"]
+
+
+def test_a_table_that_has_lost_its_items_is_not_reviewed(ranked, tmp_path):
+    for table in (ranked[["index", "id"]], ranked.drop(columns="index").reset_index()):
+        with pytest.raises(wb.WorkbenchError, match="index"):
+            table.review(tmp_path / "mine.json")
 
 
 @pytest.mark.parametrize(
     ("decisions", "version", "message"),
     [
-        ([("other", "drop", "red")], 1, "on another corpus"),
+        ([("u000", "correct", "red", " ")], 1, "needs a text"),
         ([("u000", "drop", "since edited")], 1, "not the one that was judged: u000"),
         ([("u000", "delete", "red")], 1, "Invalid enum value 'delete'"),
         ([("u000", "correct", "red")], 1, "needs a text"),

@@ -105,6 +105,7 @@ def test_muon_resumes_on_two_ranks_and_a_function_is_asked_for_again(speech, tmp
         (torch.optim.RMSprop, [0.02]),
         (functools.partial(torch.optim.RMSprop, lr=0.001), [0.001]),
         (lambda weights: torch.optim.SGD(weights, 0.5), [0.5]),
+        (lambda weights, **more: torch.optim.SGD(weights, **more), [0.02]),
         (in_two, [0.02, 0.002]),
         (torch.optim.Muon, [0.02, 0.02]),
     ],
@@ -138,7 +139,7 @@ class Swapping(Counting):
 @pytest.mark.parametrize(
     ("optimizer", "message"),
     [
-        ("Moun", "unknown optimizer.kind 'Moun'; did you mean"),
+        ("Moun", "unknown optimiser 'Moun'; did you mean"),
         (torch.optim.SGD([torch.zeros(1)]), "each rank builds its own"),
         (lambda net: torch.optim.SGD(net.parameters()), "first argument is named `model`"),
         (lambda weights: torch.optim.SGD(weights[:-1]), "no optimiser has output.bias"),
@@ -154,7 +155,8 @@ def test_what_would_train_or_resume_wrongly_is_refused(speech, tmp_path, optimiz
         toys.train(SMALL, tmp_path, train=speech, optimizer=optimizer)
 
 
-def test_a_rate_that_the_function_would_ignore_is_refused(speech):
+@pytest.mark.parametrize("key", ["schedule.lr_max", "optimizer.weight_decay"])
+def test_a_key_that_the_function_would_ignore_is_refused(speech, key):
     fixed = functools.partial(torch.optim.SGD, lr=1)
     with pytest.raises(wb.WorkbenchError, match="would do nothing"):
-        wb.launch(SMALL, train=speech, optimizer=fixed, set={"schedule.lr_max": 0.1})
+        wb.launch(SMALL, train=speech, optimizer=fixed, set={key: 0.1})

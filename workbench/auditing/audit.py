@@ -1,7 +1,7 @@
 """`audit` and `lengths_of`. Only those of a loader import torch."""
 
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Sized
 from typing import TYPE_CHECKING, Any
 
 from workbench.batching.audit import audit_ranks
@@ -94,8 +94,12 @@ def lengths_of(loader: Any, *, lengths: "Lengths | None" = None) -> Corpus:
     from workbench.auditing import loaders
     from workbench.auditing.sample import corpus_of
     from workbench.integrations import lhotse
+    from workbench.integrations.sampler import CutSampler
 
-    for cuts in (loader, getattr(loader, "sampler", None)):
+    sampler = getattr(loader, "sampler", None)
+    if isinstance(sampler, CutSampler):
+        return sampler.plan.corpus
+    for cuts in (loader, sampler):
         if lhotse.holds_cuts(cuts):
             return lhotse.Cuts(cuts).corpus
     with seeded(0):  # every rank must find the same lengths, also where they are drawn at random
@@ -107,6 +111,12 @@ def lengths_of(loader: Any, *, lengths: "Lengths | None" = None) -> Corpus:
                 f"collates them, got {loader!r:.60}"
             )
         items = range(len(source.loader.dataset))
+        drawn = source.loader.sampler
+        if isinstance(drawn, Sized) and (len(drawn) + 1) * source.ranks <= len(items):
+            raise WorkbenchError(
+                f"the loader's sampler draws {len(drawn):,} of {len(items):,} items, and a plan of "
+                "their lengths would train on all; pass a loader of a torch Subset instead"
+            )
         parts = [items[first : first + _READ_TOGETHER] for first in items[::_READ_TOGETHER]]
         found = progress(source.mapped(source.lengths, parts), "measuring", len(parts))
         return corpus_of(source.sides, found)

@@ -217,25 +217,23 @@ def _axis(
 
     Numbers without a telling name may be classes or ids, so they must vary with a width.
     """
-    fitting: dict[int, float] = dict.fromkeys(range(examples[0].fields[name].ndim), 0.0)
-    if not (is_named or examples[0].fields[source].ndim > 1):
-        shapes = np.array([one.fields[name].shape for one in examples])
-        fitting = {axis: 0.0 for axis in fitting if np.ptp(shapes[:, axis])}
-    for one in examples:
-        lengths, shape = torch.as_tensor(rows(one.batch, one.fields)), one.fields[name].shape
-        longest = int(lengths.max())
-        mask = one.fields.get(source) if source and one.fields[source].ndim > 1 else None
-        for axis in list(fitting):
-            fits = axis < 3 and shape[0 if axis else 1] == len(lengths)
-            if mask is not None:
-                fits = fits and shape[axis] == mask.shape[-1]
-            elif not is_named:
-                fits = fits and shape[axis] == longest
-            if fits and 0 < longest <= shape[axis]:
-                fitting[axis] += shape[axis] / longest
-            else:
-                del fitting[axis]
-    return min(fitting, key=lambda axis: (fitting[axis], axis == 0), default=None)
+    shapes = np.array([one.fields[name].shape for one in examples])
+    found = [torch.as_tensor(rows(one.batch, one.fields)) for one in examples]
+    counts, longest = np.array([(len(own), int(own.max())) for own in found]).T
+    is_mask = bool(source) and examples[0].fields[source].ndim > 1
+    excess = {}
+    for axis, widths in enumerate(shapes.T[:3]):
+        fits = (shapes[:, 0 if axis else 1] == counts) & (longest > 0) & (longest <= widths)
+        varies = np.ptp(widths) > 0
+        if is_mask:
+            fits &= widths == [one.fields[source].shape[-1] for one in examples]
+        elif not is_named:
+            fits &= varies & (widths == longest)
+        elif source and varies and (widths >= 1.95 * longest).all():  # they are after subsampling
+            continue
+        if fits.all():
+            excess[axis] = (widths / longest).sum()
+    return min(excess, key=lambda axis: (excess[axis], axis == 0), default=None)
 
 
 def _given(examples: Sequence[Example], names: list[str], lengths: Lengths) -> list[Side]:

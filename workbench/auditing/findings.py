@@ -100,9 +100,7 @@ class _Findings:
             about=self._about(),
         )
         if self.source and self.trial and not self.sample.obstacle:
-            lines = [f"strategy = wb.{strategy!r}", *self.source.lines(self.trial.workers)]
-            lines.sort(key=lambda line: not line.startswith("from "))
-            found = dataclasses.replace(found, code="\n".join(lines))
+            found = dataclasses.replace(found, code=self.source.code(strategy, self.trial.workers))
         notes = (*self._on_method(), *self._on_advice(found, variation))
         return dataclasses.replace(found, notes=notes)
 
@@ -183,11 +181,11 @@ class _Findings:
                 f"Even then, {found.planned[DATA] * found.gain:.0%} of the time is waiting for "
                 "data. That needs more workers and cores, quicker storage or stored features."
             )
-        if not found.is_worthwhile:
-            return
         if self.sample.obstacle:
             yield f"There are no lines to paste, since {self.sample.obstacle}."
             yield f"The best plan is wb.{strategy!r}."
+        if not found.is_worthwhile:
+            return
         if variation > 1:
             yield f"The budget leaves room for items that grow {variation:.2f} times between reads."
         after = update_size(self.best) * self.accumulate

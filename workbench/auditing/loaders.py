@@ -1,5 +1,6 @@
 """The kinds of loader: how each is sampled, and the lines that put a plan in its place."""
 
+import contextlib
 import copy
 import itertools
 import sys
@@ -7,11 +8,19 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Siz
 from typing import Any, NamedTuple
 
 import numpy as np
-from torch.utils.data import DataLoader, Dataset, IterableDataset, SubsetRandomSampler
+from torch.utils.data import (
+    BatchSampler,
+    DataLoader,
+    Dataset,
+    DistributedSampler,
+    IterableDataset,
+    SubsetRandomSampler,
+)
 
 from workbench.arrays import Ints
 from workbench.auditing.fields import Example, Lengths, Side, fields_of, find_sides
-from workbench.errors import WorkbenchError
+from workbench.batching.strategy import Strategy
+from workbench.errors import WorkbenchError, cause_of
 from workbench.integrations import lhotse
 from workbench.loading.spawning import PortableLoader
 from workbench.loading.workers import unchanged
@@ -23,6 +32,8 @@ PROBES = len(_PROBED_SIZES)
 #: Those of a DataLoader that say how it works, rather than what it reads.
 _SETTINGS = ("pin_memory", "timeout", "worker_init_fn")
 _WORKER_SETTINGS = ("prefetch_factor", "multiprocessing_context", "persistent_workers")
+#: For what no variable holds. A usual name might be that of the validation loader.
+_UNNAMED = {"loader": "AUDITED_LOADER", "trainer": "AUDITED_TRAINER"}
 
 
 class Seen(NamedTuple):
@@ -43,6 +54,20 @@ def seen_in(batch: Any, sides: Sequence[Side]) -> Seen:
     return Seen([side.lengths for side in (inputs, *targets)], shape)
 
 
+@contextlib.contextmanager
+def _collating_anew() -> Iterator[None]:
+    try:
+        yield
+    except WorkbenchError:
+        raise
+    except Exception as error:
+        raise WorkbenchError(
+            "a plan needs a collator that makes one padded batch of any items, and drops none. "
+            f"Yours fails on an item alone, or on a new choice of them: {cause_of(error)}. "
+            "To audit the batches as they come, pass iter(loader)"
+        ) from error
+
+
 class Items:
     """A DataLoader that reads items by index, so that any batch can be made of them.
 
@@ -59,12 +84,13 @@ class Items:
 
     def _find_sides(self) -> list[Side]:
         examples, probed = [], iter(self._probed())
-        for size in _PROBED_SIZES:
-            items = self._read(list(itertools.islice(probed, size)))
-            batch = self._collate(items)
-            alone = [fields_of(self._collate([item])) for item in items]
-            examples.append(Example(batch, fields_of(batch), alone))
-        return find_sides(examples, self._lengths)
+        read = [self._read(list(itertools.islice(probed, size))) for size in _PROBED_SIZES]
+        with _collating_anew():
+            for items in read:
+                batch = self._collate(items)
+                alone = [fields_of(self._collate([item])) for item in items]
+                examples.append(Example(batch, fields_of(batch), alone))
+            return find_sides(examples, self._lengths)
 
     def _probed(self) -> list[int]:
         places = np.linspace(0, len(self.loader.dataset) - 1, sum(_PROBED_SIZES))
@@ -101,7 +127,8 @@ class Items:
 
     def _lengths_of(self, items: list[Any]) -> list[Ints]:
         """A collator may sort its items, so each one's length is that of a batch of it alone."""
-        alone = [seen_in(self._collate([item]), self.sides).lengths for item in items]
+        with _collating_anew():
+            alone = [seen_in(self._collate([item]), self.sides).lengths for item in items]
         return [np.array([own.sum() for own in side]) for side in zip(*alone, strict=True)]
 
     def variation(self) -> float:
@@ -131,22 +158,25 @@ class Items:
         return {"batch_sampler": batches}
 
     def _options(self, workers: int) -> dict[str, Any]:
-        names = _SETTINGS + (_WORKER_SETTINGS[:2] if self.workers else ())
+        names = _SETTINGS + (_WORKER_SETTINGS[:2] if workers and self.workers else ())
         return {name: getattr(self.loader, name) for name in names} | {"num_workers": workers}
 
     def obstacle(self, epoch: Sequence[Sequence[Any]], is_whole: bool) -> str | None:
         """Why a plan of the whole dataset would not stand for this epoch of its sampler."""
         drawn = [key for batch in epoch for key in batch]
-        if not all(isinstance(key, int | np.integer) for key in drawn):
+        if not all(hasattr(key, "__index__") for key in drawn):
             return "its sampler gives other keys than indices"
         if isinstance(self.loader.sampler, SubsetRandomSampler):
             return None
-        if len(set(drawn)) < 0.99 * len(drawn) - self.ranks:
+        if self.ranks > 1 and type(self.loader.sampler) is not DistributedSampler:
+            return "one rank's share does not show which items its sampler draws, or how often"
+        if len(set(map(int, drawn))) < 0.99 * len(drawn) - self.ranks:
             return "its sampler draws some items several times; wb.mix weighs corpora in a plan"
         if not is_whole:
             return "its sampler's epoch did not end in time to see which items it holds"
         # What `drop_last` leaves out is other items in each epoch.
-        count = len(self.loader.sampler) if self.loader.drop_last else len(drawn)
+        drops_last = type(self.sampler) is BatchSampler and self.sampler.drop_last
+        count = len(self.sampler.sampler) if drops_last else len(drawn)
         if (count + 1) * self.ranks <= len(self.loader.dataset):
             return (
                 f"its sampler draws {count:,} of the dataset's {len(self.loader.dataset):,} "
@@ -154,7 +184,13 @@ class Items:
             )
         return None
 
-    def lines(self, workers: int) -> list[str]:
+    def code(self, strategy: Strategy, workers: int) -> str:
+        lines = [f"strategy = wb.{strategy!r}", *self._lines(workers)]
+        if self.name in _UNNAMED.values():
+            lines.insert(0, f"# Write your own name for what you audited in place of {self.name}.")
+        return "\n".join(sorted(lines, key=lambda line: not line.startswith("from ")))
+
+    def _lines(self, workers: int) -> list[str]:
         name = self.name
         lines, imported = [], "DataLoader"
         if isinstance(self.loader.sampler, SubsetRandomSampler):
@@ -202,7 +238,7 @@ class _Mapped(Dataset[Any]):
 class TrainersItems(Items):
     """The loader of a transformers Trainer, whose `name` is the trainer's."""
 
-    def lines(self, workers: int) -> list[str]:
+    def _lines(self, workers: int) -> list[str]:
         lines = [self._corpus(self.name), f"wb.use_batches({self.name}, corpus, strategy)"]
         if workers != self.workers:
             lines.append(f"{self.name}.args.dataloader_num_workers = {workers}")
@@ -257,7 +293,7 @@ class Cuts(Items):
     def variation(self) -> float:
         return 1
 
-    def lines(self, workers: int) -> list[str]:
+    def _lines(self, workers: int) -> list[str]:
         first = f"{self.name}.dataset", "sampler=sampler", "batch_size=None"
         return [
             "from torch.utils.data import DataLoader",
@@ -275,8 +311,12 @@ def is_trainer(value: object) -> bool:
 def source_of(loader: Any, names: dict[str, Any], lengths: Lengths | None) -> Items | None:
     """None for what can only be iterated over. `names` are the caller's variables."""
 
-    def name_of(is_it: Any, default: str) -> str:
-        return next((x for x, value in names.items() if x[0] != "_" and is_it(value)), default)
+    def name_of(is_it: Callable[[Any], bool], kind: str) -> str:
+        found = (name for name, value in names.items() if name[0] != "_" and is_it(value))
+        return next(found, _UNNAMED[kind])
+
+    def has_made_it(value: Any) -> bool:
+        return is_trainer(value) and any(x is loader for x in value.accelerator._dataloaders)
 
     given = loader
     if is_trainer(given):
@@ -286,13 +326,13 @@ def source_of(loader: Any, names: dict[str, Any], lengths: Lengths | None) -> It
         return None
     if type(base).__iter__ is not DataLoader.__iter__:  # which may do more to a batch
         return None
-    name = name_of(lambda value: value is given, "")
+    name = name_of(lambda value: value is given, "loader")
     if lhotse.is_lhotse_sampler(base.sampler) and base.batch_sampler is None:
         try:
             lhotse.cut_set_of(base.sampler)
         except WorkbenchError:  # no plan can stand for it
             return None
-        return Cuts(loader, name or "loader", lengths)
+        return Cuts(loader, name, lengths)
     if base.batch_sampler is None or not isinstance(base.dataset, Sized):
         return None
     try:
@@ -300,11 +340,9 @@ def source_of(loader: Any, names: dict[str, Any], lengths: Lengths | None) -> It
     except (LookupError, TypeError):  # it has keys of its own, or no items
         return None
     starts_workers = getattr(base.worker_init_fn, "func", None)
-    if is_trainer(given):
-        return TrainersItems(loader, name or "trainer", lengths)
-    if getattr(starts_workers, "__module__", "").startswith("transformers."):
-        return TrainersItems(loader, name_of(is_trainer, "trainer"), lengths)
-    return Items(loader, name or "loader", lengths)
+    if is_trainer(given) or getattr(starts_workers, "__module__", "").startswith("transformers."):
+        return TrainersItems(loader, name_of(has_made_it, "trainer"), lengths)
+    return Items(loader, name, lengths)
 
 
 def require_loader(loader: object) -> None:

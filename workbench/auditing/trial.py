@@ -1,5 +1,6 @@
 """The best plan within a loader's peak size, and that plan tried in the user's own loop."""
 
+import contextlib
 import dataclasses
 import math
 import time
@@ -24,8 +25,8 @@ from workbench.threads import cores
 
 #: An epoch of more items is planned no better.
 _MOST_ITEMS = 200_000
-#: More workers are tried where the loop waits for over this share of its time.
-_LONG_WAIT = 0.1
+#: More workers are tried where the loop waits for over a tenth, and kept if they save a little.
+_LONG_WAIT, _QUICKER = 0.1, 0.97
 _SMALL_BATCHES = 3
 
 
@@ -102,16 +103,29 @@ class Trial:
         half = (len(batches) + 1) // 2
         self._pass(self.theirs, batches[:half], shapes[:half], workers, self._left(deadline, 4))
         self._time_small(strategy, self._left(deadline, 20))
-        self.workers = self._workers_needed(world_size)
-        seconds = self._left(deadline, 1.5)
-        try:
-            self._pass(self.ours, planned.batches, planned.shapes, self.workers, seconds)
-        except Exception:
-            if workers or not self.workers or self.ours.batches:
-                raise
-            self.workers = 0  # the dataset cannot be read in another process
-            self._pass(self.ours, planned.batches, planned.shapes, 0, seconds)
+        self._time_plan(planned, self._workers_needed(world_size), self._left(deadline, 1.5))
         self._pass(self.theirs, batches[half:], shapes[half:], workers, self._left(deadline, 1))
+
+    def _time_plan(self, planned: Plan, more_workers: int, seconds: float) -> None:
+        """More workers get half of the time, and are kept only if that half was quicker."""
+        batches, shapes = planned.batches, planned.shapes
+        if more_workers == self.workers or len(batches) < 2:
+            self._pass(self.ours, batches, shapes, self.workers, seconds)
+            return
+        self._pass(self.ours, batches[::2], shapes[::2], self.workers, seconds / 2)
+        other = Timings()
+        with contextlib.suppress(Exception):  # the dataset may not be readable in another process
+            self._pass(other, batches[1::2], shapes[1::2], more_workers, seconds / 2)
+            if self._seconds_for(planned, other) < _QUICKER * self._seconds_for(planned, self.ours):
+                self.ours, self.workers = other, more_workers
+
+    def _seconds_for(self, planned: Plan, timings: Timings) -> float:
+        steps = StepCost.usual(self._corpus.unit).scaled_to(timings.batches).of(planned.shapes)
+        waits = [one.wait is not None for one in timings.batches]
+        waiting = (
+            timings.wait_by_size * self._corpus.input_lengths.sum() if any(waits) else math.inf
+        )
+        return float(steps.sum() + waiting + sum(timings.starts))
 
     @staticmethod
     def _left(deadline: float, parts: float) -> float:

@@ -41,7 +41,12 @@ from workbench.corpus.summary import USUAL_PERCENTILES, frame_of, percentiles_of
 from workbench.corpus.texts import INPUT, SIDES, TARGET, Side, Texts, encoded, tokenizer_of_numbers
 from workbench.corpus.tolerance import Features, InputChecker, Tolerance
 from workbench.display import Displayed
-from workbench.errors import WorkbenchError, require_between, require_choice, require_int
+from workbench.errors import (
+    WorkbenchError,
+    require_between,
+    require_choice,
+    require_int,
+)
 from workbench.features.fbank import Filterbank
 from workbench.files import PathLike
 from workbench.messages import Message
@@ -464,12 +469,15 @@ class Corpus(Displayed):
 
     def with_decisions(self, path: PathLike) -> "Corpus":
         """Without the items that a review of `wb.suspects` dropped, and with its corrections."""
-        if self.texts is None:
-            raise WorkbenchError(f"{self.name} has no texts for the decisions in {path} to be on")
-        items = zip(self.ids.tolist(), self.texts.tolist(), strict=True)
-        dropped, corrected = decisions.changes(path, items, self.name)
+        dropped, corrected = self.changes_by(path).checked(self.name, path)
         corpus = self._with_texts(corrected) if corrected else self
         return corpus.select(np.delete(np.arange(len(self)), dropped)) if dropped else corpus
+
+    def changes_by(self, path: PathLike) -> decisions.Changes:
+        if self.texts is None:
+            raise WorkbenchError(f"{self.name} has no texts for the decisions in {path} to be on")
+        parts = self.mixture.parts() if self.mixture else {}
+        return decisions.changes(path, self.ids.tolist(), self.texts.tolist(), parts, self.name)
 
     def _with_texts(self, corrected: dict[int, str]) -> "Corpus":
         if self.counting.given_ids or TURNS in self.table.column_names:

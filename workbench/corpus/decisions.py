@@ -5,14 +5,15 @@ An item is known by its id and its text, since ids such as line numbers recur in
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import filelock
 import msgspec
 
-from workbench.errors import WorkbenchError, plural, some
+from workbench.arrays import Ints
+from workbench.errors import WorkbenchError, plural, some, warn
 from workbench.files import PathLike, require_version, write_whole
 
 VERSION = 1
@@ -28,7 +29,7 @@ class Decision(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_f
     text: str | None = None
 
     def __post_init__(self) -> None:
-        if (self.action == "correct") != (self.text is not None):
+        if (self.action == "correct") != bool(self.text and self.text.strip()):
             raise ValueError('"correct" needs a text, and no other action takes one')
 
 
@@ -42,6 +43,17 @@ class Changes(NamedTuple):
 
     dropped: list[int]
     corrected: dict[int, str]
+    #: The ids that are to be dropped or corrected, and that the corpus lacks.
+    absent: list[str]
+
+    def checked(self, name: str, path: PathLike) -> tuple[list[int], dict[int, str]]:
+        """A part of the reviewed corpus lacks some ids, but so does a file with a slip in it."""
+        lacks = f"{name} lacks {plural(len(self.absent), 'item')} of {path}: {some(self.absent)}"
+        if self.absent and not (self.dropped or self.corrected):
+            raise WorkbenchError(f"{lacks}, so it would change nothing; is it of another corpus?")
+        if self.absent:
+            warn(lacks)
+        return self.dropped, self.corrected
 
 
 #: By an item's id and text.
@@ -71,9 +83,10 @@ def save(path: Path, key: tuple[str, str], decision: Decision | None) -> Decisio
         path.parent.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(path.with_name(f".{path.name}.lock"), 10):
             decisions = load(path) if path.exists() else {}
-            decisions.pop(key, None)
             if decision:
                 decisions[key] = decision
+            else:
+                decisions.pop(key, None)
             lines = b",\n".join(msgspec.json.encode(one) for one in decisions.values())
             write_whole(path, b'{"version": %d, "decisions": [\n%b\n]}\n' % (VERSION, lines))
     except OSError as error:
@@ -81,32 +94,36 @@ def save(path: Path, key: tuple[str, str], decision: Decision | None) -> Decisio
     return decisions
 
 
-def changes(path: PathLike, items: Iterable[tuple[str, str]], name: str) -> Changes:
-    """For the (id, text) of each item of the corpus `name`, which may be a part of the reviewed."""
-    decisions, places = load(path), defaultdict[str, list[tuple[int, str]]](list)
-    wanted = {item for item, _ in decisions}
-    for place, (item, text) in enumerate(items):
-        if item in wanted:
-            places[item].append((place, text))
-    if decisions and not places:
-        raise WorkbenchError(
-            f"{name} has none of the items in {path}, such as {some(sorted(wanted), most=3)}; "
-            "those decisions are on another corpus"
-        )
-    found, stale = Changes([], {}), []
-    for one in decisions.values():
-        own = places.get(one.id, [])
-        judged = [place for place, text in own if text == one.was]
-        if one.action == "drop":
-            found.dropped.extend(judged)
-        elif one.text is not None:
-            found.corrected.update(dict.fromkeys(judged, one.text))
-        is_known = any(text == one.text or (one.id, text) in decisions for _, text in own)
-        if own and not is_known:
-            stale.append(one.id)
-    if stale:
+def changes(
+    path: PathLike, ids: list[str], texts: list[str], parts: Mapping[str, Ints], name: str
+) -> Changes:
+    """For the corpus `name`, which has these `parts` if it is a mixture.
+
+    An item's decisions apply in the file's order, since a later review may have judged what an
+    earlier one corrected.
+    """
+    items = list(zip(range(len(ids)), ids, texts, strict=True))
+    for part, own in parts.items():  # a mixture puts that name before ids that are line numbers
+        renamed = (i for i in own.tolist() if ids[i].startswith(f"{part}/"))
+        items += [(i, ids[i].removeprefix(f"{part}/"), texts[i]) for i in renamed]
+    by_id = defaultdict[str, list[Decision]](list)
+    for one in load(path).values():
+        by_id[one.id].append(one)
+    found, present, known = Changes([], {}, []), set(), set()
+    for place, item, text in items:
+        for one in by_id.get(item, ()):
+            present.add(item)
+            if text in (one.was, one.text):
+                known.add(item)
+            if text == one.was and one.action == "drop":
+                found.dropped.append(place)
+            elif text == one.was and one.text:
+                text = found.corrected[place] = one.text
+    if stale := sorted(present - known):
         raise WorkbenchError(
             f"{path} has decisions on {plural(len(stale), 'item')} whose text in {name} is not the "
             f"one that was judged: {some(stale)}. If it is the same corpus, remove their lines"
         )
+    acted_on = (item for item, own in by_id.items() if any(x.action != "keep" for x in own))
+    found.absent.extend(item for item in acted_on if item not in present)
     return found

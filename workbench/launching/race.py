@@ -1,6 +1,7 @@
 """Does batching matter? The same training under several strategies and seeds."""
 
 import contextlib
+import inspect
 import itertools
 import os
 import re
@@ -14,9 +15,16 @@ import numpy as np
 from workbench.batching.strategy import Strategy, require_strategy
 from workbench.config.load import ConfigLike
 from workbench.config.schema import Config
-from workbench.errors import RankError, WorkbenchError, require_between, require_int, warn
+from workbench.errors import (
+    RankError,
+    WorkbenchError,
+    require_between,
+    require_choice,
+    require_int,
+    warn,
+)
 from workbench.files import PathLike
-from workbench.launching.run import Run
+from workbench.launching.run import Run, launch
 from workbench.launching.supervisor import threads_for
 from workbench.loading.workers import RUNS_AT_ONCE
 from workbench.models.build import config_and_model
@@ -33,6 +41,10 @@ if TYPE_CHECKING:
 
 #: The first of these that a model has is its error. BLEU counts as 100 − BLEU.
 _ERRORS = {"wer": "WER (%)", "bleu": "100 − BLEU", "perplexity": "perplexity", "loss": "loss"}
+_LAUNCH_OPTIONS = sorted(
+    {*inspect.signature(launch).parameters, "budgets", "rates", "seeds"} - {"seed"}
+)
+_DATA = ("train", "train_target", "valid", "valid_target", "callback")
 
 
 def race(
@@ -75,6 +87,10 @@ def race(
         raise WorkbenchError(f'expected strategies as {{"name": strategy}}, got {strategies!r}')
     for strategy in (strategies or {}).values():
         require_strategy(strategy)
+    for name in options:
+        require_choice("argument of race", name, _LAUNCH_OPTIONS)
+    if not isinstance(seeds, Iterable | None):
+        raise WorkbenchError(f"seeds must list them, as in range(3), got {seeds!r}")
     seeds = [*(range(1 if searches else 3) if seeds is None else seeds)]
     if not seeds:
         raise WorkbenchError("a race needs at least one seed")
@@ -93,9 +109,10 @@ def race(
             search = Search(track.train, seeds, _whole_config(config, options))
             given = strategies or {"": options.pop("strategy", None)}
             best = search.run(given, *_checked(budgets, rates, error, options.get("optimizer")))
+            best = best._replace(given={k: v for k, v in options.items() if k not in _DATA})
             curves = search.curves
     columns = ["strategy", "seed", "step", "seconds", "error", "frames_per_second"]
-    table = Race(pd.concat(curves, ignore_index=True)[columns])
+    table = Race(pd.concat(curves, ignore_index=True)[columns].drop_duplicates(ignore_index=True))
     table.attrs["error"], table.best = curves[0].attrs["error"], best
     return table
 
@@ -112,7 +129,7 @@ def _checked(
 ) -> tuple[list[int], list[float], float | None]:
     if callable(optimizer) and not takes_rate(optimizer):
         raise WorkbenchError("a search sets the learning rate; give the optimiser's function `lr`")
-    budgets, rates = ([] if x is None else np.ravel(x).tolist() for x in (budgets, rates))
+    budgets, rates = ([*x] if np.iterable(x) else [x] * (x is not None) for x in (budgets, rates))
     return (
         [require_int("a budget", budget) for budget in budgets],
         [require_between("a learning rate", rate, 1e-12, 100) for rate in rates],

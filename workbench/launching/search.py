@@ -15,7 +15,7 @@ from workbench.batching.strategy import Strategy
 from workbench.config.schema import Config
 from workbench.errors import WorkbenchError, warn
 from workbench.preparing.schedule import peak_rate
-from workbench.runs.tables import Setting
+from workbench.runs.tables import Setting, cosine_keys
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -98,11 +98,12 @@ class Search:
             field = [one for one, _ in ranked[: max(1, len(ranked) // 2)]]
         if given:
             return given
-        warn(f"no setting reached an error of {error:g}; the lowest was {best.error:.4g}")
+        warn(f"no setting reached an error of {error:g}; the best one has {best.error:.4g}")
         return best
 
     def _probe(self, name: str, strategy: Strategy | None) -> Result:
-        keys = {"max_steps": _PROBED_UPDATES, "log_every": 1, "valid_steps": _PROBED_UPDATES}
+        keys = cosine_keys(peak_rate(self._config.schedule) / 10, _PROBED_UPDATES, _WARMUP)
+        keys |= {"log_every": 1, "valid_steps": _PROBED_UPDATES}
         (result,) = self._train([_entry(f"{name}, pace", strategy, self._seeds[0], keys)], False)
         assert result is not None
         return result

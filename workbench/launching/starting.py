@@ -28,7 +28,7 @@ from workbench.launching.scratch import GO, Scratch
 from workbench.launching.supervisor import Process, child_environment
 from workbench.launching.torchrun import under_torchrun
 from workbench.models.build import config_and_model
-from workbench.preparing.optimizer import require_rate_unset
+from workbench.preparing.optimizer import require_keys_used
 from workbench.preparing.prepare import prepare
 from workbench.preparing.splits import absolute
 from workbench.runs.folder import Launch, RunFolder
@@ -133,7 +133,7 @@ def start(
     overrides = dict(set or {}) | {key: value for key, value in named.items() if value is not None}
     if options.get("augment") and any(key.partition(".")[0] == "augment" for key in overrides):
         raise WorkbenchError("augment= replaces all of the config's keys; set them there instead")
-    require_rate_unset(options.get("optimizer"), overrides)
+    require_keys_used(options.get("optimizer"), overrides)
     resolved, model = config_and_model(config, model, overrides)
     warned: list[Warning | str] = []
     with (

@@ -7,11 +7,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from workbench.config.schema import OWN_OPTIMIZER, Config, Optimizer, convert
-from workbench.errors import WorkbenchError
+from workbench.config.schema import OWN_OPTIMIZER, Config, Optimizer
+from workbench.errors import WorkbenchError, suggest
 
 #: A class or function of the weights, or of `model`, that builds one optimiser or a list of them.
 OwnOptimizer = Callable[..., Any]
+_NAMED = ("AdamW", "Adam", "SGD", "Muon")
 
 
 def with_optimizer(
@@ -25,17 +26,24 @@ def with_optimizer(
                 "holds; pass optimizer= again"
             )
         return config, None
-    if getattr(given, "__module__", "").startswith("torch.") and _name(given) == "Muon":
+    if _is_muon(given):
         given = "Muon"  # by itself it would refuse every weight that is no matrix
     if isinstance(given, str):
-        kind = convert({"kind": given}, Optimizer, "optimizer").kind
-        return with_optimizer(replace(config, optimizer=replace(config.optimizer, kind=kind)), None)
+        if given not in _NAMED:
+            raise WorkbenchError(
+                f"unknown optimiser {given!r}; {suggest(given, _NAMED)}. Pass others as classes"
+            )
+        return replace(config, optimizer=replace(config.optimizer, kind=given)), None
     if not callable(given):
         raise WorkbenchError(
             "each rank builds its own optimiser, so pass a name, a class or a function, as in "
             f"optimizer=lambda weights, lr: torch.optim.RMSprop(weights, lr); got a {_name(given)}"
         )
     return replace(config, optimizer=Optimizer(kind=OWN_OPTIMIZER)), given
+
+
+def _is_muon(given: object) -> bool:
+    return getattr(given, "__module__", "").startswith("torch.") and _name(given) == "Muon"
 
 
 def _name(value: object) -> str:
@@ -45,11 +53,18 @@ def _name(value: object) -> str:
 def takes_rate(own: OwnOptimizer) -> bool:
     """Whether it leaves the learning rate to the config."""
     is_fixed = isinstance(own, functools.partial) and "lr" in own.keywords
-    return "lr" in inspect.signature(own).parameters and not is_fixed
+    arguments = inspect.signature(own).parameters.values()
+    return any(x.name == "lr" or x.kind is x.VAR_KEYWORD for x in arguments) and not is_fixed
 
 
-def require_rate_unset(given: object, overrides: Mapping[str, Any]) -> None:
-    if callable(given) and not takes_rate(given) and "schedule.lr_max" in overrides:
+def require_keys_used(given: object, overrides: Mapping[str, Any]) -> None:
+    """Of those that the call itself sets."""
+    if not callable(given) or _is_muon(given):
+        return
+    named = [*overrides, *(f"schedule.{key}" for key in overrides.get("schedule") or ())]
+    if unused := [key for key in named if key.partition(".")[0] == "optimizer"]:
+        raise WorkbenchError(f"{unused[0]} would do nothing; set it in the optimiser's function")
+    if not takes_rate(given) and "schedule.lr_max" in named:
         raise WorkbenchError(
             "the optimiser's function fixes its own learning rate, so schedule.lr_max would do "
             "nothing; give the function an argument `lr`, or leave that key out"

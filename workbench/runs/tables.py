@@ -1,5 +1,6 @@
 """The DataFrames of `Run.list` and `race`, which have views of their own."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from workbench.batching.strategy import Strategy
@@ -14,6 +15,12 @@ class RunTable(Table):
     @property
     def _constructor(self) -> type["RunTable"]:
         return RunTable
+
+
+def cosine_keys(rate: float, steps: int, warmup: float) -> dict[str, Any]:
+    """Of a run of so many updates, whose schedule spans them."""
+    schedule = {"kind": "Cosine", "lr_max": rate, "lr_min": 0, "end_step": steps}
+    return {"max_steps": steps, "schedule": schedule | {"warmup_steps": round(warmup * steps)}}
 
 
 class Setting(NamedTuple):
@@ -31,20 +38,18 @@ class Setting(NamedTuple):
     seconds: float
     error: float
     warmup: float | None = None
+    given: Mapping[str, Any] = {}
 
     @property
     def keys(self) -> dict[str, Any]:
         """Those of the config that it changes."""
-        if self.warmup is None:
-            return {}
-        schedule = {"kind": "Cosine", "lr_max": self.rate, "lr_min": 0, "end_step": self.steps}
-        schedule["warmup_steps"] = round(self.warmup * self.steps)
-        return {"max_steps": self.steps, "schedule": schedule}
+        return {} if self.warmup is None else cosine_keys(self.rate, self.steps, self.warmup)
 
     @property
     def options(self) -> dict[str, Any]:
-        """The arguments of `launch`."""
-        return {"strategy": self.strategy, "set": self.keys}
+        """The arguments of `launch`, with those that the search was given, but for the data."""
+        keys = dict(self.given.get("set") or {}) | self.keys
+        return {**self.given, "strategy": self.strategy, "set": keys}
 
     def __repr__(self) -> str:
         return (

@@ -119,6 +119,8 @@ def _from_function(model: Model, own: OwnOptimizer, peak: float) -> list[Optimiz
         raise WorkbenchError(
             f"the optimiser could not be built: {cause_of(error)}. Its function gets the list of "
             "trained weights, or the module if its first argument is named `model`"
+            + '. optimizer="Muon" gives all but the matrices to AdamW'
+            * ("Muon" in str(error))
         ) from error
     parts = list(built) if isinstance(built, list | tuple) else [built]
     for part in parts:

@@ -24,15 +24,22 @@ class Review(Panel):
     """What `Suspects.review` returns. Each button has a method, which saves and moves on."""
 
     def __init__(self, table: Suspects, path: PathLike) -> None:
-        if "index" not in table or not hasattr(table, "evidence") or table.empty:
-            raise WorkbenchError("a review needs some rows of the table from wb.suspects, whole")
+        if not ({"index", "id", "score"} <= {*table} and hasattr(table, "evidence") and len(table)):
+            raise WorkbenchError(
+                "a review needs some rows of the table from wb.suspects, with their index, id and "
+                "score; select or sort rows, but do not join tables"
+            )
+        if table.evidence.corpus.ids[table["index"].to_numpy()].tolist() != table["id"].tolist():
+            raise WorkbenchError(
+                "the table's index no longer gives its items' places in the corpus"
+            )
         self._evidence, self._corpus = table.evidence, table.evidence.corpus
         self._items: list[int] = table["index"].tolist()
         self._scores: list[float] = table["score"].tolist()
         self._name, self.path = str(path), Path(path).expanduser().absolute()
         self._decisions: decisions.Decisions = {}
         if self.path.exists():
-            self._corpus.with_decisions(self.path)  # which refuses those on another corpus
+            self._corpus.changes_by(self.path)  # which refuses decisions on other texts
             self._decisions = decisions.load(self.path)
         self._heading, self._body, self._notice = (widgets.HTML() for _ in range(3))
         self._player = widgets.Audio(format="wav", autoplay=False, loop=False)
@@ -70,7 +77,11 @@ class Review(Panel):
         self._save_soon()
 
     def keep(self) -> None:
-        self._decide("keep")
+        """As it is shown, which may be as it was corrected."""
+        if self._decision and self._decision.action == "correct":
+            self.go_to(self.place + 1)
+        else:
+            self._decide("keep")
 
     def drop(self) -> None:
         self._decide("drop")
