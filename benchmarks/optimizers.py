@@ -18,17 +18,16 @@ from race import prepared, workers
 
 import workbench as wb
 
-AN4 = {"optimizer.weight_decay": 0.1}, {"optimizer.weight_decay": 0.3}
-#: By preset: AdamW's epochs, the seeds, and any keys that were tuned for (AdamW, Muon).
+#: By preset: AdamW's epochs, and the seeds.
 PRESETS = {
-    "an4-ctc": (45, 2, AN4),
-    "an4-interctc": (45, 1, AN4),
-    "an4-transducer": (60, 1, AN4),
-    "an4-seq2seq": (45, 1, AN4),
-    "an4-lm": (12, 3, ({}, {})),
-    "multi30k-transformer": (4, 1, ({}, {})),
+    "an4-ctc": (45, 2),
+    "an4-interctc": (45, 1),
+    "an4-transducer": (60, 1),
+    "an4-seq2seq": (45, 1),
+    "an4-lm": (12, 3),
+    "multi30k-transformer": (4, 1),
     **{
-        f"tiny-{name}": (epochs, 2, ({}, {}))
+        f"tiny-{name}": (epochs, 2)
         for name, epochs in [
             *(("ctc", 5), ("interctc", 5), ("transducer", 7), ("seq2seq", 10)),
             *(("translation", 5), ("lm", 5), ("transformer-lm", 5)),
@@ -56,7 +55,7 @@ def split(preset):
 
 
 def keys_of(preset, kind):
-    return {"optimizer.kind": kind, "valid_every": 1000} | PRESETS[preset][2][KINDS.index(kind)]
+    return {"optimizer.kind": kind, "valid_every": 1000}
 
 
 def slowness(preset):
@@ -110,7 +109,7 @@ def main():
 
         print("| Preset | Muon's update | Epochs | AdamW | Muon |")
         for preset in options.presets:
-            epochs, seeds, _ = PRESETS[preset]
+            epochs, seeds = PRESETS[preset]
             (ratio,) = results(slowness, [(preset,)])
             sides = dict(zip(KINDS, (epochs, min(epochs, int(epochs / ratio))), strict=True))
             calls = [(preset, *side, seed) for seed in range(seeds) for side in sides.items()]

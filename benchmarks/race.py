@@ -55,9 +55,10 @@ SMALL = {
     for k, v in (("width", 64), ("ff_ratio", 2))
 }
 ADAMW = {"optimizer.kind": "AdamW"}
+PLAIN = {"augment.stretch": 1, "optimizer.weight_decay": 0.1}
 COURSES = {
     "demo": Course("tiny-ctc", ADAMW, 8000, 4, 6e-3, 8, 2),
-    "an4": Course("an4-ctc", ADAMW | {"augment.stretch": 1}, 4000, 12, 4e-3, 3, 1),
+    "an4": Course("an4-ctc", ADAMW | PLAIN, 4000, 12, 4e-3, 3, 1),
     "multi30k": Course("multi30k-transformer", ADAMW | SMALL, 1200, 1, 5e-3, 3, 1),
 }
 OTHERS, OURS = ("Fixed size", "Lhotse"), ("Balanced", "Mixed updates", "Packed")

@@ -2,10 +2,11 @@
 
     python benchmarks/sooner.py [an4] [multi30k] --out DIR [--parallel 2]
 
-The models and the data are those of race.py. Every recipe's size and learning rate are searched by
-factors of two, on held-out training data: the baseline's for the whole course, and the others' for
-0.6 of its time. Each is then trained on three seeds, for several lengths of time with a whole
-schedule each, and scored on the test set. Finished trainings are kept in DIR.
+The models and the data are those of race.py, and the unit of time is its run of Lhotse's batches.
+Every recipe's size and learning rate are searched by factors of two, on held-out training data:
+the baseline's for a time of 1, and the others' for 0.6. Each is then trained on three seeds, for
+several lengths of time with a whole schedule each, and scored on the test set. Finished trainings
+are kept in DIR.
 """
 
 import argparse
@@ -13,7 +14,7 @@ import json
 from pathlib import Path
 
 import numpy as np
-from race import Race, data, paces, show, strategy_of, summary, workers
+from race import ADAMW, Race, data, paces, show, strategy_of, summary, workers
 
 import workbench as wb
 
@@ -26,21 +27,23 @@ STARTS = {
 
 
 class Sooner(Race):
-    baseline = None
-
-    def setting(self, kind, optimizer, size, rate, time=None):
-        """With the share of the course's epochs that takes so much of the baseline's time."""
+    def setting(self, kind, optimizer, size, rate, time):
+        """With the share of the course's epochs that takes this time."""
         own = {"kind": kind, "size": size, "rate": rate, "keys": {"optimizer.kind": optimizer}}
-        return own if time is None else own | {"share": round(time / self.slowness(own), 3)}
+        share = round(time / self.slowness(own), 3)
+        return own if share == 1 else own | {"share": share}
 
     def slowness(self, own):
-        """The time of its epoch over the baseline's, from updates that are timed in turns."""
-        both = {"own": own | {"rate": 1}, "baseline": self.baseline | {"rate": 1}}
+        """The time of its epoch over that of the unit's, from updates that are timed in turns."""
+        unit = {"kind": "Lhotse", "size": STARTS[self.name]["Lhotse"][0], "rate": 1, "keys": ADAMW}
+        both = {"own": own | {"rate": 1}, "unit": unit}
+        if both["own"] == unit:
+            return 1
         if (key := json.dumps(both)) not in self.done:
             self.keep(key, self.pool.submit(epoch_seconds, self.name, both, self.out).result())
-        return self.done[key]["own"] / self.done[key]["baseline"]
+        return self.done[key]["own"] / self.done[key]["unit"]
 
-    def climb(self, kind, optimizer, time=None):
+    def climb(self, kind, optimizer, time):
         """To the (size, rate) that no neighbour betters, within the memory of race.py."""
         errors, best = {}, STARTS[self.name][kind]
         largest = 2 * best[0]
@@ -69,9 +72,8 @@ class Sooner(Race):
         return dict(sorted(found.items()))
 
     def report(self):
-        best, _ = self.climb("Lhotse", "AdamW")
-        self.baseline = self.setting("Lhotse", "AdamW", *best)
-        goal = self.error(self.baseline)
+        best, _ = self.climb("Lhotse", "AdamW", 1)
+        goal = self.error(self.setting("Lhotse", "AdamW", *best, 1))
         rows = [f"| Lhotse, AdamW | {best} | 1: {goal['error']:.2f} ± {goal['error_se']:.2f} | 1 |"]
         ours = {kind: self.climb(kind, "Muon", AIM) for kind in ("Packed", "Balanced")}
         kind = min(ours, key=lambda kind: ours[kind][1])

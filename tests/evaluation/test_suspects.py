@@ -2,6 +2,8 @@
 
 import json
 import pickle
+import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from toys import SMALL
 import workbench as wb
 from workbench.models.base import Model
 from workbench.preparing.prepare import prepare
+from workbench.progress import Shares
 from workbench.runs.folder import RunFolder
 
 WRONG = {3: "blue blue", 11: "black", 30: "<b>black</b> green"}
@@ -40,6 +43,21 @@ def test_the_wrong_transcripts_come_first_with_what_was_heard(ranked, noisy, tra
     assert ranked["id"].tolist() == noisy.ids[ranked["index"]].tolist()
     assert ranked["heard"][:3].tolist() == wb.predict(trained, noisy.select(ranked["index"][:3]))
     assert pickle.loads(pickle.dumps(ranked.drop(columns="heard")))["id"].equals(ranked["id"])
+
+
+def test_a_notebook_gets_a_bar_for_each_pass_of_other_ranks(monkeypatch):
+    bars = []
+
+    def progress(items, what):
+        bars.append([])
+        return (bars[-1].append(item) or item for item in items)
+
+    monkeypatch.setattr(sys.modules["workbench.progress"], "progress", progress)
+    monkeypatch.setitem(sys.modules, "ipykernel", sys.modules.get("ipykernel", mock.Mock()))
+    bar = Shares("evaluating")
+    for share in (0.1, 0.1, 0.99, 0.25):
+        bar.show(share)
+    assert [*map(len, bars)] == [99, 25]
 
 
 def test_two_ranks_give_the_same_table(trained, noisy, ranked):

@@ -79,6 +79,7 @@ def setting(kind):
         "accumulate": 1,
     }
     keys["accumulate"] += kind == "ctc"
+    keys["optimizer.kind"] = "Muon" if kind in ("interctc", "transducer") else "AdamW"
     corpus = wb.read(FOLDER / "speech")
     if kind == "translation" or kind.endswith("lm"):
         lines = FOLDER / "lines.txt"
@@ -117,6 +118,9 @@ def whole_run(kind, log, precision="mixed", strategy=None):
     attention = sorted({size for size, _ in log.attention})
     beam = {"decoding.beam_size": 2, "decoding.max_symbols": 1}
     result = wb.evaluate(out, data["valid"].select([0]), model=data["model"], set=beam)
+    if not (strategy or kind.endswith("lm")):
+        judged = wb.suspects(out, data["valid"], decode=0, model=data["model"])
+        assert judged["score"].notna().all()
     return {
         "device": next(one.model.parameters()).device.type,
         "updates": one.model.updates,

@@ -95,7 +95,10 @@ class Search:
             best = ranked[0][1]
             if best.error <= error:
                 return given if given and given.seconds < best.seconds else best
-            field = [one for one, _ in ranked[: max(1, len(ranked) // 2)]]
+            # A longer trial tells the pace better, as the first epoch may be slowed by reading.
+            paces = {x.strategy: x.seconds / x.steps for _, x in reversed(ranked)}
+            better_half = ranked[: max(1, len(ranked) // 2)]
+            field = [one._replace(pace=paces[one.strategy]) for one, _ in better_half]
         if given:
             return given
         warn(f"no setting reached an error of {error:g}; the best one has {best.error:.4g}")
