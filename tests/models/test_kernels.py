@@ -189,6 +189,7 @@ def test_the_dry_run_tries_a_packed_batch_s_own_lengths_and_advises_by_them():
             raise torch.OutOfMemoryError
 
     updater = mock.Mock(model=model, try_batch=try_batch)
+    updater.optimizers.state_to_come.return_value = []
     with pytest.raises(wb.WorkbenchError, match=r"out of memory in the dry run.*budget of 1\d\d "):
         DryRun(task_of(model.config), updater, Pulse(), True).start(plan, Group())
 

@@ -46,10 +46,6 @@ class Sampler(PlanSampler):
         sampler: what Lightning passes to shard the data. It is not used: the plan is sharded.
     """
 
-    def __new__(cls, corpus: object = None, *_: object, **__: object) -> Any:
-        has_cuts = holds_cuts(corpus) or isinstance(corpus, CutSampler)
-        return super().__new__(CutSampler if cls is Sampler and has_cuts else cls)
-
     def __init__(
         self,
         corpus: Corpus,
@@ -76,6 +72,12 @@ class Sampler(PlanSampler):
         #: How many epochs were given one length because Lightning's `fit` had the sampler.
         self._evened_for_fit = 0
         self.full_plan()
+
+    def __new__(cls, corpus: object = None, *_: object, **__: object) -> Any:
+        has_cuts = holds_cuts(corpus) or isinstance(corpus, CutSampler)
+        return super().__new__(CutSampler if cls is Sampler and has_cuts else cls)
+
+    functools.update_wrapper(__new__, __init__, ())  # so that help shows those arguments
 
     def __init_subclass__(cls, **options: Any) -> None:
         """A subclass may take its batches from the plan, and never call this class's `__iter__`."""
