@@ -219,9 +219,9 @@ def main():
         for corpus in options.corpora:
             clips = clips_of(corpus, Path(folder))
             for name in options.scripts:
-                before, after = SCRIPTS[name](clips), SCRIPTS[name](clips) | {"wb": wb}
+                before, after = (SCRIPTS[name](clips) | {"wb": wb} for _ in range(2))
                 began = time.perf_counter()
-                audit = wb.audit(before["loader"], before["step"])
+                audit = eval("wb.audit(loader, step)", before)  # so that it finds their names
                 took = time.perf_counter() - began
                 if options.verbose:
                     print(audit)

@@ -31,7 +31,7 @@ class Timed(NamedTuple):
 @dataclass
 class Timings:
     batches: list[Timed] = field(default_factory=list)
-    #: The seconds until the first batch of each pass.
+    #: The seconds that each pass took to start its workers, and to end them.
     starts: list[float] = field(default_factory=list)
 
     def add(
@@ -53,6 +53,8 @@ class Timings:
             # The user's loop would fetch the next batch while the GPU ends this one.
             spare = asked - returned
             self.batches.append(Timed(shape, size, asked - began, wait))
+        if ahead and self.starts:
+            self.starts[-1] += time.perf_counter() - asked
 
     @property
     def wait_by_size(self) -> float:

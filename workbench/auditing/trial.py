@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -107,17 +107,18 @@ class Trial:
         self._pass(self.theirs, batches[half:], shapes[half:], workers, self._left(deadline, 1))
 
     def _time_plan(self, planned: Plan, more_workers: int, seconds: float) -> None:
-        """More workers get half of the time, and are kept only if that half was quicker."""
-        batches, shapes = planned.batches, planned.shapes
-        if more_workers == self.workers or len(batches) < 2:
-            self._pass(self.ours, batches, shapes, self.workers, seconds)
-            return
-        self._pass(self.ours, batches[::2], shapes[::2], self.workers, seconds / 2)
-        other = Timings()
-        with contextlib.suppress(Exception):  # the dataset may not be readable in another process
-            self._pass(other, batches[1::2], shapes[1::2], more_workers, seconds / 2)
-            if self._seconds_for(planned, other) < _QUICKER * self._seconds_for(planned, self.ours):
-                self.ours, self.workers = other, more_workers
+        """More workers get a third of the time, and the last third too if they were quicker."""
+        batches, shapes, deadline = planned.batches, planned.shapes, time.monotonic() + seconds
+        if more_workers != self.workers and len(batches) > 1:
+            self._pass(self.ours, batches[::2], shapes[::2], self.workers, seconds / 3)
+            other = Timings()
+            with contextlib.suppress(Exception):  # another process may fail to read the dataset
+                self._pass(other, batches[1::2], shapes[1::2], more_workers, seconds / 3)
+                before, after = (self._seconds_for(planned, x) for x in (self.ours, other))
+                if after < _QUICKER * before:
+                    self.ours, self.workers = other, more_workers
+            batches, shapes = batches[::-1], shapes[::-1]
+        self._pass(self.ours, batches, shapes, self.workers, self._left(deadline, 1))
 
     def _seconds_for(self, planned: Plan, timings: Timings) -> float:
         steps = StepCost.usual(self._corpus.unit).scaled_to(timings.batches).of(planned.shapes)
@@ -156,10 +157,10 @@ class Trial:
         deadline = time.monotonic() + seconds
         keys = [[self._keys[item] for item in batch] for batch in batches]
         sizes = (int(self._corpus.input_lengths[batch].sum()) for batch in batches)
-        loaded = _lazily(self._source, keys, workers)
-        timings.add(until(deadline, zip(loaded, shapes, sizes, strict=False)), self._step, workers)
 
+        def loaded() -> Iterator[tuple[Any, Any, int]]:
+            """Its workers start within the first wait, and end within the last."""
+            own = zip(self._source.loading(keys, workers), shapes, sizes, strict=False)
+            yield from until(deadline, own)
 
-def _lazily(source: Items, keys: Sequence[Sequence[Any]], workers: int) -> Any:
-    """Its workers start within the first wait."""
-    yield from source.loading(keys, workers)
+        timings.add(loaded(), self._step, workers)
