@@ -34,6 +34,8 @@ PRESETS = {
         ]
     },
 }
+#: On an4-ctc, both optimisers did better with more weight decay than these presets had.
+DECAYING = ("an4-ctc", "an4-interctc", "an4-transducer", "an4-seq2seq")
 KINDS = ("AdamW", "Muon")
 
 
@@ -55,7 +57,8 @@ def split(preset):
 
 
 def keys_of(preset, kind):
-    return {"optimizer.kind": kind, "valid_every": 1000}
+    decay = {"optimizer.weight_decay": 0.3} if preset in DECAYING else {}
+    return {"optimizer.kind": kind, "valid_every": 1000} | decay
 
 
 def slowness(preset):
