@@ -151,6 +151,17 @@ def test_a_review_plays_the_audio(tmp_path):
     assert len(review._player.value) == 44 + 2 * len(corpus.audio(review._item))
 
 
+def test_a_chat_can_be_dropped_but_not_corrected(tmp_path):
+    turns = [{"role": "user", "content": "red"}, {"role": "assistant", "content": "rot"}]
+    (chats := tmp_path / "chats.jsonl").write_text(2 * (json.dumps({"messages": 2 * turns}) + "\n"))
+    model, corpus = llms.opened("chat", {"prompt": None})[0], wb.read(chats)
+    review = wb.suspects(model, corpus, decode=0).review(tmp_path / "mine.json")
+    with pytest.raises(wb.WorkbenchError, match="cannot be corrected; drop the item"):
+        review.correct("blau")
+    review.drop()
+    assert len(corpus.with_decisions(review.path)) == 1
+
+
 def written(path, *decisions, version=1):
     keys = "id", "action", "was", "text"
     listed = [dict(zip(keys, one, strict=False)) for one in decisions]

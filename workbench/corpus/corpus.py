@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import hashlib
 import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,9 +11,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-from workbench.arrays import Floats, Ints, Ragged, Reals, Strings, groups, strings
-from workbench.corpus import decisions, tables
-from workbench.corpus.chats import TURNS, stored_chats
+from workbench.arrays import Floats, Ints, Ragged, Reals, Strings, groups
+from workbench.corpus import decisions, recounting, tables
 from workbench.corpus.choosing import held_out_items
 from workbench.corpus.columns import Columns, for_table, users_column
 from workbench.corpus.counting import (
@@ -27,6 +25,7 @@ from workbench.corpus.counting import (
     Widths,
     template_of,
 )
+from workbench.corpus.digest import digest_of
 from workbench.corpus.durations import Origin, Timing, timing_of
 from workbench.corpus.mixture import Mask, Mixture
 from workbench.corpus.sources import (
@@ -38,15 +37,11 @@ from workbench.corpus.sources import (
     speech_lengths,
 )
 from workbench.corpus.summary import USUAL_PERCENTILES, frame_of, percentiles_of, summary_of
-from workbench.corpus.texts import INPUT, SIDES, TARGET, Side, Texts, encoded, tokenizer_of_numbers
+from workbench.corpus.tables import users_table
+from workbench.corpus.texts import INPUT, SIDES, TARGET, Side, Texts, tokenizer_of_numbers
 from workbench.corpus.tolerance import Features, InputChecker, Tolerance
 from workbench.display import Displayed
-from workbench.errors import (
-    WorkbenchError,
-    require_between,
-    require_choice,
-    require_int,
-)
+from workbench.errors import WorkbenchError, require_between, require_choice, require_int
 from workbench.features.fbank import Filterbank
 from workbench.files import PathLike
 from workbench.messages import Message
@@ -300,33 +295,8 @@ class Corpus(Displayed):
 
     @functools.cached_property
     def digest(self) -> str:
-        """It changes with the items, their order, lengths or texts, but not with where they lie.
-
-        Stored runs and loader states hold it, so it must stay as it is.
-        """
-        digest = hashlib.sha256(self.unit.encode())
-        for numbers in (self.input_lengths, self.target_lengths):
-            if numbers is not None:
-                digest.update(np.ascontiguousarray(numbers, "<i8").data)
-        ids = self.id_texts if "id" in self.table.column_names else None
-        for texts in filter(None, (ids, self.target_texts)):
-            for number, chunk in enumerate(texts.chunks()):
-                digest.update(b"\n" if number % 50 else b"")
-                digest.update("\n".join(chunk).encode())
-        if self.mixture and self.is_weighted:
-            digest.update(repr((self.mixture.names, self.mixture.setting)).encode())
-            digest.update(self.mixture.members.astype("<u4").data)
-        for chat in stored_chats(self.table):
-            digest.update(chat.encode())
-        if self.input_texts is None:
-            return digest.hexdigest()[:16]
-        inputs = hashlib.sha256()
-        if self.input_texts.are_ids:  # whichever tokenizer spells them
-            inputs.update(self.token_ids[INPUT].values.astype("<u4").data)
-        else:
-            for chunk in self.input_texts.chunks():
-                inputs.update(("\n".join(chunk) + "\n").encode())
-        return digest.hexdigest()[:16] + inputs.hexdigest()[:8]
+        """It changes with the items, their order, lengths or texts, but not with where they lie."""
+        return digest_of(self)
 
     # Loading
 
@@ -470,7 +440,7 @@ class Corpus(Displayed):
     def with_decisions(self, path: PathLike) -> "Corpus":
         """Without the items that a review of `wb.suspects` dropped, and with its corrections."""
         dropped, corrected = self.changes_by(path).checked(self.name, path)
-        corpus = self._with_texts(corrected) if corrected else self
+        corpus = recounting.with_texts(self, corrected) if corrected else self
         return corpus.select(np.delete(np.arange(len(self)), dropped)) if dropped else corpus
 
     def changes_by(self, path: PathLike) -> decisions.Changes:
@@ -479,36 +449,9 @@ class Corpus(Displayed):
         parts = self.mixture.parts() if self.mixture else {}
         return decisions.changes(path, self.ids.tolist(), self.texts.tolist(), parts, self.name)
 
-    def _with_texts(self, corrected: dict[int, str]) -> "Corpus":
-        if self.counting.given_ids or TURNS in self.table.column_names:
-            raise WorkbenchError(f"the token ids or chats of {self.name} cannot be corrected")
-        texts = np.array(self.texts)
-        texts[list(corrected)] = list(corrected.values())
-        column, is_text = tables.column_of(texts), self.unit == "tokens"
-        lengths = tables.word_counts(column) if is_text else tables.character_counts(column)
-        plain = self.with_table(text=column, target_length=lengths, target_ids=None)
-        if self.model:
-            return self.model.count(plain.with_model(None))  # type: ignore[no-any-return]
-        if TARGET in self.token_ids:
-            return plain.with_tokenizer(self._tokenizer_pair)
-        counting = self.counting._replace(tokenizers=None)  # a correction may bring a new word
-        return plain.changed(counting=counting, target_unit="words" if is_text else "characters")
-
     def with_tokenizer(self, tokenizer: Tokenizers) -> "Corpus":
         """The same items, with lengths that count this tokenizer's tokens."""
-        pair = pair_of(tokenizer)
-        if not all(hasattr(one, "blank") for one in pair):
-            raise WorkbenchError("a tokenizer's __init__ has to call super().__init__(tokens)")
-        plain = self.with_model(None) if self.model else self
-        ids = {}
-        for side, texts, own in zip(
-            SIDES, (self.input_texts, self.target_texts), pair, strict=True
-        ):
-            if texts and texts.are_ids:
-                self._require_tokens(self.token_ids[side], own)
-            elif texts:
-                ids[side] = encoded(texts, own, self.name, lambda i: self.id_texts[i])
-        return plain.with_token_ids(ids, pair)
+        return recounting.tokenized(self, pair_of(tokenizer))
 
     def with_token_ids(self, ids: dict[Side, Ragged], pair: tuple[Tokenizer, Tokenizer]) -> Self:
         """Without any ids, the tokenizers still decode a model's output."""
@@ -518,14 +461,6 @@ class Corpus(Displayed):
             target_unit="tokens" if ids else self.target_unit,
             counting=self.counting._replace(tokenizers=pair),
         )
-
-    def _require_tokens(self, ids: Ragged, tokenizer: Tokenizer) -> None:
-        highest = ids.values.max(initial=0)
-        if highest >= len(tokenizer):
-            raise WorkbenchError(
-                f"{self.name} holds the token id {highest:,}, but the tokenizer has only "
-                f"{len(tokenizer):,} tokens; read all your data with the tokenizer that made it"
-            )
 
     def for_model(self, model: Any) -> "Corpus":
         """The same items, with lengths and widths as this model from `pretrained` will get them.
@@ -615,24 +550,6 @@ class Corpus(Displayed):
 
     def summary(self) -> Message:
         return summary_of(self)
-
-
-def users_table(
-    lengths: Ints,
-    ids: Iterable[str] | tables.Column | None,
-    target_lengths: ArrayLike | None,
-    texts: tables.Column | None = None,
-) -> pa.Table:
-    if ids is not None and not isinstance(ids, pa.Array | pa.ChunkedArray):
-        ids = strings(ids)
-    given: dict[str, Any] = {"texts": texts, "target_lengths": target_lengths, "ids": ids}
-    for name, values in given.items():
-        if values is not None and len(values) != len(lengths):
-            raise WorkbenchError(
-                f"{len(lengths):,} input lengths but {len(values):,} {name}; give one for each item"
-            )
-    columns = {"id": ids, "input_length": lengths, "target_length": target_lengths, "text": texts}
-    return tables.updated(None, columns)
 
 
 def text_corpus(

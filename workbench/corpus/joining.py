@@ -13,6 +13,7 @@ from workbench.corpus.counting import Counting
 from workbench.corpus.durations import Origin, Timing
 from workbench.corpus.mixture import Mixture
 from workbench.corpus.notes import warning
+from workbench.corpus.recounting import recounted
 from workbench.corpus.texts import INPUT, TARGET
 from workbench.errors import WorkbenchError, plural, some, warn
 from workbench.messages import Message, Option
@@ -238,17 +239,6 @@ def _counted_by(part: Corpus) -> tuple[object, ...]:
 def _need_recount(parts: Sequence[Corpus]) -> bool:
     tokenized = any(map(_is_tokenized, parts)) and not parts[0].counting.given_ids
     return tokenized and len({*map(_counted_by, parts)}) > 1
-
-
-def recounted(whole: Corpus) -> Corpus:
-    """In words or characters, as a corpus is before it has a tokenizer."""
-    is_text = whole.unit == "tokens"
-    count = tables.word_counts if is_text else tables.character_counts
-    columns = dict.fromkeys((INPUT.ids, TARGET.ids, TARGET.length))
-    for side in (INPUT, TARGET):
-        if side.text in whole.table.column_names:
-            columns[side.length] = count(whole.table[side.text])
-    return whole.with_table(**columns).changed(target_unit="words" if is_text else "characters")
 
 
 def _noting_recount(whole: Corpus, parts: Sequence[Corpus]) -> Corpus:

@@ -15,15 +15,16 @@ A corpus's table has a row for each item, and these columns. Only `input_length`
 """
 
 import collections
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from workbench.arrays import Ints, Ragged, Reals, Strings
+from workbench.arrays import Ints, Ragged, Reals, Strings, strings
+from workbench.errors import WorkbenchError
 from workbench.text.languages import has_unspaced, words_of
 
 #: An Arrow array, which may be in chunks.
@@ -184,3 +185,21 @@ def looked_up(keys: Column, known: Column, values: Column) -> Column:
         return values
     places = pc.index_in(keys, whole(known)[::-1])
     return values.take(pc.subtract(len(known) - 1, places))
+
+
+def users_table(
+    lengths: Ints,
+    ids: Iterable[str] | Column | None,
+    target_lengths: ArrayLike | None,
+    texts: Column | None = None,
+) -> pa.Table:
+    if ids is not None and not isinstance(ids, pa.Array | pa.ChunkedArray):
+        ids = strings(ids)
+    given: dict[str, Any] = {"texts": texts, "target_lengths": target_lengths, "ids": ids}
+    for name, values in given.items():
+        if values is not None and len(values) != len(lengths):
+            raise WorkbenchError(
+                f"{len(lengths):,} input lengths but {len(values):,} {name}; give one for each item"
+            )
+    columns = {"id": ids, "input_length": lengths, "target_length": target_lengths, "text": texts}
+    return updated(None, columns)

@@ -10,8 +10,9 @@ import numpy as np
 
 from workbench.arrays import Floats, Ints
 from workbench.config.schema import Data
-from workbench.corpus.corpus import Corpus, users_table
+from workbench.corpus.corpus import Corpus
 from workbench.corpus.sources import Source, checked_lengths
+from workbench.corpus.tables import users_table
 from workbench.errors import WorkbenchError
 from workbench.progress import progress
 from workbench.text.tokenizer import Tokenizer

@@ -9,6 +9,7 @@ import ipywidgets as widgets
 
 from workbench.corpus import decisions
 from workbench.corpus.decisions import Action, Decision
+from workbench.corpus.recounting import require_correctable
 from workbench.errors import WorkbenchError, require_int
 from workbench.files import PathLike
 from workbench.scoring.suspects import Suspects
@@ -91,10 +92,7 @@ class Review(Panel):
         text = " ".join((self.text.value if text is None else text).strip().splitlines())
         if not text:
             raise WorkbenchError("the text is empty; to leave the item out, drop it")
-        if self._corpus.counting.given_ids:
-            raise WorkbenchError(
-                "this corpus holds token ids and no text, so drop the item instead"
-            )
+        require_correctable(self._corpus)
         self._decide("correct", text)
 
     def undo(self) -> None:

@@ -30,7 +30,6 @@ from workbench.corpus.counting import (
     Finding,
 )
 from workbench.corpus.directions import directions
-from workbench.corpus.joining import recounted
 from workbench.corpus.labels import (
     blank_texts,
     count_token,
@@ -38,6 +37,7 @@ from workbench.corpus.labels import (
     label_lengths,
     too_short_for_ctc,
 )
+from workbench.corpus.recounting import recounted
 from workbench.errors import WorkbenchError, require_choice, require_int, warn
 from workbench.features.lfr import checked_lfr
 from workbench.messages import Option
