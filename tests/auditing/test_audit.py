@@ -56,6 +56,23 @@ def test_a_sample_keeps_to_its_time_and_stands_for_a_sorted_epoch(clock, monkeyp
     assert audit.strategy.oversize == "alone"
 
 
+def test_a_short_epoch_is_planned_below_the_peak_where_that_is_quicker(clock):
+    loader = loader_of(batch_size=120, shuffle=False)
+    audit = wb.audit(loader, clock.step)
+    at_peak = wb.Sampler(wb.lengths_of(loader), wb.Balanced(max(sizes(loader))))
+    full = data.DataLoader(ITEMS, batch_sampler=at_peak, collate_fn=padded)
+    assert clock.epoch(pasted(audit, loader=loader)["loader"]) < 0.8 * clock.epoch(full)
+
+
+def test_finding_the_lengths_is_not_waiting_for_data(clock):
+    def slowly(batch):
+        clock.now += 0.01
+        return batch[1]
+
+    audit = wb.audit(iter(loader_of()), clock.step, lengths=slowly)
+    assert audit.shares["waiting for data"] == 0
+
+
 def test_waiting_for_data_is_measured_and_named(clock, monkeypatch):
     monkeypatch.setattr(trial, "cores", lambda: 0)
     loader = loader_of(items=Slow(clock, 0.01), shuffle=False)
@@ -168,7 +185,7 @@ def test_items_that_change_their_length_get_room():
 
 def test_no_pasted_line_trains_on_items_that_the_sampler_left_out():
     loader = loader_of(sampler=data.SubsetRandomSampler(torch.arange(0, 240, 2)))
-    with pytest.raises(wb.WorkbenchError, match="draws 120 of 240"):
+    with pytest.raises(wb.WorkbenchError, match="draws 120 of the dataset.s 240"):
         wb.lengths_of(loader)
     after = pasted(wb.audit(loader), loader=loader)["loader"]
     assert sorted(t for batch in after for t in batch[1].tolist()) == sorted(FRAMES[::2])

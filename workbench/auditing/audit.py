@@ -103,7 +103,7 @@ def lengths_of(loader: Any, *, lengths: "Lengths | None" = None) -> Corpus:
         if lhotse.holds_cuts(cuts):
             return lhotse.Cuts(cuts).corpus
     with seeded(0):  # every rank must find the same lengths, also where they are drawn at random
-        own = loader.get_train_dataloader() if loaders.is_trainer(loader) else loader
+        own = loaders.loader_of(loader)
         source = loaders.source_of(getattr(own, "replaced", own), {}, lengths)  # by `use_batches`
         if source is None:
             raise WorkbenchError(
@@ -112,11 +112,8 @@ def lengths_of(loader: Any, *, lengths: "Lengths | None" = None) -> Corpus:
             )
         items = range(len(source.loader.dataset))
         drawn = source.loader.sampler
-        if isinstance(drawn, Sized) and (len(drawn) + 1) * source.ranks <= len(items):
-            raise WorkbenchError(
-                f"the loader's sampler draws {len(drawn):,} of {len(items):,} items, and a plan of "
-                "their lengths would train on all; pass a loader of a torch Subset instead"
-            )
+        if isinstance(drawn, Sized) and (reason := source.why_partial(len(drawn))):
+            raise WorkbenchError(f"cannot take the loader's lengths, since {reason}")
         parts = [items[first : first + _READ_TOGETHER] for first in items[::_READ_TOGETHER]]
         found = progress(source.mapped(source.lengths, parts), "measuring", len(parts))
         return corpus_of(source.sides, found)

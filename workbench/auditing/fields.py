@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from workbench.arrays import Ints
-from workbench.errors import WorkbenchError, some
+from workbench.errors import WorkbenchError, cause_of, some
 from workbench.features.fbank import HOP
 
 #: A batch's tensors, by the code that reaches each, such as "['labels']".
@@ -243,9 +243,7 @@ def _given(examples: Sequence[Example], names: list[str], lengths: Lengths) -> l
             is_pair = isinstance(found, tuple) and len(found) == 2 and hasattr(found[0], "__len__")
             sides = [torch.as_tensor(one) for one in (found if is_pair else [found])]
         except (LookupError, TypeError, ValueError, RuntimeError, AttributeError) as error:
-            raise WorkbenchError(
-                f"lengths= fails on a batch with {type(error).__name__}: {error}"
-            ) from error
+            raise WorkbenchError(f"lengths= fails on a batch with {cause_of(error)}") from error
         for one in sides:
             if one.ndim != 1 or (one < 0).any() or (one != one.long()).any():
                 raise WorkbenchError(

@@ -9,7 +9,7 @@ import numpy as np
 import torch.distributed as dist
 
 from workbench.auditing.fields import Lengths
-from workbench.auditing.loaders import Cuts, Items, is_trainer, source_of
+from workbench.auditing.loaders import LhotseLoading, Loading, is_trainer, loader_of, source_of
 from workbench.auditing.prediction import DATA, PADDING, StepCost, parts_of
 from workbench.auditing.report import Audit
 from workbench.auditing.sample import Sample, Step, Timings, sample_by_index, sample_in_order
@@ -47,8 +47,9 @@ def audit_loader(
         accumulate = accumulate or loader.args.gradient_accumulation_steps
     source, accumulate = source_of(loader, names, lengths), accumulate or 1
     if source is None:
-        batches = loader.get_train_dataloader() if is_trainer(loader) else loader
-        sample, theirs = sample_in_order(batches, step, lengths, seconds if step else seconds / 2)
+        sample, theirs = sample_in_order(
+            loader_of(loader), step, lengths, seconds if step else seconds / 2
+        )
         best = best_plan(sample, world_size or 1, 1)
         return _Findings(sample, best, accumulate, step is not None, theirs).audit()
     world_size = world_size or source.ranks
@@ -73,11 +74,11 @@ class _Findings:
     accumulate: int
     has_step: bool
     theirs: Timings
-    source: Items | None = None
+    source: Loading | None = None
     trial: Trial | None = None
 
     def __post_init__(self) -> None:
-        self.corpus, self.world_size = self.sample.corpus(), self.best.world_size
+        self.corpus, self.world_size = self.sample.corpus, self.best.world_size
         sizes = [len(one.lengths[0]) for one in self.sample.seen]
         batches = Batches.cut(items_of(self.corpus), np.arange(len(self.corpus)), sizes, "")
         self.batches = dataclasses.replace(batches, shapes=self.sample.shapes)
@@ -120,8 +121,8 @@ class _Findings:
             if self.has_step:
                 parts[DATA] = timed.wait_by_size * corpus.input_lengths.sum() / self.world_size
             results.append({k: float(v * self.epoch_items / len(corpus)) for k, v in parts.items()})
-            if timed.starts and self.has_step and not self._keeps_workers:
-                results[-1][DATA] += float(np.mean(timed.starts))
+            if timed.upkeep and self.has_step and not self._keeps_workers:
+                results[-1][DATA] += float(np.mean(timed.upkeep))
         if self.has_step:
             steps = len(self.batches) * self.epoch_items / len(self.corpus) / self.world_size
             results[0][DATA] += self.sample.choosing * steps  # a sampler runs in the loop's process
@@ -146,7 +147,7 @@ class _Findings:
         if inputs.unit == "samples":
             found += (
                 ", in frames of 10 ms"
-                if isinstance(self.source, Cuts)
+                if isinstance(self.source, LhotseLoading)
                 else ", in frames of 160 samples"
             )
         yield found + "".join(f"; target lengths from {side.source}" for side in targets) + "."

@@ -22,6 +22,7 @@ from workbench.auditing.fields import Example, Lengths, Side, fields_of, find_si
 from workbench.batching.strategy import Strategy
 from workbench.errors import WorkbenchError, cause_of
 from workbench.integrations import lhotse
+from workbench.loading.sampler import Items
 from workbench.loading.spawning import PortableLoader
 from workbench.loading.workers import unchanged
 from workbench.units import FRAMES_A_SECOND
@@ -68,7 +69,7 @@ def _collating_anew() -> Iterator[None]:
         ) from error
 
 
-class Items:
+class Loading:
     """A DataLoader that reads items by index, so that any batch can be made of them.
 
     `name` is the code that stands for it in the user's script.
@@ -97,9 +98,7 @@ class Items:
         return [int(place) for place in np.random.default_rng(0).permutation(places)]
 
     def _read(self, indices: Sequence[int]) -> list[Any]:
-        dataset = self.loader.dataset
-        together = getattr(dataset, "__getitems__", None)
-        return list(together(list(indices))) if together else [dataset[i] for i in indices]
+        return list(Items(indices).read_from(self.loader.dataset))
 
     def _collate(self, items: list[Any]) -> Any:
         """Of copies, since a collator may take its items apart."""
@@ -176,13 +175,16 @@ class Items:
             return "its sampler's epoch did not end in time to see which items it holds"
         # What `drop_last` leaves out is other items in each epoch.
         drops_last = type(self.sampler) is BatchSampler and self.sampler.drop_last
-        count = len(self.sampler.sampler) if drops_last else len(drawn)
-        if (count + 1) * self.ranks <= len(self.loader.dataset):
-            return (
-                f"its sampler draws {count:,} of the dataset's {len(self.loader.dataset):,} "
-                "items, and a plan would train on all; load a torch Subset of it instead"
-            )
-        return None
+        return self.why_partial(len(self.sampler.sampler) if drops_last else len(drawn))
+
+    def why_partial(self, drawn: int) -> str | None:
+        """The obstacle, if a rank that draws so many items leaves some of the dataset out."""
+        if (drawn + 1) * self.ranks > len(self.loader.dataset):
+            return None
+        return (
+            f"its sampler draws {drawn:,} of the dataset's {len(self.loader.dataset):,} items, "
+            "and a plan would train on all; load a torch Subset of it instead"
+        )
 
     def code(self, strategy: Strategy, workers: int) -> str:
         lines = [f"strategy = wb.{strategy!r}", *self._lines(workers)]
@@ -235,7 +237,7 @@ class _Mapped(Dataset[Any]):
         return self._work(self._batches[number])
 
 
-class TrainersItems(Items):
+class TrainerLoading(Loading):
     """The loader of a transformers Trainer, whose `name` is the trainer's."""
 
     def _lines(self, workers: int) -> list[str]:
@@ -245,7 +247,7 @@ class TrainersItems(Items):
         return lines
 
 
-class Cuts(Items):
+class LhotseLoading(Loading):
     """A DataLoader on a Lhotse sampler, whose keys are cuts and tell their own lengths."""
 
     _batch_size = None
@@ -308,7 +310,11 @@ def is_trainer(value: object) -> bool:
     return module is not None and isinstance(value, module.Trainer)
 
 
-def source_of(loader: Any, names: dict[str, Any], lengths: Lengths | None) -> Items | None:
+def loader_of(given: Any) -> Any:
+    return given.get_train_dataloader() if is_trainer(given) else given
+
+
+def source_of(loader: Any, names: dict[str, Any], lengths: Lengths | None) -> Loading | None:
     """None for what can only be iterated over. `names` are the caller's variables."""
 
     def name_of(is_it: Callable[[Any], bool], kind: str) -> str:
@@ -318,9 +324,7 @@ def source_of(loader: Any, names: dict[str, Any], lengths: Lengths | None) -> It
     def has_made_it(value: Any) -> bool:
         return is_trainer(value) and any(x is loader for x in value.accelerator._dataloaders)
 
-    given = loader
-    if is_trainer(given):
-        loader = given.get_train_dataloader()
+    given, loader = loader, loader_of(loader)
     base = getattr(loader, "base_dataloader", loader)
     if not isinstance(base, DataLoader) or isinstance(base.dataset, IterableDataset):
         return None
@@ -332,7 +336,7 @@ def source_of(loader: Any, names: dict[str, Any], lengths: Lengths | None) -> It
             lhotse.cut_set_of(base.sampler)
         except WorkbenchError:  # no plan can stand for it
             return None
-        return Cuts(loader, name, lengths)
+        return LhotseLoading(loader, name, lengths)
     if base.batch_sampler is None or not isinstance(base.dataset, Sized):
         return None
     try:
@@ -341,8 +345,8 @@ def source_of(loader: Any, names: dict[str, Any], lengths: Lengths | None) -> It
         return None
     starts_workers = getattr(base.worker_init_fn, "func", None)
     if is_trainer(given) or getattr(starts_workers, "__module__", "").startswith("transformers."):
-        return TrainersItems(loader, name_of(has_made_it, "trainer"), lengths)
-    return Items(loader, name, lengths)
+        return TrainerLoading(loader, name_of(has_made_it, "trainer"), lengths)
+    return Loading(loader, name, lengths)
 
 
 def require_loader(loader: object) -> None:

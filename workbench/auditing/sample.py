@@ -1,5 +1,6 @@
 """A sample of a loader's batches, and the times that some batches take in the user's loop."""
 
+import functools
 import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
@@ -11,12 +12,14 @@ import torch
 
 from workbench.arrays import Ints
 from workbench.auditing.fields import Example, Lengths, Side, fields_of, find_sides
-from workbench.auditing.loaders import PROBES, Items, Seen, seen_in
+from workbench.auditing.loaders import PROBES, Loading, Seen, seen_in
 from workbench.corpus.corpus import Corpus
 from workbench.corpus.counting import Widths
 from workbench.errors import WorkbenchError
 
 Step = Callable[[Any], object]
+#: From a batch's number in its pass and the batch, to its shape and size as `Timed` has them.
+Measure = Callable[[int, Any], tuple[Sequence[int], int]]
 
 
 class Timed(NamedTuple):
@@ -32,14 +35,14 @@ class Timed(NamedTuple):
 class Timings:
     batches: list[Timed] = field(default_factory=list)
     #: The seconds that each pass took to start its workers, and to end them.
-    starts: list[float] = field(default_factory=list)
+    upkeep: list[float] = field(default_factory=list)
 
-    def add(
-        self, batches: Iterable[tuple[Any, Sequence[int], int]], step: Step | None, ahead: int
-    ) -> None:
-        """One pass over (batch, shape, size), of which so many are read `ahead` at its start."""
+    def add(self, batches: Iterable[Any], measure: Measure, step: Step | None, ahead: int) -> None:
+        """One pass over batches, of which so many are read `ahead` at its start."""
         asked, spare = time.perf_counter(), 0.0
-        for number, (batch, shape, size) in enumerate(batches):
+        for number, batch in enumerate(batches):
+            waited = time.perf_counter() - asked
+            shape, size = measure(number, batch)
             began = time.perf_counter()
             if step:
                 step(batch)
@@ -47,14 +50,14 @@ class Timings:
             if step and torch.cuda.is_initialized():
                 torch.cuda.synchronize()
             if ahead and not number:
-                self.starts.append(began - asked)
-            wait = max(0, began - asked - spare) if number >= ahead else None
+                self.upkeep.append(waited)
+            wait = max(0, waited - spare) if number >= ahead else None
             asked = time.perf_counter()
             # The user's loop would fetch the next batch while the GPU ends this one.
             spare = asked - returned
             self.batches.append(Timed(shape, size, asked - began, wait))
-        if ahead and self.starts:
-            self.starts[-1] += time.perf_counter() - asked
+        if ahead and self.upkeep:
+            self.upkeep[-1] += time.perf_counter() - asked
 
     @property
     def wait_by_size(self) -> float:
@@ -76,6 +79,7 @@ class Sample:
     #: Why no plan can take the loader's place.
     obstacle: str | None = None
 
+    @functools.cached_property
     def corpus(self) -> Corpus:
         return corpus_of(self.sides, [one.lengths for one in self.seen])
 
@@ -100,7 +104,7 @@ def until(deadline: float, items: Iterable[Any], least: int = 1) -> Iterator[Any
             return
 
 
-def sample_by_index(source: Items, run: int, seconds: float) -> Sample:
+def sample_by_index(source: Loading, run: int, seconds: float) -> Sample:
     """Runs from all over the epoch, since a sampler may begin with its longest items."""
     began, batches = time.monotonic(), source.batches_of_keys()
     epoch = [batch for batch in until(began + seconds / 3, batches) if len(batch)]
@@ -127,14 +131,13 @@ def sample_in_order(
     sides = find_sides([Example(batch, fields_of(batch), []) for batch in first], lengths)
     seen: list[Seen] = []
 
-    def measured() -> Iterator[tuple[Any, Sequence[int], int]]:
-        for batch in until(deadline, itertools.chain(first, batches), least=2):
-            seen.append(seen_in(batch, sides))
-            yield batch, seen[-1].shape, int(seen[-1].lengths[0].sum())
+    def measure(_: int, batch: Any) -> tuple[Sequence[int], int]:
+        seen.append(seen_in(batch, sides))
+        return seen[-1].shape, int(seen[-1].lengths[0].sum())
 
     timings = Timings()
-    timings.add(measured(), step, PROBES)
-    timings.starts.clear()
+    timings.add(until(deadline, itertools.chain(first, batches), least=2), measure, step, PROBES)
+    timings.upkeep.clear()
     if step and len(timings.batches) > 1:
         del timings.batches[0]  # which warmed up
     count = len(seen) if time.monotonic() <= deadline else _length_of(loader)

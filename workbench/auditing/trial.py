@@ -11,8 +11,8 @@ import numpy as np
 import torch
 
 from workbench.arrays import Ints
-from workbench.auditing.loaders import Items
-from workbench.auditing.prediction import StepCost
+from workbench.auditing.loaders import Loading
+from workbench.auditing.prediction import StepCost, parts_of
 from workbench.auditing.sample import Sample, Step, Timings, until
 from workbench.batching.advice import quickest
 from workbench.batching.balanced import Balanced
@@ -20,19 +20,20 @@ from workbench.batching.packed import Packed
 from workbench.batching.plan import Plan, plan
 from workbench.batching.sorting import round_up
 from workbench.batching.strategy import Strategy
-from workbench.corpus.corpus import Corpus
 from workbench.threads import cores
 
 #: An epoch of more items is planned no better.
 _MOST_ITEMS = 200_000
-#: More workers are tried where the loop waits for over a tenth, and kept if they save a little.
-_LONG_WAIT, _QUICKER = 0.1, 0.97
+#: More workers are tried where the loop waits for over this share of its time.
+_LONG_WAIT = 0.1
+#: They are kept, as a smaller budget is, only where the time falls to this share.
+_QUICKER = 0.97
 _SMALL_BATCHES = 3
 
 
 def best_plan(sample: Sample, world_size: int, variation: float) -> Plan:
     """Of as many items as an epoch has. They may grow by `variation` before they are read again."""
-    corpus = sample.corpus()
+    corpus = sample.corpus
     size = min(_MOST_ITEMS, max(len(corpus), sample.epoch_items or _MOST_ITEMS))
     strategy = _strategy(sample, variation)
     may_not_fit = any(
@@ -42,8 +43,26 @@ def best_plan(sample: Sample, world_size: int, variation: float) -> Plan:
         strategy = dataclasses.replace(strategy, oversize="alone")
     epoch = corpus.select(np.resize(np.arange(len(corpus)), size)).with_table(row=None)
     cost = StepCost.usual(corpus.unit)
-    first = plan(epoch, strategy, world_size=world_size)
-    return quickest(first, lambda one: float(cost.of(one.shapes).sum()))
+
+    def seconds(one: Plan) -> float:
+        return sum(parts_of(epoch, one.batches, cost, world_size, 1).values())
+
+    best = plan(epoch, strategy, world_size=world_size)
+    # An epoch of a few large batches has to put unlike lengths together.
+    while (smaller := _halved(best)) and seconds(smaller) < _QUICKER * seconds(best):
+        best = smaller
+    return quickest(best, seconds)
+
+
+def _halved(larger: Plan) -> Plan | None:
+    """With half the budget, or what the longest item needs."""
+    strategy = larger.strategy
+    if not isinstance(strategy, Balanced) or not strategy.budget:
+        return None
+    budget = max(strategy.budget // 2, int(larger.shapes[:, 1].max()))
+    if budget >= strategy.budget:
+        return None
+    return dataclasses.replace(larger, strategy=dataclasses.replace(strategy, budget=budget))
 
 
 def _strategy(sample: Sample, variation: float) -> Strategy:
@@ -83,10 +102,10 @@ def _padding_rule(longest: Ints, widths: Ints) -> tuple[int | None, int]:
 class Trial:
     """The loader's batches and the plan's, through the user's dataset, collator and step."""
 
-    def __init__(self, source: Items, sample: Sample, step: Step | None, seconds: float) -> None:
+    def __init__(self, source: Loading, sample: Sample, step: Step | None, seconds: float) -> None:
         self._source, self._step, self._seconds = source, step, seconds
         self._keys = [key for batch in sample.keys for key in batch]
-        self._corpus: Corpus = sample.corpus()
+        self._corpus = sample.corpus
         ends = np.cumsum([len(batch) for batch in sample.keys])
         self._own = np.split(np.arange(ends[-1]), ends[:-1]), sample.shapes
         self.theirs, self.ours, self.small = Timings(), Timings(), Timings()
@@ -126,7 +145,7 @@ class Trial:
         waiting = (
             timings.wait_by_size * self._corpus.input_lengths.sum() if any(waits) else math.inf
         )
-        return float(steps.sum() + waiting + sum(timings.starts))
+        return float(steps.sum() + waiting + sum(timings.upkeep))
 
     @staticmethod
     def _left(deadline: float, parts: float) -> float:
@@ -156,11 +175,12 @@ class Trial:
     ) -> None:
         deadline = time.monotonic() + seconds
         keys = [[self._keys[item] for item in batch] for batch in batches]
-        sizes = (int(self._corpus.input_lengths[batch].sum()) for batch in batches)
 
-        def loaded() -> Iterator[tuple[Any, Any, int]]:
+        def loaded() -> Iterator[Any]:
             """Its workers start within the first wait, and end within the last."""
-            own = zip(self._source.loading(keys, workers), shapes, sizes, strict=False)
-            yield from until(deadline, own)
+            yield from until(deadline, self._source.loading(keys, workers))
 
-        timings.add(loaded(), self._step, workers)
+        def measure(number: int, _: Any) -> tuple[Sequence[int], int]:
+            return shapes[number], int(self._corpus.input_lengths[batches[number]].sum())
+
+        timings.add(loaded(), measure, self._step, workers)
