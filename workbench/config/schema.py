@@ -200,11 +200,12 @@ class Data(Section, frozen=True):
 
 #: What a stored config has in place of a function that was given to `launch`.
 OWN_OPTIMIZER: Final = "own"
+OptimizerName = Literal["Adam", "AdamW", "SGD", "Muon"]
 
 
 class Optimizer(Section, frozen=True):
     #: "Muon" is for the hidden matrices, with AdamW for the other weights.
-    kind: Literal["Adam", "AdamW", "SGD", "Muon", "own"] = "AdamW"
+    kind: Literal[OptimizerName, "own"] = "AdamW"
     betas: tuple[Beta, Beta] = (0.9, 0.98)
     eps: Amount = 1e-8
     weight_decay: Amount = 0.01

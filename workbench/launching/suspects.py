@@ -13,6 +13,7 @@ from workbench.files import PathLike
 from workbench.formats.read import read
 from workbench.launching.evaluate import on_ranks
 from workbench.messages import Option
+from workbench.models.tasks import UNALIGNED
 from workbench.preparing.splits import DataLike
 
 if TYPE_CHECKING:
@@ -63,7 +64,7 @@ def suspects(
     judged, impossible = np.ones(len(corpus), bool), np.zeros(len(corpus), bool)
     for reason, unfit in task.unlearnable(task.for_judging(counted), 1).items():
         judged &= ~unfit
-        if "CTC" in reason:  # more tokens than frames, so the text is surely another's
+        if reason == UNALIGNED:  # more tokens than frames, so the text is surely another's
             impossible |= unfit
         elif unfit.any():
             names = some(corpus.ids[unfit][:5].tolist(), int(unfit.sum()))

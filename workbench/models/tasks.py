@@ -17,7 +17,7 @@ from workbench.arrays import Ints, Strings
 from workbench.config import schema
 from workbench.config.schema import Config
 from workbench.corpus.corpus import Corpus
-from workbench.corpus.counting import TOO_LONG, Finding
+from workbench.corpus.counting import TOO_LONG, TOO_SHORT, Finding
 from workbench.corpus.directions import Direction, directions, rewritten, split_by_corpus
 from workbench.corpus.labels import ctc_frames_needed
 from workbench.errors import WorkbenchError, plural, some, warn
@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from workbench.models.base import Model
 
 BUILT_IN = "built in"
-EMPTY = "an empty input or target"
+EMPTY, UNALIGNED = "an empty input or target", f"being {TOO_SHORT}"
 Sides = tuple[Strings | None, Strings | None]
 
 
@@ -198,7 +198,7 @@ class Task:
         if has_ctc and self.follows_config:
             shortest = (lengths / stretch).astype(np.int64).clip(1)
             frames = config.model.encoder.output_lengths(-(-shortest // config.features.lfr[1]))
-            reasons["too few frames for CTC"] = (frames < ctc_frames_needed(corpus)) & ~empty
+            reasons[UNALIGNED] = (frames < ctc_frames_needed(corpus)) & ~empty
         return reasons
 
     def packing_obstacle(self) -> str | None:

@@ -3,16 +3,15 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, get_args
 
 from msgspec.structs import replace
 
-from workbench.config.schema import OWN_OPTIMIZER, Config, Optimizer
+from workbench.config.schema import OWN_OPTIMIZER, Config, Optimizer, OptimizerName
 from workbench.errors import WorkbenchError, suggest
 
 #: A class or function of the weights, or of `model`, that builds one optimiser or a list of them.
 OwnOptimizer = Callable[..., Any]
-_NAMED = ("AdamW", "Adam", "SGD", "Muon")
 
 
 def with_optimizer(
@@ -29,9 +28,10 @@ def with_optimizer(
     if _is_muon(given):
         given = "Muon"  # by itself it would refuse every weight that is no matrix
     if isinstance(given, str):
-        if given not in _NAMED:
+        named = get_args(OptimizerName)
+        if given not in named:
             raise WorkbenchError(
-                f"unknown optimiser {given!r}; {suggest(given, _NAMED)}. Pass others as classes"
+                f"unknown optimiser {given!r}; {suggest(given, named)}. Pass others as classes"
             )
         return replace(config, optimizer=replace(config.optimizer, kind=given)), None
     if not callable(given):

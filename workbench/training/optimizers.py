@@ -24,10 +24,10 @@ class Optimizers:
     """Each group of weights peaks at the rate that it was built with, along the schedule."""
 
     def __init__(self, model: Model, own: OwnOptimizer | None = None) -> None:
-        self._peak = peak_rate(model.config.schedule) or 1.0
-        self.parts = _from_function(model, own, self._peak) if own else _from_config(model)
+        peak = peak_rate(model.config.schedule) or 1.0
+        self.parts = _from_function(model, own, peak) if own else _from_config(model)
         self._is_own, self._is_checked = own is not None, own is None
-        self._shares = [float(x["lr"]) / self._peak if own else 1 for x in self.param_groups]
+        self._shares = [float(x["lr"]) / peak if own else 1 for x in self.param_groups]
         #: By which a resumed run knows a user's optimiser, whose code is not stored.
         self._as_built = [_described(part) for part in self.parts] if own else []
 
@@ -116,11 +116,11 @@ def _from_function(model: Model, own: OwnOptimizer, peak: float) -> list[Optimiz
     try:
         built = own(given, lr=peak) if takes_rate(own) else own(given)
     except (AttributeError, TypeError, ValueError) as error:
+        hint = '. optimizer="Muon" gives all but the matrices to AdamW'
         raise WorkbenchError(
             f"the optimiser could not be built: {cause_of(error)}. Its function gets the list of "
             "trained weights, or the module if its first argument is named `model`"
-            + '. optimizer="Muon" gives all but the matrices to AdamW'
-            * ("Muon" in str(error))
+            + (hint if "Muon" in str(error) else "")
         ) from error
     parts = list(built) if isinstance(built, list | tuple) else [built]
     for part in parts:
