@@ -185,7 +185,7 @@ def test_items_that_change_their_length_get_room():
 
 def test_no_pasted_line_trains_on_items_that_the_sampler_left_out():
     loader = loader_of(sampler=data.SubsetRandomSampler(torch.arange(0, 240, 2)))
-    with pytest.raises(wb.WorkbenchError, match="draws 120 of the dataset.s 240"):
+    with pytest.raises(wb.WorkbenchError, match="draws 120 of the dataset's 240"):
         wb.lengths_of(loader)
     after = pasted(wb.audit(loader), loader=loader)["loader"]
     assert sorted(t for batch in after for t in batch[1].tolist()) == sorted(FRAMES[::2])

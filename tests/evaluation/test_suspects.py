@@ -15,6 +15,7 @@ from toys import SMALL
 
 import workbench as wb
 from workbench.models.base import Model
+from workbench.models.pretrained.ctc.module import CTCModule
 from workbench.preparing.prepare import prepare
 from workbench.progress import Shares
 from workbench.runs.folder import RunFolder
@@ -87,6 +88,20 @@ def test_a_pretrained_model_s_score_does_not_depend_on_an_item_s_neighbours(name
     table = wb.suspects(model, corpus, decode=1, set={"decoding.max_tokens": 2})
     scores = table.sort_values("index")["score"].tolist()
     assert len({*scores}) == 3 and scores == pytest.approx(scores_alone(model, corpus), rel=1e-4)
+
+
+@pytest.mark.parametrize("ending", ["", "|"])
+def test_a_delimiter_after_the_last_word_is_no_fault(ending, monkeypatch):
+    model, corpus = tiny.opened("wav2vec2")
+    spelt = [*corpus.for_model(model).labels(0), *map(model.parts.tokenizer.encoder.get, ending)]
+
+    def heard(self, batch):
+        path = torch.full((1, 50), self.blank)
+        path[0, : 2 * len(spelt) : 2] = torch.tensor(spelt)
+        return 50.0 * torch.eye(self.net.config.vocab_size)[path], torch.tensor([50])
+
+    monkeypatch.setattr(CTCModule, "_logits_and_frames", heard)
+    assert wb.suspects(model, corpus.select([0]), decode=0)["score"][0] < 1e-6
 
 
 @pytest.mark.parametrize("preset", ["tiny-ctc", "tiny-transducer", "tiny-translation"])

@@ -1,7 +1,10 @@
 """A CTC model's loss and decoding."""
 
+import dataclasses
+
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from workbench.config.schema import Decoding
 from workbench.features.fbank import WINDOW
@@ -39,8 +42,15 @@ class CTCModule(Searching):
         return ctc_decode(logits, frames, options, fusion, self.blank)
 
     def _losses_per_token(self, batch: Batch) -> Tensor:
+        """A model from fairseq ends the last word with a delimiter too, which no label has."""
         logits, frames = self._logits_and_frames(batch)
-        return ctc_losses(logits, frames, batch, self.blank) / batch.target_lengths.clamp(min=1)
+        losses, lengths = ctc_losses(logits, frames, batch, self.blank), batch.target_lengths
+        delimiter = getattr(self.task.parts.tokenizer, "word_delimiter_token_id", None)
+        if delimiter is not None:
+            targets = F.pad(batch.targets, (0, 1)).scatter(1, lengths[:, None], delimiter)
+            closed = dataclasses.replace(batch, targets=targets, target_lengths=lengths + 1)
+            losses = losses.minimum(ctc_losses(logits, frames, closed, self.blank))
+        return losses / lengths.clamp(min=1)
 
     def _logits_and_frames(self, batch: Batch) -> tuple[Tensor, Tensor]:
         lengths = batch.input_lengths
