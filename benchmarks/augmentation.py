@@ -18,6 +18,7 @@ from sounds import noises, rooms
 import workbench as wb
 
 PRESET = "an4-ctc"
+ADAMW = {"optimizer.kind": "AdamW", "optimizer.weight_decay": 0.1, "epochs": 45, "threads": 1}
 #: The preset's own.
 MASKS = {"band_masks": 2, "band_width": 5, "time_masks": 1, "time_share": 0.04, "warp": 0.08}
 
@@ -73,9 +74,7 @@ def main():
         for seed in range(options.seeds):
             for number, (name, augment) in enumerate(trained.items()):
                 settings = {"seed": seed, "out": options.out / f"{number}-{seed}"}
-                run = wb.launch(
-                    PRESET, train=train, augment=augment, set={"threads": 1}, **settings
-                )
+                run = wb.launch(PRESET, train=train, augment=augment, set=ADAMW, **settings)
                 scores = {
                     key: wb.evaluate(run.wait(), one).scores["wer"] for key, one in sets.items()
                 }

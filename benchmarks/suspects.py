@@ -18,7 +18,7 @@ import workbench as wb
 
 PARTS = ("an4", "wav2vec2", "multi30k", "race")
 FAULTY, NOISY = 0.05, 0.2
-JUDGES = {"an4-ctc": {"epochs": 6}, "multi30k-transformer": {"epochs": 1}}
+JUDGES = {"an4-ctc": {"epochs": 6}, "multi30k-transformer": {"epochs": 3}}
 RACE_EPOCHS = 12
 
 
