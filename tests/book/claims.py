@@ -151,6 +151,7 @@ def mixtures(mixed, drawn, plan, repeated, train, valid):
 
 def own_loader(audit, before, after, table):
     """Times are left out, since another test may be running beside this."""
-    assert after["largest"] <= before["largest"] and after["steps"] < before["steps"]
+    assert after["largest"] <= before["largest"] and after["items"] == before["items"]
     assert table["input_padding"].iloc[0] > 0.4 and table["input_padding"].iloc[1] < 0.2
+    assert table["mixing"].iloc[1] < table["mixing"].iloc[0]
     assert audit.notes[0].startswith("Input lengths are from batch['frames']")
