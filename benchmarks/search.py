@@ -1,9 +1,10 @@
 """What wb.race's search finds on AN4, and whether that holds for other seeds and speakers.
 
-    python benchmarks/search.py [--epochs 12] [--seeds 3]
+    python benchmarks/search.py [--budget 16000] [--epochs 12] [--seeds 3]
 
-The search has one seed, and chooses on every fifth training speaker. Its setting and the preset's
-are then trained in turns with new seeds, and scored on the test set. All runs have one thread.
+The search starts from the preset at this budget. It has one seed, and chooses on every fifth
+training speaker. Its setting and the one it began with are then trained in turns with new seeds,
+and scored on the test set. All runs have one thread.
 """
 
 import argparse
@@ -27,14 +28,16 @@ def outcome(train, test, seed, options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--budget", type=int, default=16_000, help="the preset has 4,000")
     parser.add_argument("--epochs", type=int, default=12, help="of the preset's own run")
     parser.add_argument("--seeds", type=int, default=3)
     options, sets, test = parser.parse_args(), split(PRESET), wb.read(shared("corpora/an4/test"))
     keys = {"epochs": options.epochs, "threads": 1, "valid_every": 1000}
+    keys["batching.budget"] = options.budget
     began = time.perf_counter()
     best = wb.race(PRESET, **sets, set=keys).best
     print(f"The search took {time.perf_counter() - began:.0f} s, and found:\n{best}", flush=True)
-    sides = {"The preset's": {"set": keys}, "The search's": best.options}
+    sides = {"As given": {"set": keys}, "The search's": best.options}
     rows = [
         [outcome(sets["train"], test, seed, own) for own in sides.values()]
         for seed in range(1, options.seeds + 1)

@@ -75,6 +75,18 @@ def warnings_to(handle: Callable[[Warning], object]) -> contextlib.AbstractConte
     )
 
 
+def each_warning_once() -> contextlib.AbstractContextManager[None]:
+    """For work that repeats itself. Python's own memory of warnings is reset by many libraries."""
+    shown: set[str] = set()
+
+    def show_if_new(warning: Warning | str, show: Callable[[], object]) -> None:
+        if str(warning) not in shown:
+            shown.add(str(warning))
+            show()
+
+    return intercepting_warnings(show_if_new)
+
+
 def from_extra(module: str, extra: str) -> Any:
     """Import a library that the base install leaves out."""
     try:

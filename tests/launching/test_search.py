@@ -76,9 +76,12 @@ def test_every_cap_shrinks_with_the_budget(strategy, half):
 
 
 def test_the_setting_that_a_real_search_returns_trains_to_its_error(speech, held_out, tmp_path):
-    data = {"train": speech, "valid": held_out}
+    data = {"train": wb.read(speech), "valid": held_out}
     own = {"max_steps": 400, "optimizer": "Muon", "set": {"clip": 1}}
-    found = wb.race(SMALL, budgets=[200], rates=[1e-6, 0.03], error=99, **data, **own)
+    with pytest.warns(wb.WorkbenchWarning, match="augmentation changes lengths") as said:
+        found = wb.race(SMALL, budgets=[200], rates=[1e-6, 0.03], error=99, **data, **own)
+    assert len({str(one.message) for one in said}) == len(said)  # not again with every trial
     assert found.best.rate == 0.03 and "Soonest" in found._repr_mimebundle_()["text/html"]
-    run = wb.launch(SMALL, out=tmp_path, **data, **found.best.options).wait()
+    with pytest.warns(wb.WorkbenchWarning, match="augmentation changes lengths"):
+        run = wb.launch(SMALL, out=tmp_path, **data, **found.best.options).wait()
     assert run.scores["valid"]["wer"] == found.best.error

@@ -18,6 +18,7 @@ from workbench.config.schema import Config
 from workbench.errors import (
     RankError,
     WorkbenchError,
+    each_warning_once,
     require_between,
     require_choice,
     require_int,
@@ -95,7 +96,7 @@ def race(
     if not seeds:
         raise WorkbenchError("a race needs at least one seed")
     best = None
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, each_warning_once():
         track = _Track(config, options, Path(out or scratch), require_int("parallel", parallel))
         if strategies and not searches:
             # Seed by seed, so that a machine that slows down meanwhile favours no strategy.
