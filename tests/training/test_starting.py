@@ -61,7 +61,7 @@ def test_a_resume_takes_the_stored_labels_unless_they_are_stale(tmp_path, speech
         toys.training(SMALL, out, train=corpus.with_table(text=swapped))
     (out / "labels.npz").write_bytes((out / "labels.npz").read_bytes()[:99])
     toys.train(SMALL, out, {"max_steps": 6}, train=speech)
-    monkeypatch.delattr("workbench.corpus.corpus.encoded")
+    monkeypatch.delattr("workbench.corpus.recounting.encoded")
     toys.train(SMALL, out, train=speech)
     toys.assert_same_weights(tmp_path / "whole", out)
 

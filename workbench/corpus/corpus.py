@@ -440,7 +440,7 @@ class Corpus(Displayed):
     def with_decisions(self, path: PathLike) -> "Corpus":
         """Without the items that a review of `wb.suspects` dropped, and with its corrections."""
         dropped, corrected = self.changes_by(path).checked(self.name, path)
-        corpus = recounting.with_texts(self, corrected) if corrected else self
+        corpus: Corpus = recounting.with_texts(self, corrected) if corrected else self
         return corpus.select(np.delete(np.arange(len(self)), dropped)) if dropped else corpus
 
     def changes_by(self, path: PathLike) -> decisions.Changes:
@@ -451,7 +451,8 @@ class Corpus(Displayed):
 
     def with_tokenizer(self, tokenizer: Tokenizers) -> "Corpus":
         """The same items, with lengths that count this tokenizer's tokens."""
-        return recounting.tokenized(self, pair_of(tokenizer))
+        corpus: Corpus = recounting.tokenized(self, pair_of(tokenizer))
+        return corpus
 
     def with_token_ids(self, ids: dict[Side, Ragged], pair: tuple[Tokenizer, Tokenizer]) -> Self:
         """Without any ids, the tokenizers still decode a model's output."""

@@ -1,18 +1,15 @@
 """A corpus's digest. Stored runs and loader states hold it, so it must stay as it is."""
 
 import hashlib
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
 from workbench.corpus.chats import stored_chats
 from workbench.corpus.texts import INPUT
 
-if TYPE_CHECKING:
-    from workbench.corpus.corpus import Corpus
 
-
-def digest_of(corpus: "Corpus") -> str:
+def digest_of(corpus: Any) -> str:
     digest = hashlib.sha256(corpus.unit.encode())
     for numbers in (corpus.input_lengths, corpus.target_lengths):
         if numbers is not None:

@@ -1,7 +1,7 @@
 """Several corpora as one: the shards of a corpus, or the corpora of a mixture."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -216,7 +216,7 @@ def _with_source(whole: Corpus, parts: Sequence[Corpus], names: Sequence[str]) -
 def _with_counting(whole: Corpus, parts: Sequence[Corpus], names: Sequence[str]) -> Corpus:
     """Tokens are kept where all parts have the same tokenizer's."""
     if _need_recount(parts):
-        return recounted(whole)
+        return cast(Corpus, recounted(whole))
     if whole.target_lengths is not None:
         units = [part.target_unit for part in parts]
         _require_alike(units, names, "what target lengths count", "give all one tokenizer")

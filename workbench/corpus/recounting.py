@@ -1,7 +1,7 @@
 """Counting a corpus's lengths again: in another tokenizer's tokens, in none, or of new texts."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
@@ -11,11 +11,8 @@ from workbench.corpus.texts import INPUT, SIDES, TARGET, encoded
 from workbench.errors import WorkbenchError
 from workbench.text.tokenizer import Tokenizer
 
-if TYPE_CHECKING:
-    from workbench.corpus.corpus import Corpus
 
-
-def tokenized(corpus: "Corpus", pair: tuple[Tokenizer, Tokenizer]) -> "Corpus":
+def tokenized(corpus: Any, pair: tuple[Tokenizer, Tokenizer]) -> Any:
     if not all(hasattr(one, "blank") for one in pair):
         raise WorkbenchError("a tokenizer's __init__ has to call super().__init__(tokens)")
     ids = {}
@@ -32,7 +29,7 @@ def tokenized(corpus: "Corpus", pair: tuple[Tokenizer, Tokenizer]) -> "Corpus":
     return (corpus.with_model(None) if corpus.model else corpus).with_token_ids(ids, pair)
 
 
-def recounted(corpus: "Corpus") -> "Corpus":
+def recounted(corpus: Any) -> Any:
     """In words or characters, as a corpus is before it has a tokenizer."""
     is_text = corpus.unit == "tokens"
     count = tables.word_counts if is_text else tables.character_counts
@@ -43,21 +40,21 @@ def recounted(corpus: "Corpus") -> "Corpus":
     return corpus.with_table(**columns).changed(target_unit="words" if is_text else "characters")
 
 
-def require_correctable(corpus: "Corpus") -> None:
+def require_correctable(corpus: Any) -> None:
     if corpus.counting.given_ids or TURNS in corpus.table.column_names:
         raise WorkbenchError(
             f"the token ids or chats of {corpus.name} cannot be corrected; drop the item instead"
         )
 
 
-def with_texts(corpus: "Corpus", corrected: Mapping[int, str]) -> "Corpus":
+def with_texts(corpus: Any, corrected: Mapping[int, str]) -> Any:
     """With these items' targets changed, and counted as the others were."""
     require_correctable(corpus)
     texts = np.array(corpus.texts)
     texts[list(corrected)] = list(corrected.values())
     plain = recounted(corpus.with_table(text=tables.column_of(texts)))
     if corpus.model:
-        return corpus.model.count(plain.with_model(None))  # type: ignore[no-any-return]
+        return corpus.model.count(plain.with_model(None))
     if TARGET in corpus.token_ids:
         return tokenized(plain, (corpus.source_tokenizer, corpus.tokenizer))
     # A correction may bring a word that the corpus's own vocabulary lacks.
